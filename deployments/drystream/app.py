@@ -1,0 +1,79 @@
+"""Binds the three deployments. Ray Serve's import path is `drystream.app:build`."""
+
+import uuid
+from typing import Any
+
+from ray import serve
+from ray.serve.config import BackpressureConfig, RequestRouterConfig
+
+from drystream.config import Config, EngineConfig, validate
+from drystream.errors import ConfigError
+from drystream.gateway.deployment import GatewayDeployment
+from drystream.model.deployment import ModelDeployment
+from drystream.resolver.deployment import ResolverDeployment
+from drystream.resolver.files import pin
+from drystream.resolver.profile import Profile
+from drystream.resolver.resolver import Resolver
+from drystream.serve_config import GPU_NODE_LABEL, SERVE_ENVIRONMENT, deployment_options
+
+__all__ = ["build"]
+
+
+def build(args: dict[str, Any]) -> serve.Application:
+    """Takes the keys of a config file. They are validated here, before any GPU is asked for."""
+    config = pin(validate(Config, args, "args"))
+    if config.api_key:
+        raise ConfigError("args: api_key: Serve logs its args; set DRYSTREAM_API_KEY on the nodes, or api_key_sha256")
+    for key in config.model_fields_set & {"host", "port", "metrics_port"}:
+        raise ConfigError(f"args: {key}: this belongs to the Ray cluster, not to an application")
+    return bind(config, Resolver(Profile(config), config).profile)
+
+
+def bind(config: Config, profile: Profile) -> serve.Application:
+    profile.require_servable()
+    engine = EngineConfig(**config.engine_settings() | {"ctx_size": profile.context})
+    options = deployment_options(config)
+    build_id = uuid.uuid4().hex
+
+    def actor(cpus: float, **more: Any) -> dict[str, Any]:
+        return {"num_cpus": cpus, "runtime_env": {"env_vars": SERVE_ENVIRONMENT}, **more}
+
+    off_gpu_nodes = {GPU_NODE_LABEL: "!true"}
+    model = serve.deployment(
+        ModelDeployment,
+        name="model",
+        request_router_config=RequestRouterConfig(request_router_class="drystream.router:PrefixRouter"),
+        max_constructor_retry_count=3,
+        health_check_period_s=1,
+        **options["model"],
+        **_model_placement(config, actor(config.cpus.model)),
+    )
+    resolver = serve.deployment(
+        ResolverDeployment,
+        name="resolver",
+        ray_actor_options=actor(config.cpus.resolver, label_selector=off_gpu_nodes),
+        max_constructor_retry_count=3,
+        **options["resolver"],
+    )
+    gateway = serve.deployment(
+        serve.ingress()(GatewayDeployment),
+        name="gateway",
+        ray_actor_options=actor(config.cpus.gateway, label_selector=off_gpu_nodes),
+        backpressure_config=BackpressureConfig(retry_after_s=1),
+        max_constructor_retry_count=3,
+        **options["gateway"],
+    )
+    return gateway.bind(resolver.bind(engine, build_id), model.bind(engine), build_id)
+
+
+def _model_placement(config: Config, actor: dict[str, Any]) -> dict[str, Any]:
+    gpus = config.tensor_parallel_size * config.pipeline_parallel_size if config.on_gpu else 0
+    if gpus <= 1:
+        return {"ray_actor_options": actor | {"num_gpus": gpus}}
+    # The replica holds no GPU itself: vLLM's Ray executor starts one worker in each bundle.
+    bundles = [{"CPU": config.cpus.model, "GPU": 1}] + [{"GPU": 1}] * (gpus - 1)
+    return {
+        "ray_actor_options": actor,
+        "placement_group_bundles": bundles,
+        "placement_group_strategy": "PACK",
+    }

@@ -1,0 +1,68 @@
+"""How many replicas each deployment has, and how much each one takes on."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from drystream.sampling import Count, Number
+
+
+class Replicas(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    min_replicas: Count = Field(1, ge=1)
+    max_replicas: Count = Field(1, ge=1)
+    target_ongoing_requests: Number = Field(32, gt=0)
+    max_ongoing_requests: Count = Field(256, ge=1)
+    max_queued_requests: Count = Field(256, ge=1)
+    upscale_delay_s: Number = Field(10, ge=0)
+    downscale_delay_s: Number = Field(300, ge=0)
+
+    @model_validator(mode="after")
+    def _range_is_not_empty(self) -> Self:
+        if self.max_replicas < self.min_replicas:
+            raise ValueError(f"max_replicas ({self.max_replicas}) is below min_replicas ({self.min_replicas})")
+        return self
+
+    def serve_options(self, drain_timeout: float) -> dict[str, Any]:
+        autoscaling = self.model_dump()
+        return {
+            "max_ongoing_requests": autoscaling.pop("max_ongoing_requests"),
+            "max_queued_requests": autoscaling.pop("max_queued_requests"),
+            "graceful_shutdown_timeout_s": drain_timeout,
+            "autoscaling_config": autoscaling | {"look_back_period_s": 15},
+        }
+
+
+class ModelReplicas(Replicas):
+    min_replicas: Count = 1
+
+
+class GatewayReplicas(Replicas):
+    target_ongoing_requests: Number = Field(128, gt=0)
+    # Above what a model replica runs and queues, so that overload is refused in the client's dialect.
+    max_ongoing_requests: Count = Field(1024, ge=1)
+
+
+class ResolverReplicas(Replicas):
+    target_ongoing_requests: Number = Field(4, gt=0)
+    max_ongoing_requests: Count = Field(32, ge=1)
+    max_queued_requests: Count = Field(1024, ge=1)
+
+
+class Scaling(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    model: ModelReplicas = ModelReplicas()
+    gateway: GatewayReplicas = GatewayReplicas()
+    resolver: ResolverReplicas = ResolverReplicas()
+
+
+class Cpus(BaseModel):
+    """What Ray reserves for one replica. The defaults fit on two cores."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    model: Number = Field(1, gt=0)
+    gateway: Number = Field(0.5, ge=0)
+    resolver: Number = Field(0.5, ge=0)

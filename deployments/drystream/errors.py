@@ -1,0 +1,63 @@
+"""Every exception that drystream raises on purpose.
+
+DrystreamError
+├── ConfigError           the server cannot start with these settings
+├── RequestError          the request is at fault (4xx)
+└── ServerError           the server is (5xx)
+    └── UnavailableError  and trying again later may work (429, 503)
+"""
+
+import json
+from collections.abc import Sequence
+
+OVERLOADED = 429
+_LONGEST_SHOWN_VALUE = 80
+
+
+class DrystreamError(Exception):
+    """`status` is the HTTP status that reports it."""
+
+    status = 500
+
+
+class ConfigError(DrystreamError):
+    pass
+
+
+class RequestError(DrystreamError):
+    """`field` is the request field at fault, where there is one."""
+
+    def __init__(self, message: str, field: str | None = None, status: int = 400) -> None:
+        super().__init__(message)
+        self.field = field
+        self.status = status
+
+
+class ServerError(DrystreamError):
+    pass
+
+
+class UnavailableError(ServerError):
+    """`retry_after` is in seconds."""
+
+    def __init__(self, message: str, retry_after: int = 5, status: int = 503) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        self.status = status
+
+
+def refuse(field: str, cause: object) -> RequestError:
+    return RequestError(f"{field}: {cause}", field)
+
+
+def show(value: object) -> str:
+    """A user's value, short and on one line, for an error message or a log."""
+    if isinstance(value, str | list):
+        value = value[:_LONGEST_SHOWN_VALUE]
+    text = json.dumps(value, ensure_ascii=False, default=str, skipkeys=True).encode(errors="replace").decode()
+    return text if len(text) <= _LONGEST_SHOWN_VALUE else text[:_LONGEST_SHOWN_VALUE] + "…"
+
+
+def field_path(location: Sequence[int | str]) -> str:
+    """Pydantic's location of an error, as a user would write it."""
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in location).lstrip(".")

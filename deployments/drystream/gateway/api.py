@@ -1,0 +1,60 @@
+"""Puts the dialects together as one ASGI application."""
+
+import os
+import time
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from drystream.errors import DrystreamError, RequestError, ServerError
+from drystream.gateway.dialects import (
+    anthropic,
+    llama_completion,
+    llama_tools,
+    openai_chat,
+    openai_completions,
+)
+from drystream.gateway.dialects.anthropic_request import MessagesRequest
+from drystream.gateway.dialects.errors import error_response
+from drystream.gateway.dialects.openapi import describe_bodies
+from drystream.gateway.guard import Guard
+from drystream.gateway.service import Service
+
+
+def create_app(service: Service) -> FastAPI:
+    app = FastAPI(title="drystream", version=version("drystream"), redoc_url=None)
+    app.state.service = service
+    app.state.started = int(time.time())
+    for dialect in (openai_chat, openai_completions, llama_completion, llama_tools, anthropic):
+        app.include_router(dialect.router)
+    describe_bodies(
+        app,
+        [
+            openai_chat.ChatRequest,
+            openai_completions.CompletionRequest,
+            llama_completion.LlamaRequest,
+            llama_tools.TokenizeRequest,
+            llama_tools.DetokenizeRequest,
+            MessagesRequest,
+        ],
+    )
+    for kind in (DrystreamError, HTTPException, Exception):
+        app.add_exception_handler(kind, _report)
+    app.add_middleware(Guard, service=service, key_from_environment=os.environ.get("DRYSTREAM_API_KEY"))
+    return app
+
+
+async def _report(request: Request, error: Exception) -> Response:
+    path = request.scope["path"]
+    if isinstance(error, HTTPException):
+        response = error_response(
+            path, RequestError(f"{request.method} {path}: {error.detail}", status=error.status_code)
+        )
+        response.headers.update(error.headers or {})
+        return response
+    if not isinstance(error, DrystreamError):
+        error = ServerError("internal error; the gateway's log has the details")
+    return error_response(path, error)

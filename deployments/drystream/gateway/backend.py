@@ -1,0 +1,29 @@
+"""What the gateway needs from the cluster around it."""
+
+from collections.abc import AsyncGenerator
+from typing import Any, Protocol
+
+from drystream.messages import Chunk, Job
+
+RETRY_PAUSE = 0.5
+
+
+class Backend(Protocol):
+    """Its calls raise only drystream's own errors."""
+
+    async def ask_resolver(self, method: str, *arguments: Any) -> Any: ...
+
+    def generate(self, job: Job, request_id: str) -> AsyncGenerator[Chunk]:
+        """Closing the generator frees the engine's request."""
+
+    def keep_model_starting(self) -> None:
+        """Lets a scale-up go on after the request that caused it has given up."""
+
+    async def model_has_loaded(self) -> bool: ...
+
+
+class Metrics(Protocol):
+    def started(self, uses_dry: bool) -> None: ...
+    def first_token(self, seconds: float) -> None: ...
+    def finished(self, reason: str, markers_swallowed: int) -> None: ...
+    def refused(self, status: int) -> None: ...

@@ -1,0 +1,1 @@
+"""Each dialect only translates: its request to a `Request`, and deltas to its wire form."""

@@ -1,0 +1,128 @@
+"""Anthropic's request, as the chat that a template reads."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from drystream.errors import refuse, show
+from drystream.gateway.dialects.fields import Fields, GenerationFields
+from drystream.gateway.dialects.openai_messages import TextContent, check_tool, check_tool_choice, past_call
+from drystream.messages import Chat, Json, ReasoningFormat, Request
+
+_MODES: dict[str, Literal["auto", "none", "required"]] = {
+    "auto": "auto",
+    "none": "none",
+    "any": "required",
+    "tool": "required",
+}
+
+
+class Block(Fields):
+    type: Literal["text", "thinking", "redacted_thinking", "tool_use", "tool_result"]
+    text: str = ""
+    thinking: str = ""
+    id: str = ""
+    name: str = ""
+    input: Json = {}
+    tool_use_id: str = ""
+    content: TextContent = ""
+    is_error: bool = False
+
+
+def _blocks(content: object) -> object:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+class Turn(Fields):
+    role: Literal["user", "assistant", "system"]
+    content: Annotated[
+        list[Block], Field(fail_fast=True), BeforeValidator(_blocks, json_schema_input_type=str | list[Block])
+    ]
+
+    def for_template(self) -> Iterator[Json]:
+        """Tool results are messages of their own there, ahead of the user's text."""
+        results = self._blocks_of("tool_result")
+        for result in results:
+            content = f"Error: {result.content}" if result.is_error else result.content
+            yield {"role": "tool", "content": content, "tool_call_id": result.tool_use_id}
+        message: Json = {
+            "role": self.role,
+            "content": "\n".join(block.text for block in self._blocks_of("text")),
+        }
+        if thoughts := self._blocks_of("thinking"):
+            message["reasoning_content"] = "\n".join(block.thinking for block in thoughts)
+        if calls := self._blocks_of("tool_use"):
+            message["tool_calls"] = [past_call(call.id, call.name, call.input) for call in calls]
+        if message["content"] or not results:
+            yield message
+
+    def _blocks_of(self, kind: str) -> list[Block]:
+        return [block for block in self.content if block.type == kind]
+
+
+def _as_function(tool: Json) -> Json:
+    if tool.get("type") not in (None, "custom"):
+        raise ValueError(f"tools of type {show(tool['type'])} run at Anthropic, and are not supported")
+    function = {
+        "name": tool.get("name"),
+        "description": tool.get("description"),
+        "parameters": tool.get("input_schema"),
+    }
+    return check_tool({"type": "function", "function": function})
+
+
+class ToolChoice(Fields):
+    type: Literal["auto", "none", "any", "tool"] = "auto"
+    name: str = ""
+    disable_parallel_tool_use: bool = False
+
+
+class Thinking(Fields):
+    type: Literal["enabled", "adaptive", "disabled"]
+
+
+class OutputFormat(Fields):
+    json_schema: Json = Field(alias="schema")
+
+
+class OutputConfig(Fields):
+    format: OutputFormat | None = None
+
+
+class MessagesRequest(GenerationFields):
+    messages: list[Turn] = Field(min_length=1, fail_fast=True)
+    system: TextContent = ""
+    stop_sequences: list[str] = Field([], fail_fast=True)
+    tools: list[Annotated[Json, AfterValidator(_as_function)]] = Field([], fail_fast=True)
+    tool_choice: ToolChoice = ToolChoice()
+    thinking: Thinking | None = None
+    output_config: OutputConfig = OutputConfig()
+    chat_template_kwargs: Json = {}
+    reasoning_format: ReasoningFormat | None = None
+
+    def to_chat(self) -> Chat:
+        messages = [{"role": "system", "content": self.system}] if self.system else []
+        messages += [message for turn in self.messages for message in turn.for_template()]
+        mode, name = (
+            _MODES[self.tool_choice.type],
+            self.tool_choice.name if self.tool_choice.type == "tool" else None,
+        )
+        check_tool_choice(self.tools, mode, name)
+        thinking = {"enable_thinking": self.thinking.type != "disabled"} if self.thinking else {}
+        return Chat(
+            messages=messages,
+            tools=self.tools,
+            tool_choice=mode,
+            required_tool=name,
+            parallel_tool_calls=not self.tool_choice.disable_parallel_tool_use,
+            template_kwargs=thinking | self.chat_template_kwargs,
+            continue_final_message=messages[-1]["role"] == "assistant" and "tool_calls" not in messages[-1],
+            reasoning_format=self.reasoning_format,
+        )
+
+    def to_request(self) -> Request:
+        if self.n != 1:
+            raise refuse("n", "a message has one choice")
+        wanted = self.output_config.format
+        return self._request(self.to_chat(), json_schema=wanted.json_schema if wanted else self.json_schema)

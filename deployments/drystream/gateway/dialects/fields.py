@@ -1,0 +1,200 @@
+"""The sampling, DRY and stop fields that every generating route takes, as real clients send them."""
+
+import json
+import math
+from contextlib import suppress
+from typing import Annotated, Any
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
+
+from drystream.errors import refuse, show
+from drystream.messages import Chat, Json, Prompt, Request
+from drystream.sampling import Count, Sampling
+
+_SYNONYMS = {
+    "max_tokens": ("n_predict", "max_completion_tokens", "max_new_tokens"),
+    "repeat_penalty": ("repetition_penalty", "rep_pen"),
+    "typical_p": ("typical", "typ_p"),
+    "top_n_sigma": ("nsigma",),
+    "dry_penalty_last_n": ("dry_range",),
+}
+_LIST_SYNONYMS = {
+    "stop": ("stopping_strings", "stop_sequences"),
+    "stop_token_ids": ("additional_stop_token_ids",),
+}
+
+# Fields of OpenAI, llama.cpp, Anthropic and vLLM that we cannot honour, with their neutral values.
+_UNSUPPORTED: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(("mirostat", "mirostat_mode", "dynatemp_range", "n_indent"), (0,)),
+    **dict.fromkeys(("echo", "use_beam_search", "include_stop_str_in_output", "grammar_lazy"), (False,)),
+    **dict.fromkeys(("lora", "image_data", "response_fields", "bad_words", "allowed_token_ids"), ([],)),
+    **dict.fromkeys(("functions", "mcp_servers", "guided_choice"), ([],)),
+    **dict.fromkeys(("suffix", "chat_template", "guided_regex", "guided_grammar"), ("",)),
+    **dict.fromkeys(("audio", "web_search_options", "guided_json", "structured_outputs", "prompt_logprobs"), ({},)),
+    "truncate_prompt_tokens": (),
+    "best_of": (1,),
+    "adaptive_target": (-1, -0.01),
+    "t_max_predict_ms": (0, -1),
+    "modalities": (["text"], []),
+}
+_LARGEST_BIAS = 1e6
+MOST_LOGPROBS = 100
+
+
+class Fields(BaseModel):
+    """`null` means absent, and a foreign key is ignored."""
+
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_as_sent(cls, body: Any) -> Any:
+        if not isinstance(body, dict):
+            return body
+        return cls._normalise({key: value for key, value in body.items() if value is not None})
+
+    @classmethod
+    def _normalise(cls, body: Json) -> Json:
+        return body
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _json_array(typed: str) -> object:
+    """With or without its brackets. A bare newline is not one, and must not pass for an empty list."""
+    text = typed.strip().removesuffix(",")
+    with suppress(ValueError, RecursionError):
+        if text or not typed:
+            entries = json.loads(text if text.startswith("[") else f"[{text}]", strict=False)
+            json.dumps(entries, ensure_ascii=False).encode()  # no lone surrogates
+            return entries
+    raise ValueError(rf'{show(typed)} is not a JSON array, such as ["\n", ":"]')
+
+
+def _breakers(value: object) -> list[int | str]:
+    if isinstance(value, str):
+        value = _json_array(value)
+    if not isinstance(value, list):
+        raise ValueError(f"{show(value)} is not a list of strings and token IDs")
+    for entry in value:
+        if entry is not None and type(entry) not in (int, str):
+            raise ValueError(f"{show(entry)} is neither a string nor a token ID")
+    return [entry for entry in value if entry not in ("", None)]
+
+
+def _logit_bias(value: object) -> list[tuple[int | str, float]]:
+    if isinstance(value, dict):
+        value = [[int(key) if key.removeprefix("-").isdecimal() else key, bias] for key, bias in value.items()]
+    biases: list[tuple[int | str, float]] = []
+    for pair in _listed(value):
+        match pair:
+            case [int() | str() as target, False] if type(target) is not bool:
+                biases.append((target, -math.inf))
+            case [int() | str() as target, int() | float() as bias] if bool not in (type(target), type(bias)):
+                if not abs(bias) <= _LARGEST_BIAS:
+                    raise ValueError(f"the bias {bias} is not within ±{_LARGEST_BIAS:g}; false bans a token")
+                biases.append((target, float(bias)))
+            case _:
+                raise ValueError(f"{show(pair)} is not a token and its bias")
+    return biases
+
+
+def _prompts(value: object) -> list[Prompt]:
+    """As in llama.cpp, a list with a number in it is one prompt, and any other list is a batch."""
+    entries = _listed(value)
+    is_one = int in set(map(type, entries)) or not entries
+    prompts = [entries] if is_one else [_listed(entry) for entry in entries]
+    for prompt in prompts:
+        if not set(map(type, prompt)) <= {int, str}:
+            wrong = next(part for part in prompt if type(part) not in (int, str))
+            raise ValueError(f"{show(wrong)} is neither text nor a token ID")
+    return prompts
+
+
+Prompts = Annotated[
+    list[Prompt],
+    PlainValidator(_prompts, json_schema_input_type=str | list[int] | list[str] | list[list[int]]),
+]
+
+
+class GenerationFields(Sampling, Fields):
+    model: str | None = Field(None, description="Not looked at: the server has one model.")
+    stream: bool = False
+    n: Count = Field(1, ge=1)
+    dry_sequence_breakers: Annotated[
+        list[int | str] | None, PlainValidator(_breakers, json_schema_input_type=list[int | str] | str | None)
+    ] = Field(None, description="Token IDs and texts. Absent takes the server's; [] means none.")
+    stop: Annotated[
+        list[str], Field(fail_fast=True), BeforeValidator(_listed, json_schema_input_type=list[str] | str)
+    ] = []
+    stop_token_ids: list[Count] = Field([], fail_fast=True, description="These add to the model's end tokens.")
+    ignore_eos: bool = False
+    min_tokens: Count = 0
+    logit_bias: Annotated[
+        list[tuple[int | str, float]],
+        PlainValidator(_logit_bias, json_schema_input_type=dict[str, float] | list[tuple[int | str, float | bool]]),
+    ] = []
+    json_schema: Json | None = None
+    grammar: str = Field("", description="GBNF.")
+
+    @classmethod
+    def _normalise(cls, body: Json) -> Json:
+        for field in body.keys() & _UNSUPPORTED.keys():
+            if body[field] not in _UNSUPPORTED[field]:
+                raise refuse(field, f"{show(body[field])} is not supported; leave it out")
+        if "dry_range" in body:  # here 0 is everything, where dry_penalty_last_n's is nothing
+            body["dry_range"] = body["dry_range"] or -1
+        for field, synonyms in _SYNONYMS.items():
+            _merge_synonyms(body, field, synonyms)
+        for field, synonyms in _LIST_SYNONYMS.items():
+            lists = [_listed(body[name]) for name in (field, *synonyms) if name in body]
+            distinct = [each for index, each in enumerate(lists) if each not in lists[:index]]
+            body[field] = [entry for each in distinct for entry in each if entry not in ("", None)]
+        return body
+
+    def _request(self, source: Chat | list[Prompt], **dialect: Any) -> Request:
+        request: Json = {"json_schema": self.json_schema} | dialect
+        if self.grammar.strip() and request["json_schema"] is not None:
+            raise refuse("grammar", "it cannot be combined with a JSON schema")
+        return Request(
+            source=source,
+            sampling=self.overrides(),
+            breakers=self.dry_sequence_breakers,
+            stops=self.stop,
+            stop_token_ids=self.stop_token_ids,
+            ignore_eos=self.ignore_eos,
+            min_tokens=self.min_tokens,
+            logit_bias=self.logit_bias,
+            n=self.n,
+            grammar=self.grammar.strip() or None,
+            **request,
+        )
+
+    def to_request(self) -> Request:
+        raise NotImplementedError
+
+
+def _merge_synonyms(body: Json, field: str, synonyms: tuple[str, ...]) -> None:
+    given = [(name, body[name]) for name in (field, *synonyms) if name in body]
+    # -1 sets no bound, so it yields to a synonym that does.
+    given = [entry for entry in given if entry[1] != -1] or given
+    for name, value in given[1:]:
+        if value != given[0][1]:
+            raise refuse(name, f"it is {show(value)}, but its synonym {given[0][0]} is {show(given[0][1])}")
+    if given:
+        name, body[field] = given[0]
+        if name != field:  # so that an error names the field as it was sent
+            try:
+                Sampling.model_validate({field: body[field]})
+            except ValidationError as error:
+                raise refuse(name, f"{error.errors()[0]['msg']}, not {show(body[field])}") from None

@@ -1,0 +1,128 @@
+import math
+from collections import Counter
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import Field
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+
+from drystream.errors import DrystreamError
+from drystream.events import Finish
+from drystream.gateway.dialects.errors import llama_error
+from drystream.gateway.dialects.fields import MOST_LOGPROBS, GenerationFields, Prompts
+from drystream.gateway.dialects.openapi import takes
+from drystream.gateway.dialects.wire import Writer, event, respond
+from drystream.gateway.output import Delta, Logprob
+from drystream.gateway.reply import Reply
+from drystream.messages import Json, Request
+from drystream.sampling import Count
+
+router = APIRouter(tags=["llama.cpp"])
+
+
+class LlamaRequest(GenerationFields):
+    prompt: Prompts
+    return_tokens: bool = False
+    n_probs: Count = Field(0, le=MOST_LOGPROBS)
+    post_sampling_probs: bool = False
+
+    @classmethod
+    def _normalise(cls, body: Json) -> Json:
+        return super()._normalise({"n": body["n_cmpl"]} | body if "n_cmpl" in body else body)
+
+    def to_request(self) -> Request:
+        return self._request(
+            self.prompt,
+            native_llama=True,
+            logprobs=self.n_probs or None,
+            post_sampling_probs=self.post_sampling_probs and self.n_probs > 0,
+        )
+
+
+class _LlamaWriter(Writer):
+    def __init__(self, body: LlamaRequest, reply: Reply) -> None:
+        self._body = body
+        self._reply = reply
+        self._predicted: Counter[int] = Counter()
+        self._with_new_line: set[int] = set()
+
+    def whole(self, choices: list[Delta]) -> Any:
+        results = [
+            self._progress(choice) | self._summary(choice.index, choice.finish) for choice in choices if choice.finish
+        ]
+        if not self._body.return_tokens:
+            results = [result | {"tokens": []} for result in results]
+        return results if len(results) > 1 else results[0]
+
+    def delta(self, delta: Delta) -> bytes:
+        progress = self._progress(delta)
+        events = event(progress) if delta.tokens else b""
+        if delta.finish:
+            progress.pop("completion_probabilities", None)
+            events += event(progress | {"content": "", "tokens": []} | self._summary(delta.index, delta.finish))
+        return events
+
+    def failure(self, error: DrystreamError) -> bytes:
+        return event(llama_error(error))
+
+    def _progress(self, delta: Delta) -> Json:
+        index, text = delta.index, delta.text
+        self._predicted[index] += len(delta.tokens)
+        if "\n" in text:
+            self._with_new_line.add(index)
+        progress = {
+            "index": index,
+            "content": text,
+            "tokens": delta.tokens,
+            "stop": False,
+            "id_slot": -1,
+            "tokens_predicted": self._predicted[index],
+            "tokens_evaluated": len(self._reply.choices[index].job.prompt),
+        }
+        if self._body.n_probs:
+            top = "top_probs" if self._body.post_sampling_probs else "top_logprobs"
+            progress["completion_probabilities"] = [
+                self._probability(each) | {top: list(map(self._probability, each.top))} for each in delta.logprobs
+            ]
+        return progress
+
+    def _probability(self, logprob: Logprob) -> Json:
+        value = {"prob": math.exp(logprob.value)} if self._body.post_sampling_probs else {"logprob": logprob.value}
+        return {"id": logprob.token, "token": logprob.text, "bytes": list(logprob.piece), **value}
+
+    def _summary(self, index: int, finish: Finish) -> Json:
+        reply, choice = self._reply, self._reply.choices[index]
+        pieces = reply.context.spelling.as_data
+        evaluated = finish.prompt_tokens - choice.cached_tokens
+        return {
+            "stop": True,
+            "model": reply.prepared.model_name,
+            "generation_settings": reply.prepared.settings | {"stream": self._body.stream},
+            "prompt": b"".join(map(pieces.__getitem__, choice.job.prompt)).decode(errors="replace"),
+            "has_new_line": index in self._with_new_line,
+            "truncated": False,
+            "stop_type": "limit" if finish.reason == "length" else "word" if finish.stop else "eos",
+            "stopping_word": finish.stop or "",
+            "tokens_cached": finish.prompt_tokens + max(finish.completion_tokens - 1, 0),
+            "timings": {
+                "cache_n": choice.cached_tokens,
+                **_speed("prompt", evaluated, choice.first_token_at - reply.context.arrived),
+                **_speed("predicted", finish.completion_tokens, choice.last_token_at - choice.first_token_at),
+            },
+        }
+
+
+def _speed(phase: str, tokens: int, seconds: float) -> Json:
+    return {
+        f"{phase}_n": tokens,
+        f"{phase}_ms": 1000 * seconds,
+        f"{phase}_per_token_ms": 1000 * seconds / tokens if tokens else 0.0,
+        f"{phase}_per_second": tokens / seconds if seconds else 0.0,
+    }
+
+
+@router.post("/completion", openapi_extra=takes(LlamaRequest))
+@router.post("/completions", include_in_schema=False)
+async def completion(request: HttpRequest) -> Response:
+    return await respond(request, LlamaRequest, _LlamaWriter)

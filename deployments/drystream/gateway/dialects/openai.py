@@ -1,0 +1,109 @@
+"""What OpenAI's two generating routes share."""
+
+import secrets
+import time
+from abc import abstractmethod
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from drystream.errors import DrystreamError, refuse
+from drystream.events import Finish
+from drystream.gateway.dialects.errors import openai_error
+from drystream.gateway.dialects.fields import Fields, GenerationFields
+from drystream.gateway.dialects.wire import Writer, event
+from drystream.gateway.output import Delta
+from drystream.gateway.reply import Reply
+from drystream.messages import Json
+
+
+class StreamOptions(Fields):
+    include_usage: bool = False
+
+
+class ResponseFormat(Fields):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: Json = {}
+    bare_schema: Json | None = Field(None, alias="schema", description="llama.cpp's place for the schema.")
+
+
+class OpenAIFields(GenerationFields):
+    stream_options: StreamOptions = StreamOptions()
+    response_format: ResponseFormat = ResponseFormat()
+
+    def _output_schema(self) -> Json | None:
+        wanted = self.response_format
+        if wanted.type == "text":
+            return self.json_schema
+        schema = wanted.json_schema.get("schema", wanted.bare_schema)
+        if schema is None and wanted.type == "json_object":
+            return {"type": "object"}
+        if not isinstance(schema, dict):
+            raise refuse("response_format", "json_schema.schema must be a JSON schema")
+        return schema
+
+
+class OpenAIWriter(Writer):
+    id_prefix: ClassVar[str]
+    whole_object: ClassVar[str]
+    chunk_object: ClassVar[str]
+
+    def __init__(self, body: OpenAIFields, reply: Reply) -> None:
+        self._reply = reply
+        self._n = body.n
+        self._include_usage = body.stream_options.include_usage
+        self._wants_logprobs = reply.prepared.jobs[0].logprobs is not None
+        self._finishes: dict[int, Finish] = {}
+        self._head: Json = {
+            "id": f"{self.id_prefix}-{secrets.token_hex(12)}",
+            "object": self.chunk_object if body.stream else self.whole_object,
+            "created": int(time.time()),
+            "model": reply.prepared.model_name,
+        }
+
+    @abstractmethod
+    def _content(self, delta: Delta, whole: bool) -> Json: ...
+
+    @abstractmethod
+    def _logprobs(self, delta: Delta) -> Json: ...
+
+    def whole(self, choices: list[Delta]) -> Any:
+        return self._head | {
+            "choices": [self._choice(choice, whole=True) for choice in choices],
+            "usage": self._usage(),
+        }
+
+    def delta(self, delta: Delta) -> bytes:
+        if not (delta.events or delta.finish or delta.logprobs):
+            return b""
+        return event(self._head | {"choices": [self._choice(delta, whole=False)]})
+
+    def closing(self) -> bytes:
+        usage = event(self._head | {"choices": [], "usage": self._usage()}) if self._include_usage else b""
+        return usage + b"data: [DONE]\n\n"
+
+    def failure(self, error: DrystreamError) -> bytes:
+        return event(openai_error(error))
+
+    def _choice(self, delta: Delta, whole: bool) -> Json:
+        choice = {
+            "index": delta.index,
+            **self._content(delta, whole),
+            "logprobs": self._logprobs(delta) if self._wants_logprobs else None,
+            "finish_reason": None,
+        }
+        if delta.finish:
+            self._finishes[delta.index] = delta.finish
+            choice.update(finish_reason=delta.finish.reason, stop_reason=delta.finish.stop)
+        return choice
+
+    def _usage(self) -> Json:
+        first_of_each_prompt = self._reply.choices[:: self._n]
+        prompt = sum(len(choice.job.prompt) for choice in first_of_each_prompt)
+        completion = sum(finish.completion_tokens for finish in self._finishes.values())
+        return {
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": prompt + completion,
+            "prompt_tokens_details": {"cached_tokens": sum(choice.cached_tokens for choice in first_of_each_prompt)},
+        }

@@ -1,0 +1,99 @@
+"""Sending a reply, whole or as server-sent events, in any dialect."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from pydantic_core import to_json
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from drystream.errors import DrystreamError
+from drystream.gateway.body import read_body
+from drystream.gateway.dialects.fields import GenerationFields
+from drystream.gateway.output import Delta
+from drystream.gateway.reply import Reply
+from drystream.gateway.service import Service
+from drystream.messages import Json
+
+logger = logging.getLogger("ray.serve")
+
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),  # nginx would hold the stream back
+]
+
+
+def event(data: Json, name: str = "") -> bytes:
+    line = b"data: " + to_json(data) + b"\n\n"
+    return f"event: {name}\n".encode() + line if name else line
+
+
+def json_response(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(to_json(content), status, headers, media_type="application/json")
+
+
+class Writer(ABC):
+    """One reply's wire form."""
+
+    keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
+
+    @abstractmethod
+    def whole(self, choices: list[Delta]) -> Any: ...
+
+    def opening(self) -> bytes:
+        return b""
+
+    @abstractmethod
+    def delta(self, delta: Delta) -> bytes: ...
+
+    def closing(self) -> bytes:
+        return b""
+
+    @abstractmethod
+    def failure(self, error: DrystreamError) -> bytes:
+        """The last event of a stream that broke."""
+
+
+def service_of(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def respond(request: Request, schema: type[GenerationFields], writer: Callable[[Any, Reply], Writer]) -> Response:
+    service = service_of(request)
+    body = await read_body(request, schema, service.config)
+    reply = await service.reply(body.to_request(), request.headers.get("x-request-id", ""), body.stream)
+    if body.stream:
+        return _EventStream(reply, writer(body, reply))
+    async with reply:
+        return json_response(writer(body, reply).whole(await reply.whole()))
+
+
+class _EventStream(Response):
+    """On a disconnect Serve cancels this task, which leaves the reply and so frees the engine."""
+
+    def __init__(self, reply: Reply, writer: Writer) -> None:
+        super().__init__()
+        self._reply = reply
+        self._writer = writer
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        writer = self._writer
+        async with self._reply as reply:
+            await send({"type": "http.response.start", "status": 200, "headers": list(_STREAM_HEADERS)})
+            # The opening goes out with the first token, so that the first event is never early and empty.
+            unsent = writer.opening()
+            try:
+                async for deltas in reply.stream():
+                    if body := b"".join(map(writer.delta, deltas)) if deltas else writer.keep_alive:
+                        await send({"type": "http.response.body", "body": unsent + body, "more_body": True})
+                        unsent = b""
+                unsent += writer.closing()
+            except DrystreamError as error:
+                logger.warning("A stream broke with status %d.", error.status)
+                unsent += writer.failure(error)
+            await send({"type": "http.response.body", "body": unsent})

@@ -1,0 +1,118 @@
+"""One choice's token IDs as events. The result never depends on how the tokens were batched."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from drystream.events import Finish, Reasoning, Text, ToolCall
+from drystream.gateway.channels import Channels, Content
+from drystream.gateway.spelling import Spelling
+from drystream.gateway.texts import Answer
+from drystream.messages import Candidates, Chunk, OutputRules
+
+
+class Logprob(NamedTuple):
+    token: int
+    piece: bytes
+    value: float
+    top: tuple["Logprob", ...] = ()
+
+    @property
+    def text(self) -> str:
+        return self.piece.decode(errors="replace")
+
+
+@dataclass(slots=True)
+class Delta:
+    """What one choice has added since the last delta."""
+
+    index: int
+    events: list[Content]
+    tokens: list[int]
+    logprobs: list[Logprob] = field(default_factory=list)
+    finish: Finish | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join([event.text for event in self.events if type(event) is Text])
+
+    @property
+    def reasoning(self) -> str:
+        return "".join([event.text for event in self.events if type(event) is Reasoning])
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [event for event in self.events if type(event) is ToolCall]
+
+    def extend(self, later: "Delta") -> None:
+        self.events += later.events
+        self.tokens += later.tokens
+        self.logprobs += later.logprobs
+        self.finish = later.finish
+
+
+class Output:
+    def __init__(self, index: int, rules: OutputRules, spelling: Spelling, prompt_tokens: int) -> None:
+        self._index = index
+        self._end_tokens = rules.end_tokens
+        self._prompt_tokens = prompt_tokens
+        self._answer = Answer(rules.stops, rules.drop_first_space)
+        self._channels = Channels(rules.split, spelling, self._answer) if rules.split else None
+        self._pieces = spelling.split if rules.split else spelling.unsplit
+        self._count = 0
+        # A logprob names its token, so it waits, by its place in the answer, for that text to be released.
+        self._waiting: deque[tuple[int, Logprob]] = deque()
+
+    @property
+    def markers_swallowed(self) -> int:
+        return self._channels.markers_swallowed if self._channels else 0
+
+    def feed(self, chunk: Chunk) -> Delta:
+        answer, channels, pieces, end_tokens = self._answer, self._channels, self._pieces, self._end_tokens
+        ended, stop, used = False, None, 0
+        for token in chunk.tokens:
+            used += 1
+            written = answer.bytes_written
+            if token in end_tokens:
+                ended, stop = True, end_tokens[token]
+            else:
+                ended = channels.write(token) if channels else answer.write(pieces[token])
+            if chunk.logprobs:
+                self._hold_logprob(token, chunk.logprobs[used - 1], answer.bytes_written - written)
+            if ended:
+                break
+        self._count += used
+
+        final = ended or chunk.last
+        if channels:
+            events = channels.read(final)
+        else:
+            events = [Text(text)] if (text := answer.read(final)) else []
+        delta = Delta(self._index, events, chunk.tokens[:used])
+        if self._waiting:
+            delta.logprobs = self._release_logprobs(final)
+        if final:
+            delta.finish = self._finish(ended, answer.stop or stop)
+        return delta
+
+    def _finish(self, ended: bool, stop: str | None) -> Finish:
+        counts = (self._prompt_tokens, self._count)
+        if not ended and stop is None:
+            return Finish("length", None, *counts)
+        return Finish("tool_calls" if self._channels and self._channels.calls else "stop", stop, *counts)
+
+    def _hold_logprob(self, token: int, candidates: Candidates, written: int) -> None:
+        piece = self._pieces[token][-written:] if written else b""
+        if piece or not self._channels:
+            top = tuple(Logprob(other, self._pieces[other], value) for other, value in candidates.top)
+            start = self._answer.bytes_written - len(piece)
+            self._waiting.append((start, Logprob(token, piece, candidates.chosen, top)))
+
+    def _release_logprobs(self, final: bool) -> list[Logprob]:
+        released, sent = [], self._answer.bytes_read
+        while self._waiting and self._waiting[0][0] + len(self._waiting[0][1].piece) <= sent:
+            released.append(self._waiting.popleft()[1])
+        if final and self._waiting and self._waiting[0][0] < sent:  # a stop began inside this token
+            start, logprob = self._waiting.popleft()
+            released.append(logprob._replace(piece=logprob.piece[: sent - start]))
+        return released

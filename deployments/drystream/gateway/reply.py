@@ -1,0 +1,103 @@
+"""One request's choices, running side by side, as a single stream of deltas."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+
+from drystream.errors import DrystreamError, ServerError
+from drystream.gateway.choice import Choice, Context
+from drystream.gateway.output import Delta
+from drystream.messages import Prepared
+
+logger = logging.getLogger("ray.serve")
+
+
+class Reply:
+    """Use as `async with`. Entering waits until an engine has taken every choice, so errors come before a 200."""
+
+    def __init__(self, prepared: Prepared, context: Context, streamed: bool) -> None:
+        self.prepared = prepared
+        self.context = context
+        self.choices = [
+            Choice(index, job, prepared.rules, context, streamed) for index, job in enumerate(prepared.jobs)
+        ]
+        self._not_accepted = set(range(len(prepared.jobs)))
+        self._unread: dict[int, Delta] = {}
+        self._error: Exception | None = None
+        self._changed = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._keep_alive: asyncio.TimerHandle | None = None
+        self._last_read = time.monotonic()
+
+    async def __aenter__(self) -> "Reply":
+        self._tasks = [asyncio.create_task(self._run(choice)) for choice in self.choices]
+        try:
+            while self._not_accepted:
+                await self._wait()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._keep_alive:
+            self._keep_alive.cancel()
+        for task in self._tasks:
+            task.cancel()
+
+    async def stream(self) -> AsyncIterator[list[Delta]]:
+        """Everything that is new, each time. An empty list means that it has been quiet for a while."""
+        unfinished = len(self._tasks)
+        self._wake_if_quiet()
+        while unfinished:
+            if not self._unread:
+                self._changed.clear()
+                await self._wait()
+            deltas, self._unread = list(self._unread.values()), {}
+            self._last_read = time.monotonic()
+            unfinished -= sum(delta.finish is not None for delta in deltas)
+            yield deltas
+
+    async def whole(self) -> list[Delta]:
+        choices = [Delta(index, [], []) for index in range(len(self._tasks))]
+        async for deltas in self.stream():
+            for delta in deltas:
+                choices[delta.index].extend(delta)
+        return choices
+
+    async def _wait(self) -> None:
+        if not self._error:
+            await self._changed.wait()
+        self._changed.clear()
+        if self._error and (self._not_accepted or not self._unread):
+            raise self._error
+
+    def _wake_if_quiet(self) -> None:
+        interval = self.context.config.keep_alive_interval
+        due = self._last_read + interval - time.monotonic()
+        if due <= 0:
+            self._changed.set()
+        self._keep_alive = asyncio.get_running_loop().call_later(due if due > 0 else interval, self._wake_if_quiet)
+
+    async def _run(self, choice: Choice) -> None:
+        metrics, reason = self.context.metrics, "cancelled"
+        metrics.started(choice.job.sampling.uses_dry)
+        try:
+            reason = (await choice.run(self._publish)).reason
+        except Exception as error:
+            if not isinstance(error, DrystreamError):
+                logger.exception("A reply failed.")
+                error = ServerError("internal error; the gateway's log has the details")
+            reason, self._error = "error", error
+            self._changed.set()
+        finally:
+            metrics.finished(reason, choice.output.markers_swallowed)
+
+    def _publish(self, delta: Delta) -> None:
+        self._not_accepted.discard(delta.index)
+        if delta.index in self._unread:
+            self._unread[delta.index].extend(delta)
+        elif delta.tokens or delta.finish:
+            self._unread[delta.index] = delta
+        self._changed.set()

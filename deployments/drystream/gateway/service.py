@@ -1,0 +1,62 @@
+"""The gateway's operations, with no HTTP and no Ray in them."""
+
+import asyncio
+import itertools
+import time
+from typing import Any
+
+from drystream.config import LiveConfig
+from drystream.errors import OVERLOADED, ServerError, UnavailableError
+from drystream.gateway.backend import RETRY_PAUSE, Backend, Metrics
+from drystream.gateway.choice import Context
+from drystream.gateway.reply import Reply
+from drystream.gateway.spelling import Spelling
+from drystream.messages import Json, Request
+
+_MOST_RESOLVER_ATTEMPTS = 4
+
+
+class Service:
+    def __init__(self, backend: Backend, metrics: Metrics) -> None:
+        self.config = LiveConfig()
+        self.metrics = metrics
+        self._backend = backend
+        self._spelling: Spelling | None = None
+        self._spelling_lock = asyncio.Lock()
+        self._ready = False
+
+    async def is_ready(self) -> bool:
+        """Once true, always true: a model that scales to zero or restarts is still being served."""
+        if not self._ready and await self._backend.model_has_loaded():
+            await self.spelling()
+            self._ready = True
+        return self._ready
+
+    async def reply(self, request: Request, request_id: str, streamed: bool) -> Reply:
+        arrived = time.monotonic()
+        prepared = await self.ask("prepare", request)
+        context = Context(self._backend, self.metrics, self.config, await self.spelling(), request_id, arrived)
+        return Reply(prepared, context, streamed)
+
+    async def props(self) -> Json:
+        return dict(await self.ask("props"))
+
+    async def spelling(self) -> Spelling:
+        if self._spelling is None:
+            async with self._spelling_lock:
+                self._spelling = self._spelling or Spelling(await self.ask("token_table"))
+        return self._spelling
+
+    async def ask(self, method: str, *arguments: Any) -> Any:
+        """The resolver keeps nothing about a request, so a call to it can always be repeated."""
+        try:
+            async with asyncio.timeout(self.config.cold_start_timeout):
+                for attempt in itertools.count(1):
+                    try:
+                        return await self._backend.ask_resolver(method, *arguments)
+                    except ServerError as error:
+                        if error.status == OVERLOADED or attempt == _MOST_RESOLVER_ATTEMPTS:
+                            raise
+                    await asyncio.sleep(RETRY_PAUSE)
+        except TimeoutError:
+            raise UnavailableError("no resolver replica is available") from None

@@ -1,0 +1,90 @@
+"""The two kinds of text in a reply. Each takes bytes token by token, and gives whole characters."""
+
+import codecs
+from collections.abc import Sequence
+
+from drystream.gateway.stops import StopMatcher
+
+_Utf8Decoder = codecs.getincrementaldecoder("utf-8")
+
+
+class Answer:
+    def __init__(self, stops: Sequence[str], drop_first_space: bool) -> None:
+        self._matcher = StopMatcher(stops)
+        self._decoder = _Utf8Decoder("replace")
+        self._drop_first_space = drop_first_space
+        self._begun = False
+        self._gap: bytearray | None = None
+        self.bytes_written = 0
+        self.bytes_read = 0
+
+    @property
+    def stop(self) -> str | None:
+        return self._matcher.stop
+
+    def resume(self, after_call: bool) -> None:
+        """Whitespace that leads up to the answer's first character, or that only follows a call, is no answer."""
+        if after_call or not self._begun:
+            self._gap = bytearray()
+
+    def write(self, piece: bytes) -> bool:
+        """True if a stop fired."""
+        if self._gap is not None:
+            if not piece.strip():
+                self._gap += piece
+                return False
+            piece, self._gap = bytes(self._gap + piece) if self._begun else piece.lstrip(), None
+        if not self._begun and piece:
+            if self._drop_first_space:
+                piece, self._drop_first_space = piece.removeprefix(b" "), False
+            self._begun = bool(piece.strip())
+        self.bytes_written += len(piece)
+        return self._matcher.write(piece)
+
+    def read(self, final: bool = False) -> str:
+        released = self._matcher.read(final)
+        self.bytes_read += len(released)
+        return self._decoder.decode(released, final)
+
+
+class Thought:
+    """One thought, without its label and the whitespace at its edges."""
+
+    def __init__(self, label: bytes) -> None:
+        self._decoder = _Utf8Decoder("replace")
+        self._label = label
+        self._label_so_far = b""
+        self._ready = bytearray()
+        self._trailing_space = bytearray()
+        self._begun = False
+
+    def expect_label(self, label: bytes) -> None:
+        """Ends the wait for the previous label. `thought` with no newline is still a label; `thou` is text."""
+        if self._label_so_far != self._label.rstrip():
+            self._append(self._label_so_far)
+        self._label, self._label_so_far = label, b""
+
+    def write(self, piece: bytes) -> None:
+        if self._label:
+            self._label_so_far += piece
+            if self._label.startswith(self._label_so_far) and self._label != self._label_so_far:
+                return
+            piece = self._label_so_far.removeprefix(self._label)
+            self._label = self._label_so_far = b""
+        self._append(piece)
+
+    def read(self, final: bool = False) -> str:
+        if final:
+            self.expect_label(b"")
+        text = self._decoder.decode(self._ready, final)
+        self._ready.clear()
+        return text
+
+    def _append(self, piece: bytes) -> None:
+        if not self._begun:
+            piece = piece.lstrip()
+        if text := piece.rstrip():
+            self._ready += self._trailing_space + text
+            self._trailing_space.clear()
+            self._begun = True
+        self._trailing_space += piece[len(text) :]

@@ -1,0 +1,133 @@
+"""The typed values that cross between deployments."""
+
+from array import array
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from drystream.families import Role
+from drystream.sampling import Sampling
+
+Json = dict[str, Any]
+Prompt = list[str | int]
+"""Text and token IDs, in order."""
+ReasoningFormat = Literal["auto", "deepseek", "none"]
+
+
+@dataclass(frozen=True, slots=True)
+class Chat:
+    """A conversation in the shape that chat templates read."""
+
+    messages: list[Json]
+    tools: list[Json] = field(default_factory=list)
+    tool_choice: Literal["auto", "none", "required"] = "auto"
+    required_tool: str | None = None
+    parallel_tool_calls: bool = True
+    template_kwargs: Json = field(default_factory=dict)
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False
+    reasoning_format: ReasoningFormat | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """gateway → resolver. What the client asked for, in no dialect, with no default applied."""
+
+    source: Chat | list[Prompt]
+    sampling: Json = field(default_factory=dict)
+    native_llama: bool = False
+    breakers: list[int | str] | None = None
+    stops: list[str] = field(default_factory=list)
+    stop_token_ids: list[int] = field(default_factory=list)
+    ignore_eos: bool = False
+    min_tokens: int = 0
+    logit_bias: list[tuple[int | str, float]] = field(default_factory=list)
+    n: int = 1
+    logprobs: int | None = None
+    post_sampling_probs: bool = False
+    json_schema: Json | None = None
+    grammar: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Constraint:
+    """An xgrammar structural tag, and the request field to blame if the engine refuses it."""
+
+    structural_tag: str
+    field: str
+    json_schema: Json | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """gateway → model. One sequence to generate, with every setting resolved."""
+
+    prompt: "array[int]"
+    sampling: Sampling
+    llama_order: bool
+    breaker_table: bytes
+    end_tokens: list[int]
+    min_tokens: int
+    logit_bias: dict[int, float]
+    logprobs: int | None
+    constraint: Constraint | None
+    prefix_keys: "array[int]"
+    """Hashes of ever longer beginnings of the conversation, for the router."""
+
+
+class Candidates(NamedTuple):
+    """The log-probabilities at one output position."""
+
+    chosen: float
+    top: list[tuple[int, float]]
+
+
+class Chunk(NamedTuple):
+    """model → gateway. A stream's first chunk is empty, and says that the engine took the job."""
+
+    tokens: list[int]
+    last: bool = False
+    cached_tokens: int = 0
+    logprobs: list[Candidates] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    """How to divide one reply into reasoning, answer and tool calls."""
+
+    family: str
+    thought_label: bytes
+    starts_in_thought: bool
+    label_in_prompt: bool
+    tools: dict[str, Json]
+    """The parameter schema of each tool that may be called."""
+    single_call: bool
+    answer_is_constrained: bool
+
+
+@dataclass(frozen=True, slots=True)
+class OutputRules:
+    stops: list[str]
+    end_tokens: dict[int, str | None]
+    """Each token that ends the reply, with the stop string that it stands for."""
+    split: Split | None = None
+    drop_first_space: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    """resolver → gateway. One job for each choice of each prompt."""
+
+    model_name: str
+    jobs: list[Job]
+    rules: OutputRules
+    settings: Json
+    """llama.cpp's `generation_settings`."""
+
+
+@dataclass(frozen=True, slots=True)
+class TokenTable:
+    """resolver → gateway, once. All that it takes to turn token IDs into output."""
+
+    pieces: list[bytes]
+    special: frozenset[int]
+    markers: dict[int, Role]

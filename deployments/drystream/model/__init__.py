@@ -1,0 +1,22 @@
+"""vLLM and our logits processor: token IDs in, token IDs out."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from drystream.model.processor_v1 import DryProcessorV1
+    from drystream.model.processor_v2 import DryProcessor
+
+__all__ = ["DryProcessor", "DryProcessorV1"]
+
+
+def __getattr__(name: str) -> type:
+    # Imported late: the builder loads this package on nodes that should not pay for vLLM.
+    if name == "DryProcessor":
+        from drystream.model.processor_v2 import DryProcessor
+
+        return DryProcessor
+    if name == "DryProcessorV1":
+        from drystream.model.processor_v1 import DryProcessorV1
+
+        return DryProcessorV1
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

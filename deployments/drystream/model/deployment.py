@@ -1,0 +1,42 @@
+import os
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+
+import ray
+
+from drystream.config import EngineConfig
+from drystream.errors import DrystreamError
+from drystream.messages import Chunk, Job
+from drystream.model.requirements import check_machine
+
+
+class ModelDeployment:
+    async def __init__(self, config: EngineConfig) -> None:  # type: ignore[misc]
+        check_machine(config)
+        os.environ.setdefault("VLLM_HOST_IP", ray.util.get_node_ip_address())
+        # Ray's threads do not survive a fork.
+        os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
+        from drystream.model.engine import Engine  # only here is vLLM needed
+
+        self._engine = Engine(config)
+        await self._engine.warm_up()
+
+    async def generate(self, job: Job, request_id: str) -> AsyncIterator[Chunk | DrystreamError]:
+        """Serve logs what a replica raises. A refusal may quote the client's text, so it is yielded."""
+        try:
+            async with aclosing(self._engine.generate(job, request_id)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+        except DrystreamError as error:
+            yield error
+
+    async def wake(self) -> None:
+        """Waiting for this call keeps up the demand that a cold start needs."""
+
+    async def check_health(self) -> None:
+        if self._engine.dead:
+            raise RuntimeError("the engine died")
+
+    def __del__(self) -> None:
+        if hasattr(self, "_engine"):
+            self._engine.shutdown()

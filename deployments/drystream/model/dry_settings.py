@@ -1,0 +1,87 @@
+"""One request's DRY settings, read from vLLM's `extra_args`. Both kernels take them in this form."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from drystream.breaker_table import LONGEST_TAIL, pack_sequences
+from drystream.errors import show
+
+MAX_PENALTY = 1e30
+_LOG_FLOAT32_MAX = np.float32(88.7228391)
+_UNBOUNDED = 2**30
+_KEYS = (
+    "dry_multiplier",
+    "dry_base",
+    "dry_allowed_length",
+    "dry_penalty_last_n",
+    "dry_sequence_breakers",
+    "dry_breaker_table",  # the resolver's packed form of the above
+)
+
+
+@dataclass(frozen=True, slots=True)
+class DrySettings:
+    multiplier: float
+    log_base: float
+    allowed_length: int
+    window: int
+    longest_match: int
+    """Beyond this length the exponent is capped, so there is no need to compare further."""
+    breaker_table: bytes
+
+    @classmethod
+    def parse(cls, arguments: Mapping[str, Any] | None) -> "DrySettings | None":
+        """None when DRY is off. Raises ValueError: what gets past this must not fail inside the engine."""
+        given = {key: value for key, value in (arguments or {}).items() if key.startswith("dry_") and value is not None}
+        for key in given.keys() - set(_KEYS):
+            raise ValueError(f"{show(key)} is not one of {', '.join(_KEYS[:-1])}")
+        multiplier = _number(given, "dry_multiplier", 0, least=0)
+        base = np.float32(_number(given, "dry_base", 1.75, least=1 if multiplier else 0))
+        allowed = _integer(given, "dry_allowed_length", 2, least=0)
+        last_n = _integer(given, "dry_penalty_last_n", -1, least=-1)
+        table = given.get("dry_breaker_table") or _pack(given.get("dry_sequence_breakers", []))
+        if not isinstance(table, bytes):
+            raise ValueError("dry_breaker_table is internal; send dry_sequence_breakers")
+        if not multiplier or not last_n:
+            return None
+        if base > np.float32(1.000001):
+            largest_exponent = int(_LOG_FLOAT32_MAX / np.log(base))
+        else:
+            largest_exponent = 0 if base == 1 else _UNBOUNDED
+        return cls(
+            multiplier=float(np.float32(multiplier)),
+            log_base=math.log(base),
+            allowed_length=allowed,
+            window=_UNBOUNDED if last_n < 0 else last_n,
+            longest_match=min(allowed + largest_exponent, _UNBOUNDED),
+            breaker_table=table,
+        )
+
+
+def _number(given: Mapping[str, Any], key: str, default: float, least: float) -> float:
+    value = given.get(key, default)
+    if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value <= 3e38:
+        raise ValueError(f"{key} must be a finite number of at least {least}, not {show(value)}")
+    return value
+
+
+def _integer(given: Mapping[str, Any], key: str, default: int, least: int) -> int:
+    value = _number(given, key, default, least)
+    if value != int(value):
+        raise ValueError(f"{key} must be a whole number, not {value}")
+    return min(int(value), _UNBOUNDED)
+
+
+def _pack(breakers: object) -> bytes:
+    sequences = [b if isinstance(b, list) else [b] for b in (breakers if isinstance(breakers, list) else [breakers])]
+    for sequence in sequences:
+        all_ids = all(type(token) is int and 0 <= token < 2**31 for token in sequence)
+        if not all_ids or not 1 <= len(sequence) <= LONGEST_TAIL + 1:
+            raise ValueError(
+                f"dry_sequence_breakers: {show(sequence)} is not a token ID or a list of up to {LONGEST_TAIL + 1}"
+            )
+    return pack_sequences(sequences)

@@ -1,0 +1,119 @@
+"""A job's settings as vLLM's `SamplingParams`, divided between vLLM's sampler and our stages."""
+
+import secrets
+from typing import Any
+
+from vllm import SamplingParams
+from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
+from vllm.v1.structured_output.backend_xgrammar import has_xgrammar_unsupported_json_features
+
+from drystream.errors import refuse
+from drystream.messages import Job
+from drystream.model.plan import CHAIN_KEY, Chain
+from drystream.model.stages import GREEDY_BELOW
+from drystream.sampling import Sampling, Stage
+
+_VLLM_ORDER: list[Stage] = ["penalties", "dry", "temperature", "min_p", "top_k", "top_p"]
+_KEEPS_THE_BEST: set[Stage] = {"top_n_sigma", "top_k", "top_p", "min_p", "temperature"}
+# The V2 runner admits a request past these sizes, and then dies of it.
+_MOST_NATIVE_BIASES = 1024
+_MOST_END_TOKENS_WITH_MIN_TOKENS = 128
+
+
+def sampling_params(job: Job, speculating: bool) -> SamplingParams:
+    sampling = job.sampling
+    if job.min_tokens and len(job.end_tokens) > _MOST_END_TOKENS_WITH_MIN_TOKENS:
+        raise refuse("min_tokens", f"it allows at most {_MOST_END_TOKENS_WITH_MIN_TOKENS} stop tokens")
+    extra_args = _dry_arguments(job) if sampling.uses_dry else {}
+    sampler: dict[str, Any]
+    if job.llama_order or not _vllm_can_sample(job, speculating):
+        chain, greedy = _chain(job)
+        if chain.bias_tokens or set(chain.stages) - {"dry"}:
+            extra_args[CHAIN_KEY] = chain.model_dump()
+        sampler = {"temperature": 0.0 if greedy else 1.0}
+    else:
+        sampler = {
+            "temperature": sampling.temperature,
+            "top_k": sampling.top_k,
+            "top_p": sampling.top_p,
+            "min_p": sampling.min_p,
+            "repetition_penalty": sampling.repeat_penalty,
+            "presence_penalty": sampling.presence_penalty,
+            "frequency_penalty": sampling.frequency_penalty,
+            "logit_bias": job.logit_bias or None,
+        }
+    return SamplingParams(
+        **sampler,
+        seed=sampling.seed,
+        max_tokens=sampling.max_tokens,
+        min_tokens=job.min_tokens,
+        ignore_eos=True,  # the resolver has listed every end token
+        stop_token_ids=job.end_tokens,
+        logprobs=job.logprobs,
+        structured_outputs=_structured_outputs(job),
+        extra_args=extra_args or None,
+        detokenize=False,
+        output_kind=RequestOutputKind.DELTA,
+        skip_clone=True,
+    )
+
+
+def _vllm_can_sample(job: Job, speculating: bool) -> bool:
+    """Otherwise vLLM would refuse or clamp a value, and our stages run instead, in its order."""
+    sampling = job.sampling
+    return (
+        (sampling.temperature == 0 or 0.01 <= sampling.temperature <= 2)
+        and sampling.top_p > 1e-6
+        and max(abs(sampling.presence_penalty), abs(sampling.frequency_penalty)) <= 2
+        and len(job.logit_bias) <= _MOST_NATIVE_BIASES
+        and not (speculating and (sampling.min_p or job.logit_bias))
+    )
+
+
+def _chain(job: Job) -> tuple[Chain, bool]:
+    """Our stages, and whether they leave vLLM to take the best token."""
+    sampling = job.sampling
+    if not job.llama_order:
+        sampling = sampling.model_copy(update={"samplers": _VLLM_ORDER, "repeat_last_n": -1})
+    stages = [stage for stage in sampling.samplers if _changes_something(stage, sampling)]
+    greedy = sampling.temperature < GREEDY_BELOW and "temperature" in stages
+    if greedy and job.logprobs is None:
+        while stages and stages[-1] in _KEEPS_THE_BEST:
+            stages.pop()
+    chain = Chain(
+        sampling=sampling,
+        stages=stages,
+        bias_tokens=list(job.logit_bias),
+        bias_amounts=list(job.logit_bias.values()),
+        counts_prompt=job.llama_order,
+        chance_seed=secrets.randbits(32) if sampling.seed == -1 else hash((sampling.seed,)) % 2**32,
+    )
+    return chain, greedy
+
+
+def _changes_something(stage: Stage, sampling: Sampling) -> bool:
+    amounts = (sampling.repeat_penalty, sampling.presence_penalty, sampling.frequency_penalty)
+    return {
+        "penalties": sampling.repeat_last_n != 0 and amounts != (1, 0, 0),
+        "dry": sampling.uses_dry,
+        "top_n_sigma": sampling.top_n_sigma > 0,
+        "top_k": sampling.top_k > 0,
+        "typ_p": sampling.typical_p < 1,
+        "top_p": sampling.top_p < 1,
+        "min_p": sampling.min_p > 0,
+        "xtc": sampling.xtc_probability > 0 and sampling.xtc_threshold <= 0.5,
+        "temperature": sampling.temperature != 1,
+    }[stage]
+
+
+def _dry_arguments(job: Job) -> dict[str, Any]:
+    numbers = {key: value for key, value in job.sampling if key.startswith("dry_")}
+    return numbers | {"dry_breaker_table": job.breaker_table}
+
+
+def _structured_outputs(job: Job) -> StructuredOutputsParams | None:
+    if not job.constraint:
+        return None
+    if job.constraint.json_schema and has_xgrammar_unsupported_json_features(job.constraint.json_schema):
+        raise refuse(job.constraint.field, "xgrammar cannot enforce a keyword in it, such as multipleOf or uniqueItems")
+    return StructuredOutputsParams(structural_tag=job.constraint.structural_tag)

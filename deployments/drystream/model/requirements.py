@@ -1,0 +1,16 @@
+"""What this machine needs to run the engine. Checked without importing vLLM."""
+
+import os
+import shutil
+from importlib.util import find_spec
+
+from drystream.config import EngineConfig
+from drystream.errors import ConfigError
+
+
+def check_machine(config: EngineConfig) -> None:
+    if find_spec("vllm") is None:
+        raise ConfigError("vLLM is not installed; install drystream with its gpu or cpu extra")
+    compiler = os.environ.get("CXX", "g++")
+    if not config.on_gpu and shutil.which(compiler) is None:
+        raise ConfigError(f"vLLM on CPU needs a C++ compiler, and {compiler} is not on PATH; install g++ or set CXX")

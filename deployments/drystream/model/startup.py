@@ -1,0 +1,89 @@
+"""From our settings to a running `AsyncLLM` with the logits processor that its runner needs."""
+
+import dataclasses
+import difflib
+import os
+
+from vllm.config import StructuredOutputsConfig
+from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
+
+from drystream.config import EngineConfig
+from drystream.errors import ConfigError
+from drystream.messages import Json
+
+_CPU_KV_CACHE_GIB = "2"
+
+
+def start_vllm(config: EngineConfig) -> AsyncLLM:
+    try:
+        return _start(config)
+    except ConfigError:
+        raise
+    except Exception as error:  # vLLM's own errors cannot be pickled, and Ray would hide them
+        raise ConfigError(f"vLLM did not start: {' '.join(str(error).split())[:600]}") from None
+
+
+def _start(config: EngineConfig) -> AsyncLLM:
+    arguments = _engine_arguments(config)
+    _check_names(arguments)
+    os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+    if not config.on_gpu:
+        _prepare_cpu(arguments)
+    vllm_config = AsyncEngineArgs(**arguments).create_engine_config()
+
+    if vllm_config.speculative_config and not vllm_config.use_v2_model_runner:
+        raise ConfigError(
+            "speculative_config: vLLM chose its V1 runner, which cannot combine speculation with a logits "
+            "processor such as DRY. It takes a GPU, and a method that the V2 runner has, such as ngram or eagle"
+        )
+    ours = "drystream.model:DryProcessor" if vllm_config.use_v2_model_runner else "drystream.model:DryProcessorV1"
+    theirs = [name for name in vllm_config.model_config.logits_processors or [] if name != ours]
+    vllm_config.model_config.logits_processors = [ours, *theirs]
+    quiet = arguments.get("disable_log_stats", False)
+    return AsyncLLM.from_vllm_config(
+        vllm_config, stat_loggers=None if quiet else [RayPrometheusStatLogger], disable_log_stats=quiet
+    )
+
+
+def _engine_arguments(config: EngineConfig) -> Json:
+    arguments: Json = {
+        "model": config.model,
+        "revision": config.revision,
+        "tokenizer": config.tokenizer,
+        "tokenizer_revision": config.tokenizer_revision,
+        "dtype": "float32" if config.dtype == "auto" and not config.on_gpu else config.dtype,
+        "max_model_len": config.ctx_size,
+        "tensor_parallel_size": config.tensor_parallel_size,
+        "pipeline_parallel_size": config.pipeline_parallel_size,
+        "speculative_config": dict(config.speculative_config) or None,
+        "generation_config": "vllm",
+        "enforce_eager": not config.on_gpu,
+        "language_model_only": True,
+        "max_logprobs": 100,
+    }
+    if config.on_gpu and config.tensor_parallel_size * config.pipeline_parallel_size > 1:
+        arguments["distributed_executor_backend"] = "ray"
+    arguments |= config.engine_args
+    arguments["structured_outputs_config"] = StructuredOutputsConfig(
+        **{"backend": "xgrammar"} | arguments.get("structured_outputs_config", {})
+    )
+    return arguments
+
+
+def _check_names(arguments: Json) -> None:
+    known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
+    for name in arguments.keys() - set(known):
+        close = difflib.get_close_matches(name, known, n=1)
+        raise ConfigError(
+            f"engine_args: vLLM has no argument {name}" + (f"; did you mean {close[0]}?" if close else "")
+        )
+
+
+def _prepare_cpu(arguments: Json) -> None:
+    if "kv_cache_memory_bytes" not in arguments:
+        os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", _CPU_KV_CACHE_GIB)
+    if arguments["enforce_eager"]:
+        # Even in eager mode, the first request for logprobs would stall every stream to compile C++.
+        os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")

@@ -1,0 +1,1 @@
+"""Text to token IDs, and settings to resolved settings. Never on the per-token path."""

@@ -1,0 +1,104 @@
+"""Sequence breakers, from what was typed to the table that the sampler searches."""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+from cachetools import LRUCache
+
+from drystream.breaker_table import LONGEST_TAIL, BreakerGroup, pack
+from drystream.config import LiveConfig
+from drystream.config.breaker_syntax import unescape
+from drystream.errors import ConfigError, show
+from drystream.resolver.piece_index import PieceIndex
+from drystream.resolver.vocabulary import Vocabulary
+
+Breaker = int | str
+"""A token by its ID, or a text."""
+
+DEFAULT_TEXTS = ("\n", ":", '"', "*")
+LONGEST_TEXT_BYTES = 40
+_MOST_ENTRIES = 2**20
+_CACHE_BYTES = 64 * 2**20
+_CACHE_ENTRY_OVERHEAD = 16 * 2**10  # covers the key, and bounds the number of entries
+
+
+class Breakers:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._index = PieceIndex(vocabulary.pieces)
+        self._tables: LRUCache[frozenset[Breaker], bytes] = LRUCache(
+            _CACHE_BYTES, getsizeof=lambda table: len(table) + _CACHE_ENTRY_OVERHEAD
+        )
+        self._lock = threading.Lock()
+
+    def from_config(self, config: LiveConfig) -> list[Breaker]:
+        tokens, texts = config.dry_sequence_breakers, config.dry_sequence_breaker_text
+        if tokens is None and texts is None:
+            return list(DEFAULT_TEXTS)
+        breakers: list[Breaker] = [*map(self._single_token, tokens or []), *map(unescape, texts or [])]
+        try:
+            self.table(breakers)
+        except ValueError as error:
+            raise ConfigError(f"--dry-sequence-breaker-text: {error}") from None
+        return list(dict.fromkeys(breakers))
+
+    def _single_token(self, typed: str) -> int:
+        text = unescape(typed)
+        tokens = self._vocabulary.encode_bare(text)
+        # A count of one is not enough: <unk> is one token, and a normalizer may have changed the text.
+        if len(tokens) == 1 and self._vocabulary.spell(tokens) == text.encode():
+            return tokens[0]
+        found = "1 token that does not spell it" if len(tokens) == 1 else f"{len(tokens)} tokens"
+        quoted = f'"{typed}"' if typed.isprintable() else show(typed)
+        raise ConfigError(
+            f"DRY sequence breaker {quoted} must be exactly one token, but it is {found}"
+            f"{': ' if tokens else ''}{self.name_tokens(tokens)}\n"
+            "To match it as text, use --dry-sequence-breaker-text (dry_sequence_breaker_text in a file)."
+        )
+
+    def table(self, breakers: Sequence[Breaker]) -> bytes:
+        """Raises ValueError for a text that is too long."""
+        key = frozenset(breakers)
+        with self._lock:
+            table = self._tables.get(key)
+        if table is None:
+            groups = [group for breaker in dict.fromkeys(breakers) for group in self._groups(breaker)]
+            if (entries := sum(len(heads) for heads, _ in groups)) > _MOST_ENTRIES:
+                raise ValueError(f"these texts match {entries} token sequences; the limit is {_MOST_ENTRIES}")
+            table = pack(groups)
+            with self._lock:
+                self._tables[key] = table
+        return table
+
+    def _groups(self, breaker: Breaker) -> list[BreakerGroup]:
+        """The one-token breakers come first."""
+        if isinstance(breaker, int):
+            return [(np.array([breaker], np.int32), ())]
+        text = breaker.encode()
+        if len(text) > LONGEST_TEXT_BYTES:
+            raise ValueError(f"{show(breaker)} is {len(text)} bytes long; the limit is {LONGEST_TEXT_BYTES}")
+        whole = self._index.containing(text)
+        groups: list[BreakerGroup] = [(whole, ())]
+        for cut in range(1, len(text)):
+            heads = self._index.ending_with(text[:cut])
+            if len(heads) and (tail := self._vocabulary.encode_rest(text[cut:])):
+                if len(tail) > LONGEST_TAIL:
+                    raise ValueError(f"{show(breaker)} is {len(tail) + 1} tokens long; the limit is {LONGEST_TAIL + 1}")
+                groups.append((heads[~np.isin(heads, whole)], tuple(tail)))
+        return groups
+
+    def describe(self, breaker: Breaker) -> tuple[str, str, str]:
+        """Its kind, its text, and the tokens that it matches."""
+        if isinstance(breaker, int):
+            return "token", self._piece(breaker), self.name_tokens([breaker])
+        (whole, _), *longer = self._groups(breaker)
+        examples = f" ({self.name_tokens(whole[:3].tolist())}{', …' * (len(whole) > 3)})" if len(whole) else ""
+        sequences = sum(len(heads) for heads, _ in longer)
+        return "text", show(breaker), f"{len(whole)} tokens{examples} and {sequences} longer sequences"
+
+    def name_tokens(self, tokens: list[int]) -> str:
+        return ", ".join(f"{self._piece(token)}={token}" for token in tokens)
+
+    def _piece(self, token: int) -> str:
+        return show(self._vocabulary.spell([token]).decode(errors="backslashreplace"))

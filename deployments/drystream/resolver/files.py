@@ -1,0 +1,134 @@
+"""The small files that describe a model. No weights are fetched here."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
+
+from drystream.config import EngineConfig
+from drystream.errors import ConfigError, show
+from drystream.messages import Json
+
+Engine = TypeVar("Engine", bound=EngineConfig)
+
+_FILES = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+]
+_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length")
+_HUB_CAUSES = {
+    GatedRepoError: "it is gated: accept its licence and set HF_TOKEN",
+    RevisionNotFoundError: "the hub has no such revision",
+    RepositoryNotFoundError: "it is neither a folder nor a hub repository that HF_TOKEN can read",
+}
+
+
+def pin(config: Engine) -> Engine:
+    """The same settings with absolute folders and commit hashes, so that every replica loads the same files."""
+    pinned: Json = {}
+    for key, revision_key in (("model", "revision"), ("tokenizer", "tokenizer_revision")):
+        name, revision = getattr(config, key), getattr(config, revision_key)
+        if name is None:
+            if revision:
+                raise ConfigError(f"{revision_key} {show(revision)} needs a {key}")
+        elif _is_folder(name):
+            pinned[key] = str(_folder(key, name, revision))
+        else:
+            pinned[revision_key] = _folder(key, name, revision).name
+    return config.model_copy(update=pinned)
+
+
+def _is_folder(name: str) -> bool:
+    return Path(name).expanduser().is_dir()
+
+
+def _folder(key: str, name: str, revision: str | None) -> Path:
+    if _is_folder(name):
+        if revision:
+            raise ConfigError(f"revision {show(revision)} does not apply to the folder {name}")
+        return Path(name).expanduser().absolute()
+    if name.startswith(("/", ".", "~")) or name.count("/") > 1:
+        raise ConfigError(f"{key} {name}: no such folder")
+    try:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=_FILES))
+    except Exception as error:  # the hub's errors share no base class
+        cause = _HUB_CAUSES.get(type(error)) or " ".join(str(error).split())[:200]
+        raise ConfigError(f"{key} {show(name)}{f' at {show(revision)}' if revision else ''}: {cause}") from None
+
+
+def _read_json(path: Path) -> Json:
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    tokenizer: Json
+    tokenizer_config: Json
+    model_config: Json
+    generation_config: Json
+    chat_template: str
+
+    @classmethod
+    def load(cls, config: EngineConfig) -> "ModelFiles":
+        model = tokenizer = _folder("model", config.model, config.revision)
+        if config.tokenizer:
+            tokenizer = _folder("tokenizer", config.tokenizer, config.tokenizer_revision)
+        if not (tokenizer / "tokenizer.json").exists():
+            raise ConfigError(
+                f"{config.tokenizer or config.model} has no tokenizer.json; set tokenizer to one that has"
+            )
+        tokenizer_config = _read_json(tokenizer / "special_tokens_map.json") | _read_json(
+            tokenizer / "tokenizer_config.json"
+        )
+        model_config = _read_json(model / "config.json") | config.engine_args.get("hf_overrides", {})
+        return cls(
+            tokenizer=_read_json(tokenizer / "tokenizer.json"),
+            tokenizer_config=tokenizer_config,
+            model_config=model_config.get("text_config", {}) | model_config,
+            generation_config=_read_json(model / "generation_config.json"),
+            chat_template=_chat_template(tokenizer, tokenizer_config),
+        )
+
+    @property
+    def context_length(self) -> int:
+        """0 when the files do not say."""
+        return min((self.model_config[key] for key in _CONTEXT_KEYS if self.model_config.get(key)), default=0)
+
+    @property
+    def named_tokens(self) -> dict[str, str]:
+        """`bos_token`, `eos_token` and the like, which templates use."""
+        entries = {key: value for key, value in self.tokenizer_config.items() if key.endswith("_token")}
+        texts = {key: value.get("content") if isinstance(value, dict) else value for key, value in entries.items()}
+        return {key: text for key, text in texts.items() if isinstance(text, str)}
+
+    @property
+    def declared_end_tokens(self) -> list[int]:
+        declared = self.generation_config.get("eos_token_id", self.model_config.get("eos_token_id"))
+        return [declared] if isinstance(declared, int) else list(declared or [])
+
+    @property
+    def sampling_defaults(self) -> Json:
+        keys = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty")
+        defaults = {key: self.generation_config.get(key) for key in keys}
+        return defaults | {"max_tokens": self.generation_config.get("max_new_tokens")}
+
+
+def _chat_template(folder: Path, tokenizer_config: Json) -> str:
+    if (file := folder / "chat_template.jinja").exists():
+        return file.read_text(encoding="utf-8-sig")
+    template = (_read_json(folder / "chat_template.json") | tokenizer_config).get("chat_template") or ""
+    if isinstance(template, list):
+        named = {entry["name"]: entry["template"] for entry in template}
+        template = named.get("default", "")
+    return str(template)

@@ -1,0 +1,88 @@
+"""Prompts as token IDs that the engine is sure to accept."""
+
+import hashlib
+import json
+from array import array
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from drystream.errors import RequestError, refuse
+from drystream.messages import Chat, Prompt
+from drystream.resolver.profile import Profile
+
+_CHARACTERS_PER_TOKEN_OF_SPARSE_TEXT = 6
+_SLICE_CHARACTERS = 2**15
+_KEY_BLOCK_TOKENS = 16
+
+
+class PromptEncoder:
+    def __init__(self, profile: Profile, max_prompt_tokens: int) -> None:
+        self._profile = profile
+        room = max(profile.context - 1, 1)
+        self._limit = min(max_prompt_tokens or room, room)
+        self._limit_name = "max_prompt_tokens" if self._limit < room else f"a context size of {profile.context}"
+
+    def chat(self, chat: Chat) -> list[int]:
+        encoder = self._profile.chat_encoder
+        text = encoder.render_for_encoding(chat)
+        return self._checked("messages", self._encode_unless_huge("messages", text, encoder.encode))
+
+    def raw(self, prompt: Prompt) -> list[int]:
+        profile, tokens = self._profile, []
+        if len(prompt) > self._limit:
+            raise self._too_long("prompt", f"at least {len(prompt)}")
+        for index, part in enumerate(prompt):
+            if isinstance(part, int):
+                tokens.append(part)
+                continue
+            encode = partial(profile.vocabulary.encode, add_special=index == 0)
+            tokens += self._encode_unless_huge("prompt", part, encode)
+            if len(tokens) > self._limit:
+                break
+        lacks_beginning = profile.always_begins and prompt[:1] and isinstance(prompt[0], str)
+        if profile.begin_token is not None and (lacks_beginning or not tokens) and tokens[:1] != [profile.begin_token]:
+            tokens.insert(0, profile.begin_token)
+        return self._checked("prompt", tokens)
+
+    def check_ids(self, field: str, tokens: Iterable[int]) -> None:
+        size = self._profile.vocabulary_size
+        for token in tokens:
+            if not 0 <= token < size:
+                raise refuse(field, f"token ID {token} is outside the vocabulary (0 to {size - 1})")
+
+    def _encode_unless_huge(self, field: str, text: str, encode: Callable[[str], list[int]]) -> list[int]:
+        """Encoding megabytes takes seconds, so a text that looks too long is first counted in slices."""
+        if len(text) > self._limit * _CHARACTERS_PER_TOKEN_OF_SPARSE_TEXT:
+            count = 0
+            for start in range(0, len(text), _SLICE_CHARACTERS):
+                count += len(encode(text[start : start + _SLICE_CHARACTERS]))
+                if count > 1.1 * self._limit + 100:  # cutting a text adds a few tokens
+                    raise self._too_long(field, f"more than {self._limit}")
+        return encode(text)
+
+    def _checked(self, field: str, tokens: list[int]) -> list[int]:
+        if not tokens:
+            raise refuse(field, "it is empty, and this model has no token to begin with")
+        if len(tokens) > self._limit:
+            raise self._too_long(field, str(len(tokens)))
+        self.check_ids(field, (min(tokens), max(tokens)))
+        return tokens
+
+    def _too_long(self, field: str, count: str) -> RequestError:
+        return refuse(field, f"it is {count} tokens long, but {self._limit_name} allows {self._limit}")
+
+
+def prefix_keys(source: object, tokens: "array[int]") -> "array[int]":
+    """A chat is known by its opening, which every later turn repeats. A raw prompt has only its tokens."""
+    blocks: Iterable[bytes]
+    if isinstance(source, Chat):
+        first_user = next((i for i, message in enumerate(source.messages) if message["role"] == "user"), 0)
+        blocks = [json.dumps(source.messages[: first_user + 1]).encode()]
+    else:
+        starts = range(0, max(len(tokens) - _KEY_BLOCK_TOKENS, 0) + 1, _KEY_BLOCK_TOKENS)
+        blocks = (tokens[start : start + _KEY_BLOCK_TOKENS].tobytes() for start in starts)
+    digest, keys = hashlib.blake2b(digest_size=8), array("Q")
+    for block in blocks:
+        digest.update(block)
+        keys.frombytes(digest.digest())
+    return keys

@@ -1,0 +1,56 @@
+"""What the server says about itself: in `/props`, in `drystream check` and in the startup log."""
+
+from importlib.metadata import version
+
+from drystream.messages import Json, Request
+from drystream.resolver.resolver import Resolver, generation_settings
+
+
+def props(resolver: Resolver, config_error: str | None = None) -> Json:
+    profile, markers = resolver.profile, resolver.profile.markers
+    params = generation_settings(resolver.defaults, resolver.breakers, Request([]))
+    params["reasoning_format"] = resolver.config.reasoning_format
+    return {
+        "default_generation_settings": {"params": params, "n_ctx": profile.context},
+        "total_slots": profile.config.engine_args.get("max_num_seqs", 256),
+        "model_alias": resolver.name,
+        "model_path": profile.config.model,
+        "model_revision": profile.config.revision,
+        "n_vocab": profile.vocabulary_size,
+        "modalities": {"vision": False, "audio": False},
+        "chat_template": profile.template.source,
+        "chat_template_caps": {"supports_tools": profile.template.takes_tools and markers.can_call_tools},
+        "bos_token": profile.named_tokens.get("bos_token", ""),
+        "eos_token": profile.named_tokens.get("eos_token", ""),
+        "end_tokens": profile.end_tokens,
+        "family": markers.family.name if markers.family else None,
+        "markers": {role.value: token for role, token in markers.ids.items()},
+        "build_info": f"drystream {version('drystream')}",
+        "config_error": config_error,
+    }
+
+
+def summary(resolver: Resolver) -> list[tuple[str, str]]:
+    profile, markers, defaults = resolver.profile, resolver.profile.markers, resolver.defaults
+    name_tokens = profile.breakers.name_tokens
+    dry = (
+        f"multiplier {defaults.dry_multiplier}, base {defaults.dry_base}, "
+        f"allowed length {defaults.dry_allowed_length}, last n {defaults.dry_penalty_last_n}"
+    )
+    breakers = [profile.breakers.describe(breaker) for breaker in resolver.breakers]
+    return [
+        ("model", resolver.name + (f" at {profile.config.revision}" if profile.config.revision else "")),
+        ("context", str(profile.context or "unknown")),
+        ("family", markers.family.name if markers.family else "none"),
+        *((role.value.replace("_", " "), name_tokens([token])) for role, token in markers.ids.items()),
+        ("end tokens", name_tokens(profile.end_tokens) or "none"),
+        ("DRY", dry if defaults.uses_dry else f"off by default ({dry})"),
+        *([(f"{kind} breaker {text}", tokens) for kind, text, tokens in breakers] or [("breakers", "none")]),
+    ]
+
+
+def warnings(resolver: Resolver) -> list[str]:
+    markers = resolver.profile.markers
+    if not (markers.family and markers.missing):
+        return []
+    return [f"The {markers.family.name} family uses {', '.join(markers.missing)}, which the vocabulary lacks."]

@@ -1,0 +1,168 @@
+"""One model and one set of live settings. A change of settings makes a new `Resolver`."""
+
+import math
+from array import array
+from dataclasses import replace
+
+from drystream.config import LiveConfig, validate
+from drystream.errors import ConfigError, refuse, show
+from drystream.families import Role
+from drystream.messages import Chat, Job, Json, Prepared, Request
+from drystream.resolver.breakers import Breaker
+from drystream.resolver.constraint import build_constraint
+from drystream.resolver.output_rules import build_output_rules, read_prompt_tail
+from drystream.resolver.profile import Profile
+from drystream.resolver.prompts import PromptEncoder, prefix_keys
+from drystream.sampling import LLAMA_FIELDS, LLAMA_RANDOM_SEED, Sampling
+
+
+class Resolver:
+    def __init__(self, profile: Profile, config: LiveConfig) -> None:
+        self.profile = profile
+        self.config = config
+        self.name = config.alias or profile.config.model
+        self.breakers = profile.breakers.from_config(config)
+        self._prompts = PromptEncoder(profile, config.max_prompt_tokens)
+        from_model = validate(Sampling, profile.sampling_defaults, "generation_config.json")
+        self.defaults = Sampling(**from_model.overrides() | config.overrides())
+        if self.defaults.dry_base < 1:
+            raise ConfigError(f"dry_base must be at least 1, not {self.defaults.dry_base}")
+        if len(self.breakers) > config.max_breakers:
+            raise ConfigError(
+                f"{len(self.breakers)} sequence breakers are set, but max_breakers is {config.max_breakers}"
+            )
+
+    def prepare(self, request: Request) -> Prepared:
+        self._check_limits(request)
+        profile, source = self.profile, request.source
+        sampling = self.defaults.model_copy(update=request.sampling)
+        if sampling.uses_dry and sampling.dry_base < 1:
+            raise refuse("dry_base", f"it must be at least 1, not {sampling.dry_base}")
+        breakers = self.breakers if request.breakers is None else request.breakers
+        table = self._breaker_table(breakers)
+
+        if isinstance(source, Chat):
+            prompts = [self._prompts.chat(source)]
+            split_markers = (source.reasoning_format or self.config.reasoning_format) != "none"
+            thought = read_prompt_tail(profile, prompts[0])[0]
+        else:
+            prompts, split_markers, thought = (
+                [self._prompts.raw(prompt) for prompt in source],
+                False,
+                "closed",
+            )
+        rules = build_output_rules(profile, request, prompts[0], split_markers)
+        end_tokens = list(rules.end_tokens)
+        constraint = build_constraint(request, profile.markers, thought, end_tokens, self.config.max_grammar_bytes)
+        if constraint and (request.ignore_eos or request.min_tokens):
+            field = "ignore_eos" if request.ignore_eos else "min_tokens"
+            raise refuse(field, f"it cannot be combined with {constraint.field}, which decides where the output ends")
+        bias = self._logit_bias(request)
+
+        jobs = []
+        for prompt in prompts:
+            room = profile.context - len(prompt)
+            max_tokens = room if sampling.max_tokens < 0 else min(sampling.max_tokens, room)
+            if request.min_tokens > max_tokens:
+                raise refuse("min_tokens", f"it is {request.min_tokens}, but at most {max_tokens} can be generated")
+            tokens = array("i", prompt)
+            job = Job(
+                prompt=tokens,
+                sampling=sampling,
+                llama_order=request.native_llama or bool(sampling.model_fields_set & LLAMA_FIELDS),
+                breaker_table=table if sampling.uses_dry else b"",
+                end_tokens=end_tokens,
+                min_tokens=request.min_tokens,
+                logit_bias=bias,
+                logprobs=request.logprobs,
+                constraint=constraint,
+                prefix_keys=prefix_keys(source, tokens),
+            )
+            for choice in range(request.n):
+                update = {"max_tokens": max_tokens, "seed": _seed_of_choice(sampling.seed, choice)}
+                jobs.append(replace(job, sampling=sampling.model_copy(update=update)))
+        return Prepared(self.name, jobs, rules, generation_settings(sampling, breakers, request))
+
+    def apply_template(self, chat: Chat) -> str:
+        self._check_limits(Request(chat))
+        return self.profile.chat_encoder.render(chat)
+
+    def count_tokens(self, chat: Chat) -> int:
+        self._check_limits(Request(chat))
+        encoder = self.profile.chat_encoder
+        return len(encoder.encode(encoder.render_for_encoding(chat)))
+
+    def tokenize(self, text: str, add_special: bool, parse_special: bool) -> "array[int]":
+        vocabulary = self.profile.vocabulary
+        if parse_special:
+            return array("i", vocabulary.encode(text, add_special))
+        beginning = vocabulary.encode("", add_special)
+        return array("i", beginning + self.profile.chat_encoder.encode(text))
+
+    def _check_limits(self, request: Request) -> None:
+        source = request.source
+        chat = source if isinstance(source, Chat) else None
+        longest_stop = max((len(stop.encode()) for stop in request.stops), default=0)
+        for field, limit, size in (
+            ("messages", "max_messages", len(chat.messages) if chat else 0),
+            ("stop", "max_stops", len(request.stops)),
+            ("stop", "max_stop_bytes", longest_stop),
+            ("stop_token_ids", "max_stop_token_ids", len(request.stop_token_ids)),
+            ("dry_sequence_breakers", "max_breakers", len(request.breakers or [])),
+            ("logit_bias", "max_logit_bias", len(request.logit_bias)),
+            ("n", "max_choices", request.n),
+            ("prompt", "max_choices", request.n * (1 if isinstance(source, Chat) else len(source))),
+        ):
+            if size > getattr(self.config, limit):
+                raise refuse(field, f"{size} is over the limit of {getattr(self.config, limit)} ({limit})")
+        self._prompts.check_ids("stop_token_ids", request.stop_token_ids)
+        if request.post_sampling_probs and self.profile.config.engine_args.get("logprobs_mode") != "processed_logprobs":
+            raise refuse("post_sampling_probs", "it needs a server with --engine-arg logprobs_mode=processed_logprobs")
+
+    def _breaker_table(self, breakers: list[Breaker]) -> bytes:
+        self._prompts.check_ids("dry_sequence_breakers", (token for token in breakers if isinstance(token, int)))
+        try:
+            return self.profile.breakers.table(breakers)
+        except ValueError as error:
+            raise refuse("dry_sequence_breakers", error) from None
+
+    def _logit_bias(self, request: Request) -> dict[int, float]:
+        profile, source = self.profile, request.source
+        bias: dict[int, float] = {}
+        budget = self.config.max_logit_bias
+        for target, amount in request.logit_bias:
+            tokens = [target] if isinstance(target, int) else profile.vocabulary.encode_bare(target[: 64 * budget])
+            if (budget := budget - len(tokens)) < 0:
+                raise refuse(
+                    "logit_bias",
+                    f"at {show(target)} it passes {self.config.max_logit_bias} tokens (max_logit_bias)",
+                )
+            for token in tokens:
+                bias[token] = bias.get(token, 0.0) + amount
+        self._prompts.check_ids("logit_bias", bias)
+        if request.native_llama and request.ignore_eos:  # llama.cpp bans them, where vLLM writes past them
+            bias |= dict.fromkeys(set(profile.end_tokens) - set(request.stop_token_ids), -math.inf)
+        if isinstance(source, Chat) and source.tool_choice == "none" and Role.CALL_OPEN in profile.markers.ids:
+            bias[profile.markers.ids[Role.CALL_OPEN]] = -math.inf
+        return bias
+
+
+def _seed_of_choice(seed: int, choice: int) -> int:
+    return seed if seed == -1 else (seed + choice) % 2**63
+
+
+def generation_settings(sampling: Sampling, breakers: list[Breaker], request: Request) -> Json:
+    """In llama.cpp's names. Sent back as a request, it changes nothing."""
+    return sampling.model_dump() | {
+        "seed": LLAMA_RANDOM_SEED if sampling.seed == -1 else sampling.seed,
+        "n_predict": sampling.max_tokens,
+        "dry_sequence_breakers": breakers,
+        "stop": request.stops,
+        "ignore_eos": request.ignore_eos,
+        "logit_bias": [[target, amount if math.isfinite(amount) else False] for target, amount in request.logit_bias],
+        "n_probs": request.logprobs or 0,
+        "post_sampling_probs": request.post_sampling_probs,
+        "grammar": request.grammar or "",
+        "mirostat": 0,
+        "dynatemp_range": 0.0,
+    }

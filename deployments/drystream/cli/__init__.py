@@ -1,10 +1,10 @@
 """The `drystream` command. Each subcommand imports what it needs late, so that `check` never loads Ray."""
 
 import json
-import os
 from typing import Annotated
 
 import typer
+from huggingface_hub.utils.tqdm import disable_progress_bars
 from rich.table import Table
 
 from drystream.cli.console import error_console, output_console
@@ -27,7 +27,7 @@ app = typer.Typer(
 
 
 def _resolve(config: Config) -> tuple[Config, Resolver]:
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    disable_progress_bars()
     config = pin(config)
     resolver = Resolver(Profile(config), config)
     for warning in report.warnings(resolver):

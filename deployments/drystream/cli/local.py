@@ -31,6 +31,9 @@ def run(config: Config, profile: Profile) -> None:
     _check_port(config.host, config.port)
     for name, value in NODE_ENVIRONMENT.items():
         os.environ.setdefault(name, value)  # Ray reads them when it is imported
+    # Despite its name, this is the one switch that keeps Ray's own services on loopback.
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    config = _with_all_cores(config)
     try:
         _handle_signals()
         logs = _start_ray(config)
@@ -44,6 +47,15 @@ def run(config: Config, profile: Profile) -> None:
         pass
     finally:
         _stop_everything()
+
+
+def _with_all_cores(config: Config) -> Config:
+    """A CPU model runs as many threads as it has CPUs. One core stays free for everything else."""
+    if config.on_gpu or "model" in config.cpus.model_fields_set:
+        return config
+    cores = min(psutil.cpu_count(logical=False) or 1, len(os.sched_getaffinity(0)))
+    share = max((cores - 1) // config.scaling.model.max_replicas, 1)
+    return config.model_copy(update={"cpus": config.cpus.model_copy(update={"model": share})})
 
 
 def _handle_signals() -> None:

@@ -14,8 +14,6 @@ class ModelDeployment:
     async def __init__(self, config: EngineConfig) -> None:  # type: ignore[misc]
         check_machine(config)
         os.environ.setdefault("VLLM_HOST_IP", ray.util.get_node_ip_address())
-        # Ray's threads do not survive a fork.
-        os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
         from drystream.model.engine import Engine  # only here is vLLM needed
 
         self._engine = Engine(config)

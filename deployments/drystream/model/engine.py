@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator
 
 from vllm import RequestOutput
 from vllm.exceptions import GracefulHTTPError, VLLMClientError
+from vllm.inputs import TokensPrompt, tokens_input
 from vllm.v1.engine.exceptions import EngineDeadError
 from vllm.v1.engine.output_processor import RequestOutputCollector
 
@@ -81,7 +82,10 @@ class Engine:
     async def _add_request(self, job: Job, request_id: str) -> RequestOutputCollector:
         try:
             params = sampling_params(job, self._speculating)
-            return await self._vllm.add_request(request_id, {"prompt_token_ids": job.prompt.tolist()}, params)
+            tokens = job.prompt.tolist()
+            # vLLM checks the first form in a thread, which a grammar needs, and the second on our event loop.
+            prompt = TokensPrompt(prompt_token_ids=tokens) if job.constraint else tokens_input(tokens)
+            return await self._vllm.add_request(request_id, prompt, params)
         except EngineDeadError:
             raise UnavailableError("the engine is restarting") from None
         except GracefulHTTPError as error:

@@ -82,6 +82,8 @@ def _check_names(arguments: Json) -> None:
 
 
 def _prepare_cpu(arguments: Json) -> None:
+    # One process in place of two: it starts sooner, and replicas are not all pinned to the same cores.
+    os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
     if "kv_cache_memory_bytes" not in arguments:
         os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", _CPU_KV_CACHE_GIB)
     if arguments["enforce_eager"]:

@@ -1,0 +1,64 @@
+"""Imports nothing heavy, so that the kernel's tests run on a machine with only torch and Triton."""
+
+import os
+
+import pytest
+
+os.environ.update(RAY_USAGE_STATS_ENABLED="0", VLLM_NO_USAGE_STATS="1", HF_HUB_DISABLE_TELEMETRY="1")
+
+# Tests that share a server run together, because only one server runs at a time.
+SERVERS = ("smol", "gemma4", "qwen3", "pieces", "speculating", "fragile")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the cluster, fault and V2 tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+    def turn(item):
+        parameters = getattr(item, "callspec", None)
+        wanted = {*item.fixturenames, parameters and parameters.params.get("server")}
+        shared = next((index for index, name in enumerate(SERVERS) if name in wanted), None)
+        return len(SERVERS) if "machine" in wanted else -1 if shared is None else shared
+
+    items.sort(key=turn)
+
+
+class _OneServerAtATime:
+    def __init__(self, folders):
+        self._folders = folders
+        self._name = self._server = self._failure = None
+
+    def get(self, name, start):
+        if name != self._name:
+            self.stop()
+            self._name = name
+            try:
+                self._server = start(self._folders.mktemp(name))
+            except Exception as error:
+                self._failure = error
+        if self._failure:
+            raise self._failure
+        return self._server
+
+    def stop(self):
+        server, self._name, self._server, self._failure = self._server, None, None, None
+        if server:
+            assert server.stop() == [], "Ctrl-C left processes behind"
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    running = _OneServerAtATime(tmp_path_factory)
+    yield running
+    running.stop()
+
+
+@pytest.fixture(scope="module")
+def machine(servers):
+    """For tests that start engines of their own."""
+    servers.stop()

@@ -1,0 +1,73 @@
+"""Shared servers. Asking for one stops the one before it, since two engines do not fit on two cores."""
+
+import pytest
+
+from tests.support import models
+from tests.support.data import SHARED
+from tests.support.server import PUPPET, V2_ON_CPU, Server
+
+API_KEY = "correct horse"
+ORIGIN = "https://chat.example"
+
+
+def _template(name, own):
+    """The publisher's template where it is at hand. The unit tests always cover our own."""
+    path = SHARED / "templates" / name
+    return path if path.exists() else models.TEMPLATES / own
+
+
+def _smol(folder):
+    flags = ["--dry-multiplier", "0.8", "--dry-sequence-breaker", r"\n"]
+    return Server(folder, *flags, "--engine-arg", "logprobs_mode=processed_logprobs")
+
+
+def _gemma4(folder):
+    return Server(folder, *PUPPET, model=models.gemma4(folder / "model", _template("gemma4-31b.jinja", "gemma4.jinja")))
+
+
+def _qwen3(folder):
+    model = models.qwen3(folder / "model", _template("qwen3.jinja", "qwen3.jinja"))
+    config = folder / "config.yaml"
+    config.write_text("alias: tiny\nkeep_alive_interval: 0.3\nsend_timeout: 2\nallowed_origins: " + ORIGIN)
+    return Server(folder, *PUPPET, "--config", config, model=model)
+
+
+def _pieces(folder):
+    # Nine blocks hold one full context, so a few long requests preempt one another.
+    cramped = ["--engine-arg", "num_gpu_blocks_override=9"]
+    return Server(
+        folder, *PUPPET, *cramped, "--allowed-origins", ORIGIN, model=models.pieces(folder / "model"), api_key=API_KEY
+    )
+
+
+def _speculating(folder):
+    return Server(
+        folder,
+        *("--engine-arg", "logits_processors=tests.support.puppet:PuppetV2"),
+        *("--engine-arg", "max_num_seqs=4", "--engine-arg", "max_num_batched_tokens=256"),
+        *("--speculative-config", '{"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3}'),
+        *("--speculative-config", "prompt_lookup_min=1"),
+        model=models.pieces(folder / "model", context=256),
+        environment=V2_ON_CPU,
+    )
+
+
+def _fragile(folder):
+    queues = ["--scaling", "model.max_ongoing_requests=16", "--scaling", "model.max_queued_requests=16"]
+    return Server(folder, *PUPPET, *queues, model=models.pieces(folder / "model", context=8192))
+
+
+STARTERS = {start.__name__[1:]: start for start in (_smol, _gemma4, _qwen3, _pieces, _speculating, _fragile)}
+
+
+def _server_fixture(name):
+    return pytest.fixture(name=name)(lambda servers: servers.get(name, STARTERS[name]))
+
+
+smol, gemma4, qwen3, pieces, speculating, fragile = map(_server_fixture, STARTERS)
+
+
+@pytest.fixture
+def server(request, servers):
+    """Parametrise it indirectly with a server's name."""
+    return servers.get(request.param, STARTERS[request.param])

@@ -1,0 +1,24 @@
+"""The recorded cases, and other people's files, which live beside the project and not in it."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+SHARED = ROOT.parent / "shared"
+
+
+def cases(name):
+    return [json.loads(line) for line in (ROOT / "tests/cases" / f"{name}.jsonl").read_text().splitlines()]
+
+
+def lacking(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def shared(path):
+    if not (SHARED / path).exists():
+        lacking(f"needs ../shared/{path}, a third-party file that the project does not ship")
+    return SHARED / path

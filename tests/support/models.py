@@ -1,0 +1,140 @@
+"""Tiny models with random weights. `puppet.py` makes them say things through the real engine."""
+
+import json
+import string
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+from safetensors.numpy import save_file
+from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, processors
+
+from drystream.resolver.vocabulary import Vocabulary
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TEMPLATES = Path(__file__).parent / "templates"
+QWEN_MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"]
+GEMMA_MARKERS = [
+    "<|channel>",
+    "<channel|>",
+    "<|tool_call>",
+    "<tool_call|>",
+    '<|"|>',
+    "<|tool_response>",
+    "<tool_response|>",
+]
+GEMMA_OTHERS = ["<bos>", "<eos>", "<|turn>", "<turn|>", "<|tool>", "<tool|>", "<|think|>"]
+WEATHER = {
+    "type": "function",
+    "function": {
+        "name": "weather",
+        "description": "Forecast",
+        "parameters": {"type": "object", "properties": {"city": {"type": "string"}, "days": {"type": "integer"}}},
+    },
+}
+
+
+def _ordinary(names):
+    return [AddedToken(name, special=False, normalized=False) for name in names]
+
+
+def smol_tokenizer():
+    return Tokenizer.from_file(hf_hub_download(SMOL, "tokenizer.json"))
+
+
+def sentencepiece_tokenizer():
+    """Llama's kind: a dummy space in front, a mark for spaces, and bytes for whatever is unknown."""
+    merges = [("▁", "▁")]
+    for word in ("▁Hello", "▁world", "▁the", "▁one", "▁two", "as"):
+        merges += [(word[:length], word[length]) for length in range(1, len(word))]
+    names = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    names += ["▁", *string.ascii_letters, *string.digits, *string.punctuation, *map("".join, merges)]
+    vocabulary = {name: index for index, name in enumerate(dict.fromkeys(names))}
+    tokenizer = Tokenizer(models.BPE(vocabulary, list(dict.fromkeys(merges)), unk_token="<unk>", byte_fallback=True))
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    tokenizer.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+    )
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>", "<|im_start|>", "<|im_end|>"])
+    return tokenizer
+
+
+class TinyModel:
+    def __init__(self, folder, tokenizer, template, begin, ends, context=4096):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.tokenizer = tokenizer
+        self.end_token = tokenizer.token_to_id(ends[-1])
+        tokenizer.save(str(self.folder / "tokenizer.json"))
+        (self.folder / "chat_template.jinja").write_text(template)
+        size = -(-tokenizer.get_vocab_size() // 64) * 64  # padded, as real embeddings are
+        self._write("tokenizer_config", tokenizer_class="PreTrainedTokenizerFast", bos_token=begin, eos_token=ends[0])
+        self._write("generation_config", eos_token_id=list(map(tokenizer.token_to_id, ends)))
+        self._write(
+            "config",
+            architectures=["LlamaForCausalLM"],
+            model_type="llama",
+            vocab_size=size,
+            max_position_embeddings=context,
+            hidden_size=64,
+            intermediate_size=64,
+            num_hidden_layers=1,
+            num_attention_heads=1,
+            tie_word_embeddings=False,
+        )
+        rng = np.random.default_rng(0)
+        squares = [f"self_attn.{name}_proj" for name in "qkvo"] + [
+            f"mlp.{name}_proj" for name in ("gate", "up", "down")
+        ]
+        norms = ["model.norm", "model.layers.0.input_layernorm", "model.layers.0.post_attention_layernorm"]
+        weights = {f"model.layers.0.{name}": rng.normal(0, 0.05, (64, 64)) for name in squares}
+        weights |= {"model.embed_tokens": rng.normal(0, 1, (size, 64)), "lm_head": rng.normal(0, 0.3, (size, 64))}
+        weights |= {name: np.ones(64) for name in norms}
+        save_file(
+            {f"{name}.weight": each.astype(np.float32) for name, each in weights.items()},
+            self.folder / "model.safetensors",
+        )
+
+    def _write(self, name, **content):
+        (self.folder / f"{name}.json").write_text(json.dumps(content))
+
+    def id(self, name):
+        return self.tokenizer.token_to_id(name)
+
+    def tokens(self, pieces):
+        """Each text is encoded by itself, and `{"bytes": HEX}` is one token a byte."""
+        vocabulary, tokens = _vocabulary(self.folder), []
+        for piece in pieces:
+            if isinstance(piece, dict):
+                tokens += [vocabulary.pieces.index(bytes([byte])) for byte in bytes.fromhex(piece["bytes"])]
+            else:
+                tokens += vocabulary.encode_bare(piece)
+        return tokens
+
+
+@cache
+def _vocabulary(folder):
+    return Vocabulary(json.loads((folder / "tokenizer.json").read_text()))
+
+
+def gemma4(folder, template=TEMPLATES / "gemma4.jinja"):
+    tokenizer = smol_tokenizer()
+    tokenizer.add_special_tokens(GEMMA_MARKERS + GEMMA_OTHERS)
+    return TinyModel(folder, tokenizer, template.read_text(), "<bos>", ["<eos>", "<turn|>"])
+
+
+def qwen3(folder, template=TEMPLATES / "qwen3.jinja", context=4096):
+    tokenizer = smol_tokenizer()
+    tokenizer.add_tokens(_ordinary(QWEN_MARKERS))
+    return TinyModel(folder, tokenizer, template.read_text(), None, ["<|im_end|>"], context)
+
+
+def pieces(folder, context=1024):
+    """A SentencePiece vocabulary, with Qwen3.5's markers and calls."""
+    tokenizer = sentencepiece_tokenizer()
+    tokenizer.add_tokens(_ordinary(QWEN_MARKERS))
+    return TinyModel(
+        folder, tokenizer, (TEMPLATES / "qwen3_5.jinja").read_text(), "<s>", ["</s>", "<|im_end|>"], context
+    )

@@ -1,0 +1,64 @@
+"""Logits processors that steer the real engine. A request's seed names a file with the tokens to say.
+
+They add to a logit and replace none, so a grammar or a ban still wins.
+"""
+
+import json
+import os
+import time
+from pathlib import Path
+
+from vllm.v1.sample.logits_processor import LogitsProcessor
+from vllm.v1.sample.logits_processor.builtin import process_dict_updates
+from vllm.v1.worker.gpu.sample import logits_processor as v2
+
+SCRIPTS = Path(os.environ["PUPPET_SCRIPTS"])
+
+
+def _script(params):
+    file = SCRIPTS / f"{params.seed}.json"
+    return json.loads(file.read_text()) if file.exists() else None
+
+
+def _steer(logits, row, script, step):
+    tokens = script["tokens"]
+    if script["repeat"] or 0 <= step < len(tokens):
+        logits[row, tokens[step % len(tokens)]] += 1e4
+
+
+class Puppet(LogitsProcessor):
+    def __init__(self, vllm_config, device, is_pin_memory):
+        self._rows = {}
+
+    def is_argmax_invariant(self):
+        return False
+
+    def update_state(self, batch_update):
+        process_dict_updates(
+            self._rows,
+            batch_update,
+            lambda params, _, output: (script, output) if (script := _script(params)) else None,
+        )
+
+    def apply(self, logits):
+        (SCRIPTS / "last-step").touch()
+        for row, (script, output) in self._rows.items():
+            _steer(logits, row, script, len(output))
+        time.sleep(max((script["pause"] for script, _ in self._rows.values()), default=0))
+        return logits
+
+
+class PuppetV2(v2.LogitsProcessor):
+    def __init__(self, vllm_config, req_states):
+        self._prompt_lengths = req_states.prompt_len.np
+        self._slots = {}
+
+    def add_request(self, req_idx, sampling_params):
+        self._slots[req_idx] = _script(sampling_params)
+        return self._slots[req_idx] is not None
+
+    def apply(self, logits, ctx):
+        for row, (slot, position) in enumerate(zip(ctx.expanded_idx_mapping.tolist(), ctx.pos.tolist(), strict=True)):
+            if script := self._slots.get(slot):
+                _steer(logits, row, script, position + 1 - int(self._prompt_lengths[slot]))
+        return logits

@@ -1,0 +1,187 @@
+"""`drystream serve` as a user runs it, on loopback, and the ways that tests talk to it."""
+
+import itertools
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.data import ROOT
+
+COMMAND = str(Path(sys.executable).with_name("drystream"))
+ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith("DRYSTREAM_")} | {
+    "PYTHONPATH": str(ROOT),
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "RAY_metrics_report_interval_ms": "1000",
+}
+V2_ON_CPU = {
+    "VLLM_USE_V2_MODEL_RUNNER": "1",
+    "TRITON_INTERPRET": "1",
+    "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests/support/v2_on_cpu'}",
+}
+LOOPBACK_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+PUPPET = ("--engine-arg", 'logits_processors=["tests.support.puppet:Puppet"]')
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def eventually(condition, seconds=30, pause=0.2):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        time.sleep(pause)
+    return result
+
+
+def run_command(*arguments, environment=None, **options):
+    command = [COMMAND, *map(str, arguments)]
+    return subprocess.run(command, env=ENVIRONMENT | (environment or {}), capture_output=True, text=True, **options)
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def kill_all(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def sse_events(lines):
+    for line in lines:
+        if line.startswith("data: {"):
+            yield json.loads(line.removeprefix("data: "))
+
+
+def scrape(port):
+    text = httpx.get(f"http://127.0.0.1:{port}/metrics", headers=ray_token()).raise_for_status().text
+    return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+
+def ray_token():
+    return {"Authorization": f"Bearer {(Path.home() / '.ray/auth_token').read_text().strip()}"}
+
+
+class Endpoint:
+    """A running drystream, however it was started."""
+
+    _seeds = itertools.count(1_000_000)
+
+    def __init__(self, folder, model=None, api_key=None):
+        self.folder, self.model, self.port = Path(folder), model, free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=180, limits=httpx.Limits())
+
+    def health(self):
+        with suppress(httpx.TransportError):
+            return self.http.get("/health").status_code
+
+    def post(self, route, **body):
+        response = self.http.post(route, json=body)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def stream(self, route, **body):
+        response = self.http.post(route, json=body | {"stream": True})
+        assert response.status_code == 200, response.text
+        return list(sse_events(response.text.split("\n")))
+
+    def props(self):
+        return self.http.get("/props").raise_for_status().json()
+
+    def say(self, *pieces, repeat=False, pause=0):
+        """The request fields that make the model say these pieces and then end its turn."""
+        seed = next(self._seeds)
+        tokens = self.model.tokens(pieces) + [self.model.end_token] * (not repeat)
+        (self.folder / f"{seed}.json").write_text(json.dumps({"tokens": tokens, "repeat": repeat, "pause": pause}))
+        return {"seed": seed, "temperature": 0}
+
+    def wait_until_idle(self, seconds=15):
+        """The puppet touches a file at each step of the engine."""
+        eventually(lambda: time.time() - (self.folder / "last-step").stat().st_mtime > 1, seconds)
+
+
+class Server(Endpoint):
+    def __init__(self, folder, *arguments, model=None, environment=None, api_key=None, wait=True):
+        super().__init__(folder, model, api_key)
+        self.metrics_port = free_port()
+        self._output = self.folder / "output.txt"
+        command = [COMMAND, "serve", "--port", self.port, "--metrics-port", self.metrics_port, *arguments]
+        command += ["--model", model.folder] if model else []
+        command += ["--api-key", api_key] if api_key else []
+        with self._output.open("w") as output:
+            self.process = psutil.Popen(
+                list(map(str, command)),
+                env=ENVIRONMENT | {"PUPPET_SCRIPTS": str(folder)} | (environment or {}),
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        self.health_while_loading = []
+        if wait:
+            try:
+                eventually(self._is_ready, 400, pause=0.5)
+            except BaseException:
+                self.stop()
+                raise
+
+    def _is_ready(self):
+        assert self.process.poll() is None, self.output
+        self.health_while_loading.append(self.health())
+        return "Ready at" in self.output
+
+    @property
+    def output(self):
+        return self._output.read_text()
+
+    @property
+    def ray_address(self):
+        (raylet,) = self.descendants("--raylet_socket_name")
+        return next(word for word in raylet.cmdline() if word.startswith("--gcs-address=")).partition("=")[2]
+
+    def logs(self):
+        folder = Path(self.output.partition("Logs: ")[2].splitlines()[0])
+        return "\n".join(file.read_text(errors="replace") for file in folder.rglob("*") if file.is_file())
+
+    def descendants(self, title=""):
+        found = []
+        for process in self.process.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if title in " ".join(process.cmdline()) and is_alive(process):
+                    found.append(process)
+        return found
+
+    def metric(self, name, **labels):
+        samples = scrape(self.metrics_port)
+        return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
+
+    def stop(self):
+        """Presses Ctrl-C, which a terminal sends to the whole group. Returns the processes that outlived it."""
+        self.http.close()
+        if self.process.poll() is not None:
+            return []
+        descendants = self.descendants()
+        os.killpg(self.process.pid, signal.SIGINT)
+        with suppress(psutil.TimeoutExpired):
+            self.process.wait(60)
+        left = [process for process in (self.process, *descendants) if is_alive(process)]
+        kill_all(left)
+        return left

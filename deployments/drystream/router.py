@@ -45,6 +45,11 @@ class PrefixRouter(RequestRouter):
         for key in _prefix_keys(pending_request)[-2:]:
             self._last_served_by[key] = replica_id
 
+    def _get_pending_request_matching_internal_request_id(self, request_metadata: Any) -> PendingRequest | None:
+        # Serve matches by an ID that all the choices of one HTTP request share, and would strand some of them.
+        waiting = (request for request in self._pending_requests_to_fulfill if not request.future.done())
+        return next((request for request in waiting if request.metadata is request_metadata), None)
+
     def _preferred(self, keys: Sequence[int], replicas: list[RunningReplica]) -> RunningReplica:
         by_id = {replica.replica_id: replica for replica in replicas}
         for key in reversed(keys):

@@ -89,7 +89,7 @@ class Sampling(BaseModel):
     presence_penalty: Number = Field(0.0, ge=-1000, le=1000, description="Subtracted once from seen tokens.")
     frequency_penalty: Number = Field(0.0, ge=-1000, le=1000, description="Subtracted per occurrence.")
     repeat_last_n: CountOrAll = Field(64, description="Window of those three penalties; -1 is all, 0 is off.")
-    samplers: Annotated[list[Stage], BeforeValidator(_stage_names)] = Field(
+    samplers: Annotated[list[Stage], BeforeValidator(_stage_names, str | list[str])] = Field(
         LLAMA_ORDER, description="The stages that run, in order, separated by semicolons."
     )
     dry_multiplier: Number = Field(0.0, ge=0, le=1e9, description="Strength of DRY; 0 is off.")

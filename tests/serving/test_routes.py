@@ -48,6 +48,7 @@ def test_check_prints_what_props_does(smol):
     assert run_command("check", "--json", *flags).stdout == json.dumps(smol.props(), indent=2) + "\n"
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
 def test_openai_client(smol):
     client = openai.OpenAI(base_url=f"{smol.url}/v1", api_key="unused")
     assert [model.id for model in client.models.list()] == [SMOL]

@@ -33,24 +33,21 @@ def _parse_call(text: str, tools: Mapping[str, Json]) -> tuple[str, Json]:
         if not parameter:
             raise ValueError("a function holds only parameters")
         schema = properties.get(parameter[1]) if isinstance(properties, dict) else None
-        arguments[parameter[1]] = _typed(parameter[2], _allowed_types(schema, root))
+        arguments[parameter[1]] = _typed(parameter[2], _alternatives(schema, root))
         position = parameter.end()
     return name, arguments
 
 
-def _allowed_types(schema: Any, root: Json) -> set[str]:
-    types: set[str] = set()
-    pending, seen = [schema], set()
+def _alternatives(schema: Any, root: Json) -> list[Json]:
+    """The schema, and all those that it is made of."""
+    found: dict[int, Json] = {}
+    pending = [schema]
     while pending:
         schema = follow_reference(pending.pop(), root)
-        if not schema or id(schema) in seen:
-            continue
-        seen.add(id(schema))
-        types.update(str(name).lower() for name in _listed(schema.get("type")))
-        types.update(map(_json_type, _listed(schema.get("enum")) + _listed(schema.get("const"))))
-        for key in ("anyOf", "oneOf", "allOf"):
-            pending += _listed(schema.get(key))
-    return types | {"integer"} if "number" in types else types
+        if id(schema) not in found:
+            found[id(schema)] = schema
+            pending += [part for key in ("anyOf", "oneOf", "allOf") for part in _listed(schema.get(key))]
+    return list(found.values())
 
 
 def _listed(value: Any) -> list[Any]:
@@ -61,7 +58,12 @@ def _json_type(value: Any) -> str:
     return _JSON_TYPES.get(type(value), "null")
 
 
-def _typed(text: str, types: set[str]) -> Any:
+def _typed(text: str, schemas: list[Json]) -> Any:
+    constants = [value for schema in schemas for key in ("enum", "const") for value in _listed(schema.get(key))]
+    if text not in constants and text.strip() in constants:
+        return text.strip()
+    types = {str(name).lower() for schema in schemas for name in _listed(schema.get("type"))}
+    types |= set(map(_json_type, constants)) | ({"integer"} if "number" in types else set())
     with suppress(ValueError):
         value = strict_json(_PYTHON_SPELLINGS.get(text.strip(), text))
         if isinstance(value, float) and value.is_integer() and types & {"integer", "number"} == {"integer"}:

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import os
+import secrets
 
 from vllm.config import StructuredOutputsConfig
 from vllm.engine.arg_utils import AsyncEngineArgs
@@ -59,6 +60,7 @@ def _engine_arguments(config: EngineConfig) -> Json:
         "pipeline_parallel_size": config.pipeline_parallel_size,
         "speculative_config": dict(config.speculative_config) or None,
         "generation_config": "vllm",
+        "seed": secrets.randbits(31),  # with vLLM's 0, every replica would draw the same numbers
         "enforce_eager": not config.on_gpu,
         "language_model_only": True,
         "max_logprobs": 100,

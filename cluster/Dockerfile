@@ -1,0 +1,34 @@
+# From the project's root:
+#   docker build -f cluster/Dockerfile -t drystream:0.1.0-gpu .
+#   docker build -f cluster/Dockerfile -t drystream:0.1.0-cpu --build-arg DEVICE=cpu .
+# The wheels bring CUDA's libraries, and the node brings the driver.
+FROM python:3.11-slim-bookworm
+ARG DEVICE=gpu
+
+# Triton and vLLM on CPU compile at run time. KubeRay's probes use wget, and the cluster launcher rsync.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends g++ libnuma1 rsync wget \
+    && rm -rf /var/lib/apt/lists/*
+
+COPY pyproject.toml README.md constraints.txt cpu-overrides.txt /source/
+COPY deployments /source/deployments
+RUN pip install --no-cache-dir uv \
+    && uv pip install --system --no-cache --compile-bytecode --constraints /source/constraints.txt \
+       $([ "$DEVICE" = cpu ] && echo --overrides /source/cpu-overrides.txt) "/source[$DEVICE]"
+
+RUN useradd --create-home --uid 1000 drystream && install -d -o drystream /cache
+USER 1000
+WORKDIR /home/drystream
+
+# Serve's proxy takes these from the node that it runs on.
+ENV RAY_SERVE_USE_GRPC_BY_DEFAULT=1 \
+    RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD=0 \
+    RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP=0 \
+    RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH=268435456 \
+    RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH=drystream.gateway.proxy:middlewares \
+    RAY_USAGE_STATS_ENABLED=0 \
+    HF_HOME=/cache/huggingface \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+EXPOSE 8000
+CMD ["drystream", "serve", "--host", "0.0.0.0"]

@@ -1,0 +1,21 @@
+# configs/qwen3-one-gpu.yaml as a Serve config, with up to four model replicas: serve deploy cluster/serve.yaml
+# A change under args restarts everything. A change under deployments restarts nothing.
+http_options: {host: 0.0.0.0, port: 8000}
+
+applications:
+  - name: drystream
+    route_prefix: /
+    import_path: drystream.app:build
+    args:
+      model: Qwen/Qwen3-8B
+      device: gpu
+      ctx_size: 16384
+    deployments:
+      - name: gateway
+        user_config: &settings
+          dry_multiplier: 0.8
+          dry_allowed_length: 4
+      - name: resolver
+        user_config: *settings
+      - name: model
+        autoscaling_config: {min_replicas: 1, max_replicas: 4, target_ongoing_requests: 32}

@@ -1,0 +1,18 @@
+{{- if .Values.podMonitor.enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ include "drystream.name" . }}
+  labels: {{ merge (include "drystream.labels" . | fromYaml) .Values.podMonitor.labels | toJson }}
+spec:
+  selector:
+    matchLabels: {{- include "drystream.rayPodLabels" . | nindent 6 }}
+  podTargetLabels: [drystream/release]
+  podMetricsEndpoints:
+    - port: metrics
+      interval: {{ .Values.podMonitor.interval }}
+      authorization:
+        credentials:
+          name: {{ required "podMonitor needs secrets.rayToken.name: Ray guards /metrics with its token" .Values.secrets.rayToken.name | quote }}
+          key: auth_token
+{{- end }}

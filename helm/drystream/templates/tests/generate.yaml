@@ -1,0 +1,39 @@
+apiVersion: v1
+kind: Pod
+metadata:
+  name: {{ include "drystream.name" . }}-test
+  labels:
+    {{- include "drystream.labels" . | nindent 4 }}
+    drystream/test: {{ .Release.Name | quote }}
+  annotations:
+    helm.sh/hook: test
+    helm.sh/hook-delete-policy: before-hook-creation
+spec:
+  {{- include "drystream.pod" . | nindent 2 }}
+  restartPolicy: Never
+  automountServiceAccountToken: false
+  activeDeadlineSeconds: 1800
+  nodeSelector: {{ toJson .Values.head.nodeSelector }}
+  tolerations: {{ toJson .Values.head.tolerations }}
+  containers:
+    - name: generate
+      {{- include "drystream.container" . | nindent 6 }}
+      env: {{- include "drystream.env" . | nindent 8 }}
+      command:
+        - python
+        - -c
+        - |
+          import os, sys, time, httpx
+          key = {"x-api-key": os.environ.get("DRYSTREAM_API_KEY", "none").strip()}
+          body = {"prompt": "Once upon a time", "n_predict": 16, "temperature": 0}
+          while True:  # the model may be starting from zero
+              try:
+                  reply = httpx.post(sys.argv[1] + "/completion", json=body, headers=key, timeout=None)
+                  if reply.status_code not in (429, 503):
+                      break
+              except httpx.TransportError as error:
+                  print(error, flush=True)
+              time.sleep(10)
+          print(text := reply.raise_for_status().json()["content"])
+          sys.exit(not text.strip())
+        - http://{{ include "drystream.service" . }}:8000

@@ -1,0 +1,181 @@
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+import yaml
+from ray.serve.schema import ServeDeploySchema
+
+from drystream.config import Config, EngineConfig, load_config
+from drystream.serve_config import NODE_ENVIRONMENT, application_config
+from tests.support import chart
+from tests.support.data import ROOT, shared
+from tests.support.server import run_command
+
+pytestmark = pytest.mark.full
+
+each_example = pytest.mark.parametrize(
+    "example", [None, *chart.EXAMPLES], ids=lambda path: path.stem if path else "defaults"
+)
+EVERYTHING = {
+    "gpus": 2,
+    "secrets": {"rayToken": {"name": "ray"}, "apiKey": {"name": "key"}},
+    "networkPolicy": {"enabled": True, "clients": [{"podSelector": {}}], "scrapers": [{"namespaceSelector": {}}]},
+    "ingress": {"enabled": True, "host": "llm.example", "tlsSecretName": "tls"},
+    "dashboard": {"enabled": True},
+    "gpuWorkers": {"spot": {"gpusPerPod": 8, "runtimeClassName": "nvidia"}},
+    "rayService": {
+        "upgradeStrategy": {"type": "None"},
+        "rayClusterConfig": {"autoscalerOptions": {"idleTimeoutSeconds": 5}},
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def kubectl(tmp_path_factory):
+    definition = shared("kubernetes/ray.io_rayservices.yaml")
+    with chart.api_server(tmp_path_factory.mktemp("kubernetes")) as run:
+        run("create", "--filename", definition, check=True)
+        run("wait", "crd/rayservices.ray.io", "--for=condition=Established", check=True)
+        run("label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted", check=True)
+        yield run
+
+
+def dry_run(kubectl, manifests):
+    return kubectl("apply", "--dry-run=server", "--warnings-as-errors", "--filename", "-", input=manifests)
+
+
+def checked_config(objects, folder):
+    """The file that the check Job reads."""
+    file = folder / "config.yaml"
+    file.write_text(objects["Job"]["spec"]["template"]["metadata"]["annotations"]["drystream/config"])
+    return file
+
+
+def ray_pods(objects):
+    cluster = objects["RayService"]["spec"]["rayClusterConfig"]
+    return [group["template"] for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"])]
+
+
+@each_example
+def test_lint_and_server_side_dry_run(kubectl, example):
+    lint = chart.run("helm", "lint", "--strict", chart.CHART, *(["--values", example] if example else []))
+    assert lint.returncode == 0, lint.stdout
+    result = dry_run(kubectl, chart.template(example).stdout)
+    assert result.returncode == 0, result.stderr
+    assert "rayservice.ray.io/demo-drystream created" in result.stdout
+
+
+def test_optional_objects_and_restricted_pods(kubectl):
+    result = dry_run(kubectl, chart.template(release="a" * 53, **EVERYTHING).stdout)
+    assert result.returncode == 0, result.stderr
+    objects = chart.render(**EVERYTHING)
+    pods = [{"apiVersion": "v1", "kind": "Pod", **pod} for pod in ray_pods(objects)]
+    for index, pod in enumerate(pods):
+        pod["metadata"]["name"] = f"ray-{index}"
+    result = dry_run(kubectl, yaml.safe_dump_all(pods))
+    assert result.returncode == 0, result.stderr
+    assert [pod["spec"]["containers"][0]["resources"]["limits"].get("nvidia.com/gpu") for pod in pods] == [
+        None,
+        None,
+        2,
+        8,
+    ]
+    autoscaler = objects["RayService"]["spec"]["rayClusterConfig"]["autoscalerOptions"]
+    assert (autoscaler["idleTimeoutSeconds"], autoscaler["version"]) == (5, "v2")
+    assert "misspelt" in dry_run(kubectl, chart.template(rayService={"misspelt": 1}).stdout).stderr
+
+
+def test_objects_whose_definitions_are_not_at_hand():
+    route = {"enabled": True, "parentRefs": [{"name": "gateway"}]}
+    objects = chart.render(**EVERYTHING, httpRoute=route, podMonitor={"enabled": True})
+    assert objects["HTTPRoute"]["spec"]["rules"][0]["backendRefs"] == [
+        {"name": "demo-drystream-serve-svc", "port": 8000}
+    ]
+    assert objects["PodMonitor"]["spec"]["podMetricsEndpoints"][0]["authorization"]["credentials"]["name"] == "ray"
+
+
+@each_example
+def test_the_chart_divides_a_config_as_the_command_does(tmp_path, example):
+    objects = chart.render(example)
+    rendered = chart.serve_config(objects)
+    ServeDeploySchema.model_validate(rendered)
+    assert rendered["applications"] == [application_config(load_config({}, {}, checked_config(objects, tmp_path)))]
+
+
+def test_the_chart_knows_every_engine_setting_and_node_variable():
+    picked = re.search(r"\$args := pick \$config (.*) -}}", (chart.CHART / "templates/_config.tpl").read_text())[1]
+    assert set(picked.replace('"', "").split()) == set(EngineConfig.model_fields)
+    dockerfile = (ROOT / "cluster/Dockerfile").read_text()
+    assert [name for name, value in NODE_ENVIRONMENT.items() if f"{name}={value}" not in dockerfile] == []
+    for pod in ray_pods(chart.render(gpus=1)):
+        variables = {entry["name"]: entry.get("value") for entry in pod["spec"]["containers"][0]["env"]}
+        assert NODE_ENVIRONMENT.items() <= variables.items()
+
+
+def test_the_values_schema_is_current():
+    generated = subprocess.check_output([sys.executable, ROOT / "scripts/chart-schema"], text=True)
+    assert generated == (chart.CHART / "values.schema.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"gpu": 1}, "gpu"),
+        ({"config": {"dry_multipler": 1}}, "dry_multipler"),
+        ({"config": {"api_key": "k"}}, "api_key"),
+        ({"config": {"top_p": 2}}, "top_p"),
+        ({"gpus": 4, "config": {"tensor_parallel_size": 2}}, "tensor_parallel_size"),
+        ({"podMonitor": {"enabled": True}}, "rayToken"),
+    ],
+)
+def test_bad_values_are_refused_by_name(values, named):
+    result = chart.template(**values)
+    assert result.returncode != 0
+    assert named in result.stderr
+
+
+@pytest.mark.parametrize("file", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda file: file.stem)
+def test_a_config_file_is_the_charts_config(file):
+    config = yaml.safe_load(file.read_text())
+    pods = ray_pods(chart.render(config=config))
+    gpus = pods[-1]["spec"]["containers"][0]["resources"]["limits"].get("nvidia.com/gpu")
+    assert gpus == (config.get("tensor_parallel_size", 1) if config["device"] == "gpu" else None)
+
+
+def test_a_live_change_touches_neither_the_pods_nor_the_args():
+    change = {"temperature": 0.5, "dry_sequence_breakers": [":"], "scaling": {"model": {"max_replicas": 9}}}
+    before, after = chart.render(gpus=1), chart.render(gpus=1, config=change)
+    assert before["RayService"]["spec"]["rayClusterConfig"] == after["RayService"]["spec"]["rayClusterConfig"]
+    assert len({json.dumps(chart.serve_config(each)["applications"][0]["args"]) for each in (before, after)}) == 1
+
+
+def test_each_grace_period_covers_the_one_inside_it():
+    objects = chart.render(gpus=1, config={"drain_timeout": 900})
+    replica = chart.serve_config(objects)["applications"][0]["deployments"][-1]["graceful_shutdown_timeout_s"]
+    for pod in ray_pods(objects):
+        node = int(pod["spec"]["containers"][0]["env"][0]["value"])
+        cluster = objects["RayService"]["spec"]["rayClusterDeletionDelaySeconds"]
+        assert 900 == replica < node < pod["spec"]["terminationGracePeriodSeconds"] < cluster
+
+
+def test_the_check_job_fails_on_a_bad_breaker(tmp_path):
+    objects = chart.render(config={"dry_sequence_breakers": ["$(two words)"]})
+    program, *arguments, _ = objects["Job"]["spec"]["template"]["spec"]["containers"][0]["command"]
+    result = run_command(*arguments, checked_config(objects, tmp_path))
+    assert (program, result.returncode) == ("drystream", 1)
+    assert '"$(two words)" must be exactly one token' in result.stderr
+
+
+def test_the_files_for_ray_without_kubernetes_are_valid():
+    from ray.autoscaler._private.util import validate_config
+
+    validate_config(yaml.safe_load((ROOT / "cluster/launcher.yaml").read_text()))
+    (application,) = ServeDeploySchema.model_validate(
+        yaml.safe_load((ROOT / "cluster/serve.yaml").read_text())
+    ).applications
+    resolver = next(deployment for deployment in application.deployments if deployment.name == "resolver")
+    assert Config(**application.args, **resolver.user_config) == load_config(
+        {}, {}, ROOT / "configs/qwen3-one-gpu.yaml"
+    )

@@ -1,0 +1,40 @@
+import json
+import re
+
+import pytest
+
+from tests.support import chart, replies
+from tests.support.server import eventually, scrape
+
+
+def test_our_metrics_count(gemma4):
+    counters = [
+        ("ray_drystream_requests_total", {"dry": "true"}, 1),
+        ("ray_drystream_finishes_total", {"reason": "stop"}, 1),
+        ("ray_drystream_refusals_total", {"status": "404"}, 1),
+        ("ray_drystream_markers_swallowed_total", {}, 2),
+        ("ray_drystream_time_to_first_token_seconds_count", {}, 1),
+    ]
+    before = [gemma4.metric(name, **labels) for name, labels, _ in counters]
+    replies.chat(gemma4, False, dry_multiplier=1, **gemma4.say("<|channel>", "plan", "<channel|>", "Done."))
+    gemma4.http.get("/unknown")
+    for (name, labels, growth), start in zip(counters, before, strict=True):
+        eventually(lambda: gemma4.metric(name, **labels) >= start + growth)  # noqa: B023
+
+
+@pytest.mark.full
+def test_every_metric_of_the_dashboard_is_in_a_real_scrape(gemma4):
+    replies.chat(gemma4, False, **gemma4.say("<channel|>", "Done."))
+    gemma4.http.get("/unknown")
+    (text,) = chart.render(dashboard={"enabled": True})["ConfigMap"]["data"].values()
+    queries = [target["expr"] for panel in json.loads(text)["panels"] for target in panel["targets"]]
+    wanted = set(re.findall(r"(\w+)\{", " ".join(queries)))
+    assert len(wanted) > 10
+
+    def missing():
+        return wanted - {sample.name for sample in scrape(gemma4.metrics_port)}
+
+    try:
+        eventually(lambda: not missing())
+    finally:
+        assert missing() == set()

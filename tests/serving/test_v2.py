@@ -1,0 +1,77 @@
+"""vLLM's real V2 runner, which GPUs use, here under Triton's interpreter."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import replies
+from tests.support.data import ROOT
+from tests.support.server import ENVIRONMENT, V2_ON_CPU, eventually
+
+pytestmark = pytest.mark.full
+
+# With a few tokens favoured, the random model repeats itself, and n-gram drafts have something to find.
+PLAIN = {"prompt": [300, 301, 302, 303, 301, 300] * 3, "max_tokens": 20, "temperature": 0, "ignore_eos": True}
+PLAIN |= {"logit_bias": {300: 9, 301: 8, 302: 8, 303: 7}}
+DRY = PLAIN | {"dry_multiplier": 0.6, "dry_base": 1.4, "dry_allowed_length": 3, "dry_sequence_breakers": []}
+REQUESTS = [PLAIN, DRY, DRY | {"dry_sequence_breakers": [302]}, DRY | {"repetition_penalty": 1.2, "dry_multiplier": 2}]
+ACCEPTED = "ray_vllm_spec_decode_num_accepted_tokens_total"
+
+
+def in_plain_vllm(folder, environment, processor):
+    """The tokens of REQUESTS from vLLM alone, with no speculation."""
+    result = subprocess.run(
+        [sys.executable, "-m", "tests.support.plain_vllm", folder, processor, json.dumps(REQUESTS)],
+        env=ENVIRONMENT | environment,
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+    return json.loads((folder / "tokens.json").read_text())
+
+
+def test_both_runners_give_the_same_tokens_with_and_without_speculation(speculating):
+    def tokens(request):
+        return speculating.post("/completion", **request, repeat_last_n=-1, return_tokens=True)["tokens"]
+
+    with_dry = [tokens(request) for request in REQUESTS[1:]]
+    eventually(lambda: speculating.metric(ACCEPTED) > 0)
+    speculated = [tokens(PLAIN), *with_dry]
+    assert len(set(map(tuple, speculated))) == len(REQUESTS), "each setting should change the output"
+    folder = speculating.model.folder
+    assert in_plain_vllm(folder, V2_ON_CPU, "drystream.model:DryProcessor") == speculated
+    assert in_plain_vllm(folder, {}, "drystream.model:DryProcessorV1") == speculated
+
+
+def test_stages_see_each_draft_rows_own_history(speculating):
+    """One token per request leaves no room for a draft, and so gives the reference."""
+    request = DRY | {"repeat_last_n": 5, "frequency_penalty": 0.3, "top_k": 6, "min_p": 0.01, "max_tokens": 12}
+    request |= {"xtc_probability": 0.3, "xtc_threshold": 0.05, "seed": 5, "return_tokens": True}
+    stepwise = []
+    while len(stepwise) < request["max_tokens"]:
+        step = {"prompt": request["prompt"] + stepwise, "max_tokens": 1}
+        stepwise += speculating.post("/completion", **request | step)["tokens"]
+    other = {"prompt": [310, 311] * 5}  # shares the batch, so that rows and slots differ
+    batch = speculating.post("/completion", **request | {"prompt": [other["prompt"], request["prompt"]]})
+    assert batch[1]["tokens"] == stepwise
+
+
+def test_min_p_works_under_speculation(speculating):
+    body = {"prompt": "one two one two one", "max_tokens": 6, "ignore_eos": True}
+    assert replies.completion(speculating, False, **body, min_p=1) == replies.completion(
+        speculating, False, **body, temperature=0
+    )
+
+
+def test_stops_and_channels_when_one_step_delivers_several_tokens(speculating):
+    pieces = ["<think>", "plan", "</think>", "Yes END no"]
+    # The reply is in the prompt already, so nearly every draft is accepted.
+    messages = [*replies.HELLO, {"role": "assistant", "content": "".join(pieces)}, *replies.HELLO]
+    chunks = speculating.stream("/completion", prompt="Yes END no " * 2, stop="END", **speculating.say("Yes END no"))
+    assert max(len(chunk["tokens"]) for chunk in chunks) > 1
+    assert ("".join(chunk["content"] for chunk in chunks), chunks[-1]["tokens_predicted"]) == ("Yes ", 7)
+    reply = replies.chat(speculating, True, messages=messages, stop="END", **speculating.say(*pieces))
+    assert (reply["reasoning"], reply["content"]) == ("plan", "Yes ")

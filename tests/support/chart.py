@@ -1,0 +1,76 @@
+"""Helm, and a real Kubernetes API server on loopback. conda-forge has all the programs."""
+
+import json
+import secrets
+import shutil
+import subprocess
+from contextlib import ExitStack, contextmanager
+
+import yaml
+
+from tests.support.data import ROOT, lacking
+from tests.support.server import eventually, free_port
+
+CHART = ROOT / "helm/drystream"
+EXAMPLES = sorted((CHART / "examples").glob("*.yaml"))
+
+
+def run(program, *arguments, **options):
+    return subprocess.run([_find(program), *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def _find(program):
+    return shutil.which(program) or lacking(f"needs {program}; .ci/run shows how to install it")
+
+
+def template(example=None, release="demo", **values):
+    files = ["--values", example] if example else []
+    return run("helm", "template", release, CHART, *files, "--values", "-", input=json.dumps(values))
+
+
+def render(example=None, **values):
+    """The chart's objects by kind."""
+    result = template(example, **values)
+    assert result.returncode == 0, result.stderr
+    return {document["kind"]: document for document in yaml.safe_load_all(result.stdout) if document}
+
+
+def serve_config(objects):
+    return yaml.safe_load(objects["RayService"]["spec"]["serveConfigV2"])
+
+
+@contextmanager
+def api_server(folder):
+    """Yields a function that runs kubectl against it."""
+    client, peer, secure = (free_port() for _ in range(3))
+    token = secrets.token_hex()
+    (folder / "tokens.csv").write_text(f"{token},admin,1,system:masters\n")
+    run("openssl", "genrsa", "-out", folder / "accounts.key", "2048", check=True)
+    etcd = [
+        *("--data-dir", folder / "etcd", "--listen-peer-urls", f"http://127.0.0.1:{peer}"),
+        *(
+            "--listen-client-urls",
+            f"http://127.0.0.1:{client}",
+            "--advertise-client-urls",
+            f"http://127.0.0.1:{client}",
+        ),
+    ]
+    apiserver = [
+        *(f"--etcd-servers=http://127.0.0.1:{client}", f"--secure-port={secure}", f"--cert-dir={folder}"),
+        *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"),
+        *(f"--token-auth-file={folder / 'tokens.csv'}", "--service-account-issuer=https://127.0.0.1"),
+        *(f"--service-account-{flag}={folder / 'accounts.key'}" for flag in ("key-file", "signing-key-file")),
+        "--disable-admission-plugins=ServiceAccount",  # no controller is there to make the default one
+    ]
+
+    def kubectl(*arguments, **options):
+        connection = [f"--server=https://127.0.0.1:{secure}", f"--token={token}", "--insecure-skip-tls-verify"]
+        return run("kubectl", *connection, f"--cache-dir={folder}", *arguments, **options)
+
+    with ExitStack() as stack:
+        for program, arguments in (("etcd", etcd), ("kube-apiserver", apiserver)):
+            log = stack.enter_context((folder / f"{program}.log").open("w"))
+            process = stack.enter_context(subprocess.Popen([_find(program), *arguments], stdout=log, stderr=log))
+            stack.callback(process.kill)
+        eventually(lambda: kubectl("get", "--raw", "/readyz").returncode == 0, 90, pause=1)
+        yield kubectl

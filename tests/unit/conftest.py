@@ -1,0 +1,21 @@
+import pytest
+
+from drystream.config import Config
+from drystream.resolver.profile import Profile
+from drystream.resolver.resolver import Resolver
+from tests.support import models
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Each tiny model, with our own template and a resolver for it."""
+    built = {}
+    for build in (models.gemma4, models.qwen3, models.pieces):
+        model = built[build.__name__] = build(tmp_path_factory.mktemp(build.__name__))
+        model.resolver = resolver_for(model.folder)
+    return built
+
+
+def resolver_for(folder, **settings):
+    config = Config(model=str(folder), **settings)
+    return Resolver(Profile(config), config)

@@ -4,7 +4,7 @@ import uuid
 from typing import Any
 
 from ray import serve
-from ray.serve.config import BackpressureConfig, RequestRouterConfig
+from ray.serve.config import BackpressureConfig
 
 from drystream.config import Config, EngineConfig, validate
 from drystream.errors import ConfigError
@@ -42,7 +42,7 @@ def bind(config: Config, profile: Profile) -> serve.Application:
     model = serve.deployment(
         ModelDeployment,
         name="model",
-        request_router_config=RequestRouterConfig(request_router_class="drystream.router:PrefixRouter"),
+        request_router_config={"request_router_class": "drystream.router:PrefixRouter"},
         max_constructor_retry_count=3,
         health_check_period_s=1,
         **options["model"],
@@ -63,7 +63,8 @@ def bind(config: Config, profile: Profile) -> serve.Application:
         max_constructor_retry_count=3,
         **options["gateway"],
     )
-    return gateway.bind(resolver.bind(engine, build_id), model.bind(engine), build_id)
+    application: serve.Application = gateway.bind(resolver.bind(engine, build_id), model.bind(engine), build_id)
+    return application
 
 
 def _model_placement(config: Config, actor: dict[str, Any]) -> dict[str, Any]:

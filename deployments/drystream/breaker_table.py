@@ -30,7 +30,8 @@ def pack(groups: Iterable[BreakerGroup]) -> bytes:
     entries = np.sort(np.concatenate(keys))
     entries = entries[np.diff(entries, prepend=-1) != 0]
     header = [len(entries), max(map(len, offsets))]
-    return np.concatenate([header, entries >> 32, entries & 0xFFFFFFFF, tails]).astype(np.int32).tobytes()
+    table: TokenIds = np.concatenate([header, entries >> 32, entries & 0xFFFFFFFF, tails]).astype(np.int32)
+    return table.tobytes()
 
 
 def pack_sequences(sequences: Iterable[list[int]]) -> bytes:

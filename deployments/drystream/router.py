@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cachetools import LRUCache
-from ray.serve.request_router import PendingRequest, ReplicaID, ReplicaResult, RequestRouter, RunningReplica
+from ray.serve.request_router import PendingRequest, ReplicaID, RequestRouter, RunningReplica
 
 from drystream.messages import Job
 
@@ -40,12 +40,12 @@ class PrefixRouter(RequestRouter):
         # Serve takes the least busy replica of the first rank that has room.
         return [[preferred], candidate_replicas]
 
-    def on_request_routed(self, pending_request: PendingRequest, replica_id: ReplicaID, result: ReplicaResult) -> None:
+    def on_request_routed(self, pending_request: PendingRequest, replica_id: ReplicaID, result: Any) -> None:
         # Only a prompt's end is remembered: sharing a system prompt is not continuing a conversation.
         for key in _prefix_keys(pending_request)[-2:]:
             self._last_served_by[key] = replica_id
 
-    def _get_pending_request_matching_internal_request_id(self, request_metadata: Any) -> PendingRequest | None:
+    def _get_pending_request_matching_internal_request_id(self, request_metadata: Any = None) -> PendingRequest | None:
         # Serve matches by an ID that all the choices of one HTTP request share, and would strand some of them.
         waiting = (request for request in self._pending_requests_to_fulfill if not request.future.done())
         return next((request for request in waiting if request.metadata is request_metadata), None)

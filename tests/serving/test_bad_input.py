@@ -176,6 +176,7 @@ def test_schemathesis_finds_no_server_error(pieces):
         "--request-timeout=120",
     ]
     command += ["--generation-database=none", "--suppress-health-check=all", f"--header=x-api-key: {API_KEY}"]
-    result = subprocess.run(command, cwd=pieces.folder, capture_output=True, text=True)
+    with pieces.saying("Short."):
+        result = subprocess.run(command, cwd=pieces.folder, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-4000:]
     assert "Tested: 11" in result.stdout

@@ -2,8 +2,6 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 from tests.support.data import cases
 
 PEEK = {"n_predict": 1, "n_probs": 100, "post_sampling_probs": True}

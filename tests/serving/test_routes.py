@@ -93,17 +93,35 @@ def test_what_sillytavern_sends(qwen3):
     )
     stops = [f"\nName {index}:" for index in range(40)] + ["", "\nMara:"]
     body = {
-        **{"prompt": "Say", "n_predict": 30, "max_tokens": 30, "max_new_tokens": 30, "stop": stops},
-        **{"stopping_strings": stops, "top_k": 0, "typical_p": 1, "typical": 1, "grammar": "", "json_schema": None},
-        **{"rep_pen": 1.1, "repetition_penalty": 1.1, "repeat_penalty": 1.1, "repeat_last_n": 0, "rep_pen_range": 0},
-        **{"mirostat": 0, "mirostat_mode": 0, "mirostat_tau": 5, "dynatemp_range": 0, "tfs": 1, "top_a": 0},
-        **{
-            "logit_bias": [[5, False], [6, -2.5]],
-            "cache_prompt": True,
-            "api_type": "llamacpp",
-            "sampler_order": [6, 0],
-        },
-        **{"dry_multiplier": 0.8, "dry_sequence_breakers": ["\n", "Mara", "", "李雷"], "dry_penalty_last_n": 0},
+        "prompt": "Say",
+        "n_predict": 30,
+        "max_tokens": 30,
+        "max_new_tokens": 30,
+        "stop": stops,
+        "stopping_strings": stops,
+        "top_k": 0,
+        "typical_p": 1,
+        "typical": 1,
+        "grammar": "",
+        "json_schema": None,
+        "rep_pen": 1.1,
+        "repetition_penalty": 1.1,
+        "repeat_penalty": 1.1,
+        "repeat_last_n": 0,
+        "rep_pen_range": 0,
+        "mirostat": 0,
+        "mirostat_mode": 0,
+        "mirostat_tau": 5,
+        "dynatemp_range": 0,
+        "tfs": 1,
+        "top_a": 0,
+        "logit_bias": [[5, False], [6, -2.5]],
+        "cache_prompt": True,
+        "api_type": "llamacpp",
+        "sampler_order": [6, 0],
+        "dry_multiplier": 0.8,
+        "dry_sequence_breakers": ["\n", "Mara", "", "李雷"],
+        "dry_penalty_last_n": 0,
         "samplers": [
             "penalties",
             "dry",
@@ -183,15 +201,9 @@ pickle.dump(list(handle.chat.remote({replies.HELLO!r}, **{fields!r})), open(sys.
 
 
 def test_terminal_chat_dims_the_reasoning(qwen3):
-    # The command sends no seed, so its replies follow the script of that name.
-    script = qwen3.folder / f"{qwen3.say(*THOUGHTS['qwen3'], '[red]Done.')['seed']}.json"
-    script = script.rename(qwen3.folder / "None.json")
-    try:
-        result = run_command(
-            "chat", "--url", qwen3.url, input="Hello\nAgain\n", environment={"FORCE_COLOR": "1", "TERM": "xterm"}
-        )
-    finally:
-        script.unlink()
+    terminal = {"FORCE_COLOR": "1", "TERM": "xterm"}
+    with qwen3.saying(*THOUGHTS["qwen3"], "[red]Done."):
+        result = run_command("chat", "--url", qwen3.url, input="Hello\nAgain\n", environment=terminal)
     assert result.stdout == "\x1b[2mplan\x1b[0m\n\n[red]Done.\n\n" * 2
 
 

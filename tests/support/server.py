@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -114,17 +114,26 @@ class Endpoint:
         (self.folder / f"{seed}.json").write_text(json.dumps({"tokens": tokens, "repeat": repeat, "pause": pause}))
         return {"seed": seed, "temperature": 0}
 
+    @contextmanager
+    def saying(self, *pieces):
+        """Makes the model say this to every request that has no seed."""
+        script = (self.folder / f"{self.say(*pieces)['seed']}.json").rename(self.folder / "None.json")
+        try:
+            yield
+        finally:
+            script.unlink()
+
     def wait_until_idle(self, seconds=15):
         """The puppet touches a file at each step of the engine."""
         eventually(lambda: time.time() - (self.folder / "last-step").stat().st_mtime > 1, seconds)
 
 
 class Server(Endpoint):
-    def __init__(self, folder, *arguments, model=None, environment=None, api_key=None, wait=True):
+    def __init__(self, folder, *arguments, model=None, environment=None, api_key=None, wait=True, program=(COMMAND,)):
         super().__init__(folder, model, api_key)
         self.metrics_port = free_port()
         self._output = self.folder / "output.txt"
-        command = [COMMAND, "serve", "--port", self.port, "--metrics-port", self.metrics_port, *arguments]
+        command = [*program, "serve", "--port", self.port, "--metrics-port", self.metrics_port, *arguments]
         command += ["--model", model.folder] if model else []
         command += ["--api-key", api_key] if api_key else []
         with self._output.open("w") as output:

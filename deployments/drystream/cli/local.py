@@ -8,6 +8,7 @@ import socket
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import httpx
 import psutil
@@ -79,7 +80,7 @@ def _start_ray(config: Config) -> Path:
     error_console.print("Starting Ray")
     import ray
 
-    context = ray.init(
+    context: Any = ray.init(
         address="local",
         _node_ip_address="127.0.0.1",
         # Nothing competes for this Ray's CPUs, so they are only a count that must not stop a scale-up.

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from pydantic import BaseModel
 from rich.markup import escape
 
 from drystream.cli.console import fail
@@ -17,7 +18,7 @@ from drystream.config.sources import LISTS, MAPPINGS, SYNONYMS, flag_name
 from drystream.errors import DrystreamError
 from drystream.sampling import Sampling
 
-_PANELS = {
+_PANELS: dict[str, type[BaseModel]] = {
     "Model": EngineConfig,
     "Sampling defaults": Sampling,
     "Limits": Limits,

@@ -112,7 +112,7 @@ class _RayBackend:
     async def model_has_loaded(self) -> bool:
         application = serve.get_replica_context().app_name
         model = (await asyncio.to_thread(serve.status)).applications[application].deployments["model"]
-        return bool(model.replica_states.get("RUNNING")) or model.status in (
+        return "RUNNING" in model.replica_states or model.status in (
             "HEALTHY",
             "UPSCALING",
             "DOWNSCALING",

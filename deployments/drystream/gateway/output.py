@@ -84,11 +84,9 @@ class Output:
         self._count += used
 
         final = ended or chunk.last
-        if channels:
-            events = channels.read(final)
-        else:
-            events = [Text(text)] if (text := answer.read(final)) else []
-        delta = Delta(self._index, events, chunk.tokens[:used])
+        delta = Delta(self._index, channels.read(final) if channels else [], chunk.tokens[:used])
+        if not channels and (text := answer.read(final)):
+            delta.events.append(Text(text))
         if self._waiting:
             delta.logprobs = self._release_logprobs(final)
         if final:

@@ -1,6 +1,7 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from typing import TYPE_CHECKING
 
 import ray
 
@@ -9,15 +10,22 @@ from drystream.errors import DrystreamError
 from drystream.messages import Chunk, Job
 from drystream.model.requirements import check_machine
 
+if TYPE_CHECKING:
+    from drystream.model.engine import Engine
+
 
 class ModelDeployment:
     async def __init__(self, config: EngineConfig) -> None:  # type: ignore[misc]
+        self._engine = await self._start_engine(config)
+
+    async def _start_engine(self, config: EngineConfig) -> "Engine":
         check_machine(config)
         os.environ.setdefault("VLLM_HOST_IP", ray.util.get_node_ip_address())
         from drystream.model.engine import Engine  # only here is vLLM needed
 
-        self._engine = Engine(config)
-        await self._engine.warm_up()
+        engine = Engine(config)
+        await engine.warm_up()
+        return engine
 
     async def generate(self, job: Job, request_id: str) -> AsyncIterator[Chunk | DrystreamError]:
         """Serve logs what a replica raises. A refusal may quote the client's text, so it is yielded."""

@@ -76,7 +76,7 @@ def _integer(given: Mapping[str, Any], key: str, default: int, least: int) -> in
     return min(int(value), _UNBOUNDED)
 
 
-def _pack(breakers: object) -> bytes:
+def _pack(breakers: Any) -> bytes:
     sequences = [b if isinstance(b, list) else [b] for b in (breakers if isinstance(breakers, list) else [breakers])]
     for sequence in sequences:
         all_ids = all(type(token) is int and 0 <= token < 2**31 for token in sequence)

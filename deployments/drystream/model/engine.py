@@ -112,7 +112,7 @@ def _chunk(output: RequestOutput, job: Job) -> Chunk:
     if job.logprobs is not None:
         logprobs = []
         for token, candidates in zip(tokens, choice.logprobs or [], strict=True):
-            values = {other: max(_LOWEST_LOGPROB, entry.logprob) for other, entry in candidates.items()}
+            values = {other: max(_LOWEST_LOGPROB, entry.logprob) for other, entry in (candidates or {}).items()}
             best = sorted(values.items(), key=lambda item: -item[1])[: job.logprobs]
             logprobs.append(Candidates(values[token], [item for item in best if item[1] > _LOWEST_LOGPROB]))
     return Chunk(tokens, output.finished, output.num_cached_tokens or 0, logprobs)

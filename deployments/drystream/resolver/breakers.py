@@ -95,7 +95,8 @@ class Breakers:
         (whole, _), *longer = self._groups(breaker)
         examples = f" ({self.name_tokens(whole[:3].tolist())}{', …' * (len(whole) > 3)})" if len(whole) else ""
         sequences = sum(len(heads) for heads, _ in longer)
-        return "text", show(breaker), f"{len(whole)} tokens{examples} and {sequences} longer sequences"
+        more = f", and {sequences} ways to spell it in several" if sequences else ""
+        return "text", show(breaker), f"in {len(whole)} token{'s' * (len(whole) != 1)}{examples}{more}"
 
     def name_tokens(self, tokens: list[int]) -> str:
         return ", ".join(f"{self._piece(token)}={token}" for token in tokens)

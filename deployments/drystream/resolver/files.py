@@ -24,7 +24,7 @@ _FILES = [
     "chat_template.json",
 ]
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length")
-_HUB_CAUSES = {
+_HUB_CAUSES: dict[type[Exception], str] = {
     GatedRepoError: "it is gated: accept its licence and set HF_TOKEN",
     RevisionNotFoundError: "the hub has no such revision",
     RepositoryNotFoundError: "it is neither a folder nor a hub repository that HF_TOKEN can read",

@@ -54,7 +54,9 @@ class Encoder:
         self._tokenizer.add_tokens(
             [AddedToken(token["content"], **{flag: token[flag] for flag in _TOKEN_FLAGS}) for token in added]
         )
-        self.real_ids: dict[int, int] = {self._tokenizer.token_to_id(token["content"]): token["id"] for token in added}
+        ids = self._tokenizer.get_added_tokens_decoder()
+        real = {token["content"]: token["id"] for token in added}
+        self.real_ids: dict[int, int] = {own: real[token.content] for own, token in ids.items()}
 
     def encode_unmapped(self, text: str) -> list[int]:
         # Unlike `encode`, the batch call releases the GIL.

@@ -74,11 +74,11 @@ class _MessageWriter(Writer):
     def whole(self, choices: list[Delta]) -> Any:
         (choice,) = choices
         assert choice.finish
-        blocks = []
-        for kind, run in groupby(choice.events, type):
+        blocks: list[Json] = []
+        for _, run in groupby(choice.events, type):
             part = Delta(0, list(run), [])
-            merged = {Reasoning: [Reasoning(part.reasoning)], Text: [Text(part.text)]}.get(kind, part.events)
-            blocks += map(_block, merged)
+            merged = Text(part.text) if part.text else Reasoning(part.reasoning)
+            blocks += list(map(_block, part.calls)) or [_block(merged)]
         return self._message | {"content": blocks, "usage": self._usage(choice.finish)} | _ending(choice.finish)
 
     def opening(self) -> bytes:

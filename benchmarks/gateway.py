@@ -1,0 +1,77 @@
+"""What one gateway replica carries, and what a huge prompt does to the other streams.
+
+python -m benchmarks.gateway
+"""
+
+import asyncio
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import uvloop
+
+from benchmarks.common import PROSE, percentile, row, table
+from benchmarks.load import AS_SHIPPED, complete
+from benchmarks.text import STOPS
+from benchmarks.token_source import STEP_SECONDS
+from drystream.serve_config import NODE_ENVIRONMENT
+from tests.support import models
+from tests.support.server import LOOPBACK_RAY, Server
+
+REQUEST = {"stop": STOPS, "dry_multiplier": 0.8}
+
+
+async def measure_throughput(port):
+    table("streams", "tokens/s", "of the source's", "tokens a chunk", "median gap ms", "p99 gap ms")
+    for count in (1, 16, 64, 256):
+        start = time.perf_counter()
+        streams = await asyncio.gather(
+            *(complete(port, prompt="Say", max_tokens=1500, **REQUEST) for _ in range(count))
+        )
+        rate = sum(stream.tokens for stream in streams) / (time.perf_counter() - start)
+        gaps = [1000 * gap for stream in streams for gap in stream.gaps]
+        merged = streams[0].tokens / streams[0].data.count(b'"text"')
+        share = rate * STEP_SECONDS / count
+        row(
+            count,
+            f"{rate:.0f}",
+            f"{share:.0%}",
+            f"{merged:.1f}",
+            f"{statistics.median(gaps):.0f}",
+            f"{percentile(gaps, 0.99):.0f}",
+        )
+
+
+async def measure_interference(port, prompt):
+    print()
+    table("beside 4 streams", "worst delay ms, median of 7 runs", "worst of all")
+    for name, others in (("nothing", []), ("a prompt of 100,000 tokens", [prompt])):
+        worst = []
+        for _ in range(7):
+            streams = asyncio.gather(*(complete(port, prompt="Say", max_tokens=150, **REQUEST) for _ in range(4)))
+            await asyncio.sleep(0.3)
+            for other in others:
+                await complete(port, prompt=other, max_tokens=1, **REQUEST)
+            worst.append(1000 * (max(gap for stream in await streams for gap in stream.gaps[10:]) - STEP_SECONDS))
+        row(name, f"{statistics.median(worst):.1f}", f"{max(worst):.1f}")
+
+
+def main(folder):
+    model = models.qwen3(folder / "model", context=2**17)
+    prompt = model.tokenizer.decode(model.tokens([PROSE * 2])[:100_000])
+    program = [sys.executable, "-m", "benchmarks.token_source"]
+    server = Server(
+        folder, *sys.argv[1:], model=model, program=program, environment=NODE_ENVIRONMENT | LOOPBACK_RAY | AS_SHIPPED
+    )
+    try:
+        uvloop.run(measure_throughput(server.port))
+        uvloop.run(measure_interference(server.port, prompt))
+    finally:
+        server.stop()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        main(Path(name))

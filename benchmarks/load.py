@@ -1,0 +1,72 @@
+"""A light streaming client. The servers share their cores with it, so it does as little as it can."""
+
+import asyncio
+import json
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import psutil
+
+AS_SHIPPED = {"RAY_metrics_report_interval_ms": "10000"}
+"""Undoes what the tests change about a server."""
+
+
+@dataclass
+class Stream:
+    started: float
+    arrivals: list[float] = field(default_factory=list)
+    data: bytearray = field(default_factory=bytearray)
+
+    @property
+    def first_token(self):
+        return self.arrivals[0] - self.started
+
+    @property
+    def gaps(self):
+        return [later - earlier for earlier, later in pairwise(self.arrivals)]
+
+    @property
+    def events(self):
+        return [json.loads(line[6:]) for line in self.data.split(b"\n") if line.startswith(b"data: {")]
+
+    @property
+    def tokens(self):
+        last = self.data[self.data.rindex(b"data: {") + 6 :].partition(b"\n")[0]
+        return json.loads(last)["usage"]["completion_tokens"]
+
+
+class _Reader(asyncio.Protocol):
+    def __init__(self, stream):
+        self.stream, self.closed = stream, asyncio.Event()
+
+    def data_received(self, data):
+        self.stream.data += data
+        if b'"text"' in data:
+            self.stream.arrivals.append(time.perf_counter())
+
+    def connection_lost(self, error):
+        self.closed.set()
+
+
+async def complete(port, **fields):
+    body = json.dumps(fields | {"stream": True, "stream_options": {"include_usage": True}}).encode()
+    head = (
+        b"POST /v1/completions HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\nContent-Type: application/json\r\n"
+    )
+    stream = Stream(time.perf_counter())
+    transport, reader = await asyncio.get_running_loop().create_connection(lambda: _Reader(stream), "127.0.0.1", port)
+    transport.write(head + b"Content-Length: %d\r\n\r\n" % len(body) + body)
+    await asyncio.wait_for(reader.closed.wait(), 600)
+    assert stream.data.startswith(b"HTTP/1.1 200"), stream.data[:500]
+    return stream
+
+
+def memory_mib(processes):
+    """Proportional set size, which counts a shared page once."""
+    total = 0
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_full_info().pss
+    return total / 2**20

@@ -1,0 +1,88 @@
+"""The cost of the output pipeline for each token, and of resolving breakers that were never seen before.
+
+python -m benchmarks.text
+"""
+
+import random
+import re
+import statistics
+import tempfile
+import time
+
+from tokenizers import Tokenizer, decoders, pre_tokenizers, trainers
+from tokenizers.decoders import DecodeStream
+from tokenizers.models import BPE
+
+from benchmarks.common import PROSE, median_seconds, row, table
+from drystream.config import Config
+from drystream.gateway.dialects.openai_chat import ChatRequest
+from drystream.gateway.output import Output
+from drystream.gateway.spelling import Spelling
+from drystream.messages import Chunk
+from drystream.resolver.profile import Profile
+from drystream.resolver.resolver import Resolver
+from tests.support import models
+
+# Each begins like ordinary text, so that the matcher is always half-way into one.
+STOPS = [
+    f"{start}§"
+    for start in (" the", " a", "\n", "\n\n", "e", "t", " is", "ing", ".", ", ", "The", " of", "s ", '"', " in", "on")
+]
+
+
+def measure_pipeline(folder):
+    model = models.qwen3(folder)
+    config = Config(model=folder)
+    resolver = Resolver(Profile(config), config)
+    spelling, tokens = Spelling(resolver.profile.token_table()), model.tokens([PROSE])
+    table("reply", "tokens", "µs a token", "of tokenizers' DecodeStream")
+    for name, reasoning_format in (("unsplit", "none"), ("split", "auto")):
+        body = {"messages": [{"role": "user"}], "stop": STOPS, "reasoning_format": reasoning_format}
+        rules = resolver.prepare(ChatRequest.model_validate(body).to_request()).rules
+        for length in (5_000, 50_000):
+            chunks = [Chunk([token]) for token in tokens[:length]]
+
+            def ours(chunks=chunks, rules=rules):
+                feed = Output(0, rules, spelling, 1).feed
+                for chunk in chunks:
+                    feed(chunk)
+
+            def peer(chunks=chunks):
+                step = DecodeStream().step
+                for chunk in chunks:
+                    step(model.tokenizer, chunk.tokens[0])
+
+            cost = median_seconds(ours)
+            row(name, length, f"{1e6 * cost / length:.2f}", f"{cost / median_seconds(peer):.2f}")
+
+
+def measure_breakers(folder):
+    """The vocabulary is trained here, on pairs of words, so that the benchmark downloads no large model."""
+    tokenizer = Tokenizer(BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    words, rng = sorted(set(re.findall(r"[A-Za-z]{2,}", PROSE))), random.Random(0)
+    phrases = (" " + "".join(rng.choices(words, k=2))[:12] for _ in range(400_000))
+    trainer = trainers.BpeTrainer(
+        vocab_size=150_000, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
+    )
+    tokenizer.train_from_iterator(phrases, trainer)
+    tokenizer.save(f"{folder}/tokenizer.json")
+    profile = Profile(Config(model=folder))
+    pieces, times = profile.vocabulary.pieces, []
+    for _ in range(20):
+        texts = [rng.choice(["", " ", "\n"]) + rng.choice(words) + rng.choice(["", ":"]) for _ in range(32)]
+        start = time.perf_counter()
+        profile.breakers.table(texts)
+        times.append(time.perf_counter() - start)
+    scan = median_seconds(lambda: [[text in piece for piece in pieces] for text in map(str.encode, texts)])
+    print()
+    table("vocabulary", "32 new texts, median ms", "slowest of 20", "of a scan for whole matches")
+    median = statistics.median(times)
+    row(len(pieces), f"{1000 * median:.1f}", f"{1000 * max(times):.1f}", f"{median / scan:.1%}")
+
+
+if __name__ == "__main__":
+    for measure in (measure_pipeline, measure_breakers):
+        with tempfile.TemporaryDirectory() as folder:
+            measure(folder)

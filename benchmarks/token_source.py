@@ -1,0 +1,53 @@
+"""`drystream serve` with a clock in place of the engine, to load the gateway as only a GPU could."""
+
+import asyncio
+import time
+
+from drystream.messages import Chunk
+from drystream.model.deployment import ModelDeployment
+
+STEP_SECONDS = 0.01
+
+
+class _Clock:
+    """Each step gives every job a token. As in vLLM, the steps that nobody has read yet are merged."""
+
+    dead = False
+
+    def __init__(self):
+        self._step = asyncio.Event()
+        self._ticking = asyncio.create_task(self._tick())
+
+    async def _tick(self):
+        while True:
+            await asyncio.sleep(STEP_SECONDS - time.monotonic() % STEP_SECONDS + 0.001)
+            self._step.set()
+            self._step.clear()
+
+    async def generate(self, job, request_id):
+        yield Chunk([])
+        first, sent, wanted = time.monotonic() // STEP_SECONDS, 0, job.sampling.max_tokens
+        while sent < wanted:
+            due = min(int(time.monotonic() // STEP_SECONDS - first), wanted)
+            if due > sent:
+                tokens, sent = [1000 + index % 1000 for index in range(sent, due)], due
+                yield Chunk(tokens, last=sent == wanted)
+            else:
+                await self._step.wait()
+
+    def shutdown(self):
+        self._ticking.cancel()
+
+
+class TokenSource(ModelDeployment):
+    async def _start_engine(self, config):
+        return _Clock()
+
+
+if __name__ == "__main__":
+    import drystream.app
+    from benchmarks import token_source
+    from drystream.cli import app
+
+    drystream.app.ModelDeployment = token_source.TokenSource
+    app()

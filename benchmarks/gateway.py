@@ -24,11 +24,19 @@ REQUEST = {"stop": STOPS, "dry_multiplier": 0.8}
 
 
 async def measure_throughput(port):
-    table("streams", "tokens/s", "of the source's", "tokens a chunk", "median gap ms", "p99 gap ms")
+    table(
+        "streams",
+        "tokens/s",
+        "of the source's",
+        "tokens a chunk",
+        "median gap ms",
+        "p99 gap ms",
+        "slowest first token ms",
+    )
     for count in (1, 16, 64, 256):
         start = time.perf_counter()
         streams = await asyncio.gather(
-            *(complete(port, prompt="Say", max_tokens=1500, **REQUEST) for _ in range(count))
+            *(complete(port, prompt="Say", max_tokens=max(500, 12 * count), **REQUEST) for _ in range(count))
         )
         rate = sum(stream.tokens for stream in streams) / (time.perf_counter() - start)
         gaps = [1000 * gap for stream in streams for gap in stream.gaps]
@@ -41,6 +49,7 @@ async def measure_throughput(port):
             f"{merged:.1f}",
             f"{statistics.median(gaps):.0f}",
             f"{percentile(gaps, 0.99):.0f}",
+            f"{1000 * max(stream.first_token for stream in streams):.0f}",
         )
 
 

@@ -18,6 +18,7 @@ docker:
 
 file_mounts:
   ~/.ray/auth_token: ~/.ray/auth_token
+cluster_synced_files: []
 
 head_node_type: head
 available_node_types:

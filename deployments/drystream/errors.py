@@ -54,8 +54,9 @@ def show(value: object) -> str:
     """A user's value, short and on one line, for an error message or a log."""
     if isinstance(value, str | list):
         value = value[:_LONGEST_SHOWN_VALUE]
-    text = json.dumps(value, ensure_ascii=False, default=str, skipkeys=True).encode(errors="replace").decode()
-    return text if len(text) <= _LONGEST_SHOWN_VALUE else text[:_LONGEST_SHOWN_VALUE] + "…"
+    text = json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
+    shown = "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text[:_LONGEST_SHOWN_VALUE])
+    return shown + "…" * (len(text) > _LONGEST_SHOWN_VALUE)
 
 
 def field_path(location: Sequence[int | str]) -> str:

@@ -58,6 +58,8 @@ def _stage_names(value: object) -> object:
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
 Integer = Annotated[int, BeforeValidator(_not_boolean)]
 Probability = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+# These bounds override any that a field adds. A field with its own is an `Integer`.
+Positive = Annotated[int, Field(ge=1, le=INT32_MAX), BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(ge=0, le=INT32_MAX), BeforeValidator(_not_boolean)]
 CountOrAll = Annotated[int, Field(ge=-1, le=INT32_MAX), BeforeValidator(_not_boolean)]
 

@@ -11,7 +11,7 @@ from drystream.config import Config, EngineConfig, load_config
 from drystream.serve_config import NODE_ENVIRONMENT, application_config
 from tests.support import chart
 from tests.support.data import ROOT, shared
-from tests.support.server import run_command
+from tests.support.server import eventually, run_command
 
 pytestmark = pytest.mark.full
 
@@ -24,7 +24,7 @@ EVERYTHING = {
     "networkPolicy": {"enabled": True, "clients": [{"podSelector": {}}], "scrapers": [{"namespaceSelector": {}}]},
     "ingress": {"enabled": True, "host": "llm.example", "tlsSecretName": "tls"},
     "dashboard": {"enabled": True},
-    "gpuWorkers": {"spot": {"gpusPerPod": 8, "runtimeClassName": "nvidia"}},
+    "gpuWorkers": {"spot": {"gpusPerPod": 8}},
     "rayService": {
         "upgradeStrategy": {"type": "None"},
         "rayClusterConfig": {"autoscalerOptions": {"idleTimeoutSeconds": 5}},
@@ -37,7 +37,7 @@ def kubectl(tmp_path_factory):
     definition = shared("kubernetes/ray.io_rayservices.yaml")
     with chart.api_server(tmp_path_factory.mktemp("kubernetes")) as run:
         run("create", "--filename", definition, check=True)
-        run("wait", "crd/rayservices.ray.io", "--for=condition=Established", check=True)
+        eventually(lambda: run("wait", "crd/rayservices.ray.io", "--for=condition=Established").returncode == 0)
         run("label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted", check=True)
         yield run
 

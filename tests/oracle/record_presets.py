@@ -52,6 +52,10 @@ def distributions(server, rng):
         request = random_preset(rng, CHOICES)
         if rng.random() < 0.5:
             request["samplers"] = rng.sample(LLAMA_ORDER, rng.randint(5, len(LLAMA_ORDER)))
+        # top_n_sigma leaves logits of -inf, from which llama.cpp's typical gets an entropy of NaN and no order.
+        order = [stage for stage in request["samplers"] if stage in ("top_n_sigma", "typ_p")]
+        if order == ["top_n_sigma", "typ_p"] and request["top_n_sigma"] > 0 and request["typical_p"] < 1:
+            continue
         reply = server.post("/completion", **request, n_predict=1, n_probs=LISTED, post_sampling_probs=True)
         # A token that is only part of a character gets no entry.
         for position in reply.get("completion_probabilities", []):

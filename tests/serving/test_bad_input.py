@@ -32,11 +32,13 @@ BAD_FIELDS = [
     ("samplers", ["top_k", "magic"]),
     ("mirostat", 2),
     ("n", 65),
+    ("n", 0),
     ("min_tokens", 10**6),
     ("stop", [1]),
     ("stop", [f"s{index}" for index in range(257)]),
     ("stop", "s" * 4097),
     ("stop_token_ids", [10**6]),
+    ("stop_token_ids", [1] * 100_000),
     ("stop_token_ids", list(range(257))),
     ("dry_sequence_breakers", [10**6]),
     ("dry_sequence_breakers", [-1]),
@@ -136,6 +138,12 @@ def test_extreme_settings_do_not_kill_the_engine(server, route):
         response = server.http.post(route, json={"prompt": "one one one", "max_tokens": 3} | fields)
         assert response.status_code in ((200, 400) if "grammar" in fields else (200,)), (fields.keys(), response.text)
     assert server.descendants("VLLM::EngineCore") == engines != []
+
+
+def test_a_grammar_that_would_stall_the_batch_is_ended(qwen3):
+    ambiguous = "root ::= (x*)* x* x* x*\nx ::= [^\\n]* [^\\n]*"
+    body = {"prompt": "Say", "grammar": ambiguous, "max_tokens": 200} | qwen3.say("a", repeat=True)
+    assert "fast enough" in refusal(qwen3, "/completion", body)
 
 
 def test_more_biases_than_vllm_can_hold(qwen3):

@@ -47,7 +47,7 @@ def test_openai_routes_keep_vllms_order_until_a_llama_field_is_set(smol):
 
 def test_a_value_that_vllm_refuses_still_has_vllms_meaning(pieces):
     def text(**fields):
-        body = {"prompt": "one two " * 20, "max_tokens": 60, "temperature": 0, "ignore_eos": True}
+        body = {"prompt": list(range(3, 370)), "max_tokens": 60, "temperature": 0, "ignore_eos": True}
         return pieces.post("/v1/completions", **body, repeat_penalty=1.2, **fields)["choices"][0]["text"]
 
     # vLLM takes a penalty up to 2, and counts it over the output alone.

@@ -1,5 +1,7 @@
 """Stops and channels, from HTTP through the real engine."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import httpx
 import pytest
 
@@ -122,3 +124,11 @@ def test_a_client_that_stops_reading_is_dropped(qwen3):
         qwen3.wait_until_idle()
         with pytest.raises(httpx.TransportError):
             response.read()
+
+
+def test_many_fast_streams_stay_whole_and_apart(gemma4):
+    """More chunks at once than the gateway's window, so that the model replica holds some and merges them."""
+    texts = [f" {index} one two three" * 20 for index in range(48)]
+    with ThreadPoolExecutor(48) as pool:
+        found = pool.map(lambda text: replies.completion(gemma4, True, **gemma4.say(text))["content"], texts)
+    assert list(found) == texts

@@ -16,7 +16,12 @@ pytestmark = pytest.mark.full
 PLAIN = {"prompt": [300, 301, 302, 303, 301, 300] * 3, "max_tokens": 20, "temperature": 0, "ignore_eos": True}
 PLAIN |= {"logit_bias": {300: 9, 301: 8, 302: 8, 303: 7}}
 DRY = PLAIN | {"dry_multiplier": 0.6, "dry_base": 1.4, "dry_allowed_length": 3, "dry_sequence_breakers": []}
-REQUESTS = [PLAIN, DRY, DRY | {"dry_sequence_breakers": [302]}, DRY | {"repetition_penalty": 1.2, "dry_multiplier": 2}]
+REQUESTS = [
+    PLAIN,
+    DRY,
+    DRY | {"dry_sequence_breakers": [303], "dry_allowed_length": 1, "dry_multiplier": 3},
+    DRY | {"repetition_penalty": 1.2, "dry_multiplier": 2},
+]
 ACCEPTED = "ray_vllm_spec_decode_num_accepted_tokens_total"
 
 

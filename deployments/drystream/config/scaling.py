@@ -4,17 +4,24 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from drystream.sampling import Count, Number
+from drystream.sampling import Count, Number, Positive
 
 
-class Replicas(BaseModel):
+class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    min_replicas: Count = Field(1, ge=1)
-    max_replicas: Count = Field(1, ge=1)
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_unset(cls, typed: Any) -> Any:
+        return {key: value for key, value in typed.items() if value is not None} if isinstance(typed, dict) else typed
+
+
+class Replicas(_Section):
+    min_replicas: Positive = 1
+    max_replicas: Positive = 1
     target_ongoing_requests: Number = Field(32, gt=0)
-    max_ongoing_requests: Count = Field(256, ge=1)
-    max_queued_requests: Count = Field(256, ge=1)
+    max_ongoing_requests: Positive = 256
+    max_queued_requests: Positive = 256
     upscale_delay_s: Number = Field(10, ge=0)
     downscale_delay_s: Number = Field(300, ge=0)
 
@@ -41,27 +48,23 @@ class ModelReplicas(Replicas):
 class GatewayReplicas(Replicas):
     target_ongoing_requests: Number = Field(128, gt=0)
     # Above what a model replica runs and queues, so that overload is refused in the client's dialect.
-    max_ongoing_requests: Count = Field(1024, ge=1)
+    max_ongoing_requests: Positive = 1024
 
 
 class ResolverReplicas(Replicas):
     target_ongoing_requests: Number = Field(4, gt=0)
-    max_ongoing_requests: Count = Field(32, ge=1)
-    max_queued_requests: Count = Field(1024, ge=1)
+    max_ongoing_requests: Positive = 32
+    max_queued_requests: Positive = 1024
 
 
-class Scaling(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class Scaling(_Section):
     model: ModelReplicas = ModelReplicas()
     gateway: GatewayReplicas = GatewayReplicas()
     resolver: ResolverReplicas = ResolverReplicas()
 
 
-class Cpus(BaseModel):
+class Cpus(_Section):
     """What Ray reserves for one replica. The defaults fit on two cores."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     model: Number = Field(1, gt=0)
     gateway: Number = Field(0.5, ge=0)

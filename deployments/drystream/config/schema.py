@@ -9,9 +9,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, f
 
 from drystream.config import breaker_syntax
 from drystream.config.scaling import Cpus, Scaling
-from drystream.errors import show
+from drystream.errors import refuse, show
 from drystream.messages import Json, ReasoningFormat
-from drystream.sampling import Count, Number, Sampling
+from drystream.sampling import Count, Integer, Number, Positive, Sampling
 
 _OneOrMore = str | list[str]
 _STRICT_KEYS = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
@@ -72,8 +72,8 @@ class EngineConfig(BaseModel):
     )
     ctx_size: Count = Field(0, description="Context length in tokens; 0 is the model's own.")
     device: Literal["auto", "cpu", "gpu"] = Field("auto", description="auto follows the installed vLLM build.")
-    tensor_parallel_size: Count = Field(1, ge=1, description="GPUs that share each layer.")
-    pipeline_parallel_size: Count = Field(1, ge=1, description="Stages that the layers are divided into.")
+    tensor_parallel_size: Positive = Field(1, description="GPUs that share each layer.")
+    pipeline_parallel_size: Positive = Field(1, description="Stages that the layers are divided into.")
     speculative_config: Json = Field({}, description="vLLM's speculative decoding settings.")
     engine_args: Json = Field({}, description="Any other vLLM engine argument.")
     cpus: Cpus = Field(Cpus(), description="CPUs that Ray reserves for a model, gateway or resolver replica.")
@@ -96,17 +96,21 @@ class EngineConfig(BaseModel):
 class Limits(BaseModel):
     """What one request may ask for."""
 
-    max_body_bytes: Count = Field(8 * 2**20, ge=1, description="Size of a request body.")
-    max_nesting: Count = Field(64, ge=8, le=128, description="Depth of its JSON.")
+    max_body_bytes: Positive = Field(8 * 2**20, description="Size of a request body.")
+    max_nesting: Integer = Field(64, ge=8, le=128, description="Depth of its JSON.")
     max_prompt_tokens: Count = Field(0, description="Tokens in a prompt; 0 is all that the context holds.")
-    max_messages: Count = Field(2048, ge=1, description="Messages in a chat.")
+    max_messages: Positive = Field(2048, description="Messages in a chat.")
     max_stops: Count = Field(256, description="Stop strings.")
     max_stop_bytes: Count = Field(4096, description="Length of one stop string.")
     max_stop_token_ids: Count = Field(256, description="Entries in stop_token_ids.")
     max_breakers: Count = Field(256, description="Sequence breakers.")
     max_logit_bias: Count = Field(4096, description="Tokens in logit_bias.")
-    max_choices: Count = Field(64, ge=1, description="n times the number of prompts.")
+    max_choices: Positive = Field(64, description="n times the number of prompts.")
     max_grammar_bytes: Count = Field(128 * 2**10, description="Size of a grammar, schema or enforced tool list.")
+
+    def enforce(self, limit: str, field: str, size: int) -> None:
+        if size > getattr(self, limit):
+            raise refuse(field, f"{size} is over the limit of {getattr(self, limit)} ({limit})")
 
 
 class LiveConfig(Limits, Sampling):
@@ -139,8 +143,10 @@ class Config(LiveConfig, EngineConfig):
     """All settings. Those declared here concern the cluster, and no replica sees them."""
 
     host: str = Field("127.0.0.1", description="Address to listen on.")
-    port: Count = Field(8000, ge=1, le=65535, description="Port to listen on.")
-    metrics_port: Count = Field(0, le=65535, description="Port of a local Ray's Prometheus metrics; 0 picks one.")
+    port: Integer = Field(8000, ge=1, le=65535, description="Port to listen on.")
+    metrics_port: Integer = Field(
+        0, ge=0, le=65535, description="Port of a local Ray's Prometheus metrics; 0 picks one."
+    )
     api_key: SecretStr | None = Field(None, description="Key that every route but /health requires.")
     scaling: Scaling = Field(Scaling(), description="Replica counts and queues, such as model.max_replicas=2.")
     drain_timeout: Number = Field(300, ge=0, description="Seconds that streams get to finish before a replica goes.")

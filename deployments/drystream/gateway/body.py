@@ -14,6 +14,18 @@ from drystream.errors import RequestError, field_path, refuse, show
 Body = TypeVar("Body", bound=BaseModel)
 
 _SMALL_BYTES = 2**15
+# The resolver counts these exactly. A list far past its limit is refused here, before each entry is validated.
+_LONG_LIST = 2**13
+_LIST_LIMITS = {
+    "messages": "max_messages",
+    "stop": "max_stops",
+    "stopping_strings": "max_stops",
+    "stop_sequences": "max_stops",
+    "stop_token_ids": "max_stop_token_ids",
+    "additional_stop_token_ids": "max_stop_token_ids",
+    "dry_sequence_breakers": "max_breakers",
+    "logit_bias": "max_logit_bias",
+}
 
 
 async def read_body(request: Request, schema: type[Body], config: LiveConfig) -> Body:
@@ -28,11 +40,11 @@ async def read_body(request: Request, schema: type[Body], config: LiveConfig) ->
     if size > config.max_body_bytes:
         raise RequestError(f"the body is over the limit of {config.max_body_bytes} bytes (max_body_bytes)", status=413)
     if size < _SMALL_BYTES:
-        return _parse(body, schema, config.max_nesting)
-    return await asyncio.to_thread(_parse, body, schema, config.max_nesting)
+        return _parse(body, schema, config)
+    return await asyncio.to_thread(_parse, body, schema, config)
 
 
-def _parse(body: bytearray, schema: type[Body], max_nesting: int) -> Body:
+def _parse(body: bytearray, schema: type[Body], config: LiveConfig) -> Body:
     try:
         value = from_json(body.removeprefix(codecs.BOM_UTF8))
     except ValueError as error:
@@ -40,8 +52,13 @@ def _parse(body: bytearray, schema: type[Body], max_nesting: int) -> Body:
     if not isinstance(value, dict):
         raise RequestError(f"the body must be a JSON object, not {show(value)}")
     for field, entry in value.items():
-        if _is_deeper(entry, max_nesting - 1):
-            raise refuse(show(field)[1:-1], f"it is nested more than {max_nesting} deep (max_nesting)")
+        if isinstance(entry, list | dict) and len(entry) > _LONG_LIST:
+            if field in _LIST_LIMITS:
+                config.enforce(_LIST_LIMITS[field], field, len(entry))
+            elif field == "prompt" and int not in map(type, entry):
+                config.enforce("max_choices", field, len(entry))
+        if _is_deeper(entry, config.max_nesting - 1):
+            raise refuse(show(field)[1:-1], f"it is nested more than {config.max_nesting} deep (max_nesting)")
     return validate_body(value, schema)
 
 

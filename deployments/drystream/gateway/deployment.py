@@ -1,6 +1,7 @@
 import asyncio
 import contextvars
 import logging
+import sys
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
@@ -29,6 +30,7 @@ _FIRST_TOKEN_BUCKETS = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 12
 
 class GatewayDeployment:
     def __init__(self, resolver: DeploymentHandle[Any], model: DeploymentHandle[Any], build_id: str) -> None:
+        sys.setswitchinterval(0.0005)  # a thread with a large body has to give way to the streams often
         self._service = Service(_RayBackend(resolver, model), _RayMetrics())
         self._reloader = Reloader(f"{build_id}/gateway", self._apply)
 
@@ -75,6 +77,7 @@ class _RayBackend:
         self._resolver = resolver
         self._model = model
         self._generate: Any = model.options(method_name="generate", stream=True)
+        self._name = uuid.uuid4().hex
         self._waking: asyncio.Task[None] | None = None
 
     async def ask_resolver(self, method: str, *arguments: Any) -> Any:
@@ -86,9 +89,11 @@ class _RayBackend:
 
     async def generate(self, job: Job, request_id: str) -> AsyncGenerator[Chunk]:
         with _as_our_errors("model"):
-            response, last = self._generate.remote(job, request_id), False
+            response, last = self._generate.remote(job, request_id, self._name), False
             try:
-                async for chunk in response:
+                async for chunk, receipt in response:
+                    if receipt:
+                        receipt.send()
                     if isinstance(chunk, DrystreamError):
                         raise chunk
                     last = chunk.last

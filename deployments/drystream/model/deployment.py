@@ -9,6 +9,7 @@ from drystream.config import EngineConfig
 from drystream.errors import DrystreamError
 from drystream.messages import Chunk, Job
 from drystream.model.requirements import check_machine
+from drystream.pacing import Pacer, Receipt
 
 if TYPE_CHECKING:
     from drystream.model.engine import Engine
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 class ModelDeployment:
     async def __init__(self, config: EngineConfig) -> None:  # type: ignore[misc]
+        self._pacer = Pacer()
+        await self._pacer.listen(ray.util.get_node_ip_address())
         self._engine = await self._start_engine(config)
 
     async def _start_engine(self, config: EngineConfig) -> "Engine":
@@ -27,14 +30,19 @@ class ModelDeployment:
         await engine.warm_up()
         return engine
 
-    async def generate(self, job: Job, request_id: str) -> AsyncIterator[Chunk | DrystreamError]:
+    async def generate(
+        self, job: Job, request_id: str, gateway: str
+    ) -> AsyncIterator[tuple[Chunk | DrystreamError, Receipt | None]]:
         """Serve logs what a replica raises. A refusal may quote the client's text, so it is yielded."""
+        reader = self._pacer.reader(gateway)
         try:
             async with aclosing(self._engine.generate(job, request_id)) as chunks:
                 async for chunk in chunks:
-                    yield chunk
+                    yield chunk, reader.count_chunk()
+                    if chunk.tokens and not chunk.last:  # so the first token is never held
+                        await reader.wait_for_turn()
         except DrystreamError as error:
-            yield error
+            yield error, None
 
     async def wake(self) -> None:
         """Waiting for this call keeps up the demand that a cold start needs."""

@@ -106,7 +106,7 @@ def _chunk(output: RequestOutput, job: Job) -> Chunk:
     choice = output.outputs[0]
     if choice.finish_reason not in (None, "stop", "length", "repetition"):
         if job.constraint and choice.finish_reason == "error":
-            raise refuse(job.constraint.field, "the engine could not compile or follow the grammar")
+            raise refuse(job.constraint.field, "the engine could not compile the grammar, or follow it fast enough")
         raise ServerError(f"the engine ended the request: {choice.finish_reason}")
     tokens, logprobs = list(choice.token_ids), None
     if job.logprobs is not None:

@@ -42,6 +42,8 @@ def _start(config: EngineConfig) -> AsyncLLM:
     ours = "drystream.model:DryProcessor" if vllm_config.use_v2_model_runner else "drystream.model:DryProcessorV1"
     theirs = [name for name in vllm_config.model_config.logits_processors or [] if name != ours]
     vllm_config.model_config.logits_processors = [ours, *theirs]
+    scheduling = vllm_config.scheduler_config
+    scheduling.scheduler_cls = scheduling.scheduler_cls or "drystream.model.grammar_budget.scheduler"
     quiet = arguments.get("disable_log_stats", False)
     return AsyncLLM.from_vllm_config(
         vllm_config, stat_loggers=None if quiet else [RayPrometheusStatLogger], disable_log_stats=quiet

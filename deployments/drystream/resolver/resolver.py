@@ -113,8 +113,7 @@ class Resolver:
             ("n", "max_choices", request.n),
             ("prompt", "max_choices", request.n * (1 if isinstance(source, Chat) else len(source))),
         ):
-            if size > getattr(self.config, limit):
-                raise refuse(field, f"{size} is over the limit of {getattr(self.config, limit)} ({limit})")
+            self.config.enforce(limit, field, size)
         self._prompts.check_ids("stop_token_ids", request.stop_token_ids)
         if request.post_sampling_probs and self.profile.config.engine_args.get("logprobs_mode") != "processed_logprobs":
             raise refuse("post_sampling_probs", "it needs a server with --engine-arg logprobs_mode=processed_logprobs")

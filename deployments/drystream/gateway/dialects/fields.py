@@ -17,7 +17,7 @@ from pydantic import (
 
 from drystream.errors import refuse, show
 from drystream.messages import Chat, Json, Prompt, Request
-from drystream.sampling import Count, Sampling
+from drystream.sampling import Count, Positive, Sampling
 
 _SYNONYMS = {
     "max_tokens": ("n_predict", "max_completion_tokens", "max_new_tokens"),
@@ -130,7 +130,7 @@ Prompts = Annotated[
 class GenerationFields(Sampling, Fields):
     model: str | None = Field(None, description="Not looked at: the server has one model.")
     stream: bool = False
-    n: Count = Field(1, ge=1)
+    n: Positive = 1
     dry_sequence_breakers: Annotated[
         list[int | str] | None, PlainValidator(_breakers, json_schema_input_type=list[int | str] | str | None)
     ] = Field(None, description="Token IDs and texts. Absent takes the server's; [] means none.")

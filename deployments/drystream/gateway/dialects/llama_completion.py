@@ -16,7 +16,7 @@ from drystream.gateway.dialects.wire import Writer, event, respond
 from drystream.gateway.output import Delta, Logprob
 from drystream.gateway.reply import Reply
 from drystream.messages import Json, Request
-from drystream.sampling import Count
+from drystream.sampling import Integer
 
 router = APIRouter(tags=["llama.cpp"])
 
@@ -24,7 +24,7 @@ router = APIRouter(tags=["llama.cpp"])
 class LlamaRequest(GenerationFields):
     prompt: Prompts
     return_tokens: bool = False
-    n_probs: Count = Field(0, le=MOST_LOGPROBS)
+    n_probs: Integer = Field(0, ge=0, le=MOST_LOGPROBS)
     post_sampling_probs: bool = False
 
     @classmethod

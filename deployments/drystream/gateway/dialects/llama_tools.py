@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Iterable
+from functools import cache
 
 from fastapi import APIRouter
 from pydantic import Field
+from pydantic_core import to_json
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
@@ -15,7 +17,6 @@ from drystream.gateway.dialects.fields import Fields
 from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.gateway.dialects.openapi import takes
 from drystream.gateway.dialects.wire import json_response, service_of
-from drystream.messages import Json
 
 router = APIRouter(tags=["llama.cpp"])
 
@@ -51,15 +52,16 @@ async def tokenize(request: HttpRequest) -> Response:
     if not body.with_pieces:
         return json_response({"tokens": tokens.tolist()})
     pieces = (await service.spelling()).as_data
-    return json_response({"tokens": await asyncio.to_thread(_with_pieces, tokens, pieces)})
+    return Response(await asyncio.to_thread(_with_pieces, tokens, pieces), media_type="application/json")
 
 
-def _with_pieces(tokens: Iterable[int], pieces: list[bytes]) -> list[Json]:
-    def shown(piece: bytes) -> str | list[int]:
-        text = piece.decode(errors="ignore")
-        return text if text.encode() == piece else list(piece)
+def _with_pieces(tokens: Iterable[int], pieces: list[bytes]) -> bytes:
+    @cache
+    def entry(token: int) -> bytes:
+        text = pieces[token].decode(errors="ignore")
+        return to_json({"id": token, "piece": text if text.encode() == pieces[token] else list(pieces[token])})
 
-    return [{"id": token, "piece": shown(pieces[token])} for token in tokens]
+    return b'{"tokens":[%b]}' % b",".join([entry(token) for token in tokens])
 
 
 @router.post("/detokenize", openapi_extra=takes(DetokenizeRequest))

@@ -16,7 +16,7 @@ from drystream.gateway.dialects.wire import event, respond
 from drystream.gateway.output import Delta, Logprob
 from drystream.gateway.reply import Reply
 from drystream.messages import Chat, Json, ReasoningFormat, Request
-from drystream.sampling import Count
+from drystream.sampling import Integer
 
 router = APIRouter(tags=["OpenAI"])
 
@@ -45,7 +45,7 @@ class ChatRequest(OpenAIFields):
     add_generation_prompt: bool = True
     continue_final_message: bool = False
     logprobs: bool = False
-    top_logprobs: Count = Field(0, le=MOST_LOGPROBS)
+    top_logprobs: Integer = Field(0, ge=0, le=MOST_LOGPROBS)
 
     def to_chat(self) -> Chat:
         check_tool_choice(self.tools, *self.tool_choice)

@@ -1,5 +1,6 @@
 """Sending a reply, whole or as server-sent events, in any dialect."""
 
+import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -70,7 +71,10 @@ async def respond(request: Request, schema: type[GenerationFields], writer: Call
     if body.stream:
         return _EventStream(reply, writer(body, reply))
     async with reply:
-        return json_response(writer(body, reply).whole(await reply.whole()))
+        choices, whole = await reply.whole(), writer(body, reply).whole
+    # With logprobs a reply can run to a million objects, which must not hold up the streams.
+    has_logprobs = any(choice.logprobs for choice in choices)
+    return json_response(await asyncio.to_thread(whole, choices) if has_logprobs else whole(choices))
 
 
 class _EventStream(Response):

@@ -57,6 +57,8 @@ def kernel_step(histories, arguments):
     layout = Rows(
         slots, torch.full_like(slots, length - 1), torch.zeros_like(slots), history[:, -1].contiguous(), length
     )
+    # Unless it speculates with n-grams, vLLM keeps the history in pinned host memory, to be read over the bus.
+    history = history if HISTORY_ON_DEVICE else history.cpu().pin_memory()
     return lambda logits: dry.apply(logits, history, layout)
 
 
@@ -153,8 +155,10 @@ def measure_stages(rows=64):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--example", help="vLLM's DRY example, from its source archive")
-    parser.add_argument("--stages", action="store_true", help="also time each sampling stage, which needs vLLM")
+    parser.add_argument("--stages", action="store_true", help="also time each stage through the V1 adapter; needs vLLM")
+    parser.add_argument("--history-on-device", action="store_true", help="on a GPU, as under n-gram speculation")
     options = parser.parse_args()
+    HISTORY_ON_DEVICE = options.history_on_device
     torch.set_num_threads(1)
     measure_dry(runpy.run_path(options.example) if options.example else None)
     if options.stages:

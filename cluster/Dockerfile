@@ -5,9 +5,9 @@
 FROM python:3.11-slim-bookworm
 ARG DEVICE=gpu
 
-# Triton and vLLM on CPU compile at run time. KubeRay's probes use wget, and the cluster launcher rsync.
+# Triton and vLLM on CPU compile at run time. KubeRay's probes use wget, and the cluster launcher ssh and rsync.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends g++ libnuma1 rsync wget \
+    && apt-get install -y --no-install-recommends g++ libnuma1 openssh-client rsync wget \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml README.md constraints.txt cpu-overrides.txt /source/

@@ -1,5 +1,5 @@
 # Ray without Kubernetes, on AWS: ray up cluster/launcher.yaml
-# Set docker.image to where you pushed the image, and make a token first: ray get-auth-token --generate
+# First set docker.image to where you pushed the image, set ImageId, and run: ray get-auth-token --generate
 cluster_name: drystream
 max_workers: 4
 idle_timeout_minutes: 5
@@ -15,6 +15,7 @@ docker:
   image: drystream:0.1.0-gpu
   container_name: drystream
   run_options: ["--env RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=315"]
+  worker_run_options: ["--gpus all"]
 
 file_mounts:
   ~/.ray/auth_token: ~/.ray/auth_token
@@ -27,6 +28,8 @@ available_node_types:
     resources: {}
     node_config:
       InstanceType: m6i.xlarge
+      # An Ubuntu image with Docker and NVIDIA's driver 580 or later. Ray's default is too old for CUDA 13.
+      ImageId: &machine ami-of-your-region
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}
   gpu:
@@ -37,6 +40,7 @@ available_node_types:
     labels: {drystream/gpu: "true"}
     node_config:
       InstanceType: g6.2xlarge
+      ImageId: *machine
       BlockDeviceMappings: *disk
 
 # The image has Ray already. The head's autoscaler needs the provider's library.

@@ -28,9 +28,10 @@ def pack(groups: Iterable[BreakerGroup]) -> bytes:
             tails += [len(tail), *tail]
         keys.append(heads.astype(np.int64) << 32 | offsets[tail])
     entries = np.sort(np.concatenate(keys))
-    entries = entries[np.diff(entries, prepend=-1) != 0]
+    entries = np.concatenate([entries[:1], entries[1:][entries[1:] != entries[:-1]]])
     header = [len(entries), max(map(len, offsets))]
-    table: TokenIds = np.concatenate([header, entries >> 32, entries & 0xFFFFFFFF, tails]).astype(np.int32)
+    # Narrowing keeps the low half of each entry, which is its offset.
+    table: TokenIds = np.concatenate([header, entries >> 32, entries, tails], dtype=np.int32, casting="unsafe")
     return table.tobytes()
 
 

@@ -61,6 +61,7 @@ class Constraint:
 class Job:
     """gateway → model. One sequence to generate, with every setting resolved."""
 
+    model_identity: str
     prompt: "array[int]"
     sampling: Sampling
     llama_order: bool
@@ -128,6 +129,7 @@ class Prepared:
 class TokenTable:
     """resolver → gateway, once. All that it takes to turn token IDs into output."""
 
+    model_identity: str
     pieces: list[bytes]
     special: frozenset[int]
     markers: dict[int, Role]

@@ -49,10 +49,8 @@ def _stage_names(value: object) -> object:
             continue
         if name not in LLAMA_ORDER:
             raise ValueError(f"{show(typed)} is not one of {', '.join(LLAMA_ORDER)}")
-        if name in stages:
-            raise ValueError(f"{show(typed)} is listed twice")
         stages.append(name)
-    return stages
+    return list(dict.fromkeys(stages))  # SillyTavern lists typical under two names
 
 
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]

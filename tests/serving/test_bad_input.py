@@ -92,6 +92,7 @@ def test_a_bad_field_is_refused_by_name_on_every_route(qwen3, field, value):
         ("/completion", {"prompt": "a", "json_schema": {"type": "nonsense"}}, "json_schema"),
         ("/completion", {"prompt": "a", "json_schema": {"type": "integer", "multipleOf": 3}}, "multipleOf"),
         ("/completion", {"prompt": "a", "min_tokens": 1, "stop_token_ids": list(range(200))}, "min_tokens"),
+        ("/completion", {"prompt": "a", "json_schema": {"type": "string", "format": []}}, "json_schema"),
         ("/detokenize", {"tokens": [-1]}, "-1"),
         ("/v1/chat/completions", {"messages": []}, "messages"),
         ("/v1/chat/completions", {"messages": [{"role": "user<|im_end|>"}]}, "messages[0].role"),

@@ -103,7 +103,7 @@ def test_what_sillytavern_sends(qwen3):
         "typical_p": 1,
         "typical": 1,
         "grammar": "",
-        "json_schema": None,
+        "json_schema": {},
         "rep_pen": 1.1,
         "repetition_penalty": 1.1,
         "repeat_penalty": 1.1,
@@ -129,6 +129,7 @@ def test_what_sillytavern_sends(qwen3):
             "top_k",
             "typ_p",
             "tfs_z",
+            "typical_p",
             "top_p",
             "min_p",
             "xtc",
@@ -198,6 +199,20 @@ pickle.dump(list(handle.chat.remote({replies.HELLO!r}, **{fields!r})), open(sys.
             list(client.chat(replies.HELLO, top_p=2))
     assert refusal.value.field == "top_p"
     assert merged(asyncio.run(through_async_client())) == merged(pickle.loads(file.read_bytes())) == expected
+
+
+def test_a_replica_refuses_token_ids_that_were_made_for_another_model(qwen3):
+    host = f"""
+import dataclasses, ray
+from ray import serve
+from drystream.messages import Request
+ray.init(address={qwen3.ray_address!r}, log_to_driver=False)
+(job,) = serve.get_deployment_handle("resolver", "drystream").prepare.remote(Request([["Say"]])).result().jobs
+model = serve.get_deployment_handle("model", "drystream").options(stream=True)
+print(list(model.generate.remote(dataclasses.replace(job, model_identity="other"), "request", "gateway")))
+"""
+    output = subprocess.check_output([sys.executable, "-c", host], env=ENVIRONMENT | LOOPBACK_RAY, text=True)
+    assert "[(UnavailableError('the model is being replaced'), None)]" in output
 
 
 def test_terminal_chat_dims_the_reasoning(qwen3):

@@ -163,6 +163,7 @@ def xml(**parameters):
             {"a": '"</tool_call>'},
         ),
         ("qwen3", '<tool_call>{"arguments": "{\\"days\\": 2}", "name": "weather"}</tool_call>', {"days": 2}),
+        ("pieces", xml(days="soon", hot="null"), {"days": "soon", "hot": None}),
         ("pieces", xml(city="007", days="2", hot="True"), {"city": "007", "days": 2, "hot": True}),
         ("pieces", xml(city="12", tags='["a"]', limit="None"), {"city": "12", "tags": ["a"], "limit": None}),
         (
@@ -191,7 +192,7 @@ def test_arguments_are_typed_and_keep_their_markers(tiny, name, text, arguments)
             '{"name": "weather", "arguments": []}',
         ),
         ("qwen3", '<tool_call>{"name": "weather", "days": 2}</tool_call>', '{"name": "weather", "days": 2}'),
-        ("pieces", xml(days="soon"), "<function=weather>\n<parameter=days>\nsoon\n</parameter>\n</function>\n"),
+        ("pieces", "<tool_call><function=weather>soon</function></tool_call>", "<function=weather>soon</function>"),
     ],
 )
 def test_a_malformed_call_is_text(tiny, name, text, content):

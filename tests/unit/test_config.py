@@ -85,6 +85,8 @@ def test_files_as_people_save_them(tiny, tmp_path, content):
         ("engine_args: {max-model-len: 9}", "max_model_len duplicates a drystream setting; use ctx_size"),
         ("port: 70000", "port: Input should be less than or equal to 65535"),
         ("scaling: {gateway: {min_replicas: 0}}", "gateway.min_replicas: Input should be greater"),
+        ("api_key: 0123", "put it in quotes"),
+        ("api_key:", "must be a string"),
         ("api_key: ''", "api_key: the key must be"),
         ("a: 1\ntop_k:\u00a01\nb: 2", r"top_k:\\u00a01"),
         ("- a", "expected lines of"),

@@ -97,6 +97,14 @@ def test_an_anthropic_history_makes_the_same_prompt(tiny):
     assert resolver.profile.vocabulary.spell(prefilled).endswith(b"assistant\nIt is")
 
 
+def test_a_second_template_for_tools_is_used(tiny, tmp_path):
+    shutil.copy(tiny["pieces"].folder / "tokenizer.json", tmp_path)
+    named = [{"name": "default", "template": "plain"}, {"name": "tool_use", "template": "{{ tools | length }} tool"}]
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": named}))
+    chats = [ChatRequest(messages=[LOOP[1]], tools=tools).to_chat() for tools in ([], [models.WEATHER])]
+    assert list(map(resolver_for(tmp_path).apply_template, chats)) == ["plain", "1 tool"]
+
+
 def test_templates_run_in_a_sandbox(tiny, tmp_path):
     folder = shutil.copytree(tiny["pieces"].folder, tmp_path / "model")
     (folder / "chat_template.jinja").write_text("{{ messages.__class__.__mro__[1].__subclasses__() }}")

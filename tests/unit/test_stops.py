@@ -10,7 +10,7 @@ from drystream.messages import Chunk, OutputRules, TokenTable
 CHARACTERS = "aab é🦀"
 PIECES = [b"", b"\xff", b"\xf0\x9f", b"\xa6", b"\x80", b"\x80a", b"\xc3", b"\xa9", b"aba", b"ab", b"b a", b"aaaa"]
 PIECES += [character.encode() for character in CHARACTERS]
-SPELLING = Spelling(TokenTable(PIECES, frozenset(), {}))
+SPELLING = Spelling(TokenTable("", PIECES, frozenset(), {}))
 
 
 def whole_text_search(tokens, stops):

@@ -89,6 +89,11 @@ class EngineConfig(BaseModel):
         return arguments
 
     @property
+    def identity(self) -> str:
+        """Replicas that agree on this agree on what each token ID means."""
+        return f"{self.model}@{self.revision} {self.tokenizer}@{self.tokenizer_revision}"
+
+    @property
     def on_gpu(self) -> bool:
         return not has_cpu_build() if self.device == "auto" else self.device == "gpu"
 

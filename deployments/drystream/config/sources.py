@@ -64,6 +64,8 @@ def _layer(settings: Mapping[Any, Any], source: str) -> Layer:
         key = _canonical(str(typed))
         if key in layer:
             raise ConfigError(f"{source}: {typed}: sets {key} a second time")
+        if key == "api_key" and not isinstance(value, str):  # YAML reads 0123 as 83, and nothing as no key
+            raise ConfigError(f"{source}: {typed}: the key must be a string; put it in quotes")
         if value is not None or key not in Config.model_fields:
             layer[key] = (value, f"{source}: {typed}")
     return layer
@@ -109,7 +111,7 @@ def _environment_layer(environment: Mapping[str, str]) -> Layer:
             value: Any = text
             if key in MAPPINGS:
                 value = _mapping([text], name)
-            elif key in LISTS and text.startswith('["'):
+            elif key in LISTS and re.match(r'\s*\[\s*["\]]', text):
                 value = _json_or_text(text)
             # An empty variable counts as unset, but an empty key must not open the server.
             if text or key == "api_key":

@@ -55,7 +55,8 @@ class _Grammar:
             return self._reference(schema)
         if "const" in schema or schema.get("enum"):
             return _either([self._constant(value) for value in schema.get("enum") or [schema["const"]]])
-        if options := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
+        options = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
+        if options and "properties" not in schema:  # beside properties, they only say which are required
             return _either([self._value(option) for option in options])
         kind = schema.get("type", "object" if "properties" in schema else None)
         return _either([self._of_type(name, schema) for name in (kind if isinstance(kind, list) else [kind])])
@@ -64,14 +65,17 @@ class _Grammar:
         if kind == "array":
             item = self._rule(self._value(schema.get("items")))
             return f'"[" ({item} ("," {item})*){"" if schema.get("minItems") else "?"} "]"'
-        if kind == "object" and "properties" in schema:
+        is_map = (
+            not schema.get("properties") and schema.get("additionalProperties", "properties" not in schema) is not False
+        )
+        if kind == "object" and not is_map:
             return f'"{{" {self._members(schema)} "}}"'
         return str(kind) if kind in ("string", "integer", "number", "boolean", "null", "object") else "value"
 
     def _members(self, schema: Json) -> str:
         """Keys in the template's sorted order. Built from the last: `first` opens the list, `later` goes on."""
         first = later = '""'
-        for key in sorted(schema["properties"], key=str.lower, reverse=True):
+        for key in sorted(schema.get("properties", {}), key=str.lower, reverse=True):
             member = self._rule(f"{_text(key + ':')} {self._value(schema['properties'][key])}")
             optional = key not in schema.get("required", [])
             first = self._rule(f"{member} {later}" + (f" | {first}" if optional else ""))

@@ -68,10 +68,8 @@ def _typed(text: str, schemas: list[Json]) -> Any:
         value = strict_json(_PYTHON_SPELLINGS.get(text.strip(), text))
         if isinstance(value, float) and value.is_integer() and types & {"integer", "number"} == {"integer"}:
             value = int(value)
-        if not isinstance(value, str) and (not types or _json_type(value) in types):
+        if not isinstance(value, str) and ("string" not in types or _json_type(value) in types):
             return value
-    if types and "string" not in types:
-        raise ValueError("the value is not of the parameter's type")
     return text
 
 

@@ -45,7 +45,7 @@ class Channels:
     def read(self, final: bool = False) -> list[Content]:
         if final and self._call is not None:
             self._abandon_call(self._call)
-        self._collect(final_thought=final, final_answer=final)
+        self._collect(final, final)
         events, self._events = self._events, []
         return events
 

@@ -84,7 +84,7 @@ class Output:
         self._count += used
 
         final = ended or chunk.last
-        delta = Delta(self._index, channels.read(final) if channels else [], chunk.tokens[:used])
+        delta = Delta(self._index, channels.read(final) if channels else [], chunk.tokens[:used], [])
         if not channels and (text := answer.read(final)):
             delta.events.append(Text(text))
         if self._waiting:

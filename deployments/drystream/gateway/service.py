@@ -35,7 +35,11 @@ class Service:
     async def reply(self, request: Request, request_id: str, streamed: bool) -> Reply:
         arrived = time.monotonic()
         prepared = await self.ask("prepare", request)
-        context = Context(self._backend, self.metrics, self.config, await self.spelling(), request_id, arrived)
+        spelling = await self.spelling()
+        if spelling.model_identity != prepared.jobs[0].model_identity:  # old and new resolvers answer for a while
+            self._spelling = None
+            raise UnavailableError("the model is being replaced", retry_after=1)
+        context = Context(self._backend, self.metrics, self.config, spelling, request_id, arrived)
         return Reply(prepared, context, streamed)
 
     async def props(self) -> Json:

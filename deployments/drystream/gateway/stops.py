@@ -40,11 +40,14 @@ class StopMatcher:
             self._state = state
         return completed
 
-    def read(self, final: bool = False) -> bytes:
+    def read(self, final: bool = False) -> bytearray:
         """What can no longer be part of a stop; if `final`, everything."""
-        length = len(self._buffer) - (0 if final else self._state.length)
-        released = bytes(self._buffer[:length])
-        del self._buffer[:length]
+        released, held = self._buffer, 0 if final else self._state.length
+        if not held:
+            self._buffer = bytearray()
+            return released
+        released = released[:-held]
+        del self._buffer[:-held]
         return released
 
     def _cut(self, piece: bytes) -> None:

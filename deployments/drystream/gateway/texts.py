@@ -13,6 +13,7 @@ class Answer:
         self._matcher = StopMatcher(stops)
         self._decoder = _Utf8Decoder("replace")
         self._drop_first_space = drop_first_space
+        self._mid_character = False
         self._begun = False
         self._gap: bytearray | None = None
         self.bytes_written = 0
@@ -44,7 +45,11 @@ class Answer:
     def read(self, final: bool = False) -> str:
         released = self._matcher.read(final)
         self.bytes_read += len(released)
-        return self._decoder.decode(released, final)
+        if not self._mid_character and released.isascii():  # most tokens, at a third of the decoder's cost
+            return released.decode()
+        text = self._decoder.decode(released, final)
+        self._mid_character = bool(self._decoder.getstate()[0])
+        return text
 
 
 class Thought:

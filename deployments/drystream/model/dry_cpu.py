@@ -2,106 +2,92 @@
 
 A *shift* is a distance back from the newest token. The match at a shift is how many tokens agree,
 going backwards, between that place and the end of the history.
+
+Each position is linked to the previous one that ends in the same two tokens, as in an LZ77 compressor. So a
+step visits only the places that can match, however long the history is.
 """
 
 import math
-from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numba import njit
+from numba.typed import List
 from numpy.typing import NDArray
 
-from drystream.breaker_table import pack_sequences
 from drystream.model.dry_settings import MAX_PENALTY, DrySettings
+from drystream.model.histories import Histories, Ints
 
-Ints = NDArray[np.int32]
+Floats = NDArray[np.float64]
 
-_BLOCK = 64
-_PADDING = _BLOCK + 1  # lets the first block be read whole
-
-
-class History:
-    """A request's tokens in one array. `output` is vLLM's own list, which it goes on changing."""
-
-    def __init__(self, prompt: list[int], output: list[int]) -> None:
-        self._output = output
-        self.prompt_length = len(prompt)
-        self.buffer = np.zeros(_PADDING + len(prompt) + len(output) + 256, np.int32)
-        self.buffer[_PADDING : _PADDING + len(prompt)] = prompt
-        self._first_output = _PADDING + len(prompt)
-        self._copied = 0
-
-    def sync(self) -> int:
-        """Returns the end of the history in `buffer`."""
-        count = len(self._output)
-        end = self._first_output + count
-        if end > len(self.buffer):
-            self.buffer = np.concatenate([self.buffer, np.zeros(end, np.int32)])
-        if count == self._copied + 1:
-            self.buffer[end - 1] = self._output[-1]
-        elif count != self._copied:
-            self.buffer[self._first_output : end] = self._output
-        self._copied = count
-        return end
-
-    def tokens(self) -> Ints:
-        end = self.sync()
-        return self.buffer[_PADDING:end]
-
-
-class DryRequest:
-    def __init__(self, settings: DrySettings, history: History) -> None:
-        self.history = history
-        self.table = np.frombuffer(settings.breaker_table, np.int32)
-        self.numbers = (
-            settings.window,
-            settings.allowed_length,
-            settings.longest_match,
-            settings.multiplier,
-            settings.log_base,
-        )
+_BUCKET_BITS = 12
+# A row of links holds each bucket's newest position, then how many positions are linked, then their links.
+_LINKED = 2**_BUCKET_BITS
+_LINKS = _LINKED + 1
+_NO_BREAKERS = np.zeros(3, np.int32)
 
 
 class CpuDry:
-    def __init__(self, vocabulary_size: int, max_length: int) -> None:
-        self._matches = np.empty(max_length + 1, np.int32)
-        self._longest = np.zeros(vocabulary_size, np.int32)
-        self._found = np.empty((2 * max_length, 3), np.float64)
-        warm_up = DryRequest(DrySettings(1.0, 0.0, 1, 2, 1, pack_sequences([])), History([0], []))
-        self.penalties([(0, warm_up)])
+    def __init__(self, histories: Histories, vocabulary_size: int) -> None:
+        rows, width = histories.tokens.shape
+        self._histories = histories
+        self._links = np.zeros((rows, _LINKS + width), np.int32)
+        self._numbers = np.zeros((rows, 5))
+        self._tables = List([_NO_BREAKERS] * rows)
+        self._scratch = (np.empty(width, np.int32), np.zeros(vocabulary_size, np.int32))
+        self._found = np.empty((rows * min(width, vocabulary_size), 3))
+        # These compile everything, so that no request has to.
+        self.assign(0, None)
+        self.penalties(np.arange(0))
 
-    def penalties(self, rows: Iterable[tuple[int, DryRequest]]) -> NDArray[np.float64]:
+    def assign(self, row: int, settings: DrySettings | None) -> None:
+        self._links[row, _LINKED] = 0
+        self._tables[row] = np.frombuffer(settings.breaker_table, np.int32).copy() if settings else _NO_BREAKERS
+        if settings:
+            lengths = (settings.window, settings.allowed_length, settings.longest_match)
+            self._numbers[row] = (*lengths, settings.multiplier, settings.log_base)
+
+    def penalties(self, rows: NDArray[np.integer[Any]]) -> Floats:
         """One line of row, token and penalty for each token to penalise. Valid until the next call."""
-        count, matches, longest, found = 0, self._matches, self._longest, self._found
-        for row, request in rows:
-            end = request.history.sync()
-            if count + end > len(found):
-                found = self._found = np.concatenate([found, np.empty((count + end, 3))])
-            count = _penalise_row(
-                request.history.buffer,
-                end,
-                request.table,
-                *request.numbers,
-                matches,
-                longest,
-                found,
-                count,
-                row,
-            )
-        return found[:count]
+        batch = (self._histories.tokens, self._histories.lengths, self._links, self._numbers)
+        return self._found[: _penalise_rows(rows, *batch, self._tables, *self._scratch, self._found)]
 
 
-@njit(inline="always")
-def _block_may_match(tokens: Ints, first: int, newest: int, allowed: int) -> bool:
-    """Compares the last two tokens at a whole block of places. Unsigned indices let this vectorise."""
-    last, before = tokens[newest], tokens[newest - 1]
-    need_last, need_before = allowed >= 1, allowed >= 2
-    hits = 0
-    for offset in range(_BLOCK):
-        hits |= ((tokens[np.uint64(first + offset)] == last) >= need_last) & (
-            (tokens[np.uint64(first + offset - 1)] == before) >= need_before
-        )
-    return hits != 0
+@njit
+def _penalise_rows(
+    rows: Ints,
+    tokens: Ints,
+    lengths: Ints,
+    links: Ints,
+    numbers: Floats,
+    tables: list[Ints],
+    matches: Ints,
+    longest: Ints,
+    found: Floats,
+) -> int:
+    count = 0
+    for row in rows:
+        history = tokens[row, : lengths[row]]
+        _link(history, links[row], int(numbers[row, 1]))
+        added = _penalise_row(history, links[row, _LINKS:], tables[row], numbers[row], matches, longest, found[count:])
+        for line in range(count, count + added):
+            found[line, 0] = row
+        count += added
+    return count
+
+
+@njit
+def _link(tokens: Ints, links: Ints, allowed: int) -> None:
+    """Links the new positions. Where one matching token is enough, or none, fewer tokens make the key."""
+    if not 0 < links[_LINKED] <= len(tokens):  # a new request, or vLLM took tokens back
+        links[:_LINKED] = -1
+        links[_LINKED] = 0
+    for position in range(links[_LINKED], len(tokens)):
+        key = tokens[position] * (allowed >= 1) + tokens[max(position - 1, 0)] * (allowed >= 2) * 40503
+        bucket = (key * 2654435761 >> (32 - _BUCKET_BITS)) % _LINKED
+        links[_LINKS + position] = links[bucket]
+        links[bucket] = position
+    links[_LINKED] = len(tokens)
 
 
 @njit
@@ -136,54 +122,42 @@ def _tokens_since_breaker(tokens: Ints, newest: int, size: int, table: Ints, lon
 
 @njit
 def _penalise_row(
-    tokens: Ints,
-    end: int,
-    table: Ints,
-    window: int,
-    allowed: int,
-    longest_match: int,
-    multiplier: float,
-    log_base: float,
-    matches: Ints,
-    longest: Ints,
-    found: NDArray[np.float64],
-    count: int,
-    row: int,
+    tokens: Ints, links: Ints, table: Ints, numbers: Floats, matches: Ints, longest: Ints, found: Floats
 ) -> int:
-    """Appends to `found`, and returns its new length. `longest` is all zeros before and after."""
-    newest, size = end - 1, min(end - _PADDING, window)
-    first_found, longest_of_all = count, 0
+    """Returns how many lines of `found` it filled. `longest` is all zeros before and after."""
+    window, allowed, longest_match = int(numbers[0]), int(numbers[1]), int(numbers[2])
+    multiplier, log_base = numbers[3], numbers[4]
+    newest, size = len(tokens) - 1, min(len(tokens), window)
+    count = longest_of_all = 0
+    if size == 0:
+        return 0
 
-    # The Z algorithm: the match at `box` reaches `box_end`, so shifts inside it repeat earlier ones.
+    # The Z algorithm: the match at `box` reaches `box_end`, so a shift inside it repeats an earlier one.
+    # With two tokens of the box left, that one has the same key, and so was visited too.
     box = box_end = 0
-    for block in range(1, size, _BLOCK):
-        if not _block_may_match(tokens, newest - block - _BLOCK + 1, newest, allowed):
-            continue
-        for shift in range(block, min(block + _BLOCK, size)):
-            if allowed and tokens[newest - shift] != tokens[newest]:
-                continue
-            if allowed >= 2 and tokens[newest - shift - 1] != tokens[newest - 1]:
-                continue
-            length = min(int(matches[shift - box]), box_end - shift) if box_end - shift >= 2 else 0
-            most = min(longest_match, size - shift)
-            while length < most and tokens[newest - shift - length] == tokens[newest - length]:
-                length += 1
-            matches[shift] = length
-            if shift + length > box_end:
-                box, box_end = shift, shift + length
-            follower = tokens[newest - shift + 1]
-            if length >= allowed and 0 <= follower < len(longest):
-                if not longest[follower]:
-                    found[count, 1] = follower
-                    count += 1
-                longest[follower] = max(longest[follower], length + 1)
-                longest_of_all = max(longest_of_all, length)
-    if count == first_found:
-        return count
+    shift = newest - int(links[newest])
+    while shift < size:
+        length = min(int(matches[shift - box]), box_end - shift) if box_end - shift >= 2 else 0
+        most = min(longest_match, size - shift)
+        while length < most and tokens[newest - shift - length] == tokens[newest - length]:
+            length += 1
+        matches[shift] = length
+        if shift + length > box_end:
+            box, box_end = shift, shift + length
+        follower = tokens[newest - shift + 1]
+        if length >= allowed and 0 <= follower < len(longest):
+            if not longest[follower]:
+                found[count, 1] = follower
+                count += 1
+            longest[follower] = max(longest[follower], length + 1)
+            longest_of_all = max(longest_of_all, length)
+        shift = newest - int(links[newest - shift])
+    if count == 0:
+        return 0
 
     limit = _tokens_since_breaker(tokens, newest, size, table, longest_of_all)
-    kept = first_found
-    for index in range(first_found, count):
+    kept = 0
+    for index in range(count):
         token = int(found[index, 1])
         length = min(int(longest[token]) - 1, limit)
         longest[token] = 0
@@ -192,7 +166,7 @@ def _penalise_row(
         entry = _first_entry(table, token)
         if entry < 2 + table[0] and table[entry] == token and table[entry + table[0]] == 0:
             continue
-        found[kept, 0], found[kept, 1] = row, token
+        found[kept, 1] = token
         found[kept, 2] = min(multiplier * math.exp((length - allowed) * log_base), MAX_PENALTY)
         kept += 1
     return kept

@@ -1,4 +1,4 @@
-"""DRY for history that lives on the device: three Triton kernels, and no state between steps.
+"""DRY for history that the device can read: three Triton kernels, and no state between steps.
 
 A *shift* is a distance back from a row's newest token. The match at a shift is how many tokens agree,
 going backwards, between that place and the end of the history.
@@ -92,15 +92,10 @@ class GpuDry:
         tiles = triton.cdiv(max(min(rows.longest, self._max_length), 1), self._block)
         width = tiles * self._block
         rows_per_launch = len(self._matches) // width
-        batch = (
-            self._settings,
-            history,
-            history.stride(0),
-            rows.slots,
-            rows.positions,
-            rows.draft_counts,
-            rows.input_ids,
-        )
+        # A large batch comes in slices, and Triton would compile anew, mid-service, for an unaligned one.
+        columns = (rows.slots, rows.positions, rows.draft_counts, rows.input_ids)
+        aligned = (column.clone() if column.data_ptr() % 16 else column for column in columns)
+        batch = (self._settings, history, history.stride(0), *aligned)
         scores = (logits, logits.stride(0), logits.shape[1], self._originals)
         for first_row in range(0, len(logits), rows_per_launch):
             count = min(rows_per_launch, len(logits) - first_row)

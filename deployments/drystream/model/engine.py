@@ -24,6 +24,7 @@ _LOWEST_LOGPROB = -9999.0  # JSON has no -inf
 class Engine:
     def __init__(self, config: EngineConfig) -> None:
         self._vllm = start_vllm(config)
+        self._identity = config.identity
         self._speculating = bool(config.speculative_config)
 
     @property
@@ -36,6 +37,7 @@ class Engine:
     async def warm_up(self) -> None:
         """Compiles the kernels, so that no client's request has to."""
         job = Job(
+            model_identity=self._identity,
             prompt=array("i", [0, 0, 0]),
             sampling=Sampling(max_tokens=1, dry_multiplier=1),
             llama_order=False,
@@ -80,6 +82,8 @@ class Engine:
             raise
 
     async def _add_request(self, job: Job, request_id: str) -> RequestOutputCollector:
+        if job.model_identity != self._identity:  # Serve replaces each deployment's replicas at its own pace
+            raise UnavailableError("the model is being replaced")
         try:
             params = sampling_params(job, self._speculating)
             tokens = job.prompt.tolist()
@@ -90,7 +94,7 @@ class Engine:
             raise UnavailableError("the engine is restarting") from None
         except GracefulHTTPError as error:
             raise UnavailableError(str(error), retry_after=1, status=OVERLOADED) from None
-        except (VLLMClientError, ValueError) as error:
+        except (VLLMClientError, ValueError, TypeError) as error:
             if job.constraint and error.__cause__:
                 raise refuse(job.constraint.field, _grammar_fault(error.__cause__)) from None
             raise RequestError(str(error)) from None

@@ -114,6 +114,10 @@ def _dry_arguments(job: Job) -> dict[str, Any]:
 def _structured_outputs(job: Job) -> StructuredOutputsParams | None:
     if not job.constraint:
         return None
-    if job.constraint.json_schema and has_xgrammar_unsupported_json_features(job.constraint.json_schema):
+    try:
+        unsupported = has_xgrammar_unsupported_json_features(job.constraint.json_schema or {})
+    except TypeError:
+        raise refuse(job.constraint.field, "a keyword in it has a value of the wrong type") from None
+    if unsupported:
         raise refuse(job.constraint.field, "xgrammar cannot enforce a keyword in it, such as multipleOf or uniqueItems")
     return StructuredOutputsParams(structural_tag=job.constraint.structural_tag)

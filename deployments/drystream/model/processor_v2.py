@@ -1,4 +1,4 @@
-"""The adapter for vLLM's V2 runner, where history lives on the device and each draft token has a row."""
+"""The adapter for vLLM's V2 runner, where the device can read the history and each draft token has a row."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext, LogitsProc
 
 from drystream.model.dry_gpu import GpuDry, Rows
 from drystream.model.plan import Plan
-from drystream.model.stage_runner import StageRunner
+from drystream.model.stage_runner import Slots, StageRunner
 
 
 class DryProcessor(LogitsProcessor):
@@ -47,8 +47,8 @@ class _Batch:
     most_rows_per_request: int
 
     @property
-    def request_slots(self) -> list[int]:
-        return list(self.context.idx_mapping_np.tolist())
+    def request_slots(self) -> Slots:
+        return self.context.idx_mapping_np
 
     @property
     def longest(self) -> int:
@@ -70,7 +70,7 @@ class _Batch:
         drafted = context.input_ids[(rows - back).clamp(min=0)]
         return torch.where(back < context.expanded_local_pos[rows], drafted, committed)
 
-    def apply_dry(self, logits: Tensor, place: int, slots: list[int]) -> None:
+    def apply_dry(self, logits: Tensor, place: int, slots: Slots) -> None:
         context = self.context
         rows = Rows(self.row_slots(), context.pos, context.expanded_local_pos, context.input_ids, self.longest)
         self.dry.apply(logits, self.states.all_token_ids.gpu, rows, place)

@@ -1,18 +1,21 @@
 """Runs each request's stages, in its own order, over a batch. Nothing here waits for the device."""
 
-from collections import defaultdict
-from typing import Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from drystream.model import stages
 from drystream.model.plan import PLACES, Chain, Plan, Step
 from drystream.model.transfer import to_device
-from drystream.sampling import LLAMA_ORDER
+from drystream.sampling import LLAMA_ORDER, Stage
 
-_CODES = {stage: code for code, stage in enumerate(["bias", *LLAMA_ORDER], start=1)}
+Slots = NDArray[np.integer[Any]]
+
+_STAGES: list[Stage | Literal["bias"]] = ["bias", *LLAMA_ORDER]
+_CODES = {stage: code for code, stage in enumerate(_STAGES, start=1)}
 _SETTINGS = (
     "temperature",
     "top_k",
@@ -29,14 +32,13 @@ _SETTINGS = (
     "repeat_last_n",
 )
 _COLUMNS = {name: column for column, name in enumerate((*_SETTINGS, "counts_prompt", "chance_seed"))}
-_ELEMENTS_AT_ONCE = 2**24  # bounds the temporaries, which vLLM has not reserved memory for
 
 
 class Batch(Protocol):
     """One step, as a runner's adapter presents it. Tensors have one entry per logits row."""
 
     @property
-    def request_slots(self) -> list[int]: ...
+    def request_slots(self) -> Slots: ...
     @property
     def most_rows_per_request(self) -> int: ...
     @property
@@ -47,13 +49,15 @@ class Batch(Protocol):
     def recent_tokens(self, rows: Tensor, count: int) -> Tensor:
         """Newest first. Past the start of a history, any token."""
 
-    def apply_dry(self, logits: Tensor, place: int, slots: list[int]) -> None: ...
+    def apply_dry(self, logits: Tensor, place: int, slots: Slots) -> None: ...
 
 
 class StageRunner:
     def __init__(self, slots: int, vocabulary_size: int, device: torch.device) -> None:
         self._device = device
         self._vocabulary_size = vocabulary_size
+        # Bounds the temporaries: vLLM has reserved no GPU memory for them, and a CPU is fastest within its cache.
+        self._elements_at_once = 2**19 if device.type == "cpu" else 2**22
         self._plans: list[Plan | None] = [None] * slots
         self._host_codes = np.zeros((slots, PLACES), np.int8)
         self._host_settings = np.ones((slots, len(_COLUMNS)), np.float64)
@@ -63,14 +67,14 @@ class StageRunner:
         self.flush()
 
     def assign(self, slot: int, plan: Plan | None) -> None:
-        previous, self._plans[slot] = self._plans[slot], plan
-        if plan is previous or not any(each and each.chain for each in (plan, previous)):
+        if plan is self._plans[slot]:
             return
+        self._plans[slot] = plan
         self._changed = True
         self._host_codes[slot] = 0
+        for place, stage in plan.steps if plan else ():
+            self._host_codes[slot, place] = _CODES[stage]
         if plan and (chain := plan.chain):
-            for place, stage in plan.steps:
-                self._host_codes[slot, place] = _CODES[stage]
             settings = [getattr(chain.sampling, name) for name in _SETTINGS]
             self._host_settings[slot] = [*settings, chain.counts_prompt, chain.chance_seed]
             if chain.bias_tokens:
@@ -93,31 +97,29 @@ class StageRunner:
             self._changed = False
 
     def apply(self, logits: Tensor, batch: Batch) -> Tensor:
-        slots_by_step: dict[Step, list[int]] = defaultdict(list)
-        for slot in batch.request_slots:
-            if plan := self._plans[slot]:
-                for step in plan.steps:
-                    slots_by_step[step].append(slot)
-        for (place, stage), slots in sorted(slots_by_step.items()):
-            if stage == "dry":
-                batch.apply_dry(logits, place, slots)
-            else:
-                self._apply_step(logits, batch, (place, stage), slots)
+        codes = self._host_codes[batch.request_slots]
+        for place in np.flatnonzero(codes.any(0)).tolist():
+            for code in np.flatnonzero(np.bincount(codes[:, place])[1:]).tolist():
+                slots = batch.request_slots[codes[:, place] == code + 1]
+                if _STAGES[code] == "dry":
+                    batch.apply_dry(logits, place, slots)
+                else:
+                    self._apply_step(logits, batch, (place, _STAGES[code]), slots)
         return logits
 
-    def _apply_step(self, logits: Tensor, batch: Batch, step: Step, slots: list[int]) -> None:
+    def _apply_step(self, logits: Tensor, batch: Batch, step: Step, slots: Slots) -> None:
         # Under speculation only the device knows which rows a request has, but the host knows how many at most.
         due = self._codes[batch.row_slots(), step[0]] == _CODES[step[1]]
         rows = (~due).to(torch.uint8).argsort(stable=True)[: len(slots) * batch.most_rows_per_request]
         width = self._width(step, slots, batch.longest)
-        for some in rows.split(max(_ELEMENTS_AT_ONCE // max(width, logits.shape[1]), 1)):
+        for some in rows.split(max(self._elements_at_once // max(width, logits.shape[1]), 1)):
             before = logits.index_select(0, some)
             after = self._run(step[1], before, batch, some, width)
             if batch.most_rows_per_request > 1:
                 after = after.where(due[some, None], before)
             logits.index_copy_(0, some, after)
 
-    def _width(self, step: Step, slots: list[int], longest: int) -> int:
+    def _width(self, step: Step, slots: Slots, longest: int) -> int:
         """The one size that the stage's tensors need beside the vocabulary's, for these requests."""
         place, stage = step
         settings = self._host_settings[slots]

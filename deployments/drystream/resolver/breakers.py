@@ -80,12 +80,14 @@ class Breakers:
             raise ValueError(f"{show(breaker)} is {len(text)} bytes long; the limit is {LONGEST_TEXT_BYTES}")
         whole = self._index.containing(text)
         groups: list[BreakerGroup] = [(whole, ())]
+        lacks_whole = np.ones(len(self._vocabulary.pieces), np.bool_)
+        lacks_whole[whole] = False
         for cut in range(1, len(text)):
             heads = self._index.ending_with(text[:cut])
             if len(heads) and (tail := self._vocabulary.encode_rest(text[cut:])):
                 if len(tail) > LONGEST_TAIL:
                     raise ValueError(f"{show(breaker)} is {len(tail) + 1} tokens long; the limit is {LONGEST_TAIL + 1}")
-                groups.append((heads[~np.isin(heads, whole)], tuple(tail)))
+                groups.append((heads[lacks_whole[heads]], tuple(tail)))
         return groups
 
     def describe(self, breaker: Breaker) -> tuple[str, str, str]:

@@ -50,7 +50,7 @@ class ChatEncoder:
             for token in vocabulary.added
             if token["special"]
             or token["id"] in markers | end_tokens
-            or (_TAG.fullmatch(token["content"]) and token["content"] in template.source)
+            or (_TAG.fullmatch(token["content"]) and token["content"] in template.all_sources)
         }
         self.control_ids = frozenset(control.values())
         self._marker_names = {name for name, token in control.items() if token in markers}

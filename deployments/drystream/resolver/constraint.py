@@ -76,7 +76,7 @@ def _calls(tools: dict[str, Json], markers: Markers, several: bool) -> Json:
     for name, schema in tools.items():
         try:
             bodies.append(_sequence(*markers.family.call_format(name, schema, markers.ids)))
-        except (TypeError, LookupError, RecursionError):
+        except (TypeError, LookupError, AttributeError, RecursionError):
             raise refuse("tools", f"the parameters of {show(name)} are not a JSON schema") from None
     call = _sequence(
         _token(markers, Role.CALL_OPEN), {"type": "or", "elements": bodies}, _token(markers, Role.CALL_CLOSE)

@@ -22,6 +22,7 @@ _FILES = [
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
+    "additional_chat_templates/tool_use.jinja",
 ]
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length")
 _HUB_CAUSES: dict[type[Exception], str] = {
@@ -78,6 +79,8 @@ class ModelFiles:
     model_config: Json
     generation_config: Json
     chat_template: str
+    tool_template: str
+    """Some models, such as Hermes, have a second template for chats with tools."""
 
     @classmethod
     def load(cls, config: EngineConfig) -> "ModelFiles":
@@ -97,7 +100,10 @@ class ModelFiles:
             tokenizer_config=tokenizer_config,
             model_config=model_config.get("text_config", {}) | model_config,
             generation_config=_read_json(model / "generation_config.json"),
-            chat_template=_chat_template(tokenizer, tokenizer_config),
+            chat_template=_chat_template(tokenizer, tokenizer_config, "chat_template.jinja", "default"),
+            tool_template=_chat_template(
+                tokenizer, tokenizer_config, "additional_chat_templates/tool_use.jinja", "tool_use"
+            ),
         )
 
     @property
@@ -124,11 +130,10 @@ class ModelFiles:
         return defaults | {"max_tokens": self.generation_config.get("max_new_tokens")}
 
 
-def _chat_template(folder: Path, tokenizer_config: Json) -> str:
-    if (file := folder / "chat_template.jinja").exists():
-        return file.read_text(encoding="utf-8-sig")
-    template = (_read_json(folder / "chat_template.json") | tokenizer_config).get("chat_template") or ""
-    if isinstance(template, list):
-        named = {entry["name"]: entry["template"] for entry in template}
-        template = named.get("default", "")
-    return str(template)
+def _chat_template(folder: Path, tokenizer_config: Json, file: str, name: str) -> str:
+    if (folder / file).exists():
+        return (folder / file).read_text(encoding="utf-8-sig")
+    templates = (_read_json(folder / "chat_template.json") | tokenizer_config).get("chat_template") or []
+    if isinstance(templates, str):
+        return templates if name == "default" else ""
+    return next((entry["template"] for entry in templates if entry["name"] == name), "")

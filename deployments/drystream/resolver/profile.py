@@ -29,8 +29,8 @@ class Profile:
         end_tokens = [*files.declared_end_tokens, vocabulary.id_of(self.named_tokens.get("eos_token", ""))]
         self.end_tokens = sorted({token for token in end_tokens if token is not None and token < self.vocabulary_size})
 
-        self.template = ChatTemplate(files.chat_template, self.named_tokens)
-        self.markers = find_markers(vocabulary, files.chat_template)
+        self.template = ChatTemplate(files.chat_template, files.tool_template, self.named_tokens)
+        self.markers = find_markers(vocabulary, self.template.all_sources)
         self.chat_encoder = ChatEncoder(vocabulary, self.template, set(self.markers.ids.values()), set(self.end_tokens))
         self.special_ids = {token["content"]: token["id"] for token in vocabulary.added if token["special"]}
         self.breakers = Breakers(vocabulary)
@@ -45,6 +45,7 @@ class Profile:
     def token_table(self) -> TokenTable:
         pieces = self.vocabulary.pieces
         return TokenTable(
+            model_identity=self.config.identity,
             pieces=pieces + [b""] * (self.vocabulary_size - len(pieces)),
             special=self.vocabulary.special,
             markers={token: role for role, token in self.markers.ids.items()},

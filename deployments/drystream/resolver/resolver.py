@@ -67,6 +67,7 @@ class Resolver:
                 raise refuse("min_tokens", f"it is {request.min_tokens}, but at most {max_tokens} can be generated")
             tokens = array("i", prompt)
             job = Job(
+                model_identity=profile.config.identity,
                 prompt=tokens,
                 sampling=sampling,
                 llama_order=request.native_llama or bool(sampling.model_fields_set & LLAMA_FIELDS),

@@ -34,7 +34,7 @@ def _tojson(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
 
 
 class ChatTemplate:
-    def __init__(self, source: str, named_tokens: dict[str, str]) -> None:
+    def __init__(self, source: str, tool_source: str, named_tokens: dict[str, str]) -> None:
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
@@ -46,10 +46,12 @@ class ChatTemplate:
         )
         try:
             self._template = environment.from_string(source)
+            self._tool_template = environment.from_string(tool_source) if tool_source else self._template
         except TemplateSyntaxError as error:
             raise ConfigError(f"chat template, line {error.lineno}: {error.message}") from None
         self.source = source
-        self.takes_tools = "tools" in meta.find_undeclared_variables(environment.parse(source))
+        self.all_sources = source + tool_source
+        self.takes_tools = "tools" in meta.find_undeclared_variables(environment.parse(tool_source or source))
         self._reserved = {"messages", "tools", "add_generation_prompt", *environment.globals}
 
     def render(self, chat: Chat) -> str:
@@ -65,7 +67,7 @@ class ChatTemplate:
         if chat.continue_final_message:
             messages[-1] = messages[-1] | {"content": messages[-1]["content"] + _END_OF_PREFILL}
         try:
-            text = self._template.render(
+            text = (self._tool_template if chat.tools else self._template).render(
                 {"documents": None} | chat.template_kwargs,
                 messages=messages,
                 tools=chat.tools or None,

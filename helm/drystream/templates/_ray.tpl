@@ -5,6 +5,9 @@ metadata:
   labels:
     {{- include "drystream.rayPodLabels" .root | nindent 4 }}
     drystream/role: {{ .role }}
+  annotations:
+    # With this, another model gets a cluster of its own, and the old one serves until it is ready.
+    drystream/model: {{ pick .root.Values.config "model" "revision" "tokenizer" "tokenizer_revision" | toJson | quote }}
 spec:
   {{- include "drystream.pod" .root | nindent 2 }}
   terminationGracePeriodSeconds: {{ add $drain 30 }}

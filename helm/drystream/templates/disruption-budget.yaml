@@ -10,7 +10,8 @@ metadata:
 spec:
   # Not maxUnavailable, which needs a scale subresource that a RayCluster lacks.
   minAvailable: {{ ternary 1 (int $.Values.disruptionBudget.minAvailable) (eq $role "head") }}
-  unhealthyPodEvictionPolicy: AlwaysAllow
+  # A GPU pod that holds only a later pipeline stage has no Serve proxy, and so never counts as ready.
+  unhealthyPodEvictionPolicy: {{ ternary "IfHealthyBudget" "AlwaysAllow" (eq $role "gpu") }}
   selector:
     matchLabels:
       {{- include "drystream.rayPodLabels" $ | nindent 6 }}

@@ -98,6 +98,7 @@ class MessagesRequest(GenerationFields):
     tool_choice: ToolChoice = ToolChoice()
     thinking: Thinking | None = None
     output_config: OutputConfig = OutputConfig()
+    output_format: OutputFormat | None = None
     chat_template_kwargs: Json = {}
     reasoning_format: ReasoningFormat | None = None
 
@@ -124,5 +125,5 @@ class MessagesRequest(GenerationFields):
     def to_request(self) -> Request:
         if self.n != 1:
             raise refuse("n", "a message has one choice")
-        wanted = self.output_config.format
+        wanted = self.output_config.format or self.output_format
         return self._request(self.to_chat(), json_schema=wanted.json_schema if wanted else self.json_schema)

@@ -25,6 +25,7 @@ _SYNONYMS = {
     "typical_p": ("typical", "typ_p"),
     "top_n_sigma": ("nsigma",),
     "dry_penalty_last_n": ("dry_range",),
+    "n": ("n_cmpl",),
 }
 _LIST_SYNONYMS = {
     "stop": ("stopping_strings", "stop_sequences"),
@@ -152,6 +153,8 @@ class GenerationFields(Sampling, Fields):
         for field in body.keys() & _UNSUPPORTED.keys():
             if body[field] not in _UNSUPPORTED[field]:
                 raise refuse(field, f"{show(body[field])} is not supported; leave it out")
+        if body.get("json_schema") == {} and "grammar" in body:  # SillyTavern's two empty boxes
+            del body["json_schema"]
         if "dry_range" in body:  # here 0 is everything, where dry_penalty_last_n's is nothing
             body["dry_range"] = body["dry_range"] or -1
         for field, synonyms in _SYNONYMS.items():

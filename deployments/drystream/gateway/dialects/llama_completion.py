@@ -27,10 +27,6 @@ class LlamaRequest(GenerationFields):
     n_probs: Integer = Field(0, ge=0, le=MOST_LOGPROBS)
     post_sampling_probs: bool = False
 
-    @classmethod
-    def _normalise(cls, body: Json) -> Json:
-        return super()._normalise({"n": body["n_cmpl"]} | body if "n_cmpl" in body else body)
-
     def to_request(self) -> Request:
         return self._request(
             self.prompt,

@@ -35,7 +35,7 @@ class OpenAIFields(GenerationFields):
         wanted = self.response_format
         if wanted.type == "text":
             return self.json_schema
-        schema = wanted.json_schema.get("schema", wanted.bare_schema)
+        schema = wanted.json_schema.get("schema", wanted.bare_schema or self.json_schema)
         if schema is None and wanted.type == "json_object":
             return {"type": "object"}
         if not isinstance(schema, dict):

@@ -1,0 +1,35 @@
+"""The V1 runner's token histories, gathered from its Python lists into one matrix."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int32]
+
+
+class Histories:
+    """Memory is committed only as far as each row is used."""
+
+    def __init__(self, rows: int, max_length: int) -> None:
+        self.tokens = np.zeros((rows, max_length + 1), np.int32)
+        self.lengths = np.zeros(rows, np.int32)
+        self.prompt_lengths = np.zeros(rows, np.int32)
+        self._outputs: dict[int, tuple[int, list[int]]] = {}
+
+    def assign(self, row: int, prompt: Ints, output: list[int]) -> None:
+        """`output` is vLLM's own list, which it goes on changing."""
+        self.tokens[row, : len(prompt)] = prompt
+        self.lengths[row] = self.prompt_lengths[row] = len(prompt)
+        self._outputs[row] = (len(prompt), output)
+
+    def release(self, row: int) -> None:
+        self._outputs.pop(row, None)
+
+    def sync(self) -> None:
+        tokens, lengths = self.tokens.data, self.lengths.data  # for one element, far cheaper than NumPy's indexing
+        for row, (start, output) in self._outputs.items():
+            end = start + len(output)
+            if end == lengths[row] + 1:
+                tokens[row, end - 1] = output[-1]
+            elif end != lengths[row]:
+                self.tokens[row, start:end] = output
+            lengths[row] = end

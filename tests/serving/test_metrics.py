@@ -1,5 +1,6 @@
 import json
 import re
+import time
 
 import pytest
 
@@ -22,9 +23,13 @@ def test_our_metrics_count(gemma4):
         eventually(lambda: gemma4.metric(name, **labels) >= start + growth)  # noqa: B023
 
 
+def test_the_gauge_of_refused_settings_outlives_the_reload(gemma4):
+    time.sleep(3)  # Ray keeps a gauge for two exports
+    eventually(lambda: "ray_drystream_config_rejected" in {sample.name for sample in scrape(gemma4.metrics_port)})
+
+
 @pytest.mark.full
 def test_every_metric_of_the_dashboard_is_in_a_real_scrape(gemma4):
-    replies.chat(gemma4, False, **gemma4.say("<channel|>", "Done."))
     gemma4.http.get("/unknown")
     (text,) = chart.render(dashboard={"enabled": True})["ConfigMap"]["data"].values()
     queries = [target["expr"] for panel in json.loads(text)["panels"] for target in panel["targets"]]
@@ -32,6 +37,9 @@ def test_every_metric_of_the_dashboard_is_in_a_real_scrape(gemma4):
     assert len(wanted) > 10
 
     def missing():
+        # vLLM sets its gauges only while it works, and counts cache hits only in whole blocks.
+        messages = [{"role": "user", "content": "Hello " * 130}]
+        replies.chat(gemma4, False, messages=messages, **gemma4.say("<channel|>", "Done."))
         return wanted - {sample.name for sample in scrape(gemma4.metrics_port)}
 
     try:

@@ -1,5 +1,6 @@
 """Applying a new `user_config` without letting a bad one take the service down."""
 
+import asyncio
 import json
 import logging
 from collections.abc import Callable
@@ -26,6 +27,7 @@ class Reloader:
         self._key = f"drystream/{key}"
         self._apply = apply
         self._rejected = metrics.Gauge("drystream_config_rejected", "1 while the newest user_config is refused.")
+        self._reporting: asyncio.Task[None] | None = None
         self.error: str | None = None
 
     def reload(self, settings: Json) -> None:
@@ -41,4 +43,10 @@ class Reloader:
         else:
             internal_kv._internal_kv_put(self._key, json.dumps(settings), overwrite=True)
             self.error = None
-        self._rejected.set(self.error is not None)
+        self._reporting = self._reporting or asyncio.create_task(self._report())
+
+    async def _report(self) -> None:
+        """Ray drops a gauge that is not set again between two exports."""
+        while True:
+            self._rejected.set(self.error is not None)
+            await asyncio.sleep(0.5)

@@ -85,12 +85,14 @@ class Choice:
                     )
                     context.metrics.first_token(self.first_token_at - context.arrived)
                 delta = self.output.feed(chunk)
-                if self._streamed:
+                if self._streamed and not delta.finish:
                     self._seen_by_client = True
+                    publish(delta)
                 else:
                     unsent.extend(delta)
-                if self._streamed or delta.finish:
-                    publish(delta if self._streamed else unsent)
                 if delta.finish:
-                    return delta.finish
-        raise ServerError("the model's stream ended early")
+                    break
+        if not unsent.finish:
+            raise ServerError("the model's stream ended early")
+        publish(unsent)  # only now, because the reader cancels this task as soon as it has the finish
+        return unsent.finish

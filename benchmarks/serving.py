@@ -2,7 +2,8 @@
 
     python -m benchmarks.serving --llama-server PATH/TO/llama-server --plot docs/serving.png
 
-DRY and 16 stops are on in drystream and llama-server, and off in vLLM.
+DRY and 16 stops are on in drystream and llama-server, and off in vLLM. The engine's own speed drifts
+by more than the servers differ, so those two take turns for several rounds, and each figure is the median.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from contextlib import contextmanager
 from functools import partial
 
@@ -22,12 +24,16 @@ from matplotlib import pyplot
 
 from benchmarks.common import PROSE, percentile, row, table
 from benchmarks.load import AS_SHIPPED, complete, memory_mib
-from benchmarks.text import STOPS
 from tests.oracle.llama_server import llama_server
 from tests.support.models import SMOL
 from tests.support.server import ENVIRONMENT, Endpoint, Server, eventually, kill_all
 
-REQUESTS_PER_CLIENT = {1: 8, 16: 4, 64: 2}
+REQUESTS_PER_CLIENT = {1: 6, 16: 8, 64: 2}
+STOPS = [
+    form.format(name)
+    for name in ("User", "Human", "Assistant", "System")
+    for form in ("{}:", "### {}", "<|{}|>", "[{}]")
+]
 WITH_DRY = {"dry_multiplier": 0.8, "stop": STOPS}
 # The choices that drystream makes for vLLM on a CPU, so that only the serving path differs.
 SAME_ENGINE = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "TORCH_COMPILE_DISABLE": "1", "VLLM_HOST_IP": "127.0.0.1"}
@@ -103,34 +109,49 @@ def plot(results, file):
     figure.savefig(file, dpi=80)
 
 
+def cells(figures):
+    return [form.format(figure) for form, figure in zip(MEASURES.values(), figures, strict=True)]
+
+
+def summarise(rounds, ready, file):
+    results = defaultdict(dict)
+    print("\nMedians:\n")
+    table("server", "streams", *MEASURES, "of vLLM's tokens/s")
+    for name, by_clients in rounds.items():
+        for clients, runs in by_clients.items():
+            figures = results[name][clients] = [statistics.median(column) for column in zip(*runs, strict=True)]
+            row(name, clients, *cells(figures), f"{figures[0] / results['vLLM'][clients][0]:.0%}")
+    ours, theirs = (statistics.median(ready[name]) for name in ("drystream", "vLLM"))
+    print(f"\nReady after {ours:.0f} s, and vLLM after {theirs:.0f} s.")
+    if file:
+        plot(results, file)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--llama-server", help="the program; without it, that peer is left out")
     parser.add_argument("--plot", help="a PNG file to write")
     parser.add_argument("--streams", type=int, nargs="+", choices=REQUESTS_PER_CLIENT, default=REQUESTS_PER_CLIENT)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    servers = {"vLLM": (bare_vllm, {}), "drystream": (drystream, WITH_DRY)}
+    turns = [("vLLM", bare_vllm, {}), ("drystream", drystream, WITH_DRY)] * options.rounds
     if options.llama_server:
         slots = ("-c", "16384", "-np", "64", "-ctk", "f32", "-ctv", "f32", "-fa", "off")
-        servers["llama-server"] = (partial(llama_server, options.llama_server, slots), WITH_DRY)
+        turns.append(("llama-server", partial(llama_server, options.llama_server, slots), WITH_DRY))
 
-    subprocess.run(
-        [sys.executable, "-c", "import vllm.v1.engine.async_llm, ray.serve"], check=True
-    )  # warms the disk cache
-    results, ready = {}, {}
-    table("server", "streams", *MEASURES, "of vLLM's tokens/s")
-    for name, (start, fields) in servers.items():
+    warm_disk_cache = [sys.executable, "-c", "import vllm.v1.engine.async_llm, ray.serve"]
+    subprocess.run(warm_disk_cache, check=True, capture_output=True)
+    rounds, ready = defaultdict(lambda: defaultdict(list)), defaultdict(list)
+    table("server", "streams", *MEASURES)
+    for name, start, fields in turns:
         began = time.perf_counter()
         with start() as endpoint:
-            ready[name], results[name] = time.perf_counter() - began, {}
+            ready[name].append(time.perf_counter() - began)
             uvloop.run(run_clients(endpoint.port, 2, 1, fields))
             for clients in options.streams:
-                figures = results[name][clients] = measure(endpoint, clients, fields)
-                cells = [form.format(figure) for form, figure in zip(MEASURES.values(), figures, strict=True)]
-                row(name, clients, *cells, f"{figures[0] / results['vLLM'][clients][0]:.0%}")
-    print(f"\nReady after {ready['drystream']:.0f} s, and vLLM after {ready['vLLM']:.0f} s.")
-    if options.plot:
-        plot(results, options.plot)
+                rounds[name][clients].append(measure(endpoint, clients, fields))
+                row(name, clients, *cells(rounds[name][clients][-1]))
+    summarise(rounds, ready, options.plot)
 
 
 if __name__ == "__main__":

@@ -44,4 +44,4 @@ def wait_until_running(look: Callable[[], Progress]) -> None:
             if not error_console.is_terminal and (text != shown or elapsed > shown_at + _SECONDS_BETWEEN_LOG_LINES):
                 error_console.print(f"{text} ({elapsed:.0f} s)")
                 shown, shown_at = text, elapsed
-            time.sleep(0.25)
+            time.sleep(1)  # a look costs Serve tens of milliseconds, on cores that the model needs

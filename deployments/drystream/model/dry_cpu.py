@@ -53,7 +53,7 @@ class CpuDry:
         return self._found[: _penalise_rows(rows, *batch, self._tables, *self._scratch, self._found)]
 
 
-@njit
+@njit(cache=True)
 def _penalise_rows(
     rows: Ints,
     tokens: Ints,
@@ -76,7 +76,7 @@ def _penalise_rows(
     return count
 
 
-@njit
+@njit(cache=True)
 def _link(tokens: Ints, links: Ints, allowed: int) -> None:
     """Links the new positions. Where one matching token is enough, or none, fewer tokens make the key."""
     if not 0 < links[_LINKED] <= len(tokens):  # a new request, or vLLM took tokens back
@@ -90,7 +90,7 @@ def _link(tokens: Ints, links: Ints, allowed: int) -> None:
     links[_LINKED] = len(tokens)
 
 
-@njit
+@njit(cache=True)
 def _first_entry(table: Ints, token: int) -> int:
     """Where the token's entries begin among the heads, or would."""
     low, high = 2, 2 + int(table[0])
@@ -100,7 +100,7 @@ def _first_entry(table: Ints, token: int) -> int:
     return low
 
 
-@njit
+@njit(cache=True)
 def _tokens_since_breaker(tokens: Ints, newest: int, size: int, table: Ints, longest: int) -> int:
     """A breaker further back than the longest match changes nothing, so the search ends there."""
     count = int(table[0])
@@ -120,7 +120,7 @@ def _tokens_since_breaker(tokens: Ints, newest: int, size: int, table: Ints, lon
     return size
 
 
-@njit
+@njit(cache=True)
 def _penalise_row(
     tokens: Ints, links: Ints, table: Ints, numbers: Floats, matches: Ints, longest: Ints, found: Floats
 ) -> int:

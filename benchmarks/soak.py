@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.common import row, table
-from benchmarks.load import AS_SHIPPED, memory_mib
+from benchmarks.load import AS_SHIPPED
 from tests.support import models, replies
 from tests.support.server import PUPPET, Server
 
@@ -51,6 +51,10 @@ def is_right(server, number):
         return '"content":"#' in next(response.iter_lines())
 
 
+def resident_mib(server, title):
+    return sum(process.memory_info().rss for process in server.descendants(title)) / 2**20
+
+
 def main(folder):
     server = Server(folder, *PUPPET, model=models.pieces(folder / "model"), environment=AS_SHIPPED)
     outcomes, size = Counter(), REQUESTS // ROUNDS
@@ -59,7 +63,7 @@ def main(folder):
         with ThreadPoolExecutor(CLIENTS) as pool:
             for start in range(0, REQUESTS, size):
                 outcomes.update(pool.map(lambda number: is_right(server, number), range(start, start + size)))
-                memory = [memory_mib(server.descendants(title)) for title in PROCESSES.values()]
+                memory = [resident_mib(server, title) for title in PROCESSES.values()]
                 row(outcomes.total(), outcomes[False], *(f"{mib:.0f}" for mib in memory))
         server.wait_until_idle()
     finally:

@@ -8,7 +8,7 @@ from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.gateway.dialects.openai_completions import CompletionRequest
 from drystream.gateway.output import Delta, Output
 from drystream.gateway.spelling import Spelling
-from drystream.messages import Chunk
+from drystream.messages import Candidates, Chunk
 from tests.support import replies
 from tests.support.data import cases
 from tests.support.models import GEMMA_MARKERS, QWEN_MARKERS, WEATHER
@@ -202,6 +202,32 @@ def test_a_malformed_call_is_text(tiny, name, text, content):
         "tool_calls": [],
         "finish_reason": "stop",
     }
+
+
+@pytest.mark.parametrize(("after", "content"), [(["\n"], "One"), (["\n", "two"], "One\ntwo")])
+def test_whitespace_after_a_call_is_answer_only_if_text_follows(tiny, after, content):
+    assert say(tiny["pieces"], ["One", xml(), *after], **TOOLS)["content"] == content
+
+
+def test_what_was_held_for_a_stop_is_released_when_a_split_reply_ends(tiny):
+    assert say(tiny["qwen3"], ["The EN"], stop=["END"])["content"] == "The EN"
+
+
+def test_a_sentencepiece_answer_loses_only_its_first_space(tiny):
+    assert say(tiny["pieces"], [" Hello", " world"], reasoning_format="none")["content"] == "Hello world"
+
+
+def test_an_unsplit_reply_prints_markers_but_no_other_special_token(tiny):
+    reply = say(tiny["gemma4"], ["<|channel>", "a", "<|turn>", "b"], reasoning_format="none")
+    assert reply["content"] == "<|channel>ab"
+
+
+def test_logprobs_cover_exactly_the_answer_that_is_sent(tiny):
+    model = tiny["gemma4"]
+    tokens = model.tokens(["<|channel>", "thought\nplan", "<channel|>", "a", " something", " else"])
+    chunks = (Chunk([token], logprobs=[Candidates(-1, [])]) for token in tokens)
+    reply = reader(model, stop=["thing el"])(chunks)
+    assert [logprob.text for logprob in reply.logprobs] == ["a", " some"]
 
 
 def test_without_parallel_calls_the_reply_ends_at_the_first(tiny):

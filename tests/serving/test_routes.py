@@ -227,10 +227,11 @@ def test_one_request_id_runs_through_the_logs_and_no_prompt_or_key_does(pieces):
     pieces.http.post("/completion", json={"prompt": "swordfish", "dry_sequence_breakers": ["swordfish" * 9]})
     request_id = response.headers["x-request-id"]
 
-    def deployments():
-        lines = [line for line in pieces.logs().splitlines() if request_id in line]
-        return all(any(f"drystream_{name}" in line for line in lines) for name in ("gateway", "resolver", "model"))
+    def is_in_every_replicas_log():
+        return all(
+            request_id in pieces.logs(f"replica_drystream_{name}_*") for name in ("gateway", "resolver", "model")
+        )
 
-    eventually(deployments)
+    eventually(is_in_every_replicas_log)
     assert "swordfish" not in pieces.logs()
     assert "correct horse" not in pieces.logs() + pieces.output

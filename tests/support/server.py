@@ -166,9 +166,9 @@ class Server(Endpoint):
         (raylet,) = self.descendants("--raylet_socket_name")
         return next(word for word in raylet.cmdline() if word.startswith("--gcs-address=")).partition("=")[2]
 
-    def logs(self):
+    def logs(self, pattern="*"):
         folder = Path(self.output.partition("Logs: ")[2].splitlines()[0])
-        return "\n".join(file.read_text(errors="replace") for file in folder.rglob("*") if file.is_file())
+        return "\n".join(file.read_text(errors="replace") for file in folder.rglob(pattern) if file.is_file())
 
     def descendants(self, title=""):
         found = []

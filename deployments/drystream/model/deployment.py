@@ -1,6 +1,8 @@
+import logging
 import os
-from collections.abc import AsyncIterator
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager
+from logging.handlers import MemoryHandler
 from typing import TYPE_CHECKING
 
 import ray
@@ -19,7 +21,8 @@ class ModelDeployment:
     async def __init__(self, config: EngineConfig) -> None:  # type: ignore[misc]
         self._pacer = Pacer()
         await self._pacer.listen(ray.util.get_node_ip_address())
-        self._engine = await self._start_engine(config)
+        with _keeping_serves_log_file():
+            self._engine = await self._start_engine(config)
 
     async def _start_engine(self, config: EngineConfig) -> "Engine":
         check_machine(config)
@@ -54,3 +57,15 @@ class ModelDeployment:
     def __del__(self) -> None:
         if hasattr(self, "_engine"):
             self._engine.shutdown()
+
+
+@contextmanager
+def _keeping_serves_log_file() -> Iterator[None]:
+    """vLLM's logging setup closes every handler, and a closed buffer would keep each later record in memory."""
+    handlers = logging.getLogger("ray.serve").handlers
+    targets = {handler: handler.target for handler in handlers if isinstance(handler, MemoryHandler)}
+    try:
+        yield
+    finally:
+        for handler, target in targets.items():
+            handler.setTarget(target)

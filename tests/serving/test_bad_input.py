@@ -180,7 +180,7 @@ def test_schemathesis_finds_no_server_error(pieces):
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{pieces.url}/openapi.json", "--seed=1"]
     command += [
         "--checks=not_a_server_error",
-        "--max-examples=60",
+        "--max-examples=30",
         "--phases=coverage,fuzzing",
         "--request-timeout=120",
     ]

@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+from drystream.cli.progress import logged_engine_error
 from tests.support import models
 from tests.support.server import Server, free_port, run_command
 
@@ -36,6 +37,13 @@ def test_a_port_in_use_fails_before_ray_starts(model):
 def test_a_missing_compiler_is_named(model):
     result = run_command("serve", "--model", model.folder, "--port", free_port(), environment={"CXX": "no-such-c++"})
     assert "no-such-c++" in error_of(result)
+
+
+def test_the_engines_own_error_is_told_from_serves_echo_of_it(tmp_path):
+    (tmp_path / "worker-1.err").write_text("RuntimeError: Traceback (most recent call last):\n")
+    assert logged_engine_error(tmp_path) is None
+    (tmp_path / "worker-0.out").write_text("(EngineCore pid=7) ERROR [core.py:1] ValueError: too small\n")
+    assert logged_engine_error(tmp_path) == "vLLM did not start: ValueError: too small"
 
 
 @pytest.mark.full

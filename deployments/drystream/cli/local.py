@@ -14,7 +14,7 @@ import httpx
 import psutil
 
 from drystream.cli.console import error_console, output_console
-from drystream.cli.progress import Progress, raised_errors, wait_until_running
+from drystream.cli.progress import Progress, logged_engine_error, wait_until_running
 from drystream.config import Config
 from drystream.errors import ConfigError
 from drystream.model.requirements import check_machine
@@ -115,11 +115,7 @@ def _deploy(config: Config, profile: Profile, logs: Path) -> None:
     except ConfigError as error:
         cause = str(error)
         if "root cause above" in cause:  # vLLM's engine is a process of its own, and only logged its error
-            texts = (file.read_text(errors="replace") for file in sorted(logs.glob("worker-*"), reverse=True))
-            cause = next(
-                (f"vLLM did not start: {errors[0]}" for text in texts if (errors := raised_errors(text))),
-                cause,
-            )
+            cause = logged_engine_error(logs) or cause
         raise ConfigError(f"{cause}\nLogs: {logs}") from None
 
 

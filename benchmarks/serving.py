@@ -2,8 +2,9 @@
 
     python -m benchmarks.serving --llama-server PATH/TO/llama-server --plot docs/serving.png
 
-DRY and 16 stops are on in drystream and llama-server, and off in vLLM. The engine's own speed drifts
-by more than the servers differ, so those two take turns for several rounds, and each figure is the median.
+DRY and 16 stops are on in drystream and llama-server, and off in vLLM. A shared machine's speed drifts
+by more than the first two differ. So they take many short turns, each frozen while the other runs, and are
+compared turn by turn.
 """
 
 import argparse
@@ -14,9 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from contextlib import contextmanager
-from functools import partial
 
 import psutil
 import uvloop
@@ -28,7 +27,8 @@ from tests.oracle.llama_server import llama_server
 from tests.support.models import SMOL
 from tests.support.server import ENVIRONMENT, Endpoint, Server, eventually, kill_all
 
-REQUESTS_PER_CLIENT = {1: 6, 16: 8, 64: 2}
+REQUESTS_PER_CLIENT = {1: 3, 16: 4, 64: 2}
+TURNS = {1: 3, 16: 9, 64: 3}
 STOPS = [
     form.format(name)
     for name in ("User", "Human", "Assistant", "System")
@@ -93,9 +93,36 @@ def measure(endpoint, clients, fields):
     rate = sum(stream.tokens for stream in streams) / (time.perf_counter() - start)
     first = [1000 * stream.first_token for stream in streams]
     gap = 1000 * statistics.median(gap for stream in streams for gap in stream.gaps)
+    return [rate, statistics.median(first), percentile(first, 0.99), gap, memory_mib(processes_of(endpoint))]
+
+
+def processes_of(endpoint):
     root = psutil.Process(endpoint.process.pid)
-    memory = memory_mib([root, *root.children(recursive=True)])
-    return [rate, statistics.median(first), percentile(first, 0.99), gap, memory]
+    return [root, *root.children(recursive=True)]
+
+
+@contextmanager
+def frozen(endpoint):
+    processes = processes_of(endpoint)
+    try:
+        for process in processes:
+            process.suspend()
+        yield
+    finally:
+        for process in processes:
+            process.resume()
+
+
+def take_turn(endpoint, other, clients, fields):
+    with frozen(other):
+        uvloop.run(run_clients(endpoint.port, 1, 1, fields))  # lets it catch up on its timers
+        return measure(endpoint, clients, fields)
+
+
+def seconds_to_start(server):
+    began = time.perf_counter()
+    with server():
+        return time.perf_counter() - began
 
 
 def plot(results, file):
@@ -109,49 +136,49 @@ def plot(results, file):
     figure.savefig(file, dpi=80)
 
 
-def cells(figures):
-    return [form.format(figure) for form, figure in zip(MEASURES.values(), figures, strict=True)]
+def report(turns):
+    """`turns` has, for each server and number of streams, the figures of each turn. Returns their medians."""
+    medians = {name: {} for name in turns}
+    table("server", "streams", *MEASURES, "of vLLM's tokens/s", "median first token later by, ms")
+    for clients, reference in turns["vLLM"].items():
+        for name in turns:
+            runs = turns[name][clients]
+            medians[name][clients] = [statistics.median(column) for column in zip(*runs, strict=True)]
+            cells = map(str.format, MEASURES.values(), medians[name][clients])
+            pairs = list(zip(runs, reference, strict=False))
+            shares = [100 * run[0] / theirs[0] for run, theirs in pairs]
+            row(name, clients, *cells, spread(shares), spread([run[1] - theirs[1] for run, theirs in pairs]))
+    return medians
 
 
-def summarise(rounds, ready, file):
-    results = defaultdict(dict)
-    print("\nMedians:\n")
-    table("server", "streams", *MEASURES, "of vLLM's tokens/s")
-    for name, by_clients in rounds.items():
-        for clients, runs in by_clients.items():
-            figures = results[name][clients] = [statistics.median(column) for column in zip(*runs, strict=True)]
-            row(name, clients, *cells(figures), f"{figures[0] / results['vLLM'][clients][0]:.0%}")
-    ours, theirs = (statistics.median(ready[name]) for name in ("drystream", "vLLM"))
-    print(f"\nReady after {ours:.0f} s, and vLLM after {theirs:.0f} s.")
-    if file:
-        plot(results, file)
+def spread(values):
+    return f"{statistics.median(values):.0f} ({min(values):.0f} to {max(values):.0f})"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--llama-server", help="the program; without it, that peer is left out")
     parser.add_argument("--plot", help="a PNG file to write")
-    parser.add_argument("--streams", type=int, nargs="+", choices=REQUESTS_PER_CLIENT, default=REQUESTS_PER_CLIENT)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--streams", type=int, nargs="+", choices=TURNS, default=TURNS)
     options = parser.parse_args()
-    turns = [("vLLM", bare_vllm, {}), ("drystream", drystream, WITH_DRY)] * options.rounds
+
+    turns = {name: {clients: [] for clients in options.streams} for name in ("vLLM", "drystream")}
+    with bare_vllm() as theirs, drystream() as ours:
+        for clients in options.streams:
+            for _ in range(TURNS[clients]):
+                turns["vLLM"][clients].append(take_turn(theirs, ours, clients, {}))
+                turns["drystream"][clients].append(take_turn(ours, theirs, clients, WITH_DRY))
     if options.llama_server:
         slots = ("-c", "16384", "-np", "64", "-ctk", "f32", "-ctv", "f32", "-fa", "off")
-        turns.append(("llama-server", partial(llama_server, options.llama_server, slots), WITH_DRY))
+        with llama_server(options.llama_server, slots) as endpoint:
+            turns["llama-server"] = {clients: [measure(endpoint, clients, WITH_DRY)] for clients in options.streams}
+    medians = report(turns)
+    if options.plot:
+        plot(medians, options.plot)
 
-    warm_disk_cache = [sys.executable, "-c", "import vllm.v1.engine.async_llm, ray.serve"]
-    subprocess.run(warm_disk_cache, check=True, capture_output=True)
-    rounds, ready = defaultdict(lambda: defaultdict(list)), defaultdict(list)
-    table("server", "streams", *MEASURES)
-    for name, start, fields in turns:
-        began = time.perf_counter()
-        with start() as endpoint:
-            ready[name].append(time.perf_counter() - began)
-            uvloop.run(run_clients(endpoint.port, 2, 1, fields))
-            for clients in options.streams:
-                rounds[name][clients].append(measure(endpoint, clients, fields))
-                row(name, clients, *cells(rounds[name][clients][-1]))
-    summarise(rounds, ready, options.plot)
+    starts = [(seconds_to_start(bare_vllm), seconds_to_start(drystream)) for _ in range(3)]
+    print(f"\nSeconds to a warm start: vLLM {spread([theirs for theirs, _ in starts])},", end=" ")
+    print(f"drystream {spread([ours - theirs for theirs, ours in starts])} more.")
 
 
 if __name__ == "__main__":

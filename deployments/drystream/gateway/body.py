@@ -14,6 +14,7 @@ from drystream.errors import RequestError, field_path, refuse, show
 Body = TypeVar("Body", bound=BaseModel)
 
 _SMALL_BYTES = 2**15
+_CONTAINERS = frozenset({dict, list})
 # The resolver counts these exactly. A list far past its limit is refused here, before each entry is validated.
 _LONG_LIST = 2**13
 _LIST_LIMITS = {
@@ -63,12 +64,14 @@ def _parse(body: bytearray, schema: type[Body], config: LiveConfig) -> Body:
 
 
 def _is_deeper(value: Any, depth: int) -> bool:
-    level = [value] if type(value) in (dict, list) else []
+    level = [value] if type(value) in _CONTAINERS else []
     for _ in range(depth):
-        if not level:
-            break
-        children = (child for parent in level for child in (parent.values() if type(parent) is dict else parent))
-        level = [child for child in children if child and type(child) in (dict, list)]
+        children: list[Any] = []
+        for parent in level:
+            children += parent.values() if type(parent) is dict else parent
+        if _CONTAINERS.isdisjoint(map(type, children)):  # spares a Python loop over millions of token IDs
+            return False
+        level = [child for child in children if child and type(child) in _CONTAINERS]
     return bool(level)
 
 

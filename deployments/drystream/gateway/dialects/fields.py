@@ -113,7 +113,7 @@ def _logit_bias(value: object) -> list[tuple[int | str, float]]:
 def _prompts(value: object) -> list[Prompt]:
     """As in llama.cpp, a list with a number in it is one prompt, and any other list is a batch."""
     entries = _listed(value)
-    is_one = int in set(map(type, entries)) or not entries
+    is_one = int in map(type, entries) or not entries
     prompts = [entries] if is_one else [_listed(entry) for entry in entries]
     for prompt in prompts:
         if not set(map(type, prompt)) <= {int, str}:

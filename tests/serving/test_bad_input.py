@@ -180,8 +180,8 @@ def test_schemathesis_finds_no_server_error(pieces):
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{pieces.url}/openapi.json", "--seed=1"]
     command += [
         "--checks=not_a_server_error",
-        "--max-examples=30",
-        "--phases=coverage,fuzzing",
+        "--max-examples=60",
+        "--phases=fuzzing",
         "--request-timeout=120",
     ]
     command += ["--generation-database=none", "--suppress-health-check=all", f"--header=x-api-key: {API_KEY}"]

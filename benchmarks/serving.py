@@ -29,6 +29,7 @@ from tests.support.server import ENVIRONMENT, Endpoint, Server, eventually, kill
 
 REQUESTS_PER_CLIENT = {1: 3, 16: 4, 64: 2}
 TURNS = {1: 3, 16: 9, 64: 3}
+# Not the worst-case stops of text.py: those often hold back the first token, which would count as a slow server.
 STOPS = [
     form.format(name)
     for name in ("User", "Human", "Assistant", "System")
@@ -69,7 +70,7 @@ def bare_vllm():
         eventually(lambda: endpoint.health() == 200, 400, pause=0.5)
         yield endpoint
     finally:
-        kill_all([*endpoint.process.children(recursive=True), endpoint.process])
+        kill_all(processes_of(endpoint))
 
 
 async def run_clients(port, clients, requests, fields):

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -35,8 +36,11 @@ PUPPET = ("--engine-arg", 'logits_processors=["tests.support.puppet:Puppet"]')
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Outside the ranges of the kernel and of Ray, which could take it before the server does."""
+    while True:
+        port = random.SystemRandom().randrange(20_000, 30_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def eventually(condition, seconds=30, pause=0.2):

@@ -7,11 +7,12 @@ import pytest
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", VLLM_NO_USAGE_STATS="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 # Tests that share a server run together, because only one server runs at a time.
-SERVERS = ("smol", "gemma4", "qwen3", "pieces", "speculating", "fragile")
+SERVERS = ("smol", "gemma4", "qwen3", "pieces", "speculating", "smol_on_v2", "fragile")
 
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the cluster, fault and V2 tests")
+    parser.addoption("--every-case", action="store_true", help="give the slow V2 runner every recorded case")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import models
-from tests.support.data import SHARED
+from tests.support.data import SHARED, cases
 from tests.support.server import PUPPET, V2_ON_CPU, Server
 
 API_KEY = "correct horse"
@@ -16,9 +16,13 @@ def _template(name, own):
     return path if path.exists() else models.TEMPLATES / own
 
 
-def _smol(folder):
-    flags = ["--dry-multiplier", "0.8", "--dry-sequence-breaker", r"\n"]
-    return Server(folder, *flags, "--engine-arg", "logprobs_mode=processed_logprobs")
+def _smol(folder, *flags, environment=None):
+    flags += ("--dry-multiplier", "0.8", "--dry-sequence-breaker", r"\n")
+    return Server(folder, *flags, "--engine-arg", "logprobs_mode=processed_logprobs", environment=environment)
+
+
+def _smol_on_v2(folder):
+    return _smol(folder, "--engine-arg", "max_num_seqs=16", environment=V2_ON_CPU)
 
 
 def _gemma4(folder):
@@ -57,17 +61,31 @@ def _fragile(folder):
     return Server(folder, *PUPPET, *queues, model=models.pieces(folder / "model", context=8192))
 
 
-STARTERS = {start.__name__[1:]: start for start in (_smol, _gemma4, _qwen3, _pieces, _speculating, _fragile)}
+STARTERS = {
+    start.__name__[1:]: start for start in (_smol, _gemma4, _qwen3, _pieces, _speculating, _smol_on_v2, _fragile)
+}
 
 
 def _server_fixture(name):
     return pytest.fixture(name=name)(lambda servers: servers.get(name, STARTERS[name]))
 
 
-smol, gemma4, qwen3, pieces, speculating, fragile = map(_server_fixture, STARTERS)
+smol, gemma4, qwen3, pieces, speculating, smol_on_v2, fragile = map(_server_fixture, STARTERS)
 
 
 @pytest.fixture
 def server(request, servers):
     """Parametrise it indirectly with a server's name."""
     return servers.get(request.param, STARTERS[request.param])
+
+
+on_both_runners = pytest.mark.parametrize(
+    "server", ["smol", pytest.param("smol_on_v2", marks=pytest.mark.full)], indirect=True
+)
+
+
+@pytest.fixture
+def recorded_cases(request):
+    """Under Triton's interpreter all of them take minutes, so the V2 runner gets a quarter."""
+    sampled = request.node.callspec.params["server"] == "smol_on_v2" and not request.config.getoption("--every-case")
+    return lambda name: cases(name)[:: 4 if sampled else 1]

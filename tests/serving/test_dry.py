@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.data import cases
+from tests.serving.conftest import on_both_runners
 from tests.support.server import eventually
 
 LLAMA_BREAKERS = ["\n", ":", '"', "*"]
@@ -15,14 +15,15 @@ def tokens(server, **body):
     return server.post("/completion", return_tokens=True, **body)["tokens"]
 
 
-def test_every_recorded_case_gives_llama_cpps_tokens_with_16_in_flight(smol):
+@on_both_runners
+def test_every_recorded_case_gives_llama_cpps_tokens_with_16_in_flight(server, recorded_cases):
     def run(case):
-        reply = smol.post(
+        reply = server.post(
             "/completion", **{"dry_sequence_breakers": LLAMA_BREAKERS} | case["request"], return_tokens=True
         )
         return case | {key: reply[key] for key in ("tokens", "content", "stop_type")}
 
-    recorded = cases("dry_greedy")
+    recorded = recorded_cases("dry_greedy")
     with ThreadPoolExecutor(16) as pool:
         assert list(pool.map(run, recorded)) == recorded
 

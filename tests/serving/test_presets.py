@@ -2,7 +2,9 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.data import cases
+import pytest
+
+from tests.serving.conftest import on_both_runners
 
 PEEK = {"n_predict": 1, "n_probs": 100, "post_sampling_probs": True}
 
@@ -12,24 +14,26 @@ def distribution(server, **request):
     return {str(entry["id"]): entry["prob"] for entry in position["top_probs"]}
 
 
-def test_the_sampled_distribution_equals_llama_servers(smol):
+@on_both_runners
+def test_the_sampled_distribution_equals_llama_servers(server, recorded_cases):
     def error(case):
-        ours, theirs = distribution(smol, **case["request"]), case["probabilities"]
+        ours, theirs = distribution(server, **case["request"]), case["probabilities"]
         # Two full lists may end differently, among tokens that are about equally likely.
         unlisted = min(theirs.values()) if len(theirs) == len(ours) == 100 else 0
         return max(abs(ours.get(token, unlisted) - theirs.get(token, unlisted)) for token in ours | theirs)
 
-    recorded = cases("presets")
+    recorded = recorded_cases("presets")
     with ThreadPoolExecutor(16) as pool:
         errors = list(pool.map(error, recorded))
     print(f"largest difference in {len(errors)} presets: {max(errors):.1e}")
     assert [(case["request"], error) for case, error in zip(recorded, errors, strict=True) if error > 1e-3] == []
 
 
-def test_greedy_runs_with_windowed_penalties_give_llama_servers_tokens(smol):
-    recorded = cases("windowed_greedy")
+@on_both_runners
+def test_greedy_runs_with_windowed_penalties_give_llama_servers_tokens(server, recorded_cases):
+    recorded = recorded_cases("windowed_greedy")
     with ThreadPoolExecutor(16) as pool:
-        replies = pool.map(lambda case: smol.post("/completion", **case["request"], return_tokens=True), recorded)
+        replies = pool.map(lambda case: server.post("/completion", **case["request"], return_tokens=True), recorded)
     assert [reply["tokens"] for reply in replies] == [case["tokens"] for case in recorded]
 
 
@@ -63,3 +67,18 @@ def test_a_seed_makes_xtc_repeatable_in_any_batch(pieces):
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(tokens, [0, 1, 2] * 2)) == alone * 2
     assert len(set(map(tuple, alone))) == 3
+
+
+@on_both_runners
+def test_a_flat_distribution_keeps_most_of_the_vocabulary(server):
+    """So hot that all tokens are about equally likely, and so the best one's share tells how many are left."""
+    flat = {"prompt": "She opened the door and saw", "temperature": 1000, "dry_multiplier": 0}
+    flat["samplers"] = ["temperature", "typ_p", "top_p", "min_p", "xtc"]
+
+    def best_share(**filters):
+        return max(distribution(server, **flat | filters).values())
+
+    whole = best_share()
+    assert whole == pytest.approx(1 / 49_152, rel=0.05)
+    left = best_share(typical_p=0.9, top_p=0.8, min_p=0.5, xtc_probability=1)
+    assert whole / left == pytest.approx(0.9 * 0.8, rel=0.03)

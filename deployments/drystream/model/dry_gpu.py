@@ -1,17 +1,14 @@
-"""DRY for history that the device can read: three Triton kernels, and no state between steps.
+"""DRY on a device: one Triton kernel, which keeps no state between steps.
 
 A *shift* is a distance back from a row's newest token. The match at a shift is how many tokens agree,
-going backwards, between that place and the end of the history.
+going backwards, between that place and the end of the history. For each row:
 
-1. `_match_short` measures every shift in parallel, up to `SHORT` tokens.
-2. `_finish_row` completes the longer matches in linear time, and finds the newest breaker.
-3. `_penalise` lowers each follower's logit. The longest match gives the lowest logit, so an atomic
-   minimum picks it, and nothing has the size of the vocabulary.
-
-This module needs only torch, Triton and NumPy.
+1. `_match_short` measures every shift, up to `SHORT` tokens, and lists those that match enough.
+2. `_complete_long_matches` finishes the longer ones in linear time.
+3. `_tokens_since_breaker` finds the limit of them all.
+4. `_penalise` lowers each listed shift's follower. The longest match gives the lowest logit, so an
+   atomic minimum picks it, and nothing has the size of the vocabulary.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -19,115 +16,140 @@ import triton
 import triton.language as tl
 
 from drystream.model.dry_settings import MAX_PENALTY, DrySettings
-from drystream.model.transfer import to_device
+from drystream.model.history_mirror import Rows
+from drystream.model.penalties_gpu import scale_repeat
+from drystream.model.transfer import SlotArrays, to_device
 
-# Columns of a slot's settings. The two floats are stored as their bits.
-_STAGE = tl.constexpr(0)
-_WINDOW = tl.constexpr(1)
-_ALLOWED = tl.constexpr(2)
-_LONGEST_MATCH = tl.constexpr(3)
-_TABLE = tl.constexpr(4)
-_MULTIPLIER = tl.constexpr(5)
-_LOG_BASE = tl.constexpr(6)
-_COLUMNS = tl.constexpr(7)
+# Columns of a slot's settings. A window of 0 turns DRY off.
+_WINDOW = tl.constexpr(0)
+_ALLOWED = tl.constexpr(1)
+_LONGEST_MATCH = tl.constexpr(2)
+_MULTIPLIER = tl.constexpr(3)
+_LOG_BASE = tl.constexpr(4)
+_LATER_REPEAT_PENALTY = tl.constexpr(5)
+_COLUMNS = tl.constexpr(6)
 _MAX_PENALTY = tl.constexpr(MAX_PENALTY)
 
-_OFF = -1
-_SCRATCH_ENTRIES = 2**23  # 64 MiB: 256 rows of 32k tokens in one launch
-_VARYING = ["first_row", "stage", "width"]
-
-
-@dataclass(frozen=True, slots=True)
-class Rows:
-    """One step's logits rows, as vLLM's V2 runner describes them."""
-
-    slots: torch.Tensor
-    positions: torch.Tensor
-    draft_counts: torch.Tensor
-    """How many of a row's newest tokens are drafts. They are in `input_ids` only."""
-    input_ids: torch.Tensor
-    longest: int
-    """An upper bound of every row's length, known on the host."""
+# Only the first pass reads the whole history, so only it takes wide blocks.
+_SIZES = {"WIDE": 4096, "BLOCK": 512, "SHORT": 64}
+_SCRATCH_ENTRIES = 2**23  # 96 MiB: 256 rows of 32k tokens at once
 
 
 class GpuDry:
-    def __init__(self, slots: int, max_length: int, device: torch.device, block: int = 1024, short: int = 64) -> None:
+    def __init__(self, slots: int, max_length: int, device: torch.device) -> None:
         self._device = device
-        self._sizes = {"BLOCK": block, "SHORT": short}
-        self._block = block
         self._max_length = max_length
-        self._host_settings = np.full((slots, _COLUMNS.value), _OFF, np.int64)
-        self._settings = to_device(self._host_settings, device)
-        self._changed = False
-        self._tables: dict[bytes, torch.Tensor] = {}
-        self._table_of_slot: dict[int, bytes] = {}
-        # Allocated now, so that vLLM counts it when it sizes the KV cache.
-        width = triton.cdiv(max_length, block) * block
-        entries = max(min(_SCRATCH_ENTRIES, 8 * slots * width), width)
+        self._host_settings = np.zeros((slots, _COLUMNS.value))
+        self._tables = SlotArrays(slots, device)
+        entries = max(min(_SCRATCH_ENTRIES, 8 * slots * max_length), max_length)
         self._matches = torch.empty(entries, dtype=torch.int32, device=device)
-        self._originals = torch.empty(entries, dtype=torch.float32, device=device)
+        self._hits = torch.empty(entries, dtype=torch.int32, device=device)
+        self._lowered = torch.empty(entries, dtype=torch.float32, device=device)
 
-    def assign(self, slot: int, settings: DrySettings | None, stage: int = 0) -> None:
-        """`stage` is DRY's place among the request's sampling stages."""
-        if self._table_of_slot.pop(slot, None) is None and settings is None:
-            return
-        self._changed = True
-        self._host_settings[slot] = _OFF
+    def assign(self, slot: int, settings: DrySettings | None) -> None:
+        self._tables.assign(slot, settings.breaker_table if settings else None)
+        self._host_settings[slot] = 0
         if settings:
-            table = self._table_of_slot[slot] = settings.breaker_table
-            if table not in self._tables:
-                self._tables[table] = to_device(np.frombuffer(table, np.int32), self._device)
-            floats = np.array([settings.multiplier, settings.log_base]).view(np.int64)
-            lengths = (settings.window, settings.allowed_length, settings.longest_match)
-            self._host_settings[slot] = (stage, *lengths, self._tables[table].data_ptr(), *floats)
+            self._host_settings[slot] = (
+                settings.window,
+                settings.allowed_length,
+                settings.longest_match,
+                settings.multiplier,
+                settings.log_base,
+                settings.later_repeat_penalty,
+            )
 
     def flush(self) -> None:
-        if self._changed:
-            self._settings = to_device(self._host_settings, self._device)
-            self._tables = {table: self._tables[table] for table in self._table_of_slot.values()}
-            self._changed = False
+        self._settings = to_device(self._host_settings, self._device)
+        self._tables.flush()
 
-    def apply(self, logits: torch.Tensor, history: torch.Tensor, rows: Rows, stage: int = 0) -> None:
-        """`history` is vLLM's [slot, position] tensor of committed tokens."""
-        tiles = triton.cdiv(max(min(rows.longest, self._max_length), 1), self._block)
-        width = tiles * self._block
-        rows_per_launch = len(self._matches) // width
-        # A large batch comes in slices, and Triton would compile anew, mid-service, for an unaligned one.
-        columns = (rows.slots, rows.positions, rows.draft_counts, rows.input_ids)
-        aligned = (column.clone() if column.data_ptr() % 16 else column for column in columns)
-        batch = (self._settings, history, history.stride(0), *aligned)
-        scores = (logits, logits.stride(0), logits.shape[1], self._originals)
-        for first_row in range(0, len(logits), rows_per_launch):
-            count = min(rows_per_launch, len(logits) - first_row)
-            # Each row's longest match after the first kernel, and its limit after the second.
-            per_row = torch.zeros(count, dtype=torch.int32, device=self._device)
-            common = (batch, first_row, stage, width, self._matches, per_row)
-            _match_short[count, tiles](*common, scores, **self._sizes)
-            _finish_row[(count,)](*common, **self._sizes)
-            _penalise[count, tiles](*common, scores, BLOCK=self._block)
+    def apply(self, logits: torch.Tensor, rows: Rows) -> None:
+        width = max(min(rows.longest, self._max_length), 1)
+        programs = min(len(logits), len(self._matches) // width)
+        _dry_rows[(programs,)](
+            logits,
+            logits.stride(0),
+            logits.shape[1],
+            len(logits),
+            rows.tokens,
+            rows.tokens.stride(0),
+            rows.slots,
+            rows.lengths,
+            self._settings,
+            self._tables.addresses,
+            self._matches,
+            self._hits,
+            self._lowered,
+            width,
+            **_SIZES,
+            num_warps=8,  # two programs then fit the registers of one multiprocessor
+        )
+
+
+@triton.jit(do_not_specialize=["logits_stride", "row_count", "tokens_stride", "width"])
+def _dry_rows(
+    logits: tl.tensor,
+    logits_stride: tl.tensor,
+    vocabulary: tl.tensor,
+    row_count: tl.tensor,
+    tokens: tl.tensor,
+    tokens_stride: tl.tensor,
+    slots: tl.tensor,
+    lengths: tl.tensor,
+    all_settings: tl.tensor,
+    tables: tl.tensor,
+    matches: tl.tensor,
+    hits: tl.tensor,
+    lowered: tl.tensor,
+    width: tl.tensor,
+    WIDE: tl.constexpr,
+    BLOCK: tl.constexpr,
+    SHORT: tl.constexpr,
+) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    scratch = (matches + row * width, hits + row * width, lowered + row * width)
+    while row < row_count:
+        slot = tl.load(slots + row).to(tl.int64)
+        settings = all_settings + slot * _COLUMNS
+        length = tl.load(lengths + row)
+        size = tl.minimum(tl.minimum(length, width), tl.load(settings + _WINDOW).to(tl.int32))
+        if size > 1:
+            sequence = (tokens + slot * tokens_stride + length - 1, size)
+            table = tl.load(tables + slot).to(tl.pointer_type(tl.int32))
+            scores = (logits + row * logits_stride, vocabulary)
+            _dry_row(scores, sequence, settings, table, scratch, WIDE, BLOCK, SHORT)
+        row += tl.num_programs(0)
 
 
 @triton.jit
-def _open_row(batch: tl.tuple, row: tl.tensor, stage: tl.tensor, width: tl.tensor) -> tl.tuple:
-    """The row's settings, and its history, whose size is 0 if DRY does not run at this stage."""
-    all_settings, history, history_stride, slots, positions, draft_counts, input_ids = batch
-    slot = tl.load(slots + row).to(tl.int64)
-    position = tl.load(positions + row).to(tl.int64)
-    settings = all_settings + slot * _COLUMNS
-    size = tl.minimum(tl.minimum(position + 1, tl.load(settings + _WINDOW)), width)
-    size = tl.where(tl.load(settings + _STAGE) == stage, size, 0).to(tl.int32)
-    drafts = tl.load(draft_counts + row).to(tl.int32)
-    return settings, (history + slot * history_stride + position, input_ids + row, drafts, size)
+def _dry_row(
+    scores: tl.tuple,
+    sequence: tl.tuple,
+    settings: tl.tensor,
+    table: tl.tensor,
+    scratch: tl.tuple,
+    WIDE: tl.constexpr,
+    BLOCK: tl.constexpr,
+    SHORT: tl.constexpr,
+) -> None:
+    allowed = tl.load(settings + _ALLOWED).to(tl.int32)
+    most = tl.load(settings + _LONGEST_MATCH).to(tl.int32)
+    longest, hit_count = _match_short(sequence, scratch, tl.minimum(allowed, SHORT), tl.minimum(most, SHORT), WIDE)
+    tl.debug_barrier()
+    if (longest == SHORT) & (most > SHORT):
+        longest = _complete_long_matches(sequence, scratch[0], most, BLOCK, SHORT)
+    if longest >= allowed:
+        limit = _tokens_since_breaker(sequence, table, longest, BLOCK)
+        if limit >= allowed:
+            _penalise(scores, sequence, settings, table, scratch, hit_count, limit, BLOCK)
+    tl.debug_barrier()  # the next row reuses the scratch
 
 
 @triton.jit
 def _token(sequence: tl.tuple, back: tl.tensor, mask: tl.tensor) -> tl.tensor:
     """The token `back` places before the newest, or -1."""
-    newest, newest_draft, drafts, size = sequence
-    mask = mask & (back < size)
-    committed = tl.load(newest - back, mask=mask & (back >= drafts), other=-1)
-    drafted = tl.load(newest_draft - back, mask=mask & (back < drafts), other=-1)
-    return tl.where(back < drafts, drafted, committed).to(tl.int32)
+    newest, size = sequence
+    return tl.load(newest - back, mask=mask & (back < size), other=-1)
 
 
 @triton.jit
@@ -135,49 +157,44 @@ def _any(flags: tl.tensor) -> tl.tensor:
     return tl.max(flags.to(tl.int32)) > 0
 
 
-@triton.jit(do_not_specialize=_VARYING)
+@triton.jit
 def _match_short(
-    batch: tl.tuple,
-    first_row: tl.tensor,
-    stage: tl.tensor,
-    width: tl.tensor,
-    matches: tl.tensor,
-    per_row: tl.tensor,
-    scores: tl.tuple,
-    BLOCK: tl.constexpr,
-    SHORT: tl.constexpr,
-) -> None:
-    row = tl.program_id(0)
-    settings, sequence = _open_row(batch, first_row + row, stage, width)
-    size = sequence[3]
-    if tl.program_id(1) * BLOCK >= size:
-        return
-    shift = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    inside = (shift > 0) & (shift < size)
+    sequence: tl.tuple, scratch: tl.tuple, least: tl.tensor, most: tl.tensor, WIDE: tl.constexpr
+) -> tl.tuple:
+    """Returns the longest match, and how many shifts it listed as having `least` tokens."""
+    size = sequence[1]
+    matches, hits, _ = scratch
+    longest = tl.zeros([], tl.int32)
+    hit_count = tl.zeros([], tl.int32)
+    start = tl.zeros([], tl.int32)
+    while start < size:
+        shift = start + tl.arange(0, WIDE)
+        inside = (shift > 0) & (shift < size)
+        match = tl.zeros([WIDE], tl.int32)
+        agreeing = inside
+        any_agree = most > 0
+        steps = tl.zeros([], tl.int32)
+        while any_agree & (steps < most):
+            earlier = _token(sequence, shift + steps, agreeing)
+            agreeing &= (shift + steps < size) & (earlier == _token(sequence, steps, size > 0))
+            match += agreeing.to(tl.int32)
+            any_agree = _any(agreeing)
+            steps += any_agree.to(tl.int32)
+        tl.store(matches + shift, match, mask=shift < size)
+        longest = tl.maximum(longest, steps)
 
-    steps = tl.minimum(tl.load(settings + _LONGEST_MATCH), SHORT)
-    match, agreeing, step = tl.zeros([BLOCK], tl.int32), inside, tl.zeros([], tl.int32)
-    while (step < steps) & _any(agreeing):
-        agreeing &= (shift + step < size) & (
-            _token(sequence, shift + step, agreeing) == _token(sequence, step, size > 0)
-        )
-        match += agreeing.to(tl.int32)
-        step += 1
-    tl.store(matches + row * width + shift, match)
-    tl.atomic_max(per_row + row, tl.max(match), sem="relaxed")
-
-    # The last kernel cannot read a logit that its other programs may have lowered already.
-    logits, logits_stride, vocabulary, originals = scores
-    follower = _token(sequence, shift - 1, inside & (match >= tl.minimum(tl.load(settings + _ALLOWED), SHORT)))
-    hit = (follower >= 0) & (follower < vocabulary)
-    original = tl.load(logits + (first_row + row).to(tl.int64) * logits_stride + follower, mask=hit)
-    tl.store(originals + row * width + shift, original, mask=hit)
+        if steps >= least:
+            hit = (inside & (match >= least)).to(tl.int32)
+            tl.store(hits + hit_count + tl.cumsum(hit) - 1, shift, mask=hit != 0)
+            hit_count += tl.sum(hit)
+        start += WIDE
+    return longest, hit_count
 
 
 @triton.jit
 def _agreement(sequence: tl.tuple, near: tl.tensor, far: tl.tensor, most: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
     """How many tokens agree going back from two shifts, up to `most`."""
-    length = tl.minimum(most, sequence[3] - far)
+    length = tl.minimum(most, sequence[1] - far)
     start = tl.zeros([], tl.int32)
     while start < length:
         step = start + tl.arange(0, BLOCK)
@@ -214,7 +231,7 @@ def _complete_long_matches(
     A skipped shift keeps a match that is too short. That is harmless: a shift that ends inside an earlier
     match is a copy of a smaller shift, with the same follower and no shorter a match.
     """
-    size, one = sequence[3], tl.full([], 1, tl.int32)
+    size, one = sequence[1], tl.full([], 1, tl.int32)
     longest = one * SHORT
     shift = _first_shift(matches, one, size, 0, SHORT, BLOCK)
     while shift < size:
@@ -255,7 +272,7 @@ def _first_entry(heads: tl.tensor, count: tl.tensor, token: tl.tensor) -> tl.ten
 @triton.jit
 def _tokens_since_breaker(sequence: tl.tuple, table: tl.tensor, longest: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
     """A breaker further back than the longest match changes nothing, so the search ends there."""
-    count, heads, limit = tl.load(table), table + 2, sequence[3]
+    count, heads, limit = tl.load(table), table + 2, sequence[1]
     stop = tl.minimum(limit, longest + tl.load(table + 1) + 1)
     start = tl.zeros([], tl.int32)
     while start < stop:
@@ -283,64 +300,54 @@ def _tokens_since_breaker(sequence: tl.tuple, table: tl.tensor, longest: tl.tens
     return limit
 
 
-@triton.jit(do_not_specialize=_VARYING)
-def _finish_row(
-    batch: tl.tuple,
-    first_row: tl.tensor,
-    stage: tl.tensor,
-    width: tl.tensor,
-    matches: tl.tensor,
-    per_row: tl.tensor,
-    BLOCK: tl.constexpr,
-    SHORT: tl.constexpr,
-) -> None:
-    row = tl.program_id(0)
-    settings, sequence = _open_row(batch, first_row + row, stage, width)
-    if sequence[3] == 0:
-        return
-    longest = tl.load(per_row + row)
-    most = tl.load(settings + _LONGEST_MATCH).to(tl.int32)
-    if (longest == SHORT) & (most > SHORT):
-        longest = _complete_long_matches(sequence, matches + row * width, most, BLOCK, SHORT)
-    if longest >= tl.load(settings + _ALLOWED):
-        table = tl.load(settings + _TABLE).to(tl.pointer_type(tl.int32))
-        longest = tl.minimum(longest, _tokens_since_breaker(sequence, table, longest, BLOCK))
-    tl.debug_barrier()
-    tl.store(per_row + row, longest)
+@triton.jit
+def _is_breaker(table: tl.tensor, token: tl.tensor) -> tl.tensor:
+    """Whether each token is a breaker by itself."""
+    count = tl.load(table)
+    heads = table + 2
+    entry = _first_entry(heads, count, token)
+    is_head = tl.load(heads + entry, mask=entry < count, other=-2) == token
+    return tl.load(heads + count + entry, mask=is_head, other=1) == 0
 
 
-@triton.jit(do_not_specialize=_VARYING)
+@triton.jit
 def _penalise(
-    batch: tl.tuple,
-    first_row: tl.tensor,
-    stage: tl.tensor,
-    width: tl.tensor,
-    matches: tl.tensor,
-    per_row: tl.tensor,
     scores: tl.tuple,
+    sequence: tl.tuple,
+    settings: tl.tensor,
+    table: tl.tensor,
+    scratch: tl.tuple,
+    hit_count: tl.tensor,
+    limit: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    row = tl.program_id(0)
-    settings, sequence = _open_row(batch, first_row + row, stage, width)
-    limit, allowed = tl.load(per_row + row), tl.load(settings + _ALLOWED)
-    if (tl.program_id(1) * BLOCK >= sequence[3]) | (limit < allowed):
-        return
-    shift = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    match = tl.minimum(tl.load(matches + row * width + shift), limit)
-    hit = (shift > 0) & (shift < sequence[3]) & (match >= allowed)
-    if _any(hit):
-        logits, logits_stride, vocabulary, originals = scores
-        follower = _token(sequence, shift - 1, hit)
-        table = tl.load(settings + _TABLE).to(tl.pointer_type(tl.int32))
-        count, heads = tl.load(table), table + 2
-        entry = _first_entry(heads, count, follower)
-        is_head = tl.load(heads + entry, mask=hit & (entry < count), other=-2) == follower
-        is_breaker = tl.load(heads + count + entry, mask=is_head, other=1) == 0
-        hit &= ~is_breaker & (follower >= 0) & (follower < vocabulary)
+    """Shifts share followers, so every logit is read before any is lowered."""
+    logits, vocabulary = scores
+    matches, hits, lowered = scratch
+    allowed = tl.load(settings + _ALLOWED).to(tl.int32)
+    later = tl.load(settings + _LATER_REPEAT_PENALTY).to(tl.float32)
+    start = tl.zeros([], tl.int32)
+    while start < hit_count:
+        entry = start + tl.arange(0, BLOCK)
+        listed = entry < hit_count
+        shift = tl.load(hits + entry, mask=listed, other=1)
+        match = tl.minimum(tl.load(matches + shift), limit)
+        follower = _token(sequence, shift - 1, listed & (match >= allowed))
+        due = (follower >= 0) & (follower < vocabulary) & ~_is_breaker(table, follower)
 
-        multiplier = tl.load(settings + _MULTIPLIER).to(tl.float64, bitcast=True)
-        log_base = tl.load(settings + _LOG_BASE).to(tl.float64, bitcast=True)
-        penalty = tl.minimum(multiplier * tl.exp((match - allowed).to(tl.float64) * log_base), _MAX_PENALTY)
-        lowered = tl.load(originals + row * width + shift, mask=hit, other=0.0) - penalty.to(tl.float32)
-        row_logits = logits + (first_row + row).to(tl.int64) * logits_stride
-        tl.atomic_min(row_logits + follower, lowered, mask=hit, sem="relaxed")
+        growth = tl.exp((match - allowed).to(tl.float64) * tl.load(settings + _LOG_BASE))
+        penalty = tl.minimum(tl.load(settings + _MULTIPLIER) * growth, _MAX_PENALTY)
+        logit = scale_repeat(tl.load(logits + follower, mask=due, other=0.0), later)
+        logit = scale_repeat(logit - penalty.to(tl.float32), tl.div_rn(1.0, later))
+        tl.store(lowered + entry, tl.where(due, logit, float("inf")), mask=listed)
+        start += BLOCK
+    tl.debug_barrier()
+
+    start = tl.zeros([], tl.int32)
+    while start < hit_count:
+        entry = start + tl.arange(0, BLOCK)
+        logit = tl.load(lowered + entry, mask=entry < hit_count, other=float("inf"))
+        due = logit < float("inf")
+        follower = _token(sequence, tl.load(hits + entry, mask=due, other=1) - 1, due)
+        tl.atomic_min(logits + follower, logit, mask=due, sem="relaxed")
+        start += BLOCK

@@ -32,6 +32,9 @@ class DrySettings:
     longest_match: int
     """Beyond this length the exponent is capped, so there is no need to compare further."""
     breaker_table: bytes
+    later_repeat_penalty: float = 1
+    """vLLM's V1 runner applies its repeat penalty after us, and it belongs before DRY. Every token that
+    DRY penalises is one that it scales, so we store the value that it will turn into the right one."""
 
     @classmethod
     def parse(cls, arguments: Mapping[str, Any] | None) -> "DrySettings | None":

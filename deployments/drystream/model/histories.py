@@ -12,17 +12,17 @@ class Histories:
     def __init__(self, rows: int, max_length: int) -> None:
         self.tokens = np.zeros((rows, max_length + 1), np.int32)
         self.lengths = np.zeros(rows, np.int32)
-        self.prompt_lengths = np.zeros(rows, np.int32)
         self._outputs: dict[int, tuple[int, list[int]]] = {}
 
     def assign(self, row: int, prompt: Ints, output: list[int]) -> None:
         """`output` is vLLM's own list, which it goes on changing."""
         self.tokens[row, : len(prompt)] = prompt
-        self.lengths[row] = self.prompt_lengths[row] = len(prompt)
+        self.lengths[row] = len(prompt)
         self._outputs[row] = (len(prompt), output)
 
     def release(self, row: int) -> None:
         self._outputs.pop(row, None)
+        self.lengths[row] = 0
 
     def sync(self) -> None:
         tokens, lengths = self.tokens.data, self.lengths.data  # for one element, far cheaper than NumPy's indexing

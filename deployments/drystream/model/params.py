@@ -9,8 +9,8 @@ from vllm.v1.structured_output.backend_xgrammar import has_xgrammar_unsupported_
 
 from drystream.errors import refuse
 from drystream.messages import Job
-from drystream.model.plan import CHAIN_KEY, Chain
-from drystream.model.stages import GREEDY_BELOW
+from drystream.model.chain import CHAIN_KEY, Chain
+from drystream.model.plan import GREEDY_BELOW
 from drystream.sampling import Sampling, Stage
 
 _VLLM_ORDER: list[Stage] = ["penalties", "dry", "temperature", "min_p", "top_k", "top_p"]
@@ -85,7 +85,7 @@ def _chain(job: Job) -> tuple[Chain, bool]:
         stages=stages,
         bias_tokens=list(job.logit_bias),
         bias_amounts=list(job.logit_bias.values()),
-        counts_prompt=job.llama_order,
+        first_counted=0 if job.llama_order else len(job.prompt),  # vLLM counts only the output
         chance_seed=secrets.randbits(32) if sampling.seed == -1 else hash((sampling.seed,)) % 2**32,
     )
     return chain, greedy

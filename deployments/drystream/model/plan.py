@@ -1,55 +1,42 @@
-"""What our logits processor is to do for one request. Both runners' adapters read it alike."""
+"""What our logits processor is to do for one request, on either runner and device.
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+The kernels read these values, so this module must not need pydantic.
+"""
 
-from pydantic import BaseModel, Field
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from drystream.model.dry_settings import DrySettings
-from drystream.sampling import LLAMA_ORDER, Sampling, Stage
 
-CHAIN_KEY = "drystream_chain"
-Step = tuple[int, Stage | Literal["bias"]]
-"""A stage and its place. Requests with the same order share places, and so share launches."""
-
-PLACES = 1 + len(LLAMA_ORDER)
+GREEDY_BELOW = 1e-5
 
 
-class Chain(BaseModel):
-    """The stages that we run in place of vLLM's sampler."""
+class StageSettings(NamedTuple):
+    """The numbers of every stage but DRY. The defaults change nothing."""
 
-    sampling: Sampling
-    stages: list[Stage] = Field(max_length=len(LLAMA_ORDER))
-    """Those of `sampling.samplers` that would change something."""
-    bias_tokens: list[int] = []
-    bias_amounts: list[float] = []
-    counts_prompt: bool = True
-    """vLLM's presence and frequency penalties count only the output."""
-    chance_seed: int = Field(0, ge=0, lt=2**32)
+    repeat_penalty: float = 1
+    presence_penalty: float = 0
+    frequency_penalty: float = 0
+    repeat_last_n: float = 0
+    first_counted: float = 0
+    """The presence and frequency penalties ignore the positions before this one."""
+    top_n_sigma: float = 0
+    top_k: float = 0
+    typical_p: float = 1
+    top_p: float = 1
+    min_p: float = 0
+    min_keep: float = 0
+    xtc_probability: float = 0
+    xtc_threshold: float = 1
+    chance_seed: float = 0
+    """With a position, this decides whether XTC acts there."""
+    temperature: float = 1
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    dry: DrySettings | None
-    chain: Chain | None
-    steps: tuple[Step, ...]
-
-    @classmethod
-    def parse(cls, arguments: Mapping[str, Any] | None) -> "Plan | None":
-        """None for a request that we leave alone. Raises ValueError."""
-        dry = DrySettings.parse(arguments)
-        if not arguments or CHAIN_KEY not in arguments:
-            return cls(dry, None, ((1 + LLAMA_ORDER.index("dry"), "dry"),)) if dry else None
-        chain = Chain.model_validate(arguments[CHAIN_KEY])
-        if len(chain.bias_tokens) != len(chain.bias_amounts):
-            raise ValueError(f"{CHAIN_KEY}: each biased token needs an amount")
-        steps: list[Step] = [(0, "bias")] if chain.bias_tokens else []
-        for place, stage in enumerate(chain.sampling.samplers, start=1):
-            if stage in chain.stages and (stage != "dry" or dry):
-                steps.append((place, stage))
-        return cls(dry, chain, tuple(steps))
-
-    @property
-    def dry_place(self) -> int:
-        return next((place for place, stage in self.steps if stage == "dry"), 0)
+    stages: tuple[str, ...]
+    """In order, each at most once, and only those that change something."""
+    settings: StageSettings = field(default_factory=StageSettings)
+    dry: DrySettings | None = None
+    bias: dict[int, float] = field(default_factory=dict)

@@ -1,0 +1,45 @@
+"""How a request's stages travel to the engine, in vLLM's `extra_args`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from drystream.model.dry_settings import DrySettings
+from drystream.model.plan import Plan, StageSettings
+from drystream.sampling import INT32_MAX, LLAMA_ORDER, Sampling, Stage
+
+CHAIN_KEY = "drystream_chain"
+
+
+class Chain(BaseModel):
+    """The stages that we run in place of vLLM's sampler."""
+
+    sampling: Sampling
+    stages: list[Stage] = Field(max_length=len(LLAMA_ORDER))
+    """Those of `sampling.samplers` that would change something."""
+    bias_tokens: list[int] = []
+    bias_amounts: list[float] = []
+    first_counted: int = Field(0, ge=0, le=INT32_MAX)
+    chance_seed: int = Field(0, ge=0, lt=2**32)
+
+
+def parse_plan(arguments: Mapping[str, Any] | None) -> Plan | None:
+    """None for a request that we leave alone. Raises ValueError."""
+    dry = DrySettings.parse(arguments)
+    if not arguments or CHAIN_KEY not in arguments:
+        return Plan(("dry",), dry=dry) if dry else None
+
+    chain = Chain.model_validate(arguments[CHAIN_KEY])
+    if len(chain.bias_tokens) != len(chain.bias_amounts):
+        raise ValueError(f"{CHAIN_KEY}: each biased token needs an amount")
+    bias = dict(zip(chain.bias_tokens, chain.bias_amounts, strict=True))
+
+    stages: list[str] = ["bias"] if bias else []
+    for stage in chain.sampling.samplers:
+        if stage in chain.stages and (stage != "dry" or dry):
+            stages.append(stage)
+
+    fields = dict(chain.sampling) | dict(chain)
+    settings = StageSettings(*(fields[name] for name in StageSettings._fields))
+    return Plan(tuple(stages), settings, dry if "dry" in stages else None, bias)

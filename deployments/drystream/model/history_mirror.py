@@ -1,0 +1,138 @@
+"""A copy on the device of every request's tokens, which is all that our kernels read.
+
+vLLM keeps the tokens in host memory, and a step that read them all over the bus would
+take a millisecond. A history only grows, so each slot has a watermark, and a step copies
+only what lies past it. Drafts are written past the watermark and do not move it. So a
+rejected draft is overwritten, and nothing is ever rolled back.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from drystream.model.histories import Histories
+from drystream.model.transfer import to_device
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """One step's rows of logits. Row `i` follows `tokens[slots[i], : lengths[i]]`."""
+
+    tokens: Tensor
+    slots: Tensor
+    lengths: Tensor
+    longest: int
+    """An upper bound of the lengths, known on the host."""
+
+
+class HistoryMirror:
+    """For the V2 runner, where only the device knows a step's exact lengths."""
+
+    def __init__(self, source: Tensor, device: torch.device) -> None:
+        """`source` is vLLM's [slot, position] tensor of committed tokens."""
+        self._source = source
+        self._tokens = torch.empty(source.shape, dtype=torch.int32, device=device)
+        self._watermarks = torch.zeros(len(source), dtype=torch.int32, device=device)
+        self._recycled: set[int] = set()
+        # Compiles the kernel, for the types that vLLM's tensors have.
+        wide = torch.empty(0, dtype=torch.int64, device=device)
+        narrow = torch.empty(0, dtype=torch.int32, device=device)
+        self.catch_up(slots=wide, positions=wide, draft_counts=narrow, input_ids=narrow, longest=0)
+
+    def forget(self, slot: int) -> None:
+        self._recycled.add(slot)
+
+    def catch_up(self, slots: Tensor, positions: Tensor, draft_counts: Tensor, input_ids: Tensor, longest: int) -> Rows:
+        """Each tensor has an entry for each row. A row that follows drafts has the newest
+        of them in `input_ids`, and the rows before it have the others."""
+        if self._recycled:
+            recycled = to_device(np.array(list(self._recycled), np.int64), self._tokens.device)
+            self._watermarks.index_fill_(0, recycled, 0)
+            self._recycled.clear()
+        rows = Rows(self._tokens, self._new_column(len(slots)), self._new_column(len(slots)), longest)
+        _catch_up[(len(slots),)](
+            self._source,
+            self._source.stride(0),
+            self._tokens,
+            self._tokens.shape[1],
+            self._watermarks,
+            slots,
+            positions,
+            draft_counts,
+            input_ids,
+            rows.slots,
+            rows.lengths,
+            BLOCK=2048,
+        )
+        return rows
+
+    def _new_column(self, length: int) -> Tensor:
+        return torch.empty(length, dtype=torch.int32, device=self._tokens.device)
+
+
+# A large batch comes in slices, and Triton would compile anew for an unaligned one.
+@triton.jit(do_not_specialize_on_alignment=["slots", "positions", "draft_counts", "input_ids"])
+def _catch_up(
+    source: tl.tensor,
+    source_stride: tl.tensor,
+    mirror: tl.tensor,
+    width: tl.tensor,
+    watermarks: tl.tensor,
+    slots: tl.tensor,
+    positions: tl.tensor,
+    draft_counts: tl.tensor,
+    input_ids: tl.tensor,
+    row_slots: tl.tensor,
+    row_lengths: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    row = tl.program_id(0)
+    slot = tl.load(slots + row).to(tl.int64)
+    length = tl.minimum(tl.load(positions + row) + 1, width).to(tl.int32)
+    tl.store(row_slots + row, slot)
+    tl.store(row_lengths + row, length)
+    tokens = mirror + slot * width
+
+    if tl.load(draft_counts + row) > 0:
+        tl.store(tokens + length - 1, tl.load(input_ids + row), mask=length > 0)
+    else:
+        start = tl.load(watermarks + slot)
+        while start < length:
+            position = start + tl.arange(0, BLOCK)
+            new = tl.load(source + slot * source_stride + position, mask=position < length)
+            tl.store(tokens + position, new, mask=position < length)
+            start += BLOCK
+        tl.debug_barrier()  # every thread has read the old watermark
+        tl.store(watermarks + slot, length)
+
+
+class UploadedHistories:
+    """For the V1 runner, where the host knows the tokens and a request has one row."""
+
+    def __init__(self, histories: Histories, device: torch.device) -> None:
+        self._histories = histories
+        self._tokens = torch.empty(histories.tokens.shape, dtype=torch.int32, device=device)
+        self._watermarks = np.zeros_like(histories.lengths)
+        self._slots = torch.arange(len(histories.lengths), dtype=torch.int32, device=device)
+
+    def forget(self, slot: int) -> None:
+        self._watermarks[slot] = 0
+
+    def catch_up(self) -> Rows:
+        lengths = self._histories.lengths
+        width = self._tokens.shape[1]
+        self._watermarks[self._watermarks > lengths] = 0  # vLLM took tokens back
+        spans = [np.arange(0)]
+        for slot in np.flatnonzero(self._watermarks < lengths).tolist():
+            spans.append(slot * width + np.arange(self._watermarks[slot], lengths[slot]))
+        self._watermarks[:] = lengths
+
+        device = self._tokens.device
+        places = np.concatenate(spans)
+        new = to_device(self._histories.tokens.take(places), device)
+        self._tokens.view(-1).index_copy_(0, to_device(places, device), new)
+        return Rows(self._tokens, self._slots, to_device(lengths, device), int(lengths.max()))

@@ -1,0 +1,14 @@
+"""The layout of a `Schedule` on the device, in constants that a Triton kernel can use."""
+
+import triton.language as tl
+
+from drystream.model.plan import StageSettings
+from drystream.model.schedule import CODES_IN_A_PHASE
+
+CODES_PER_SLOT = tl.constexpr(CODES_IN_A_PHASE)
+SETTINGS_PER_SLOT = tl.constexpr(len(StageSettings._fields))
+
+
+def column(setting: str) -> tl.constexpr:
+    """Where a kernel finds this one among a slot's settings."""
+    return tl.constexpr(StageSettings._fields.index(setting))

@@ -1,0 +1,102 @@
+"""Runs each request's stages over logits on the host. A request's slot is its row."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+from torch import Tensor
+
+from drystream.model.dry_cpu import CpuDry
+from drystream.model.filters_cpu import Floats, filter_row
+from drystream.model.histories import Histories, Ints
+from drystream.model.plan import Plan
+from drystream.model.schedule import PHASES, Schedule, Slots, bias_arrays
+
+
+class CpuStages:
+    def __init__(self, histories: Histories, vocabulary_size: int) -> None:
+        rows = len(histories.lengths)
+        self._histories = histories
+        self._vocabulary_size = vocabulary_size
+        self._schedule = Schedule(rows)
+        self._dry = CpuDry(histories, vocabulary_size)
+        self._biases: dict[int, tuple[Ints, Floats]] = {}
+        self._later_penalties = np.ones(rows, np.float32)
+        self._occurrences = np.zeros(vocabulary_size, np.int32)
+        self._filter_scratch = (np.zeros(vocabulary_size, np.int32), np.zeros(vocabulary_size, np.float32))
+        # These compile everything, so that no request has to.
+        unused = np.zeros(vocabulary_size, np.float32)
+        self._penalise(unused, 0)
+        self._filter(unused, 0, 0)
+
+    def assign(self, row: int, plan: Plan | None) -> None:
+        self._schedule.assign(row, plan)
+        self._dry.assign(row, plan.dry if plan else None)
+        if plan and plan.dry:
+            self._later_penalties[row] = plan.dry.later_repeat_penalty
+        if plan and plan.bias:
+            self._biases[row] = bias_arrays(plan, self._vocabulary_size)
+
+    def apply(self, tensor: Tensor) -> None:
+        logits = tensor.numpy()
+        for phase, rows in self._schedule.phases(np.arange(len(logits))):
+            if PHASES[phase] == "dry":
+                self._apply_dry(logits, rows)
+                continue
+            for row in rows.tolist():
+                if PHASES[phase] == "bias":
+                    tokens, amounts = self._biases[row]
+                    logits[row, tokens] += amounts
+                elif PHASES[phase] == "penalties":
+                    self._penalise(logits[row], row)
+                else:
+                    self._filter(logits[row], row, phase)
+
+    def _penalise(self, logits: Floats, row: int) -> None:
+        history = self._histories.tokens[row, : self._histories.lengths[row]]
+        _penalise_repeats(logits, history, self._schedule.settings[row], self._occurrences)
+
+    def _filter(self, logits: Floats, row: int, phase: int) -> None:
+        codes = self._schedule.codes[phase, row]
+        position = int(self._histories.lengths[row])
+        filter_row(logits, codes, self._schedule.settings[row], position, *self._filter_scratch)
+
+    def _apply_dry(self, logits: Floats, rows: Slots) -> None:
+        found = self._dry.penalties(rows)
+        where = (found[:, 0].astype(int), found[:, 1].astype(int))
+        penalties = found[:, 2].astype(np.float32)
+        later = self._later_penalties[where[0]]
+        lowered = _scale(logits[where], later) - penalties
+        logits[where] = _scale(lowered, 1 / later)
+
+
+def _scale(logits: Floats, repeat_penalties: Floats) -> Floats:
+    with np.errstate(over="ignore"):
+        return np.where(logits > 0, logits / repeat_penalties, logits * repeat_penalties)
+
+
+@njit(cache=True)
+def _penalise_repeats(logits: Floats, history: Ints, settings: Any, occurrences: Ints) -> None:
+    """`occurrences` is all zeros before and after. In between, a token of the window
+    has 1 there, plus the number of its occurrences that count."""
+    start = 0
+    if settings.repeat_last_n >= 0:
+        start = max(len(history) - int(settings.repeat_last_n), 0)
+    for position in range(start, len(history)):
+        token = history[position]
+        if 0 <= token < len(logits):
+            occurrences[token] = max(occurrences[token], 1) + (position >= settings.first_counted)
+
+    repeat = np.float32(settings.repeat_penalty)
+    presence = np.float32(settings.presence_penalty)
+    frequency = np.float32(settings.frequency_penalty)
+    for token in history[start:]:
+        if 0 <= token < len(logits) and occurrences[token]:
+            count = np.float32(occurrences[token] - 1)
+            occurrences[token] = 0
+            if logits[token] > 0:
+                logits[token] /= repeat
+            else:
+                logits[token] *= repeat
+            if count:
+                logits[token] -= count * frequency + presence

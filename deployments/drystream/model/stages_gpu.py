@@ -1,0 +1,121 @@
+"""Runs each request's stages over logits on a device. A phase is one launch, whatever
+the batch, and nothing waits for the device.
+
+Each kernel gives a row to one program, and a program takes row after row. So scratch
+space is for a fixed number of programs, and all of it is allocated at the start, before
+vLLM sizes its KV cache. These modules need only torch, Triton and NumPy.
+"""
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from drystream.model.dry_gpu import GpuDry
+from drystream.model.filters_gpu import GpuFilters
+from drystream.model.histories import Histories
+from drystream.model.history_mirror import Rows, UploadedHistories
+from drystream.model.penalties_gpu import GpuPenalties
+from drystream.model.plan import Plan, StageSettings
+from drystream.model.schedule import PHASES, Schedule, Slots, bias_arrays
+from drystream.model.transfer import SlotArrays, to_device
+
+
+class GpuStages:
+    def __init__(self, slots: int, max_length: int, vocabulary_size: int, device: torch.device) -> None:
+        self._device = device
+        self._vocabulary_size = vocabulary_size
+        self._schedule = Schedule(slots)
+        self._biases = SlotArrays(slots, device)
+        self._penalties = GpuPenalties(slots, vocabulary_size, device)
+        self._dry = GpuDry(slots, max_length, device)
+        self._filters = GpuFilters(slots, device)
+        self._changed = True
+        self._flush()
+        self._compile()
+
+    def _compile(self) -> None:
+        """Triton compiles a kernel even for a launch with no rows."""
+        logits = torch.empty((0, self._vocabulary_size), dtype=torch.float32, device=self._device)
+        nothing = torch.empty((0, 0), dtype=torch.int32, device=self._device)
+        for phase in range(len(PHASES)):
+            self._run(phase, logits, Rows(nothing, nothing, nothing, longest=0))
+
+    def assign(self, slot: int, plan: Plan | None) -> None:
+        if plan is None and not self._schedule.codes[:, slot].any():
+            return
+        self._changed = True
+        self._schedule.assign(slot, plan)
+        self._dry.assign(slot, plan.dry if plan else None)
+        self._biases.assign(slot, self._pack_bias(plan) if plan and plan.bias else None)
+
+    def _pack_bias(self, plan: Plan) -> bytes:
+        tokens, amounts = bias_arrays(plan, self._vocabulary_size)
+        return np.int32(len(tokens)).tobytes() + tokens.tobytes() + amounts.tobytes()
+
+    def _flush(self) -> None:
+        """Sends what was assigned to the device."""
+        if not self._changed:
+            return
+        columns = self._schedule.settings.view((np.float64, len(StageSettings._fields)))
+        self._settings = to_device(columns, self._device)
+        self._codes = to_device(self._schedule.codes, self._device).unbind()
+        self._biases.flush()
+        self._dry.flush()
+        self._changed = False
+
+    def has_work(self, slots: Slots) -> bool:
+        return bool(self._schedule.phases(slots))
+
+    def apply(self, logits: Tensor, rows: Rows, slots: Slots) -> None:
+        """`slots` are those of the step's requests, as the host knows them."""
+        self._flush()
+        for phase, _ in self._schedule.phases(slots):
+            self._run(phase, logits, rows)
+
+    def _run(self, phase: int, logits: Tensor, rows: Rows) -> None:
+        match PHASES[phase]:
+            case "bias":
+                _add_bias[(len(logits),)](logits, logits.stride(0), rows.slots, self._biases.addresses, BLOCK=512)
+            case "penalties":
+                self._penalties.apply(logits, rows, self._codes[phase], self._settings)
+            case "dry":
+                self._dry.apply(logits, rows)
+            case "filters":
+                self._filters.apply(logits, rows, self._codes[phase], self._settings)
+
+
+class GpuStagesV1:
+    """For the V1 runner, which vLLM falls back to for some models and features."""
+
+    def __init__(self, histories: Histories, vocabulary_size: int, device: torch.device) -> None:
+        rows, max_length = histories.tokens.shape
+        self._mirror = UploadedHistories(histories, device)
+        self._stages = GpuStages(rows, max_length, vocabulary_size, device)
+
+    def assign(self, row: int, plan: Plan | None) -> None:
+        self._mirror.forget(row)
+        self._stages.assign(row, plan)
+
+    def apply(self, logits: Tensor) -> None:
+        self._stages.apply(logits, self._mirror.catch_up(), np.arange(len(logits)))
+
+
+@triton.jit(do_not_specialize=["logits_stride"])
+def _add_bias(
+    logits: tl.tensor, logits_stride: tl.tensor, slots: tl.tensor, addresses: tl.tensor, BLOCK: tl.constexpr
+) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    address = tl.load(addresses + tl.load(slots + row))
+    if address != 0:
+        packed = address.to(tl.pointer_type(tl.int32))
+        count = tl.load(packed)
+        start = tl.zeros([], tl.int32)
+        while start < count:
+            entry = start + tl.arange(0, BLOCK)
+            token = tl.load(packed + 1 + entry, mask=entry < count, other=0)
+            amount = tl.load(packed + 1 + count + entry, mask=entry < count, other=0)
+            target = logits + row * logits_stride + token
+            tl.atomic_add(target, amount.to(tl.float32, bitcast=True), mask=entry < count, sem="relaxed")
+            start += BLOCK

@@ -1,0 +1,75 @@
+"""What a step asks of the device. Needs only torch, Triton, NumPy and pytest."""
+
+import json
+import os
+import subprocess
+import sys
+from functools import cache
+
+import pytest
+import torch
+
+from tests.kernel.device import DEVICE, ON_GPU
+from tests.kernel.runner import Runner
+from tests.support.data import ROOT
+from tests.support.plain_stages import whole_preset
+
+KERNELS = ["_add_bias", "_catch_up", "_dry_rows", "_filter_rows", "_penalise_rows"]
+AMPERE, HOPPER, BLACKWELL = 80, 90, 100
+
+
+@cache
+def dry_run(architecture):
+    environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
+    result = subprocess.run(
+        [sys.executable, "-m", "tests.kernel.dry_run", str(architecture)],
+        env=environment | {"PYTHONPATH": str(ROOT / "deployments")},
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+@pytest.mark.parametrize(
+    "architecture", [HOPPER, *(pytest.param(other, marks=pytest.mark.full) for other in (AMPERE, BLACKWELL))]
+)
+def test_each_kernel_compiles_at_the_start_and_never_again(architecture):
+    report = dry_run(architecture)
+    assert sorted(report["compiled at the start"]) == sorted(report["compiled in all"]) == KERNELS
+
+
+def test_a_preset_takes_four_launches_whatever_the_batch():
+    by_batch = dry_run(HOPPER)["preset"]
+    assert list(by_batch) == ["1", "17", "256", "1024"]
+    for steps in by_batch.values():
+        assert steps["steady"] == ["_catch_up", "_penalise_rows", "_dry_rows", "_filter_rows"]
+        assert len(steps["admitting"]) <= 11
+
+
+def test_a_batch_of_every_order_of_stages_takes_at_most_18_operations():
+    steps = dry_run(HOPPER)["any orders"]["1024"]
+    assert len(steps["steady"]) == 9
+    assert len(steps["admitting"]) <= 18
+
+
+def test_a_step_allocates_nothing_that_the_kv_cache_could_crowd_out():
+    assert 0 < dry_run(HOPPER)["largest allocation in a step"] <= 2**20
+
+
+@pytest.mark.skipif(not ON_GPU, reason="needs a GPU; without one, the dry run stands in for this")
+def test_a_step_never_waits_for_the_device():
+    preset = whole_preset()
+    preset.stages.insert(0, "bias")
+    preset.bias = {3: 1.0}
+    runner = Runner(1, 4096, 8, DEVICE)
+    step, _ = runner.prepare({0: ([1, 2, 3] * 1000, 2)})
+    logits = torch.zeros(3, 8, device=DEVICE)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        runner.add(0, preset.plan)
+        step(logits)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert logits.min() < 0

@@ -1,0 +1,200 @@
+"""Every kernel against the plain rule. Needs only torch, Triton, NumPy and pytest."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from drystream.model import dry_gpu, filters_gpu, penalties_gpu
+from drystream.model.histories import Histories
+from drystream.model.plan import StageSettings
+from drystream.model.stages_gpu import GpuStagesV1
+from tests.kernel.device import DEVICE, ON_GPU
+from tests.kernel.runner import Runner
+from tests.support import plain_dry, plain_stages
+from tests.support.plain_stages import Preset, only_dry, whole_preset
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+@pytest.fixture(params=["small", "real"] if ON_GPU else ["small"])
+def blocks(request, monkeypatch):
+    """Small blocks and a low bound on short matches bring every branch within reach of small inputs."""
+    if request.param == "small":
+        monkeypatch.setattr(dry_gpu, "_SIZES", {"WIDE": 64, "BLOCK": 32, "SHORT": 4})
+        monkeypatch.setattr(filters_gpu, "_BLOCK", 128)
+        monkeypatch.setattr(penalties_gpu, "_BLOCK", 32)
+
+
+def check_step(runner, requests, presets, logits_of, borderline=0):
+    step, rows = runner.prepare(requests)
+    before = np.array([logits_of() for _ in rows])
+    logits = torch.tensor(before, device=DEVICE)
+    step(logits)
+    for row, (slot, length) in enumerate(rows):
+        history = requests[slot][0][:length]
+        plain_stages.assert_sampled_alike(logits[row].cpu().numpy(), before[row], history, presets[slot], borderline)
+    return logits
+
+
+def dry_logits():
+    logits = torch.randn(plain_dry.VOCABULARY).numpy()
+    logits[5] = -np.inf  # as a grammar would leave it
+    return logits
+
+
+def check_random_batches(rng, runner, random_preset, logits_of):
+    """Each batch has drafts, and puts new requests in slots that others have used."""
+    for _ in range(3):
+        presets, requests = {}, {}
+        for slot in rng.sample(range(4), 3):
+            presets[slot] = random_preset() if rng.random() < 0.85 else Preset([])
+            runner.add(slot, presets[slot].plan if presets[slot].stages else None)
+            tokens = plain_dry.random_history(rng, 160)
+            requests[slot] = (tokens, min(rng.choice([0, 0, 0, 2]), len(tokens) - 1))
+        check_step(runner, requests, presets, logits_of)
+
+
+@pytest.mark.parametrize("seed", range(40 if ON_GPU else 6))
+def test_dry_equals_the_plain_rule(seed, blocks):
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    runner = Runner(4, 160, plain_dry.VOCABULARY, DEVICE)
+    check_random_batches(rng, runner, lambda: only_dry(plain_dry.random_arguments(rng)), dry_logits)
+
+
+@pytest.mark.parametrize("seed", range(100 if ON_GPU else 6))
+def test_any_stages_in_any_orders_equal_the_plain_rule(seed, blocks):
+    rng = random.Random(seed)
+    runner = Runner(4, 160, 300, DEVICE)
+    check_random_batches(
+        rng, runner, lambda: plain_stages.random_preset(rng), lambda: plain_stages.random_logits(rng, 300)
+    )
+
+
+@pytest.mark.parametrize("top_k", [0, 40])
+@pytest.mark.parametrize("shape", plain_stages.wide_rows(1))
+def test_a_whole_vocabulary_may_be_candidates(shape, top_k):
+    size = 152_000 if ON_GPU else 10_000
+    preset = whole_preset(top_k)
+    runner = Runner(1, 16, size, DEVICE)
+    runner.add(0, preset.plan)
+    row = plain_stages.wide_rows(size)[shape]
+    few = shape == "peaked" or top_k
+    logits = check_step(runner, {0: ([1, 2, 3, 1, 2], 0)}, [preset], lambda: row, borderline=0 if few else 4)
+    assert few or logits.isfinite().sum() > 0.8 * size
+
+
+@pytest.mark.parametrize("stage", ["top_k", "typ_p", "top_p", "min_p", "xtc"])
+def test_a_cut_that_falls_exactly_between_equal_logits(stage):
+    settings = StageSettings(top_k=3, typical_p=0.5, top_p=0.5, min_p=1, xtc_probability=1, xtc_threshold=0.25)
+    preset = Preset([stage], settings)
+    runner = Runner(1, 16, 4, DEVICE)
+    runner.add(0, preset.plan)
+    check_step(runner, {0: ([0], 0)}, [preset], lambda: np.ones(4, np.float32))
+
+
+PERIODIC = {
+    "one token": lambda n: [0] * n,
+    "a short run after a long one": lambda n: [0] * (2 * n // 3) + [1] + [0] * (n // 3),
+    "nested periods": lambda n: ([0] * 70 + [1]) * (n // 106) + [2] + ([0] * 70 + [1]) * (n // 212) + [0] * 69,
+}
+
+
+@pytest.mark.parametrize("shape", PERIODIC)
+def test_long_matches_at_the_real_sizes(shape):
+    preset = only_dry({"dry_multiplier": 1.0, "dry_base": 1.001})
+    runner = Runner(1, 2048, plain_dry.VOCABULARY, DEVICE)
+    runner.add(0, preset.plan)
+    check_step(runner, {0: (PERIODIC[shape](1200), 0)}, [preset], dry_logits)
+
+
+def test_a_history_of_many_blocks_at_the_real_sizes():
+    tokens = random.Random(0).choices(range(plain_dry.VOCABULARY), k=32_768 if ON_GPU else 9000)
+    preset = Preset(
+        ["penalties", "dry"], StageSettings(frequency_penalty=0.01, repeat_last_n=-1), {"dry_multiplier": 1}
+    )
+    runner = Runner(1, len(tokens), plain_dry.VOCABULARY, DEVICE)
+    runner.add(0, preset.plan)
+    check_step(runner, {0: (tokens, 1)}, [preset], dry_logits)
+
+
+@pytest.mark.skipif(ON_GPU, reason="counts the interpreter's calls")
+@pytest.mark.parametrize("shape", PERIODIC)
+def test_work_is_linear_on_periodic_history(shape, monkeypatch):
+    reads, read = [], dry_gpu._token
+    monkeypatch.setattr(dry_gpu, "_token", lambda *arguments: reads.append(1) or read(*arguments))
+    monkeypatch.setattr(dry_gpu, "_SIZES", {"WIDE": 128, "BLOCK": 128, "SHORT": 8})
+
+    def work(length):
+        runner = Runner(1, 2 * length, 4, DEVICE)
+        runner.add(0, only_dry({"dry_multiplier": 1.0, "dry_base": 1.0001}).plan)
+        step, _ = runner.prepare({0: (PERIODIC[shape](length), 0)})
+        reads.clear()
+        step(torch.zeros(1, 4))
+        return len(reads)
+
+    assert 0 < work(3200) < 5 * work(800)
+
+
+def test_more_rows_than_programs(monkeypatch, blocks):
+    monkeypatch.setattr(dry_gpu, "_SCRATCH_ENTRIES", 32)
+    monkeypatch.setattr(filters_gpu, "_PROGRAMS", 2)
+    rng = random.Random(0)
+    preset = whole_preset(top_k=40, frequency_penalty=0.2, min_p=1e-6)
+    runner = Runner(1, 16, 300, DEVICE)
+    runner.add(0, preset.plan)
+    check_step(runner, {0: ([1, 2, 3, 4] * 4, 4)}, [preset], lambda: plain_stages.random_logits(rng, 300))
+
+
+def test_the_mirror_reads_a_token_once_and_keeps_no_rejected_draft():
+    rng = random.Random(0)
+    runner = Runner(2, 64, plain_dry.VOCABULARY, DEVICE)
+    settings = StageSettings(frequency_penalty=1, repeat_last_n=-1)
+    preset = Preset(["penalties", "dry"], settings, {"dry_multiplier": 1, "dry_allowed_length": 1})
+    runner.add(1, preset.plan)
+    tokens = []
+    for _ in range(8):
+        already_read = len(tokens)
+        tokens += rng.choices(range(3), k=rng.randint(1, 4))
+        drafts = rng.choices(range(3, 6), k=rng.randint(0, 2))
+        step, rows = runner.prepare({1: (tokens + drafts, len(drafts))})
+        runner.committed[1, :already_read] = 9
+        logits = torch.zeros(len(rows), plain_dry.VOCABULARY, device=DEVICE)
+        step(logits)
+        for result, (_, length) in zip(logits.cpu().numpy(), rows, strict=True):
+            plain_stages.assert_sampled_alike(result, np.zeros(len(result)), (tokens + drafts)[:length], preset)
+
+
+def test_the_v1_runner_on_a_device_as_output_grows_and_is_taken_back(blocks):
+    rng = random.Random(0)
+    histories = Histories(3, 100)
+    stages = GpuStagesV1(histories, 300, DEVICE)
+    preset = whole_preset(frequency_penalty=0.2, min_p=1e-6)
+    for _ in range(2):
+        prompt, output = plain_dry.random_history(rng, 60), []
+        histories.assign(1, np.array(prompt, np.int32), output)
+        stages.assign(1, preset.plan)
+        for kept, added in ((0, 0), (0, 1), (1, 9), (2, 1)):
+            output[kept:] = rng.choices(range(3), k=added)
+            histories.sync()
+            before = np.random.default_rng(added).normal(0, 1, (2, 300)).astype(np.float32)
+            logits = torch.tensor(before, device=DEVICE)
+            stages.apply(logits)
+            np.testing.assert_array_equal(logits[0].cpu(), before[0])
+            plain_stages.assert_sampled_alike(logits[1].cpu().numpy(), before[1], prompt + output, preset)
+
+
+def test_dry_allows_for_a_repeat_penalty_that_comes_later():
+    history = [1, 2, 3, 1, 2, 4, 1, 2]
+    preset = Preset(["penalties", "dry"], StageSettings(repeat_penalty=1.5, repeat_last_n=-1), {"dry_multiplier": 2})
+    plan = only_dry(preset.dry).plan
+    runner = Runner(1, 16, 5, DEVICE)
+    runner.add(0, replace(plan, dry=replace(plan.dry, later_repeat_penalty=1.5)))
+    step, _ = runner.prepare({0: (history, 0)})
+    logits = torch.tensor([[1.0, 1, 1, 1, 9]], device=DEVICE)
+    step(logits)
+    finished = plain_stages.sampled_logits(logits[0].cpu().numpy(), history, Preset(["penalties"], preset.settings))
+    plain_stages.assert_sampled_alike(finished, [1, 1, 1, 1, 9], history, preset)

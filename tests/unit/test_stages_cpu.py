@@ -1,0 +1,74 @@
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from drystream.model.histories import Histories
+from drystream.model.plan import StageSettings
+from drystream.model.stages_cpu import CpuStages
+from tests.support import plain_dry, plain_stages
+from tests.support.plain_stages import Preset
+
+
+class Host:
+    def __init__(self, rows, vocabulary_size):
+        self.histories = Histories(rows, 200)
+        self.stages = CpuStages(self.histories, vocabulary_size)
+
+    def step(self, logits, histories, presets):
+        for row, (history, preset) in enumerate(zip(histories, presets, strict=True)):
+            self.histories.assign(row, np.array(history, np.int32), [])
+            self.stages.assign(row, preset.plan)
+        result = torch.tensor(np.array(logits, np.float32))
+        self.stages.apply(result)
+        return result.numpy()
+
+
+def survivors(logits, stage, **settings):
+    (row,) = Host(1, len(logits)).step([logits], [[0]], [Preset([stage], StageSettings(**settings))])
+    return np.flatnonzero(np.isfinite(row)).tolist()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_batch_of_any_stages_in_any_orders_equals_the_plain_rule(seed):
+    rng = random.Random(seed)
+    host = Host(8, 300)
+    for _ in range(40):
+        logits = [plain_stages.random_logits(rng, 300) for _ in range(8)]
+        histories = [plain_dry.random_history(rng, 80) for _ in range(8)]
+        presets = [plain_stages.random_preset(rng) for _ in range(8)]
+        for case in zip(host.step(logits, histories, presets), logits, histories, presets, strict=True):
+            plain_stages.assert_sampled_alike(*case)
+
+
+@pytest.mark.parametrize("top_k", [0, 40, 140_000])
+def test_a_whole_vocabulary_may_be_candidates(top_k):
+    rows = plain_stages.wide_rows(152_000)
+    preset = plain_stages.whole_preset(top_k)
+    history = [1, 2, 3, 1, 2]
+    results = Host(4, 152_000).step(list(rows.values()), [history] * 4, [preset] * 4)
+    for (name, logits), result in zip(rows.items(), results, strict=True):
+        few = name == "peaked" or top_k == 40
+        assert few or np.isfinite(result).sum() > 110_000
+        plain_stages.assert_sampled_alike(result, logits, history, preset, borderline=0 if few else 4)
+
+
+def test_equal_logits_are_cut_where_llama_cpp_cuts_them():
+    assert survivors([1, 1, 1, 1], "top_k", top_k=3) == [0, 1, 2]
+    assert survivors([1, 1, 1, 1], "top_p", top_p=0.5) == [0, 1]
+    assert survivors([1, 1, 1, 1], "typ_p", typical_p=0.5) == [0, 1, 2]
+    assert survivors([9, 1, 1, 1], "min_p", min_p=0.5, min_keep=2) == [0, 1]
+    assert survivors([5, 5, 5, 0], "xtc", xtc_probability=1, xtc_threshold=0.2) == [2, 3]
+
+
+@pytest.mark.parametrize("broken", [np.nan, np.inf, -np.inf])
+def test_a_broken_row_harms_no_other(broken):
+    rng = random.Random(0)
+    host = Host(2, 300)
+    for _ in range(50):
+        logits, preset = plain_stages.random_logits(rng, 300), plain_stages.random_preset(rng)
+        spoilt = np.where(np.arange(300) < rng.choice([1, 300]), broken, logits)
+        with np.errstate(invalid="ignore"):
+            _, result = host.step([spoilt, logits], [[1, 2, 1]] * 2, [plain_stages.random_preset(rng), preset])
+        plain_stages.assert_sampled_alike(result, logits, [1, 2, 1], preset)

@@ -5,6 +5,8 @@
 DRY and 16 stops are on in drystream and llama-server, and off in vLLM. A shared machine's speed drifts
 by more than the first two differ. So they take many short turns, each frozen while the other runs, and are
 compared turn by turn.
+
+A second table sets a whole llama.cpp preset beside plain temperature sampling, in drystream and llama-server.
 """
 
 import argparse
@@ -27,7 +29,7 @@ from tests.oracle.llama_server import llama_server
 from tests.support.models import SMOL
 from tests.support.server import ENVIRONMENT, Endpoint, Server, eventually, kill_all
 
-REQUESTS_PER_CLIENT = {1: 3, 16: 4, 64: 2}
+REQUESTS_PER_CLIENT = {1: 3, 16: 4, 32: 2, 64: 2}
 TURNS = {1: 3, 16: 9, 64: 3}
 # Not the worst-case stops of text.py: those often hold back the first token, which would count as a slow server.
 STOPS = [
@@ -35,7 +37,16 @@ STOPS = [
     for name in ("User", "Human", "Assistant", "System")
     for form in ("{}:", "### {}", "<|{}|>", "[{}]")
 ]
-WITH_DRY = {"dry_multiplier": 0.8, "stop": STOPS}
+GREEDY = {"temperature": 0}
+WITH_DRY = GREEDY | {"dry_multiplier": 0.8, "stop": STOPS}
+# Spelt out, because llama-server's defaults are not neutral.
+PLAIN = {"temperature": 0.8, "top_k": 0, "top_p": 1, "min_p": 0}
+PRESET = PLAIN | {"repeat_penalty": 1.1, "repeat_last_n": 64, "dry_multiplier": 0.8, "typical_p": 0.95}
+PRESET |= {"top_p": 0.95, "min_p": 0.05, "xtc_probability": 0.5, "xtc_threshold": 0.1}
+SAMPLINGS = {"plain": PLAIN, "preset": PRESET, "preset with top_k 40": PRESET | {"top_k": 40}}
+SAMPLING_STREAMS = 32
+SAMPLING_TURNS = {"drystream": 9, "llama-server": 3}
+LLAMA_SLOTS = ("-c", "16384", "-np", "64", "-ctk", "f32", "-ctv", "f32", "-fa", "off")
 # The choices that drystream makes for vLLM on a CPU, so that only the serving path differs.
 SAME_ENGINE = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "TORCH_COMPILE_DISABLE": "1", "VLLM_HOST_IP": "127.0.0.1"}
 SAME_ENGINE["OMP_NUM_THREADS"] = str(max(psutil.cpu_count(logical=False) - 1, 1))
@@ -81,7 +92,7 @@ async def run_clients(port, clients, requests, fields):
         for _ in range(requests):
             start = rng.randrange(len(PROSE) - 100)
             request = {"prompt": PROSE[start : start + 60], "max_tokens": rng.randint(16, 48)}
-            streams.append(await complete(port, **request, temperature=0, ignore_eos=True, **fields))
+            streams.append(await complete(port, **request, ignore_eos=True, **fields))
         return streams
 
     results = await asyncio.gather(*(client(random.Random(f"{clients} {index}")) for index in range(clients)))
@@ -156,30 +167,64 @@ def spread(values):
     return f"{statistics.median(values):.0f} ({min(values):.0f} to {max(values):.0f})"
 
 
+def compare_servers(streams, llama_program, plot_file):
+    turns = {name: {clients: [] for clients in streams} for name in ("vLLM", "drystream")}
+    with bare_vllm() as theirs, drystream() as ours:
+        for clients in streams:
+            for _ in range(TURNS[clients]):
+                turns["vLLM"][clients].append(take_turn(theirs, ours, clients, GREEDY))
+                turns["drystream"][clients].append(take_turn(ours, theirs, clients, WITH_DRY))
+    if llama_program:
+        with llama_server(llama_program, LLAMA_SLOTS) as endpoint:
+            turns["llama-server"] = {clients: [measure(endpoint, clients, WITH_DRY)] for clients in streams}
+    medians = report(turns)
+    if plot_file:
+        plot(medians, plot_file)
+
+
+def compare_samplings(name, endpoint):
+    measure(endpoint, SAMPLING_STREAMS, PLAIN)  # fills the prefix cache, so that every turn finds it alike
+    rates = {sampling: [] for sampling in SAMPLINGS}
+    for _ in range(SAMPLING_TURNS[name]):
+        for sampling, fields in SAMPLINGS.items():
+            rate, *_ = measure(endpoint, SAMPLING_STREAMS, fields)
+            rates[sampling].append(rate)
+    for sampling, own in rates.items():
+        shares = [100 * rate / plain for rate, plain in zip(own, rates["plain"], strict=True)]
+        row(name, sampling, f"{statistics.median(own):.1f}", spread(shares))
+
+
+def compare_presets(llama_program):
+    print(f"\nAt {SAMPLING_STREAMS} streams:\n")
+    table("server", "sampling", "tokens/s", "% of its plain sampling")
+    with drystream() as endpoint:
+        compare_samplings("drystream", endpoint)
+    if llama_program:
+        with llama_server(llama_program, LLAMA_SLOTS) as endpoint:
+            compare_samplings("llama-server", endpoint)
+
+
+def compare_starts():
+    starts = [(seconds_to_start(bare_vllm), seconds_to_start(drystream)) for _ in range(3)]
+    print(f"\nSeconds to a warm start: vLLM {spread([theirs for theirs, _ in starts])},", end=" ")
+    print(f"drystream {spread([ours - theirs for theirs, ours in starts])} more.")
+
+
 def main():
+    parts = ("servers", "presets", "starts")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--llama-server", help="the program; without it, that peer is left out")
     parser.add_argument("--plot", help="a PNG file to write")
     parser.add_argument("--streams", type=int, nargs="+", choices=TURNS, default=TURNS)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
 
-    turns = {name: {clients: [] for clients in options.streams} for name in ("vLLM", "drystream")}
-    with bare_vllm() as theirs, drystream() as ours:
-        for clients in options.streams:
-            for _ in range(TURNS[clients]):
-                turns["vLLM"][clients].append(take_turn(theirs, ours, clients, {}))
-                turns["drystream"][clients].append(take_turn(ours, theirs, clients, WITH_DRY))
-    if options.llama_server:
-        slots = ("-c", "16384", "-np", "64", "-ctk", "f32", "-ctv", "f32", "-fa", "off")
-        with llama_server(options.llama_server, slots) as endpoint:
-            turns["llama-server"] = {clients: [measure(endpoint, clients, WITH_DRY)] for clients in options.streams}
-    medians = report(turns)
-    if options.plot:
-        plot(medians, options.plot)
-
-    starts = [(seconds_to_start(bare_vllm), seconds_to_start(drystream)) for _ in range(3)]
-    print(f"\nSeconds to a warm start: vLLM {spread([theirs for theirs, _ in starts])},", end=" ")
-    print(f"drystream {spread([ours - theirs for theirs, ours in starts])} more.")
+    if "servers" in options.only:
+        compare_servers(options.streams, options.llama_server, options.plot)
+    if "presets" in options.only:
+        compare_presets(options.llama_server)
+    if "starts" in options.only:
+        compare_starts()
 
 
 if __name__ == "__main__":

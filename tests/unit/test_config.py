@@ -83,6 +83,7 @@ def test_files_as_people_save_them(tiny, tmp_path, content):
         ("allowed_origins: [example.com]", '"example.com" is not an origin'),
         ("allowed_origins: https://example.com/app", '"https://example.com/app" is not an origin'),
         ("engine_args: {max-model-len: 9}", "max_model_len duplicates a drystream setting; use ctx_size"),
+        ("engine_args: {hf_overrides: yarn}", 'hf_overrides must be a mapping, not "yarn"'),
         ("port: 70000", "port: Input should be less than or equal to 65535"),
         ("scaling: {gateway: {min_replicas: 0}}", "gateway.min_replicas: Input should be greater"),
         ("api_key: 0123", "put it in quotes"),
@@ -105,6 +106,43 @@ def test_engine_args_merge_across_sources(tmp_path):
     assert config.engine_args == expected | {"logits_processors": ["m:P"]}
     with pytest.raises(ConfigError, match=r"--engine-arg: .* is not KEY=JSON"):
         load_config({"engine_args": ["hf_overrides={a: 1}"]}, {}, None)
+
+
+ONE_GPU = {"device": "gpu"}
+TWO_GPUS = {"device": "gpu", "pipeline_parallel_size": 2}
+CPU = {"device": "cpu"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "name", "harmless", "contradicting"),
+    [
+        (ONE_GPU, "data_parallel_size", 1, 2),
+        (ONE_GPU, "distributed_executor_backend", "mp", "ray"),
+        (ONE_GPU, "distributed_executor_backend", "uni", "external_launcher"),
+        (TWO_GPUS, "distributed_executor_backend", "ray", "mp"),
+        (TWO_GPUS, "distributed_executor_backend", "mine.Executor", "uni"),
+        (CPU, "distributed_executor_backend", "mp", "ray"),
+        (ONE_GPU, "device_ids", [0], [1]),
+        (ONE_GPU, "ray_workers_use_nsight", False, True),
+        (TWO_GPUS, "prefill_context_parallel_size", 1, 2),
+        (TWO_GPUS, "nnodes", 1, 2),
+        (TWO_GPUS, "data_parallel_backend", "mp", "ray"),
+        (CPU, "data_parallel_size_local", 1, 0),
+        (CPU, "data_parallel_rank", None, 0),
+    ],
+)
+def test_engine_args_that_contradict_the_placement_fail_by_name(settings, name, harmless, contradicting):
+    def load(value):
+        return load_config(settings | {"engine_args": [f"{name}={json.dumps(value)}"]}, {}, None)
+
+    assert load(harmless).engine_args == {name: harmless}
+    with pytest.raises(ConfigError, match=f"--engine-arg: {name}=.* contradicts"):
+        load(contradicting)
+
+
+def test_parallelism_that_needs_no_more_gpus_is_allowed():
+    assert Config(**CPU, engine_args={"data_parallel_size": 2, "data_parallel_size_local": 2}).engine_args
+    assert Config(**ONE_GPU, tensor_parallel_size=2, engine_args={"decode_context_parallel_size": 2}).engine_args
 
 
 def test_a_breaker_flag_replaces_both_kinds_from_the_file(tmp_path):

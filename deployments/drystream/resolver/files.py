@@ -94,11 +94,11 @@ class ModelFiles:
         tokenizer_config = _read_json(tokenizer / "special_tokens_map.json") | _read_json(
             tokenizer / "tokenizer_config.json"
         )
-        model_config = _read_json(model / "config.json") | config.engine_args.get("hf_overrides", {})
+        overrides = config.engine_args.get("hf_overrides", {})
         return cls(
             tokenizer=_read_json(tokenizer / "tokenizer.json"),
             tokenizer_config=tokenizer_config,
-            model_config=model_config.get("text_config", {}) | model_config,
+            model_config=_text_model_config(_read_json(model / "config.json"), overrides),
             generation_config=_read_json(model / "generation_config.json"),
             chat_template=_chat_template(tokenizer, tokenizer_config, "chat_template.jinja", "default"),
             tool_template=_chat_template(
@@ -128,6 +128,19 @@ class ModelFiles:
         keys = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty")
         defaults = {key: self.generation_config.get(key) for key in keys}
         return defaults | {"max_tokens": self.generation_config.get("max_new_tokens")}
+
+
+def _text_model_config(published: Json, overrides: Json) -> Json:
+    """config.json with `hf_overrides`, and with the keys of `text_config` lifted to the top.
+
+    As in vLLM, an override of `text_config` keeps the keys that it does not name.
+    We read nothing that lies deeper.
+    """
+    text_config = published.get("text_config") or {}
+    text_overrides = overrides.get("text_config") or {}
+    if not isinstance(text_overrides, dict):
+        raise ConfigError(f"engine_args: hf_overrides.text_config must be a mapping, not {show(text_overrides)}")
+    return {**text_config, **published, **overrides, **text_overrides}
 
 
 def _chat_template(folder: Path, tokenizer_config: Json, file: str, name: str) -> str:

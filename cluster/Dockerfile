@@ -1,7 +1,7 @@
 # From the project's root:
 #   docker build -f cluster/Dockerfile -t drystream:0.1.0-gpu .
 #   docker build -f cluster/Dockerfile -t drystream:0.1.0-cpu --build-arg DEVICE=cpu .
-# The wheels bring CUDA's libraries, and the node brings the driver.
+# The wheels bring CUDA's libraries and compiler, and the node brings the driver.
 FROM python:3.11-slim-bookworm
 ARG DEVICE=gpu
 
@@ -16,7 +16,14 @@ RUN pip install --no-cache-dir uv \
     && uv pip install --system --no-cache --compile-bytecode --constraints /source/constraints.txt \
        $([ "$DEVICE" = cpu ] && echo --overrides /source/cpu-overrides.txt) "/source[$DEVICE]"
 
-RUN useradd --create-home --uid 1000 drystream && install -d -o drystream /cache
+# FlashInfer and DeepGEMM compile at run time too, and look for a toolkit in this folder.
+COPY cluster/link-cuda-toolkit /source/
+RUN [ "$DEVICE" = cpu ] || bash /source/link-cuda-toolkit /usr/local/cuda
+
+# A few kernels insist on ~/.cache.
+RUN useradd --create-home --uid 1000 drystream \
+    && install -d -o drystream /cache \
+    && ln -s /cache /home/drystream/.cache
 USER 1000
 WORKDIR /home/drystream
 
@@ -26,9 +33,29 @@ ENV RAY_SERVE_USE_GRPC_BY_DEFAULT=1 \
     RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP=0 \
     RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH=268435456 \
     RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH=drystream.gateway.proxy:middlewares \
-    RAY_USAGE_STATS_ENABLED=0 \
-    HF_HOME=/cache/huggingface \
-    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+    RAY_USAGE_STATS_ENABLED=0
+
+# NVIDIA's container runtime puts the driver on the usual paths. GKE only mounts it at /usr/local/nvidia.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    PATH=$PATH:/usr/local/nvidia/bin:/usr/local/cuda/bin \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/cuda/lib64
+
+# Weights and every compiler's cache. DeepGEMM's is inside vLLM's.
+ENV HF_HOME=/cache/huggingface \
+    XDG_CACHE_HOME=/cache \
+    CUDA_CACHE_PATH=/cache/cuda \
+    CUTE_DSL_CACHE_DIR=/cache/cute \
+    FLASH_ATTENTION_CUTE_DSL_CACHE_DIR=/cache/flash-attention \
+    FLASHINFER_WORKSPACE_BASE=/cache/flashinfer \
+    HUMMING_CACHE_DIR=/cache/humming \
+    NUMBA_CACHE_DIR=/cache/numba \
+    QUACK_CACHE_DIR=/cache/quack \
+    TILELANG_CACHE_DIR=/cache/tilelang \
+    TORCHINDUCTOR_CACHE_DIR=/cache/inductor \
+    TRITON_CACHE_DIR=/cache/triton \
+    TRTLLM_DG_CACHE_DIR=/cache/trtllm \
+    TVM_FFI_CACHE_DIR=/cache/tvm-ffi \
+    VLLM_CACHE_ROOT=/cache/vllm
 
 EXPOSE 8000
 CMD ["drystream", "serve", "--host", "0.0.0.0"]

@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -112,6 +113,17 @@ def test_the_chart_knows_every_engine_setting_and_node_variable():
     for pod in ray_pods(chart.render(gpus=1)):
         variables = {entry["name"]: entry.get("value") for entry in pod["spec"]["containers"][0]["env"]}
         assert NODE_ENVIRONMENT.items() <= variables.items()
+
+
+def test_the_images_caches_are_on_the_charts_volume():
+    dockerfile = (ROOT / "cluster/Dockerfile").read_text()
+    caches = dict(re.findall(r"(\w*(?:CACHE|WORKSPACE|HF_HOME)\w*)=(\S+)", dockerfile))
+    assert {"FLASHINFER_WORKSPACE_BASE", "NUMBA_CACHE_DIR", "TRITON_CACHE_DIR", "VLLM_CACHE_ROOT"} <= caches.keys()
+    for pod in ray_pods(chart.render(gpus=1)):
+        (container,) = pod["spec"]["containers"]
+        (mount,) = container["volumeMounts"]
+        assert all(Path(folder).is_relative_to(mount["mountPath"]) for folder in caches.values())
+        assert all(entry["value"] == caches[entry["name"]] for entry in container["env"] if entry["name"] in caches)
 
 
 def test_the_values_schema_is_current():

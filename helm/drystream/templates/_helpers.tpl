@@ -40,6 +40,7 @@ securityContext: {{ toJson .Values.podSecurityContext }}
 {{ merge (dict "name" "cache") (.Values.cacheVolume | default (dict "emptyDir" dict)) | toJson }}
 {{- end }}
 
+{{/* The image sends every cache to /cache. These three cover an image of your own too. */}}
 {{- define "drystream.env" -}}
 - {name: HF_HOME, value: /cache/huggingface}
 - {name: VLLM_CACHE_ROOT, value: /cache/vllm}

@@ -1,0 +1,71 @@
+"""Running on a GPU with no CUDA toolkit.
+
+FlashInfer and DeepGEMM compile their kernels with nvcc, and in several places vLLM
+chooses them without looking for it. Nothing here imports vLLM.
+"""
+
+import os
+import shutil
+import sys
+import sysconfig
+from importlib.util import find_spec
+from pathlib import Path
+
+_HIDE_FLASHINFER = "_DRYSTREAM_HIDE_FLASHINFER"  # not a setting, hence the underscore
+
+_WITHOUT_DEEP_GEMM = "DeepGEMM is off, so FP8 models use slower kernels."
+_WITHOUT_FLASHINFER = (
+    "FlashInfer is off, so top-k and top-p sampling, all-reduce between GPUs, "
+    "attention on Blackwell or with an FP8 cache, and linear attention use slower kernels."
+)
+_REMEDY = "Set CUDA_HOME to a toolkit; cluster/link-cuda-toolkit makes one from the installed wheels."
+
+
+def toolkit_warning() -> str | None:
+    """What this machine loses for want of a toolkit, if anything."""
+    if _has_nvcc():
+        return None
+    losses = [_WITHOUT_DEEP_GEMM]
+    if not _has_prebuilt_flashinfer():
+        losses.insert(0, _WITHOUT_FLASHINFER)
+    return " ".join(["No CUDA toolkit (nvcc) was found.", *losses, _REMEDY])
+
+
+def avoid_missing_tools() -> None:
+    """Sets the variables that vLLM's processes inherit. A user's own values stay."""
+    if shutil.which("ninja") is None:  # FlashInfer runs it, and a venv need not be active
+        folders = [*os.get_exec_path(), sysconfig.get_path("scripts")]
+        os.environ["PATH"] = os.pathsep.join(folders)
+    if _has_nvcc():
+        return
+    os.environ.setdefault("VLLM_USE_DEEP_GEMM", "0")
+    if _has_prebuilt_flashinfer():
+        return
+    if os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0") == "0":
+        os.environ[_HIDE_FLASHINFER] = "1"
+
+
+def flashinfer_is_hidden() -> bool:
+    return _HIDE_FLASHINFER in os.environ
+
+
+def hide_flashinfer() -> None:
+    """A vLLM plugin, so it runs in each worker.
+
+    vLLM takes its next best attention and all-reduce only if FlashInfer cannot be imported.
+    """
+    if flashinfer_is_hidden():
+        sys.modules["flashinfer"] = None  # type: ignore[assignment]
+
+
+def _has_nvcc() -> bool:
+    """Looks where FlashInfer and DeepGEMM do."""
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+    if not home and shutil.which("nvcc"):
+        return True
+    return Path(home or "/usr/local/cuda", "bin/nvcc").exists()
+
+
+def _has_prebuilt_flashinfer() -> bool:
+    """`vllm download-kernels` installs both packages."""
+    return all(find_spec(name) for name in ("flashinfer_cubin", "flashinfer_jit_cache"))

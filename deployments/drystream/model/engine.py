@@ -1,7 +1,6 @@
 """Jobs in, chunks of token IDs out."""
 
 import asyncio
-from array import array
 from collections.abc import AsyncGenerator
 
 from vllm import RequestOutput
@@ -10,13 +9,12 @@ from vllm.inputs import TokensPrompt, tokens_input
 from vllm.v1.engine.exceptions import EngineDeadError
 from vllm.v1.engine.output_processor import RequestOutputCollector
 
-from drystream.breaker_table import pack_sequences
 from drystream.config import EngineConfig
 from drystream.errors import OVERLOADED, RequestError, ServerError, UnavailableError, refuse
 from drystream.messages import Candidates, Chunk, Job
 from drystream.model.params import sampling_params
 from drystream.model.startup import start_vllm
-from drystream.sampling import Sampling
+from drystream.model.warm_up import warm_up
 
 _LOWEST_LOGPROB = -9999.0  # JSON has no -inf
 
@@ -35,22 +33,7 @@ class Engine:
         self._vllm.shutdown()
 
     async def warm_up(self) -> None:
-        """Compiles the kernels, so that no client's request has to."""
-        job = Job(
-            model_identity=self._identity,
-            prompt=array("i", [0, 0, 0]),
-            sampling=Sampling(max_tokens=1, dry_multiplier=1),
-            llama_order=False,
-            breaker_table=pack_sequences([]),
-            end_tokens=[],
-            min_tokens=0,
-            logit_bias={},
-            logprobs=None,
-            constraint=None,
-            prefix_keys=array("Q"),
-        )
-        async for _ in self.generate(job, "warm-up"):
-            pass
+        await warm_up(self._vllm, self.generate, self._identity)
 
     async def generate(self, job: Job, request_id: str) -> AsyncGenerator[Chunk]:
         """Closing the generator frees the engine's request."""

@@ -5,49 +5,50 @@ import difflib
 import os
 import secrets
 
-from vllm.config import StructuredOutputsConfig
+from vllm.config import StructuredOutputsConfig, VllmConfig
 from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 
 from drystream.config import EngineConfig
 from drystream.errors import ConfigError
 from drystream.messages import Json
+from drystream.model.toolkit import avoid_missing_tools, flashinfer_is_hidden
+from drystream.model.warm_up import WORKER_EXTENSION
 
 _CPU_KV_CACHE_GIB = "2"
 
 
 def start_vllm(config: EngineConfig) -> AsyncLLM:
-    try:
-        return _start(config)
-    except ConfigError:
-        raise
-    except Exception as error:  # vLLM's own errors cannot be pickled, and Ray would hide them
-        raise ConfigError(f"vLLM did not start: {' '.join(str(error).split())[:600]}") from None
+    vllm_config = vllm_config_for(config)
+    if config.engine_args.get("disable_log_stats"):
+        return AsyncLLM.from_vllm_config(vllm_config, disable_log_stats=True)
+    return AsyncLLM.from_vllm_config(vllm_config, stat_loggers=[RayPrometheusStatLogger])
 
 
-def _start(config: EngineConfig) -> AsyncLLM:
+def vllm_config_for(config: EngineConfig) -> VllmConfig:
     arguments = _engine_arguments(config)
     _check_names(arguments)
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
-    if not config.on_gpu:
+    if config.on_gpu:
+        _prepare_gpu(arguments)
+    else:
         _prepare_cpu(arguments)
-    vllm_config = AsyncEngineArgs(**arguments).create_engine_config()
+    # This context chooses the batch sizes that `vllm serve` takes on the same card.
+    vllm_config = AsyncEngineArgs(**arguments).create_engine_config(UsageContext.OPENAI_API_SERVER)
 
     if vllm_config.speculative_config and not vllm_config.use_v2_model_runner:
         raise ConfigError(
             "speculative_config: vLLM chose its V1 runner, which cannot combine speculation with a logits "
-            "processor such as DRY. It takes a GPU, and a method that the V2 runner has, such as ngram or eagle"
+            "processor such as DRY. It takes a GPU, and a method that the V2 runner has, such as ngram_gpu or eagle"
         )
     ours = "drystream.model:DryProcessor" if vllm_config.use_v2_model_runner else "drystream.model:DryProcessorV1"
     theirs = [name for name in vllm_config.model_config.logits_processors or [] if name != ours]
     vllm_config.model_config.logits_processors = [ours, *theirs]
     scheduling = vllm_config.scheduler_config
     scheduling.scheduler_cls = scheduling.scheduler_cls or "drystream.model.grammar_budget.scheduler"
-    quiet = arguments.get("disable_log_stats", False)
-    return AsyncLLM.from_vllm_config(
-        vllm_config, stat_loggers=None if quiet else [RayPrometheusStatLogger], disable_log_stats=quiet
-    )
+    return vllm_config
 
 
 def _engine_arguments(config: EngineConfig) -> Json:
@@ -57,7 +58,7 @@ def _engine_arguments(config: EngineConfig) -> Json:
         "tokenizer": config.tokenizer,
         "tokenizer_revision": config.tokenizer_revision,
         "dtype": "float32" if config.dtype == "auto" and not config.on_gpu else config.dtype,
-        "max_model_len": config.ctx_size,
+        "max_model_len": config.ctx_size or None,
         "tensor_parallel_size": config.tensor_parallel_size,
         "pipeline_parallel_size": config.pipeline_parallel_size,
         "speculative_config": dict(config.speculative_config) or None,
@@ -66,10 +67,12 @@ def _engine_arguments(config: EngineConfig) -> Json:
         "enforce_eager": not config.on_gpu,
         "language_model_only": True,
         "max_logprobs": 100,
+        "worker_extension_cls": WORKER_EXTENSION,
     }
-    if config.on_gpu and config.tensor_parallel_size * config.pipeline_parallel_size > 1:
-        arguments["distributed_executor_backend"] = "ray"
     arguments |= config.engine_args
+    several_gpus = config.on_gpu and config.tensor_parallel_size * config.pipeline_parallel_size > 1
+    if several_gpus and not arguments.get("distributed_executor_backend"):
+        arguments["distributed_executor_backend"] = "ray"
     arguments["structured_outputs_config"] = StructuredOutputsConfig(
         **{"backend": "xgrammar"} | arguments.get("structured_outputs_config", {})
     )
@@ -83,6 +86,13 @@ def _check_names(arguments: Json) -> None:
         raise ConfigError(
             f"engine_args: vLLM has no argument {name}" + (f"; did you mean {close[0]}?" if close else "")
         )
+
+
+def _prepare_gpu(arguments: Json) -> None:
+    avoid_missing_tools()
+    if flashinfer_is_hidden():
+        # For linear attention, as in Qwen3.5, vLLM takes FlashInfer without trying to import it.
+        arguments.setdefault("gdn_prefill_backend", "triton")
 
 
 def _prepare_cpu(arguments: Json) -> None:

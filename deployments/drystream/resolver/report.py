@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 
+from drystream.config import EngineConfig
 from drystream.messages import Json, Request
 from drystream.resolver.resolver import Resolver, generation_settings
 
@@ -12,7 +13,7 @@ def props(resolver: Resolver, config_error: str | None = None) -> Json:
     params["reasoning_format"] = resolver.config.reasoning_format
     return {
         "default_generation_settings": {"params": params, "n_ctx": profile.context},
-        "total_slots": profile.config.engine_args.get("max_num_seqs", 256),
+        "total_slots": _slots(profile.config),
         "model_alias": resolver.name,
         "model_path": profile.config.model,
         "model_revision": profile.config.revision,
@@ -28,6 +29,16 @@ def props(resolver: Resolver, config_error: str | None = None) -> Json:
         "build_info": f"drystream {version('drystream')}",
         "config_error": config_error,
     }
+
+
+def _slots(config: EngineConfig) -> int:
+    """The sequences that one replica's engine runs at once, on any card."""
+    chosen: int | None = config.engine_args.get("max_num_seqs")
+    if chosen:
+        return chosen
+    if config.on_gpu:
+        return 256  # larger cards take more, but the resolver sees no card
+    return 128 * config.tensor_parallel_size * config.pipeline_parallel_size
 
 
 def summary(resolver: Resolver) -> list[tuple[str, str]]:

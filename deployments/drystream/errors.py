@@ -8,10 +8,13 @@ DrystreamError
 """
 
 import json
+import re
 from collections.abc import Sequence
 
 OVERLOADED = 429
 _LONGEST_SHOWN_VALUE = 80
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_RAISED = re.compile(r"\b(?:\w+\.)*(\w+(?:Error|Exception)): (.+)")
 
 
 class DrystreamError(Exception):
@@ -57,6 +60,12 @@ def show(value: object) -> str:
     text = json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
     shown = "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text[:_LONGEST_SHOWN_VALUE])
     return shown + "…" * (len(text) > _LONGEST_SHOWN_VALUE)
+
+
+def raised_errors(text: str) -> list[str]:
+    """The messages of the exceptions in some tracebacks, in order."""
+    found = _RAISED.findall(_COLOURS.sub("", text))
+    return [message.strip() if kind == "ConfigError" else f"{kind}: {message.strip()}" for kind, message in found]
 
 
 def field_path(location: Sequence[int | str]) -> str:

@@ -1,12 +1,12 @@
 """A start that fails exits non-zero, with its cause in a line or two."""
 
+import re
 import socket
 
 import pytest
 
-from drystream.cli.progress import logged_engine_error
 from tests.support import models
-from tests.support.server import Server, free_port, run_command
+from tests.support.server import Server, eventually, free_port, run_command
 
 
 @pytest.fixture(scope="module")
@@ -20,6 +20,16 @@ def error_of(result):
     lines = result.stderr[result.stderr.index("error: ") :].splitlines()
     assert len(lines) <= 2
     return lines[0]
+
+
+def error_of_engine(folder, model, *flags):
+    server = Server(folder, *flags, model=model, wait=False)
+    try:
+        assert server.process.wait(300) == 1
+    finally:
+        server.stop()
+    assert "Traceback" not in server.output
+    return server.output.splitlines()[-2]
 
 
 def test_a_bad_breaker_fails_before_ray_starts(model):
@@ -39,27 +49,31 @@ def test_a_missing_compiler_is_named(model):
     assert "no-such-c++" in error_of(result)
 
 
-def test_the_engines_own_error_is_told_from_serves_echo_of_it(tmp_path):
-    (tmp_path / "worker-1.err").write_text("RuntimeError: Traceback (most recent call last):\n")
-    assert logged_engine_error(tmp_path) is None
-    (tmp_path / "worker-0.out").write_text("(EngineCore pid=7) ERROR [core.py:1] ValueError: too small\n")
-    assert logged_engine_error(tmp_path) == "vLLM did not start: ValueError: too small"
-
-
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("flag", "value", "cause"),
     [
         ("--engine-arg", "max_num_seq=2", "did you mean max_num_seqs?"),
         ("--speculative-config", '{"method": "ngram", "num_speculative_tokens": 2}', "cannot combine speculation"),
-        ("--engine-arg", "num_gpu_blocks_override=2", "KV cache"),  # raised in the engine's own process
     ],
 )
 def test_an_engine_that_cannot_start_says_why(machine, model, tmp_path, flag, value, cause):
-    server = Server(tmp_path, flag, value, model=model, wait=False)
+    assert cause in error_of_engine(tmp_path, model, flag, value)
+
+
+@pytest.mark.full
+def test_a_context_too_long_for_the_cache_is_told_the_size_that_fits(machine, model, tmp_path):
+    """The command prints the message of Serve's status, which is also what KubeRay shows."""
+    small_cache = ("--engine-arg", "num_gpu_blocks_override=3")
+    error = error_of_engine(tmp_path, model, *small_cache)
+    assert error.startswith("error: ctx_size 1024 does not fit the KV cache")
+    assert "engine_args.num_gpu_blocks_override" in error
+    fitting = int(re.search(r"set ctx_size to (\d+) or less", error)[1])
+    server = Server(tmp_path, *small_cache, "--ctx-size", fitting, model=model)
     try:
-        assert server.process.wait(300) == 1
+        reply = server.post("/completion", prompt=[300] * (fitting - 2), ignore_eos=True)
+        assert reply["tokens_predicted"] == 2
+        # This is the first request that the metrics have seen: the warm-up's are left out.
+        assert eventually(lambda: server.metric("ray_vllm_prompt_tokens_total")) == fitting - 2
     finally:
         server.stop()
-    assert "Traceback" not in server.output
-    assert cause in server.output.splitlines()[-2]

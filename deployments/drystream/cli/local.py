@@ -14,10 +14,11 @@ import httpx
 import psutil
 
 from drystream.cli.console import error_console, output_console
-from drystream.cli.progress import Progress, logged_engine_error, wait_until_running
+from drystream.cli.progress import Progress, wait_until_running
 from drystream.config import Config
 from drystream.errors import ConfigError
 from drystream.model.requirements import check_machine
+from drystream.model.toolkit import toolkit_warning
 from drystream.resolver.profile import Profile
 from drystream.serve_config import APPLICATION, NODE_ENVIRONMENT
 
@@ -29,6 +30,8 @@ class _Terminated(BaseException):
 def run(config: Config, profile: Profile) -> None:
     profile.require_servable()
     check_machine(config)
+    if config.on_gpu and (warning := toolkit_warning()):
+        error_console.print(f"warning: {warning}", style="yellow")
     _check_port(config.host, config.port)
     for name, value in NODE_ENVIRONMENT.items():
         os.environ.setdefault(name, value)  # Ray reads them when it is imported
@@ -113,10 +116,7 @@ def _deploy(config: Config, profile: Profile, logs: Path) -> None:
     try:
         wait_until_running(look)
     except ConfigError as error:
-        cause = str(error)
-        if "root cause above" in cause:  # vLLM's engine is a process of its own, and only logged its error
-            cause = logged_engine_error(logs) or cause
-        raise ConfigError(f"{cause}\nLogs: {logs}") from None
+        raise ConfigError(f"{error}\nLogs: {logs}") from None
 
 
 def _announce(config: Config, logs: Path) -> None:

@@ -1,17 +1,12 @@
 """Waiting for a deployment, and saying why it failed."""
 
-import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from drystream.cli.console import error_console
-from drystream.errors import ConfigError
+from drystream.errors import ConfigError, raised_errors
 
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
-_RAISED = re.compile(r"\b(?:\w+\.)*(\w+(?:Error|Exception)): (.+)")
-_ENGINE_LINE = re.compile(r"\((?:EngineCore|Worker)\w* pid=\d+\).*")
 _SECONDS_BETWEEN_LOG_LINES = 30
 
 
@@ -23,27 +18,13 @@ class Progress:
     """Each deployment's status and message."""
 
 
-def _raised_errors(text: str) -> list[str]:
-    """The messages of the exceptions in some tracebacks, in order."""
-    found = _RAISED.findall(_COLOURS.sub("", text))
-    return [message.strip() if kind == "ConfigError" else f"{kind}: {message.strip()}" for kind, message in found]
-
-
-def logged_engine_error(logs: Path) -> str | None:
-    """The first exception of vLLM's own processes. Serve's echoes of it are in the same folder."""
-    for file in logs.glob("worker-*"):
-        if errors := _raised_errors("\n".join(_ENGINE_LINE.findall(file.read_text(errors="replace")))):
-            return f"vLLM did not start: {errors[0]}"
-    return None
-
-
 def wait_until_running(look: Callable[[], Progress]) -> None:
     started, shown, shown_at = time.monotonic(), "", 0.0
     with error_console.status("Starting") as spinner:
         while (progress := look()).status != "RUNNING":
             messages = [progress.message, *(message for _, message in progress.deployments.values())]
             # Serve retries a constructor that raised, which would only repeat a long wait.
-            if (errors := _raised_errors("\n".join(messages))) or progress.status == "DEPLOY_FAILED":
+            if (errors := raised_errors("\n".join(messages))) or progress.status == "DEPLOY_FAILED":
                 raise ConfigError(errors[-1] if errors else max(messages, key=len).strip().partition("\n")[0])
             waiting = [name for name, (status, _) in progress.deployments.items() if status != "HEALTHY"]
             text, elapsed = (

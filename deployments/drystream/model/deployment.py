@@ -3,14 +3,17 @@ import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager
 from logging.handlers import MemoryHandler
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import ray
 
 from drystream.config import EngineConfig
-from drystream.errors import DrystreamError
+from drystream.errors import ConfigError, DrystreamError
 from drystream.messages import Chunk, Job
+from drystream.model.failures import explain
 from drystream.model.requirements import check_machine
+from drystream.model.toolkit import toolkit_warning
 from drystream.pacing import Pacer, Receipt
 
 if TYPE_CHECKING:
@@ -26,11 +29,18 @@ class ModelDeployment:
 
     async def _start_engine(self, config: EngineConfig) -> "Engine":
         check_machine(config)
+        if config.on_gpu and (warning := toolkit_warning()):
+            logging.getLogger("ray.serve").warning("%s", warning)
         os.environ.setdefault("VLLM_HOST_IP", ray.util.get_node_ip_address())
         from drystream.model.engine import Engine  # only here is vLLM needed
 
-        engine = Engine(config)
-        await engine.warm_up()
+        try:
+            engine = Engine(config)
+            await engine.warm_up()
+        except ConfigError:
+            raise
+        except Exception as error:  # vLLM's own errors cannot be pickled, and Ray would hide them
+            raise ConfigError(explain(error, config, _own_log_files())) from None
         return engine
 
     async def generate(
@@ -57,6 +67,13 @@ class ModelDeployment:
     def __del__(self) -> None:
         if hasattr(self, "_engine"):
             self._engine.shutdown()
+
+
+def _own_log_files() -> list[Path]:
+    """Where Ray sends this process's output, and so that of its children."""
+    worker = ray.get_runtime_context().worker
+    files = [Path(worker.get_out_file_path()), Path(worker.get_err_file_path())]
+    return [file for file in files if file.is_file()]
 
 
 @contextmanager

@@ -103,7 +103,8 @@ def _for_vllms_kernels(plain: Job, model: ModelConfig) -> Iterator[Job]:
     yield _with(plain, top_k=40)
     yield _with(plain, top_p=0.9)
     yield _with(plain, top_k=40, top_p=0.9)
-    yield _with(plain, top_k=40, top_p=0.9, seed=1)  # a seed avoids FlashInfer's sampler
+    # A seed avoids FlashInfer's sampler. On a CPU, vLLM dies of a seeded prompt that is split over steps.
+    yield _with(replace(plain, prompt=array("i", [0])), top_k=40, top_p=0.9, seed=1)
     yield _with(plain, min_p=0.05)
     yield replace(plain, logit_bias={0: 1.0})
     penalised = _with(plain, temperature=0.8, repeat_penalty=1.1, presence_penalty=0.1)

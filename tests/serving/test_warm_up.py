@@ -21,6 +21,7 @@ def test_requests_launch_only_kernel_variants_that_the_warm_up_did(machine, tmp_
         "compilation_config": {"mode": 0},
         "max_num_seqs": 4,
         "max_num_batched_tokens": 64,
+        "max_num_queued_reqs": 15,  # too few for the warm-up's largest batch
     }
     model = models.pieces(tmp_path / "model", context=64)
     config = {

@@ -97,7 +97,10 @@ def test_the_engines_own_error_is_told_from_the_replicas(tmp_path):
     log, exit_seen = tmp_path / "worker.out", RuntimeError("See root cause above.")
     log.write_text("RuntimeError: Traceback (most recent call last):\n")
     assert explain(exit_seen, EngineConfig(), [log]) == "vLLM did not start: See root cause above."
-    log.write_text("(EngineCore pid=7) ERROR [core.py:1] ValueError: too small\n")
+    log.write_text(
+        "(EngineCore pid=7) WARNING [import_utils.py:1] ImportError: an optional module\n"
+        "(EngineCore pid=7) ERROR [core.py:1] ValueError: too small\n"
+    )
     assert explain(exit_seen, EngineConfig(), [log]) == "vLLM did not start: ValueError: too small"
 
 
@@ -130,6 +133,7 @@ def test_with_a_toolkit_nothing_is_turned_off_and_ninja_is_found(cuda_home, monk
     (cuda_home / "bin/nvcc").touch()
     monkeypatch.setenv("PATH", str(cuda_home))
     toolkit.avoid_missing_tools()
+    assert not shutil.which("ninja")
     assert not os.environ.keys() & {"VLLM_USE_FLASHINFER_SAMPLER", "VLLM_USE_DEEP_GEMM"}
     assert flashinfer_in_a_worker(cuda_home)
     assert toolkit.toolkit_warning() is None

@@ -33,9 +33,6 @@ def toolkit_warning() -> str | None:
 
 def avoid_missing_tools() -> None:
     """Sets the variables that vLLM's processes inherit. A user's own values stay."""
-    if shutil.which("ninja") is None:  # FlashInfer runs it, and a venv need not be active
-        folders = [*os.get_exec_path(), sysconfig.get_path("scripts")]
-        os.environ["PATH"] = os.pathsep.join(folders)
     if _has_nvcc():
         return
     os.environ.setdefault("VLLM_USE_DEEP_GEMM", "0")
@@ -49,11 +46,12 @@ def flashinfer_is_hidden() -> bool:
     return _HIDE_FLASHINFER in os.environ
 
 
-def hide_flashinfer() -> None:
-    """A vLLM plugin, so it runs in each worker.
-
-    vLLM takes its next best attention and all-reduce only if FlashInfer cannot be imported.
-    """
+def prepare_worker() -> None:
+    """A vLLM plugin, so it runs in each worker. Those that Ray starts have a PATH of their own."""
+    if shutil.which("ninja") is None:  # FlashInfer runs it, and a venv need not be active
+        folders = [*os.get_exec_path(), sysconfig.get_path("scripts")]
+        os.environ["PATH"] = os.pathsep.join(folders)
+    # vLLM takes its next best attention and all-reduce only if FlashInfer cannot be imported.
     if flashinfer_is_hidden():
         sys.modules["flashinfer"] = None  # type: ignore[assignment]
 

@@ -15,12 +15,12 @@ from typing import Any
 
 from vllm.config import ModelConfig, VllmConfig
 from vllm.model_executor.warmup.jit_warmup import JitWarmupRegistry
-from vllm.triton_utils import triton
+from vllm.utils import jit_monitor
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.sample.ops.topk_topp_sampler import register_top_k_top_p_warmups
 
 from drystream.breaker_table import pack_sequences
-from drystream.errors import RequestError
+from drystream.errors import OVERLOADED, RequestError, UnavailableError
 from drystream.messages import Chunk, Constraint, Job
 from drystream.sampling import Sampling
 
@@ -55,6 +55,9 @@ async def warm_up(vllm: AsyncLLM, generate: Callable[[Job, str], AsyncIterator[C
                 pass
         except RequestError as error:  # engine_args can rule a kind out, for clients too
             logger.warning("Warm-up left out a kind of request: %s", error)
+        except UnavailableError as error:
+            if error.status != OVERLOADED:  # under a limit on its queue, vLLM never sees a larger crowd
+                raise
 
     with _metrics_paused(vllm):
         async with _workers_warming_up(vllm):
@@ -158,9 +161,8 @@ class WorkerWarmUp:
 
     def begin_drystream_warm_up(self) -> None:
         # By now vLLM's monitor reports each compilation as a fault, and each kernel only once.
-        if hasattr(triton, "knobs"):
-            self._drystream_monitor = triton.knobs.runtime.jit_post_compile_hook
-            triton.knobs.runtime.jit_post_compile_hook = None
+        self._drystream_report = jit_monitor._handle_jit_event
+        jit_monitor._handle_jit_event = lambda **event: None
 
         # These kernels have a variant for each range of batch sizes. V2 leaves them cold on CUDA.
         registry = JitWarmupRegistry(self.vllm_config)
@@ -169,5 +171,4 @@ class WorkerWarmUp:
         registry.warmup()
 
     def end_drystream_warm_up(self) -> None:
-        if hasattr(triton, "knobs"):
-            triton.knobs.runtime.jit_post_compile_hook = self._drystream_monitor
+        jit_monitor._handle_jit_event = self._drystream_report

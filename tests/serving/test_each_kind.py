@@ -5,20 +5,19 @@ precision of a GPU changes none of them.
 """
 
 import json
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.kernel.device import ON_GPU
 from tests.support import models, replies
-from tests.support.data import ROOT
 from tests.support.server import Server
 
 pytestmark = pytest.mark.full
 
-# A checkout is enough: the package need not be installed.
-PROGRAM = (sys.executable, "-c", "from drystream.cli import app; app()")
+# Left alone, vLLM would divide a whole card into millions of this model's tiny blocks.
+SMALL_CACHE = ("--engine-arg", "num_gpu_blocks_override=4096", "--engine-arg", "gpu_memory_utilization=0.3")
+FIRST_START_SECONDS = 1800  # on a GPU, every kernel has to be compiled
 BEST, SECOND, THIRD = 300, 301, 302
 RANKED = {"logit_bias": {BEST: 100, SECOND: 70, THIRD: 40}, "max_tokens": 8}
 EVEN = {"logit_bias": dict.fromkeys(range(300, 320), 100), "max_tokens": 16, "temperature": 2}
@@ -30,7 +29,9 @@ PRESET |= {"xtc_probability": 0.5, "temperature": 0.8}
 def server(machine, tmp_path_factory):
     folder = tmp_path_factory.mktemp("each-kind")
     model = models.pieces(folder / "model")
-    server = Server(folder, model=model, program=PROGRAM, environment={"PYTHONPATH": str(ROOT / "deployments")})
+    flags = SMALL_CACHE if ON_GPU else ()
+    server = Server(folder, *flags, model=model, wait=False)
+    server.wait_until_ready(FIRST_START_SECONDS)
     yield server
     assert server.stop() == []
 
@@ -98,8 +99,8 @@ def test_a_schema_holds_under_a_preset(server):
 
 @pytest.mark.parametrize("dialect", [replies.chat, replies.message])
 def test_chat(server, dialect):
-    reply = dialect(server, True, max_tokens=1)
-    assert reply["finish_reason"] in ("length", "stop")
+    reply = dialect(server, True, **RANKED)
+    assert reply["reasoning"] + reply["content"] == text_of(server, [BEST] * 8)
 
 
 def test_a_mixed_batch_keeps_its_requests_apart(server):

@@ -133,11 +133,11 @@ class Endpoint:
 
 
 class Server(Endpoint):
-    def __init__(self, folder, *arguments, model=None, environment=None, api_key=None, wait=True, program=(COMMAND,)):
+    def __init__(self, folder, *arguments, model=None, environment=None, api_key=None, wait=True):
         super().__init__(folder, model, api_key)
         self.metrics_port = free_port()
         self._output = self.folder / "output.txt"
-        command = [*program, "serve", "--port", self.port, "--metrics-port", self.metrics_port, *arguments]
+        command = [COMMAND, "serve", "--port", self.port, "--metrics-port", self.metrics_port, *arguments]
         command += ["--model", model.folder] if model else []
         command += ["--api-key", api_key] if api_key else []
         with self._output.open("w") as output:
@@ -150,11 +150,14 @@ class Server(Endpoint):
             )
         self.health_while_loading = []
         if wait:
-            try:
-                eventually(self._is_ready, 400, pause=0.5)
-            except BaseException:
-                self.stop()
-                raise
+            self.wait_until_ready()
+
+    def wait_until_ready(self, seconds=400):
+        try:
+            eventually(self._is_ready, seconds, pause=0.5)
+        except BaseException:
+            self.stop()
+            raise
 
     def _is_ready(self):
         assert self.process.poll() is None, self.output

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import psutil
 
-AS_SHIPPED = {"RAY_metrics_report_interval_ms": "10000"}
+AS_SHIPPED = {"RAY_metrics_report_interval_ms": "10000", "RAY_SERVE_STATUS_GAUGE_REPORT_INTERVAL_S": "10"}
 """Undoes what the tests change about a server."""
 
 

@@ -33,18 +33,16 @@ def test_every_metric_of_the_dashboard_is_in_a_real_scrape(gemma4):
     gemma4.http.get("/unknown")
     (text,) = chart.render(dashboard={"enabled": True})["ConfigMap"]["data"].values()
     queries = [target["expr"] for panel in json.loads(text)["panels"] for target in panel["targets"]]
-    unseen = set(re.findall(r"(\w+)\{", " ".join(queries)))
-    assert len(unseen) > 10
+    wanted = set(re.findall(r"(\w+)\{", " ".join(queries)))
+    assert len(wanted) > 10
 
-    def all_were_seen():
+    def missing():
         # vLLM sets its gauges only while it works, and counts cache hits only in whole blocks.
         messages = [{"role": "user", "content": "Hello " * 130}]
         replies.chat(gemma4, False, messages=messages, **gemma4.say("<channel|>", "Done."))
-        # Serve sets its health gauge every 10 s, and at the tests' export rate Ray keeps it for 2.
-        unseen.difference_update(sample.name for sample in scrape(gemma4.metrics_port))
-        return not unseen
+        return wanted - {sample.name for sample in scrape(gemma4.metrics_port)}
 
     try:
-        eventually(all_were_seen, seconds=60)
+        eventually(lambda: not missing())
     finally:
-        assert unseen == set()
+        assert missing() == set()

@@ -25,6 +25,8 @@ ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.starts
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_CPU_KVCACHE_SPACE": "1",
     "RAY_metrics_report_interval_ms": "1000",
+    # Ray keeps a gauge for two exports, so Serve must set its own as often as Ray exports.
+    "RAY_SERVE_STATUS_GAUGE_REPORT_INTERVAL_S": "1",
 }
 V2_ON_CPU = {
     "VLLM_USE_V2_MODEL_RUNNER": "1",

@@ -13,6 +13,7 @@ from drystream.errors import DrystreamError, RequestError, ServerError
 from drystream.gateway.dialects import (
     anthropic,
     llama_completion,
+    llama_status,
     llama_tools,
     openai_chat,
     openai_completions,
@@ -28,7 +29,7 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPI(title="drystream", version=version("drystream"), redoc_url=None)
     app.state.service = service
     app.state.started = int(time.time())
-    for dialect in (openai_chat, openai_completions, llama_completion, llama_tools, anthropic):
+    for dialect in (openai_chat, openai_completions, llama_completion, llama_status, llama_tools, anthropic):
         app.include_router(dialect.router)
     describe_bodies(
         app,

@@ -44,6 +44,17 @@ class PromptEncoder:
             tokens.insert(0, profile.begin_token)
         return self._checked("prompt", tokens)
 
+    def count(self, chat: Chat) -> int:
+        encoder = self._profile.chat_encoder
+        return len(encoder.encode(encoder.render_for_encoding(chat)))
+
+    def tokenize(self, text: str, add_special: bool, parse_special: bool) -> "array[int]":
+        vocabulary = self._profile.vocabulary
+        if parse_special:
+            return array("i", vocabulary.encode(text, add_special))
+        beginning = vocabulary.encode("", add_special)
+        return array("i", beginning + self._profile.chat_encoder.encode(text))
+
     def check_ids(self, field: str, tokens: Iterable[int]) -> None:
         size = self._profile.vocabulary_size
         for token in tokens:

@@ -90,15 +90,10 @@ class Resolver:
 
     def count_tokens(self, chat: Chat) -> int:
         self._check_limits(Request(chat))
-        encoder = self.profile.chat_encoder
-        return len(encoder.encode(encoder.render_for_encoding(chat)))
+        return self._prompts.count(chat)
 
     def tokenize(self, text: str, add_special: bool, parse_special: bool) -> "array[int]":
-        vocabulary = self.profile.vocabulary
-        if parse_special:
-            return array("i", vocabulary.encode(text, add_special))
-        beginning = vocabulary.encode("", add_special)
-        return array("i", beginning + self.profile.chat_encoder.encode(text))
+        return self._prompts.tokenize(text, add_special, parse_special)
 
     def _check_limits(self, request: Request) -> None:
         source = request.source

@@ -1,4 +1,4 @@
-"""llama.cpp's routes that generate nothing."""
+"""llama.cpp's routes between text and tokens."""
 
 import asyncio
 from collections.abc import Iterable
@@ -10,9 +10,8 @@ from pydantic_core import to_json
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from drystream.errors import UnavailableError, refuse
+from drystream.errors import refuse
 from drystream.gateway.body import read_body
-from drystream.gateway.dialects.errors import error_response
 from drystream.gateway.dialects.fields import Fields
 from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.gateway.dialects.openapi import takes
@@ -30,18 +29,6 @@ class TokenizeRequest(Fields):
 
 class DetokenizeRequest(Fields):
     tokens: list[int] = Field([], fail_fast=True)
-
-
-@router.get("/health")
-async def health(request: HttpRequest) -> Response:
-    if await service_of(request).is_ready():
-        return json_response({"status": "ok"})
-    return error_response("/health", UnavailableError("Loading model"))
-
-
-@router.get("/props")
-async def props(request: HttpRequest) -> Response:
-    return json_response(await service_of(request).props())
 
 
 @router.post("/tokenize", openapi_extra=takes(TokenizeRequest))

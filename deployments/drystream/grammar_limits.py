@@ -1,0 +1,14 @@
+"""How much work llguidance may do for one grammar. The resolver checks with the limits that the engine uses."""
+
+from llguidance import LLParserLimits
+
+
+def parser_limits() -> LLParserLimits:
+    """Wider than its defaults, which refuse large schemas. They bound one step to about a quarter of a second."""
+    return LLParserLimits(
+        max_items_in_row=50_000,
+        initial_lexer_fuel=20_000_000,
+        step_lexer_fuel=4_000_000,
+        step_max_items=5_000_000,
+        verbose_errors=False,
+    )

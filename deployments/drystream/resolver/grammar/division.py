@@ -1,0 +1,57 @@
+"""Which parts of a grammar are lexemes, and which are left to the parser."""
+
+from collections.abc import Iterable
+from functools import cache
+
+from drystream.resolver.grammar.expressions import Expression, Sequence, sequence
+from drystream.resolver.grammar.lexer import Place
+
+
+class Division:
+    """A regular part is a lexeme until it is cut."""
+
+    def __init__(self) -> None:
+        self._cuts: dict[Expression, set[int]] = {}
+
+    def is_lexeme(self, part: Expression) -> bool:
+        return part.is_regular and part not in self._cuts
+
+    def items(self, part: Sequence) -> list[Expression]:
+        """Its items, with the regular ones between two cuts joined."""
+        cuts = self._cuts.get(part, ())
+        runs: list[list[Expression]] = []
+        follows_regular = False
+        for index, item in enumerate(part.children):
+            if follows_regular and item.is_regular and index not in cuts:
+                runs[-1].append(item)
+            else:
+                runs.append([item])
+            follows_regular = item.is_regular
+        return [sequence(*run) for run in runs]
+
+    def cut(self, lexeme: Expression, places: Iterable[Place]) -> None:
+        """Cuts at these places, and on the way from the lexeme down to them."""
+        targets = set()
+        for place in places:
+            targets.add(place.part)
+            self._cuts.setdefault(place.part, set()).add(place.index)
+
+        @cache
+        def cut_down_to_targets(part: Expression) -> bool:
+            for index, child in enumerate(part.children):
+                if cut_down_to_targets(child):
+                    targets.add(part)
+                    self._cuts.setdefault(part, set()).update((index, index + 1))
+            return part in targets
+
+        cut_down_to_targets(lexeme)
+
+    def cut_into_characters(self, parts: Iterable[Expression]) -> None:
+        pending = list(parts)
+        seen = set()
+        while pending:
+            part = pending.pop()
+            if part.children and part not in seen:
+                seen.add(part)
+                self._cuts[part] = set(range(len(part.children)))
+                pending += part.children

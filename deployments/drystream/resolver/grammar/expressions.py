@@ -1,0 +1,133 @@
+"""The parts of a grammar. Equal parts are one object, so a grammar is a graph and compares by identity."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+Range = tuple[int, int]
+"""The first and the last code point."""
+
+_LAST_CODE_POINT = 0x10FFFF
+_SURROGATES = (0xD800, 0xDFFF)
+
+
+@dataclass(eq=False, repr=False)
+class Expression:
+    children: tuple["Expression", ...]
+    is_regular: bool = field(init=False)
+    """Whether a regular expression can say it: it holds no token and no recursion."""
+
+    def __post_init__(self) -> None:
+        self.is_regular = all(child.is_regular for child in self.children)
+
+
+class Sequence(Expression):
+    pass
+
+
+class Choice(Expression):
+    pass
+
+
+@dataclass(eq=False, repr=False)
+class Repeat(Expression):
+    least: int
+    most: int | None
+
+
+@dataclass(eq=False, repr=False)
+class Character(Expression):
+    ranges: tuple[Range, ...]
+
+
+@dataclass(eq=False, repr=False)
+class Token(Expression):
+    ids: tuple[int, ...]
+    negated: bool
+
+    def __post_init__(self) -> None:
+        self.is_regular = False
+
+
+class Recursion(Expression):
+    """Stands for a rule inside itself. Its one child is set once the rule has been read."""
+
+    def __post_init__(self) -> None:
+        self.is_regular = False
+
+
+_Kind = TypeVar("_Kind", bound=Expression)
+_made: dict[tuple[Any, ...], Any] = {}
+
+
+def _unique(kind: type[_Kind], *fields: Any) -> _Kind:
+    key = (kind, *fields)
+    if key not in _made:
+        _made[key] = kind(*fields)
+    expression: _Kind = _made[key]
+    return expression
+
+
+def forget_all() -> None:
+    """Frees the memory between two grammars."""
+    _made.clear()
+
+
+EMPTY = Sequence(())
+NOTHING = Character((), ())
+"""Matches no text at all."""
+
+
+def sequence(*items: Expression) -> Expression:
+    kept = tuple(item for item in items if item is not EMPTY)
+    if NOTHING in kept:
+        return NOTHING
+    if not kept:
+        return EMPTY
+    if len(kept) == 1:
+        return kept[0]
+    return _unique(Sequence, kept)
+
+
+def choice(*options: Expression) -> Expression:
+    kept = tuple(dict.fromkeys(option for option in options if option is not NOTHING))
+    if not kept:
+        return NOTHING
+    if len(kept) == 1:
+        return kept[0]
+    return _unique(Choice, kept)
+
+
+def repeat(item: Expression, least: int = 0, most: int | None = None) -> Expression:
+    if item is EMPTY or most == 0 or (item is NOTHING and least == 0):
+        return EMPTY
+    if item is NOTHING or least == most == 1:
+        return item
+    return _unique(Repeat, (item,), least, most)
+
+
+def token(ids: Iterable[int], negated: bool) -> Expression:
+    return _unique(Token, (), tuple(sorted(set(ids))), negated)
+
+
+def character(ranges: Iterable[Range], without: Iterable[Range] = ()) -> Expression:
+    kept = tuple(complement([*complement(ranges), *without, _SURROGATES]))
+    if not kept:
+        return NOTHING
+    return _unique(Character, (), kept)
+
+
+def text(literal: str) -> Expression:
+    return sequence(*(character([(ord(each), ord(each))]) for each in literal))
+
+
+def complement(ranges: Iterable[Range]) -> list[Range]:
+    gaps = []
+    start = 0
+    for first, last in sorted(ranges):
+        if start < first:
+            gaps.append((start, first - 1))
+        start = max(start, last + 1)
+    if start <= _LAST_CODE_POINT:
+        gaps.append((start, _LAST_CODE_POINT))
+    return gaps

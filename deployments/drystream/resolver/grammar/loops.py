@@ -1,0 +1,72 @@
+"""Turns recursion at either end of a rule into repetition, so that more of a grammar is regular."""
+
+from collections.abc import Callable
+from functools import cache
+
+from drystream.resolver.grammar.expressions import (
+    EMPTY,
+    NOTHING,
+    Choice,
+    Expression,
+    Recursion,
+    Sequence,
+    choice,
+    repeat,
+    sequence,
+)
+
+_FIRST = 0
+_LAST = -1
+
+
+class Rules:
+    """Numbered rules, each read once. A reference becomes the rule's body, unless it is to a rule being read."""
+
+    def __init__(self, read_body: Callable[[int], Expression]) -> None:
+        self._read_body = read_body
+        self._rules: dict[int, Expression] = {}
+        self._referenced: set[int] = set()
+
+    def __getitem__(self, number: int) -> Expression:
+        if number in self._rules:
+            self._referenced.add(number)
+            return self._rules[number]
+        itself = self._rules[number] = Recursion(())
+        body = self._read_body(number)
+        if number in self._referenced:
+            body = _without_end_recursion(body, itself)
+        itself.children = (body,)
+        self._rules[number] = body
+        return body
+
+
+def _without_end_recursion(body: Expression, itself: Recursion) -> Expression:
+    """Arden's rule: `R = A R | B` is `A* B`, and `R = R A | B` is `B A*`."""
+    before, rest = _take_off(itself, _LAST, body)
+    after, middle = _take_off(itself, _FIRST, rest)
+    return sequence(repeat(before), middle, repeat(after))
+
+
+def _take_off(itself: Recursion, end: int, body: Expression) -> tuple[Expression, Expression]:
+    """The options that have the rule at this end, less the rule; and the other options."""
+
+    @cache
+    def divide(part: Expression) -> tuple[Expression, Expression]:
+        if part is itself:
+            return EMPTY, NOTHING
+        if part.is_regular:
+            return NOTHING, part
+        if isinstance(part, Choice):
+            loops, others = zip(*map(divide, part.children), strict=True)
+            return choice(*loops), choice(*others)
+        if isinstance(part, Sequence):
+            loop, other = divide(part.children[end])
+            return with_end(part, loop), with_end(part, other)
+        return NOTHING, part
+
+    def with_end(part: Sequence, replacement: Expression) -> Expression:
+        items = list(part.children)
+        items[end] = replacement
+        return sequence(*items)
+
+    return divide(body)

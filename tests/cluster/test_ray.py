@@ -6,13 +6,15 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from drystream.config import Config
+from drystream.config.schema import key_digest
 from drystream.serve_config import GPU_NODE_LABEL, application_config
 from tests.support import chart, models, replies
 from tests.support.ray_cluster import ray_cluster
-from tests.support.server import LOOPBACK_RAY, PUPPET, Endpoint, eventually, run_command
+from tests.support.server import LOOPBACK_RAY, PUPPET, Endpoint, eventually, free_port, run_command, scrape
 
 pytestmark = [pytest.mark.full, pytest.mark.usefixtures("machine")]
 
@@ -22,15 +24,35 @@ HEAD = {"num_cpus": 0}
 def test_the_cpu_example_serves_and_takes_live_changes(tmp_path):
     service = Endpoint(tmp_path)
 
-    def deploy(**config):
+    metrics_port = free_port()
+
+    def deploy(only_for=(), **config):
+        """`only_for` gives a deployment settings of its own, as a Serve config written by hand may."""
         objects = chart.render(chart.CHART / "examples/cpu.yaml", config=config)
-        cluster.deploy(chart.serve_config(objects) | {"http_options": {"host": "127.0.0.1", "port": service.port}})
+        serve_config = chart.serve_config(objects)
+        for deployment in serve_config["applications"][0]["deployments"]:
+            if deployment["name"] in only_for:
+                deployment["user_config"] |= only_for[deployment["name"]]
+        cluster.deploy(serve_config | {"http_options": {"host": "127.0.0.1", "port": service.port}})
         return objects
+
+    def replica_process(deployment):
+        (replica,) = eventually(lambda: cluster.replicas(deployment))
+        return next(child for child in cluster.process.children(recursive=True) if child.pid == replica["pid"])
+
+    def asks_for_key():
+        status = httpx.get(f"{service.url}/v1/models", timeout=60).status_code
+        assert status in (200, 401)
+        return status == 401
+
+    def rejected_gauges():
+        samples = [each for each in scrape(metrics_port) if each.name == "ray_drystream_config_rejected"]
+        return {(each.labels["deployment"], each.value) for each in samples}
 
     def params():
         return service.props()["default_generation_settings"]["params"]
 
-    with ray_cluster(tmp_path, [HEAD, {"num_cpus": 2}]) as cluster:
+    with ray_cluster(tmp_path, [HEAD, {"num_cpus": 2, "metrics_export_port": metrics_port}]) as cluster:
         *helm_test, _ = deploy()["Pod"]["spec"]["containers"][0]["command"]
         eventually(lambda: service.health() == 200, 400, pause=1)
         assert subprocess.check_output([sys.executable, *helm_test[1:], service.url], text=True).startswith(", I was")
@@ -44,13 +66,34 @@ def test_the_cpu_example_serves_and_takes_live_changes(tmp_path):
         good = params()
         assert good["dry_sequence_breakers"] == [42, "User:"]
 
-        deploy(temperature=0.5, dry_sequence_breakers=["two words"])
+        key = {"api_key_sha256": key_digest("secret")}
+        service.http.headers["Authorization"] = "Bearer secret"
+        deploy({"gateway": key}, temperature=0.5, dry_sequence_breakers=["two words"])
         assert '"two words" must be exactly one token' in eventually(lambda: service.props()["config_error"])
-        assert params() == good
-        (resolver,) = cluster.replicas("resolver")
-        next(child for child in cluster.process.children(recursive=True) if child.pid == resolver["pid"]).kill()
-        assert params() == good, "a replica that starts later should have the last good settings too"
+        eventually(lambda: rejected_gauges() == {("gateway", 1), ("resolver", 1)})
+        assert (params(), asks_for_key()) == (good, False)
+
+        replica_process("resolver").kill()
+        replica_process("gateway").kill()
+        eventually(lambda: service.health() == 200, 90)
+        assert (params(), asks_for_key()) == (good, False), "replicas that start later should have the same settings"
+        assert "two words" in service.props()["config_error"]
         assert service.post("/completion", prompt="a", n_predict=1)["generation_settings"]["temperature"] == 0.25
+
+        deploy({"gateway": key | {"send_timeout": -1}}, temperature=0.5)
+        eventually(lambda: "the gateway's user_config: send_timeout" in service.props()["config_error"])
+        assert (params(), asks_for_key()) == (good, False)
+
+        # Only the gateway's settings change now, and the resolver is not there to judge them at once.
+        resolver = replica_process("resolver")
+        resolver.suspend()
+        deploy({"gateway": key}, temperature=0.5)
+        eventually(lambda: cluster.replicas("gateway", ("UPDATING",)))
+        assert service.http.get("/docs", headers={"Authorization": ""}).status_code == 200
+        resolver.resume()
+        eventually(lambda: params()["temperature"] == 0.5 and asks_for_key())
+        assert service.props()["config_error"] is None
+        eventually(lambda: rejected_gauges() == {("gateway", 0), ("resolver", 0)})
         assert [replica["pid"] for replica in cluster.replicas("model")] == model
 
 

@@ -1,12 +1,21 @@
-"""Applying a new `user_config` without letting a bad one take the service down."""
+"""Applying a new `user_config` in every replica or in none.
+
+Serve gives the gateway and the resolver their settings separately, and a Serve config need not give them the same.
+Only the resolver has the tokenizer that it takes to check them. So it judges the two as one, and writes its verdict to
+the cluster's key-value store. Every replica runs on what the verdict says, including one that starts later.
+"""
 
 import asyncio
-import json
 import logging
-from collections.abc import Callable
+import time
+import uuid
+from collections.abc import Awaitable, Callable
 
+from pydantic import BaseModel
+from ray import serve
 from ray.experimental import internal_kv
 from ray.serve import metrics
+from ray.serve.context import _get_global_client
 
 from drystream.config.schema import LiveConfig
 from drystream.config.sources import validate
@@ -15,38 +24,124 @@ from drystream.messages import Json
 
 logger = logging.getLogger("ray.serve")
 
+_SECONDS_BETWEEN_LOOKS = 0.25
+# Serve sends a replica no requests while it reconfigures, so a later verdict is picked up in the background.
+_SECONDS_TO_WAIT_FOR_VERDICT = 2
+
+
+class _Verdict(BaseModel):
+    """Both sets of settings are keyed by deployment."""
+
+    judged: dict[str, Json] = {}
+    in_force: dict[str, Json] = {}
+    """The newest that were accepted. Empty until some are."""
+    error: str | None = None
+
+
+class _Store:
+    def __init__(self, build_id: str) -> None:
+        self._verdict_key = f"drystream/{build_id}/verdict"
+        self._change_key = f"drystream/{build_id}/change"
+
+    def verdict(self) -> _Verdict:
+        return _Verdict.model_validate_json(internal_kv._internal_kv_get(self._verdict_key) or "{}")
+
+    def publish(self, verdict: _Verdict) -> None:
+        internal_kv._internal_kv_put(self._verdict_key, verdict.model_dump_json(), overwrite=True)
+
+    def newest_change(self) -> bytes | None:
+        return internal_kv._internal_kv_get(self._change_key)
+
+    def announce_change(self) -> None:
+        internal_kv._internal_kv_put(self._change_key, uuid.uuid4().hex, overwrite=True)
+
 
 class Reloader:
-    """Serve replaces a replica whose `reconfigure` raises, and the new one would raise too.
+    """Keeps one replica on the settings in force.
 
-    So a bad value falls back to the last good settings. They are kept in the cluster's key-value store
-    for replicas that start later. On a first deployment there are none, and the replica fails.
+    Serve replaces a replica whose `reconfigure` raises, and the new one would raise too. So a refusal raises only on a
+    first deployment, which has no settings to go back to.
     """
 
-    def __init__(self, key: str, apply: Callable[[LiveConfig], None]) -> None:
-        self._key = f"drystream/{key}"
+    def __init__(self, build_id: str, deployment: str, apply: Callable[[LiveConfig], None]) -> None:
+        self._store = _Store(build_id)
+        self._deployment = deployment
         self._apply = apply
+        self._applied: Json | None = None
         self._rejected = metrics.Gauge("drystream_config_rejected", "1 while the newest user_config is refused.")
-        self._reporting: asyncio.Task[None] | None = None
+        self._following: asyncio.Task[None] | None = None
+        self._one_at_a_time = asyncio.Lock()
         self.error: str | None = None
 
-    def reload(self, settings: Json) -> None:
-        try:
-            self._apply(validate(LiveConfig, settings, "user_config"))
-        except ConfigError as error:
-            last_good = internal_kv._internal_kv_get(self._key)
-            if last_good is None:
-                raise
-            logger.error("Keeping the previous settings. %s", error)
-            self._apply(validate(LiveConfig, json.loads(last_good), "user_config"))
-            self.error = str(error)
-        else:
-            internal_kv._internal_kv_put(self._key, json.dumps(settings), overwrite=True)
-            self.error = None
-        self._reporting = self._reporting or asyncio.create_task(self._report())
+    async def reload(self, settings: Json) -> None:
+        await asyncio.to_thread(self._store.announce_change)
+        deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_VERDICT
+        verdict = await self._follow_verdict()
+        while verdict.judged.get(self._deployment) != settings and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+            verdict = await self._follow_verdict()
+        if not verdict.in_force:
+            self._use(settings)
+        self._following = self._following or asyncio.create_task(_repeat(self._follow_verdict))
 
-    async def _report(self) -> None:
-        """Ray drops a gauge that is not set again between two exports."""
-        while True:
-            self._rejected.set(self.error is not None)
-            await asyncio.sleep(0.5)
+    async def _follow_verdict(self) -> _Verdict:
+        async with self._one_at_a_time:  # or an older verdict could overtake a newer one
+            verdict = await asyncio.to_thread(self._store.verdict)
+        if verdict.in_force:
+            self._use(verdict.in_force[self._deployment])
+            if verdict.error and verdict.error != self.error:
+                logger.error("Keeping the previous settings. %s", verdict.error)
+        self.error = verdict.error
+        self._rejected.set(self.error is not None)  # Ray drops a gauge that is not set again between two exports
+        return verdict
+
+    def _use(self, settings: Json) -> None:
+        if settings != self._applied:
+            self._apply(validate(LiveConfig, settings, "user_config"))
+            self._applied = settings
+
+
+class Judge:
+    """Runs in each resolver replica. `check` raises ConfigError for settings that the resolver cannot run on."""
+
+    def __init__(self, build_id: str, check: Callable[[LiveConfig], object]) -> None:
+        self._store = _Store(build_id)
+        self._check = check
+        self._seen_change: bytes | None = None
+        self._judging: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        self._judging = self._judging or asyncio.create_task(_repeat(lambda: asyncio.to_thread(self._look)))
+
+    def _look(self) -> None:
+        change = self._store.newest_change()
+        if change != self._seen_change:
+            self._store.publish(self._judge(_wanted_settings()))
+            self._seen_change = change
+
+    def _judge(self, wanted: dict[str, Json]) -> _Verdict:
+        try:
+            self._check(validate(LiveConfig, wanted["resolver"], "user_config"))
+            validate(LiveConfig, wanted["gateway"], "the gateway's user_config")
+        except ConfigError as error:
+            return _Verdict(judged=wanted, in_force=self._store.verdict().in_force, error=str(error))
+        return _Verdict(judged=wanted, in_force=wanted)
+
+
+def _wanted_settings() -> dict[str, Json]:
+    """Replicas hear of a change one by one. Only Serve's controller has both halves of it from the start."""
+    controller = _get_global_client()
+    assert controller
+    application = controller.get_serve_details()["applications"][serve.get_replica_context().app_name]
+    deployments = application["deployments"]
+    return {name: deployments[name]["deployment_config"].get("user_config") or {} for name in ("gateway", "resolver")}
+
+
+async def _repeat(step: Callable[[], Awaitable[object]]) -> None:
+    while True:
+        try:
+            await step()
+        except Exception:  # the controller or the store may be restarting
+            logger.exception("Could not look for new settings.")
+            await asyncio.sleep(2)
+        await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)

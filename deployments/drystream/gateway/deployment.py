@@ -32,13 +32,13 @@ class GatewayDeployment:
     def __init__(self, resolver: DeploymentHandle[Any], model: DeploymentHandle[Any], build_id: str) -> None:
         sys.setswitchinterval(0.0005)  # a thread with a large body has to give way to the streams often
         self._service = Service(_RayBackend(resolver, model), _RayMetrics())
-        self._reloader = Reloader(f"{build_id}/gateway", self._apply)
+        self._reloader = Reloader(build_id, "gateway", self._apply)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return create_app(self._service)
 
     async def reconfigure(self, settings: Json) -> None:
-        self._reloader.reload(settings)
+        await self._reloader.reload(settings)
 
     def _apply(self, config: LiveConfig) -> None:
         self._service.config = config

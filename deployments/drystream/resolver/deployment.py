@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from drystream.config import EngineConfig, LiveConfig
-from drystream.config.reload import Reloader
+from drystream.config.reload import Judge, Reloader
 from drystream.errors import RequestError
 from drystream.messages import Chat, Json, Prepared, Request, TokenTable
 from drystream.resolver import report
@@ -19,10 +19,12 @@ Result = TypeVar("Result")
 class ResolverDeployment:
     def __init__(self, config: EngineConfig, build_id: str) -> None:
         self._profile = Profile(config)
-        self._reloader = Reloader(f"{build_id}/resolver", self._apply)
+        self._reloader = Reloader(build_id, "resolver", self._apply)
+        self._judge = Judge(build_id, lambda settings: Resolver(self._profile, settings))
 
     async def reconfigure(self, settings: Json) -> None:
-        self._reloader.reload(settings)
+        self._judge.start()
+        await self._reloader.reload(settings)
 
     def _apply(self, config: LiveConfig) -> None:
         self._resolver = Resolver(self._profile, config)

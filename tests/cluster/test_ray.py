@@ -54,6 +54,9 @@ def test_the_cpu_example_serves_and_takes_live_changes(tmp_path):
 
     with ray_cluster(tmp_path, [HEAD, {"num_cpus": 2, "metrics_export_port": metrics_port}]) as cluster:
         *helm_test, _ = deploy()["Pod"]["spec"]["containers"][0]["command"]
+        eventually(lambda: service.health() == 503, 400)
+        loading = service.http.get("/health").json()
+        assert (loading["error"]["message"], loading["model"]) == ("Loading model", "starting")
         eventually(lambda: service.health() == 200, 400, pause=1)
         assert subprocess.check_output([sys.executable, *helm_test[1:], service.url], text=True).startswith(", I was")
         *tokens, text = params()["dry_sequence_breakers"]
@@ -112,6 +115,9 @@ def test_replicas_go_from_zero_to_two_and_back_with_no_failed_request(tmp_path):
     def models_running():
         return len(cluster.replicas("model"))
 
+    def model_state():
+        return service.http.get("/health").json()["model"]
+
     def keep_asking(until):
         while not until.is_set():
             assert replies.completion(service, True, **service.say("a" * 30, pause=0.1))["content"] == "a" * 30
@@ -120,12 +126,15 @@ def test_replicas_go_from_zero_to_two_and_back_with_no_failed_request(tmp_path):
         deploy("--cold-start-timeout=2")
         eventually(lambda: service.health() == 200)
         assert (models_running(), service.props()["default_generation_settings"]["n_ctx"]) == (0, 4096)
+        eventually(lambda: model_state() == "scaled to zero")
         assert service.http.get("/props", headers={"Authorization": ""}).status_code == 401
 
         cold = service.http.post("/completion", json={"prompt": "a", "stream": True})
         assert (cold.status_code, cold.headers["retry-after"], service.health()) == (503, "10", 200)
+        eventually(lambda: model_state() == "starting")
         deploy()
         eventually(lambda: models_running() == 1, 300)  # the one request that gave up has started it
+        eventually(lambda: model_state() == "ready")
 
         enough = threading.Event()
         load = [pool.submit(keep_asking, enough) for _ in range(8)]
@@ -149,6 +158,7 @@ def test_replicas_go_from_zero_to_two_and_back_with_no_failed_request(tmp_path):
         assert [stream.result()["content"] for stream in streams] == ["b" * 150] * 8
         eventually(lambda: not cluster.replicas("model", ("RUNNING", "STOPPING")), 120, pause=1)
         assert service.health() == 200
+        eventually(lambda: model_state() == "scaled to zero")
 
 
 def converse(service, seed):

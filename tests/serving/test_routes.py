@@ -30,7 +30,7 @@ def test_health_is_503_while_the_model_loads(smol):
     seen = [status for status in smol.health_while_loading if status in (200, 503)]
     assert seen[0] == 503
     assert seen == sorted(seen, reverse=True)
-    assert smol.http.get("/health").json() == {"status": "ok"}
+    assert smol.http.get("/health").json() == {"status": "ok", "model": "ready"}
 
 
 def test_the_server_and_rays_own_services_listen_on_loopback(smol):

@@ -1,11 +1,19 @@
 """What the gateway needs from the cluster around it."""
 
 from collections.abc import AsyncGenerator
-from typing import Any, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from drystream.messages import Chunk, Job
 
 RETRY_PAUSE = 0.5
+
+ModelState = Literal["ready", "starting", "scaled to zero", "failing"]
+
+
+class ModelStatus(NamedTuple):
+    state: ModelState
+    is_deployed: bool
+    """A replica runs, or Serve starts them only on demand."""
 
 
 class Backend(Protocol):
@@ -19,7 +27,8 @@ class Backend(Protocol):
     def keep_model_starting(self) -> None:
         """Lets a scale-up go on after the request that caused it has given up."""
 
-    async def model_has_loaded(self) -> bool: ...
+    async def model_status(self) -> ModelStatus:
+        """Asks Serve's controller and never the model. It may hang, or raise Ray's errors."""
 
 
 class Metrics(Protocol):

@@ -12,12 +12,14 @@ from ray import serve
 from ray.serve import metrics
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
+from ray.serve.schema import DeploymentStatusOverview
 
 from drystream.config import LiveConfig
 from drystream.config.reload import Reloader
 from drystream.errors import OVERLOADED, DrystreamError, ServerError, UnavailableError, refuse
 from drystream.events import Event
 from drystream.gateway.api import create_app
+from drystream.gateway.backend import ModelState, ModelStatus
 from drystream.gateway.body import validate_body
 from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.gateway.service import Service
@@ -39,6 +41,8 @@ class GatewayDeployment:
 
     async def reconfigure(self, settings: Json) -> None:
         await self._reloader.reload(settings)
+        if not self._service.health.is_serving:  # so that a replica that joins later is not found loading
+            await self._service.health.refresh()
 
     def _apply(self, config: LiveConfig) -> None:
         self._service.config = config
@@ -114,14 +118,22 @@ class _RayBackend:
         with suppress(DrystreamError), _as_our_errors("model"):
             await self._model.wake.remote()
 
-    async def model_has_loaded(self) -> bool:
+    async def model_status(self) -> ModelStatus:
         application = serve.get_replica_context().app_name
         model = (await asyncio.to_thread(serve.status)).applications[application].deployments["model"]
-        return "RUNNING" in model.replica_states or model.status in (
-            "HEALTHY",
-            "UPSCALING",
-            "DOWNSCALING",
-        )
+        state = _model_state(model)
+        return ModelStatus(state, state == "ready" or model.status in ("HEALTHY", "UPSCALING", "DOWNSCALING"))
+
+
+def _model_state(model: DeploymentStatusOverview) -> ModelState:
+    replicas = model.replica_states
+    if "RUNNING" in replicas or "PENDING_MIGRATION" in replicas:
+        return "ready"
+    if model.status in ("UNHEALTHY", "DEPLOY_FAILED"):  # Serve says so until a replacement runs
+        return "failing"
+    if model.status in ("UPDATING", "UPSCALING") or replicas.keys() - {"STOPPING"}:
+        return "starting"
+    return "scaled to zero"
 
 
 class _RayMetrics:

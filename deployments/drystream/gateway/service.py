@@ -9,6 +9,7 @@ from drystream.config import LiveConfig
 from drystream.errors import OVERLOADED, ServerError, UnavailableError
 from drystream.gateway.backend import RETRY_PAUSE, Backend, Metrics
 from drystream.gateway.choice import Context
+from drystream.gateway.health import Health
 from drystream.gateway.reply import Reply
 from drystream.gateway.spelling import Spelling
 from drystream.messages import Json, Request
@@ -23,14 +24,7 @@ class Service:
         self._backend = backend
         self._spelling: Spelling | None = None
         self._spelling_lock = asyncio.Lock()
-        self._ready = False
-
-    async def is_ready(self) -> bool:
-        """Once true, always true: a model that scales to zero or restarts is still being served."""
-        if not self._ready and await self._backend.model_has_loaded():
-            await self.spelling()
-            self._ready = True
-        return self._ready
+        self.health = Health(backend.model_status, self.spelling)
 
     async def reply(self, request: Request, request_id: str, streamed: bool) -> Reply:
         arrived = time.monotonic()

@@ -5,7 +5,7 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from drystream.errors import UnavailableError
-from drystream.gateway.dialects.errors import error_response
+from drystream.gateway.dialects.errors import llama_error
 from drystream.gateway.dialects.wire import json_response, service_of
 
 router = APIRouter(tags=["llama.cpp"])
@@ -13,9 +13,13 @@ router = APIRouter(tags=["llama.cpp"])
 
 @router.get("/health")
 async def health(request: HttpRequest) -> Response:
-    if await service_of(request).is_ready():
-        return json_response({"status": "ok"})
-    return error_response("/health", UnavailableError("Loading model"))
+    known = service_of(request).health
+    await known.refresh()
+    if known.is_serving:
+        return json_response({"status": "ok", "model": known.model})
+    error = UnavailableError("Loading model")
+    headers = {"Retry-After": str(error.retry_after)}
+    return json_response(llama_error(error) | {"model": known.model}, error.status, headers)
 
 
 @router.get("/props")

@@ -1,0 +1,53 @@
+"""What `/health` knows. Anyone may ask, so an answer must cost little and never wait long."""
+
+import asyncio
+import contextvars
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable
+
+from drystream.gateway.backend import ModelState, ModelStatus
+
+logger = logging.getLogger("ray.serve")
+
+_SECONDS_BETWEEN_LOOKS = 1
+_SECONDS_TO_WAIT_FOR_LOOK = 0.5
+_SECONDS_TO_WAIT_FOR_RESOLVER = 10
+
+
+class Health:
+    """All who ask share one look at the cluster. While a look is overdue, they get what the one before it saw."""
+
+    def __init__(
+        self, model_status: Callable[[], Awaitable[ModelStatus]], reach_resolver: Callable[[], Awaitable[object]]
+    ) -> None:
+        self.model: ModelState = "starting"
+        self.is_serving = False
+        """Once true, always true: a model that scales to zero or restarts is still being served."""
+        self._model_status = model_status
+        self._reach_resolver = reach_resolver
+        self._looking: asyncio.Task[None] | None = None
+        self._look_began = -math.inf
+
+    async def refresh(self) -> None:
+        now = time.monotonic()
+        is_due = now >= self._look_began + _SECONDS_BETWEEN_LOOKS
+        if self._looking is None or (self._looking.done() and is_due):
+            # An empty context, so that Serve does not cancel this along with the request.
+            self._looking = asyncio.create_task(self._look(), context=contextvars.Context())
+            self._look_began = now
+        patience = self._look_began + _SECONDS_TO_WAIT_FOR_LOOK - now
+        if patience > 0:
+            await asyncio.wait([self._looking], timeout=patience)
+
+    async def _look(self) -> None:
+        try:
+            status = await self._model_status()
+            self.model = status.state
+            if status.is_deployed and not self.is_serving:
+                async with asyncio.timeout(_SECONDS_TO_WAIT_FOR_RESOLVER):
+                    await self._reach_resolver()
+                self.is_serving = True
+        except Exception as error:  # Ray reports a lost controller in several ways
+            logger.warning("A look at the cluster's health failed with %s.", type(error).__name__)

@@ -1,0 +1,44 @@
+"""What `/health` says during faults. The server is shared, so each test waits for it to recover."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support import replies
+from tests.support.server import eventually
+
+pytestmark = pytest.mark.full
+
+
+def model_state(server):
+    response = server.http.get("/health")
+    assert (response.status_code, response.json()["status"]) == (200, "ok")
+    return response.json()["model"]
+
+
+def test_health_answers_promptly_while_the_controller_is_frozen(fragile):
+    def slowest_answer(_):
+        slowest, until = 0, time.monotonic() + 3
+        while (started := time.monotonic()) < until:
+            assert model_state(fragile) == "ready"
+            slowest = max(slowest, time.monotonic() - started)
+        return slowest
+
+    (controller,) = fragile.descendants("ray::ServeController")
+    controller.suspend()
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            assert max(pool.map(slowest_answer, range(8))) < 2
+    finally:
+        controller.resume()
+
+
+def test_a_model_whose_engine_died_is_failing_until_it_is_replaced(fragile):
+    assert model_state(fragile) == "ready"
+    (engine,) = fragile.descendants("VLLM::EngineCore")
+    engine.kill()
+    eventually(lambda: model_state(fragile) == "failing", 15)
+    eventually(lambda: model_state(fragile) != "failing", 300, pause=1)
+    assert model_state(fragile) == "ready"
+    assert replies.completion(fragile, False, **fragile.say("fine"))["content"] == "fine"

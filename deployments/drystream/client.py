@@ -112,6 +112,7 @@ class _Reader:
         self._partial_line = b""
         self._ending: dict[str, Any] | None = None
         self._usage: dict[str, int] | None = None
+        self._warnings: list[str] = []
 
     def feed(self, data: bytes) -> Iterator[Event]:
         # Split as bytes: httpx's own line reader also breaks at U+2028, which a reply may contain.
@@ -124,6 +125,7 @@ class _Reader:
         if "error" in chunk:
             raise ServerError(chunk["error"]["message"])
         self._usage = chunk.get("usage")
+        self._warnings += chunk.get("warnings", [])
         for choice in chunk["choices"]:
             delta = choice["delta"]
             if delta.get("reasoning_content"):
@@ -139,6 +141,5 @@ class _Reader:
         if not (self._ending and self._usage):
             raise ServerError("the stream ended before the reply did")
         ending, usage = self._ending, self._usage
-        return Finish(
-            ending["finish_reason"], ending["stop_reason"], usage["prompt_tokens"], usage["completion_tokens"]
-        )
+        counts = usage["prompt_tokens"], usage["completion_tokens"]
+        return Finish(ending["finish_reason"], ending["stop_reason"], *counts, warnings=self._warnings)

@@ -1,6 +1,6 @@
 """What a reply is made of, on every front end."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 
@@ -35,6 +35,7 @@ class Finish:
     stop: str | None
     prompt_tokens: int
     completion_tokens: int
+    warnings: list[str] = field(default_factory=list, kw_only=True, compare=False)
 
 
 Event = Reasoning | Text | ToolCall | Finish

@@ -46,6 +46,8 @@ class Request:
     post_sampling_probs: bool = False
     json_schema: Json | None = None
     grammar: str | None = None
+    copies_settings: bool = False
+    """It is some `generation_settings` sent back, so it spells out the server's defaults too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +125,8 @@ class Prepared:
     rules: OutputRules
     settings: Json
     """llama.cpp's `generation_settings`."""
+    inert: dict[str, str]
+    """The request's sampling settings that have no effect, each with the reason."""
 
 
 @dataclass(frozen=True, slots=True)

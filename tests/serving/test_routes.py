@@ -138,6 +138,11 @@ def test_what_sillytavern_sends(qwen3):
     }
     chunks = qwen3.stream("/completion", **body | qwen3.say("Hi.\nMara: no"))
     assert ("".join(chunk["content"] for chunk in chunks), chunks[-1]["stopping_word"]) == ("Hi.", "\nMara:")
+    assert [warning.partition(":")[0] for warning in chunks[-1]["warnings"]] == [
+        "repeat_penalty, repetition_penalty, rep_pen",
+        "dry_multiplier",
+        "dry_sequence_breakers",
+    ]
     assert chunks[-1]["generation_settings"]["dry_sequence_breakers"] == ["\n", "Mara", "李雷"]
     assert qwen3.post("/completion", **body | {"seed": -1, "n_predict": 2, "max_tokens": -1, "max_new_tokens": None})
 
@@ -170,12 +175,13 @@ def test_both_forms_of_logit_bias(qwen3, route):
 
 
 def test_python_clients_and_the_handle_give_the_same_events(qwen3):
-    fields = {"tools": [WEATHER]} | qwen3.say(*THOUGHTS["qwen3"], "One\u2028moment.", *CALLS["qwen3"])
+    fields = {"tools": [WEATHER], "top_a": 0.5} | qwen3.say(*THOUGHTS["qwen3"], "One\u2028moment.", *CALLS["qwen3"])
 
     def merged(events):
         *content, call, finish = events
         assert isinstance(call, ToolCall)
         assert isinstance(finish, Finish)
+        assert finish.warnings == ["top_a: it had no effect, because drystream does not have that sampler"]
         texts = ["".join(event.text for event in content if isinstance(event, kind)) for kind in (Reasoning, Text)]
         return [*texts, call.name, call.arguments, finish.reason]
 

@@ -5,6 +5,7 @@ import sys
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from fastapi import FastAPI
@@ -22,6 +23,7 @@ from drystream.gateway.api import create_app
 from drystream.gateway.backend import ModelState, ModelStatus
 from drystream.gateway.body import validate_body
 from drystream.gateway.dialects.openai_chat import ChatRequest
+from drystream.gateway.notice import NoticeKind
 from drystream.gateway.service import Service
 from drystream.messages import Chunk, Job, Json
 
@@ -53,12 +55,13 @@ class GatewayDeployment:
         if body.n != 1:
             raise refuse("n", "events describe one choice")
         async with await self._service.reply(body.to_request(), uuid.uuid4().hex, streamed=True) as reply:
+            reply.warn(*body.notices(reply.prepared.inert))
             async for deltas in reply.stream():
                 for delta in deltas:
                     for event in delta.events:
                         yield event
                     if delta.finish:
-                        yield delta.finish
+                        yield replace(delta.finish, warnings=reply.warnings)
 
 
 @contextmanager
@@ -141,6 +144,7 @@ class _RayMetrics:
         self._started = metrics.Counter("drystream_requests", "Choices begun, by use of DRY.", ("dry",))
         self._finished = metrics.Counter("drystream_finishes", "Choices ended, by reason.", ("reason",))
         self._refused = metrics.Counter("drystream_refusals", "Error replies, by HTTP status.", ("status",))
+        self._warned = metrics.Counter("drystream_warnings", "Warnings in replies, by kind.", ("kind",))
         self._swallowed = metrics.Counter("drystream_markers_swallowed", "Markers kept out of replies.")
         self._first_token = metrics.Histogram(
             "drystream_time_to_first_token_seconds", "From a request's arrival.", _FIRST_TOKEN_BUCKETS
@@ -156,6 +160,9 @@ class _RayMetrics:
         self._finished.inc(tags={"reason": reason})
         if markers_swallowed:
             self._swallowed.inc(markers_swallowed)
+
+    def warned(self, kind: NoticeKind) -> None:
+        self._warned.inc(tags={"kind": kind})
 
     def refused(self, status: int) -> None:
         self._refused.inc(tags={"status": str(status)})

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 
 from drystream.errors import DrystreamError, ServerError
 from drystream.gateway.choice import Choice, Context
+from drystream.gateway.notice import Notice
 from drystream.gateway.output import Delta
 from drystream.messages import Prepared
 
@@ -22,6 +23,7 @@ class Reply:
         self.choices = [
             Choice(index, job, prepared.rules, context, streamed) for index, job in enumerate(prepared.jobs)
         ]
+        self.warnings: list[str] = []
         self._not_accepted = set(range(len(prepared.jobs)))
         self._unread: dict[int, Delta] = {}
         self._error: Exception | None = None
@@ -45,6 +47,12 @@ class Reply:
             self._keep_alive.cancel()
         for task in self._tasks:
             task.cancel()
+
+    def warn(self, *notices: Notice) -> None:
+        """The client hears of them as long as one choice has yet to finish."""
+        for notice in notices:
+            self.warnings.append(notice.text)
+            self.context.metrics.warned(notice.kind)
 
     async def stream(self) -> AsyncIterator[list[Delta]]:
         """Everything that is new, each time. An empty list means that it has been quiet for a while."""

@@ -10,6 +10,7 @@ from drystream.families import Role
 from drystream.messages import Chat, Job, Json, Prepared, Request
 from drystream.resolver.breakers import Breaker
 from drystream.resolver.constraint import build_constraint
+from drystream.resolver.inert import inert_settings
 from drystream.resolver.output_rules import build_output_rules, read_prompt_tail
 from drystream.resolver.profile import Profile
 from drystream.resolver.prompts import PromptEncoder, prefix_keys
@@ -82,7 +83,8 @@ class Resolver:
             for choice in range(request.n):
                 update = {"max_tokens": max_tokens, "seed": _seed_of_choice(sampling.seed, choice)}
                 jobs.append(replace(job, sampling=sampling.model_copy(update=update)))
-        return Prepared(self.name, jobs, rules, generation_settings(sampling, breakers, request))
+        inert = inert_settings(request, sampling, self.defaults, self.breakers)
+        return Prepared(self.name, jobs, rules, generation_settings(sampling, breakers, request), inert)
 
     def apply_template(self, chat: Chat) -> str:
         self._check_limits(Request(chat))

@@ -58,6 +58,7 @@ class _MessageWriter(Writer):
     keep_alive = _event("ping")
 
     def __init__(self, body: MessagesRequest, reply: Reply) -> None:
+        super().__init__(reply)
         self._message: Json = {
             "id": f"msg_{secrets.token_hex(12)}",
             "type": "message",
@@ -79,7 +80,8 @@ class _MessageWriter(Writer):
             part = Delta(0, list(run), [])
             merged = Text(part.text) if part.text else Reasoning(part.reasoning)
             blocks += list(map(_block, part.calls)) or [_block(merged)]
-        return self._message | {"content": blocks, "usage": self._usage(choice.finish)} | _ending(choice.finish)
+        message = self._message | {"content": blocks, "usage": self._usage(choice.finish)}
+        return message | _ending(choice.finish) | self._warnings()
 
     def opening(self) -> bytes:
         return _event("message_start", message=self._message)
@@ -95,7 +97,8 @@ class _MessageWriter(Writer):
             events += _event("content_block_delta", index=self._index, delta=addition)
         if delta.finish:
             events += self._close_block()
-            events += _event("message_delta", delta=_ending(delta.finish), usage=self._usage(delta.finish))
+            usage = self._usage(delta.finish)
+            events += _event("message_delta", delta=_ending(delta.finish), usage=usage, **self._warnings())
         return events
 
     def closing(self) -> bytes:

@@ -3,19 +3,24 @@
 import json
 import math
 from contextlib import suppress
-from typing import Annotated, Any
+from functools import cache
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    ModelWrapValidatorHandler,
     PlainValidator,
+    PrivateAttr,
     ValidationError,
     model_validator,
 )
 
 from drystream.errors import refuse, show
+from drystream.gateway.dialects.foreign import foreign_notices
+from drystream.gateway.notice import Notice, no_effect
 from drystream.messages import Chat, Json, Prompt, Request
 from drystream.sampling import Count, Positive, Sampling
 
@@ -46,6 +51,8 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "t_max_predict_ms": (0, -1),
     "modalities": (["text"], []),
 }
+# `generation_settings` has all of these, and no client's own form does.
+_COPIED_SETTINGS = {*Sampling.model_fields, "n_predict", "post_sampling_probs"}
 _LARGEST_BIAS = 1e6
 MOST_LOGPROBS = 100
 
@@ -148,6 +155,29 @@ class GenerationFields(Sampling, Fields):
     json_schema: Json | None = None
     grammar: str = Field("", description="GBNF.")
 
+    _sent: set[str] = PrivateAttr()
+    """The route's own keys in the body, as the client spelt them."""
+    _foreign: list[Notice] = PrivateAttr()
+    _copies_settings: bool = PrivateAttr()
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _note_what_was_sent(cls, body: Json, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        fields = validate(body)
+        own = own_keys(cls)
+        fields._sent = {key for key in own if body.get(key) is not None}
+        fields._foreign = list(foreign_notices(body, own))
+        fields._copies_settings = body.keys() >= _COPIED_SETTINGS
+        return fields
+
+    def notices(self, inert: dict[str, str]) -> list[Notice]:
+        """`inert` is what the resolver found, under our own names."""
+        notices = []
+        for field, reason in inert.items():
+            spellings = [name for name in (field, *_SYNONYMS.get(field, ())) if name in self._sent]
+            notices.append(no_effect("inert", ", ".join(spellings), reason))
+        return notices + self._foreign
+
     @classmethod
     def _normalise(cls, body: Json) -> Json:
         for field in body.keys() & _UNSUPPORTED.keys():
@@ -179,12 +209,19 @@ class GenerationFields(Sampling, Fields):
             min_tokens=self.min_tokens,
             logit_bias=self.logit_bias,
             n=self.n,
+            copies_settings=self._copies_settings,
             grammar=self.grammar.strip() or None,
             **request,
         )
 
     def to_request(self) -> Request:
         raise NotImplementedError
+
+
+@cache
+def own_keys(schema: type[GenerationFields]) -> frozenset[str]:
+    synonyms = [name for names in (_SYNONYMS | _LIST_SYNONYMS).values() for name in names]
+    return frozenset({*schema.model_fields, *synonyms, *_UNSUPPORTED})
 
 
 def _merge_synonyms(body: Json, field: str, synonyms: tuple[str, ...]) -> None:

@@ -38,14 +38,16 @@ class LlamaRequest(GenerationFields):
 
 class _LlamaWriter(Writer):
     def __init__(self, body: LlamaRequest, reply: Reply) -> None:
+        super().__init__(reply)
         self._body = body
-        self._reply = reply
         self._predicted: Counter[int] = Counter()
         self._with_new_line: set[int] = set()
 
     def whole(self, choices: list[Delta]) -> Any:
         results = [
-            self._progress(choice) | self._summary(choice.index, choice.finish) for choice in choices if choice.finish
+            self._progress(choice) | self._summary(choice.index, choice.finish) | self._warnings()
+            for choice in choices
+            if choice.finish
         ]
         if not self._body.return_tokens:
             results = [result | {"tokens": []} for result in results]
@@ -56,7 +58,8 @@ class _LlamaWriter(Writer):
         events = event(progress) if delta.tokens else b""
         if delta.finish:
             progress.pop("completion_probabilities", None)
-            events += event(progress | {"content": "", "tokens": []} | self._summary(delta.index, delta.finish))
+            summary = self._summary(delta.index, delta.finish) | self._warnings_if_last(delta)
+            events += event(progress | {"content": "", "tokens": []} | summary)
         return events
 
     def failure(self, error: DrystreamError) -> bytes:

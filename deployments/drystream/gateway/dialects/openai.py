@@ -49,7 +49,7 @@ class OpenAIWriter(Writer):
     chunk_object: ClassVar[str]
 
     def __init__(self, body: OpenAIFields, reply: Reply) -> None:
-        self._reply = reply
+        super().__init__(reply)
         self._n = body.n
         self._include_usage = body.stream_options.include_usage
         self._wants_logprobs = reply.prepared.jobs[0].logprobs is not None
@@ -71,12 +71,13 @@ class OpenAIWriter(Writer):
         return self._head | {
             "choices": [self._choice(choice, whole=True) for choice in choices],
             "usage": self._usage(),
+            **self._warnings(),
         }
 
     def delta(self, delta: Delta) -> bytes:
         if not (delta.events or delta.finish or delta.logprobs):
             return b""
-        return event(self._head | {"choices": [self._choice(delta, whole=False)]})
+        return event(self._head | {"choices": [self._choice(delta, whole=False)]} | self._warnings_if_last(delta))
 
     def closing(self) -> bytes:
         usage = event(self._head | {"choices": [], "usage": self._usage()}) if self._include_usage else b""

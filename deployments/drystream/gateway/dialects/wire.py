@@ -42,6 +42,10 @@ class Writer(ABC):
 
     keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
 
+    def __init__(self, reply: Reply) -> None:
+        self._reply = reply
+        self._unfinished = len(reply.choices)
+
     @abstractmethod
     def whole(self, choices: list[Delta]) -> Any: ...
 
@@ -58,6 +62,15 @@ class Writer(ABC):
     def failure(self, error: DrystreamError) -> bytes:
         """The last event of a stream that broke."""
 
+    def _warnings(self) -> Json:
+        return {"warnings": self._reply.warnings} if self._reply.warnings else {}
+
+    def _warnings_if_last(self, delta: Delta) -> Json:
+        """Call it once for each delta. Every client reads the event that ends the last choice."""
+        if delta.finish:
+            self._unfinished -= 1
+        return {} if self._unfinished else self._warnings()
+
 
 def service_of(request: Request) -> Service:
     service: Service = request.app.state.service
@@ -68,6 +81,7 @@ async def respond(request: Request, schema: type[GenerationFields], writer: Call
     service = service_of(request)
     body = await read_body(request, schema, service.config)
     reply = await service.reply(body.to_request(), request.headers.get("x-request-id", ""), body.stream)
+    reply.warn(*body.notices(reply.prepared.inert))
     if body.stream:
         return _EventStream(reply, writer(body, reply))
     async with reply:

@@ -1,0 +1,179 @@
+"""Which fields get a warning, from a request's body through a real resolver."""
+
+import random
+import time
+
+import numpy as np
+import pytest
+from anthropic.types.beta.message_create_params import MessageCreateParamsBase
+from openai.types.chat.completion_create_params import CompletionCreateParamsBase
+
+from drystream.config import LiveConfig
+from drystream.gateway.body import validate_body
+from drystream.gateway.dialects.anthropic_request import MessagesRequest
+from drystream.gateway.dialects.fields import own_keys
+from drystream.gateway.dialects.foreign import foreign_notices
+from drystream.gateway.dialects.llama_completion import LlamaRequest
+from drystream.gateway.dialects.openai_chat import ChatRequest
+from drystream.gateway.dialects.openai_completions import CompletionRequest
+from drystream.messages import Request
+from drystream.model.plan import StageSettings
+from drystream.resolver import report
+from drystream.resolver.inert import inert_settings
+from drystream.resolver.resolver import Resolver
+from drystream.sampling import LLAMA_ORDER, Sampling
+from tests.support import plain_dry, plain_stages
+from tests.support.clients import ROUTINE_FIELDS
+from tests.support.replies import HELLO
+
+SCHEMAS = [LlamaRequest, CompletionRequest, ChatRequest, MessagesRequest]
+TUNED = {"dry_multiplier": 0.8, "dry_base": 2, "top_k": 20, "repeat_penalty": 1.1, "dry_sequence_breakers": "a"}
+
+
+@pytest.fixture
+def prepare(tiny):
+    def run(fields, schema=LlamaRequest, **defaults):
+        body = validate_body({"prompt": "a", "messages": HELLO} | fields, schema)
+        prepared = Resolver(tiny["qwen3"].resolver.profile, LiveConfig(**defaults)).prepare(body.to_request())
+        return [notice.text for notice in body.notices(prepared.inert)], prepared.settings
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("fields", "named", "reason"),
+    [
+        ({"dry_multipler": 0.8}, '"dry_multipler"', "did you mean dry_multiplier?"),
+        ({"temprature": 0}, '"temprature"', "did you mean temperature?"),
+        ({"topK": 5}, '"topK"', "did you mean top_k?"),
+        ({"MIN-P": 0.1}, '"MIN-P"', "did you mean min_p?"),
+        ({"line\nbreak": 1}, r'"line\nbreak"', "no such field"),
+        ({"extra_body": {"top_k": 5, "dry_base": 2}}, '"extra_body"', "move dry_base, top_k to the top level"),
+        ({"options": {"temperature": 0}}, '"options"', "move temperature to the top level"),
+        ({"top_a": 0.2}, "top_a", "does not have that sampler"),
+        ({"banned_strings": ["a"]}, "banned_strings", "does not have that sampler"),
+        ({"rep_pen_range": 512}, "rep_pen_range", "use repeat_last_n"),
+        ({"do_sample": False}, "do_sample", "use temperature"),
+        ({"dry_multiplier": 0.8, "dry_penalty_last_n": 0}, "dry_multiplier", "dry_penalty_last_n is 0"),
+        ({"dry_multiplier": 0.8, "samplers": ["temperature"]}, "dry_multiplier", "samplers leaves out dry"),
+        ({"dry_base": 2}, "dry_base", "dry_multiplier is 0"),
+        ({"dry_range": 512}, "dry_range", "dry_multiplier is 0"),
+        ({"dry_sequence_breakers": ["a"]}, "dry_sequence_breakers", "dry_multiplier is 0"),
+        ({"rep_pen": 1.1, "repeat_last_n": 0}, "rep_pen", "repeat_last_n is 0"),
+        ({"repeat_last_n": 256}, "repeat_last_n", "repeat_penalty is 1"),
+        ({"typical": 0.5, "typ_p": 0.5, "samplers": "k"}, "typical, typ_p", "samplers leaves out typ_p"),
+        ({"temperature": 0, "samplers": "k"}, "temperature", "samplers leaves out temperature"),
+        ({"xtc_probability": 0.5, "xtc_threshold": 0.6}, "xtc_probability", "over 0.5"),
+        ({"xtc_threshold": 0.2}, "xtc_threshold", "xtc_probability is 0"),
+        ({"min_keep": 5, "top_k": 9}, "min_keep", "none of"),
+        ({"temperature": 0, "top_p": 0.9}, "top_p", "temperature is 0"),
+        ({"temperature": 0.7, "top_k": 1}, "temperature", "top_k is 1"),
+        ({"temperature": 0, "dry_multiplier": 1, "samplers": "td"}, "dry_multiplier", "temperature is 0"),
+    ],
+)
+@pytest.mark.parametrize("schema", [LlamaRequest, MessagesRequest])
+def test_a_field_with_no_effect_is_named_with_the_reason(prepare, schema, fields, named, reason):
+    (warning,), _ = prepare(fields, schema)
+    assert warning.startswith(f"{named}: ")
+    assert reason in warning
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"temperature": 0, "dry_multiplier": 0.8, "repeat_penalty": 1.1, "typical_p": 0.5, "seed": 3},
+        {"temperature": 0, "top_k": 5, "xtc_probability": 1},
+        {"top_k": -1, "top_n_sigma": 0, "dry_penalty_last_n": 0, "dry_sequence_breakers": [], "samplers": []},
+        {"top_a": 0, "tfs": 1.0, "dry_multipler": None, "something": False},
+    ],
+)
+def test_fields_that_act_and_neutral_values_get_none(prepare, fields):
+    assert prepare(fields)[0] == []
+
+
+def test_the_servers_defaults_count(prepare):
+    assert prepare({"dry_base": 3}, dry_multiplier=0.8)[0] == []
+    assert prepare({"dry_penalty_last_n": 0}, dry_multiplier=0.8)[0] == []
+    assert prepare({"dry_base": 3}, dry_base=3)[0] == []
+    assert len(prepare({"dry_multiplier": 0.8, "dry_penalty_last_n": 0}, dry_multiplier=0.8)[0]) == 1
+    assert len(prepare({"dry_multiplier": 0.8}, dry_penalty_last_n=0)[0]) == 1
+    assert len(prepare({"min_p": 0.1}, temperature=0)[0]) == 1
+
+
+@pytest.mark.parametrize("client", ROUTINE_FIELDS)
+@pytest.mark.parametrize("defaults", [{}, TUNED])
+def test_what_clients_always_send_gets_none(prepare, client, defaults):
+    schemas = [LlamaRequest, CompletionRequest] if "SillyTavern" in client else SCHEMAS
+    assert [prepare(ROUTINE_FIELDS[client], schema, **defaults)[0] for schema in schemas] == [[]] * len(schemas)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "schema"), [(CompletionCreateParamsBase, ChatRequest), (MessageCreateParamsBase, MessagesRequest)]
+)
+def test_no_parameter_of_the_sdks_is_unknown(parameters, schema):
+    assert list(foreign_notices(dict.fromkeys(parameters.__annotations__, "set"), own_keys(schema))) == []
+
+
+@pytest.mark.parametrize("fields", [{}, {"temperature": 0}, {"samplers": "t"}, {"dry_penalty_last_n": 0}])
+@pytest.mark.parametrize("schema", SCHEMAS)
+def test_generation_settings_sent_back_get_none(prepare, schema, fields):
+    _, settings = prepare(fields, **TUNED)
+    assert prepare(settings, schema, **TUNED)[0] == []
+
+
+def test_props_sent_back_are_judged_by_what_was_changed(prepare, tiny):
+    params = report.props(tiny["qwen3"].resolver)["default_generation_settings"]["params"]
+    assert prepare(params)[0] == []
+    assert len(prepare(params | {"dry_multiplier": 0.8, "dry_penalty_last_n": 0})[0]) == 1
+
+
+def test_a_million_unknown_keys_cost_little_and_make_a_short_list():
+    body = {"x" * 10**6: 1} | dict.fromkeys(map(str, range(10**6)), 1)
+    started = time.process_time()
+    notices = list(foreign_notices(body, own_keys(LlamaRequest)))
+    assert time.process_time() - started < 0.2
+    assert len(notices) == 21
+    assert max(len(notice.text) for notice in notices) < 200
+
+
+def test_leaving_out_the_settings_called_inert_changes_no_probability():
+    choices = {
+        "temperature": [0, 0.7],
+        "top_k": [1, 4],
+        "top_p": [0, 0.6],
+        "min_p": [0.2],
+        "typical_p": [0.4],
+        "top_n_sigma": [1.1],
+        "min_keep": [3],
+        "xtc_probability": [1],
+        "xtc_threshold": [0.05, 0.6],
+        "repeat_penalty": [3],
+        "repeat_last_n": [0, 5],
+        "dry_multiplier": [4],
+        "dry_allowed_length": [1, 3],
+    }
+
+    def probabilities(fields, logits, history):
+        sampling = Sampling(**fields)
+        numbers = {name: value for name, value in sampling if name in StageSettings._fields}
+        switched_on = {"top_k": sampling.top_k, "top_n_sigma": sampling.top_n_sigma > 0, "dry": sampling.uses_dry}
+        switched_on |= {"xtc": sampling.xtc_threshold <= 0.5, "penalties": sampling.repeat_last_n}
+        stages = [stage for stage in sampling.samplers if switched_on.get(stage, True)]
+        preset = plain_stages.Preset(stages, StageSettings(**numbers))
+        preset.dry = sampling.model_dump()
+        result = plain_stages.sampled_logits(logits, history, preset)
+        weights = np.exp(result - result.max())
+        return weights / weights.sum()
+
+    rng, found = random.Random(0), 0
+    for _ in range(500):
+        fields = {name: rng.choice(values) for name, values in choices.items() if rng.random() < 0.4}
+        fields["samplers"] = rng.sample(LLAMA_ORDER, rng.randint(7, 9))
+        inert = inert_settings(Request([], fields), Sampling(**fields), Sampling(), [])
+        rest = {name: value for name, value in fields.items() if name not in inert}
+        logits = np.array([rng.gauss(0, 1) for _ in range(plain_dry.VOCABULARY)], np.float32)
+        history = plain_dry.random_history(rng, 30)
+        expected = probabilities(fields, logits, history)
+        np.testing.assert_allclose(probabilities(rest, logits, history), expected, atol=1e-6, err_msg=str(fields))
+        found += len(inert)
+    assert found > 500

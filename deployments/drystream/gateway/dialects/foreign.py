@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from drystream.errors import show
@@ -124,9 +125,14 @@ def _nested_fields(value: object, own: frozenset[str]) -> list[str]:
 
 
 def _near_name(key: str, own: frozenset[str]) -> str | None:
-    names = {_letters(name): name for name in sorted(own)}
+    names = _by_letters(own)
     close = difflib.get_close_matches(_letters(key[:_LONGEST_COMPARED_NAME]), names, n=1, cutoff=0.75)
     return names[close[0]] if close else None
+
+
+@cache
+def _by_letters(own: frozenset[str]) -> dict[str, str]:
+    return {_letters(name): name for name in sorted(own)}
 
 
 def _letters(name: str) -> str:

@@ -5,6 +5,7 @@ import sys
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from fastapi import FastAPI
@@ -12,14 +13,17 @@ from ray import serve
 from ray.serve import metrics
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
+from ray.serve.schema import DeploymentStatusOverview
 
 from drystream.config import LiveConfig
 from drystream.config.reload import Reloader
 from drystream.errors import OVERLOADED, DrystreamError, ServerError, UnavailableError, refuse
 from drystream.events import Event
 from drystream.gateway.api import create_app
+from drystream.gateway.backend import ModelState, ModelStatus
 from drystream.gateway.body import validate_body
 from drystream.gateway.dialects.openai_chat import ChatRequest
+from drystream.gateway.notice import NoticeKind
 from drystream.gateway.service import Service
 from drystream.messages import Chunk, Job, Json
 
@@ -32,13 +36,15 @@ class GatewayDeployment:
     def __init__(self, resolver: DeploymentHandle[Any], model: DeploymentHandle[Any], build_id: str) -> None:
         sys.setswitchinterval(0.0005)  # a thread with a large body has to give way to the streams often
         self._service = Service(_RayBackend(resolver, model), _RayMetrics())
-        self._reloader = Reloader(f"{build_id}/gateway", self._apply)
+        self._reloader = Reloader(build_id, "gateway", self._apply)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return create_app(self._service)
 
     async def reconfigure(self, settings: Json) -> None:
-        self._reloader.reload(settings)
+        await self._reloader.reload(settings)
+        if not self._service.health.is_serving:  # so that a replica that joins later is not found loading
+            await self._service.health.refresh()
 
     def _apply(self, config: LiveConfig) -> None:
         self._service.config = config
@@ -49,12 +55,13 @@ class GatewayDeployment:
         if body.n != 1:
             raise refuse("n", "events describe one choice")
         async with await self._service.reply(body.to_request(), uuid.uuid4().hex, streamed=True) as reply:
+            reply.warn(*body.notices(reply.prepared.inert))
             async for deltas in reply.stream():
                 for delta in deltas:
                     for event in delta.events:
                         yield event
                     if delta.finish:
-                        yield delta.finish
+                        yield replace(delta.finish, warnings=reply.warnings)
 
 
 @contextmanager
@@ -114,14 +121,22 @@ class _RayBackend:
         with suppress(DrystreamError), _as_our_errors("model"):
             await self._model.wake.remote()
 
-    async def model_has_loaded(self) -> bool:
+    async def model_status(self) -> ModelStatus:
         application = serve.get_replica_context().app_name
         model = (await asyncio.to_thread(serve.status)).applications[application].deployments["model"]
-        return "RUNNING" in model.replica_states or model.status in (
-            "HEALTHY",
-            "UPSCALING",
-            "DOWNSCALING",
-        )
+        state = _model_state(model)
+        return ModelStatus(state, state == "ready" or model.status in ("HEALTHY", "UPSCALING", "DOWNSCALING"))
+
+
+def _model_state(model: DeploymentStatusOverview) -> ModelState:
+    replicas = model.replica_states
+    if "RUNNING" in replicas or "PENDING_MIGRATION" in replicas:
+        return "ready"
+    if model.status in ("UNHEALTHY", "DEPLOY_FAILED"):  # Serve says so until a replacement runs
+        return "failing"
+    if model.status in ("UPDATING", "UPSCALING") or replicas.keys() - {"STOPPING"}:
+        return "starting"
+    return "scaled to zero"
 
 
 class _RayMetrics:
@@ -129,6 +144,7 @@ class _RayMetrics:
         self._started = metrics.Counter("drystream_requests", "Choices begun, by use of DRY.", ("dry",))
         self._finished = metrics.Counter("drystream_finishes", "Choices ended, by reason.", ("reason",))
         self._refused = metrics.Counter("drystream_refusals", "Error replies, by HTTP status.", ("status",))
+        self._warned = metrics.Counter("drystream_warnings", "Warnings in replies, by kind.", ("kind",))
         self._swallowed = metrics.Counter("drystream_markers_swallowed", "Markers kept out of replies.")
         self._first_token = metrics.Histogram(
             "drystream_time_to_first_token_seconds", "From a request's arrival.", _FIRST_TOKEN_BUCKETS
@@ -144,6 +160,9 @@ class _RayMetrics:
         self._finished.inc(tags={"reason": reason})
         if markers_swallowed:
             self._swallowed.inc(markers_swallowed)
+
+    def warned(self, kind: NoticeKind) -> None:
+        self._warned.inc(tags={"kind": kind})
 
     def refused(self, status: int) -> None:
         self._refused.inc(tags={"status": str(status)})

@@ -2,6 +2,9 @@
 
 from llguidance import LLParserLimits
 
+STACK_BYTES = 2**26
+"""For the thread that builds a matcher, which recurses once for each key of an object."""
+
 
 def parser_limits() -> LLParserLimits:
     """Wider than its defaults, which refuse large schemas. They bound one step to about a quarter of a second."""

@@ -52,11 +52,13 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Constraint:
-    """An xgrammar structural tag, and the request field to blame if the engine refuses it."""
+    """What the output has to match, and the request field to blame if it cannot be enforced."""
 
-    structural_tag: str
     field: str
-    json_schema: Json | None = None
+    structural_tag: str = ""
+    """In xgrammar's terms, as the resolver puts it together."""
+    lark: str = ""
+    """In llguidance's, as the engine needs it. The resolver translates it last of all."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from drystream.errors import show
 
 Stage = Literal["penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
 LLAMA_ORDER: list[Stage] = list(get_args(Stage))
+KEEPS_THE_BEST: frozenset[Stage] = frozenset({"top_n_sigma", "top_k", "top_p", "min_p", "temperature"})
 
 # Setting any of these asks for llama.cpp's order and meanings, on every route.
 LLAMA_FIELDS = frozenset(

@@ -43,3 +43,7 @@
   unit: bool
   queries:
     refused: max(ray_drystream_config_rejected{})
+- title: Warnings in replies
+  unit: cps
+  queries:
+    "{{kind}}": sum by (kind) (rate(ray_drystream_warnings_total{}[5m]))

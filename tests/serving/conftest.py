@@ -8,6 +8,7 @@ from tests.support.server import PUPPET, V2_ON_CPU, Server
 
 API_KEY = "correct horse"
 ORIGIN = "https://chat.example"
+STALL_TIMEOUT = 5
 
 
 def _template(name, own):
@@ -58,7 +59,8 @@ def _speculating(folder):
 
 def _fragile(folder):
     queues = ["--scaling", "model.max_ongoing_requests=16", "--scaling", "model.max_queued_requests=16"]
-    return Server(folder, *PUPPET, *queues, model=models.pieces(folder / "model", context=8192))
+    impatient = ["--stall-timeout", STALL_TIMEOUT]
+    return Server(folder, *PUPPET, *queues, *impatient, model=models.pieces(folder / "model", context=8192))
 
 
 STARTERS = {

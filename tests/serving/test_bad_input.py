@@ -142,7 +142,7 @@ def test_extreme_settings_do_not_kill_the_engine(server, route):
 
 
 def test_a_grammar_that_would_stall_the_batch_is_ended(qwen3):
-    ambiguous = "root ::= (x*)* x* x* x*\nx ::= [^\\n]* [^\\n]*"
+    ambiguous = "root ::= root root | [^\\n]"
     body = {"prompt": "Say", "grammar": ambiguous, "max_tokens": 200} | qwen3.say("a", repeat=True)
     assert "fast enough" in refusal(qwen3, "/completion", body)
 

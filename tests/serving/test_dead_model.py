@@ -1,12 +1,14 @@
-"""What `/health` says during faults. The server is shared, so each test waits for it to recover."""
+"""A frozen engine, and what `/health` says during faults. The server is shared, so each test waits for it to recover."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.serving.conftest import STALL_TIMEOUT
+from tests.serving.test_faults import start_stream
 from tests.support import replies
-from tests.support.server import eventually
+from tests.support.server import eventually, is_alive
 
 pytestmark = pytest.mark.full
 
@@ -34,10 +36,21 @@ def test_health_answers_promptly_while_the_controller_is_frozen(fragile):
         controller.resume()
 
 
-def test_a_model_whose_engine_died_is_failing_until_it_is_replaced(fragile):
+def test_a_long_step_that_computes_is_left_to_finish(fragile):
+    engines = fragile.descendants("VLLM::EngineCore")
+    say = fragile.say("a", work=2 * STALL_TIMEOUT)
+    assert replies.completion(fragile, True, max_tokens=1, **say)["content"] == "a"
+    assert fragile.descendants("VLLM::EngineCore") == engines
+
+
+def test_a_frozen_engine_ends_its_streams_and_is_failing_until_it_is_replaced(fragile):
     assert model_state(fragile) == "ready"
+    _, events = start_stream(fragile, "/completion", **fragile.say("a", repeat=True, pause=0.05))
     (engine,) = fragile.descendants("VLLM::EngineCore")
-    engine.kill()
+    engine.suspend()
+    *_, last = events
+    assert "error" in last
+    eventually(lambda: not is_alive(engine))
     eventually(lambda: model_state(fragile) == "failing", 15)
     eventually(lambda: model_state(fragile) != "failing", 300, pause=1)
     assert model_state(fragile) == "ready"

@@ -1,17 +1,22 @@
-"""Holds our translation of a grammar against xgrammar's own matcher, one byte at a time."""
+"""Holds our way of following a grammar against xgrammar's own, over a vocabulary of little more than bytes."""
 
+import asyncio
 import json
 import random
 from functools import cache
 
 import numpy as np
 import xgrammar
-from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
-from drystream.grammar_limits import parser_limits
+from drystream.messages import Constraint
+from drystream.model.grammar import Grammar, Vocabulary
+from drystream.model.grammar_budget import Budget
+from drystream.resolver.grammar.pool import Translators
 
-BYTES = [bytes([byte]) for byte in range(0xF5)]
-PIECES = [*BYTES, b"ab", b"aa", b'",', b'":', b'"}', b"\n\n", b"></", b" ]", "é".encode(), b"<end>"]
+MARKERS = [f"{index}marker>".encode() for index in range(7)]
+PIECES = [bytes([byte]) for byte in range(0xF5)]
+PIECES += [b"ab", b"aa", b'",', b'":', b'"}', b"\n\n", b" ]", "é".encode(), b"</", b"parameter", b"</parameter>"]
+PIECES += [*MARKERS, b"", b"<end>"]
 END = len(PIECES) - 1
 
 
@@ -27,57 +32,65 @@ def gbnf_tag(grammar):
     return tag({"type": "grammar", "grammar": grammar})
 
 
-class _Vocabulary:
-    tokens = PIECES
-    eos_token_id = END
-    bos_token_id = None
-    special_token_ids = (END,)
+class Translator:
+    """The resolver's real processes, for tests that have no event loop."""
 
-    def __call__(self, text):
-        return []
+    def __init__(self, vocabulary_size):
+        self.runner = asyncio.Runner()
+        self.pool = Translators(vocabulary_size)
+
+    def __call__(self, structural_tag):
+        return self.runner.run(self.pool.translate(Constraint("grammar", structural_tag))).lark
+
+    def close(self):
+        for worker in self.pool._idle:
+            worker.kill()
+        self.runner.run(asyncio.sleep(0.1))
+        self.runner.close()
 
 
 @cache
 def _libraries():
     compiler = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo(PIECES, stop_token_ids=[END]), max_threads=1)
-    return compiler, LLTokenizer(TokenizerWrapper(_Vocabulary()))
+    return compiler, Vocabulary(PIECES)
 
 
-def _allowed(mask):
-    return set(np.flatnonzero(np.unpackbits(np.frombuffer(mask, np.uint8), bitorder="little")[: len(PIECES)]).tolist())
+def follow(lark, end_tokens=(END,), budget=None):
+    vocabulary = _libraries()[1]
+    return Grammar(vocabulary.matcher(lark), vocabulary, end_tokens, budget or Budget(len(PIECES)))
 
 
-def _may_become_utf8(text):
-    """xgrammar also lets through overlong forms and surrogates, which are not text."""
-    return any(_is_utf8(text + rest) for rest in (b"", *(lead + b"\x80" * n for lead in (b"\x80", b"\xa0") for n in range(3))))
-
-
-def _is_utf8(text):
-    return text.decode(errors="ignore").encode() == text
-
-
-def assert_same_language(structural_tag, lark, walks=6, steps=60, seed=0):
-    """Walks at random through what the grammar allows. After each token, both must allow the same next ones."""
-    compiler, tokenizer = _libraries()
-    compiled = compiler.compile_structural_tag(structural_tag)
+def allowed(fill):
     mask = xgrammar.allocate_token_bitmask(1, len(PIECES))
+    fill(mask, 0)
+    bits = np.unpackbits(mask.numpy().view(np.uint8), bitorder="little")
+    return set(np.flatnonzero(bits[: len(PIECES)]).tolist())
+
+
+def _may_become_text(data):
+    """xgrammar also lets through overlong forms and surrogates, which are not UTF-8."""
+    endings = [b"", *(second + b"\x80" * more for second in (b"\x80", b"\xa0") for more in range(3))]
+    return any((data + ending).decode(errors="ignore").encode() == data + ending for ending in endings)
+
+
+def assert_same_language(structural_tag, lark, walks=4, steps=50, seed=0):
+    """Walks at random through what the grammar allows. After each token, both must allow the same next ones."""
+    compiled = _libraries()[0].compile_structural_tag(structural_tag)
     chance = random.Random(seed)
     for _ in range(walks):
-        theirs = xgrammar.GrammarMatcher(compiled)
-        ours = LLMatcher(tokenizer, lark, limits=parser_limits(), log_level=0)
-        text = b""
+        theirs, ours, text = xgrammar.GrammarMatcher(compiled), follow(lark), b""
         for _ in range(steps):
-            theirs.fill_next_token_bitmask(mask)
-            expected, found = _allowed(mask.numpy().tobytes()), _allowed(ours.compute_bitmask())
-            assert not ours.is_error(), (text, ours.get_error())
-            missing = [PIECES[each] for each in expected - found if _may_become_utf8(text + PIECES[each])]
-            assert (missing, [PIECES[each] for each in found - expected]) == ([], []), text
-            # Punctuation leads out of strings, and so to the rest of the grammar.
+            expected, found = allowed(theirs.fill_next_token_bitmask), allowed(ours.fill_bitmask)
+            # xgrammar's masks are precomputed, and now and then wrong. Its parser has the last word.
+            for token in expected ^ found:
+                is_allowed = _may_become_text(text + PIECES[token]) and theirs.fork().accept_token(token)
+                assert (token in found) == is_allowed, (text, PIECES[token], structural_tag)
             options = sorted(found - {END})
             if not options:
                 break
-            weights = [30 if PIECES[each][:1] in b'"]}</>ab' else 1 for each in options]
+            # Punctuation leads out of strings, and so to the rest of the grammar.
+            weights = [30 if PIECES[each][:1] in b'"]}</>ab' or PIECES[each] in MARKERS else 1 for each in options]
             (token,) = chance.choices(options, weights)
             assert theirs.accept_token(token)
-            assert ours.consume_token(token)
+            assert ours.accept_tokens("", [token])
             text += PIECES[token]

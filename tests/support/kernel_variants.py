@@ -24,7 +24,6 @@ from drystream.model.engine import Engine
 from drystream.sampling import Sampling
 
 LOG = Path(os.environ["VARIANTS_LOG"])
-DIGITS = {"type": "structural_tag", "format": {"type": "regex", "pattern": "[0-9]{99}"}}
 
 
 def variant(kernel, arguments, keywords):
@@ -63,7 +62,7 @@ def client_jobs(identity):
         sampling = Sampling(max_tokens=5, **settings)
         return Job(identity, prompt, sampling, False, pack_sequences([]), [2], 0, {}, None, None, array("Q"))
 
-    grammar = Constraint(json.dumps(DIGITS), "grammar")
+    grammar = Constraint("grammar", lark="start: /[0-9]{99}/")
     return [
         job(),
         job(temperature=0),

@@ -45,6 +45,9 @@ class Puppet(LogitsProcessor):
         for row, (script, output) in self._rows.items():
             _steer(logits, row, script, len(output))
         time.sleep(max((script["pause"] for script, _ in self._rows.values()), default=0))
+        busy_until = time.monotonic() + max((script["work"] for script, _ in self._rows.values()), default=0)
+        while time.monotonic() < busy_until:
+            pass
         return logits
 
 

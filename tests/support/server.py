@@ -113,11 +113,15 @@ class Endpoint:
     def props(self):
         return self.http.get("/props").raise_for_status().json()
 
-    def say(self, *pieces, repeat=False, pause=0):
-        """The request fields that make the model say these pieces and then end its turn."""
+    def say(self, *pieces, repeat=False, pause=0, work=0):
+        """The request fields that make the model say these pieces and then end its turn.
+
+        Each step sleeps for `pause` seconds, and computes for `work`.
+        """
         seed = next(self._seeds)
         tokens = self.model.tokens(pieces) + [self.model.end_token] * (not repeat)
-        (self.folder / f"{seed}.json").write_text(json.dumps({"tokens": tokens, "repeat": repeat, "pause": pause}))
+        script = {"tokens": tokens, "repeat": repeat, "pause": pause, "work": work}
+        (self.folder / f"{seed}.json").write_text(json.dumps(script))
         return {"seed": seed, "temperature": 0}
 
     @contextmanager

@@ -83,6 +83,7 @@ class EngineConfig(BaseModel):
     pipeline_parallel_size: Positive = Field(1, description="Stages that the layers are divided into.")
     speculative_config: Json = Field({}, description="vLLM's speculative decoding settings.")
     engine_args: Json = Field({}, description="Any other vLLM engine argument.")
+    stall_timeout: Number = Field(30, gt=0, description="Seconds before an engine that does nothing is replaced.")
     cpus: Cpus = Field(Cpus(), description="CPUs that Ray reserves for a model, gateway or resolver replica.")
 
     @field_validator("engine_args")

@@ -1,3 +1,4 @@
+import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Iterator
@@ -26,6 +27,7 @@ class ModelDeployment:
         await self._pacer.listen(ray.util.get_node_ip_address())
         with _keeping_serves_log_file():
             self._engine = await self._start_engine(config)
+        self._watching = asyncio.create_task(self._engine.kill_when_frozen())
 
     async def _start_engine(self, config: EngineConfig) -> "Engine":
         check_machine(config)

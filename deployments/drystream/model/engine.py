@@ -1,20 +1,25 @@
 """Jobs in, chunks of token IDs out."""
 
 import asyncio
+import logging
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 
 from vllm import RequestOutput
 from vllm.exceptions import GracefulHTTPError, VLLMClientError
-from vllm.inputs import TokensPrompt, tokens_input
+from vllm.inputs import tokens_input
 from vllm.v1.engine.exceptions import EngineDeadError
 from vllm.v1.engine.output_processor import RequestOutputCollector
 
 from drystream.config import EngineConfig
 from drystream.errors import OVERLOADED, RequestError, ServerError, UnavailableError, refuse
 from drystream.messages import Candidates, Chunk, Job
+from drystream.model import watchdog
 from drystream.model.params import sampling_params
 from drystream.model.startup import start_vllm
 from drystream.model.warm_up import warm_up
+
+logger = logging.getLogger("ray.serve")
 
 _LOWEST_LOGPROB = -9999.0  # JSON has no -inf
 
@@ -24,6 +29,7 @@ class Engine:
         self._vllm = start_vllm(config)
         self._identity = config.identity
         self._speculating = bool(config.speculative_config)
+        self._stall_timeout = config.stall_timeout
 
     @property
     def dead(self) -> bool:
@@ -34,6 +40,15 @@ class Engine:
 
     async def warm_up(self) -> None:
         await warm_up(self._vllm, self.generate, self._identity)
+
+    async def kill_when_frozen(self) -> None:
+        """From there on it is a dead engine: its streams end, and the replica is replaced."""
+        workers_are_children = not self._vllm.vllm_config.parallel_config.use_ray
+        cpu_seconds = watchdog.cpu_seconds_of_children if workers_are_children else None
+        with suppress(EngineDeadError):
+            await watchdog.wait_until_frozen(self._vllm.is_sleeping, cpu_seconds, self._stall_timeout)
+            logger.error("The engine has stopped making progress, and is being replaced.")
+            watchdog.kill_children()
 
     async def generate(self, job: Job, request_id: str) -> AsyncGenerator[Chunk]:
         """Closing the generator frees the engine's request."""
@@ -69,31 +84,20 @@ class Engine:
             raise UnavailableError("the model is being replaced")
         try:
             params = sampling_params(job, self._speculating)
-            tokens = job.prompt.tolist()
-            # vLLM checks the first form in a thread, which a grammar needs, and the second on our event loop.
-            prompt = TokensPrompt(prompt_token_ids=tokens) if job.constraint else tokens_input(tokens)
-            return await self._vllm.add_request(request_id, prompt, params)
+            return await self._vllm.add_request(request_id, tokens_input(job.prompt.tolist()), params)
         except EngineDeadError:
             raise UnavailableError("the engine is restarting") from None
         except GracefulHTTPError as error:
             raise UnavailableError(str(error), retry_after=1, status=OVERLOADED) from None
         except (VLLMClientError, ValueError, TypeError) as error:
-            if job.constraint and error.__cause__:
-                raise refuse(job.constraint.field, _grammar_fault(error.__cause__)) from None
             raise RequestError(str(error)) from None
-
-
-def _grammar_fault(error: BaseException) -> str:
-    """xgrammar's message, without the time and the place in its source."""
-    first_line = str(error).strip().partition("\n")[0]
-    return first_line.rpartition(".cc:")[2].lstrip("0123456789: ")[:300]
 
 
 def _chunk(output: RequestOutput, job: Job) -> Chunk:
     choice = output.outputs[0]
     if choice.finish_reason not in (None, "stop", "length", "repetition"):
         if job.constraint and choice.finish_reason == "error":
-            raise refuse(job.constraint.field, "the engine could not compile the grammar, or follow it fast enough")
+            raise refuse(job.constraint.field, "no token fits the grammar, or it cannot be followed fast enough")
         raise ServerError(f"the engine ended the request: {choice.finish_reason}")
     tokens, logprobs = list(choice.token_ids), None
     if job.logprobs is not None:

@@ -5,16 +5,15 @@ from typing import Any
 
 from vllm import SamplingParams
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
-from vllm.v1.structured_output.backend_xgrammar import has_xgrammar_unsupported_json_features
 
 from drystream.errors import refuse
 from drystream.messages import Job
 from drystream.model.chain import CHAIN_KEY, Chain
 from drystream.model.plan import GREEDY_BELOW
-from drystream.sampling import Sampling, Stage
+from drystream.model.scheduler import GRAMMAR_KEY
+from drystream.sampling import KEEPS_THE_BEST, Sampling, Stage
 
 _VLLM_ORDER: list[Stage] = ["penalties", "dry", "temperature", "min_p", "top_k", "top_p"]
-_KEEPS_THE_BEST: set[Stage] = {"top_n_sigma", "top_k", "top_p", "min_p", "temperature"}
 # The V2 runner admits a request past these sizes, and then dies of it.
 _MOST_NATIVE_BIASES = 1024
 _MOST_END_TOKENS_WITH_MIN_TOKENS = 128
@@ -25,6 +24,8 @@ def sampling_params(job: Job, speculating: bool) -> SamplingParams:
     if job.min_tokens and len(job.end_tokens) > _MOST_END_TOKENS_WITH_MIN_TOKENS:
         raise refuse("min_tokens", f"it allows at most {_MOST_END_TOKENS_WITH_MIN_TOKENS} stop tokens")
     extra_args = _dry_arguments(job) if sampling.uses_dry else {}
+    if job.constraint:
+        extra_args[GRAMMAR_KEY] = job.constraint.lark
     sampler: dict[str, Any]
     if job.llama_order or not _vllm_can_sample(job, speculating):
         chain, greedy = _chain(job)
@@ -50,7 +51,8 @@ def sampling_params(job: Job, speculating: bool) -> SamplingParams:
         ignore_eos=True,  # the resolver has listed every end token
         stop_token_ids=job.end_tokens,
         logprobs=job.logprobs,
-        structured_outputs=_structured_outputs(job),
+        # This only makes vLLM ask for a grammar, and leaves it nothing to parse.
+        structured_outputs=StructuredOutputsParams(json_object=True) if job.constraint else None,
         extra_args=extra_args or None,
         detokenize=False,
         output_kind=RequestOutputKind.DELTA,
@@ -78,7 +80,7 @@ def _chain(job: Job) -> tuple[Chain, bool]:
     stages = [stage for stage in sampling.samplers if _changes_something(stage, sampling)]
     greedy = sampling.temperature < GREEDY_BELOW and "temperature" in stages
     if greedy and job.logprobs is None:
-        while stages and stages[-1] in _KEEPS_THE_BEST:
+        while stages and stages[-1] in KEEPS_THE_BEST:
             stages.pop()
     chain = Chain(
         sampling=sampling,
@@ -109,15 +111,3 @@ def _changes_something(stage: Stage, sampling: Sampling) -> bool:
 def _dry_arguments(job: Job) -> dict[str, Any]:
     numbers = {key: value for key, value in job.sampling if key.startswith("dry_")}
     return numbers | {"dry_breaker_table": job.breaker_table}
-
-
-def _structured_outputs(job: Job) -> StructuredOutputsParams | None:
-    if not job.constraint:
-        return None
-    try:
-        unsupported = has_xgrammar_unsupported_json_features(job.constraint.json_schema or {})
-    except TypeError:
-        raise refuse(job.constraint.field, "a keyword in it has a value of the wrong type") from None
-    if unsupported:
-        raise refuse(job.constraint.field, "xgrammar cannot enforce a keyword in it, such as multipleOf or uniqueItems")
-    return StructuredOutputsParams(structural_tag=job.constraint.structural_tag)

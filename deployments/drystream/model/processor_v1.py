@@ -50,6 +50,10 @@ def _stages_for(device: torch.device, histories: Histories, vocabulary_size: int
 
 class DryProcessorV1(LogitsProcessor):
     def __init__(self, vllm_config: VllmConfig, device: torch.device, is_pin_memory: bool) -> None:
+        if device.type == "cpu":  # of our code, only this is sure to run in every worker
+            from drystream.model.seeds_cpu import spare_generators_of_split_prompts
+
+            spare_generators_of_split_prompts()
         model = vllm_config.model_config
         self._histories = Histories(vllm_config.scheduler_config.max_num_seqs, model.max_model_len)
         self._stages = _stages_for(device, self._histories, model.get_vocab_size())

@@ -4,6 +4,8 @@ import dataclasses
 import difflib
 import os
 import secrets
+from functools import partial
+from typing import cast
 
 from vllm.config import StructuredOutputsConfig, VllmConfig
 from vllm.engine.arg_utils import AsyncEngineArgs
@@ -14,8 +16,10 @@ from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 from drystream.config import EngineConfig
 from drystream.errors import ConfigError
 from drystream.messages import Json
+from drystream.model.scheduler import make_scheduler
 from drystream.model.toolkit import avoid_missing_tools, flashinfer_is_hidden
 from drystream.model.warm_up import WORKER_EXTENSION
+from drystream.model.watchdog import PATIENCE_WHILE_COMPUTING
 
 _CPU_KV_CACHE_GIB = "2"
 
@@ -47,7 +51,8 @@ def vllm_config_for(config: EngineConfig) -> VllmConfig:
     theirs = [name for name in vllm_config.model_config.logits_processors or [] if name != ours]
     vllm_config.model_config.logits_processors = [ours, *theirs]
     scheduling = vllm_config.scheduler_config
-    scheduling.scheduler_cls = scheduling.scheduler_cls or "drystream.model.grammar_budget.scheduler"
+    longest_standstill = config.stall_timeout * PATIENCE_WHILE_COMPUTING
+    scheduling.scheduler_cls = cast(type, partial(make_scheduler, scheduling.get_scheduler_cls(), longest_standstill))
     return vllm_config
 
 
@@ -73,8 +78,9 @@ def _engine_arguments(config: EngineConfig) -> Json:
     several_gpus = config.on_gpu and config.tensor_parallel_size * config.pipeline_parallel_size > 1
     if several_gpus and not arguments.get("distributed_executor_backend"):
         arguments["distributed_executor_backend"] = "ray"
+    # llguidance follows every grammar. This backend only supplies the vocabulary.
     arguments["structured_outputs_config"] = StructuredOutputsConfig(
-        **{"backend": "xgrammar"} | arguments.get("structured_outputs_config", {})
+        **arguments.get("structured_outputs_config", {}) | {"backend": "xgrammar"}
     )
     return arguments
 

@@ -5,7 +5,6 @@ each type of logits and each constant, so a request with fewer options still fin
 """
 
 import asyncio
-import json
 import logging
 from array import array
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -45,7 +44,7 @@ _PRESET = {
 # the next power of two, and for whether 16 divides that number.
 _LOGPROB_COUNTS = (0, 1, 2, 4, 8, 15, 16, 31, 32, 47, 64, 79)
 # Longer than any reply here, so the grammar never ends.
-_GRAMMAR = {"type": "structural_tag", "format": {"type": "const_string", "value": "warm up " * 64}}
+_GRAMMAR = Constraint("grammar", lark="start: /[a-z ]{512}/")
 
 
 async def warm_up(vllm: AsyncLLM, generate: Callable[[Job, str], AsyncIterator[Chunk]], identity: str) -> None:
@@ -81,10 +80,10 @@ def _batches(config: VllmConfig, identity: str) -> list[list[Job]]:
         prefix_keys=array("Q"),
     )
     if not config.kernel_config.enable_jit_warmup:  # eager mode, which is the default on a CPU
-        return [[job] for job in _for_our_kernels(plain)]
+        return [[job] for job in _for_our_code(plain)]
 
     decoding = _with(plain, max_tokens=3)  # the first token comes from the prompt's own step
-    jobs = [*_for_our_kernels(decoding), *_for_vllms_kernels(decoding, config.model_config)]
+    jobs = [*_for_our_code(decoding), *_for_vllms_kernels(decoding, config.model_config)]
     # Triton has a variant for sizes that 16 divides. These last long enough to share a step.
     crowd = [_with(plain, max_tokens=16)] * 16
     return [*([job] for job in jobs), crowd]
@@ -94,9 +93,10 @@ def _with(job: Job, **settings: Any) -> Job:
     return replace(job, sampling=job.sampling.model_copy(update=settings))
 
 
-def _for_our_kernels(plain: Job) -> Iterator[Job]:
+def _for_our_code(plain: Job) -> Iterator[Job]:
     yield _with(plain, dry_multiplier=1)
     yield replace(_with(plain, **_PRESET), llama_order=True, logit_bias={0: 1.0})
+    yield replace(plain, constraint=_GRAMMAR)  # llguidance takes a second to index the vocabulary
 
 
 def _for_vllms_kernels(plain: Job, model: ModelConfig) -> Iterator[Job]:
@@ -106,18 +106,15 @@ def _for_vllms_kernels(plain: Job, model: ModelConfig) -> Iterator[Job]:
     yield _with(plain, top_k=40)
     yield _with(plain, top_p=0.9)
     yield _with(plain, top_k=40, top_p=0.9)
-    # A seed avoids FlashInfer's sampler. On a CPU, vLLM dies of a seeded prompt that is split over steps.
-    yield _with(replace(plain, prompt=array("i", [0])), top_k=40, top_p=0.9, seed=1)
+    yield _with(plain, top_k=40, top_p=0.9, seed=1)  # a seed avoids FlashInfer's sampler
     yield _with(plain, min_p=0.05)
     yield replace(plain, logit_bias={0: 1.0})
     penalised = _with(plain, temperature=0.8, repeat_penalty=1.1, presence_penalty=0.1)
     yield penalised
 
     held_back = replace(plain, min_tokens=1, end_tokens=[0])
-    grammar = Constraint(json.dumps(_GRAMMAR), "grammar")
     yield held_back
-    yield replace(plain, constraint=grammar)
-    yield replace(held_back, constraint=grammar)
+    yield replace(held_back, constraint=_GRAMMAR)
 
     for count in _LOGPROB_COUNTS:
         if count <= model.max_logprobs or model.max_logprobs == -1:

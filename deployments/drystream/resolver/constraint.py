@@ -1,6 +1,6 @@
 """Schemas, grammars and `tool_choice` as one xgrammar structural tag.
 
-Markers are named by token ID, since xgrammar would also accept one spelt in ordinary tokens. A grammar
+Markers are named by token ID, since a grammar's text would also match one spelt in ordinary tokens. A grammar
 applies from the first token, so it has to leave room for the thought.
 """
 
@@ -10,6 +10,7 @@ from typing import Literal
 from drystream.errors import refuse, show
 from drystream.families import Role
 from drystream.messages import Chat, Constraint, Json, Request
+from drystream.resolver.grammar.schemas import unenforced_keywords
 from drystream.resolver.markers import Markers
 
 Thought = Literal["open", "possible", "closed"]
@@ -53,21 +54,24 @@ def build_constraint(
     tools = tool_schemas(chat) if chat else {}
     if (size := len(json.dumps([options, tools]))) > max_bytes:
         raise refuse(field, f"the grammar is {size} bytes long, but max_grammar_bytes is {max_bytes}")
+    if not must_call:
+        for keyword in unenforced_keywords(request.json_schema or {}):
+            raise refuse(field, f"{keyword} cannot be enforced")
     if chat and tools:
         options.append(_calls(tools, markers, several=chat.parallel_tool_calls and not chat.required_tool))
-    reply = _sequence(*_thought(markers, thought, end_tokens), {"type": "or", "elements": options})
-    tag = json.dumps({"type": "structural_tag", "format": reply})
-    return Constraint(tag, field, None if must_call else request.json_schema)
+    reply = _after_thought({"type": "or", "elements": options}, markers, thought, end_tokens)
+    return Constraint(field, json.dumps({"type": "structural_tag", "format": reply}))
 
 
-def _thought(markers: Markers, thought: Thought, end_tokens: list[int]) -> list[Json]:
+def _after_thought(answer: Json, markers: Markers, thought: Thought, end_tokens: list[int]) -> Json:
     if thought == "closed" or Role.THOUGHT_OPEN not in markers.ids:
-        return []
+        return answer
     text = {"type": "any_tokens", "exclude_tokens": [*markers.ids.values(), *end_tokens]}
-    rest = _sequence(text, _token(markers, Role.THOUGHT_CLOSE), _SPACE)
+    # Side by side, the space and the answer can be one lexeme, even if the answer may begin with a newline.
+    rest = _sequence(text, _token(markers, Role.THOUGHT_CLOSE), _SPACE, answer)
     if thought == "open":
-        return [rest]
-    return [{"type": "optional", "content": _sequence(_token(markers, Role.THOUGHT_OPEN), rest)}]
+        return rest
+    return {"type": "or", "elements": [answer, _sequence(_token(markers, Role.THOUGHT_OPEN), rest)]}
 
 
 def _calls(tools: dict[str, Json], markers: Markers, several: bool) -> Json:

@@ -2,6 +2,7 @@ import asyncio
 import logging
 from array import array
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 from drystream.config import EngineConfig, LiveConfig
@@ -9,6 +10,7 @@ from drystream.config.reload import Judge, Reloader
 from drystream.errors import RequestError
 from drystream.messages import Chat, Json, Prepared, Request, TokenTable
 from drystream.resolver import report
+from drystream.resolver.grammar.pool import Translators
 from drystream.resolver.profile import Profile
 from drystream.resolver.resolver import Resolver
 
@@ -19,6 +21,7 @@ Result = TypeVar("Result")
 class ResolverDeployment:
     def __init__(self, config: EngineConfig, build_id: str) -> None:
         self._profile = Profile(config)
+        self._translators = Translators(self._profile.vocabulary_size)
         self._reloader = Reloader(build_id, "resolver", self._apply)
         self._judge = Judge(build_id, lambda settings: Resolver(self._profile, settings))
 
@@ -40,7 +43,14 @@ class ResolverDeployment:
         return report.props(self._resolver, self._reloader.error)
 
     async def prepare(self, request: Request) -> Prepared | RequestError:
-        return await _answer(lambda: self._resolver.prepare(request))
+        prepared = await _answer(lambda: self._resolver.prepare(request))
+        if isinstance(prepared, RequestError) or not (constraint := prepared.jobs[0].constraint):
+            return prepared
+        try:
+            translated = await self._translators.translate(constraint)
+        except RequestError as error:
+            return error
+        return replace(prepared, jobs=[replace(job, constraint=translated) for job in prepared.jobs])
 
     async def apply_template(self, chat: Chat) -> str | RequestError:
         return await _answer(lambda: self._resolver.apply_template(chat))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from drystream.messages import Request
 from drystream.resolver.breakers import DEFAULT_TEXTS, Breaker
-from drystream.sampling import LLAMA_ORDER, Sampling, Stage
+from drystream.sampling import KEEPS_THE_BEST, LLAMA_ORDER, Sampling, Stage
 
 _BUILT_IN = Sampling()
 # The settings that turn each stage on.
@@ -26,7 +26,6 @@ _DETAILS: dict[Stage, tuple[str, ...]] = {
     "dry": ("dry_base", "dry_allowed_length", "dry_penalty_last_n", "dry_sequence_breakers"),
     "xtc": ("xtc_threshold",),
 }
-_KEEPS_THE_BEST: set[Stage] = {"top_n_sigma", "top_k", "top_p", "min_p", "temperature"}
 _OBEYS_MIN_KEEP: set[Stage] = {"typ_p", "top_p", "min_p", "xtc"}
 
 
@@ -99,7 +98,7 @@ def _overruled(running: list[Stage], sampling: Sampling) -> Iterator[tuple[Stage
     decisive = greedy[0]
     reason = f"{decisive} is {getattr(sampling, decisive):g}, which leaves only the best token"
     first = running.index(decisive)
-    while first > 0 and running[first - 1] in _KEEPS_THE_BEST:
+    while first > 0 and running[first - 1] in KEEPS_THE_BEST:
         first -= 1
     for stage in running[first:]:
         if stage not in greedy:  # presets ask for the best token in several ways at once

@@ -19,7 +19,7 @@
 {{/* Divides the config as drystream/serve_config.py does. A test holds the two together. */}}
 {{- define "drystream.serveConfig" -}}
 {{- $config := include "drystream.config" . | fromJson -}}
-{{- $args := pick $config "model" "revision" "tokenizer" "tokenizer_revision" "dtype" "ctx_size" "device" "tensor_parallel_size" "pipeline_parallel_size" "speculative_config" "engine_args" "cpus" -}}
+{{- $args := pick $config "model" "revision" "tokenizer" "tokenizer_revision" "dtype" "ctx_size" "device" "tensor_parallel_size" "pipeline_parallel_size" "speculative_config" "engine_args" "stall_timeout" "cpus" -}}
 {{- $live := omit $config "scaling" "drain_timeout" -}}
 {{- range keys $args }}{{ $_ := unset $live . }}{{ end -}}
 {{- $deployments := list -}}

@@ -176,7 +176,11 @@ class _Reader:
 
 
 def _decoded(encoded: list[int]) -> str:
-    return bytes(each % 256 for each in encoded).decode(errors="surrogatepass")
+    """A stray byte becomes a surrogate, which matches nothing.
+
+    xgrammar has them only where it spells out a declared key, beside a class that has the whole character.
+    """
+    return bytes(each % 256 for each in encoded).decode(errors="surrogateescape")
 
 
 def _character_class(negated: int, bounds: list[int]) -> Expression:

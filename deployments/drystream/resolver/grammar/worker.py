@@ -9,18 +9,20 @@ import json
 import resource
 import signal
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 from llguidance import LLMatcher
 
-from drystream.grammar_limits import parser_limits
+from drystream.grammar_limits import STACK_BYTES, parser_limits
 from drystream.resolver.grammar import expressions
 from drystream.resolver.grammar.lark import write_lark
 from drystream.resolver.grammar.lexemes import divide
 from drystream.resolver.grammar.reader import load_xgrammar, read_tag
 
-MOST_CPU_SECONDS = 10
-MOST_MEMORY_BYTES = 2**29
-_DEEPEST_RECURSION = 10_000
+_MOST_CPU_SECONDS = 10
+_MOST_MEMORY_BYTES = 2**29
+_DEEPEST_RECURSION = 50_000  # each key of an object is a level
 
 
 def translate(structural_tag: str, vocabulary_size: int) -> str:
@@ -34,7 +36,9 @@ def translate(structural_tag: str, vocabulary_size: int) -> str:
         raise ValueError("it is nested too deeply") from None
     finally:
         expressions.forget_all()
-    if problem := LLMatcher.validate_grammar(lark, limits=parser_limits()):
+    with ThreadPoolExecutor(1) as small_stack:
+        problem = small_stack.submit(LLMatcher.validate_grammar, lark, limits=parser_limits()).result()
+    if problem:
         raise ValueError(f"it is too complex: {problem}")
     return lark
 
@@ -46,10 +50,12 @@ def main() -> None:
     load_xgrammar()
     gc.freeze()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY_BYTES, MOST_MEMORY_BYTES))
+    resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY_BYTES, _MOST_MEMORY_BYTES))
+    resource.setrlimit(resource.RLIMIT_STACK, (STACK_BYTES, resource.getrlimit(resource.RLIMIT_STACK)[1]))
+    threading.stack_size(STACK_BYTES // 2)  # a grammar that comes near the engine's limit crashes here instead
     print("ready", flush=True)
     for line in sys.stdin:
-        signal.setitimer(signal.ITIMER_PROF, MOST_CPU_SECONDS)
+        signal.setitimer(signal.ITIMER_PROF, _MOST_CPU_SECONDS)
         try:
             answer = {"lark": translate(*json.loads(line))}
         except ValueError as error:

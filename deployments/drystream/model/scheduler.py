@@ -1,0 +1,86 @@
+"""Making the scheduler is vLLM's one hook into the engine's process. We put two things there."""
+
+import threading
+import time
+from functools import cached_property, lru_cache
+from typing import Any
+from weakref import WeakValueDictionary
+
+from llguidance import LLMatcher
+from vllm.config import VllmConfig
+from vllm.v1.core.sched.interface import SchedulerInterface
+from vllm.v1.request import Request
+from vllm.v1.structured_output import StructuredOutputManager
+from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend
+
+from drystream.grammar_limits import STACK_BYTES
+from drystream.model.grammar import Grammar, Vocabulary
+from drystream.model.grammar_budget import Budget
+
+GRAMMAR_KEY = "drystream_grammar"
+_REMEMBERED_GRAMMARS = 32
+
+
+def make_scheduler(
+    kind: type[SchedulerInterface],
+    longest_standstill: float,
+    vllm_config: VllmConfig,
+    structured_output_manager: StructuredOutputManager,
+    **others: Any,
+) -> SchedulerInterface:
+    """The scheduler that vLLM would have made, with our grammars, and an end to waiting for ever."""
+    threading.stack_size(STACK_BYTES)  # vLLM's pool has not started its threads yet
+    grammars = _Grammars(structured_output_manager)
+    structured_output_manager._create_grammar = grammars.create  # type: ignore[method-assign]
+    scheduler = kind(vllm_config=vllm_config, structured_output_manager=structured_output_manager, **others)
+    die_of_a_standstill(scheduler, longest_standstill)
+    return scheduler
+
+
+def die_of_a_standstill(scheduler: SchedulerInterface, seconds: float) -> None:
+    """An engine that goes on stepping but never runs its requests looks alive to the watchdog."""
+    schedule = scheduler.schedule
+    standing_since: float | None = None
+
+    def schedule_or_die(*arguments: Any, **options: Any) -> Any:
+        nonlocal standing_since
+        step = schedule(*arguments, **options)
+        if step.total_num_scheduled_tokens or not scheduler.has_unfinished_requests():
+            standing_since = None
+        elif standing_since is None:
+            standing_since = time.monotonic()
+        elif time.monotonic() - standing_since > seconds:
+            raise RuntimeError(f"the engine has requests, and has scheduled none for {seconds:g} s")
+        return step
+
+    scheduler.schedule = schedule_or_die  # type: ignore[method-assign]
+
+
+class _Grammars:
+    def __init__(self, manager: StructuredOutputManager) -> None:
+        self._manager = manager
+        self._budgets: WeakValueDictionary[str, Budget] = WeakValueDictionary()
+        self._unused_matcher = lru_cache(_REMEMBERED_GRAMMARS)(self._build_matcher)
+
+    def create(self, request: Request) -> Grammar:
+        """Runs in vLLM's pool of threads. What it raises ends only this request."""
+        params = request.sampling_params
+        assert params
+        assert params.extra_args
+        lark = params.extra_args[GRAMMAR_KEY]
+        budget = self._budgets.get(lark)
+        if budget is None or budget.is_spent:
+            budget = self._budgets[lark] = Budget(self._vocabulary.size)
+        return Grammar(self._unused_matcher(lark).deep_copy(), self._vocabulary, params.stop_token_ids or [], budget)
+
+    def _build_matcher(self, lark: str) -> LLMatcher:
+        return self._vocabulary.matcher(lark)
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        """vLLM's backend has read the vocabulary, whatever kind of tokenizer it came from."""
+        backend = self._manager.backend
+        assert isinstance(backend, XgrammarBackend)
+        pieces = backend.compiler.compile_regex("a").tokenizer_info.decoded_vocab
+        size = self._manager.vllm_config.model_config.get_vocab_size()
+        return Vocabulary(pieces[:size] + [b""] * (size - len(pieces)))

@@ -1,0 +1,122 @@
+"""Keeps the processes that translate grammars, so that a costly one holds up no other."""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+from contextlib import suppress
+
+from cachetools import LRUCache
+
+from drystream.errors import ServerError, refuse
+from drystream.messages import Constraint, Json
+
+_WORKER = "drystream.resolver.grammar.worker"
+_QUICK_AT_ONCE = 2
+_SLOW_AT_ONCE = 4
+_QUICK_SECONDS = 0.25
+_NICENESS_WHEN_SLOW = 10
+_REMEMBERED_CHARACTERS = 2**25
+_LONGEST_ANSWER_BYTES = 2**24
+_LONGEST_SHOWN_ERROR = 300
+
+
+class _Worker:
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        assert process.stdin
+        assert process.stdout
+        self._process = process
+        self._input = process.stdin
+        self._output = process.stdout
+
+    @classmethod
+    async def start(cls) -> "_Worker":
+        pipe = asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", _WORKER),
+            stdin=pipe,
+            stdout=pipe,
+            stderr=asyncio.subprocess.DEVNULL,  # xgrammar's warnings quote the client's text
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # NumPy's buffers for each core would count as memory
+            limit=_LONGEST_ANSWER_BYTES,
+        )
+        worker = cls(process)
+        if not await worker._output.readline():
+            raise ServerError(f"grammars cannot be read; run python -m {_WORKER} to see why")
+        return worker
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.returncode is None
+
+    async def ask(self, *question: object) -> Json:
+        self._input.write(json.dumps(question).encode() + b"\n")
+        try:
+            line = await self._output.readline()
+        except ValueError:
+            self.kill()
+            return {"error": "it is too large once it is spelt out"}
+        if line.endswith(b"\n"):
+            return dict(json.loads(line))
+        if await self._process.wait() == -signal.SIGPROF:
+            return {"error": "it is too complex to read in time"}
+        return {"error": "it is too large, or nested too deeply"}
+
+    def give_way(self) -> None:
+        with suppress(ProcessLookupError):
+            os.setpriority(os.PRIO_PROCESS, self._process.pid, _NICENESS_WHEN_SLOW)
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            self._process.kill()
+
+
+class Translators:
+    """Every grammar starts in the quick lane. One that takes long moves to the slow lane, and so makes room."""
+
+    def __init__(self, vocabulary_size: int) -> None:
+        self._vocabulary_size = vocabulary_size
+        self._answers: LRUCache[str, Json] = LRUCache(_REMEMBERED_CHARACTERS, lambda answer: answer["size"])
+        self._idle: list[_Worker] = []
+        self._quick_lane = asyncio.Semaphore(_QUICK_AT_ONCE)
+        self._slow_lane = asyncio.Semaphore(_SLOW_AT_ONCE)
+
+    async def translate(self, constraint: Constraint) -> Constraint:
+        tag = constraint.structural_tag
+        answer = self._answers.get(tag) or await self._work_out(tag)
+        if "error" in answer:
+            raise refuse(constraint.field, answer["error"][:_LONGEST_SHOWN_ERROR])
+        return Constraint(constraint.field, lark=answer["lark"])
+
+    async def _work_out(self, tag: str) -> Json:
+        lane = self._quick_lane
+        await lane.acquire()
+        worker = None
+        try:
+            if tag in self._answers:  # a burst often shares one schema
+                return self._answers[tag]
+            worker = await self._free_worker()
+            asking = asyncio.ensure_future(worker.ask(tag, self._vocabulary_size))
+            await asyncio.wait([asking], timeout=_QUICK_SECONDS)
+            if not asking.done() and not self._slow_lane.locked():
+                await self._slow_lane.acquire()
+                lane.release()
+                lane = self._slow_lane
+                worker.give_way()
+            answer = await asking
+            if lane is self._quick_lane:  # a process cannot get its priority back
+                self._idle.append(worker)
+                worker = None
+        finally:
+            lane.release()
+            if worker:
+                worker.kill()
+        self._answers[tag] = answer | {"size": len(tag) + sum(map(len, answer.values()))}
+        return answer
+
+    async def _free_worker(self) -> _Worker:
+        while self._idle:
+            if (worker := self._idle.pop()).is_alive:
+                return worker
+        return await _Worker.start()

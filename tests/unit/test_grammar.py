@@ -1,0 +1,257 @@
+"""A grammar keeps its language on the way from xgrammar to llguidance, and a costly one harms nothing."""
+
+import asyncio
+import json
+import os
+import random
+
+import pytest
+
+from drystream.errors import RequestError
+from drystream.families import FAMILIES
+from drystream.messages import Chat, Constraint, Request
+from drystream.model.grammar_budget import Budget
+from drystream.resolver.constraint import build_constraint
+from drystream.resolver.grammar.schemas import unenforced_keywords
+from drystream.resolver.markers import Markers
+from tests.support.grammars import (
+    END,
+    MARKERS,
+    PIECES,
+    Translator,
+    allowed,
+    assert_same_language,
+    follow,
+    gbnf_tag,
+    schema_tag,
+)
+
+RANDOM_CASES = int(os.environ.get("RANDOM_GRAMMARS", "40"))
+STRING = {"type": "string"}
+
+
+@pytest.fixture(scope="module")
+def translate():
+    translator = Translator(len(PIECES))
+    yield translator
+    translator.close()
+
+
+def members(**properties):
+    return {"type": "object", "properties": properties}
+
+
+@pytest.mark.parametrize("style", ["json", "qwen_xml"])
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "object"},
+        {"type": "string", "format": "uri-reference"},
+        {"type": "object", "propertyNames": {"pattern": "^a{2,3}$"}},
+        {"type": "object", "patternProperties": {"^a{2,3}$": {"type": "null"}}},
+        {"oneOf": [{"type": "number"}, {"type": "integer"}]},
+        {"anyOf": [members(a=STRING), {"type": "object"}]},
+        {"type": "array", "items": {"$ref": "#"}, "maxItems": 2},
+        members(a={"type": "string", "maxLength": 4}, b={}, c={"type": "integer"}),
+        members(a={"type": "null"}) | {"additionalProperties": True},
+        members(pattern={"const": {"pattern": "a{3}"}}, enum={"type": "string", "pattern": "a{3}"}),
+    ],
+    ids=json.dumps,
+)
+def test_a_schema_keeps_its_language(translate, schema, style):
+    tag = schema_tag(schema, style=style)
+    assert_same_language(tag, translate(tag))
+
+
+PATTERNS = r"""
+    ^(\w+\s?){1,5}$  \s\S\w\W\d\D.  [\s\S][^\s][\W]  (?i)a[b-d][^e]\x41  (?<n>a)(?P<m>b)(?:c)  (?=a)b(?!c)  a|  ()
+    \x41\u0041\u{41}\/\-\e  a++b  [\w-.]  [\d-a]  \Aa\z  (|a)  a{2}{3}  a*?b??c{1,2}?  ^a$|^b$  [a-][-a][\]\[][\^^]
+    (a|")\.  [\u00a0-\u00ff]\xe9  [+--a]  [a\b]\a?  a{2,}  é{2,3}.  "{2}\\  [{2}]\{3\}  \u{41}{2}  .{0,7}  a{0}b{10}
+""".split()  # noqa: SIM905
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_a_pattern_keeps_its_language(translate, pattern):
+    tag = schema_tag({"type": "string", "pattern": pattern})
+    assert_same_language(tag, translate(tag), walks=2)
+
+
+@pytest.mark.parametrize(
+    "grammar",
+    [
+        'root ::= word "ab" | "(" root ")"\nword ::= [a-z]+',
+        'root ::= "é"+ "è" | "(" root root ")"',
+        'root ::= "a" tail | "ab" "d" | "(" root ")"\ntail ::= "bc" | "(" tail ")"',
+        'root ::= root root | "a"',
+        'root ::= ""',
+        r'root ::= "\x7f\u2028\U0001F600/\"" [\x00] [^a]{2,3}',
+    ],
+)
+def test_gbnf_that_a_greedy_lexer_would_misread_keeps_its_language(translate, grammar):
+    assert_same_language(gbnf_tag(grammar), translate(gbnf_tag(grammar)), walks=10, steps=20)
+
+
+def random_gbnf(chance):
+    def part(depth):
+        if depth == 0 or chance.random() < 0.3:
+            return chance.choice(['"a"', '"b"', '"ab"', '"ba"', '"é"', "[ab]", "[è-ë]", "[^b]", "root", "x", "y"])
+        items = [part(depth - 1) for _ in range(chance.randint(1, 3))]
+        return f"({chance.choice([' ', ' ', ' | ']).join(items)}){chance.choice(['', '', '*', '+', '?', '{2,3}'])}"
+
+    return "\n".join(f'{name} ::= {part(2)} | "{name[0]}"' for name in ("root", "x", "y"))
+
+
+def random_schema(chance, depth=2):
+    plain = [{}, STRING, {"type": "object"}, {"type": "number"}, {"type": "integer", "maximum": 12}, {"enum": ["a", 1]}]
+    plain += [{"type": "string", "maxLength": 3}, {"type": "string", "pattern": "[ab]{1,3}"}, {"type": "boolean"}]
+    if depth == 0 or chance.random() < 0.2:
+        return chance.choice(plain)
+    inner = {key: random_schema(chance, depth - 1) for key in chance.sample(["a", "b", "ab", "é"], 3)}
+    first, second, _ = inner.values()
+    return chance.choice(
+        [
+            members(**inner) | {"required": chance.sample(list(inner), chance.randint(0, 2))},
+            members(**inner) | {"additionalProperties": first},
+            {"type": "array", "items": first, "minItems": chance.randint(0, 2), "maxItems": 3},
+            {"anyOf": [first, second]},
+        ]
+    )
+
+
+@pytest.mark.parametrize("seed", range(RANDOM_CASES))
+def test_random_grammars_keep_their_language(translate, seed):
+    chance = random.Random(seed)
+    for tag, steps in ((gbnf_tag(random_gbnf(chance)), 8), (schema_tag(random_schema(chance)), 40)):
+        assert_same_language(tag, translate(tag), walks=3, steps=steps, seed=seed)
+
+
+@pytest.mark.parametrize("thought", ["open", "possible", "closed"])
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+def test_calls_and_thoughts_keep_their_language(translate, family, thought):
+    markers = Markers(family, dict(zip(family.markers, map(PIECES.index, MARKERS), strict=False)))
+    schemas = {"f": members(a=STRING, b={"type": "array", "items": {"enum": ["a", "b"]}}), "g": members(a={})}
+    tools = [{"function": {"name": name, "parameters": schema}} for name, schema in schemas.items()]
+    for request in (Request(Chat([], tools, "required")), Request(Chat([], tools), json_schema=schemas["f"])):
+        tag = build_constraint(request, markers, thought, [END], 10**5).structural_tag
+        assert_same_language(tag, translate(tag), steps=120)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "string", "pattern": r"^(\w+\s?){1,100}$"},
+        {"type": "string", "pattern": "^.{0,5000}$"},
+        {"type": "string", "maxLength": 10**6},
+        members(**{f"key{index}": STRING for index in range(2000)}),
+    ],
+    ids=["words", "dots", "maxLength", "keys"],
+)
+def test_a_schema_without_recursion_is_one_lexeme(translate, schema):
+    assert "rule" not in translate(schema_tag(schema))
+
+
+def test_strings_stay_lexemes_beside_recursion(translate):
+    lark = translate(schema_tag(members(a=STRING, b={"type": "object"}, c={"type": "array", "items": STRING})))
+    bodies = dict(line.split(": ", 1) for line in lark.splitlines()[1:])
+    any_character = {name for name, body in bodies.items() if "10ffff" in body}
+    read_by_the_parser = {word for name, body in bodies.items() if name.startswith("rule") for word in body.split()}
+    assert any_character
+    assert any_character.isdisjoint(read_by_the_parser)
+
+
+def test_a_list_written_as_recursion_can_be_any_length(translate):
+    grammar = follow(translate(gbnf_tag('root ::= "(" root ")" | "a" rest\nrest ::= "" | "," "a" rest')))
+    assert grammar.accept_tokens("", [*b"(a", *b",a" * 5000, *b")", END])
+    assert grammar.is_terminated()
+
+
+@pytest.mark.parametrize(
+    ("tag", "cause"),
+    [
+        (schema_tag({"type": "string", "pattern": "(" * 50_000 + ")" * 50_000}), "nested too deeply"),
+        (schema_tag({"type": "string", "pattern": r"\bword{2,3}"}), "Word boundary"),
+        (schema_tag({"type": "string", "pattern": "a{3,2}"}), "bound"),
+        (gbnf_tag("root ::= root"), "no text"),
+        (gbnf_tag("root ::= Token(99999)"), "vocabulary"),
+        (gbnf_tag('root[max_tokens=3] ::= "a"*'), "not GBNF"),
+    ],
+    ids=lambda value: value[-24:],
+)
+def test_a_bad_grammar_is_refused_and_the_next_is_read(translate, tag, cause):
+    with pytest.raises(RequestError, match=cause):
+        translate(tag)
+    assert translate(gbnf_tag(f'root ::= "{cause}"'))
+
+
+def explosive(salt):
+    """Telling where its first lexeme ends takes 2**30 states."""
+    return gbnf_tag(f'root ::= "{salt}" [ab]* "a" {"[ab] " * 30} root root | "c"')
+
+
+def test_costly_grammars_let_an_ordinary_one_pass(translate):
+    async def race():
+        costly = [asyncio.create_task(translate.pool.translate(Constraint("", explosive(salt)))) for salt in "wxyz"]
+        await asyncio.sleep(0)
+        await translate.pool.translate(Constraint("", gbnf_tag('root ::= "ordinary"')))
+        still_running = [task.cancel() for task in costly]
+        await asyncio.wait(costly)
+        return still_running
+
+    assert translate.runner.run(race()) == [True] * 4
+
+
+@pytest.mark.full
+def test_a_grammar_that_explodes_is_ended(translate):
+    with pytest.raises(RequestError, match=r"too complex|too large"):
+        translate(explosive("s"))
+
+
+def test_each_end_token_is_allowed_only_where_the_grammar_is_complete(translate):
+    ends = {ord("z"), ord("{"), END}
+    grammar = follow(translate(gbnf_tag("root ::= [y-z] [y-z]?")), ends)
+    assert allowed(grammar.fill_bitmask) == {ord("y")}
+    assert not grammar.accept_tokens("", [ord("z")])
+    assert grammar.accept_tokens("", [ord("y")])
+    assert allowed(grammar.fill_bitmask) == {ord("y"), *ends}
+
+
+def test_a_draft_can_be_tried_and_taken_back(translate):
+    marker = PIECES.index(MARKERS[0])
+    grammar = follow(translate(gbnf_tag(f'root ::= ExcludeToken({marker})* Token({marker}) "ab"')))
+    draft = [ord("x"), PIECES.index(b"aa"), marker, ord("a"), ord("b")]
+    before = allowed(grammar.fill_bitmask)
+    assert grammar.validate_tokens([*draft, END]) == draft
+    assert grammar.validate_tokens([marker, ord("b"), ord("a")]) == [marker]
+    assert grammar.accept_tokens("", [*draft, END])
+    grammar.rollback(2)
+    assert allowed(grammar.fill_bitmask) == {ord("b")}
+    grammar.rollback(4)
+    assert allowed(grammar.fill_bitmask) == before
+
+
+def test_a_spent_budget_rejects_the_next_token_of_all_who_share_it(translate):
+    budget, lark = Budget(len(PIECES)), translate(gbnf_tag('root ::= x\nx ::= x x | "a" | "b"'))
+    costly, other = follow(lark, budget=budget), follow(lark, budget=budget)
+    steps = 0
+    while allowed(costly.fill_bitmask) and costly.accept_tokens("", [ord("a")]):
+        steps += 1
+    assert steps > 10
+    assert costly._matcher.is_error() or not other.accept_tokens("", [ord("a")])
+
+
+@pytest.mark.parametrize(
+    ("schema", "found"),
+    [
+        (members(n={"type": ["null", "integer"], "multipleOf": 2}), ["multipleOf"]),
+        ({"$defs": {"enum": {"type": "array", "uniqueItems": True}}}, ["uniqueItems"]),
+        ({"type": "string", "format": "colour"}, ['the format "colour"']),
+        ({"type": "string", "pattern": "a", "maxLength": 2}, ["pattern beside maxLength"]),
+        ({"type": "object", "propertyNames": {"pattern": "a", "minLength": 2}}, ["pattern beside minLength"]),
+        ({"anyOf": [{"allOf": [STRING, STRING]}]}, ["allOf with several schemas"]),
+        ({"const": {"type": "integer", "multipleOf": 2}}, []),
+        (members(multipleOf={"type": "string", "format": "uuid"}), []),
+    ],
+    ids=json.dumps,
+)
+def test_keywords_that_would_not_be_enforced_are_found(schema, found):
+    assert list(unenforced_keywords(schema)) == found

@@ -1,0 +1,50 @@
+"""What counts as progress."""
+
+import asyncio
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from drystream.model.scheduler import die_of_a_standstill
+from drystream.model.watchdog import wait_until_frozen
+
+TIMEOUT = 0.05
+
+
+def is_found_frozen(step_seconds, cpu_seconds):
+    async def watch():
+        async with asyncio.timeout(step_seconds * 2):
+            await wait_until_frozen(lambda: asyncio.sleep(step_seconds), cpu_seconds, TIMEOUT)
+
+    try:
+        asyncio.run(watch())
+    except TimeoutError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    ("timeouts_in_a_step", "cpu_seconds", "is_frozen"),
+    [
+        (0.3, lambda: 0, False),
+        (8, lambda: 0, True),
+        (8, time.monotonic, False),
+        (8, None, False),
+        (400, time.monotonic, True),
+    ],
+    ids=["quick", "stopped", "long prefill", "remote workers", "spinning"],
+)
+def test_a_long_step_is_progress_only_while_it_computes(timeouts_in_a_step, cpu_seconds, is_frozen):
+    assert is_found_frozen(timeouts_in_a_step * TIMEOUT, cpu_seconds) == is_frozen
+
+
+def test_a_scheduler_that_runs_none_of_its_requests_gives_up():
+    step = SimpleNamespace(total_num_scheduled_tokens=0)
+    scheduler = SimpleNamespace(schedule=lambda: step, has_unfinished_requests=lambda: True)
+    die_of_a_standstill(scheduler, TIMEOUT)
+    for step.total_num_scheduled_tokens in (0, 1, 0):
+        assert scheduler.schedule() is step
+        time.sleep(2 * TIMEOUT)
+    with pytest.raises(RuntimeError, match="scheduled none"):
+        scheduler.schedule()

@@ -7,14 +7,17 @@ tokenizer that knows control tokens by their secret names only.
 
 import re
 import secrets
-from collections.abc import Callable, Iterable
+import sys
+from array import array
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby, islice
 from typing import Any
 
 from drystream.messages import Chat, Json
 from drystream.resolver.template import ChatTemplate
 from drystream.resolver.vocabulary import Vocabulary
+from drystream.resolver.windows import encode_in_windows
 
 _TAG = re.compile(r"<.+>|\[.+\]")
 _INDEX_DIGITS = 6
@@ -40,6 +43,14 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for entry in chain(value, value.values()) if isinstance(value, dict) else value:
+            yield from _strings(entry)
+
+
 class ChatEncoder:
     def __init__(self, vocabulary: Vocabulary, template: ChatTemplate, markers: set[int], end_tokens: set[int]) -> None:
         self._vocabulary = vocabulary
@@ -58,7 +69,8 @@ class ChatEncoder:
         self._any_name = re.compile(_longest_of(control))
 
         # Digits survive every template filter: trim, upper, tojson.
-        typed_prefix, secret_prefix = (f"{secrets.randbelow(10**24):024}" for _ in range(2))
+        typed_prefix = f"{secrets.randbelow(10**12):012}"  # short, since a chat may need millions
+        secret_prefix = f"{secrets.randbelow(10**24):024}"
         self._placeholders = {name: f"{typed_prefix}{i:0{_INDEX_DIGITS}}" for i, name in enumerate(control)}
         self._secrets = {name: f"<{secret_prefix}{i}>" for i, name in enumerate(control)}
         self._any_placeholder = re.compile(rf"{typed_prefix}(\d{{{_INDEX_DIGITS}}})")
@@ -70,11 +82,20 @@ class ChatEncoder:
         """The prompt as text, in which typed control tokens look like the template's."""
         return self._restore(self._render_guarded(chat))
 
+    def count_typed_controls(self, chat: Chat, most: int) -> int:
+        """Control tokens in the client's text, which are slow to render. It stops one past `most`."""
+        texts = _strings([chat.messages, chat.tools, chat.template_kwargs])
+        names = chain.from_iterable(map(self._any_name.finditer, texts))
+        return sum(1 for _ in islice(names, most + 1))
+
     def render_for_encoding(self, chat: Chat) -> str:
         return self._restore(self._any_name.sub(lambda name: self._secrets[name[0]], self._render_guarded(chat)))
 
-    def encode(self, text: str) -> list[int]:
-        """Reads control tokens only where `render_for_encoding` put them."""
+    def encode(self, text: str, most: int = sys.maxsize) -> "array[int]":
+        """Reads control tokens only where `render_for_encoding` put them. It may stop once it has more than `most`."""
+        return encode_in_windows(text, self._encode_window, self._vocabulary.can_cut, most)
+
+    def _encode_window(self, text: str) -> list[int]:
         real_ids, tokens = self._encoder.real_ids, []
         for token in self._encoder.encode_unmapped(text):
             if token in real_ids:

@@ -3,15 +3,14 @@
 import hashlib
 import json
 from array import array
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
 
 from drystream.errors import RequestError, refuse
 from drystream.messages import Chat, Prompt
 from drystream.resolver.profile import Profile
+from drystream.resolver.windows import WINDOW_CHARACTERS
 
-_CHARACTERS_PER_TOKEN_OF_SPARSE_TEXT = 6
-_SLICE_CHARACTERS = 2**15
+_DROPPED_CONTROLS = 2**16  # a template may leave out old thoughts, with their markers
 _KEY_BLOCK_TOKENS = 16
 
 
@@ -24,8 +23,13 @@ class PromptEncoder:
 
     def chat(self, chat: Chat) -> list[int]:
         encoder = self._profile.chat_encoder
+        most_controls = self._limit + _DROPPED_CONTROLS
+        if encoder.count_typed_controls(chat, most_controls) > most_controls:
+            raise self._too_long("messages", f"more than {self._limit}")
         text = encoder.render_for_encoding(chat)
-        return self._checked("messages", self._encode_unless_huge("messages", text, encoder.encode))
+        tokens = encoder.encode(text, self._limit)
+        self._refuse_if_cut_short("messages", text, len(tokens))
+        return self._checked("messages", tokens.tolist())
 
     def raw(self, prompt: Prompt) -> list[int]:
         profile, tokens = self._profile, []
@@ -35,8 +39,8 @@ class PromptEncoder:
             if isinstance(part, int):
                 tokens.append(part)
                 continue
-            encode = partial(profile.vocabulary.encode, add_special=index == 0)
-            tokens += self._encode_unless_huge("prompt", part, encode)
+            tokens += profile.vocabulary.encode_long(part, index == 0, self._limit - len(tokens))
+            self._refuse_if_cut_short("prompt", part, len(tokens))
             if len(tokens) > self._limit:
                 break
         lacks_beginning = profile.always_begins and prompt[:1] and isinstance(prompt[0], str)
@@ -51,9 +55,10 @@ class PromptEncoder:
     def tokenize(self, text: str, add_special: bool, parse_special: bool) -> "array[int]":
         vocabulary = self._profile.vocabulary
         if parse_special:
-            return array("i", vocabulary.encode(text, add_special))
-        beginning = vocabulary.encode("", add_special)
-        return array("i", beginning + self._profile.chat_encoder.encode(text))
+            return vocabulary.encode_long(text, add_special)
+        tokens = self._profile.chat_encoder.encode(text)
+        tokens[:0] = vocabulary.encode_long("", add_special)
+        return tokens
 
     def check_ids(self, field: str, tokens: Iterable[int]) -> None:
         size = self._profile.vocabulary_size
@@ -61,15 +66,10 @@ class PromptEncoder:
             if not 0 <= token < size:
                 raise refuse(field, f"token ID {token} is outside the vocabulary (0 to {size - 1})")
 
-    def _encode_unless_huge(self, field: str, text: str, encode: Callable[[str], list[int]]) -> list[int]:
-        """Encoding megabytes takes seconds, so a text that looks too long is first counted in slices."""
-        if len(text) > self._limit * _CHARACTERS_PER_TOKEN_OF_SPARSE_TEXT:
-            count = 0
-            for start in range(0, len(text), _SLICE_CHARACTERS):
-                count += len(encode(text[start : start + _SLICE_CHARACTERS]))
-                if count > 1.1 * self._limit + 100:  # cutting a text adds a few tokens
-                    raise self._too_long(field, f"more than {self._limit}")
-        return encode(text)
+    def _refuse_if_cut_short(self, field: str, text: str, count: int) -> None:
+        """Encoding megabytes takes seconds, so it stops past the limit, and the full count is not known."""
+        if count > self._limit and len(text) > WINDOW_CHARACTERS:
+            raise self._too_long(field, f"more than {self._limit}")
 
     def _checked(self, field: str, tokens: list[int]) -> list[int]:
         if not tokens:

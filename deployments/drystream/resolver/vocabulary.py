@@ -2,17 +2,22 @@
 
 import json
 import re
+import sys
+from array import array
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
+from tokenizers.models import BPE
 
 from drystream.errors import ConfigError
 from drystream.messages import Json
+from drystream.resolver.windows import encode_in_windows
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _SPACE_MARK = "▁"
+_LONG_WORD_CHARACTERS = 64
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized")
 
 
@@ -82,6 +87,7 @@ class Vocabulary:
         self.pieces = self._spell_tokens({step["type"] for step in _steps(specification.get("decoder"))})
         bare_stages = {key: _without_dummy_prefix(stage) for key, stage in self._stages.items()}
         self._bare = Encoder(self._tokenizer, bare_stages, self.added)
+        self._before_text, self._after_text = self._special_tokens_around_text()
         self.adds_dummy_prefix = self.spell(self.encode("a")) == b" a"
 
     def _spell_tokens(self, decoder_steps: set[str]) -> list[bytes]:
@@ -102,6 +108,13 @@ class Vocabulary:
                 pieces[token] = name.replace(_SPACE_MARK, " ").encode()
         return pieces
 
+    def _special_tokens_around_text(self) -> tuple[list[int], list[int]]:
+        framed = self._tokenizer.encode("a")
+        own = [index for index, sequence in enumerate(framed.sequence_ids) if sequence is not None]
+        if not own:
+            return framed.ids, []
+        return framed.ids[: own[0]], framed.ids[own[-1] + 1 :]
+
     def id_of(self, name: str) -> int | None:
         token: int | None = self._tokenizer.token_to_id(name)
         return token
@@ -111,11 +124,31 @@ class Vocabulary:
 
     def encode(self, text: str, add_special: bool = False) -> list[int]:
         """As the model's tokenizer does, special tokens included."""
-        return list(self._tokenizer.encode_batch_fast([text], add_special_tokens=add_special)[0].ids)
+        return self.encode_long(text, add_special).tolist()
 
-    def encode_bare(self, text: str) -> list[int]:
+    def encode_long(self, text: str, add_special: bool, most: int = sys.maxsize) -> "array[int]":
+        """Like `encode`, in little memory. It may stop once it has more than `most` tokens."""
+        tokens = encode_in_windows(text, self._encode_window, self.can_cut, most)
+        if add_special:
+            tokens[:0] = array("i", self._before_text)
+            tokens.extend(self._after_text)
+        return tokens
+
+    def _encode_window(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids)
+
+    def can_cut(self, text: str) -> bool:
+        """BPE's tokens depend on their neighbours. Another model's depend on the whole word, however long it is."""
+        if isinstance(self._tokenizer.model, BPE):
+            return True
+        if self._tokenizer.pre_tokenizer is None:
+            return False
+        words = self._tokenizer.pre_tokenizer.pre_tokenize_str(text)
+        return bool(words) and all(len(word) < _LONG_WORD_CHARACTERS for word, _ in words)
+
+    def encode_bare(self, text: str, most: int = sys.maxsize) -> list[int]:
         """As in the middle of a text: without the space that SentencePiece puts in front."""
-        return self._bare.encode(text)
+        return encode_in_windows(text, self._bare.encode, self.can_cut, most).tolist()
 
     def encode_rest(self, rest: bytes) -> list[int]:
         """Like `encode_bare`, for bytes that may begin inside a character."""

@@ -92,6 +92,13 @@ def test_sigterm_drains(fragile, servers):
     first, events = start_stream(fragile, "/completion", **fragile.say("a" * 100, pause=0.1))
     processes = fragile.descendants()
     fragile.process.send_signal(signal.SIGTERM)
+    eventually(lambda: fragile.health() != 200)
+    kinds = {"/completion": "unavailable_error", "/v1/completions": "server_error", "/v1/messages": "overloaded_error"}
+    for route, kind in kinds.items():
+        reply = fragile.http.post(route, json=EITHER, headers={"x-request-id": "late"})
+        assert (reply.status_code, reply.json()["error"]["type"]) == (503, kind)
+        assert (reply.headers["retry-after"], reply.headers["x-request-id"]) == ("5", "late")
+    assert fragile.health() == 503
     *chunks, last = [first, *events]
     assert ("".join(chunk["content"] for chunk in chunks), last["stop_type"]) == ("a" * 100, "eos")
     assert fragile.process.wait(60) == 0

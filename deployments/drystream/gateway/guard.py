@@ -9,8 +9,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from drystream.config import LiveConfig
 from drystream.config.schema import key_digest
 from drystream.errors import RequestError
+from drystream.gateway.connection import SEND_TIMEOUT_HEADER
 from drystream.gateway.dialects.errors import error_response
-from drystream.gateway.proxy import SEND_TIMEOUT_HEADER
 from drystream.gateway.service import Service
 
 

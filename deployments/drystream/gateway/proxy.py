@@ -1,58 +1,82 @@
-"""Runs inside Serve's HTTP proxy, and drops a client that has stopped reading.
+"""Runs inside Serve's HTTP proxy, and does for the gateway what a replica cannot do.
 
-Only the proxy can tell: Serve buffers a replica's output without bound, and never pushes back on it.
-The gateway names its timeout in a header, so other applications behind the proxy are left alone.
+It keeps Serve's control headers from clients, answers while the gateway has no route, and watches the connection.
+Requests for other applications behind the same proxy pass untouched.
 """
 
-import asyncio
+import re
+from typing import Any
 
 from starlette.middleware import Middleware
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-SEND_TIMEOUT_HEADER = b"x-drystream-send-timeout"
+from drystream.errors import UnavailableError
+from drystream.gateway.connection import Connection
+from drystream.gateway.dialects.errors import error_response
+
+# With no route to go by, only its path says that a request is ours. The application may have had a prefix.
+GATEWAY_PATH = re.compile(
+    r"/(v1/(chat/completions|completions|models|messages|messages/count_tokens)"
+    r"|completions?|tokenize|detokenize|apply-template|props|health|docs|openapi\.json)$"
+)
+
+# All that the gateway reads. Serve obeys some others: they turn off cancelling, set a timeout, pin a replica or join a
+# trace, and a node's environment can rename one of them.
+_PASSED_HEADERS = frozenset(
+    {
+        b"host",
+        b"content-length",
+        b"authorization",
+        b"x-api-key",
+        b"origin",
+        b"access-control-request-method",
+        b"access-control-request-headers",
+        b"access-control-request-private-network",
+    }
+)
+_REQUEST_ID = b"x-request-id"
+# The ID travels with every chunk of the engine's output, and Serve fails on one that is not UTF-8.
+_LONGEST_REQUEST_ID = 128
 
 
-class DropStalledClients:
+class GatewayMiddleware:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
+        self._routes = _route_table(app)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app_for(scope["path"].removeprefix(scope["root_path"]))
+        if app is None:
+            await self._app(scope, receive, send)
+            return
+        request_id = dict(reversed(scope["headers"])).get(_REQUEST_ID)
+        scope["headers"] = [(name, value) for name, value in scope["headers"] if name in _PASSED_HEADERS]
+        if request_id:
+            plain_id = request_id[:_LONGEST_REQUEST_ID].decode("ascii", "ignore")
+            scope["headers"].append((_REQUEST_ID, plain_id.encode()))
         if scope["type"] == "http":
-            connection = _Connection(receive, send)
-            await self._app(scope, connection.receive, connection.send)
+            await Connection(receive, send, {_REQUEST_ID: request_id} if request_id else {}).serve(app, scope)
         else:
             await self._app(scope, receive, send)
 
+    def _app_for(self, path: str) -> ASGIApp | None:
+        """None if the request is not the gateway's."""
+        if route := self._routes.match_route(path):
+            _, handle, _ = route
+            return self._app if handle.deployment_name == "gateway" else None
+        gateway_is_elsewhere = any(deployment.name == "gateway" for deployment in self._routes.endpoints)
+        own_path = GATEWAY_PATH.search(path)
+        if own_path is None or gateway_is_elsewhere:
+            return None
+        return error_response(own_path[0], UnavailableError("the server is starting or shutting down"))
 
-class _Connection:
-    def __init__(self, receive: Receive, send: Send) -> None:
-        self._receive = receive
-        self._send = send
-        self._timeout: float | None = None
-        self._stalled = asyncio.get_running_loop().create_future()
 
-    async def receive(self) -> Message:
-        """A stall is reported as a disconnect, on which Serve cancels the request."""
-        message = asyncio.ensure_future(self._receive())
-        try:
-            await asyncio.wait([message, self._stalled], return_when=asyncio.FIRST_COMPLETED)
-            return message.result() if message.done() else {"type": "http.disconnect"}
-        finally:
-            message.cancel()
-
-    async def send(self, message: Message) -> None:
-        if self._stalled.done():
-            return
-        if message["type"] == "http.response.start":
-            headers = list(message.get("headers", []))
-            self._timeout = next((float(value) for name, value in headers if name == SEND_TIMEOUT_HEADER), None)
-            message["headers"] = [header for header in headers if header[0] != SEND_TIMEOUT_HEADER]
-        try:
-            async with asyncio.timeout(self._timeout):
-                await self._send(message)
-        except TimeoutError:
-            self._stalled.set_result(None)
+def _route_table(app: Any) -> Any:
+    """Serve has no public way to ask where a request will go. Its proxy is the innermost application."""
+    while not hasattr(app, "proxy_router"):
+        app = getattr(app, "_app", None) or app.app
+    return app.proxy_router
 
 
 def middlewares() -> list[Middleware]:
-    return [Middleware(DropStalledClients)]
+    return [Middleware(GatewayMiddleware)]

@@ -1,0 +1,96 @@
+"""One request's connection, in Serve's proxy: a client that stops reading, reads slowly, or is answered early.
+
+Only the proxy can tell: Serve buffers a replica's output without bound, and never pushes back on it.
+The gateway says what it wants in two headers of its reply, which the client does not see.
+"""
+
+import asyncio
+from contextlib import suppress
+from http import HTTPStatus
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+SEND_TIMEOUT_HEADER = b"x-drystream-send-timeout"
+RECEIPTS_HEADER = b"x-drystream-receipts"
+"""Asks for a message from `receive` each time that a part of the reply has gone to the client."""
+OFFERS_RECEIPTS = "drystream.receipts"
+"""A key of the scope. It is missing where the proxy runs without our middleware."""
+
+_RECEIPT = {"type": "http.request", "body": b"", "more_body": False}
+_DISCONNECT = {"type": "http.disconnect"}
+_LINGER_SECONDS = 30
+_LINGER_SILENCE_SECONDS = 1
+
+
+class Connection:
+    def __init__(self, receive: Receive, send: Send, reply_headers: dict[bytes, bytes]) -> None:
+        self._receive = receive
+        self._send = send
+        self._reply_headers = reply_headers
+        self._own_messages: asyncio.Queue[Message] = asyncio.Queue()
+        self._timeout: float | None = None
+        self._wants_receipts = False
+        self._body_is_whole = False
+        self._lingers = False
+        self._stalled = False
+
+    async def serve(self, app: ASGIApp, scope: Scope) -> None:
+        await app({**scope, OFFERS_RECEIPTS: True}, self.receive, self.send)
+        if self._lingers and not self._stalled:
+            await self._discard_body()
+            await self._send_in_time({"type": "http.response.body"})
+
+    async def receive(self) -> Message:
+        from_client = asyncio.ensure_future(self._receive())
+        from_us = asyncio.ensure_future(self._own_messages.get())
+        try:
+            await asyncio.wait([from_client, from_us], return_when=asyncio.FIRST_COMPLETED)
+            if not from_client.done():
+                return from_us.result()
+            if from_us.done():
+                self._own_messages.put_nowait(from_us.result())
+            self._body_is_whole = not from_client.result().get("more_body")
+            return from_client.result()
+        finally:
+            from_client.cancel()
+            from_us.cancel()
+
+    async def send(self, message: Message) -> None:
+        if self._stalled:
+            return
+        if message["type"] == "http.response.start":
+            await self._send_in_time(self._start_reply(message))
+        elif self._lingers:
+            await self._send_in_time({**message, "more_body": True})
+        else:
+            await self._send_in_time(message)
+            if self._wants_receipts:
+                self._own_messages.put_nowait(_RECEIPT)
+
+    def _start_reply(self, message: Message) -> Message:
+        headers = [(name, value) for name, value in message.get("headers", [])]
+        wishes = dict(headers)
+        if SEND_TIMEOUT_HEADER in wishes:
+            self._timeout = float(wishes[SEND_TIMEOUT_HEADER])
+        self._wants_receipts = RECEIPTS_HEADER in wishes
+        if not self._body_is_whole:  # otherwise the server would wait for the rest of it for ever
+            self._reply_headers[b"connection"] = b"close"
+            self._lingers = message["status"] != HTTPStatus.REQUEST_TIMEOUT
+        dropped = {SEND_TIMEOUT_HEADER, RECEIPTS_HEADER, *self._reply_headers}
+        kept = [(name, value) for name, value in headers if name not in dropped]
+        return {**message, "headers": [*kept, *self._reply_headers.items()]}
+
+    async def _send_in_time(self, message: Message) -> None:
+        try:
+            async with asyncio.timeout(self._timeout):
+                await self._send(message)
+        except TimeoutError:
+            self._stalled = True
+            self._own_messages.put_nowait(_DISCONNECT)  # on which Serve cancels the request
+
+    async def _discard_body(self) -> None:
+        """Closing on a client that is still sending resets the connection, and it may never see the reply."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                while not self._body_is_whole:
+                    await asyncio.wait_for(self.receive(), _LINGER_SILENCE_SECONDS)

@@ -121,6 +121,7 @@ class Limits(BaseModel):
 
     max_body_bytes: Positive = Field(8 * 2**20, description="Size of a request body.")
     max_nesting: Integer = Field(64, ge=8, le=128, description="Depth of its JSON.")
+    max_json_values: Integer = Field(2**18, ge=2**12, description="Keys and values in its JSON, apart from token IDs.")
     max_prompt_tokens: Count = Field(0, description="Tokens in a prompt; 0 is all that the context holds.")
     max_messages: Positive = Field(2048, description="Messages in a chat.")
     max_stops: Count = Field(256, description="Stop strings.")
@@ -159,7 +160,7 @@ class LiveConfig(Limits, Sampling):
     )
     cold_start_timeout: Number = Field(120, gt=0, description="Seconds a request waits for a model replica.")
     keep_alive_interval: Number = Field(15, gt=0, description="Seconds of silence before a stream is pinged.")
-    send_timeout: Number = Field(60, gt=0, description="Seconds before a client that stopped reading is dropped.")
+    send_timeout: Number = Field(60, gt=0, description="Seconds in which a client that stalls is dropped.")
 
 
 class Config(LiveConfig, EngineConfig):

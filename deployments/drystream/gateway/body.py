@@ -5,11 +5,13 @@ import codecs
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import from_json
 from starlette.requests import Request
 
 from drystream.config import LiveConfig
 from drystream.errors import RequestError, field_path, refuse, show
+from drystream.gateway.json_parser import UNREAD, parse_object
+from drystream.gateway.json_values import ValueBudget
+from drystream.gateway.upload import receive_body
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -31,27 +33,34 @@ _LIST_LIMITS = {
 
 async def read_body(request: Request, schema: type[Body], config: LiveConfig) -> Body:
     """The content type is not looked at: llama-server's examples use a bare `curl -d`."""
-    declared = request.headers.get("content-length", "")
-    size, body = int(declared) if declared.isdecimal() else 0, bytearray()
-    if size <= config.max_body_bytes:
-        async for part in request.stream():
-            body += part
-            if (size := len(body)) > config.max_body_bytes:
-                break
-    if size > config.max_body_bytes:
-        raise RequestError(f"the body is over the limit of {config.max_body_bytes} bytes (max_body_bytes)", status=413)
-    if size < _SMALL_BYTES:
+    body = await receive_body(request, config)
+    request.state.body_bytes = len(body)
+    if len(body) < _SMALL_BYTES:
         return _parse(body, schema, config)
     return await asyncio.to_thread(_parse, body, schema, config)
 
 
 def _parse(body: bytearray, schema: type[Body], config: LiveConfig) -> Body:
+    if body.startswith(codecs.BOM_UTF8):
+        del body[: len(codecs.BOM_UTF8)]
+    budget = ValueBudget(config.max_json_values)
+    value = parse_object(body, budget)
+    _check_sizes(value, config, budget)
     try:
-        value = from_json(body.removeprefix(codecs.BOM_UTF8))
-    except ValueError as error:
-        raise RequestError(f"the body is not valid JSON in UTF-8: {error}") from None
-    if not isinstance(value, dict):
-        raise RequestError(f"the body must be a JSON object, not {show(value)}")
+        return validate_body(value, schema, budget)
+    except RequestError:
+        for field, entry in value.items():
+            if entry is UNREAD:
+                raise refuse(show(field)[1:-1], budget.excess) from None
+        raise
+
+
+def _check_sizes(value: dict[str, Any], config: LiveConfig, budget: ValueBudget) -> None:
+    if isinstance(breakers := value.get("dry_sequence_breakers"), str):  # it holds a JSON array
+        try:
+            budget.spend_on(breakers)
+        except ValueError as error:
+            raise refuse("dry_sequence_breakers", error) from None
     for field, entry in value.items():
         if isinstance(entry, list | dict) and len(entry) > _LONG_LIST:
             if field in _LIST_LIMITS:
@@ -60,7 +69,6 @@ def _parse(body: bytearray, schema: type[Body], config: LiveConfig) -> Body:
                 config.enforce("max_choices", field, len(entry))
         if _is_deeper(entry, config.max_nesting - 1):
             raise refuse(show(field)[1:-1], f"it is nested more than {config.max_nesting} deep (max_nesting)")
-    return validate_body(value, schema)
 
 
 def _is_deeper(value: Any, depth: int) -> bool:
@@ -75,9 +83,9 @@ def _is_deeper(value: Any, depth: int) -> bool:
     return bool(level)
 
 
-def validate_body(value: dict[str, Any], schema: type[Body]) -> Body:
+def validate_body(value: dict[str, Any], schema: type[Body], budget: ValueBudget | None = None) -> Body:
     try:
-        return schema.model_validate(value)
+        return schema.model_validate(value, context=budget)
     except ValidationError as error:
         problem = error.errors(include_url=False)[0]
         cause = problem["msg"].removeprefix("Value error, ")

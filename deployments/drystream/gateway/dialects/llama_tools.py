@@ -1,8 +1,9 @@
 """llama.cpp's routes between text and tokens."""
 
 import asyncio
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import Any
 
 from fastapi import APIRouter
 from pydantic import Field
@@ -16,8 +17,13 @@ from drystream.gateway.dialects.fields import Fields
 from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.gateway.dialects.openapi import takes
 from drystream.gateway.dialects.wire import json_response, service_of
+from drystream.gateway.large_reply import LargeJsonReply
 
 router = APIRouter(tags=["llama.cpp"])
+
+_TOKENS_IN_A_PART = 2**13
+_LARGE_BODY_BYTES = 2**18
+_large_body_turns = asyncio.Semaphore(2)
 
 
 class TokenizeRequest(Fields):
@@ -31,24 +37,40 @@ class DetokenizeRequest(Fields):
     tokens: list[int] = Field([], fail_fast=True)
 
 
+async def ask_in_turn(request: HttpRequest, method: str, *arguments: Any) -> Any:
+    """No context limits these routes, so a few large bodies could keep every thread of the resolver for seconds."""
+    service = service_of(request)
+    if request.state.body_bytes < _LARGE_BODY_BYTES:
+        return await service.ask(method, *arguments)
+    async with _large_body_turns:
+        return await service.ask(method, *arguments)
+
+
 @router.post("/tokenize", openapi_extra=takes(TokenizeRequest))
 async def tokenize(request: HttpRequest) -> Response:
     service = service_of(request)
     body = await read_body(request, TokenizeRequest, service.config)
-    tokens = await service.ask("tokenize", body.content, body.add_special, body.parse_special)
-    if not body.with_pieces:
-        return json_response({"tokens": tokens.tolist()})
-    pieces = (await service.spelling()).as_data
-    return Response(await asyncio.to_thread(_with_pieces, tokens, pieces), media_type="application/json")
+    tokens = await ask_in_turn(request, "tokenize", body.content, body.add_special, body.parse_special)
+    entry: Callable[[int], bytes] = to_json
+    if body.with_pieces:
+        entry = partial(_with_piece, (await service.spelling()).as_data)
+    parts = _token_list(tokens, cache(entry))
+    if len(tokens) <= _TOKENS_IN_A_PART:
+        return Response(b"".join(parts), media_type="application/json")
+    return LargeJsonReply(parts)
 
 
-def _with_pieces(tokens: Iterable[int], pieces: list[bytes]) -> bytes:
-    @cache
-    def entry(token: int) -> bytes:
-        text = pieces[token].decode(errors="ignore")
-        return to_json({"id": token, "piece": text if text.encode() == pieces[token] else list(pieces[token])})
+def _with_piece(pieces: list[bytes], token: int) -> bytes:
+    text = pieces[token].decode(errors="ignore")
+    return to_json({"id": token, "piece": text if text.encode() == pieces[token] else list(pieces[token])})
 
-    return b'{"tokens":[%b]}' % b",".join([entry(token) for token in tokens])
+
+def _token_list(tokens: Sequence[int], entry: Callable[[int], bytes]) -> Iterator[bytes]:
+    yield b'{"tokens":['
+    for start in range(0, len(tokens), _TOKENS_IN_A_PART):
+        entries = b",".join(map(entry, tokens[start : start + _TOKENS_IN_A_PART]))
+        yield b"," + entries if start else entries
+    yield b"]}"
 
 
 @router.post("/detokenize", openapi_extra=takes(DetokenizeRequest))
@@ -76,4 +98,4 @@ def _spell(tokens: list[int], pieces: list[bytes], max_bytes: int) -> str:
 async def apply_template(request: HttpRequest) -> Response:
     service = service_of(request)
     body = await read_body(request, ChatRequest, service.config)
-    return json_response({"prompt": await service.ask("apply_template", body.to_chat())})
+    return json_response({"prompt": await ask_in_turn(request, "apply_template", body.to_chat())})

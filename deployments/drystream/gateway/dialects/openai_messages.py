@@ -4,11 +4,12 @@ import re
 from collections import Counter
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
 from pydantic_core import from_json
 
 from drystream.errors import refuse, show
 from drystream.gateway.dialects.fields import Fields
+from drystream.gateway.json_values import ValueBudget
 from drystream.messages import Json
 
 _TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")
@@ -39,10 +40,14 @@ def text_of(content: object) -> str:
 TextContent = Annotated[str, PlainValidator(text_of, json_schema_input_type=str | list[Json] | None)]
 
 
-def _arguments(value: object) -> object:
+def _arguments(value: object, info: ValidationInfo) -> object:
     """OpenAI sends them as a string, and templates want the object."""
+    if not isinstance(value, str):
+        return value
+    if isinstance(info.context, ValueBudget):
+        info.context.spend_on(value)
     try:
-        return from_json(value.strip() or "{}") if isinstance(value, str) else value
+        return from_json(value.strip() or "{}")
     except ValueError:
         raise ValueError(f"{show(value)} is not JSON") from None
 
@@ -63,7 +68,7 @@ class Message(Fields):
     name: str = ""
     reasoning_content: str = ""
     reasoning: str = ""
-    tool_calls: list[PastCall] = []
+    tool_calls: list[PastCall] = Field([], fail_fast=True)
     tool_call_id: str = ""
 
     def for_template(self) -> Json:

@@ -1,0 +1,73 @@
+"""Parses a body so that no choice of JSON takes much memory, or holds the GIL for long."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from pydantic_core import from_json
+
+from drystream.errors import RequestError, show
+from drystream.gateway.json_values import Member, ValueBudget, count_values, long_members, most_values
+
+UNREAD = object()
+"""Stands for a value that was too costly to parse. No field takes it, but a foreign key is still ignored."""
+
+_TOKEN_FIELDS = ("prompt", "tokens")
+_TOKEN_IDS = re.compile(rb"\s*\[([\d\s,]*+)\]\s*")
+_SLICE_BYTES = 2**15
+_MOST_SHARED_IDS = 2**18
+
+
+def parse_object(text: bytearray, budget: ValueBudget) -> dict[str, Any]:
+    """It uses up `text`."""
+    taken = _take_costly_members(text, budget)
+    try:
+        value = from_json(text)
+    except ValueError as error:
+        raise RequestError(f"the body is not valid JSON in UTF-8: {error}") from None
+    text.clear()
+    if not isinstance(value, dict):
+        raise RequestError(f"the body must be a JSON object, not {show(value)}")
+    return value | taken
+
+
+def _take_costly_members(text: bytearray, budget: ValueBudget) -> dict[str, object]:
+    """Writes null over the longest members until the rest is within the budget, and returns their values."""
+    if len(text) <= budget.limit or most_values(text) <= budget.limit:
+        return {}
+    excess = count_values(text) - budget.limit
+    members = long_members(text) if excess > 0 else []
+    taken: dict[str, object] = {}
+    for member in sorted(members, key=lambda member: member.values, reverse=True):
+        if excess <= 0:
+            break
+        excess -= member.values
+        value: object = UNREAD
+        if member.key in _TOKEN_FIELDS:
+            value = _token_ids(text, member)
+            others = sum(text.count(mark, member.start, member.end) for mark in (b'"', b"[", b"{"))
+            if value is UNREAD and others <= budget.limit:  # a batch, or IDs mixed with texts
+                excess += others
+                continue
+        taken[member.key] = value
+        text[member.start : member.end] = b"null".ljust(member.end - member.start)
+    if excess > 0:
+        raise RequestError(budget.excess)
+    return taken
+
+
+def _token_ids(text: bytearray, member: Member) -> object:
+    """Reads a plain list of IDs a slice at a time. Equal IDs share one object, which saves four fifths."""
+    if found := _TOKEN_IDS.fullmatch(text, member.start, member.end):
+        start, end = found.span(1)
+        tokens: list[int] = []
+        shared: dict[int, int] = {}
+        with suppress(ValueError):  # the parser of the whole body says where
+            while start < end:
+                comma = text.find(b",", start + _SLICE_BYTES, end)
+                stop = end if comma < 0 else comma
+                some = from_json(b"[" + text[start:stop] + b"]")
+                tokens += map(shared.setdefault, some, some) if len(shared) < _MOST_SHARED_IDS else some
+                start = stop + 1
+            return tokens
+    return UNREAD

@@ -1,0 +1,40 @@
+"""Receives a request's body, and gives up on one that is too large or too slow."""
+
+import asyncio
+
+from starlette.requests import Request
+
+from drystream.config import LiveConfig
+from drystream.errors import RequestError
+
+# The rest of send_timeout is for the refusal to reach the client.
+_SILENT_SHARE_OF_TIMEOUT = 0.9
+# A trickle is never silent, so the whole body has a deadline too. Every byte moves it a little.
+_TIMEOUTS_FOR_A_BODY = 5
+_SLOWEST_BYTES_A_SECOND = 1024
+
+
+async def receive_body(request: Request, config: LiveConfig) -> bytearray:
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal():
+        _check_size(int(declared), config)
+    now = asyncio.get_running_loop().time
+    longest_silence = _SILENT_SHARE_OF_TIMEOUT * config.send_timeout
+    deadline = now() + _TIMEOUTS_FOR_A_BODY * config.send_timeout
+    body = bytearray()
+    try:
+        async with asyncio.timeout(longest_silence) as timer:
+            async for part in request.stream():
+                _check_size(len(body) + len(part), config)
+                body += part
+                deadline += len(part) / _SLOWEST_BYTES_A_SECOND
+                timer.reschedule(min(now() + longest_silence, deadline))
+    except TimeoutError:
+        cause = f"the body stalled or came too slowly, after {len(body)} bytes"
+        raise RequestError(f"{cause} (send_timeout is {config.send_timeout:g} s)", status=408) from None
+    return body
+
+
+def _check_size(size: int, config: LiveConfig) -> None:
+    if size > config.max_body_bytes:
+        raise RequestError(f"the body is over the limit of {config.max_body_bytes} bytes (max_body_bytes)", status=413)

@@ -71,6 +71,14 @@ def test_millions_of_tiny_values_are_refused_unparsed(qwen3, route, frame, make,
     assert "262144 JSON keys and values (max_json_values)" in message
 
 
+@pytest.mark.parametrize("frame", ['{"prompt":%s}', '{"prompt":["a",%s]}'], ids=["alone", "in a batch"])
+def test_millions_of_prompt_ids_are_refused_unparsed(qwen3, frame):
+    body = (frame % array("300")).encode()
+    with memory_grows_less_than(qwen3, 80 * MIB):
+        message = refusal(qwen3, "/v1/completions", body)
+    assert message == "prompt: it has more token IDs than a context size of 4096 allows"
+
+
 def test_a_foreign_key_is_ignored_whatever_it_holds(qwen3):
     body = f'{{"foreign":{array("{}")},"content":"a"}}'
     with memory_grows_less_than(qwen3, 80 * MIB):

@@ -45,14 +45,14 @@ def test_counts_and_members_agree_with_a_parser(monkeypatch, block_bytes):
 IDS = list(range(30_000))
 
 
-def parse(text):
-    return parse_object(bytearray(text.encode()), json_values.ValueBudget(4096))
+def parse(text, context=None):
+    return parse_object(bytearray(text.encode()), json_values.ValueBudget(4096), context)
 
 
 @pytest.mark.parametrize("prompt", [IDS, [IDS, IDS], ["text", *IDS], [-1, *IDS]], ids=["one", "batch", "mix", "bad"])
 def test_token_ids_are_read_however_many(prompt):
     body = {"before": [1, 2], "prompt": prompt, "after": "]"}
-    assert parse(json.dumps(body, indent=1)) == body
+    assert parse(json.dumps(body, indent=1), context=len(IDS) + 3) == body
 
 
 def test_only_the_longest_members_are_left_unread():

@@ -37,14 +37,18 @@ async def read_body(request: Request, schema: type[Body], config: LiveConfig) ->
     request.state.body_bytes = len(body)
     if len(body) < _SMALL_BYTES:
         return _parse(body, schema, config)
-    return await asyncio.to_thread(_parse, body, schema, config)
+    context = None
+    if "prompt" in schema.model_fields and len(body) > config.max_json_values:
+        props = await request.app.state.service.props()
+        context = props["default_generation_settings"]["n_ctx"]
+    return await asyncio.to_thread(_parse, body, schema, config, context)
 
 
-def _parse(body: bytearray, schema: type[Body], config: LiveConfig) -> Body:
+def _parse(body: bytearray, schema: type[Body], config: LiveConfig, context: int | None = None) -> Body:
     if body.startswith(codecs.BOM_UTF8):
         del body[: len(codecs.BOM_UTF8)]
     budget = ValueBudget(config.max_json_values)
-    value = parse_object(body, budget)
+    value = parse_object(body, budget, context)
     _check_sizes(value, config, budget)
     try:
         return validate_body(value, schema, budget)

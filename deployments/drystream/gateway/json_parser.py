@@ -4,10 +4,11 @@ import re
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from pydantic_core import from_json
 
-from drystream.errors import RequestError, show
-from drystream.gateway.json_values import Member, ValueBudget, count_values, long_members, most_values
+from drystream.errors import RequestError, refuse, show
+from drystream.gateway.json_values import Member, ValueBudget, count_bytes, count_values, long_members, most_values
 
 UNREAD = object()
 """Stands for a value that was too costly to parse. No field takes it, but a foreign key is still ignored."""
@@ -18,9 +19,9 @@ _SLICE_BYTES = 2**15
 _MOST_SHARED_IDS = 2**18
 
 
-def parse_object(text: bytearray, budget: ValueBudget) -> dict[str, Any]:
-    """It uses up `text`."""
-    taken = _take_costly_members(text, budget)
+def parse_object(text: bytearray, budget: ValueBudget, context: int | None = None) -> dict[str, Any]:
+    """It uses up `text`. Given the context size, it refuses a prompt of far too many IDs without reading them."""
+    taken = _take_costly_members(text, budget, context)
     try:
         value = from_json(text)
     except ValueError as error:
@@ -31,7 +32,7 @@ def parse_object(text: bytearray, budget: ValueBudget) -> dict[str, Any]:
     return value | taken
 
 
-def _take_costly_members(text: bytearray, budget: ValueBudget) -> dict[str, object]:
+def _take_costly_members(text: bytearray, budget: ValueBudget, context: int | None) -> dict[str, object]:
     """Writes null over the longest members until the rest is within the budget, and returns their values."""
     if len(text) <= budget.limit or most_values(text) <= budget.limit:
         return {}
@@ -44,8 +45,11 @@ def _take_costly_members(text: bytearray, budget: ValueBudget) -> dict[str, obje
         excess -= member.values
         value: object = UNREAD
         if member.key in _TOKEN_FIELDS:
+            lists = _count_in(text, member, b"[")
+            others = lists + _count_in(text, member, b'"{')
+            if member.key == "prompt" and context and 0 < lists * context < member.values - others:
+                raise refuse("prompt", f"it has more token IDs than a context size of {context} allows")
             value = _token_ids(text, member)
-            others = sum(text.count(mark, member.start, member.end) for mark in (b'"', b"[", b"{"))
             if value is UNREAD and others <= budget.limit:  # a batch, or IDs mixed with texts
                 excess += others
                 continue
@@ -54,6 +58,10 @@ def _take_costly_members(text: bytearray, budget: ValueBudget) -> dict[str, obje
     if excess > 0:
         raise RequestError(budget.excess)
     return taken
+
+
+def _count_in(text: bytearray, member: Member, wanted: bytes) -> int:
+    return count_bytes(np.frombuffer(text, np.uint8)[member.start : member.end], wanted)
 
 
 def _token_ids(text: bytearray, member: Member) -> object:

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-_BLOCK_BYTES = 2**16
+_BEFORE_A_VALUE = b",:[{"
+_BLOCK_BYTES = 2**18
 _LONG_MEMBER_VALUES = 2**10
 _KEY = re.compile(rb'\s*"([^"\\]{0,256})"\s*:')
 
@@ -45,11 +46,16 @@ class ValueBudget:
 
 def most_values(text: bytes | bytearray) -> int:
     """A quick bound, which also counts the punctuation inside strings."""
-    return sum(map(text.count, (b",", b":", b"[", b"{")))
+    return count_bytes(np.frombuffer(text, np.uint8), _BEFORE_A_VALUE)
 
 
 def count_values(text: bytes | bytearray) -> int:
-    return sum(most_values(block.tobytes()) for _, block in _outside_strings(text))
+    return sum(count_bytes(block, _BEFORE_A_VALUE) for _, block in _outside_strings(text))
+
+
+def count_bytes(text: NDArray[np.uint8], wanted: bytes) -> int:
+    """Several times as fast as `bytes.count`, and it releases the GIL."""
+    return sum(int(np.count_nonzero(text == byte)) for byte in wanted)
 
 
 def long_members(text: bytes | bytearray) -> list[Member]:
@@ -78,7 +84,9 @@ def _outside_strings(text: bytes | bytearray) -> Iterator[tuple[int, NDArray[np.
     """Blocks of the text and their offsets, with zeros where the strings were."""
     in_string, offset = False, 0
     while offset < len(text):
-        unescaped = text[offset : offset + _BLOCK_BYTES].replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        unescaped = text[offset : offset + _BLOCK_BYTES]
+        if b"\\" in unescaped:
+            unescaped = unescaped.replace(b"\\\\", b"__").replace(b'\\"', b"__")
         block = np.frombuffer(unescaped, np.uint8)
         if len(block) > 1 and block[-1] == ord("\\"):  # what it escapes is in the next block
             block = block[:-1]

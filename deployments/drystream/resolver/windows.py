@@ -5,6 +5,7 @@ are joined in its middle third, only if all three encodings agree there. BPE's r
 two neighbours would stay as they are by themselves, so what is joined that way is the encoding of the whole text.
 """
 
+import re
 import sys
 from array import array
 from collections.abc import Callable
@@ -14,6 +15,7 @@ WINDOW_CHARACTERS = 2**15
 _OVERLAP_CHARACTERS = 2**11
 # In a run of one character, a window must start where a token does. This is more than the longest such token.
 _MOST_SHIFTS = 2**8 + 1
+_NOT_BLANK = re.compile(r"[\S\r\n]|\Z")
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,14 @@ def encode_in_windows(
     """The tokens of `encode(text)`. If there are more than `most`, it may stop at any length above that."""
     tokens = array("i")
     start, size, seam = 0, WINDOW_CHARACTERS, _Seam(0, [])
+    next_mark = 0
     while True:
         end = start + size
-        window = encode(text[start:end])
+        # Pre-tokenizers ask whether a run of blanks ends in a newline, however far off that is.
+        if next_mark < end and (found := _NOT_BLANK.search(text, end)):
+            next_mark = found.start()
+        window_text = text[start:end] + text[next_mark : next_mark + 1]
+        window = encode(window_text)
         third = len(seam.tokens) // 3
         if window[: 2 * third] != seam.tokens[: 2 * third]:  # something far ahead has changed the tokens at the seam
             return array("i", encode(text))
@@ -42,23 +49,24 @@ def encode_in_windows(
             return tokens
 
         next_seam = None
-        if can_cut(text[end - _OVERLAP_CHARACTERS : end]):
-            next_seam = _find_seam(text, end, window, encode, seam.shift)
+        if can_cut(window_text[-_OVERLAP_CHARACTERS:]):
+            next_seam = _find_seam(window_text, window, encode, seam.shift)
         if next_seam is None:
             size *= 2
             continue
         seam = next_seam
         left_to_next_window = len(seam.tokens) - len(seam.tokens) // 3
         tokens.extend(window[:-left_to_next_window])
-        start, size = end - _OVERLAP_CHARACTERS - seam.shift, WINDOW_CHARACTERS
+        start += len(window_text) - _OVERLAP_CHARACTERS - seam.shift
+        size = WINDOW_CHARACTERS
 
 
 def _find_seam(
-    text: str, end: int, window: list[int], encode: Callable[[str], list[int]], last_shift: int
+    window_text: str, window: list[int], encode: Callable[[str], list[int]], last_shift: int
 ) -> _Seam | None:
     """An overlap whose last two thirds are the window's last tokens."""
     for shift in (last_shift, *range(_MOST_SHIFTS)):
-        overlap = encode(text[end - _OVERLAP_CHARACTERS - shift : end])
+        overlap = encode(window_text[-_OVERLAP_CHARACTERS - shift :])
         third = len(overlap) // 3
         if third and window[third - len(overlap) :] == overlap[third:]:
             return _Seam(shift, overlap)

@@ -1,4 +1,4 @@
-"""A frozen engine, and what `/health` says during faults. The server is shared, so each test waits for it to recover."""
+"""A frozen engine, and what `/health` says during faults. Each test leaves the shared server recovered."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor

@@ -59,9 +59,9 @@ def test_a_reply_of_200_mb_is_never_held_whole(qwen3):
         ("/v1/chat/completions", CALL, lambda: array("{}"), "messages[0].tool_calls[0].function.arguments: "),
         ("/completion", '{"prompt":[%s]}', lambda: array("[]"), "prompt: "),
         ("/completion", '{"prompt":"a","dry_sequence_breakers":"%s"}', lambda: array("[]"), "dry_sequence_breakers: "),
-        ("/tokenize", "{%s}", keys, "the request"),
+        ("/tokenize", "{%s}", lambda: ",".join(f'"{key}":[{"{}," * 99}0]' for key in range(9000)), "the request"),
     ],
-    ids=["parts", "schema", "arguments", "prompt", "breakers", "keys"],
+    ids=["parts", "schema", "arguments", "prompt", "breakers", "spread"],
 )
 def test_millions_of_tiny_values_are_refused_unparsed(qwen3, route, frame, make, start):
     body = (frame % make()).encode()
@@ -83,6 +83,11 @@ def test_a_foreign_key_is_ignored_whatever_it_holds(qwen3):
     body = f'{{"foreign":{array("{}")},"content":"a"}}'
     with memory_grows_less_than(qwen3, 80 * MIB):
         assert qwen3.http.post("/tokenize", content=body).json() == {"tokens": qwen3.model.tokens(["a"])}
+
+
+def test_any_number_of_foreign_keys_is_ignored(qwen3):
+    reply = qwen3.http.post("/completion", content=f'{{{keys()},"prompt":"a","max_tokens":1}}')
+    assert (reply.status_code, len(reply.json()["warnings"]) <= 21) == (200, True)
 
 
 def test_token_ids_and_punctuation_in_text_are_not_counted_as_values(qwen3):

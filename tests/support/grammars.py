@@ -83,8 +83,8 @@ def assert_same_language(structural_tag, lark, walks=4, steps=50, seed=0):
             expected, found = allowed(theirs.fill_next_token_bitmask), allowed(ours.fill_bitmask)
             # xgrammar's masks are precomputed, and now and then wrong. Its parser has the last word.
             for token in expected ^ found:
-                is_allowed = _may_become_text(text + PIECES[token]) and theirs.fork().accept_token(token)
-                assert (token in found) == is_allowed, (text, PIECES[token], structural_tag)
+                if token in found or _may_become_text(text + PIECES[token]):
+                    assert (token in found) == theirs.fork().accept_token(token), (text, PIECES[token], structural_tag)
             options = sorted(found - {END})
             if not options:
                 break

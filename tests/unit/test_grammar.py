@@ -25,9 +25,9 @@ from tests.support.grammars import (
     gbnf_tag,
     schema_tag,
 )
+from tests.support.random_grammars import STRING, members, random_gbnf, random_schema
 
 RANDOM_CASES = int(os.environ.get("RANDOM_GRAMMARS", "40"))
-STRING = {"type": "string"}
 
 
 @pytest.fixture(scope="module")
@@ -35,10 +35,6 @@ def translate():
     translator = Translator(len(PIECES))
     yield translator
     translator.close()
-
-
-def members(**properties):
-    return {"type": "object", "properties": properties}
 
 
 @pytest.mark.parametrize("style", ["json", "qwen_xml"])
@@ -89,33 +85,6 @@ def test_a_pattern_keeps_its_language(translate, pattern):
 )
 def test_gbnf_that_a_greedy_lexer_would_misread_keeps_its_language(translate, grammar):
     assert_same_language(gbnf_tag(grammar), translate(gbnf_tag(grammar)), walks=10, steps=20)
-
-
-def random_gbnf(chance):
-    def part(depth):
-        if depth == 0 or chance.random() < 0.3:
-            return chance.choice(['"a"', '"b"', '"ab"', '"ba"', '"é"', "[ab]", "[è-ë]", "[^b]", "root", "x", "y"])
-        items = [part(depth - 1) for _ in range(chance.randint(1, 3))]
-        return f"({chance.choice([' ', ' ', ' | ']).join(items)}){chance.choice(['', '', '*', '+', '?', '{2,3}'])}"
-
-    return "\n".join(f'{name} ::= {part(2)} | "{name[0]}"' for name in ("root", "x", "y"))
-
-
-def random_schema(chance, depth=2):
-    plain = [{}, STRING, {"type": "object"}, {"type": "number"}, {"type": "integer", "maximum": 12}, {"enum": ["a", 1]}]
-    plain += [{"type": "string", "maxLength": 3}, {"type": "string", "pattern": "[ab]{1,3}"}, {"type": "boolean"}]
-    if depth == 0 or chance.random() < 0.2:
-        return chance.choice(plain)
-    inner = {key: random_schema(chance, depth - 1) for key in chance.sample(["a", "b", "ab", "é"], 3)}
-    first, second, _ = inner.values()
-    return chance.choice(
-        [
-            members(**inner) | {"required": chance.sample(list(inner), chance.randint(0, 2))},
-            members(**inner) | {"additionalProperties": first},
-            {"type": "array", "items": first, "minItems": chance.randint(0, 2), "maxItems": 3},
-            {"anyOf": [first, second]},
-        ]
-    )
 
 
 @pytest.mark.parametrize("seed", range(RANDOM_CASES))

@@ -8,7 +8,15 @@ import numpy as np
 from pydantic_core import from_json
 
 from drystream.errors import RequestError, refuse, show
-from drystream.gateway.json_values import Member, ValueBudget, count_bytes, count_values, long_members, most_values
+from drystream.gateway.json_values import (
+    Member,
+    ValueBudget,
+    count_bytes,
+    count_containers,
+    count_values,
+    long_members,
+    most_values,
+)
 
 UNREAD = object()
 """Stands for a value that was too costly to parse. No field takes it, but a foreign key is still ignored."""
@@ -36,8 +44,10 @@ def _take_costly_members(text: bytearray, budget: ValueBudget, context: int | No
     """Writes null over the longest members until the rest is within the budget, and returns their values."""
     if len(text) <= budget.limit or most_values(text) <= budget.limit:
         return {}
-    excess = count_values(text) - budget.limit
-    members = long_members(text) if excess > 0 else []
+    if count_values(text) <= budget.limit:
+        return {}
+    members = long_members(text)
+    excess = sum(member.values for member in members) - budget.limit
     taken: dict[str, object] = {}
     for member in sorted(members, key=lambda member: member.values, reverse=True):
         if excess <= 0:
@@ -55,7 +65,8 @@ def _take_costly_members(text: bytearray, budget: ValueBudget, context: int | No
                 continue
         taken[member.key] = value
         text[member.start : member.end] = b"null".ljust(member.end - member.start)
-    if excess > 0:
+    # Short members are cheap, since each needs a key of its own, unless they are made of lists and objects.
+    if excess > 0 or count_containers(text) > budget.limit:
         raise RequestError(budget.excess)
     return taken
 

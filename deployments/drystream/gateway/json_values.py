@@ -53,6 +53,10 @@ def count_values(text: bytes | bytearray) -> int:
     return sum(count_bytes(block, _BEFORE_A_VALUE) for _, block in _outside_strings(text))
 
 
+def count_containers(text: bytes | bytearray) -> int:
+    return sum(count_bytes(block, b"[{") for _, block in _outside_strings(text))
+
+
 def count_bytes(text: NDArray[np.uint8], wanted: bytes) -> int:
     """Several times as fast as `bytes.count`, and it releases the GIL."""
     return sum(int(np.count_nonzero(text == byte)) for byte in wanted)

@@ -128,7 +128,7 @@ class Resolver:
         bias: dict[int, float] = {}
         budget = self.config.max_logit_bias
         for target, amount in request.logit_bias:
-            tokens = [target] if isinstance(target, int) else profile.vocabulary.encode_bare(target[: 64 * budget])
+            tokens = [target] if isinstance(target, int) else profile.vocabulary.encode_bare(target, budget)
             if (budget := budget - len(tokens)) < 0:
                 raise refuse(
                     "logit_bias",

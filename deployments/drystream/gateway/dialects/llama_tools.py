@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from typing import Any
 
 from fastapi import APIRouter
 from pydantic import Field
@@ -16,14 +15,12 @@ from drystream.gateway.body import read_body
 from drystream.gateway.dialects.fields import Fields
 from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.gateway.dialects.openapi import takes
-from drystream.gateway.dialects.wire import json_response, service_of
+from drystream.gateway.dialects.wire import ask_in_turn, json_response, service_of
 from drystream.gateway.large_reply import LargeJsonReply
 
 router = APIRouter(tags=["llama.cpp"])
 
 _TOKENS_IN_A_PART = 2**13
-_LARGE_BODY_BYTES = 2**18
-_large_body_turns = asyncio.Semaphore(2)
 
 
 class TokenizeRequest(Fields):
@@ -35,15 +32,6 @@ class TokenizeRequest(Fields):
 
 class DetokenizeRequest(Fields):
     tokens: list[int] = Field([], fail_fast=True)
-
-
-async def ask_in_turn(request: HttpRequest, method: str, *arguments: Any) -> Any:
-    """No context limits these routes, so a few large bodies could keep every thread of the resolver for seconds."""
-    service = service_of(request)
-    if request.state.body_bytes < _LARGE_BODY_BYTES:
-        return await service.ask(method, *arguments)
-    async with _large_body_turns:
-        return await service.ask(method, *arguments)
 
 
 @router.post("/tokenize", openapi_extra=takes(TokenizeRequest))

@@ -21,6 +21,9 @@ from drystream.messages import Json
 
 logger = logging.getLogger("ray.serve")
 
+_LARGE_BODY_BYTES = 2**18
+_large_body_turns = asyncio.Semaphore(2)
+
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -75,6 +78,15 @@ class Writer(ABC):
 def service_of(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
+
+
+async def ask_in_turn(request: Request, method: str, *arguments: Any) -> Any:
+    """No context limits these routes, so a few large bodies could keep every thread of the resolver for seconds."""
+    service = service_of(request)
+    if request.state.body_bytes < _LARGE_BODY_BYTES:
+        return await service.ask(method, *arguments)
+    async with _large_body_turns:
+        return await service.ask(method, *arguments)
 
 
 async def respond(request: Request, schema: type[GenerationFields], writer: Callable[[Any, Reply], Writer]) -> Response:

@@ -1,0 +1,123 @@
+"""Requests that are valid but extreme, each made from a seed. They suit the `pieces` test model."""
+
+import random
+import string
+from dataclasses import dataclass
+
+from drystream.sampling import INT32_MAX, LLAMA_ORDER
+from tests.support.random_grammars import random_gbnf, random_schema
+
+ROUTES = ["/completion", "/v1/completions", "/v1/chat/completions", "/v1/messages"]
+SAMPLING = {
+    "seed": [0, 1, 2**32 - 2, 2**63 - 1, -(2**63)],
+    "temperature": [0, 1e-30, 1e-5, 0.01, 0.8, 0.8, 2, 1000],
+    "top_k": [-1, 1, 2, 40, INT32_MAX],
+    "top_p": [0, 1e-9, 0.5, 0.95],
+    "min_p": [1e-30, 0.05, 1],
+    "repeat_penalty": [0.001, 1.1, 1000],
+    "presence_penalty": [-1000, -2, 2, 1000],
+    "frequency_penalty": [-1000, -2, 2, 1000],
+    "dry_multiplier": [1e-9, 0.8, 1e9],
+    "dry_base": [1, 1.75, 1e9],
+    "dry_allowed_length": [0, 1, INT32_MAX],
+    "dry_penalty_last_n": [-1, 0, 1, INT32_MAX],
+    "dry_sequence_breakers": [[], ["\n", ":"], [5, "one two"], list(string.printable)],
+}
+PRESET = {
+    "typical_p": [0, 0.5, 0.999],
+    "top_n_sigma": [1e-9, 1, 1000],
+    "xtc_probability": [0.5, 1],
+    "xtc_threshold": [0, 0.1, 0.5, 1],
+    "min_keep": [1, 5, INT32_MAX],
+    "repeat_last_n": [-1, 0, 1, INT32_MAX],
+}
+COSTLY_SCHEMAS = [
+    {"type": "string", "pattern": r"^(\w+\s?){1,100}$"},
+    {"type": "string", "pattern": "^.{0,5000}$"},
+    {"type": "string", "minLength": 3, "maxLength": 100_000},
+    {"type": "string", "pattern": "(" * 50_000 + ")" * 50_000},
+    {"enum": [f"value {number}" for number in range(2000)]},
+]
+COSTLY_GRAMMARS = ["root ::= root root | [^#]", 'root ::= "a"{10000}', 'root ::= "a" never\nnever ::= "b" never "c"']
+
+
+@dataclass
+class Case:
+    route: str
+    body: dict
+    leaves_after: float | None
+    """Seconds after which its client hangs up."""
+
+
+def extreme_case(seed, context, vocabulary):
+    chance = random.Random(seed)
+    route = chance.choice(ROUTES)
+    body = {"stream": chance.random() < 0.5, "max_tokens": chance.choice([0, 1, 1, 2, 3, 5, 12])}
+    body |= _some_of(SAMPLING, chance, share=chance.choice([0.1, 0.4]))
+    if chance.random() < 0.3:
+        body |= _some_of(PRESET, chance, share=0.5)
+        body["samplers"] = chance.sample(LLAMA_ORDER, chance.choice([0, 4, 9, 9]))
+    if chance.random() < 0.3:
+        body |= {"seed": seed, "temperature": 0.8}
+    if route != "/v1/messages" and chance.random() < 0.1:
+        body["n"] = chance.choices([2, 5, 64], weights=[30, 10, 1])[0]
+    if chance.random() < 0.25:
+        body["logit_bias"] = _biases(chance, vocabulary)
+    if chance.random() < 0.2:
+        body |= _logprobs(route, chance.choice([0, 1, 20, 100]))
+    if chance.random() < 0.2:
+        body["stop_token_ids"] = chance.sample(range(vocabulary), chance.choice([1, 100]))
+        body["stop"] = chance.sample(string.ascii_letters, 5)
+    if chance.random() < 0.25:
+        body |= _constraint(chance, route)
+    elif chance.random() < 0.3:
+        body |= {"ignore_eos": chance.random() < 0.5, "min_tokens": chance.randint(0, body["max_tokens"])}
+    body |= _prompt(chance, route, context, vocabulary)
+
+    leaves_after = None
+    if chance.random() < 0.15:
+        leaves_after = chance.choice([0.002, 0.02, 0.2, 1]) * chance.random()
+        body["max_tokens"] = chance.choice([body["max_tokens"], -1])
+    return Case(route, body, leaves_after)
+
+
+def _some_of(options, chance, share):
+    return {field: chance.choice(values) for field, values in options.items() if chance.random() < share}
+
+
+def _biases(chance, vocabulary):
+    tokens = chance.sample(range(vocabulary), chance.choice([1, 20, vocabulary - 1, vocabulary]))
+    amounts = chance.choice([[False], [1e6], [-1e6, 1e6, 0, False], [-1, 5]])
+    return [[token, chance.choice(amounts)] for token in tokens]
+
+
+def _logprobs(route, count):
+    if route == "/completion":
+        return {"n_probs": count}
+    if route == "/v1/completions":
+        return {"logprobs": count}
+    return {"logprobs": True, "top_logprobs": count}
+
+
+def _constraint(chance, route):
+    is_costly = chance.random() < 0.2
+    schema = chance.choice(COSTLY_SCHEMAS) if is_costly else random_schema(chance)
+    kind = chance.choice(["grammar", "json_schema", "tools"])
+    if kind == "grammar":
+        return {"grammar": chance.choice(COSTLY_GRAMMARS) if is_costly else random_gbnf(chance)}
+    if kind == "tools" and route == "/v1/chat/completions" and not is_costly:
+        function = {"name": "f", "parameters": {"properties": {"a": schema}}}
+        return {"tools": [{"function": function}], "tool_choice": "required"}
+    return {"json_schema": schema}
+
+
+def _prompt(chance, route, context, vocabulary):
+    """A long one is split over steps. Half of them share a beginning, and so a cached prefix."""
+    length = chance.choices([1, 17, context // 4, context - 1], weights=[20, 20, 3, 1])[0]
+    source = random.Random(0) if chance.random() < 0.5 else chance
+    if "completions" in route and "chat" not in route and chance.random() < 0.05 and length < 20:
+        return {"prompt": ["one", "two", "as"], "n": 2}
+    if route in ROUTES[:2]:
+        return {"prompt": source.choices(range(vocabulary), k=length)}
+    text = "".join(source.choices(string.ascii_letters, k=length * 3 // 4 + 1))
+    return {"messages": [{"role": "user", "content": text}]}

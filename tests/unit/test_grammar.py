@@ -12,6 +12,7 @@ from drystream.families import FAMILIES
 from drystream.messages import Chat, Constraint, Request
 from drystream.model.grammar_budget import Budget
 from drystream.resolver.constraint import build_constraint
+from drystream.resolver.grammar import pool
 from drystream.resolver.grammar.schemas import unenforced_keywords
 from drystream.resolver.markers import Markers
 from tests.support.grammars import (
@@ -157,16 +158,20 @@ def explosive(salt):
     return gbnf_tag(f'root ::= "{salt}" [ab]* "a" {"[ab] " * 30} root root | "c"')
 
 
-def test_costly_grammars_let_an_ordinary_one_pass(translate):
+def test_costly_grammars_let_an_ordinary_one_pass_and_too_many_are_turned_away(translate, monkeypatch):
+    monkeypatch.setattr(pool, "_SLOW_AT_ONCE", 2)
+
     async def race():
-        costly = [asyncio.create_task(translate.pool.translate(Constraint("", explosive(salt)))) for salt in "wxyz"]
+        costly = [asyncio.create_task(translate.pool.translate(Constraint("", explosive(salt)))) for salt in "xyz"]
         await asyncio.sleep(0)
         await translate.pool.translate(Constraint("", gbnf_tag('root ::= "ordinary"')))
-        still_running = [task.cancel() for task in costly]
-        await asyncio.wait(costly)
-        return still_running
+        (ended,), running = await asyncio.wait(costly, return_when=asyncio.FIRST_COMPLETED)
+        for task in running:
+            task.cancel()
+        await asyncio.wait(running)
+        return ended.exception()
 
-    assert translate.runner.run(race()) == [True] * 4
+    assert translate.runner.run(race()).status == 429
 
 
 @pytest.mark.full

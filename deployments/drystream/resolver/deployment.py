@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from drystream.config import EngineConfig, LiveConfig
 from drystream.config.reload import Judge, Reloader
-from drystream.errors import RequestError
+from drystream.errors import DrystreamError, RequestError
 from drystream.messages import Chat, Json, Prepared, Request, TokenTable
 from drystream.resolver import report
 from drystream.resolver.grammar.pool import Translators
@@ -19,11 +19,12 @@ Result = TypeVar("Result")
 
 
 class ResolverDeployment:
-    def __init__(self, config: EngineConfig, build_id: str) -> None:
+    async def __init__(self, config: EngineConfig, build_id: str) -> None:  # type: ignore[misc]
         self._profile = Profile(config)
         self._translators = Translators(self._profile.vocabulary_size)
         self._reloader = Reloader(build_id, "resolver", self._apply)
         self._judge = Judge(build_id, lambda settings: Resolver(self._profile, settings))
+        await self._translators.start()
 
     async def reconfigure(self, settings: Json) -> None:
         self._judge.start()
@@ -42,13 +43,13 @@ class ResolverDeployment:
     async def props(self) -> Json:
         return report.props(self._resolver, self._reloader.error)
 
-    async def prepare(self, request: Request) -> Prepared | RequestError:
+    async def prepare(self, request: Request) -> Prepared | DrystreamError:
         prepared = await _answer(lambda: self._resolver.prepare(request))
         if isinstance(prepared, RequestError) or not (constraint := prepared.jobs[0].constraint):
             return prepared
         try:
             translated = await self._translators.translate(constraint)
-        except RequestError as error:
+        except DrystreamError as error:
             return error
         return replace(prepared, jobs=[replace(job, constraint=translated) for job in prepared.jobs])
 

@@ -5,17 +5,17 @@ import json
 import os
 import signal
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from cachetools import LRUCache
 
-from drystream.errors import ServerError, refuse
+from drystream.errors import OVERLOADED, ServerError, UnavailableError, refuse
 from drystream.messages import Constraint, Json
 
 _WORKER = "drystream.resolver.grammar.worker"
 _QUICK_AT_ONCE = 2
-_SLOW_AT_ONCE = 4
-_QUICK_SECONDS = 0.25
+_SLOW_AT_ONCE = 6
+_QUICK_SECONDS = 0.5
 _NICENESS_WHEN_SLOW = 10
 _REMEMBERED_CHARACTERS = 2**25
 _LONGEST_ANSWER_BYTES = 2**24
@@ -64,6 +64,7 @@ class _Worker:
         return {"error": "it is too large, or nested too deeply"}
 
     def give_way(self) -> None:
+        """A process cannot get its priority back, so this one is not used again."""
         with suppress(ProcessLookupError):
             os.setpriority(os.PRIO_PROCESS, self._process.pid, _NICENESS_WHEN_SLOW)
 
@@ -73,14 +74,18 @@ class _Worker:
 
 
 class Translators:
-    """Every grammar starts in the quick lane. One that takes long moves to the slow lane, and so makes room."""
+    """Grammars take turns. One that proves slow gives up its turn, and goes on at a low priority."""
 
     def __init__(self, vocabulary_size: int) -> None:
         self._vocabulary_size = vocabulary_size
         self._answers: LRUCache[str, Json] = LRUCache(_REMEMBERED_CHARACTERS, lambda answer: answer["size"])
+        self._turns = asyncio.Semaphore(_QUICK_AT_ONCE)
         self._idle: list[_Worker] = []
-        self._quick_lane = asyncio.Semaphore(_QUICK_AT_ONCE)
-        self._slow_lane = asyncio.Semaphore(_SLOW_AT_ONCE)
+        self._slow: set[_Worker] = set()
+
+    async def start(self) -> None:
+        """Spares the first grammar the wait for a process."""
+        self._idle.append(await _Worker.start())
 
     async def translate(self, constraint: Constraint) -> Constraint:
         tag = constraint.structural_tag
@@ -90,28 +95,27 @@ class Translators:
         return Constraint(constraint.field, lark=answer["lark"])
 
     async def _work_out(self, tag: str) -> Json:
-        lane = self._quick_lane
-        await lane.acquire()
-        worker = None
-        try:
-            if tag in self._answers:  # a burst often shares one schema
-                return self._answers[tag]
-            worker = await self._free_worker()
-            asking = asyncio.ensure_future(worker.ask(tag, self._vocabulary_size))
-            await asyncio.wait([asking], timeout=_QUICK_SECONDS)
-            if not asking.done() and not self._slow_lane.locked():
-                await self._slow_lane.acquire()
-                lane.release()
-                lane = self._slow_lane
-                worker.give_way()
-            answer = await asking
-            if lane is self._quick_lane:  # a process cannot get its priority back
-                self._idle.append(worker)
-                worker = None
-        finally:
-            lane.release()
-            if worker:
-                worker.kill()
+        with ExitStack() as at_the_end:
+            async with self._turns:
+                if tag in self._answers:  # a burst often shares one schema
+                    return self._answers[tag]
+                worker = await self._free_worker()
+                at_the_end.callback(worker.kill)
+                asking = asyncio.ensure_future(worker.ask(tag, self._vocabulary_size))
+                await asyncio.wait([asking], timeout=_QUICK_SECONDS)
+                if asking.done():
+                    at_the_end.pop_all()
+                    self._idle.append(worker)
+                    return self._remember(tag, asking.result())
+
+            if len(self._slow) == _SLOW_AT_ONCE:
+                raise UnavailableError("the server is overloaded with grammars that are slow to read", 5, OVERLOADED)
+            self._slow.add(worker)
+            at_the_end.callback(self._slow.remove, worker)
+            worker.give_way()
+            return self._remember(tag, await asking)
+
+    def _remember(self, tag: str, answer: Json) -> Json:
         self._answers[tag] = answer | {"size": len(tag) + sum(map(len, answer.values()))}
         return answer
 

@@ -20,7 +20,7 @@ from drystream.resolver.grammar.lark import write_lark
 from drystream.resolver.grammar.lexemes import divide
 from drystream.resolver.grammar.reader import load_xgrammar, read_tag
 
-_MOST_CPU_SECONDS = 10
+_MOST_CPU_SECONDS = 15
 _MOST_MEMORY_BYTES = 2**29
 _DEEPEST_RECURSION = 50_000  # each key of an object is a level
 

@@ -67,6 +67,8 @@ def theirs_within_patience(tag, value):
             return [f"{each:.2f}" for each in process.apply_async(theirs, (tag, value)).get(PATIENCE_SECONDS)]
         except multiprocessing.TimeoutError:
             return [f"over {PATIENCE_SECONDS}", ""]
+        except RuntimeError:
+            return ["fails", ""]
 
 
 def first_tokens():

@@ -27,11 +27,12 @@ RUN useradd --create-home --uid 1000 drystream \
 USER 1000
 WORKDIR /home/drystream
 
-# Serve's proxy takes these from the node that it runs on.
+# Serve's proxy and controller take these from the node that they run on.
 ENV RAY_SERVE_USE_GRPC_BY_DEFAULT=1 \
     RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD=0 \
     RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP=0 \
     RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH=268435456 \
+    RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS=1 \
     RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH=drystream.gateway.proxy:middlewares \
     RAY_USAGE_STATS_ENABLED=0
 

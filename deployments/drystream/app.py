@@ -45,6 +45,7 @@ def bind(config: Config, profile: Profile) -> serve.Application:
         request_router_config={"request_router_class": "drystream.router:PrefixRouter"},
         max_constructor_retry_count=3,
         health_check_period_s=1,
+        health_check_timeout_s=10,  # three in a row find a frozen replica
         **options["model"],
         **_model_placement(config, actor(config.cpus.model)),
     )

@@ -20,9 +20,11 @@ SERVE_ENVIRONMENT = {
 
 NODE_ENVIRONMENT = SERVE_ENVIRONMENT | {
     "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "drystream.gateway.proxy:middlewares",
+    # Otherwise a frozen replica keeps its streams and its GPUs for a whole drain.
+    "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
-"""For `ray start`: Serve's proxy is no part of the application, and inherits the node's variables."""
+"""For `ray start`: Serve's proxy and controller are no part of the application, and inherit the node's variables."""
 
 
 def deployment_options(config: Config) -> dict[str, Json]:

@@ -14,7 +14,7 @@ from drystream.messages import Constraint, Json
 
 _WORKER = "drystream.resolver.grammar.worker"
 _QUICK_AT_ONCE = 2
-_SLOW_AT_ONCE = 6
+_SLOW_AT_ONCE = 4
 _QUICK_SECONDS = 0.5
 _NICENESS_WHEN_SLOW = 10
 _REMEMBERED_CHARACTERS = 2**25

@@ -59,6 +59,8 @@ class Constraint:
     """In xgrammar's terms, as the resolver puts it together."""
     lark: str = ""
     """In llguidance's, as the engine needs it. The resolver translates it last of all."""
+    owner: str = ""
+    """The same for all the choices of one request, which share a budget of time."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -45,6 +45,12 @@ def test_a_stop_token_ends_a_grammar_only_where_it_is_complete(qwen3):
     assert said(qwen3, "! two", **fields).startswith("o")
 
 
+def test_a_grammar_may_spell_out_the_thought(qwen3):
+    grammar = 'root ::= "<think>" [a-z]* "</think>" ("yes" | "no")'
+    reply = replies.chat(qwen3, False, grammar=grammar, max_tokens=20, **qwen3.say("<think>", "hm", "</think>", "yes"))
+    assert (reply["reasoning"], reply["content"], reply["finish_reason"]) == ("hm", "yes", "stop")
+
+
 def test_a_pattern_nested_beyond_any_stack_is_refused_before_the_model(qwen3):
     replica = qwen3.descendants("drystream:model")
     schema = {"type": "string", "pattern": "(" * 50_000 + "a" + ")" * 50_000}

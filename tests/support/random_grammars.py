@@ -30,5 +30,6 @@ def random_schema(chance, depth=2):
             members(**inner) | {"additionalProperties": first},
             {"type": "array", "items": first, "minItems": chance.randint(0, 2), "maxItems": 3},
             {"anyOf": [first, second]},
+            members(**inner, c={"$ref": "#"}),
         ]
     )

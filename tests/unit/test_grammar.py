@@ -8,7 +8,7 @@ import random
 import pytest
 
 from drystream.errors import RequestError
-from drystream.families import FAMILIES
+from drystream.families import FAMILIES, Role
 from drystream.messages import Chat, Constraint, Request
 from drystream.model.grammar_budget import Budget
 from drystream.resolver.constraint import build_constraint
@@ -49,6 +49,10 @@ def translate():
         {"oneOf": [{"type": "number"}, {"type": "integer"}]},
         {"anyOf": [members(a=STRING), {"type": "object"}]},
         {"type": "array", "items": {"$ref": "#"}, "maxItems": 2},
+        members(
+            a={"type": "object", "patternProperties": {"a{2}": STRING}},
+            b={"$ref": "#/properties/a/patternProperties/a{2}"},
+        ),
         members(a={"type": "string", "maxLength": 4}, b={}, c={"type": "integer"}),
         members(a={"type": "null"}) | {"additionalProperties": True},
         members(pattern={"const": {"pattern": "a{3}"}}, enum={"type": "string", "pattern": "a{3}"}),
@@ -113,20 +117,47 @@ def test_calls_and_thoughts_keep_their_language(translate, family, thought):
         {"type": "string", "pattern": "^.{0,5000}$"},
         {"type": "string", "maxLength": 10**6},
         members(**{f"key{index}": STRING for index in range(2000)}),
+        members(**{f"key{index}": {} for index in range(20)}) | {"minProperties": 2, "additionalProperties": True},
     ],
-    ids=["words", "dots", "maxLength", "keys"],
+    ids=["words", "dots", "maxLength", "keys", "free values"],
 )
-def test_a_schema_without_recursion_is_one_lexeme(translate, schema):
+def test_a_schema_that_does_not_refer_to_itself_is_one_lexeme(translate, schema):
     assert "rule" not in translate(schema_tag(schema))
 
 
 def test_strings_stay_lexemes_beside_recursion(translate):
-    lark = translate(schema_tag(members(a=STRING, b={"type": "object"}, c={"type": "array", "items": STRING})))
+    lark = translate(schema_tag(members(a=STRING, b={"$ref": "#"}, c={"type": "array", "items": STRING})))
     bodies = dict(line.split(": ", 1) for line in lark.splitlines()[1:])
     any_character = {name for name, body in bodies.items() if "10ffff" in body}
     read_by_the_parser = {word for name, body in bodies.items() if name.startswith("rule") for word in body.split()}
     assert any_character
     assert any_character.isdisjoint(read_by_the_parser)
+
+
+@pytest.mark.parametrize(("opening", "closing"), [(b"[", b"]"), (b'{"a":', b"}")])
+def test_a_free_value_can_be_as_deep_as_any_body(translate, opening, closing):
+    grammar = follow(translate(schema_tag({})))
+    assert grammar.accept_tokens("", [*opening * 128, *b"1", *closing * 128, END])
+
+
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+def test_sixty_tools_with_free_values_are_read(translate, family):
+    markers = Markers(family, dict(zip(family.markers, map(PIECES.index, MARKERS), strict=False)))
+    parameters = [members(**{f"a{index}": STRING, "b": {"type": "object"}, "c": {}}) for index in range(60)]
+    tools = [{"function": {"name": f"f{index}", "parameters": each}} for index, each in enumerate(parameters)]
+    constraint = build_constraint(Request(Chat([], tools, "required")), markers, "possible", [END], 10**5)
+    assert follow(translate(constraint.structural_tag)).accept_tokens("", [markers.ids[Role.CALL_OPEN]])
+
+
+def test_a_loop_in_a_loop_does_not_grow_costlier(translate):
+    markup = 'root ::= inline+\ninline ::= [a-z ]+ | "[" inline+ "]"'
+    grammar = follow(translate(gbnf_tag(markup)))
+    assert grammar.accept_tokens("", [*b"[", *b"word " * 4000, *b"]", END])
+
+
+def test_a_grammar_too_intricate_to_divide_is_read_by_characters(translate):
+    tag = gbnf_tag(f'root ::= [ab]* "a" {"[ab] " * 30} root root | "c"')
+    assert_same_language(tag, translate(tag))
 
 
 def test_a_list_written_as_recursion_can_be_any_length(translate):
@@ -154,8 +185,21 @@ def test_a_bad_grammar_is_refused_and_the_next_is_read(translate, tag, cause):
 
 
 def explosive(salt):
-    """Telling where its first lexeme ends takes 2**30 states."""
-    return gbnf_tag(f'root ::= "{salt}" [ab]* "a" {"[ab] " * 30} root root | "c"')
+    """Each rule doubles the one after it."""
+    rules = [f"r{index} ::= r{index + 1} r{index + 1}" for index in range(40)]
+    return gbnf_tag("\n".join([f'root ::= "{salt}" r0', *rules, 'r40 ::= "(" root ")" | "a"']))
+
+
+def test_a_burst_with_one_slow_grammar_reads_it_once(translate, monkeypatch):
+    monkeypatch.setattr(pool, "_QUICK_SECONDS", 0)
+    monkeypatch.setattr(pool, "_SLOW_AT_ONCE", 1)
+
+    async def burst():
+        constraint = Constraint("", gbnf_tag('root ::= "burst"'))
+        return await asyncio.gather(*(translate.pool.translate(constraint) for _ in range(10)))
+
+    answers = translate.runner.run(burst())
+    assert (len({each.lark for each in answers}), len({each.owner for each in answers})) == (1, 10)
 
 
 def test_costly_grammars_let_an_ordinary_one_pass_and_too_many_are_turned_away(translate, monkeypatch):

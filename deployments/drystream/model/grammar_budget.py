@@ -15,7 +15,7 @@ _VOCABULARY_AT_THAT_RATE = 100_000
 
 
 class Budget:
-    """All who follow one grammar share one, or `n` choices would get `n` bursts."""
+    """The choices of a request share one, or `n` choices would get `n` bursts."""
 
     def __init__(self, vocabulary_size: int) -> None:
         self._seconds = _SECONDS_IN_A_BURST

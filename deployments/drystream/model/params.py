@@ -25,7 +25,7 @@ def sampling_params(job: Job, speculating: bool) -> SamplingParams:
         raise refuse("min_tokens", f"it allows at most {_MOST_END_TOKENS_WITH_MIN_TOKENS} stop tokens")
     extra_args = _dry_arguments(job) if sampling.uses_dry else {}
     if job.constraint:
-        extra_args[GRAMMAR_KEY] = job.constraint.lark
+        extra_args[GRAMMAR_KEY] = [job.constraint.lark, job.constraint.owner]
     sampler: dict[str, Any]
     if job.llama_order or not _vllm_can_sample(job, speculating):
         chain, greedy = _chain(job)

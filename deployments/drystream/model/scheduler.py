@@ -67,10 +67,8 @@ class _Grammars:
         params = request.sampling_params
         assert params
         assert params.extra_args
-        lark = params.extra_args[GRAMMAR_KEY]
-        budget = self._budgets.get(lark)
-        if budget is None or budget.is_spent:
-            budget = self._budgets[lark] = Budget(self._vocabulary.size)
+        lark, owner = params.extra_args[GRAMMAR_KEY]
+        budget = self._budgets.setdefault(owner, Budget(self._vocabulary.size))
         return Grammar(self._unused_matcher(lark).deep_copy(), self._vocabulary, params.stop_token_ids or [], budget)
 
     def _build_matcher(self, lark: str) -> LLMatcher:

@@ -8,7 +8,7 @@ import json
 from typing import Literal
 
 from drystream.errors import refuse, show
-from drystream.families import Role
+from drystream.families import THOUGHT_PAIRS, Role
 from drystream.messages import Chat, Constraint, Json, Request
 from drystream.resolver.grammar.schemas import unenforced_keywords
 from drystream.resolver.markers import Markers
@@ -48,6 +48,8 @@ def build_constraint(
         ]
     elif request.grammar:
         field, options = "grammar", [{"type": "grammar", "grammar": request.grammar}]
+        if thought == "possible" and any(opening in request.grammar for opening, _ in THOUGHT_PAIRS):
+            thought = "closed"  # it spells out the thought itself
     else:
         return None
 

@@ -3,7 +3,7 @@
 xgrammar reads schemas and GBNF in milliseconds, but takes up to minutes to compile them. llguidance
 needs no compiling, but reads them differently. So xgrammar reads, and llguidance follows:
 
-    structural tag ─reader─▶ expressions ─lexemes─▶ rules and lexemes ─lark─▶ text
+    structural tag ─tag.py─▶ expressions ─lexemes.py─▶ rules and lexemes ─lark.py─▶ text
 
 Those steps run in a process of their own (`worker.py`), which `pool.py` keeps and can kill.
 """

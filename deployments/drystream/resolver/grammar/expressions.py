@@ -49,8 +49,11 @@ class Token(Expression):
         self.is_regular = False
 
 
+@dataclass(eq=False, repr=False)
 class Recursion(Expression):
     """Stands for a rule inside itself. Its one child is set once the rule has been read."""
+
+    name: str
 
     def __post_init__(self) -> None:
         self.is_regular = False

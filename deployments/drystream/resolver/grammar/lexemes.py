@@ -5,7 +5,8 @@ milliseconds. But llguidance's lexer is greedy: it goes on for as long as any le
 looks back. Given `"a"+` and then `"ab"`, it would reject every text.
 
 So lexemes start as large as they can be. Wherever one could go on with a byte that could also begin
-the next, it is cut there, until no such place is left. Single characters always pass that test.
+the next, it is cut there, until no such place is left. Single characters always pass that test,
+so they are also the answer for a grammar that would take too long to search.
 """
 
 from collections import defaultdict
@@ -20,14 +21,24 @@ from drystream.resolver.grammar.lexer import Lexer, Place, State
 from drystream.resolver.grammar.parser import Parser, Row, Rows, Step
 
 _BYTES_OF_FREE_TEXT = 100
+_MOST_WORK = 1_000_000  # about a second
+
+
+class _TooMuchWorkError(Exception):
+    pass
 
 
 def divide(root: Expression) -> Division:
     division = Division()
     lexer = Lexer()
+    work_left = _MOST_WORK
     while True:
-        search = _Search(lexer)
-        search.run(Parser(root, division))
+        search = _Search(lexer, work_left)
+        try:
+            search.run(Parser(root, division))
+        except _TooMuchWorkError:
+            return Division(only_characters=True)
+        work_left = search.work_left
         if not search.overruns:
             return division
         for lexeme, places in search.overruns.items():
@@ -43,7 +54,8 @@ class _Following(NamedTuple):
 class _Search:
     """Finds the overruns: the places at which a lexeme could take a byte that the parser needs for the next."""
 
-    def __init__(self, lexer: Lexer) -> None:
+    def __init__(self, lexer: Lexer, work_left: int) -> None:
+        self.work_left = work_left
         self.overruns: dict[Expression, set[Place]] = defaultdict(set)
         self.hopeless: set[Expression] = set()
         """Lexemes that run beside free text. Each search would only take one more character off them."""
@@ -76,11 +88,17 @@ class _Search:
             if state in visited or at_risk.isdisjoint(lexeme for lexeme, _ in state):
                 continue
             visited.add(state)
+            self._spend(3 + len(state))
             is_news = True
             if complete := self._lexer.complete(state):
                 is_news = self._note_overruns(state, go_past(complete))
             if is_news:
                 pending += self._lexer.after_a_byte(state)
+
+    def _spend(self, work: int) -> None:
+        self.work_left -= work
+        if self.work_left < 0:
+            raise _TooMuchWorkError
 
     def _note_overruns(self, state: State, needed_bytes: int) -> bool:
         """False if all of them are known from other lexemes, with which these share their rest."""
@@ -96,6 +114,7 @@ class _Search:
     def _go_past(self, steps: Iterable[Step]) -> int:
         """Has the next row checked, and returns the bytes that it can begin with."""
         following = [self._after(step) for step in steps]
+        self._spend(len(following))
         self._rows.add(each.row for each in following)
         return reduce(or_, (each.first_bytes for each in following), 0)
 
@@ -109,5 +128,6 @@ class _Search:
             seen.add(step)
             if step.terminal is None or self._lexer.may_be_empty(step.terminal):
                 pending += step.following
+        self._spend(len(seen))
         row = frozenset(step for step in seen if step.terminal)
         return _Following(row, self._lexer.first_bytes(step.terminal for step in row if step.terminal))

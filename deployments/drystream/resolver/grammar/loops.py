@@ -22,7 +22,8 @@ _LAST = -1
 class Rules:
     """Numbered rules, each read once. A reference becomes the rule's body, unless it is to a rule being read."""
 
-    def __init__(self, read_body: Callable[[int], Expression]) -> None:
+    def __init__(self, names: list[str], read_body: Callable[[int], Expression]) -> None:
+        self._names = names
         self._read_body = read_body
         self._rules: dict[int, Expression] = {}
         self._referenced: set[int] = set()
@@ -31,7 +32,7 @@ class Rules:
         if number in self._rules:
             self._referenced.add(number)
             return self._rules[number]
-        itself = self._rules[number] = Recursion(())
+        itself = self._rules[number] = Recursion((), self._names[number])
         body = self._read_body(number)
         if number in self._referenced:
             body = _without_end_recursion(body, itself)
@@ -43,6 +44,8 @@ class Rules:
 def _without_end_recursion(body: Expression, itself: Recursion) -> Expression:
     """Arden's rule: `R = A R | B` is `A* B`, and `R = R A | B` is `B A*`."""
     before, rest = _take_off(itself, _LAST, body)
+    if rest is before:
+        return repeat(before, least=1)
     after, middle = _take_off(itself, _FIRST, rest)
     return sequence(repeat(before), middle, repeat(after))
 

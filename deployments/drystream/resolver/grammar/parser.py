@@ -1,7 +1,8 @@
 """What llguidance's parser can do with a divided grammar, erring towards too much."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 from drystream.resolver.grammar.division import Division
@@ -25,7 +26,7 @@ class Parser:
 
     def __init__(self, root: Expression, division: Division) -> None:
         self._division = division
-        self._recursions: dict[Recursion, tuple[Step, Step]] = {}
+        self._copies: dict[Expression, tuple[Step, Step]] = {}
         self._steps: dict[tuple[Expression, Step], Step] = {}
         self.start = Step(following=[self._step(root, Step())])
 
@@ -41,9 +42,9 @@ class Parser:
         if isinstance(part, Choice):
             return Step(following=[self._step(option, then) for option in part.children])
         if isinstance(part, Sequence):
-            for item in reversed(self._division.items(part)):
-                then = self._step(item, then)
-            return then
+            if isinstance(part.children[-1], Token):  # such as a call, which a reply has in several places
+                return self._shared(part, then, partial(self._in_sequence, part))
+            return self._in_sequence(part, then)
         if isinstance(part, Repeat):
             after_one = Step(following=[then])
             first = self._step(part.children[0], after_one)
@@ -51,14 +52,20 @@ class Parser:
                 after_one.following.append(first)
             return first if part.least else Step(following=[first, then])
         assert isinstance(part, Recursion)
-        is_outermost = not self._recursions
-        if part not in self._recursions:
-            entry, leaving = self._recursions[part] = Step(), Step()
-            entry.following.append(self._step(part.children[0], leaving))
-        entry, leaving = self._recursions[part]
+        return self._shared(part, then, lambda leaving: self._step(part.children[0], leaving))
+
+    def _in_sequence(self, part: Sequence, then: Step) -> Step:
+        for item in reversed(self._division.items(part)):
+            then = self._step(item, then)
+        return then
+
+    def _shared(self, part: Expression, then: Step, build: Callable[[Step], Step]) -> Step:
+        """One copy for all its uses, which can go on wherever any of them does."""
+        if part not in self._copies:
+            entry, leaving = self._copies[part] = Step(), Step()
+            entry.following.append(build(leaving))
+        entry, leaving = self._copies[part]
         leaving.following.append(then)
-        if is_outermost:  # the next use gets a copy, so that what follows one does not seem to follow all
-            self._recursions.clear()
         return entry
 
 

@@ -5,6 +5,8 @@ import json
 import os
 import signal
 import sys
+import uuid
+from collections import Counter
 from contextlib import ExitStack, suppress
 
 from cachetools import LRUCache
@@ -79,6 +81,8 @@ class Translators:
     def __init__(self, vocabulary_size: int) -> None:
         self._vocabulary_size = vocabulary_size
         self._answers: LRUCache[str, Json] = LRUCache(_REMEMBERED_CHARACTERS, lambda answer: answer["size"])
+        self._under_way: dict[str, asyncio.Task[Json]] = {}
+        self._waiting: Counter[str] = Counter()
         self._turns = asyncio.Semaphore(_QUICK_AT_ONCE)
         self._idle: list[_Worker] = []
         self._slow: set[_Worker] = set()
@@ -89,16 +93,28 @@ class Translators:
 
     async def translate(self, constraint: Constraint) -> Constraint:
         tag = constraint.structural_tag
-        answer = self._answers.get(tag) or await self._work_out(tag)
+        answer = self._answers.get(tag) or await self._shared_work(tag)
         if "error" in answer:
             raise refuse(constraint.field, answer["error"][:_LONGEST_SHOWN_ERROR])
-        return Constraint(constraint.field, lark=answer["lark"])
+        return Constraint(constraint.field, lark=answer["lark"], owner=uuid.uuid4().hex)
+
+    async def _shared_work(self, tag: str) -> Json:
+        """A burst often has one schema. The work goes on for as long as anyone waits for it."""
+        if tag not in self._under_way:
+            self._under_way[tag] = asyncio.create_task(self._work_out(tag))
+        work = self._under_way[tag]
+        self._waiting[tag] += 1
+        try:
+            return await asyncio.shield(work)
+        finally:
+            self._waiting[tag] -= 1
+            if not self._waiting[tag]:
+                del self._waiting[tag], self._under_way[tag]
+                work.cancel()
 
     async def _work_out(self, tag: str) -> Json:
         with ExitStack() as at_the_end:
             async with self._turns:
-                if tag in self._answers:  # a burst often shares one schema
-                    return self._answers[tag]
                 worker = await self._free_worker()
                 at_the_end.callback(worker.kill)
                 asking = asyncio.ensure_future(worker.ask(tag, self._vocabulary_size))

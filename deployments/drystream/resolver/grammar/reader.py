@@ -1,4 +1,4 @@
-"""Has xgrammar read a structural tag, and takes over the rules that it makes of it."""
+"""Has xgrammar read a schema or a GBNF grammar, and takes over the rules that it makes of it."""
 
 import json
 import sys
@@ -60,15 +60,14 @@ def load_xgrammar() -> Any:
     return tvm_ffi.register_object("xgrammar.tvm_ffi_binding.Grammar")(grammar)
 
 
-def read_tag(structural_tag: str, vocabulary_size: int) -> Expression:
-    """Raises ValueError."""
-    tag = json.loads(structural_tag)
-    set_aside = _set_counted_patterns_aside(tag)
-    return _Reader(_parsed_tag(tag), vocabulary_size, set_aside).root()
+def read_format(part: Json, vocabulary_size: int) -> Expression:
+    """A schema, a GBNF grammar or a pattern, as a structural tag holds it. Raises ValueError."""
+    set_aside = _set_counted_patterns_aside(part.get("json_schema"))
+    return _Reader(_parsed_format(part), vocabulary_size, set_aside).root()
 
 
-def _parsed_tag(tag: Json) -> Json:
-    return _parsed("from_structural_tag", json.dumps(tag))
+def _parsed_format(part: Json) -> Json:
+    return _parsed("from_structural_tag", json.dumps({"type": "structural_tag", "format": part}))
 
 
 def _parsed(constructor: str, *arguments: object) -> Json:
@@ -81,22 +80,23 @@ def _parsed(constructor: str, *arguments: object) -> Json:
     return dict(json.loads(grammar.serialize_json()))
 
 
-def _set_counted_patterns_aside(tag: Json) -> dict[str, str]:
+def _set_counted_patterns_aside(root: Any) -> dict[str, str]:
     """Puts a private-use character in the place of each, and returns what those stand for.
 
     Merely to read `.{0,5000}`, xgrammar builds an automaton, which takes it half a minute.
     """
     set_aside: dict[str, str] = {}
+    references = " ".join(str(schema.get("$ref")) for schema in subschemas(root))
 
     def stand_in(pattern: Any) -> Any:
-        if not isinstance(pattern, str) or without_counts(pattern) == pattern:
+        if not isinstance(pattern, str) or without_counts(pattern) == pattern or pattern in references:
             return pattern
         code_point = _LAST_STAND_IN - len(set_aside)
         escaped = rf"\u{{{code_point:x}}}"
         set_aside[chr(code_point)] = set_aside[escaped] = pattern
         return escaped
 
-    for schema in subschemas(tag):
+    for schema in subschemas(root):
         if "pattern" in schema:
             schema["pattern"] = stand_in(schema["pattern"])
         if isinstance(by_pattern := schema.get("patternProperties"), dict):
@@ -111,7 +111,7 @@ def _raw_pattern(pattern: str) -> Expression:
 def _json_string_pattern(pattern: str) -> Expression:
     """xgrammar has two dialects of patterns. A cheap relative shows which one it takes this for."""
     schema = {"type": "string", "pattern": without_counts(pattern)}
-    relative = _parsed_tag({"type": "structural_tag", "format": {"type": "json_schema", "json_schema": schema}})
+    relative = _parsed_format({"type": "json_schema", "json_schema": schema})
     kinds = {relative["grammar_expr_data"][start] for start in relative["grammar_expr_indptr"]}
     if _Kind.PATTERN in kinds:
         return read_pattern(pattern, in_json_string=True)
@@ -123,7 +123,7 @@ class _Reader:
         self._grammar = grammar
         self._vocabulary_size = vocabulary_size
         self._set_aside = set_aside
-        self._rules = Rules(self._body)
+        self._rules = Rules([rule[0] for rule in grammar["rules"]], self._body)
 
     def root(self) -> Expression:
         return self._rules[self._grammar["root_rule_id"]]
@@ -202,5 +202,5 @@ def _text_without(excluded: list[str]) -> Expression:
                 steps[beginnings.index(longest)].append(span)
         return choice(EMPTY, *[sequence(character(ranges), rules[target]) for target, ranges in steps.items()])
 
-    rules = Rules(body)
+    rules = Rules(beginnings, body)
     return rules[0]

@@ -18,7 +18,8 @@ from drystream.grammar_limits import STACK_BYTES, parser_limits
 from drystream.resolver.grammar import expressions
 from drystream.resolver.grammar.lark import write_lark
 from drystream.resolver.grammar.lexemes import divide
-from drystream.resolver.grammar.reader import load_xgrammar, read_tag
+from drystream.resolver.grammar.reader import load_xgrammar
+from drystream.resolver.grammar.tag import read_tag
 
 _MOST_CPU_SECONDS = 15
 _MOST_MEMORY_BYTES = 2**29

@@ -55,8 +55,8 @@ def test_the_cpu_example_serves_and_takes_live_changes(tmp_path):
     with ray_cluster(tmp_path, [HEAD, {"num_cpus": 2, "metrics_export_port": metrics_port}]) as cluster:
         *helm_test, _ = deploy()["Pod"]["spec"]["containers"][0]["command"]
         eventually(lambda: service.health() == 503, 400)
-        loading = service.http.get("/health").json()
-        assert (loading["error"]["message"], loading["model"]) == ("Loading model", "starting")
+        eventually(lambda: "Loading model" in service.http.get("/health").text, 400)  # until then, the proxy answers
+        assert service.http.get("/health").json()["model"] == "starting"
         eventually(lambda: service.health() == 200, 400, pause=1)
         assert subprocess.check_output([sys.executable, *helm_test[1:], service.url], text=True).startswith(", I was")
         *tokens, text = params()["dry_sequence_breakers"]

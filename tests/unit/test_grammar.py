@@ -141,6 +141,7 @@ def test_a_free_value_can_be_as_deep_as_any_body(translate, opening, closing):
 
 
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+@pytest.mark.full
 def test_sixty_tools_with_free_values_are_read(translate, family):
     markers = Markers(family, dict(zip(family.markers, map(PIECES.index, MARKERS), strict=False)))
     parameters = [members(**{f"a{index}": STRING, "b": {"type": "object"}, "c": {}}) for index in range(60)]
@@ -155,6 +156,7 @@ def test_a_loop_in_a_loop_does_not_grow_costlier(translate):
     assert grammar.accept_tokens("", [*b"[", *b"word " * 4000, *b"]", END])
 
 
+@pytest.mark.full
 def test_a_grammar_too_intricate_to_divide_is_read_by_characters(translate):
     tag = gbnf_tag(f'root ::= [ab]* "a" {"[ab] " * 30} root root | "c"')
     assert_same_language(tag, translate(tag))
@@ -202,6 +204,7 @@ def test_a_burst_with_one_slow_grammar_reads_it_once(translate, monkeypatch):
     assert (len({each.lark for each in answers}), len({each.owner for each in answers})) == (1, 10)
 
 
+@pytest.mark.full
 def test_costly_grammars_let_an_ordinary_one_pass_and_too_many_are_turned_away(translate, monkeypatch):
     monkeypatch.setattr(pool, "_SLOW_AT_ONCE", 2)
 
@@ -247,6 +250,7 @@ def test_a_draft_can_be_tried_and_taken_back(translate):
     assert allowed(grammar.fill_bitmask) == before
 
 
+@pytest.mark.full
 def test_a_spent_budget_rejects_the_next_token_of_all_who_share_it(translate):
     budget, lark = Budget(len(PIECES)), translate(gbnf_tag('root ::= x\nx ::= x x | "a" | "b"'))
     costly, other = follow(lark, budget=budget), follow(lark, budget=budget)

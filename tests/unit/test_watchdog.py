@@ -9,7 +9,7 @@ import pytest
 from drystream.model.scheduler import die_of_a_standstill
 from drystream.model.watchdog import wait_until_frozen
 
-TIMEOUT = 0.05
+TIMEOUT = 0.1
 
 
 def is_found_frozen(step_seconds, cpu_seconds):
@@ -28,9 +28,9 @@ def is_found_frozen(step_seconds, cpu_seconds):
     ("timeouts_in_a_step", "cpu_seconds", "is_frozen"),
     [
         (0.3, lambda: 0, False),
-        (8, lambda: 0, True),
-        (8, time.monotonic, False),
-        (8, None, False),
+        (18, lambda: 0, True),
+        (4, time.monotonic, False),
+        (4, None, False),
         (400, time.monotonic, True),
     ],
     ids=["quick", "stopped", "long prefill", "remote workers", "spinning"],

@@ -5,21 +5,45 @@ import importlib.machinery
 import sys
 
 
-class _AddCpuBackend(importlib.abc.MetaPathFinder):
+def _add_cpu_backend(backends):
+    backends.backends["cpu"] = backends.backends["nvidia"]
+
+
+class _LoopIndex(int):
+    def to(self, dtype):
+        return self
+
+
+def _let_loop_indices_be_cast(interpreter):
+    """Compiled, a loop's index is a tensor, and vLLM's top-k kernel casts it. The interpreter's is a plain int."""
+    patch_language = interpreter._patch_lang_core
+
+    def patch_with_indices(language, scope):
+        patch_language(language, scope)
+        plain_range = language.range
+        language.range = lambda *bounds, **options: map(_LoopIndex, plain_range(*bounds, **options))
+
+    interpreter._patch_lang_core = patch_with_indices
+
+
+_CHANGES = {"triton.backends": _add_cpu_backend, "triton.runtime.interpreter": _let_loop_indices_be_cast}
+
+
+class _ChangeOnImport(importlib.abc.MetaPathFinder):
     """Waits for Triton to be imported, so that Ray's many other processes need not import it."""
 
     def find_spec(self, name, path, target=None):
-        if name != "triton.backends":
+        if name not in _CHANGES:
             return None
         spec = importlib.machinery.PathFinder.find_spec(name, path)
         execute = spec.loader.exec_module
 
-        def execute_and_add(module):
+        def execute_and_change(module):
             execute(module)
-            module.backends["cpu"] = module.backends["nvidia"]
+            _CHANGES[name](module)
 
-        spec.loader.exec_module = execute_and_add
+        spec.loader.exec_module = execute_and_change
         return spec
 
 
-sys.meta_path.insert(0, _AddCpuBackend())
+sys.meta_path.insert(0, _ChangeOnImport())

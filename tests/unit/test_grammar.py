@@ -162,6 +162,11 @@ def test_a_grammar_too_intricate_to_divide_is_read_by_characters(translate):
     assert_same_language(tag, translate(tag))
 
 
+def test_options_that_make_llguidance_panic_keep_their_language(translate):
+    tag = gbnf_tag('root ::= (("b" | [è-ë] | "é")? | [è-ë])*')
+    assert_same_language(tag, translate(tag))
+
+
 def test_a_list_written_as_recursion_can_be_any_length(translate):
     grammar = follow(translate(gbnf_tag('root ::= "(" root ")" | "a" rest\nrest ::= "" | "," "a" rest')))
     assert grammar.accept_tokens("", [*b"(a", *b",a" * 5000, *b")", END])

@@ -16,6 +16,7 @@ from llguidance import LLMatcher
 
 from drystream.grammar_limits import STACK_BYTES, parser_limits
 from drystream.resolver.grammar import expressions
+from drystream.resolver.grammar.division import Division
 from drystream.resolver.grammar.lark import write_lark
 from drystream.resolver.grammar.lexemes import divide
 from drystream.resolver.grammar.reader import load_xgrammar
@@ -23,6 +24,7 @@ from drystream.resolver.grammar.tag import read_tag
 
 _MOST_CPU_SECONDS = 15
 _MOST_MEMORY_BYTES = 2**29
+_PANIC = "it panicked"
 _DEEPEST_RECURSION = 50_000  # each key of an object is a level
 
 
@@ -33,15 +35,24 @@ def translate(structural_tag: str, vocabulary_size: int) -> str:
         if root is expressions.NOTHING:
             raise ValueError("no text can match it")
         lark = write_lark(root, divide(root))
+        problem = _problem_with(lark)
+        if problem == _PANIC:  # its regular expressions fail on two options that spell the same text differently
+            lark = write_lark(root, Division(only_characters=True))
+            problem = _problem_with(lark)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     finally:
         expressions.forget_all()
-    with ThreadPoolExecutor(1) as small_stack:
-        problem = small_stack.submit(LLMatcher.validate_grammar, lark, limits=parser_limits()).result()
     if problem:
-        raise ValueError(f"it is too complex: {problem}")
+        raise ValueError(f"llguidance cannot follow it: {problem}")
     return lark
+
+
+def _problem_with(lark: str) -> str:
+    """Empty if there is none."""
+    with ThreadPoolExecutor(1) as small_stack:
+        check = small_stack.submit(LLMatcher.validate_grammar, lark, limits=parser_limits())
+        return _PANIC if check.exception() else check.result()
 
 
 def main() -> None:

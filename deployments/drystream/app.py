@@ -18,6 +18,9 @@ from drystream.serve_config import GPU_NODE_LABEL, SERVE_ENVIRONMENT, deployment
 
 __all__ = ["build"]
 
+# Left alone, glibc keeps the memory of a large body for the thread that freed it.
+_RETURN_LARGE_BLOCKS = {"MALLOC_MMAP_THRESHOLD_": str(2**22), "MALLOC_TRIM_THRESHOLD_": str(2**23)}
+
 
 def build(args: dict[str, Any]) -> serve.Application:
     """Takes the keys of a config file. They are validated here, before any GPU is asked for."""
@@ -38,7 +41,10 @@ def bind(config: Config, profile: Profile) -> serve.Application:
     def actor(cpus: float, **more: Any) -> dict[str, Any]:
         return {"num_cpus": cpus, "runtime_env": {"env_vars": SERVE_ENVIRONMENT}, **more}
 
-    off_gpu_nodes = {GPU_NODE_LABEL: "!true"}
+    def handles_bodies(cpus: float) -> dict[str, Any]:
+        variables = SERVE_ENVIRONMENT | _RETURN_LARGE_BLOCKS
+        return actor(cpus, label_selector={GPU_NODE_LABEL: "!true"}, runtime_env={"env_vars": variables})
+
     model = serve.deployment(
         ModelDeployment,
         name="model",
@@ -52,14 +58,14 @@ def bind(config: Config, profile: Profile) -> serve.Application:
     resolver = serve.deployment(
         ResolverDeployment,
         name="resolver",
-        ray_actor_options=actor(config.cpus.resolver, label_selector=off_gpu_nodes),
+        ray_actor_options=handles_bodies(config.cpus.resolver),
         max_constructor_retry_count=3,
         **options["resolver"],
     )
     gateway = serve.deployment(
         serve.ingress()(GatewayDeployment),
         name="gateway",
-        ray_actor_options=actor(config.cpus.gateway, label_selector=off_gpu_nodes),
+        ray_actor_options=handles_bodies(config.cpus.gateway),
         backpressure_config=BackpressureConfig(retry_after_s=1),
         max_constructor_retry_count=3,
         **options["gateway"],

@@ -66,7 +66,9 @@ def _check_sizes(value: dict[str, Any], config: LiveConfig, budget: ValueBudget)
         except ValueError as error:
             raise refuse("dry_sequence_breakers", error) from None
     for field, entry in value.items():
-        if isinstance(entry, list | dict) and len(entry) > _LONG_LIST:
+        if type(entry) not in _CONTAINERS:
+            continue
+        if len(entry) > _LONG_LIST:
             if field in _LIST_LIMITS:
                 config.enforce(_LIST_LIMITS[field], field, len(entry))
             elif field == "prompt" and int not in map(type, entry):

@@ -31,13 +31,14 @@ def parse_object(text: bytearray, budget: ValueBudget, context: int | None = Non
     """It uses up `text`. Given the context size, it refuses a prompt of far too many IDs without reading them."""
     taken = _take_costly_members(text, budget, context)
     try:
-        value = from_json(text)
+        value = from_json(text, cache_strings=False)  # with a million keys, the cache doubles the time
     except ValueError as error:
         raise RequestError(f"the body is not valid JSON in UTF-8: {error}") from None
     text.clear()
     if not isinstance(value, dict):
         raise RequestError(f"the body must be a JSON object, not {show(value)}")
-    return value | taken
+    value.update(taken)
+    return value
 
 
 def _take_costly_members(text: bytearray, budget: ValueBudget, context: int | None) -> dict[str, object]:

@@ -115,7 +115,7 @@ def _prompt(chance, route, context, vocabulary):
     """A long one is split over steps. Half of them share a beginning, and so a cached prefix."""
     length = chance.choices([1, 17, context // 4, context - 1], weights=[20, 20, 3, 1])[0]
     source = random.Random(0) if chance.random() < 0.5 else chance
-    if "completions" in route and "chat" not in route and chance.random() < 0.05 and length < 20:
+    if route == "/v1/completions" and chance.random() < 0.05 and length < 20:
         return {"prompt": ["one", "two", "as"], "n": 2}
     if route in ROUTES[:2]:
         return {"prompt": source.choices(range(vocabulary), k=length)}

@@ -99,10 +99,14 @@ def test_random_grammars_keep_their_language(translate, seed):
         assert_same_language(tag, translate(tag), walks=3, steps=steps, seed=seed)
 
 
+def markers_of(family):
+    return Markers(family, dict(zip(family.markers, map(PIECES.index, MARKERS), strict=False)))
+
+
 @pytest.mark.parametrize("thought", ["open", "possible", "closed"])
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_calls_and_thoughts_keep_their_language(translate, family, thought):
-    markers = Markers(family, dict(zip(family.markers, map(PIECES.index, MARKERS), strict=False)))
+    markers = markers_of(family)
     schemas = {"f": members(a=STRING, b={"type": "array", "items": {"enum": ["a", "b"]}}), "g": members(a={})}
     tools = [{"function": {"name": name, "parameters": schema}} for name, schema in schemas.items()]
     for request in (Request(Chat([], tools, "required")), Request(Chat([], tools), json_schema=schemas["f"])):
@@ -143,7 +147,7 @@ def test_a_free_value_can_be_as_deep_as_any_body(translate, opening, closing):
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 @pytest.mark.full
 def test_sixty_tools_with_free_values_are_read(translate, family):
-    markers = Markers(family, dict(zip(family.markers, map(PIECES.index, MARKERS), strict=False)))
+    markers = markers_of(family)
     parameters = [members(**{f"a{index}": STRING, "b": {"type": "object"}, "c": {}}) for index in range(60)]
     tools = [{"function": {"name": f"f{index}", "parameters": each}} for index, each in enumerate(parameters)]
     constraint = build_constraint(Request(Chat([], tools, "required")), markers, "possible", [END], 10**5)

@@ -77,8 +77,8 @@ def _check_sizes(value: dict[str, Any], config: LiveConfig, budget: ValueBudget)
             raise refuse(show(field)[1:-1], f"it is nested more than {config.max_nesting} deep (max_nesting)")
 
 
-def _is_deeper(value: Any, depth: int) -> bool:
-    level = [value] if type(value) in _CONTAINERS else []
+def _is_deeper(container: Any, depth: int) -> bool:
+    level = [container]
     for _ in range(depth):
         children: list[Any] = []
         for parent in level:

@@ -50,11 +50,15 @@ def most_values(text: bytes | bytearray) -> int:
 
 
 def count_values(text: bytes | bytearray) -> int:
-    return sum(count_bytes(block, _BEFORE_A_VALUE) for _, block in _outside_strings(text))
+    return _count_outside_strings(text, _BEFORE_A_VALUE)
 
 
 def count_containers(text: bytes | bytearray) -> int:
-    return sum(count_bytes(block, b"[{") for _, block in _outside_strings(text))
+    return _count_outside_strings(text, b"[{")
+
+
+def _count_outside_strings(text: bytes | bytearray, wanted: bytes) -> int:
+    return sum(count_bytes(block, wanted) for _, block in _outside_strings(text))
 
 
 def count_bytes(text: NDArray[np.uint8], wanted: bytes) -> int:

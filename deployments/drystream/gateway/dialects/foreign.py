@@ -72,7 +72,6 @@ _OTHER_NAMES: dict[str, tuple[str, tuple[Any, ...]]] = {
     "n_probs": ("logprobs", (0,)),
     "logprobs": ("n_probs", (0,)),
 }
-_RECOGNISED = _ROUTINE | _OTHER_SAMPLERS.keys() | _OTHER_NAMES.keys()
 
 
 def foreign_notices(body: Json, own: frozenset[str]) -> Iterator[Notice]:
@@ -81,7 +80,7 @@ def foreign_notices(body: Json, own: frozenset[str]) -> Iterator[Notice]:
     for key, value in body.items():
         if key in own or key in _ROUTINE or value is None:
             continue
-        if key in _RECOGNISED:
+        if key in _OTHER_SAMPLERS or key in _OTHER_NAMES:
             yield from _from_another_server(key, body, own)
             continue
         unknown += 1

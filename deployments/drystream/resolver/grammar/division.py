@@ -10,19 +10,20 @@ from drystream.resolver.grammar.lexer import Place
 class Division:
     """A regular part is a lexeme until it is cut."""
 
-    def __init__(self, only_characters: bool = False) -> None:
-        self._only_characters = only_characters
+    def __init__(self) -> None:
         self._cuts: dict[Expression, set[int]] = {}
 
+    @classmethod
+    def into_characters(cls, root: Expression) -> "Division":
+        division = cls()
+        division.cut_into_characters([root])
+        return division
+
     def is_lexeme(self, part: Expression) -> bool:
-        if self._only_characters and part.children:
-            return False
         return part.is_regular and part not in self._cuts
 
     def items(self, part: Sequence) -> list[Expression]:
         """Its items, with the regular ones between two cuts joined."""
-        if self._only_characters:
-            return list(part.children)
         cuts = self._cuts.get(part, ())
         runs: list[list[Expression]] = []
         follows_regular = False

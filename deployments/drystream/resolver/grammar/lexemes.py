@@ -37,7 +37,7 @@ def divide(root: Expression) -> Division:
         try:
             search.run(Parser(root, division))
         except _TooMuchWorkError:
-            return Division(only_characters=True)
+            return Division.into_characters(root)
         work_left = search.work_left
         if not search.overruns:
             return division

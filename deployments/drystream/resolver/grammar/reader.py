@@ -146,9 +146,10 @@ class _Reader:
             case [_Kind.EMPTY]:
                 return EMPTY
             case [_Kind.BYTES, *encoded]:
-                if pattern := self._set_aside.get(_decoded(encoded)):
+                written = _decoded(encoded)
+                if pattern := self._set_aside.get(written):
                     return _raw_pattern(pattern)
-                return text(_decoded(encoded))
+                return text(written)
             case [_Kind.CLASS, negated, *bounds]:
                 return _character_class(negated, bounds)
             case [_Kind.CLASS_STAR, negated, *bounds]:
@@ -166,9 +167,10 @@ class _Reader:
                     raise ValueError(f"the token IDs {ids} are not all in the vocabulary")
                 return token(ids, negated=kind == _Kind.ANY_OTHER_TOKEN)
             case [_Kind.PATTERN, in_json_string, *encoded]:
-                if pattern := self._set_aside.get(_decoded(encoded)):
+                written = _decoded(encoded)
+                if pattern := self._set_aside.get(written):
                     return _json_string_pattern(pattern)
-                return read_pattern(_decoded(encoded), bool(in_json_string))
+                return read_pattern(written, bool(in_json_string))
             case [_Kind.FREE_TEXT, _loops, excluded]:
                 literals = [self._fields(each)[1:] for each in self._fields(excluded)[1:]]
                 return _text_without([_decoded(each) for each in literals])

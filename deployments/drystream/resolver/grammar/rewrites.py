@@ -15,7 +15,7 @@ from drystream.resolver.grammar.expressions import (
     sequence,
 )
 
-DEEPEST_FREE_JSON = 128
+_DEEPEST_FREE_JSON = 128
 _FREE_JSON_RULES = ("basic_any", "basic_array", "basic_object")
 
 
@@ -40,7 +40,7 @@ def with_free_json_unrolled(schema: Expression) -> Expression:
         return unrolled(part.children[0], depth - 1) if depth else NOTHING
 
     try:
-        return unrolled(schema, DEEPEST_FREE_JSON)
+        return unrolled(schema, _DEEPEST_FREE_JSON)
     except _OwnRecursionError:
         return schema
 

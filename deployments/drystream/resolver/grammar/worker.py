@@ -37,7 +37,7 @@ def translate(structural_tag: str, vocabulary_size: int) -> str:
         lark = write_lark(root, divide(root))
         problem = _problem_with(lark)
         if problem == _PANIC:  # its regular expressions fail on two options that spell the same text differently
-            lark = write_lark(root, Division(only_characters=True))
+            lark = write_lark(root, Division.into_characters(root))
             problem = _problem_with(lark)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None

@@ -26,6 +26,8 @@ class Chat:
     add_generation_prompt: bool = True
     continue_final_message: bool = False
     reasoning_format: ReasoningFormat | None = None
+    reasoning_budget: int | None = None
+    """The request's, because 0 changes the prompt."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +48,8 @@ class Request:
     post_sampling_probs: bool = False
     json_schema: Json | None = None
     grammar: str | None = None
+    banned_strings: list[str] | None = None
+    reasoning_budget: int | None = None
     copies_settings: bool = False
     """It is some `generation_settings` sent back, so it spells out the server's defaults too."""
 
@@ -79,6 +83,10 @@ class Job:
     constraint: Constraint | None
     prefix_keys: "array[int]"
     """Hashes of ever longer beginnings of the conversation, for the router."""
+    kept: "array[int]" = field(default_factory=lambda: array("i"))
+    """Output of earlier engine requests. This one goes on as if it had written that itself."""
+    banned_next: tuple[int, ...] = ()
+    """These may not come next. If nothing else can, the stream ends without a token."""
 
 
 class Candidates(NamedTuple):
@@ -112,12 +120,22 @@ class Split:
 
 
 @dataclass(frozen=True, slots=True)
+class ThoughtBudget:
+    tokens: int
+    close_token: int
+    split: Split
+    """A thought is found in the same way whether or not the client gets it apart from the answer."""
+
+
+@dataclass(frozen=True, slots=True)
 class OutputRules:
     stops: list[str]
     end_tokens: dict[int, str | None]
     """Each token that ends the reply, with the stop string that it stands for."""
     split: Split | None = None
     drop_first_space: bool = False
+    banned_phrases: list[bytes] = field(default_factory=list)
+    """Case-folded, distinct and sorted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,10 +145,12 @@ class Prepared:
     model_name: str
     jobs: list[Job]
     rules: OutputRules
+    thought_budgets: list[ThoughtBudget | None]
+    """One for each job, since one prompt of several may end inside a thought."""
     settings: Json
     """llama.cpp's `generation_settings`."""
     inert: dict[str, str]
-    """The request's sampling settings that have no effect, each with the reason."""
+    """The request's settings that have no effect, each with the reason."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,15 @@
-"""Sends a conversation's later turns to the model replica that has its prefix cached."""
+"""Sends a conversation's later turns, and a generation's later requests, to the replica that has its prefix cached."""
 
+import asyncio
+import contextvars
+import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakSet
 
 from cachetools import LRUCache
+from ray.exceptions import ActorDiedError, RayError
 from ray.serve.request_router import PendingRequest, ReplicaID, RequestRouter, RunningReplica
 
 from drystream.messages import Job
@@ -12,6 +17,25 @@ from drystream.messages import Job
 _REMEMBERED_PREFIXES = 100_000
 # A replica is overloaded when it has this many requests more than half as many again as the idlest.
 _TOLERATED_LEAD = 4
+_SECONDS_BETWEEN_PROBES = 1
+
+
+class Route:
+    """Where one generation's engine requests go. The gateway and its router both hold this very object."""
+
+    def __init__(self) -> None:
+        self.replica: RunningReplica | None = None
+        """That of the newest request."""
+        self.has_failed = False
+        self.cancel_request: Callable[[], None] | None = None
+        self.created_at = time.time()
+
+    def __reduce__(self) -> tuple[type["Route"], tuple[()]]:
+        return Route, ()  # the model has no use for it
+
+
+def _route(request: PendingRequest | None) -> Route | None:
+    return request.kwargs.get("route") if request else None
 
 
 def _prefix_keys(request: PendingRequest | None) -> Sequence[int]:
@@ -25,12 +49,36 @@ class PrefixRouter(RequestRouter):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._last_served_by: LRUCache[int, ReplicaID] = LRUCache(_REMEMBERED_PREFIXES)
+        self._routes: WeakSet[Route] = WeakSet()
+        self._departed: dict[ReplicaID, asyncio.Task[None]] = {}
+
+    async def _choose_replica_for_request(
+        self, pending_request: PendingRequest, *, is_retry: bool = False
+    ) -> RunningReplica:
+        """Serve calls it again, with `is_retry`, if the replica is full or cannot be reached."""
+        route = _route(pending_request)
+        if route is None:
+            return await super()._choose_replica_for_request(pending_request, is_retry=is_retry)
+        if route.replica and not (route.has_failed or is_retry):
+            return route.replica  # even one that drains, since this is work that it had begun
+        if route.replica:
+            # Serve puts a retry in its queue by age, so a reply that has begun does not wait behind new ones.
+            pending_request.created_at = route.created_at
+            is_retry = True
+        route.replica = await super()._choose_replica_for_request(pending_request, is_retry=is_retry)
+        route.has_failed = False
+        self._routes.add(route)
+        return route.replica
 
     async def choose_replicas(
         self, candidate_replicas: list[RunningReplica], pending_request: PendingRequest | None = None
     ) -> list[list[RunningReplica]]:
         if pending_request:
             pending_request.routing_context.should_backoff = True
+        route = _route(pending_request)
+        if route and route.replica and route.has_failed:  # Serve takes seconds to notice a dead engine
+            others = [replica for replica in candidate_replicas if replica.replica_id != route.replica.replica_id]
+            candidate_replicas = others or candidate_replicas
         keys = _prefix_keys(pending_request)
         if not keys or len(candidate_replicas) == 1:
             return [candidate_replicas]
@@ -44,6 +92,25 @@ class PrefixRouter(RequestRouter):
         # Only a prompt's end is remembered: sharing a system prompt is not continuing a conversation.
         for key in _prefix_keys(pending_request)[-2:]:
             self._last_served_by[key] = replica_id
+
+    def update_replicas(self, replicas: list[RunningReplica]) -> None:
+        super().update_replicas(replicas)
+        listed = {replica.replica_id for replica in replicas}
+        for route in self._routes:
+            replica = route.replica
+            if replica and replica.replica_id not in listed and replica.replica_id not in self._departed:
+                watch = self._cancel_requests_when_dead(replica)
+                self._departed[replica.replica_id] = asyncio.create_task(watch, context=contextvars.Context())
+
+    async def _cancel_requests_when_dead(self, replica: RunningReplica) -> None:
+        """A node that vanishes closes no connection, and gRPC would wait seven minutes for it."""
+        await _wait_until_dead(replica)
+        del self._departed[replica.replica_id]
+        for route in self._routes:
+            if route.replica and route.replica.replica_id == replica.replica_id:
+                route.has_failed = True
+                if route.cancel_request:
+                    route.cancel_request()
 
     def _get_pending_request_matching_internal_request_id(self, request_metadata: Any = None) -> PendingRequest | None:
         # Serve matches by an ID that all the choices of one HTTP request share, and would strand some of them.
@@ -59,3 +126,14 @@ class PrefixRouter(RequestRouter):
 
     def _load(self, replica: RunningReplica) -> int:
         return self.replica_queue_len_cache.get(replica.replica_id) or 0
+
+
+async def _wait_until_dead(replica: RunningReplica) -> None:
+    """A replica that drains still answers. A call to a silent one fails when Serve or Ray gives it up."""
+    while True:
+        try:
+            await replica.get_queue_len(deadline_s=_SECONDS_BETWEEN_PROBES)
+        except RayError as error:
+            if isinstance(error, ActorDiedError):
+                return
+        await asyncio.sleep(_SECONDS_BETWEEN_PROBES)

@@ -47,3 +47,8 @@
   unit: cps
   queries:
     "{{kind}}": sum by (kind) (rate(ray_drystream_warnings_total{}[5m]))
+- title: Moves and rewinds
+  unit: cps
+  queries:
+    moves: sum(rate(ray_drystream_moves_total{}[5m]))
+    "{{cause}}": sum by (cause) (rate(ray_drystream_rewinds_total{}[5m]))

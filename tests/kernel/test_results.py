@@ -9,7 +9,7 @@ import torch
 
 from drystream.model import dry_gpu, filters_gpu, penalties_gpu
 from drystream.model.histories import Histories
-from drystream.model.plan import StageSettings
+from drystream.model.plan import Ban, StageSettings
 from drystream.model.stages_gpu import GpuStagesV1
 from tests.kernel.device import DEVICE, ON_GPU
 from tests.kernel.runner import Runner
@@ -94,6 +94,15 @@ def test_a_cut_that_falls_exactly_between_equal_logits(stage):
     runner = Runner(1, 16, 4, DEVICE)
     runner.add(0, preset.plan)
     check_step(runner, {0: ([0], 0)}, [preset], lambda: np.ones(4, np.float32))
+
+
+@pytest.mark.parametrize("bias", [{}, {1: 2.0, 2: 1.0}])
+def test_a_ban_holds_in_one_row_of_a_draft_and_before_the_filters(bias):
+    preset = Preset(["bias", "top_k"], StageSettings(top_k=1), bias=bias, ban=Ban(3, (2, 3)))
+    runner = Runner(1, 16, 4, DEVICE)
+    runner.add(0, preset.plan)
+    logits = check_step(runner, {0: ([0, 0, 0, 0], 2)}, [preset], lambda: np.array([0, 1, 5, 9], np.float32))
+    assert logits.argmax(1).tolist() == [3, 1, 3]
 
 
 PERIODIC = {

@@ -27,7 +27,9 @@ def _smol_on_v2(folder):
 
 
 def _gemma4(folder):
-    return Server(folder, *PUPPET, model=models.gemma4(folder / "model", _template("gemma4-31b.jinja", "gemma4.jinja")))
+    model = models.gemma4(folder / "model", _template("gemma4-31b.jinja", "gemma4.jinja"))
+    restrictions = ["--banned-string", "a tapestry, woven", "--reasoning-budget", 300, "--max-rewinds", 8]
+    return Server(folder, *PUPPET, *restrictions, model=model)
 
 
 def _qwen3(folder):
@@ -59,7 +61,7 @@ def _speculating(folder):
 
 def _fragile(folder):
     queues = ["--scaling", "model.max_ongoing_requests=16", "--scaling", "model.max_queued_requests=16"]
-    impatient = ["--stall-timeout", STALL_TIMEOUT]
+    impatient = ["--stall-timeout", STALL_TIMEOUT, "--keep-alive-interval", 1]
     return Server(folder, *PUPPET, *queues, *impatient, model=models.pieces(folder / "model", context=8192))
 
 

@@ -43,15 +43,12 @@ def test_a_long_step_that_computes_is_left_to_finish(fragile):
     assert fragile.descendants("VLLM::EngineCore") == engines
 
 
-def test_a_frozen_engine_ends_its_streams_and_is_failing_until_it_is_replaced(fragile):
+def test_a_frozen_engine_is_failing_until_it_is_replaced_and_its_streams_go_on(fragile):
     assert model_state(fragile) == "ready"
-    _, events = start_stream(fragile, "/completion", **fragile.say("a", repeat=True, pause=0.05))
+    first, events = start_stream(fragile, "/completion", **fragile.say("a" * 60, pause=0.05))
     (engine,) = fragile.descendants("VLLM::EngineCore")
     engine.suspend()
-    *_, last = events
-    assert "error" in last
     eventually(lambda: not is_alive(engine))
     eventually(lambda: model_state(fragile) == "failing", 15)
-    eventually(lambda: model_state(fragile) != "failing", 300, pause=1)
-    assert model_state(fragile) == "ready"
-    assert replies.completion(fragile, False, **fragile.say("fine"))["content"] == "fine"
+    assert "".join(event["content"] for event in [first, *events]) == "a" * 60
+    eventually(lambda: model_state(fragile) == "ready")

@@ -2,13 +2,13 @@
 
 import asyncio
 import signal
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
 from tests.support import replies
+from tests.support.moves import Stream, assert_alike, sampled_requests, scripted_requests, slowed
 from tests.support.server import eventually, is_alive, sse_events
 
 pytestmark = pytest.mark.full
@@ -70,26 +70,42 @@ def test_killing_the_resolver_harms_no_stream(fragile):
 
 
 @pytest.mark.parametrize("victim", ["VLLM::EngineCore", "drystream:model"])
-def test_a_killed_model_breaks_streams_visibly_retries_the_rest_and_recovers(fragile, victim):
-    streams = [start_stream(fragile, route, **fragile.say("a", repeat=True, pause=0.05))[1] for route in ROUTES]
+def test_every_kind_of_reply_outlives_a_killed_model_unchanged(fragile, victim):
+    moves = fragile.metric("ray_drystream_moves_total")
     (engine,) = fragile.descendants("VLLM::EngineCore")
-    with ThreadPoolExecutor(1) as pool:
-        unsent = pool.submit(replies.completion, fragile, False, **fragile.say("b" * 100, pause=0.05))
-        time.sleep(1)
+    requests = sampled_requests(fragile) | scripted_requests(fragile)
+    calm = {name: Stream(fragile, *request).result() for name, request in requests.items()}
+    assert calm["in a call"][0]["tool_calls"]
+    assert calm["in a thought"][0]["reasoning_content"]
+    assert len({str(reply) for reply in calm.values()}) == len(calm)
+
+    with ThreadPoolExecutor(1) as pool, slowed(fragile, 0.1):
+        whole = pool.submit(replies.completion, fragile, False, **fragile.say("b" * 100))
+        streams = {name: Stream(fragile, *request) for name, request in requests.items()}
+        eventually(lambda: streams["greedy"].events_read > 25, pause=0.02)
         fragile.descendants(victim)[0].kill()
-        for events in streams:
-            *earlier, last = events
-            assert "error" in last
-            endings = [event.get("stop") or event.get("choices", [{}])[0].get("finish_reason") for event in earlier]
-            assert not any(endings)
-            assert "message_delta" not in [event.get("type") for event in earlier]
-        assert fragile.health() == 200
-        assert unsent.result() == {"content": "b" * 100, "finish_reason": "stop"}
+    for name, stream in streams.items():
+        assert_alike(stream.result(), calm[name], name)
+        assert stream.longest_keep_alive_run >= 3, f"{name} was not interrupted"
+    assert whole.result() == {"content": "b" * 100, "finish_reason": "stop"}
+    eventually(lambda: fragile.metric("ray_drystream_moves_total") >= moves + len(streams) + 2)
     eventually(lambda: not is_alive(engine))
 
 
+def test_a_request_that_brings_engines_down_gets_two_and_then_an_error(fragile):
+    say = fragile.say("a", repeat=True, pause=0.05, crash_at=40)
+    *earlier, last = fragile.stream("/v1/completions", **EITHER, **say)
+    assert last["error"]["message"] == "the engine died"
+    assert "".join(event["choices"][0]["text"] for event in earlier) == "a" * 40
+    assert not any(event["choices"][0]["finish_reason"] for event in earlier)
+    assert replies.completion(fragile, False, **fragile.say("fine"))["content"] == "fine"
+    assert (fragile.folder / "crashes").read_text() == "xx"
+
+
 def test_sigterm_drains(fragile, servers):
-    first, events = start_stream(fragile, "/completion", **fragile.say("a" * 100, pause=0.1))
+    # The last phrase comes seconds into the drain, and its rewind needs the replica that is draining.
+    goes_back = {"banned_strings": ["b"], "logit_bias": [[fragile.model.id("a"), 100]]}
+    first, events = start_stream(fragile, "/completion", **goes_back, **fragile.say("a" * 90, "b", "a" * 9, pause=0.1))
     processes = fragile.descendants()
     fragile.process.send_signal(signal.SIGTERM)
     eventually(lambda: fragile.health() != 200)

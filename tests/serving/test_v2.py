@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import replies
 from tests.support.data import ROOT
+from tests.support.moves import Stream, assert_alike, sampled_requests
 from tests.support.server import ENVIRONMENT, V2_ON_CPU, eventually
 
 pytestmark = pytest.mark.full
@@ -80,3 +81,29 @@ def test_stops_and_channels_when_one_step_delivers_several_tokens(speculating):
     assert ("".join(chunk["content"] for chunk in chunks), chunks[-1]["tokens_predicted"]) == ("Yes ", 7)
     reply = replies.chat(speculating, True, messages=messages, stop="END", **speculating.say(*pieces))
     assert (reply["reasoning"], reply["content"]) == ("plan", "Yes ")
+
+
+def test_a_ban_and_a_budget_under_speculation(speculating):
+    """The reply is in the prompt, so drafts run past the place where it has to change."""
+    second_choice = {"logit_bias": {speculating.model.id("x"): 100}}
+    say = speculating.say("Yes END no E")
+    reply = replies.completion(
+        speculating, True, prompt="Yes END no " * 2, banned_strings=["end"], **second_choice, **say
+    )
+    assert reply["content"] == "Yes xND no E"
+    say = speculating.say("<think>", "abc", "7")
+    reply = replies.chat(speculating, True, reasoning_budget=2, json_schema={"const": 7}, **say)
+    assert (reply["reasoning"], reply["content"]) == ("ab", "7")
+
+
+def test_replies_outlive_a_killed_engine_unchanged(speculating):
+    requests = sampled_requests(speculating, length=12)
+    requests = {name: requests[name] for name in ("penalties and DRY", "llama.cpp's stages", "min_tokens", "grammar")}
+    streams = {name: Stream(speculating, *request) for name, request in requests.items()}
+    calm = {name: stream.result() for name, stream in streams.items()}
+    streams = {name: Stream(speculating, *request) for name, request in requests.items()}
+    eventually(lambda: all(stream.events_read for stream in streams.values()), pause=0.02)
+    speculating.descendants("VLLM::EngineCore")[0].kill()
+    for name, stream in streams.items():
+        assert_alike(stream.result(), calm[name], name)
+    eventually(lambda: speculating.metric("ray_drystream_moves_total") == len(streams))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from drystream.model.dry_settings import DrySettings
-from drystream.model.plan import Plan, StageSettings
+from drystream.model.plan import Ban, Plan, StageSettings
 from tests.support import plain_dry
 
 STAGES = ["penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
@@ -20,10 +20,11 @@ class Preset:
     settings: StageSettings = field(default_factory=StageSettings)
     dry: dict | None = None
     bias: dict = field(default_factory=dict)
+    ban: Ban = field(default_factory=Ban)
 
     @property
     def plan(self):
-        return Plan(tuple(self.stages), self.settings, DrySettings.parse(self.dry), self.bias)
+        return Plan(tuple(self.stages), self.settings, DrySettings.parse(self.dry), self.bias, self.ban)
 
 
 def only_dry(arguments):
@@ -99,6 +100,8 @@ def sampled_logits(logits, history, preset):
     for stage in preset.stages:
         if stage == "bias":
             logits[list(preset.bias)] += list(preset.bias.values())
+            if len(history) == preset.ban.position:
+                logits[list(preset.ban.tokens)] = -np.inf
         elif stage == "penalties":
             _penalties(logits, history, preset.settings)
         elif stage == "dry":
@@ -150,6 +153,7 @@ def random_preset(rng):
     if rng.random() < 0.3:
         preset.stages = ["bias", *stages]
         preset.bias = {token: rng.choice([-np.inf, -2.1, 3.3]) for token in rng.sample(range(plain_dry.VOCABULARY), 4)}
+        preset.ban = Ban(rng.randrange(60), (*rng.sample(range(plain_dry.VOCABULARY), 3), min(preset.bias)))
     return preset
 
 

@@ -6,24 +6,38 @@ They add to a logit and replace none, so a grammar or a ban still wins.
 import json
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from vllm.v1.sample.logits_processor import LogitsProcessor
 from vllm.v1.sample.logits_processor.builtin import process_dict_updates
 from vllm.v1.worker.gpu.sample import logits_processor as v2
 
+from drystream.model.kept import count_kept
+
 SCRIPTS = Path(os.environ["PUPPET_SCRIPTS"])
 
 
 def _script(params):
     file = SCRIPTS / f"{params.seed}.json"
-    return json.loads(file.read_text()) if file.exists() else None
+    return json.loads(file.read_text()) | {"kept": count_kept(params)} if file.exists() else None
 
 
 def _steer(logits, row, script, step):
-    tokens = script["tokens"]
+    """A script goes on where it was after a move or a rewind, so a replaced token skips one of its own."""
+    tokens, step = script["tokens"], script["kept"] + step
+    if step == script["crash_at"]:
+        with (SCRIPTS / "crashes").open("a") as crashes:
+            crashes.write("x")
+        raise RuntimeError("this request brings the engine down")
     if script["repeat"] or 0 <= step < len(tokens):
         logits[row, tokens[step % len(tokens)]] += 1e4
+
+
+def _common_pause():
+    with suppress(FileNotFoundError, ValueError):
+        return float((SCRIPTS / "pause").read_text())
+    return 0
 
 
 class Puppet(LogitsProcessor):
@@ -44,7 +58,7 @@ class Puppet(LogitsProcessor):
         (SCRIPTS / "last-step").touch()
         for row, (script, output) in self._rows.items():
             _steer(logits, row, script, len(output))
-        time.sleep(max((script["pause"] for script, _ in self._rows.values()), default=0))
+        time.sleep(max([_common_pause(), *(script["pause"] for script, _ in self._rows.values())]))
         busy_until = time.monotonic() + max((script["work"] for script, _ in self._rows.values()), default=0)
         while time.monotonic() < busy_until:
             pass

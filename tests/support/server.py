@@ -113,14 +113,14 @@ class Endpoint:
     def props(self):
         return self.http.get("/props").raise_for_status().json()
 
-    def say(self, *pieces, repeat=False, pause=0, work=0):
+    def say(self, *pieces, repeat=False, pause=0, work=0, crash_at=None):
         """The request fields that make the model say these pieces and then end its turn.
 
-        Each step sleeps for `pause` seconds, and computes for `work`.
+        Each step sleeps for `pause` seconds, and computes for `work`. The step `crash_at` kills the engine.
         """
         seed = next(self._seeds)
         tokens = self.model.tokens(pieces) + [self.model.end_token] * (not repeat)
-        script = {"tokens": tokens, "repeat": repeat, "pause": pause, "work": work}
+        script = {"tokens": tokens, "repeat": repeat, "pause": pause, "work": work, "crash_at": crash_at}
         (self.folder / f"{seed}.json").write_text(json.dumps(script))
         return {"seed": seed, "temperature": 0}
 

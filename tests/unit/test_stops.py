@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from drystream.gateway.automaton import State
 from drystream.gateway.output import Output
 from drystream.gateway.spelling import Spelling
 from drystream.gateway.stops import StopMatcher
@@ -63,8 +64,8 @@ def test_only_what_can_still_become_a_stop_is_held_back():
 
 
 def test_work_is_linear_under_long_overlapping_stops(monkeypatch):
-    added, add = [], StopMatcher._add_transition
-    monkeypatch.setattr(StopMatcher, "_add_transition", lambda *arguments: added.append(1) or add(*arguments))
+    added, add = [], State.add_transition
+    monkeypatch.setattr(State, "add_transition", lambda *arguments: added.append(1) or add(*arguments))
     matcher = StopMatcher(["a" * length + "b" for length in range(3990, 4000)])
     assert not any(matcher.write(b"aaaa") for _ in range(50_000))
     assert len(added) == 4000  # after which each byte is one dictionary look-up

@@ -51,7 +51,7 @@ def prepare(tiny):
         ({"extra_body": {"top_k": 5, "dry_base": 2}}, '"extra_body"', "move dry_base, top_k to the top level"),
         ({"options": {"temperature": 0}}, '"options"', "move temperature to the top level"),
         ({"top_a": 0.2}, "top_a", "does not have that sampler"),
-        ({"banned_strings": ["a"]}, "banned_strings", "does not have that sampler"),
+        ({"banned_tokens": ["a"]}, "banned_tokens", "does not have that sampler"),
         ({"rep_pen_range": 512}, "rep_pen_range", "use repeat_last_n"),
         ({"do_sample": False}, "do_sample", "use temperature"),
         ({"dry_multiplier": 0.8, "dry_penalty_last_n": 0}, "dry_multiplier", "dry_penalty_last_n is 0"),

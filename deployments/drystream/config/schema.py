@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationInfo, field_validator
 
-from drystream.config import breaker_syntax
+from drystream.config import breaker_syntax, list_syntax
 from drystream.config.placement import check_placement
 from drystream.config.scaling import Cpus, Scaling
 from drystream.errors import refuse, show
 from drystream.messages import Json, ReasoningFormat
-from drystream.sampling import Count, Integer, Number, Positive, Sampling
+from drystream.sampling import Count, CountOrAll, Integer, Number, Positive, Sampling
 
 _OneOrMore = str | list[str]
 _STRICT_KEYS = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
@@ -128,6 +128,9 @@ class Limits(BaseModel):
     max_stops: Count = Field(256, description="Stop strings.")
     max_stop_bytes: Count = Field(4096, description="Length of one stop string.")
     max_stop_token_ids: Count = Field(256, description="Entries in stop_token_ids.")
+    max_banned_strings: Count = Field(10_000, description="Banned phrases.")
+    max_banned_string_bytes: Count = Field(1024, description="Length of one banned phrase.")
+    max_rewinds: Count = Field(1000, description="Times that a choice may go back for a banned phrase.")
     max_breakers: Count = Field(256, description="Sequence breakers.")
     max_logit_bias: Count = Field(4096, description="Tokens in logit_bias.")
     max_choices: Positive = Field(64, description="n times the number of prompts.")
@@ -149,6 +152,10 @@ class LiveConfig(Limits, Sampling):
     dry_sequence_breaker_text: Annotated[list[str] | None, BeforeValidator(breaker_syntax.text_entries, _OneOrMore)] = (
         Field(None, description="A breaker matched as text, as llama.cpp does. Same escapes; not split.")
     )
+    banned_strings: Annotated[list[str], BeforeValidator(list_syntax.phrases, _OneOrMore)] = Field(
+        [], description="A phrase that no answer may hold, in any case, or a JSON array of them. Not split at commas."
+    )
+    reasoning_budget: CountOrAll = Field(-1, description="Most tokens of thought; 0 is none, and -1 is no bound.")
     alias: str | None = Field(None, description="The model's name in replies.")
     reasoning_format: ReasoningFormat = Field("auto", description="none leaves markers in the text, unsplit.")
     api_key_sha256: str | None = Field(
@@ -160,6 +167,7 @@ class LiveConfig(Limits, Sampling):
         [], description="Origins that browsers may call from, comma-separated."
     )
     cold_start_timeout: Number = Field(120, gt=0, description="Seconds a request waits for a model replica.")
+    max_moves: Count = Field(2, description="Times that a choice may go on elsewhere after losing its replica.")
     keep_alive_interval: Number = Field(15, gt=0, description="Seconds of silence before a stream is pinged.")
     send_timeout: Number = Field(60, gt=0, description="Seconds in which a client that stalls is dropped.")
 

@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from drystream.config.breaker_syntax import split_at_commas
+from drystream.config.list_syntax import phrases
 from drystream.config.schema import Config
 from drystream.errors import ConfigError, field_path, show
 from drystream.messages import Json
@@ -22,6 +23,7 @@ Layer = dict[str, tuple[Any, str]]
 """Each key's value, and where it was set."""
 
 SYNONYMS = {
+    "banned_string": "banned_strings",
     "dry_sequence_breaker": "dry_sequence_breakers",
     "engine_arg": "engine_args",
     "n_predict": "max_tokens",
@@ -32,7 +34,12 @@ SYNONYMS = {
     "max_model_len": "ctx_size",
 }
 MAPPINGS = ("speculative_config", "engine_args", "cpus", "scaling")
-LISTS = ("dry_sequence_breakers", "dry_sequence_breaker_text", "allowed_origins")
+LISTS = ("dry_sequence_breakers", "dry_sequence_breaker_text", "banned_strings", "allowed_origins")
+# One of these flags can hold several entries.
+_FLAG_ENTRIES: dict[str, Callable[[str], list[str]]] = {
+    "dry_sequence_breakers": split_at_commas,
+    "banned_strings": phrases,
+}
 _BREAKER_KEYS = {"dry_sequence_breakers", "dry_sequence_breaker_text"}
 _PREFIX = "DRYSTREAM_"
 # What Kubernetes puts in every pod's environment for a Service named drystream-*.
@@ -127,9 +134,9 @@ def _flag_layer(flags: Mapping[str, Any]) -> Layer:
         flag = flag_name(key.removesuffix("s") if key in ("dry_sequence_breakers", "engine_args") else key)
         if key in MAPPINGS:
             value = _mapping(value, flag)
-        elif key == "dry_sequence_breakers":
+        elif key in _FLAG_ENTRIES:
             try:
-                value = [entry for typed in value for entry in split_at_commas(typed)]
+                value = [entry for typed in value for entry in _FLAG_ENTRIES[key](typed)]
             except ValueError as error:
                 raise ConfigError(f"{flag}: {error}") from None
         layer[key] = (value, flag)

@@ -1,9 +1,13 @@
 """What the gateway needs from the cluster around it."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
+from drystream.config import LiveConfig
+from drystream.gateway.lookahead import Cause
 from drystream.gateway.notice import NoticeKind
+from drystream.gateway.spelling import Spelling
 from drystream.messages import Chunk, Job
 
 RETRY_PAUSE = 0.5
@@ -22,8 +26,11 @@ class Backend(Protocol):
 
     async def ask_resolver(self, method: str, *arguments: Any) -> Any: ...
 
-    def generate(self, job: Job, request_id: str) -> AsyncGenerator[Chunk]:
-        """Closing the generator frees the engine's request."""
+    def engine_requests(self, request_id: str) -> Callable[[Job], AsyncGenerator[Chunk]]:
+        """Sends one generation's jobs, each to the replica of the one before unless that failed.
+
+        A job's chunks end with a last one or with an error. Closing their generator frees the engine's request.
+        """
 
     def keep_model_starting(self) -> None:
         """Lets a scale-up go on after the request that caused it has given up."""
@@ -36,5 +43,19 @@ class Metrics(Protocol):
     def started(self, uses_dry: bool) -> None: ...
     def first_token(self, seconds: float) -> None: ...
     def finished(self, reason: str, markers_swallowed: int) -> None: ...
+    def moved(self) -> None: ...
+    def rewound(self, cause: Cause) -> None: ...
     def warned(self, kind: NoticeKind) -> None: ...
     def refused(self, status: int) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What the choices of one reply share."""
+
+    backend: Backend
+    metrics: Metrics
+    config: LiveConfig
+    spelling: Spelling
+    request_id: str
+    arrived: float

@@ -9,6 +9,7 @@ from starlette.requests import Request
 
 from drystream.config import LiveConfig
 from drystream.errors import RequestError, field_path, refuse, show
+from drystream.gateway.dialects.restrictions import PHRASE_KEYS
 from drystream.gateway.json_parser import UNREAD, parse_object
 from drystream.gateway.json_values import ValueBudget
 from drystream.gateway.upload import receive_body
@@ -26,6 +27,7 @@ _LIST_LIMITS = {
     "stop_sequences": "max_stops",
     "stop_token_ids": "max_stop_token_ids",
     "additional_stop_token_ids": "max_stop_token_ids",
+    **dict.fromkeys(PHRASE_KEYS, "max_banned_strings"),
     "dry_sequence_breakers": "max_breakers",
     "logit_bias": "max_logit_bias",
 }
@@ -60,11 +62,14 @@ def _parse(body: bytearray, schema: type[Body], config: LiveConfig, context: int
 
 
 def _check_sizes(value: dict[str, Any], config: LiveConfig, budget: ValueBudget) -> None:
-    if isinstance(breakers := value.get("dry_sequence_breakers"), str):  # it holds a JSON array
-        try:
-            budget.spend_on(breakers)
-        except ValueError as error:
-            raise refuse("dry_sequence_breakers", error) from None
+    for field in ("dry_sequence_breakers", *PHRASE_KEYS):
+        if value.get(field) is UNREAD:
+            raise refuse(field, budget.excess)
+        if isinstance(value.get(field), str):  # it may hold a JSON array
+            try:
+                budget.spend_on(value[field])
+            except ValueError as error:
+                raise refuse(field, error) from None
     for field, entry in value.items():
         if type(entry) not in _CONTAINERS:
             continue

@@ -22,24 +22,38 @@ class Channels:
         self._answer = answer
         self._thought: Thought | None = None
         self._call: list[int] | None = None
+        self._call_positions: list[int] = []
         self._events: list[Content] = []
+        self.label_tokens = 0
         self.calls = 0
         self.markers_swallowed = 0
         if split.starts_in_thought:
             self._thought = Thought(b"" if split.label_in_prompt else split.thought_label)
 
-    def write(self, token: int) -> bool:
+    @property
+    def in_thought(self) -> bool:
+        return self._thought is not None
+
+    @property
+    def call_start(self) -> int | None:
+        """The position from which tokens belong to an unfinished call, and may yet turn out to be answer."""
+        if self._call is None or not self._call_positions:
+            return None
+        return self._call_positions[0]
+
+    def write(self, token: int, position: int) -> bool:
         """True if the reply ends here."""
         role = self._spelling.markers.get(token)
         if self._call is not None and self._is_part_of_call(role, self._call):
             self._call.append(token)
+            self._call_positions.append(position)
         elif role is not None:
             self.markers_swallowed += 1
             return self._cross(role)
         elif self._thought:
-            self._thought.write(self._spelling.split[token])
+            self.label_tokens += self._thought.write(self._spelling.split[token])
         else:
-            return self._answer.write(self._spelling.split[token])
+            return self._answer.write(self._spelling.split[token], position)
         return False
 
     def read(self, final: bool = False) -> list[Content]:
@@ -72,7 +86,7 @@ class Channels:
             self._leave_thought()
         elif role is Role.CALL_OPEN and self._split.tools:
             self._leave_thought()  # models do call a tool without closing their thought
-            self._call = []
+            self._call, self._call_positions = [], []
         return False
 
     def _leave_thought(self) -> None:
@@ -96,7 +110,11 @@ class Channels:
     def _abandon_call(self, call: list[int]) -> bool:
         """What is not a valid call is answer, so that its text is not lost."""
         self._call = None
-        return any(self._answer.write(b'"' if self._is_quote(token) else self._spelling.split[token]) for token in call)
+        for token, position in zip(call, self._call_positions, strict=True):
+            piece = b'"' if self._is_quote(token) else self._spelling.split[token]
+            if self._answer.write(piece, position):
+                return True
+        return False
 
     def _call_text(self, call: list[int]) -> str:
         pieces = self._spelling.as_data

@@ -3,9 +3,10 @@ import contextvars
 import logging
 import sys
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI
@@ -23,9 +24,11 @@ from drystream.gateway.api import create_app
 from drystream.gateway.backend import ModelState, ModelStatus
 from drystream.gateway.body import validate_body
 from drystream.gateway.dialects.openai_chat import ChatRequest
+from drystream.gateway.lookahead import Cause
 from drystream.gateway.notice import NoticeKind
 from drystream.gateway.service import Service
 from drystream.messages import Chunk, Job, Json
+from drystream.router import Route
 
 logger = logging.getLogger("ray.serve")
 
@@ -94,23 +97,33 @@ class _RayBackend:
             raise answer
         return answer
 
-    async def generate(self, job: Job, request_id: str) -> AsyncGenerator[Chunk]:
-        with _as_our_errors("model"):
-            response, last = self._generate.remote(job, request_id, self._name), False
-            try:
-                async for chunk, receipt in response:
-                    if receipt:
-                        receipt.send()
-                    if isinstance(chunk, DrystreamError):
-                        raise chunk
-                    last = chunk.last
-                    yield chunk
-            finally:
-                if last:  # reading to the end lets Serve count the call as complete
-                    with suppress(Exception):
-                        await anext(response, None)
-                else:
-                    response.cancel()
+    def engine_requests(self, request_id: str) -> Callable[[Job], AsyncGenerator[Chunk]]:
+        return partial(self._chunks, request_id, Route())
+
+    async def _chunks(self, request_id: str, route: Route, job: Job) -> AsyncGenerator[Chunk]:
+        try:
+            with _as_our_errors("model"):
+                response, last = self._generate.remote(job, request_id, self._name, route=route), False
+                route.cancel_request = response.cancel
+                try:
+                    while not last:
+                        chunk, receipt = await anext(response)
+                        if receipt:
+                            receipt.send()
+                        if isinstance(chunk, DrystreamError):
+                            raise chunk
+                        last = chunk.last
+                        yield chunk
+                finally:
+                    route.cancel_request = None
+                    if last:  # reading to the end lets Serve count the call as complete
+                        with suppress(Exception):
+                            await anext(response, None)
+                    else:
+                        response.cancel()
+        except ServerError as error:
+            route.has_failed |= error.status != OVERLOADED
+            raise
 
     def keep_model_starting(self) -> None:
         if self._waking is None or self._waking.done():
@@ -145,6 +158,8 @@ class _RayMetrics:
         self._finished = metrics.Counter("drystream_finishes", "Choices ended, by reason.", ("reason",))
         self._refused = metrics.Counter("drystream_refusals", "Error replies, by HTTP status.", ("status",))
         self._warned = metrics.Counter("drystream_warnings", "Warnings in replies, by kind.", ("kind",))
+        self._moved = metrics.Counter("drystream_moves", "Choices that went on after losing their replica.")
+        self._rewound = metrics.Counter("drystream_rewinds", "Times that a choice went back, by field.", ("cause",))
         self._swallowed = metrics.Counter("drystream_markers_swallowed", "Markers kept out of replies.")
         self._first_token = metrics.Histogram(
             "drystream_time_to_first_token_seconds", "From a request's arrival.", _FIRST_TOKEN_BUCKETS
@@ -160,6 +175,12 @@ class _RayMetrics:
         self._finished.inc(tags={"reason": reason})
         if markers_swallowed:
             self._swallowed.inc(markers_swallowed)
+
+    def moved(self) -> None:
+        self._moved.inc()
+
+    def rewound(self, cause: Cause) -> None:
+        self._rewound.inc(tags={"cause": cause})
 
     def warned(self, kind: NoticeKind) -> None:
         self._warned.inc(tags={"kind": kind})

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-NoticeKind = Literal["unknown", "unsupported", "inert"]
+NoticeKind = Literal["unknown", "unsupported", "inert", "invalid", "cut_short"]
 
 
 class Notice(NamedTuple):
@@ -14,3 +14,7 @@ class Notice(NamedTuple):
 def no_effect(kind: NoticeKind, field: str, reason: str) -> Notice:
     """Like a refusal, it begins with the field's name."""
     return Notice(kind, f"{field}: it had no effect, because {reason}")
+
+
+def cut_short(field: str, reason: str) -> Notice:
+    return Notice("cut_short", f"{field}: the reply ends early, because {reason}")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from drystream.events import Finish, Reasoning, Text, ToolCall
 from drystream.gateway.channels import Channels, Content
+from drystream.gateway.phrases import PhraseMatcher
 from drystream.gateway.spelling import Spelling
 from drystream.gateway.texts import Answer
 from drystream.messages import Candidates, Chunk, OutputRules
@@ -52,12 +53,19 @@ class Delta:
 
 
 class Output:
-    def __init__(self, index: int, rules: OutputRules, spelling: Spelling, prompt_tokens: int) -> None:
+    def __init__(
+        self,
+        index: int,
+        rules: OutputRules,
+        spelling: Spelling,
+        prompt_tokens: int,
+        phrases: PhraseMatcher | None = None,
+    ) -> None:
         self._index = index
         self._end_tokens = rules.end_tokens
         self._prompt_tokens = prompt_tokens
-        self._answer = Answer(rules.stops, rules.drop_first_space)
-        self._channels = Channels(rules.split, spelling, self._answer) if rules.split else None
+        self._answer = Answer(rules.stops, rules.drop_first_space, phrases)
+        self.channels = Channels(rules.split, spelling, self._answer) if rules.split else None
         self._pieces = spelling.split if rules.split else spelling.unsplit
         self._count = 0
         # A logprob names its token, so it waits, by its place in the answer, for that text to be released.
@@ -65,10 +73,10 @@ class Output:
 
     @property
     def markers_swallowed(self) -> int:
-        return self._channels.markers_swallowed if self._channels else 0
+        return self.channels.markers_swallowed if self.channels else 0
 
     def feed(self, chunk: Chunk) -> Delta:
-        answer, channels, pieces, end_tokens = self._answer, self._channels, self._pieces, self._end_tokens
+        answer, channels, pieces, end_tokens = self._answer, self.channels, self._pieces, self._end_tokens
         ended, stop, used = False, None, 0
         for token in chunk.tokens:
             used += 1
@@ -76,7 +84,8 @@ class Output:
             if token in end_tokens:
                 ended, stop = True, end_tokens[token]
             else:
-                ended = channels.write(token) if channels else answer.write(pieces[token])
+                position = self._count + used - 1
+                ended = channels.write(token, position) if channels else answer.write(pieces[token], position)
             if chunk.logprobs:
                 self._hold_logprob(token, chunk.logprobs[used - 1], answer.bytes_written - written)
             if ended:
@@ -97,11 +106,11 @@ class Output:
         counts = (self._prompt_tokens, self._count)
         if not ended and stop is None:
             return Finish("length", None, *counts)
-        return Finish("tool_calls" if self._channels and self._channels.calls else "stop", stop, *counts)
+        return Finish("tool_calls" if self.channels and self.channels.calls else "stop", stop, *counts)
 
     def _hold_logprob(self, token: int, candidates: Candidates, written: int) -> None:
         piece = self._pieces[token][-written:] if written else b""
-        if piece or not self._channels:
+        if piece or not self.channels:
             top = tuple(Logprob(other, self._pieces[other], value) for other, value in candidates.top)
             start = self._answer.bytes_written - len(piece)
             self._waiting.append((start, Logprob(token, piece, candidates.chosen, top)))

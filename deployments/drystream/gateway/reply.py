@@ -6,7 +6,8 @@ import time
 from collections.abc import AsyncIterator
 
 from drystream.errors import DrystreamError, ServerError
-from drystream.gateway.choice import Choice, Context
+from drystream.gateway.backend import Context
+from drystream.gateway.choice import Choice
 from drystream.gateway.notice import Notice
 from drystream.gateway.output import Delta
 from drystream.messages import Prepared
@@ -20,9 +21,7 @@ class Reply:
     def __init__(self, prepared: Prepared, context: Context, streamed: bool) -> None:
         self.prepared = prepared
         self.context = context
-        self.choices = [
-            Choice(index, job, prepared.rules, context, streamed) for index, job in enumerate(prepared.jobs)
-        ]
+        self.choices = [Choice(index, prepared, context, streamed) for index in range(len(prepared.jobs))]
         self.warnings: list[str] = []
         self._not_accepted = set(range(len(prepared.jobs)))
         self._unread: dict[int, Delta] = {}
@@ -30,7 +29,7 @@ class Reply:
         self._changed = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._keep_alive: asyncio.TimerHandle | None = None
-        self._last_read = time.monotonic()
+        self._last_sent = time.monotonic()
 
     async def __aenter__(self) -> "Reply":
         self._tasks = [asyncio.create_task(self._run(choice)) for choice in self.choices]
@@ -51,7 +50,8 @@ class Reply:
     def warn(self, *notices: Notice) -> None:
         """The client hears of them as long as one choice has yet to finish."""
         for notice in notices:
-            self.warnings.append(notice.text)
+            if notice.text not in self.warnings:  # several choices may give the same one
+                self.warnings.append(notice.text)
             self.context.metrics.warned(notice.kind)
 
     async def stream(self) -> AsyncIterator[list[Delta]]:
@@ -63,7 +63,8 @@ class Reply:
                 self._changed.clear()
                 await self._wait()
             deltas, self._unread = list(self._unread.values()), {}
-            self._last_read = time.monotonic()
+            if not deltas or any(delta.events for delta in deltas):  # the tokens of an open call send nothing
+                self._last_sent = time.monotonic()
             unfinished -= sum(delta.finish is not None for delta in deltas)
             yield deltas
 
@@ -83,7 +84,7 @@ class Reply:
 
     def _wake_if_quiet(self) -> None:
         interval = self.context.config.keep_alive_interval
-        due = self._last_read + interval - time.monotonic()
+        due = self._last_sent + interval - time.monotonic()
         if due <= 0:
             self._changed.set()
         self._keep_alive = asyncio.get_running_loop().call_later(due if due > 0 else interval, self._wake_if_quiet)
@@ -92,7 +93,7 @@ class Reply:
         metrics, reason = self.context.metrics, "cancelled"
         metrics.started(choice.job.sampling.uses_dry)
         try:
-            reason = (await choice.run(self._publish)).reason
+            reason = (await choice.run(self._publish, self.warn)).reason
         except Exception as error:
             if not isinstance(error, DrystreamError):
                 logger.exception("A reply failed.")

@@ -7,8 +7,7 @@ from typing import Any
 
 from drystream.config import LiveConfig
 from drystream.errors import OVERLOADED, ServerError, UnavailableError
-from drystream.gateway.backend import RETRY_PAUSE, Backend, Metrics
-from drystream.gateway.choice import Context
+from drystream.gateway.backend import RETRY_PAUSE, Backend, Context, Metrics
 from drystream.gateway.health import Health
 from drystream.gateway.reply import Reply
 from drystream.gateway.spelling import Spelling

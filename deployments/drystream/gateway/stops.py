@@ -2,36 +2,23 @@
 
 from collections.abc import Sequence
 
-
-class _Prefix:
-    """A state of the Aho-Corasick automaton: the first `length` bytes of each of `stops`."""
-
-    __slots__ = ("completed", "fallback", "length", "stops", "transitions")
-
-    def __init__(self, stops: list[bytes], length: int, fallback: "_Prefix | None") -> None:
-        self.stops = [stop for stop in stops if len(stop) > length]
-        self.length = length
-        self.fallback = fallback
-        self.transitions: dict[int, _Prefix] = {}
-        whole = next((stop for stop in stops if len(stop) == length), None)
-        # The longest stop that ends here, since it starts earliest.
-        self.completed: bytes | None = whole or (fallback.completed if fallback else None)
+from drystream.gateway.automaton import State
 
 
 class StopMatcher:
-    """The automaton is built as the output reaches it, so long stops cost nothing until they begin to match."""
-
     def __init__(self, stops: Sequence[str]) -> None:
-        self._root = self._state = _Prefix([stop.encode() for stop in stops], 0, None)
+        self._root = self._state = State.start(sorted({stop.encode() for stop in stops}))
         self._buffer = bytearray()
         self.stop: str | None = None
+        self.bytes_cut = 0
+        """The stop, and what followed it in the last piece."""
 
     def write(self, piece: bytes) -> bool:
         """Takes one token's bytes. True if it completes a stop, after which nothing may be written."""
         self._buffer += piece
         state, completed = self._state, False
         for byte in piece:
-            state = state.transitions.get(byte) or self._add_transition(state, byte)
+            state = state.transitions.get(byte) or state.add_transition(byte)
             if state.completed:
                 completed = True
         if completed:
@@ -57,19 +44,6 @@ class StopMatcher:
             if state.completed:
                 found.append((end - len(state.completed), state.completed))
         start, stop = min(found)
+        self.bytes_cut = len(self._buffer) - start
         del self._buffer[start:]
         self._state, self.stop = self._root, stop.decode()
-
-    def _add_transition(self, start: _Prefix, byte: int) -> _Prefix:
-        lacking, state = [], start
-        while byte not in state.transitions:
-            lacking.append(state)
-            if state.fallback is None:
-                break
-            state = state.fallback
-        target = state.transitions.get(byte, self._root)
-        for state in reversed(lacking):
-            if stops := [stop for stop in state.stops if stop[state.length] == byte]:
-                target = _Prefix(stops, state.length + 1, fallback=target)
-            state.transitions[byte] = target
-        return target

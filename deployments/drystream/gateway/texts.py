@@ -3,13 +3,16 @@
 import codecs
 from collections.abc import Sequence
 
+from drystream.gateway.phrases import PhraseMatcher
 from drystream.gateway.stops import StopMatcher
 
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
 class Answer:
-    def __init__(self, stops: Sequence[str], drop_first_space: bool) -> None:
+    def __init__(self, stops: Sequence[str], drop_first_space: bool, phrases: PhraseMatcher | None = None) -> None:
+        """`phrases` is shown all the text that the client would get."""
+        self._phrases = phrases
         self._matcher = StopMatcher(stops)
         self._decoder = _Utf8Decoder("replace")
         self._drop_first_space = drop_first_space
@@ -28,8 +31,8 @@ class Answer:
         if after_call or not self._begun:
             self._gap = bytearray()
 
-    def write(self, piece: bytes) -> bool:
-        """True if a stop fired."""
+    def write(self, piece: bytes, position: int) -> bool:
+        """Takes the text of the token at `position`. True if a stop fired."""
         if self._gap is not None:
             if not piece.strip():
                 self._gap += piece
@@ -40,7 +43,11 @@ class Answer:
                 piece, self._drop_first_space = piece.removeprefix(b" "), False
             self._begun = bool(piece.strip())
         self.bytes_written += len(piece)
-        return self._matcher.write(piece)
+        stopped = self._matcher.write(piece)
+        if self._phrases:
+            shown = max(len(piece) - self._matcher.bytes_cut, 0)
+            self._phrases.write(piece[:shown], position)
+        return stopped
 
     def read(self, final: bool = False) -> str:
         released = self._matcher.read(final)
@@ -69,14 +76,18 @@ class Thought:
             self._append(self._label_so_far)
         self._label, self._label_so_far = label, b""
 
-    def write(self, piece: bytes) -> None:
-        if self._label:
+    def write(self, piece: bytes) -> bool:
+        """True if all of the piece is label."""
+        if self._label and piece:
             self._label_so_far += piece
             if self._label.startswith(self._label_so_far) and self._label != self._label_so_far:
-                return
+                return True
             piece = self._label_so_far.removeprefix(self._label)
             self._label = self._label_so_far = b""
+            if not piece:
+                return True
         self._append(piece)
+        return False
 
     def read(self, final: bool = False) -> str:
         if final:

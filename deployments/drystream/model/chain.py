@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from drystream.model.dry_settings import DrySettings
-from drystream.model.plan import Plan, StageSettings
+from drystream.model.plan import Ban, Plan, StageSettings
 from drystream.sampling import INT32_MAX, LLAMA_ORDER, Sampling, Stage
 
 CHAIN_KEY = "drystream_chain"
@@ -20,6 +20,8 @@ class Chain(BaseModel):
     """Those of `sampling.samplers` that would change something."""
     bias_tokens: list[int] = []
     bias_amounts: list[float] = []
+    banned_tokens: list[int] = []
+    ban_position: int = Field(0, ge=0, le=INT32_MAX)
     first_counted: int = Field(0, ge=0, le=INT32_MAX)
     chance_seed: int = Field(0, ge=0, lt=2**32)
 
@@ -34,12 +36,13 @@ def parse_plan(arguments: Mapping[str, Any] | None) -> Plan | None:
     if len(chain.bias_tokens) != len(chain.bias_amounts):
         raise ValueError(f"{CHAIN_KEY}: each biased token needs an amount")
     bias = dict(zip(chain.bias_tokens, chain.bias_amounts, strict=True))
+    ban = Ban(chain.ban_position, tuple(chain.banned_tokens))
 
-    stages: list[str] = ["bias"] if bias else []
+    stages: list[str] = ["bias"] if bias or ban.tokens else []
     for stage in chain.sampling.samplers:
         if stage in chain.stages and (stage != "dry" or dry):
             stages.append(stage)
 
     fields = dict(chain.sampling) | dict(chain)
     settings = StageSettings(*(fields[name] for name in StageSettings._fields))
-    return Plan(tuple(stages), settings, dry if "dry" in stages else None, bias)
+    return Plan(tuple(stages), settings, dry if "dry" in stages else None, bias, ban)

@@ -46,9 +46,12 @@ class ModelDeployment:
         return engine
 
     async def generate(
-        self, job: Job, request_id: str, gateway: str
+        self, job: Job, request_id: str, gateway: str, route: object
     ) -> AsyncIterator[tuple[Chunk | DrystreamError, Receipt | None]]:
-        """Serve logs what a replica raises. A refusal may quote the client's text, so it is yielded."""
+        """Serve logs what a replica raises. A refusal may quote the client's text, so it is yielded.
+
+        `route` is only for the gateway's router, which reads the call's arguments.
+        """
         reader = self._pacer.reader(gateway)
         try:
             async with aclosing(self._engine.generate(job, request_id)) as chunks:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 
@@ -53,6 +54,7 @@ class Engine:
     async def generate(self, job: Job, request_id: str) -> AsyncGenerator[Chunk]:
         """Closing the generator frees the engine's request."""
         outputs, finished = await self._submit(job, request_id), False
+        is_first = True
         try:
             yield Chunk([])
             while not finished:
@@ -60,6 +62,10 @@ class Engine:
                 output = outputs.get_nowait() or await outputs.get()
                 assert isinstance(output, RequestOutput)
                 finished = output.finished
+                if is_first and job.banned_next and _found_no_candidate(output, job):
+                    yield Chunk([], last=True)
+                    return
+                is_first = False
                 yield _chunk(output, job)
         except EngineDeadError:
             raise ServerError("the engine died") from None
@@ -84,13 +90,22 @@ class Engine:
             raise UnavailableError("the model is being replaced")
         try:
             params = sampling_params(job, self._speculating)
-            return await self._vllm.add_request(request_id, tokens_input(job.prompt.tolist()), params)
+            prompt = tokens_input((job.prompt + job.kept).tolist())
+            return await self._vllm.add_request(request_id, prompt, params)
         except EngineDeadError:
             raise UnavailableError("the engine is restarting") from None
         except GracefulHTTPError as error:
             raise UnavailableError(str(error), retry_after=1, status=OVERLOADED) from None
         except (VLLMClientError, ValueError, TypeError) as error:
             raise RequestError(str(error)) from None
+
+
+def _found_no_candidate(output: RequestOutput, job: Job) -> bool:
+    """With every token ruled out, vLLM still samples one. A grammar may then reject it."""
+    choice = output.outputs[0]
+    if choice.finish_reason == "error":
+        return job.constraint is not None and len(choice.token_ids) == 1
+    return any(token in job.banned_next or job.logit_bias.get(token) == -math.inf for token in choice.token_ids[:1])
 
 
 def _chunk(output: RequestOutput, job: Job) -> Chunk:

@@ -4,6 +4,7 @@ vLLM's own backend for llguidance knows only the tokenizer's end token, and take
 failed for one that ended.
 """
 
+import time
 from collections.abc import Collection
 from itertools import takewhile
 from types import SimpleNamespace
@@ -14,7 +15,7 @@ from torch import Tensor
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 from drystream.grammar_limits import parser_limits
-from drystream.model.grammar_budget import Budget
+from drystream.model.grammar_budget import Budget, seconds_to_catch_up
 
 
 class _Pieces(SimpleNamespace):
@@ -35,6 +36,14 @@ class Vocabulary:
 
     def matcher(self, lark: str) -> LLMatcher:
         return LLMatcher(self._tokenizer, lark, limits=parser_limits(), log_level=0)
+
+
+def catch_up(matcher: LLMatcher, tokens: list[int]) -> None:
+    """Gives the matcher the tokens that an earlier engine request wrote under the same grammar."""
+    deadline = time.thread_time() + seconds_to_catch_up(len(tokens))
+    for token in tokens:
+        if not matcher.consume_token(token) or time.thread_time() > deadline:
+            raise ValueError("the grammar cannot catch up with the kept tokens")
 
 
 class Grammar(StructuredOutputGrammar):

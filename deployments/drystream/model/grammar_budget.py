@@ -12,6 +12,12 @@ _SECONDS_IN_A_BURST = 1.0
 _SECONDS_PER_TOKEN = 0.02
 # A mask that the parser has to work out visits the whole vocabulary.
 _VOCABULARY_AT_THAT_RATE = 100_000
+# Catching up takes no masks. It holds up only the other grammars that are starting.
+_SECONDS_PER_KEPT_TOKEN = 0.001
+
+
+def seconds_to_catch_up(tokens: int) -> float:
+    return _SECONDS_IN_A_BURST + tokens * _SECONDS_PER_KEPT_TOKEN
 
 
 class Budget:

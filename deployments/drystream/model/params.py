@@ -1,14 +1,14 @@
 """A job's settings as vLLM's `SamplingParams`, divided between vLLM's sampler and our stages."""
 
 import secrets
-from typing import Any
 
 from vllm import SamplingParams
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
 from drystream.errors import refuse
-from drystream.messages import Job
+from drystream.messages import Job, Json
 from drystream.model.chain import CHAIN_KEY, Chain
+from drystream.model.kept import KEPT_KEY
 from drystream.model.plan import GREEDY_BELOW
 from drystream.model.scheduler import GRAMMAR_KEY
 from drystream.sampling import KEEPS_THE_BEST, Sampling, Stage
@@ -20,34 +20,27 @@ _MOST_END_TOKENS_WITH_MIN_TOKENS = 128
 
 
 def sampling_params(job: Job, speculating: bool) -> SamplingParams:
-    sampling = job.sampling
+    """For a prompt that is the job's own and then its kept tokens."""
+    sampling, kept = job.sampling, len(job.kept)
     if job.min_tokens and len(job.end_tokens) > _MOST_END_TOKENS_WITH_MIN_TOKENS:
         raise refuse("min_tokens", f"it allows at most {_MOST_END_TOKENS_WITH_MIN_TOKENS} stop tokens")
+    if job.llama_order or not _vllm_can_sample(job, speculating):
+        sampler, chain = _sampled_by_us(job)
+    else:
+        sampler, chain = _sampled_by_vllm(job)
+
     extra_args = _dry_arguments(job) if sampling.uses_dry else {}
+    if chain:
+        extra_args[CHAIN_KEY] = chain
     if job.constraint:
         extra_args[GRAMMAR_KEY] = [job.constraint.lark, job.constraint.owner]
-    sampler: dict[str, Any]
-    if job.llama_order or not _vllm_can_sample(job, speculating):
-        chain, greedy = _chain(job)
-        if chain.bias_tokens or set(chain.stages) - {"dry"}:
-            extra_args[CHAIN_KEY] = chain.model_dump()
-        sampler = {"temperature": 0.0 if greedy else 1.0}
-    else:
-        sampler = {
-            "temperature": sampling.temperature,
-            "top_k": sampling.top_k,
-            "top_p": sampling.top_p,
-            "min_p": sampling.min_p,
-            "repetition_penalty": sampling.repeat_penalty,
-            "presence_penalty": sampling.presence_penalty,
-            "frequency_penalty": sampling.frequency_penalty,
-            "logit_bias": job.logit_bias or None,
-        }
+    if kept:
+        extra_args[KEPT_KEY] = kept
     return SamplingParams(
         **sampler,
         seed=sampling.seed,
-        max_tokens=sampling.max_tokens,
-        min_tokens=job.min_tokens,
+        max_tokens=sampling.max_tokens - kept,
+        min_tokens=max(job.min_tokens - kept, 0),
         ignore_eos=True,  # the resolver has listed every end token
         stop_token_ids=job.end_tokens,
         logprobs=job.logprobs,
@@ -72,25 +65,59 @@ def _vllm_can_sample(job: Job, speculating: bool) -> bool:
     )
 
 
-def _chain(job: Job) -> tuple[Chain, bool]:
-    """Our stages, and whether they leave vLLM to take the best token."""
+def _sampled_by_vllm(job: Job) -> tuple[Json, Json | None]:
+    """The arguments of vLLM's sampler, and our chain."""
     sampling = job.sampling
-    if not job.llama_order:
-        sampling = sampling.model_copy(update={"samplers": _VLLM_ORDER, "repeat_last_n": -1})
+    sampler: Json = {
+        "temperature": sampling.temperature,
+        "top_k": sampling.top_k,
+        "top_p": sampling.top_p,
+        "min_p": sampling.min_p,
+        "logit_bias": job.logit_bias or None,
+    }
+    stages: list[Stage] = ["dry"]
+    if job.kept and (sampling.presence_penalty or sampling.frequency_penalty):
+        stages.insert(0, "penalties")  # vLLM would take the kept tokens for prompt, and not count them
+    else:
+        sampler["repetition_penalty"] = sampling.repeat_penalty
+        sampler["presence_penalty"] = sampling.presence_penalty
+        sampler["frequency_penalty"] = sampling.frequency_penalty
+    return sampler, _chain(job, stages, bias={})
+
+
+def _sampled_by_us(job: Job) -> tuple[Json, Json | None]:
+    """vLLM only draws from what our stages leave, or takes the best."""
+    sampling = _in_stage_order(job)
     stages = [stage for stage in sampling.samplers if _changes_something(stage, sampling)]
     greedy = sampling.temperature < GREEDY_BELOW and "temperature" in stages
     if greedy and job.logprobs is None:
         while stages and stages[-1] in KEEPS_THE_BEST:
             stages.pop()
+    return {"temperature": 0.0 if greedy else 1.0}, _chain(job, stages, job.logit_bias)
+
+
+def _in_stage_order(job: Job) -> Sampling:
+    if job.llama_order:
+        return job.sampling
+    return job.sampling.model_copy(update={"samplers": _VLLM_ORDER, "repeat_last_n": -1})
+
+
+def _chain(job: Job, stages: list[Stage], bias: dict[int, float]) -> Json | None:
+    """None if the processor has nothing to do but DRY, whose arguments travel by themselves."""
+    if not (bias or job.banned_next or set(stages) - {"dry"}):
+        return None
+    seed = job.sampling.seed
     chain = Chain(
-        sampling=sampling,
+        sampling=_in_stage_order(job),
         stages=stages,
-        bias_tokens=list(job.logit_bias),
-        bias_amounts=list(job.logit_bias.values()),
+        bias_tokens=list(bias),
+        bias_amounts=list(bias.values()),
+        banned_tokens=list(job.banned_next),
+        ban_position=len(job.prompt) + len(job.kept),
         first_counted=0 if job.llama_order else len(job.prompt),  # vLLM counts only the output
-        chance_seed=secrets.randbits(32) if sampling.seed == -1 else hash((sampling.seed,)) % 2**32,
+        chance_seed=secrets.randbits(32) if seed == -1 else hash((seed,)) % 2**32,
     )
-    return chain, greedy
+    return chain.model_dump()
 
 
 def _changes_something(stage: Stage, sampling: Sampling) -> bool:
@@ -108,6 +135,6 @@ def _changes_something(stage: Stage, sampling: Sampling) -> bool:
     }[stage]
 
 
-def _dry_arguments(job: Job) -> dict[str, Any]:
+def _dry_arguments(job: Job) -> Json:
     numbers = {key: value for key, value in job.sampling if key.startswith("dry_")}
     return numbers | {"dry_breaker_table": job.breaker_table}

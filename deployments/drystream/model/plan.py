@@ -33,6 +33,13 @@ class StageSettings(NamedTuple):
     temperature: float = 1
 
 
+class Ban(NamedTuple):
+    """These tokens may not follow a history of exactly this length."""
+
+    position: int = 0
+    tokens: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Plan:
     stages: tuple[str, ...]
@@ -40,3 +47,5 @@ class Plan:
     settings: StageSettings = field(default_factory=StageSettings)
     dry: DrySettings | None = None
     bias: dict[int, float] = field(default_factory=dict)
+    ban: Ban = field(default_factory=Ban)
+    """The bias stage applies this too."""

@@ -13,7 +13,9 @@ from vllm.v1.sample.logits_processor.builtin import process_dict_updates
 
 from drystream.model.chain import parse_plan
 from drystream.model.histories import Histories, Ints
+from drystream.model.kept import count_kept
 from drystream.model.plan import Plan
+from drystream.model.seeds_v1 import skip_draws_of_kept_tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +52,9 @@ def _stages_for(device: torch.device, histories: Histories, vocabulary_size: int
 
 class DryProcessorV1(LogitsProcessor):
     def __init__(self, vllm_config: VllmConfig, device: torch.device, is_pin_memory: bool) -> None:
-        if device.type == "cpu":  # of our code, only this is sure to run in every worker
+        # Of our code, only this is sure to run in every worker.
+        skip_draws_of_kept_tokens()
+        if device.type == "cpu":
             from drystream.model.seeds_cpu import spare_generators_of_split_prompts
 
             spare_generators_of_split_prompts()
@@ -62,6 +66,7 @@ class DryProcessorV1(LogitsProcessor):
     @classmethod
     def validate_params(cls, sampling_params: SamplingParams) -> None:
         parse_plan(sampling_params.extra_args)
+        count_kept(sampling_params)
 
     def is_argmax_invariant(self) -> bool:
         return False

@@ -7,7 +7,7 @@ phases that none of its requests use.
 """
 
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,8 +69,19 @@ class Schedule:
         return [(phase, slots[needed[phase]]) for phase in np.flatnonzero(needed.any(1)).tolist()]
 
 
-def bias_arrays(plan: Plan, vocabulary_size: int) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-    """The biased tokens and their amounts, without any token that the model lacks."""
-    tokens = [token for token in plan.bias if 0 <= token < vocabulary_size]
-    amounts = [plan.bias[token] for token in tokens]
-    return np.array(tokens, np.int32), np.array(amounts, np.float32)
+class Biases(NamedTuple):
+    """A plan's bias and then its ban, without any token that the model lacks."""
+
+    tokens: NDArray[np.int32]
+    amounts: NDArray[np.float32]
+    lasting: int
+    """This many entries apply at every position."""
+    ban_position: int
+    """Here all of them do."""
+
+    @classmethod
+    def of(cls, plan: Plan, vocabulary_size: int) -> "Biases":
+        biased = [token for token in plan.bias if 0 <= token < vocabulary_size]
+        banned = [token for token in plan.ban.tokens if 0 <= token < vocabulary_size]
+        amounts = [plan.bias[token] for token in biased] + [-np.inf] * len(banned)
+        return cls(np.array(biased + banned, np.int32), np.array(amounts, np.float32), len(biased), plan.ban.position)

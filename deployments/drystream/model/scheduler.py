@@ -14,8 +14,9 @@ from vllm.v1.structured_output import StructuredOutputManager
 from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend
 
 from drystream.grammar_limits import STACK_BYTES
-from drystream.model.grammar import Grammar, Vocabulary
+from drystream.model.grammar import Grammar, Vocabulary, catch_up
 from drystream.model.grammar_budget import Budget
+from drystream.model.kept import count_kept
 
 GRAMMAR_KEY = "drystream_grammar"
 _REMEMBERED_GRAMMARS = 32
@@ -69,7 +70,10 @@ class _Grammars:
         assert params.extra_args
         lark, owner = params.extra_args[GRAMMAR_KEY]
         budget = self._budgets.setdefault(owner, Budget(self._vocabulary.size))
-        return Grammar(self._unused_matcher(lark).deep_copy(), self._vocabulary, params.stop_token_ids or [], budget)
+        matcher = self._unused_matcher(lark).deep_copy()
+        if kept := count_kept(params):
+            catch_up(matcher, request.all_token_ids[-kept:])
+        return Grammar(matcher, self._vocabulary, params.stop_token_ids or [], budget)
 
     def _build_matcher(self, lark: str) -> LLMatcher:
         return self._vocabulary.matcher(lark)

@@ -10,7 +10,7 @@ from drystream.model.dry_cpu import CpuDry
 from drystream.model.filters_cpu import Floats, filter_row
 from drystream.model.histories import Histories, Ints
 from drystream.model.plan import Plan
-from drystream.model.schedule import PHASES, Schedule, Slots, bias_arrays
+from drystream.model.schedule import PHASES, Biases, Schedule, Slots
 
 
 class CpuStages:
@@ -20,7 +20,7 @@ class CpuStages:
         self._vocabulary_size = vocabulary_size
         self._schedule = Schedule(rows)
         self._dry = CpuDry(histories, vocabulary_size)
-        self._biases: dict[int, tuple[Ints, Floats]] = {}
+        self._biases: dict[int, Biases] = {}
         self._later_penalties = np.ones(rows, np.float32)
         self._occurrences = np.zeros(vocabulary_size, np.int32)
         self._filter_scratch = (np.zeros(vocabulary_size, np.int32), np.zeros(vocabulary_size, np.float32))
@@ -34,8 +34,8 @@ class CpuStages:
         self._dry.assign(row, plan.dry if plan else None)
         if plan and plan.dry:
             self._later_penalties[row] = plan.dry.later_repeat_penalty
-        if plan and plan.bias:
-            self._biases[row] = bias_arrays(plan, self._vocabulary_size)
+        if plan and "bias" in plan.stages:
+            self._biases[row] = Biases.of(plan, self._vocabulary_size)
 
     def apply(self, tensor: Tensor) -> None:
         logits = tensor.numpy()
@@ -45,12 +45,17 @@ class CpuStages:
                 continue
             for row in rows.tolist():
                 if PHASES[phase] == "bias":
-                    tokens, amounts = self._biases[row]
-                    logits[row, tokens] += amounts
+                    self._bias(logits[row], row)
                 elif PHASES[phase] == "penalties":
                     self._penalise(logits[row], row)
                 else:
                     self._filter(logits[row], row, phase)
+
+    def _bias(self, logits: Floats, row: int) -> None:
+        tokens, amounts, lasting, ban_position = self._biases[row]
+        logits[tokens[:lasting]] += amounts[:lasting]
+        if self._histories.lengths[row] == ban_position:
+            logits[tokens[lasting:]] += amounts[lasting:]
 
     def _penalise(self, logits: Floats, row: int) -> None:
         history = self._histories.tokens[row, : self._histories.lengths[row]]

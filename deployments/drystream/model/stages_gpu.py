@@ -18,7 +18,7 @@ from drystream.model.histories import Histories
 from drystream.model.history_mirror import Rows, UploadedHistories
 from drystream.model.penalties_gpu import GpuPenalties
 from drystream.model.plan import Plan, StageSettings
-from drystream.model.schedule import PHASES, Schedule, Slots, bias_arrays
+from drystream.model.schedule import PHASES, Biases, Schedule, Slots
 from drystream.model.transfer import SlotArrays, to_device
 
 
@@ -48,11 +48,12 @@ class GpuStages:
         self._changed = True
         self._schedule.assign(slot, plan)
         self._dry.assign(slot, plan.dry if plan else None)
-        self._biases.assign(slot, self._pack_bias(plan) if plan and plan.bias else None)
+        self._biases.assign(slot, self._pack_bias(plan) if plan and "bias" in plan.stages else None)
 
     def _pack_bias(self, plan: Plan) -> bytes:
-        tokens, amounts = bias_arrays(plan, self._vocabulary_size)
-        return np.int32(len(tokens)).tobytes() + tokens.tobytes() + amounts.tobytes()
+        tokens, amounts, lasting, ban_position = Biases.of(plan, self._vocabulary_size)
+        header = np.array([len(tokens), lasting, ban_position], np.int32)
+        return header.tobytes() + tokens.tobytes() + amounts.tobytes()
 
     def _flush(self) -> None:
         """Sends what was assigned to the device."""
@@ -77,7 +78,8 @@ class GpuStages:
     def _run(self, phase: int, logits: Tensor, rows: Rows) -> None:
         match PHASES[phase]:
             case "bias":
-                _add_bias[(len(logits),)](logits, logits.stride(0), rows.slots, self._biases.addresses, BLOCK=512)
+                addresses = self._biases.addresses
+                _add_bias[(len(logits),)](logits, logits.stride(0), rows.slots, rows.lengths, addresses, BLOCK=512)
             case "penalties":
                 self._penalties.apply(logits, rows, self._codes[phase], self._settings)
             case "dry":
@@ -104,18 +106,28 @@ class GpuStagesV1:
 
 @triton.jit(do_not_specialize=["logits_stride"])
 def _add_bias(
-    logits: tl.tensor, logits_stride: tl.tensor, slots: tl.tensor, addresses: tl.tensor, BLOCK: tl.constexpr
+    logits: tl.tensor,
+    logits_stride: tl.tensor,
+    slots: tl.tensor,
+    lengths: tl.tensor,
+    addresses: tl.tensor,
+    BLOCK: tl.constexpr,
 ) -> None:
     row = tl.program_id(0).to(tl.int64)
     address = tl.load(addresses + tl.load(slots + row))
     if address != 0:
-        packed = address.to(tl.pointer_type(tl.int32))
-        count = tl.load(packed)
+        header = address.to(tl.pointer_type(tl.int32))
+        total = tl.load(header)
+        lasting = tl.load(header + 1)
+        ban_position = tl.load(header + 2)
+        tokens = header + 3
+        amounts = tokens + total
+        count = tl.where(tl.load(lengths + row) == ban_position, total, lasting)
         start = tl.zeros([], tl.int32)
         while start < count:
             entry = start + tl.arange(0, BLOCK)
-            token = tl.load(packed + 1 + entry, mask=entry < count, other=0)
-            amount = tl.load(packed + 1 + count + entry, mask=entry < count, other=0)
+            token = tl.load(tokens + entry, mask=entry < count, other=0)
+            amount = tl.load(amounts + entry, mask=entry < count, other=0)
             target = logits + row * logits_stride + token
             tl.atomic_add(target, amount.to(tl.float32, bitcast=True), mask=entry < count, sem="relaxed")
             start += BLOCK

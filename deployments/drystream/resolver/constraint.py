@@ -30,6 +30,10 @@ def tool_schemas(chat: Chat) -> dict[str, Json]:
     }
 
 
+def spells_out_a_thought(grammar: str) -> bool:
+    return any(opening in grammar for opening, _ in THOUGHT_PAIRS)
+
+
 def build_constraint(
     request: Request, markers: Markers, thought: Thought, end_tokens: list[int], max_bytes: int
 ) -> Constraint | None:
@@ -48,8 +52,8 @@ def build_constraint(
         ]
     elif request.grammar:
         field, options = "grammar", [{"type": "grammar", "grammar": request.grammar}]
-        if thought == "possible" and any(opening in request.grammar for opening, _ in THOUGHT_PAIRS):
-            thought = "closed"  # it spells out the thought itself
+        if thought == "possible" and spells_out_a_thought(request.grammar):
+            thought = "closed"
     else:
         return None
 

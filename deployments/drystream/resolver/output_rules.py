@@ -32,23 +32,28 @@ def build_output_rules(profile: Profile, request: Request, prompt: list[int], sp
     if chat is None:
         return OutputRules(request.stops, end_tokens)
 
-    tools = tool_schemas(chat)
-    if tools and not markers.can_call_tools:
+    if tool_schemas(chat) and not markers.can_call_tools:
         raise refuse("tools", "drystream does not know how this model writes tool calls")
     if chat.tools and markers.family and markers.family.tool_boundary in markers.ids:
         end_tokens[markers.ids[markers.family.tool_boundary]] = None
 
-    split = None
-    if split_markers and markers.family and markers.ids:
-        thought, thought_so_far = read_prompt_tail(profile, prompt)
-        split = Split(
-            family=markers.family.name,
-            thought_label=markers.thought_label,
-            starts_in_thought=thought == "open",
-            label_in_prompt=bool(thought_so_far),
-            tools=tools,
-            single_call=not chat.parallel_tool_calls,
-            answer_is_constrained=request.json_schema is not None or bool(request.grammar),
-        )
+    split = build_split(profile, request, prompt) if split_markers else None
     starts_a_text = profile.vocabulary.adds_dummy_prefix and not chat.continue_final_message
     return OutputRules(request.stops, end_tokens, split, drop_first_space=starts_a_text)
+
+
+def build_split(profile: Profile, request: Request, prompt: list[int]) -> Split | None:
+    markers = profile.markers
+    if not (markers.family and markers.ids):
+        return None
+    chat = request.source if isinstance(request.source, Chat) else None
+    thought, thought_so_far = read_prompt_tail(profile, prompt)
+    return Split(
+        family=markers.family.name,
+        thought_label=markers.thought_label,
+        starts_in_thought=thought == "open",
+        label_in_prompt=bool(thought_so_far),
+        tools=tool_schemas(chat) if chat else {},
+        single_call=chat is not None and not chat.parallel_tool_calls,
+        answer_is_constrained=request.json_schema is not None or bool(request.grammar),
+    )

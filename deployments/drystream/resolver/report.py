@@ -1,15 +1,18 @@
 """What the server says about itself: in `/props`, in `drystream check` and in the startup log."""
 
+from collections.abc import Iterator
 from importlib.metadata import version
 
-from drystream.config import EngineConfig
+from drystream.config import EngineConfig, LiveConfig
+from drystream.errors import show
 from drystream.messages import Json, Request
-from drystream.resolver.resolver import Resolver, generation_settings
+from drystream.resolver.resolver import Resolver
+from drystream.resolver.restrictions import why_no_budget
 
 
 def props(resolver: Resolver, config_error: str | None = None) -> Json:
     profile, markers = resolver.profile, resolver.profile.markers
-    params = generation_settings(resolver.defaults, resolver.breakers, Request([]))
+    params = resolver.generation_settings(resolver.defaults, resolver.breakers, Request([]))
     params["reasoning_format"] = resolver.config.reasoning_format
     return {
         "default_generation_settings": {"params": params, "n_ctx": profile.context},
@@ -57,11 +60,21 @@ def summary(resolver: Resolver) -> list[tuple[str, str]]:
         ("end tokens", name_tokens(profile.end_tokens) or "none"),
         ("DRY", dry if defaults.uses_dry else f"off by default ({dry})"),
         *([(f"{kind} breaker {text}", tokens) for kind, text, tokens in breakers] or [("breakers", "none")]),
+        *_restrictions(resolver.config),
     ]
 
 
+def _restrictions(config: LiveConfig) -> Iterator[tuple[str, str]]:
+    if config.banned_strings:
+        yield "banned phrases", f"{len(config.banned_strings)}: {show(config.banned_strings)}"
+    if config.reasoning_budget >= 0:
+        yield "reasoning budget", f"{config.reasoning_budget} tokens"
+
+
 def warnings(resolver: Resolver) -> list[str]:
-    markers = resolver.profile.markers
-    if not (markers.family and markers.missing):
-        return []
-    return [f"The {markers.family.name} family uses {', '.join(markers.missing)}, which the vocabulary lacks."]
+    markers, found = resolver.profile.markers, []
+    if markers.family and markers.missing:
+        found.append(f"The {markers.family.name} family uses {', '.join(markers.missing)}, which the vocabulary lacks.")
+    if resolver.config.reasoning_budget >= 0 and (reason := why_no_budget(Request([]), markers)):
+        found.append(f"reasoning_budget cannot be enforced, because {reason}.")
+    return found

@@ -5,7 +5,7 @@ from array import array
 from dataclasses import replace
 
 from drystream.config import LiveConfig, validate
-from drystream.errors import ConfigError, refuse, show
+from drystream.errors import ConfigError, RequestError, refuse, show
 from drystream.families import Role
 from drystream.messages import Chat, Job, Json, Prepared, Request
 from drystream.resolver.breakers import Breaker
@@ -14,6 +14,7 @@ from drystream.resolver.inert import inert_settings
 from drystream.resolver.output_rules import build_output_rules, read_prompt_tail
 from drystream.resolver.profile import Profile
 from drystream.resolver.prompts import PromptEncoder, prefix_keys
+from drystream.resolver.restrictions import fold_phrases, thought_budget, why_no_budget
 from drystream.sampling import LLAMA_FIELDS, LLAMA_RANDOM_SEED, Sampling
 
 
@@ -32,6 +33,10 @@ class Resolver:
             raise ConfigError(
                 f"{len(self.breakers)} sequence breakers are set, but max_breakers is {config.max_breakers}"
             )
+        try:
+            self._banned_phrases = fold_phrases(config.banned_strings, config)
+        except RequestError as error:
+            raise ConfigError(str(error)) from None
 
     def prepare(self, request: Request) -> Prepared:
         self._check_limits(request)
@@ -43,7 +48,7 @@ class Resolver:
         table = self._breaker_table(breakers)
 
         if isinstance(source, Chat):
-            prompts = [self._prompts.chat(source)]
+            prompts = [self._prompts.chat(self._under_budget(source))]
             split_markers = (source.reasoning_format or self.config.reasoning_format) != "none"
             thought = read_prompt_tail(profile, prompts[0])[0]
         else:
@@ -53,15 +58,18 @@ class Resolver:
                 "closed",
             )
         rules = build_output_rules(profile, request, prompts[0], split_markers)
+        rules = replace(rules, banned_phrases=self._phrases_of(request))
         end_tokens = list(rules.end_tokens)
         constraint = build_constraint(request, profile.markers, thought, end_tokens, self.config.max_grammar_bytes)
         if constraint and (request.ignore_eos or request.min_tokens):
             field = "ignore_eos" if request.ignore_eos else "min_tokens"
             raise refuse(field, f"it cannot be combined with {constraint.field}, which decides where the output ends")
         bias = self._logit_bias(request)
+        budget = self._budget_of(request)
 
-        jobs = []
+        jobs, thought_budgets = [], []
         for prompt in prompts:
+            thought_budgets += [thought_budget(budget, profile, request, prompt)] * request.n
             room = profile.context - len(prompt)
             max_tokens = room if sampling.max_tokens < 0 else min(sampling.max_tokens, room)
             if request.min_tokens > max_tokens:
@@ -84,18 +92,54 @@ class Resolver:
                 update = {"max_tokens": max_tokens, "seed": _seed_of_choice(sampling.seed, choice)}
                 jobs.append(replace(job, sampling=sampling.model_copy(update=update)))
         inert = inert_settings(request, sampling, self.defaults, self.breakers)
-        return Prepared(self.name, jobs, rules, generation_settings(sampling, breakers, request), inert)
+        if budget not in (-1, self.config.reasoning_budget) and (reason := why_no_budget(request, profile.markers)):
+            inert["reasoning_budget"] = reason
+        settings = self.generation_settings(sampling, breakers, request)
+        return Prepared(self.name, jobs, rules, thought_budgets, settings, inert)
 
     def apply_template(self, chat: Chat) -> str:
         self._check_limits(Request(chat))
-        return self.profile.chat_encoder.render(chat)
+        return self.profile.chat_encoder.render(self._under_budget(chat))
 
     def count_tokens(self, chat: Chat) -> int:
         self._check_limits(Request(chat))
-        return self._prompts.count(chat)
+        return self._prompts.count(self._under_budget(chat))
 
     def tokenize(self, text: str, add_special: bool, parse_special: bool) -> "array[int]":
         return self._prompts.tokenize(text, add_special, parse_special)
+
+    def generation_settings(self, sampling: Sampling, breakers: list[Breaker], request: Request) -> Json:
+        """In llama.cpp's names. Sent back as a request, it changes nothing."""
+        biases = [[target, amount if math.isfinite(amount) else False] for target, amount in request.logit_bias]
+        return sampling.model_dump() | {
+            "seed": LLAMA_RANDOM_SEED if sampling.seed == -1 else sampling.seed,
+            "n_predict": sampling.max_tokens,
+            "dry_sequence_breakers": breakers,
+            "stop": request.stops,
+            "banned_strings": self.config.banned_strings if request.banned_strings is None else request.banned_strings,
+            "reasoning_budget": self._budget_of(request),
+            "ignore_eos": request.ignore_eos,
+            "logit_bias": biases,
+            "n_probs": request.logprobs or 0,
+            "post_sampling_probs": request.post_sampling_probs,
+            "grammar": request.grammar or "",
+            "mirostat": 0,
+            "dynatemp_range": 0.0,
+        }
+
+    def _phrases_of(self, request: Request) -> list[bytes]:
+        if request.banned_strings is None:
+            return self._banned_phrases
+        return fold_phrases(request.banned_strings, self.config)
+
+    def _budget_of(self, asker: Request | Chat) -> int:
+        return self.config.reasoning_budget if asker.reasoning_budget is None else asker.reasoning_budget
+
+    def _under_budget(self, chat: Chat) -> Chat:
+        """A template knows best how its model is told not to think."""
+        if self._budget_of(chat) != 0:
+            return chat
+        return replace(chat, template_kwargs=chat.template_kwargs | {"enable_thinking": False})
 
     def _check_limits(self, request: Request) -> None:
         source = request.source
@@ -146,20 +190,3 @@ class Resolver:
 
 def _seed_of_choice(seed: int, choice: int) -> int:
     return seed if seed == -1 else (seed + choice) % 2**63
-
-
-def generation_settings(sampling: Sampling, breakers: list[Breaker], request: Request) -> Json:
-    """In llama.cpp's names. Sent back as a request, it changes nothing."""
-    return sampling.model_dump() | {
-        "seed": LLAMA_RANDOM_SEED if sampling.seed == -1 else sampling.seed,
-        "n_predict": sampling.max_tokens,
-        "dry_sequence_breakers": breakers,
-        "stop": request.stops,
-        "ignore_eos": request.ignore_eos,
-        "logit_bias": [[target, amount if math.isfinite(amount) else False] for target, amount in request.logit_bias],
-        "n_probs": request.logprobs or 0,
-        "post_sampling_probs": request.post_sampling_probs,
-        "grammar": request.grammar or "",
-        "mirostat": 0,
-        "dynatemp_range": 0.0,
-    }

@@ -120,6 +120,7 @@ class MessagesRequest(GenerationFields):
             template_kwargs=thinking | self.chat_template_kwargs,
             continue_final_message=messages[-1]["role"] == "assistant" and "tool_calls" not in messages[-1],
             reasoning_format=self.reasoning_format,
+            reasoning_budget=self._restrictions.reasoning_budget,
         )
 
     def to_request(self) -> Request:

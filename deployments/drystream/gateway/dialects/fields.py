@@ -1,8 +1,6 @@
 """The sampling, DRY and stop fields that every generating route takes, as real clients send them."""
 
-import json
 import math
-from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, Self
 
@@ -14,12 +12,15 @@ from pydantic import (
     ModelWrapValidatorHandler,
     PlainValidator,
     PrivateAttr,
+    SkipValidation,
     ValidationError,
     model_validator,
 )
 
+from drystream.config.list_syntax import json_array
 from drystream.errors import refuse, show
 from drystream.gateway.dialects.foreign import foreign_notices
+from drystream.gateway.dialects.restrictions import BUDGET_KEYS, PHRASE_KEYS, Restrictions
 from drystream.gateway.notice import Notice, no_effect
 from drystream.messages import Chat, Json, Prompt, Request
 from drystream.sampling import Count, Positive, Sampling
@@ -41,7 +42,7 @@ _LIST_SYNONYMS = {
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("mirostat", "mirostat_mode", "dynatemp_range", "n_indent"), (0,)),
     **dict.fromkeys(("echo", "use_beam_search", "include_stop_str_in_output", "grammar_lazy"), (False,)),
-    **dict.fromkeys(("lora", "image_data", "response_fields", "bad_words", "allowed_token_ids"), ([],)),
+    **dict.fromkeys(("lora", "image_data", "response_fields", "allowed_token_ids"), ([],)),
     **dict.fromkeys(("functions", "mcp_servers", "guided_choice"), ([],)),
     **dict.fromkeys(("suffix", "chat_template", "guided_regex", "guided_grammar"), ("",)),
     **dict.fromkeys(("audio", "web_search_options", "guided_json", "structured_outputs", "prompt_logprobs"), ({},)),
@@ -78,20 +79,9 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _json_array(typed: str) -> object:
-    """With or without its brackets. A bare newline is not one, and must not pass for an empty list."""
-    text = typed.strip().removesuffix(",")
-    with suppress(ValueError, RecursionError):
-        if text or not typed:
-            entries = json.loads(text if text.startswith("[") else f"[{text}]", strict=False)
-            json.dumps(entries, ensure_ascii=False).encode()  # no lone surrogates
-            return entries
-    raise ValueError(rf'{show(typed)} is not a JSON array, such as ["\n", ":"]')
-
-
 def _breakers(value: object) -> list[int | str]:
     if isinstance(value, str):
-        value = _json_array(value)
+        value = json_array(value)
     if not isinstance(value, list):
         raise ValueError(f"{show(value)} is not a list of strings and token IDs")
     for entry in value:
@@ -154,11 +144,19 @@ class GenerationFields(Sampling, Fields):
     ] = []
     json_schema: Json | None = None
     grammar: str = Field("", description="GBNF.")
+    # These two are here for the API's description. `Restrictions` reads them.
+    banned_strings: SkipValidation[list[str] | str | None] = Field(
+        None, description="Phrases that the answer may not hold, in any case. Absent takes the server's; [] means none."
+    )
+    reasoning_budget: SkipValidation[int | None] = Field(
+        None, description="Most tokens of thought; 0 is none, and -1 is no bound."
+    )
 
     _sent: set[str] = PrivateAttr()
     """The route's own keys in the body, as the client spelt them."""
     _foreign: list[Notice] = PrivateAttr()
     _copies_settings: bool = PrivateAttr()
+    _restrictions: Restrictions = PrivateAttr()
 
     @model_validator(mode="wrap")
     @classmethod
@@ -168,15 +166,18 @@ class GenerationFields(Sampling, Fields):
         fields._sent = {key for key in own if body.get(key) is not None}
         fields._foreign = list(foreign_notices(body, own))
         fields._copies_settings = body.keys() >= _COPIED_SETTINGS
+        fields._restrictions = Restrictions.read(body)
         return fields
 
     def notices(self, inert: dict[str, str]) -> list[Notice]:
         """`inert` is what the resolver found, under our own names."""
         notices = []
         for field, reason in inert.items():
-            spellings = [name for name in (field, *_SYNONYMS.get(field, ())) if name in self._sent]
-            notices.append(no_effect("inert", ", ".join(spellings), reason))
-        return notices + self._foreign
+            names = BUDGET_KEYS if field == "reasoning_budget" else (field, *_SYNONYMS.get(field, ()))
+            # Anthropic's clients send their `budget_tokens` to any model.
+            if spellings := [name for name in names if name in self._sent]:
+                notices.append(no_effect("inert", ", ".join(spellings), reason))
+        return notices + self._restrictions.notices + self._foreign
 
     @classmethod
     def _normalise(cls, body: Json) -> Json:
@@ -208,6 +209,8 @@ class GenerationFields(Sampling, Fields):
             ignore_eos=self.ignore_eos,
             min_tokens=self.min_tokens,
             logit_bias=self.logit_bias,
+            banned_strings=self._restrictions.banned_strings,
+            reasoning_budget=self._restrictions.reasoning_budget,
             n=self.n,
             copies_settings=self._copies_settings,
             grammar=self.grammar.strip() or None,
@@ -221,7 +224,7 @@ class GenerationFields(Sampling, Fields):
 @cache
 def own_keys(schema: type[GenerationFields]) -> frozenset[str]:
     synonyms = [name for names in (_SYNONYMS | _LIST_SYNONYMS).values() for name in names]
-    return frozenset({*schema.model_fields, *synonyms, *_UNSUPPORTED})
+    return frozenset({*schema.model_fields, *synonyms, *PHRASE_KEYS, *BUDGET_KEYS, *_UNSUPPORTED})
 
 
 def _merge_synonyms(body: Json, field: str, synonyms: tuple[str, ...]) -> None:

@@ -48,7 +48,7 @@ _OTHER_SAMPLERS: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("dynamic_temperature", "dynatemp", "dynatemp_mode", "early_stopping", "penalize_nl"), (False,)),
     **dict.fromkeys(("dynatemp_low", "dynatemp_min", "min_temp", "rep_pen_slope"), (0, 1)),
     **dict.fromkeys(("dynatemp_high", "dynatemp_max", "max_temp"), (0, 1, 2)),
-    **dict.fromkeys(("banned_strings", "banned_tokens", "negative_prompt"), ("", [])),
+    **dict.fromkeys(("banned_tokens", "negative_prompt"), ("", [])),
     "mirostat_tau": (0, 5),
     "mirostat_eta": (0, 0.1),
     "adaptive_decay": (0, 0.9),

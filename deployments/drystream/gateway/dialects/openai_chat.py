@@ -63,6 +63,7 @@ class ChatRequest(OpenAIFields):
             add_generation_prompt=self.add_generation_prompt,
             continue_final_message=self.continue_final_message,
             reasoning_format=self.reasoning_format,
+            reasoning_budget=self._restrictions.reasoning_budget,
         )
 
     def to_request(self) -> Request:

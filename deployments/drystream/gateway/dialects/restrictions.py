@@ -1,0 +1,75 @@
+"""`banned_strings` and `reasoning_budget`, under each server's name for them.
+
+A request that was once accepted stays so, and these keys were once ignored. So a value that we cannot read gets a
+warning, not a refusal.
+"""
+
+from dataclasses import dataclass, field
+
+from pydantic import TypeAdapter, ValidationError
+
+from drystream.config.list_syntax import phrase_entries
+from drystream.errors import show
+from drystream.gateway.notice import Notice, no_effect
+from drystream.messages import Json
+from drystream.sampling import INT32_MAX, Integer
+
+PHRASE_KEYS = ("banned_strings", "bad_words")
+BUDGET_KEYS = ("reasoning_budget", "reasoning_budget_tokens", "thinking_budget_tokens", "thinking_token_budget")
+
+_INTEGER: TypeAdapter[int] = TypeAdapter(Integer)
+
+
+@dataclass
+class Restrictions:
+    """None takes the server's default."""
+
+    banned_strings: list[str] | None = None
+    reasoning_budget: int | None = None
+    notices: list[Notice] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, body: Json) -> "Restrictions":
+        restrictions = cls()
+        for key in PHRASE_KEYS:
+            restrictions._add_phrases(key, body.get(key))
+        for key in BUDGET_KEYS:
+            restrictions._add_budget(key, body.get(key))
+        if isinstance(thinking := body.get("thinking"), dict):
+            restrictions._add_budget("thinking.budget_tokens", thinking.get("budget_tokens"))
+        return restrictions
+
+    def _add_phrases(self, key: str, value: object) -> None:
+        if value is None:
+            return
+        try:
+            entries = phrase_entries(value)
+        except ValueError as error:
+            self.notices.append(no_effect("invalid", key, str(error)))
+            return
+        texts = [entry for entry in entries if isinstance(entry, str)]
+        if len(texts) < len(entries):
+            wrong = next(entry for entry in entries if not isinstance(entry, str))
+            self.notices.append(Notice("invalid", f"{key}: {show(wrong)} had no effect, because only text is banned"))
+        if texts or not entries:
+            self.banned_strings = (self.banned_strings or []) + texts
+
+    def _add_budget(self, key: str, value: object) -> None:
+        """Each is a bound, so the lowest holds."""
+        if value is None:
+            return
+        budget = _tokens(value)
+        if budget is None:
+            self.notices.append(no_effect("invalid", key, f"{show(value)} is neither a number of tokens nor -1"))
+        elif self.reasoning_budget is None or self.reasoning_budget == -1:
+            self.reasoning_budget = budget
+        elif budget != -1:
+            self.reasoning_budget = min(self.reasoning_budget, budget)
+
+
+def _tokens(value: object) -> int | None:
+    try:
+        count = _INTEGER.validate_python(value)
+    except ValidationError:
+        return None
+    return min(count, INT32_MAX) if count >= -1 else None

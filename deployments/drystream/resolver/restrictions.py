@@ -1,0 +1,39 @@
+"""Banned phrases and the reasoning budget, in the form that the gateway enforces."""
+
+import unicodedata
+
+from drystream.config import LiveConfig
+from drystream.families import Role
+from drystream.messages import Chat, Request, ThoughtBudget
+from drystream.resolver.constraint import spells_out_a_thought
+from drystream.resolver.markers import Markers
+from drystream.resolver.output_rules import build_split
+from drystream.resolver.profile import Profile
+
+
+def fold_phrases(phrases: list[str], config: LiveConfig) -> list[bytes]:
+    """Raises RequestError past a limit."""
+    config.enforce("max_banned_strings", "banned_strings", len(phrases))
+    longest = max((len(phrase.encode()) for phrase in phrases), default=0)
+    config.enforce("max_banned_string_bytes", "banned_strings", longest)
+    # Some systems save an accent apart from its letter, and models write the two as one character.
+    spellings = {*phrases, *(unicodedata.normalize("NFC", phrase) for phrase in phrases)}
+    return sorted({spelling.casefold().encode() for spelling in spellings})
+
+
+def why_no_budget(request: Request, markers: Markers) -> str | None:
+    if Role.THOUGHT_CLOSE not in markers.ids:
+        return "this model has no markers for a thought"
+    if request.grammar and spells_out_a_thought(request.grammar):
+        return "the grammar spells out the thought, and so decides where it ends"
+    if (request.grammar or request.json_schema is not None) and not isinstance(request.source, Chat):
+        return "on this route a grammar applies from the first token, and leaves no room for a thought"
+    return None
+
+
+def thought_budget(tokens: int, profile: Profile, request: Request, prompt: list[int]) -> ThoughtBudget | None:
+    if tokens < 0 or why_no_budget(request, profile.markers):
+        return None
+    split = build_split(profile, request, prompt)
+    assert split  # the model has markers
+    return ThoughtBudget(tokens, profile.markers.ids[Role.THOUGHT_CLOSE], split)

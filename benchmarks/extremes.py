@@ -39,6 +39,7 @@ COSTLY_SCHEMAS = [
     {"enum": [f"value {number}" for number in range(2000)]},
 ]
 COSTLY_GRAMMARS = ["root ::= root root | [^#]", 'root ::= "a"{10000}', 'root ::= "a" never\nnever ::= "b" never "c"']
+BANNED_STRINGS = [list("aeiou"), ["\ufffd", "think", " ", '"'], [a + b for a in string.printable for b in "abcdef"]]
 
 
 @dataclass
@@ -68,6 +69,10 @@ def extreme_case(seed, context, vocabulary):
     if chance.random() < 0.2:
         body["stop_token_ids"] = chance.sample(range(vocabulary), chance.choice([1, 100]))
         body["stop"] = chance.sample(string.ascii_letters, 5)
+    if chance.random() < 0.2:
+        body["banned_strings"] = chance.choice(BANNED_STRINGS)
+    if chance.random() < 0.2:
+        body |= {"reasoning_budget": chance.choice([0, 1, 3]), "chat_template_kwargs": {"enable_thinking": True}}
     if chance.random() < 0.25:
         body |= _constraint(chance, route)
     elif chance.random() < 0.3:

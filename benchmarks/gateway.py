@@ -13,6 +13,7 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.common import PROSE, percentile, row, table
+from benchmarks.continuing import phrases_that_never_match, spread
 from benchmarks.load import AS_SHIPPED, complete
 from benchmarks.text import STOPS
 from benchmarks.token_source import STEP_SECONDS
@@ -53,6 +54,21 @@ async def measure_throughput(port):
         )
 
 
+async def measure_phrases(port):
+    """Here the gateway is the bottleneck, so all that it spends on phrases shows."""
+
+    async def rate(fields):
+        start = time.perf_counter()
+        streams = await asyncio.gather(*(complete(port, prompt="Say", max_tokens=800, **fields) for _ in range(64)))
+        return sum(stream.tokens for stream in streams) / (time.perf_counter() - start)
+
+    banning = REQUEST | {"banned_strings": phrases_that_never_match()}
+    shares = [100 * await rate(banning) / await rate(REQUEST) for _ in range(7)]
+    print()
+    table("64 streams", "% of the rate without")
+    row("2,000 phrases that never match", spread(shares))
+
+
 async def measure_interference(port, prompt):
     print()
     table("beside 4 streams", "worst delay ms, median of 7 runs", "worst of all")
@@ -76,6 +92,7 @@ def main(folder):
     )
     try:
         uvloop.run(measure_throughput(server.port))
+        uvloop.run(measure_phrases(server.port))
         uvloop.run(measure_interference(server.port, prompt))
     finally:
         server.stop()

@@ -35,6 +35,9 @@ class _Clock:
             else:
                 await self._step.wait()
 
+    async def kill_when_frozen(self):
+        pass
+
     def shutdown(self):
         self._ticking.cancel()
 

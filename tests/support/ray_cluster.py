@@ -30,6 +30,11 @@ class RayCluster:
         replicas = self.application().get("deployments", {}).get(deployment, {}).get("replicas", [])
         return [replica for replica in replicas if replica["state"] in states]
 
+    def log_of(self, deployment):
+        (replica,) = self.replicas(deployment)
+        wanted = {"node_id": replica["node_id"], "filename": replica["log_file_path"].lstrip("/"), "lines": -1}
+        return self._http.get("/api/v0/logs/file", params=wanted).raise_for_status().text
+
     def state(self, kind):
         return self._http.get(f"/api/v0/{kind}", params={"detail": True}).json()["data"]["result"]["result"]
 

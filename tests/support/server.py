@@ -139,11 +139,11 @@ class Endpoint:
 
 
 class Server(Endpoint):
-    def __init__(self, folder, *arguments, model=None, environment=None, api_key=None, wait=True):
+    def __init__(self, folder, *arguments, model=None, environment=None, api_key=None, wait=True, program=(COMMAND,)):
         super().__init__(folder, model, api_key)
         self.metrics_port = free_port()
         self._output = self.folder / "output.txt"
-        command = [COMMAND, "serve", "--port", self.port, "--metrics-port", self.metrics_port, *arguments]
+        command = [*program, "serve", "--port", self.port, "--metrics-port", self.metrics_port, *arguments]
         command += ["--model", model.folder] if model else []
         command += ["--api-key", api_key] if api_key else []
         with self._output.open("w") as output:

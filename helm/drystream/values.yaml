@@ -114,6 +114,11 @@ networkPolicy:
   # Who may read the metrics. Empty is no one.
   scrapers: []
 
+# For spot GPUs: a Service of the CPU workers alone, so that no client's connection goes with a GPU node.
+# The ingress, the route and `helm test` then use it.
+cpuService:
+  enabled: false
+
 ingress:
   enabled: false
   className: ""

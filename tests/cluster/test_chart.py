@@ -88,6 +88,16 @@ def test_optional_objects_and_restricted_pods(kubectl):
     assert "misspelt" in dry_run(kubectl, chart.template(rayService={"misspelt": 1}).stdout).stderr
 
 
+def test_the_cpu_service_reaches_no_gpu_pod(kubectl):
+    values = EVERYTHING | {"cpuService": {"enabled": True}}
+    assert dry_run(kubectl, chart.template(release="a" * 53, **values).stdout).returncode == 0
+    objects = chart.render(**values)
+    selector = objects["Service"]["spec"]["selector"].items()
+    assert [selector <= pod["metadata"]["labels"].items() for pod in ray_pods(objects)] == [False, True, False, False]
+    (path,) = objects["Ingress"]["spec"]["rules"][0]["http"]["paths"]
+    assert path["backend"]["service"]["name"] == objects["Service"]["metadata"]["name"] == "demo-drystream-cpu-svc"
+
+
 def test_objects_whose_definitions_are_not_at_hand():
     route = {"enabled": True, "parentRefs": [{"name": "gateway"}]}
     objects = chart.render(**EVERYTHING, httpRoute=route, podMonitor={"enabled": True})

@@ -4,7 +4,11 @@
 {{- end }}
 
 {{- define "drystream.service" -}}
+{{- if (.Values.cpuService).enabled -}}
+{{- printf "%s-cpu-svc" (include "drystream.name" .) -}}
+{{- else -}}
 {{- dig "serveService" "metadata" "name" (printf "%s-serve-svc" (include "drystream.name" .)) .Values.rayService -}}
+{{- end -}}
 {{- end }}
 
 {{- define "drystream.labels" -}}

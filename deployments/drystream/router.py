@@ -103,7 +103,7 @@ class PrefixRouter(RequestRouter):
                 self._departed[replica.replica_id] = asyncio.create_task(watch, context=contextvars.Context())
 
     async def _cancel_requests_when_dead(self, replica: RunningReplica) -> None:
-        """A node that vanishes closes no connection, and gRPC would wait seven minutes for it."""
+        """A node that vanishes closes no connection, and gRPC would wait for it for up to seven minutes."""
         await _wait_until_dead(replica)
         del self._departed[replica.replica_id]
         for route in self._routes:

@@ -1,7 +1,5 @@
 """Streams on a real Ray cluster whose model replicas have a node each, as on spot GPUs."""
 
-import time
-
 import psutil
 import pytest
 
@@ -67,7 +65,6 @@ def test_streams_outlive_a_drain_that_runs_out_and_a_node_that_falls_silent(tmp_
         outlive(scale_down)
         assert "Moving the request" in cluster.log_of("gateway")
 
-        began = time.monotonic()
         streams = outlive(silence_a_node)
-        assert any(stream.longest_keep_alive_run > 10 for stream in streams)
-        assert time.monotonic() - began < 120
+        # Serve gives up after three checks of 10 s. gRPC alone would need a minute at least.
+        assert 10 < max(stream.longest_keep_alive_run for stream in streams) < 55

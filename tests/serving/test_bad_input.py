@@ -147,6 +147,16 @@ def test_a_grammar_that_would_stall_the_batch_is_ended(qwen3):
     assert "fast enough" in refusal(qwen3, "/completion", body)
 
 
+@pytest.mark.full
+def test_rewinds_buy_such_a_grammar_no_more_time(qwen3):
+    (other,) = qwen3.model.tokens(["b"])
+    body = {"prompt": "Say", "grammar": "root ::= root root | [^\\n]", "max_tokens": 200, "logit_bias": {other: 100}}
+    reply = qwen3.http.post(
+        "/completion", json=body | {"banned_strings": ["a"]} | qwen3.say("a", repeat=True), timeout=20
+    )
+    assert "fast enough" in reply.text or "no other token" in reply.text
+
+
 def test_more_biases_than_vllm_can_hold(qwen3):
     (yes,) = qwen3.model.tokens(["yes"])
     bias = {str(token): -1 for token in range(3000)} | {str(yes): 100}

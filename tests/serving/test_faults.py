@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -59,6 +60,26 @@ def test_overload_gets_429_with_retry_after_and_the_rest_complete(fragile):
         (429, "1", "rate_limit_error")
     }
     assert {each.json()["choices"][0]["text"] for each in responses if each.status_code == 200} == {"a" * 20}
+
+
+def test_a_reply_that_goes_back_is_not_starved_by_a_full_queue(fragile):
+    goes_back = {"banned_strings": ["b"], "logit_bias": [[fragile.model.id("a"), 100]]}
+    first, events = start_stream(fragile, "/completion", **goes_back, **fragile.say("a" * 30, "ab" * 5, pause=0.1))
+    body, enough = EITHER | fragile.say("a" * 15, pause=0.1), time.monotonic() + 60
+    text = None
+
+    def keep_asking():
+        refusals = 0
+        while text is None and time.monotonic() < enough:
+            refusals += fragile.http.post("/v1/completions", json=body).status_code == 429
+        return refusals
+
+    with ThreadPoolExecutor(36) as pool:
+        crowd = [pool.submit(keep_asking) for _ in range(36)]
+        text = "".join(event["content"] for event in [first, *events])
+        assert time.monotonic() < enough
+    assert text == "a" * 40
+    assert sum(each.result() for each in crowd)
 
 
 def test_killing_the_resolver_harms_no_stream(fragile):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import replies
 from tests.support.data import ROOT
-from tests.support.moves import Stream, assert_alike, sampled_requests
+from tests.support.moves import TEXT, Stream, assert_alike, sampled_requests
 from tests.support.server import ENVIRONMENT, V2_ON_CPU, eventually
 
 pytestmark = pytest.mark.full
@@ -97,8 +97,11 @@ def test_a_ban_and_a_budget_under_speculation(speculating):
 
 
 def test_replies_outlive_a_killed_engine_unchanged(speculating):
-    requests = sampled_requests(speculating, length=12)
-    requests = {name: requests[name] for name in ("penalties and DRY", "llama.cpp's stages", "min_tokens", "grammar")}
+    """A draft is accepted by another draw than a token is sampled by. So the seeded reply must offer no draft."""
+    sampled = sampled_requests(speculating, length=12)
+    names = ("penalties and DRY", "min_tokens", "grammar")
+    requests = {name: (TEXT, sampled[name][1] | {"temperature": 0}) for name in names}
+    requests["seeded"] = TEXT, {"prompt": [1], "seed": 3, "temperature": 2, "presence_penalty": 1000, "max_tokens": 12}
     streams = {name: Stream(speculating, *request) for name, request in requests.items()}
     calm = {name: stream.result() for name, stream in streams.items()}
     streams = {name: Stream(speculating, *request) for name, request in requests.items()}

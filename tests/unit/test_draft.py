@@ -143,7 +143,7 @@ def test_no_phrase_shows_and_no_batching_or_lost_replica_changes_the_reply(seed)
         case = Case(
             random_model(rng.random(), [*WORDS * 2, *FRAGMENTS, *MARKERS, *CALL[::2] * 2]),
             phrases=random_texts(rng, 8, CHARACTERS + '"<k\n'),
-            stops=[stop for stop in random_texts(rng, 2) if len(stop) > 2],
+            stops=[stop for stop in random_texts(rng, 2) if len(stop) > 1],
             split=rng.choice([None, split, split]),
             budget=rng.choice([None, ThoughtBudget(rng.randint(0, 5), ID(b"</think>"), split)]),
             max_rewinds=rng.choice([3, 1000, 1000]),
@@ -222,6 +222,17 @@ def test_a_stop_hides_a_phrase_that_it_covers():
         assert (case.run(lambda: 9).text, case.rewinds) == ("s", [])
 
 
+def test_a_phrase_inside_a_stop_does_not_break_the_stop():
+    stopping = Case(script("s", "\n", ("ab", "é"), "B", "s"), ["ab"], stops=["\nabB"])
+    assert (stopping.run().text, stopping.rewinds) == ("s", [])
+    assert Case(script("s", "\n", ("ab", "é"), "s"), ["ab"], stops=["\nabB"]).run().text == "s\nés"
+
+
+def test_a_long_reply_goes_back_as_a_short_one_does():
+    steps = script("<think>", *"s" * 300, "</think>", *"s" * 300, ("a", "é"), "b")
+    assert Case(steps, ["ab"], split=SPLIT, max_tokens=999).run().text == "s" * 300 + "éb"
+
+
 def test_it_ends_with_a_warning_when_candidates_or_rewinds_run_out():
     steps = script("s", ("a", "A", "ab", "b"), "s")
     for case, reason in ((Case(steps, ["a", "b"]), "no other token"), (Case(steps, ["a"], max_rewinds=2), "2 times")):
@@ -249,6 +260,10 @@ def test_the_budget_counts_the_thought_without_its_markers_and_label():
 
 def test_the_budget_is_for_all_thoughts_and_a_spent_one_lets_none_open():
     assert under_budget(2, "<think>", "a", "</think>", "<think>", "b", "s", ("<think>", "é")) == ("ab", "é", 2)
+
+
+def test_a_model_that_keeps_opening_thoughts_meets_the_bound_on_rewinds():
+    assert under_budget(0, "<think>", "a", *[("<think>", "é")] * 9, max_rewinds=3) == ("", "ééé", 4)
 
 
 def test_the_budget_breaks_no_character_and_no_argument():

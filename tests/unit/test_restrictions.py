@@ -32,6 +32,7 @@ def prepare(tiny):
     [
         ({}, [b"default"]),
         ({"banned_strings": None}, [b"default"]),
+        ({"bad_words": []}, [b"default"]),
         ({"banned_strings": []}, []),
         ({"banned_strings": ""}, []),
         ({"banned_strings": "[]"}, []),
@@ -104,7 +105,11 @@ def test_a_budget_that_cannot_be_enforced_says_so(prepare):
 def test_limits_take_shared_lists_and_name_themselves(prepare):
     shared = [f"a phrase that people ban, number {index}" for index in range(5000)]
     assert len(prepare({"banned_strings": json.dumps(shared)})[0].rules.banned_phrases) == 5000
-    for phrases, limit in ((shared * 3, "max_banned_strings"), (["é" * 513], "max_banned_string_bytes")):
+    for phrases, limit in (
+        (shared * 3, "max_banned_strings"),
+        (["é" * 513], "max_banned_string_bytes"),
+        (["a" * 999] * 2000, "max_banned_total_bytes"),
+    ):
         with pytest.raises(RequestError, match=rf"^banned_strings: .*\({limit}\)"):
             prepare({"banned_strings": phrases})
         with pytest.raises(ConfigError, match=limit):

@@ -32,6 +32,9 @@ class Backend(Protocol):
         A job's chunks end with a last one or with an error. Closing their generator frees the engine's request.
         """
 
+    def refuse_new_requests(self, seconds: float) -> None:
+        """They get 429, so that the model's queue has room for a reply that has begun."""
+
     def keep_model_starting(self) -> None:
         """Lets a scale-up go on after the request that caused it has given up."""
 

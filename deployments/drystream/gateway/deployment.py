@@ -2,6 +2,7 @@ import asyncio
 import contextvars
 import logging
 import sys
+import time
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -67,6 +68,10 @@ class GatewayDeployment:
                         yield replace(delta.finish, warnings=reply.warnings)
 
 
+def _queue_is_full(deployment: str) -> UnavailableError:
+    return UnavailableError(f"the server is overloaded: the {deployment}'s queue is full", 1, OVERLOADED)
+
+
 @contextmanager
 def _as_our_errors(deployment: str) -> Iterator[None]:
     try:
@@ -74,12 +79,21 @@ def _as_our_errors(deployment: str) -> Iterator[None]:
     except DrystreamError:
         raise
     except BackPressureError:
-        raise UnavailableError(f"the server is overloaded: the {deployment}'s queue is full", 1, OVERLOADED) from None
+        raise _queue_is_full(deployment) from None
     except DeploymentUnavailableError:
         raise UnavailableError(f"the {deployment} failed to start") from None
     except Exception as error:  # Ray reports a lost replica in several ways, which share no base class
         logger.warning("A call to the %s failed with %s.", deployment, type(error).__name__)
         raise ServerError(f"the {deployment} replica failed") from None
+
+
+@contextmanager
+def _noting_failure(route: Route) -> Iterator[None]:
+    try:
+        yield
+    except ServerError as error:
+        route.has_failed |= error.status != OVERLOADED
+        raise
 
 
 class _RayBackend:
@@ -89,6 +103,7 @@ class _RayBackend:
         self._generate: Any = model.options(method_name="generate", stream=True)
         self._name = uuid.uuid4().hex
         self._waking: asyncio.Task[None] | None = None
+        self._refusing_until = 0.0
 
     async def ask_resolver(self, method: str, *arguments: Any) -> Any:
         with _as_our_errors("resolver"):
@@ -101,29 +116,30 @@ class _RayBackend:
         return partial(self._chunks, request_id, Route())
 
     async def _chunks(self, request_id: str, route: Route, job: Job) -> AsyncGenerator[Chunk]:
-        try:
-            with _as_our_errors("model"):
-                response, last = self._generate.remote(job, request_id, self._name, route=route), False
-                route.cancel_request = response.cancel
-                try:
-                    while not last:
-                        chunk, receipt = await anext(response)
-                        if receipt:
-                            receipt.send()
-                        if isinstance(chunk, DrystreamError):
-                            raise chunk
-                        last = chunk.last
-                        yield chunk
-                finally:
-                    route.cancel_request = None
-                    if last:  # reading to the end lets Serve count the call as complete
-                        with suppress(Exception):
-                            await anext(response, None)
-                    else:
-                        response.cancel()
-        except ServerError as error:
-            route.has_failed |= error.status != OVERLOADED
-            raise
+        if route.replica is None and time.monotonic() < self._refusing_until:
+            raise _queue_is_full("model")
+        with _noting_failure(route), _as_our_errors("model"):
+            response, last = self._generate.remote(job, request_id, self._name, route=route), False
+            route.cancel_request = response.cancel
+            try:
+                while not last:
+                    chunk, receipt = await anext(response)
+                    if receipt:
+                        receipt.send()
+                    if isinstance(chunk, DrystreamError):
+                        raise chunk
+                    last = chunk.last
+                    yield chunk
+            finally:
+                route.cancel_request = None
+                if last:  # reading to the end lets Serve count the call as complete
+                    with suppress(Exception):
+                        await anext(response, None)
+                else:
+                    response.cancel()
+
+    def refuse_new_requests(self, seconds: float) -> None:
+        self._refusing_until = time.monotonic() + seconds
 
     def keep_model_starting(self) -> None:
         if self._waking is None or self._waking.done():

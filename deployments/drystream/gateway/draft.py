@@ -8,6 +8,8 @@ from drystream.gateway.lookahead import Cause, Lookahead, Objection
 from drystream.gateway.notice import Notice, cut_short
 from drystream.messages import Candidates, Chunk, Job
 
+_LONGEST_LAG = 256  # a rewind reads this many tokens again at most, while the other streams wait
+
 
 class Draft:
     """`add` the chunks of `next_job()`, and `take` the final tokens. Those never depend on the batching."""
@@ -16,7 +18,7 @@ class Draft:
         self._job = job
         self._max_rewinds = max_rewinds
         self._on_rewind = on_rewind
-        self._phrases_broken = 0
+        self._tokens_banned = 0
         self._tokens = array("i")
         self._taken = 0
         self._untaken_logprobs: list[Candidates] = []
@@ -60,6 +62,8 @@ class Draft:
         end = self._ahead.settled if is_holding else len(self._tokens)
         tokens = self._tokens[self._taken : end].tolist()
         self._taken = end
+        if is_holding and end - self._behind.length > _LONGEST_LAG:
+            self._behind.settle(self._tokens[self._behind.length : end])
         logprobs = self._untaken_logprobs[: len(tokens)]
         del self._untaken_logprobs[: len(tokens)]
         return Chunk(tokens, self.is_finished, logprobs=logprobs)
@@ -76,8 +80,8 @@ class Draft:
         banned = self._bans.get(position, ())
         self._last_cause = cause
         self._go_back(position)
-        self._phrases_broken += cause == "banned_strings"
-        if self._phrases_broken > self._max_rewinds:
+        self._tokens_banned += replacement is None
+        if self._tokens_banned > self._max_rewinds:
             self._give_up(f"it has gone back {self._max_rewinds} times (max_rewinds)")
             return
         self._on_rewind(cause)

@@ -64,8 +64,10 @@ class Generation:
                 await anext(chunks)
                 return chunks
             except ServerError as error:
-                if error.status == OVERLOADED and not self._has_started:  # a reply that has begun waits instead
-                    raise
+                if error.status == OVERLOADED:
+                    if not self._has_started:
+                        raise
+                    self._context.backend.refuse_new_requests(2 * RETRY_PAUSE)  # or they would take every place
             await asyncio.sleep(pause)
             pause = RETRY_PAUSE
 

@@ -5,7 +5,7 @@ Each reader runs a pipeline of its own, so it finds the answer and the thought j
 
 import copy
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple, Self
 
 from drystream.gateway.channels import Channels
@@ -72,7 +72,7 @@ class Lookahead:
         for token in tokens:
             self.read(token)
         if self._phrases:
-            self._phrases.settled = self.length
+            self._phrases.settle(self.length)
 
     def finish(self) -> Objection | None:
         """The end of a reply turns an unfinished call into answer, which may hold a phrase."""
@@ -87,23 +87,30 @@ class _PhraseReader:
         self.has_ended = False
 
     def read(self, token: int, position: int) -> Objection | None:
-        if self._output.feed(Chunk([token])).finish:
-            self.has_ended = True
-            self._matcher.finish()
-        if self._matcher.found:
-            return self._objection()
-        undecided = min(self._undecided(), default=position + 1)
-        self.settled = max(self.settled, undecided)
+        if objection := self._feed(Chunk([token])):
+            return objection
+        self.settle(min(self._undecided(), default=position + 1))
         return None
 
-    def finish(self) -> Objection | None:
-        if not self.has_ended:
-            self._output.feed(Chunk([], last=True))
-            self._matcher.finish()
-        return self._objection() if self._matcher.found else None
+    def settle(self, count: int) -> None:
+        self.settled = max(self.settled, count)
 
-    def _undecided(self) -> Iterable[int]:
+    def finish(self) -> Objection | None:
+        return None if self.has_ended else self._feed(Chunk([], last=True))
+
+    def _feed(self, chunk: Chunk) -> Objection | None:
+        if self._output.feed(chunk).finish:
+            self.has_ended = True
+            self._matcher.finish()
+        # A phrase inside what may become a stop has to wait. Going back now would break the stop.
+        if self._output.answer.bytes_read < self._matcher.shows_from:
+            return None
+        return Objection("banned_strings", self._start_of_phrase())
+
+    def _undecided(self) -> Iterator[int]:
         channels, matcher = self._output.channels, self._matcher
+        if matcher.found:
+            yield self._start_of_phrase()
         if matcher.half_character is not None:
             yield matcher.half_character
         if channels and channels.call_start is not None:
@@ -112,8 +119,8 @@ class _PhraseReader:
             # A thought or a call does not wait behind the text before it. A phrase is then broken after it.
             yield from self._unsettled(matcher.begun)[:1]
 
-    def _objection(self) -> Objection:
-        return Objection("banned_strings", min(self._unsettled(self._matcher.found), default=self.settled))
+    def _start_of_phrase(self) -> int:
+        return min(self._unsettled(self._matcher.found), default=self.settled)
 
     def _unsettled(self, positions: list[int]) -> list[int]:
         return positions[bisect_left(positions, self.settled) :]

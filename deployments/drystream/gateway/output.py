@@ -64,8 +64,8 @@ class Output:
         self._index = index
         self._end_tokens = rules.end_tokens
         self._prompt_tokens = prompt_tokens
-        self._answer = Answer(rules.stops, rules.drop_first_space, phrases)
-        self.channels = Channels(rules.split, spelling, self._answer) if rules.split else None
+        self.answer = Answer(rules.stops, rules.drop_first_space, phrases)
+        self.channels = Channels(rules.split, spelling, self.answer) if rules.split else None
         self._pieces = spelling.split if rules.split else spelling.unsplit
         self._count = 0
         # A logprob names its token, so it waits, by its place in the answer, for that text to be released.
@@ -76,7 +76,7 @@ class Output:
         return self.channels.markers_swallowed if self.channels else 0
 
     def feed(self, chunk: Chunk) -> Delta:
-        answer, channels, pieces, end_tokens = self._answer, self.channels, self._pieces, self._end_tokens
+        answer, channels, pieces, end_tokens = self.answer, self.channels, self._pieces, self._end_tokens
         ended, stop, used = False, None, 0
         for token in chunk.tokens:
             used += 1
@@ -112,11 +112,11 @@ class Output:
         piece = self._pieces[token][-written:] if written else b""
         if piece or not self.channels:
             top = tuple(Logprob(other, self._pieces[other], value) for other, value in candidates.top)
-            start = self._answer.bytes_written - len(piece)
+            start = self.answer.bytes_written - len(piece)
             self._waiting.append((start, Logprob(token, piece, candidates.chosen, top)))
 
     def _release_logprobs(self, final: bool) -> list[Logprob]:
-        released, sent = [], self._answer.bytes_read
+        released, sent = [], self.answer.bytes_read
         while self._waiting and self._waiting[0][0] + len(self._waiting[0][1].piece) <= sent:
             released.append(self._waiting.popleft()[1])
         if final and self._waiting and self._waiting[0][0] < sent:  # a stop began inside this token

@@ -1,6 +1,7 @@
 """Finds banned phrases in an answer, ignoring case, and knows which tokens spelt them."""
 
 import codecs
+import math
 
 from drystream.gateway.automaton import State
 
@@ -13,42 +14,52 @@ class PhraseMatcher:
     def __init__(self, folded_phrases: list[bytes]) -> None:
         self._state = State.start(folded_phrases)
         self._decoder = _Utf8Decoder("replace")
+        self._offset = 0
         self.half_character: int | None = None
         """Where a character began whose last bytes are still to come."""
         self.begun: list[int] = []
         """The positions of the text that could still become a phrase."""
         self.found: list[int] = []
         """Those of the phrase that begins earliest, once there is one."""
+        self.shows_from = math.inf
+        """The client sees a phrase if it gets this many bytes of the answer."""
 
     def write(self, piece: bytes, position: int) -> None:
         if self.half_character is None and piece.isascii():
-            self._advance(piece.lower(), position)
+            self._advance(piece.lower(), position, self._offset)
+            self._offset += len(piece)
             return
         for index in range(len(piece)):
             self._write_byte(piece[index : index + 1], position)
+            self._offset += 1
 
     def finish(self) -> None:
         """Half a character shows as U+FFFD, which a phrase may hold."""
         if self.half_character is not None:
-            self._advance(self._decoder.decode(b"", final=True).encode(), self.half_character)
-            self.half_character = None
+            self._write_byte(b"", self.half_character)
 
     def _write_byte(self, byte: bytes, position: int) -> None:
+        """No byte means the end."""
         start = position if self.half_character is None else self.half_character
-        for character in self._decoder.decode(byte):
-            self._advance(character.casefold().encode(), start)
-            start = position
+        offset = self._offset - len(self._decoder.getstate()[0])
+        for character in self._decoder.decode(byte, final=not byte):
+            for folded in character.casefold().encode():
+                self._advance(bytes([folded]), start, offset)
+            start, offset = position, self._offset
         is_mid_character = bool(self._decoder.getstate()[0])
         self.half_character = start if is_mid_character else None
 
-    def _advance(self, folded: bytes, position: int) -> None:
+    def _advance(self, folded: bytes, position: int, offset: int) -> None:
         state, positions = self._state, self.begun
-        for byte in folded:
+        for end, byte in enumerate(folded, start=offset + 1):
             state = state.transitions.get(byte) or state.add_transition(byte)
             positions.append(position)
             if state.completed:
-                phrase = positions[-len(state.completed) :]
-                if not self.found or phrase[0] < self.found[0]:
-                    self.found = phrase
+                self._note_phrase(positions[-len(state.completed) :], end)
         del positions[: len(positions) - state.length]
         self._state = state
+
+    def _note_phrase(self, positions: list[int], end: int) -> None:
+        self.shows_from = min(self.shows_from, end)
+        if not self.found or positions[0] < self.found[0]:
+            self.found = positions

@@ -10,8 +10,6 @@ class StopMatcher:
         self._root = self._state = State.start(sorted({stop.encode() for stop in stops}))
         self._buffer = bytearray()
         self.stop: str | None = None
-        self.bytes_cut = 0
-        """The stop, and what followed it in the last piece."""
 
     def write(self, piece: bytes) -> bool:
         """Takes one token's bytes. True if it completes a stop, after which nothing may be written."""
@@ -44,6 +42,5 @@ class StopMatcher:
             if state.completed:
                 found.append((end - len(state.completed), state.completed))
         start, stop = min(found)
-        self.bytes_cut = len(self._buffer) - start
         del self._buffer[start:]
         self._state, self.stop = self._root, stop.decode()

@@ -11,7 +11,7 @@ _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 class Answer:
     def __init__(self, stops: Sequence[str], drop_first_space: bool, phrases: PhraseMatcher | None = None) -> None:
-        """`phrases` is shown all the text that the client would get."""
+        """`phrases` gets the same text as the stops do."""
         self._phrases = phrases
         self._matcher = StopMatcher(stops)
         self._decoder = _Utf8Decoder("replace")
@@ -43,11 +43,9 @@ class Answer:
                 piece, self._drop_first_space = piece.removeprefix(b" "), False
             self._begun = bool(piece.strip())
         self.bytes_written += len(piece)
-        stopped = self._matcher.write(piece)
         if self._phrases:
-            shown = max(len(piece) - self._matcher.bytes_cut, 0)
-            self._phrases.write(piece[:shown], position)
-        return stopped
+            self._phrases.write(piece, position)
+        return self._matcher.write(piece)
 
     def read(self, final: bool = False) -> str:
         released = self._matcher.read(final)

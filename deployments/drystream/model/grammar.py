@@ -4,7 +4,6 @@ vLLM's own backend for llguidance knows only the tokenizer's end token, and take
 failed for one that ended.
 """
 
-import time
 from collections.abc import Collection
 from itertools import takewhile
 from types import SimpleNamespace
@@ -15,7 +14,7 @@ from torch import Tensor
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 from drystream.grammar_limits import parser_limits
-from drystream.model.grammar_budget import Budget, seconds_to_catch_up
+from drystream.model.grammar_budget import Budget
 
 
 class _Pieces(SimpleNamespace):
@@ -38,14 +37,6 @@ class Vocabulary:
         return LLMatcher(self._tokenizer, lark, limits=parser_limits(), log_level=0)
 
 
-def catch_up(matcher: LLMatcher, tokens: list[int]) -> None:
-    """Gives the matcher the tokens that an earlier engine request wrote under the same grammar."""
-    deadline = time.thread_time() + seconds_to_catch_up(len(tokens))
-    for token in tokens:
-        if not matcher.consume_token(token) or time.thread_time() > deadline:
-            raise ValueError("the grammar cannot catch up with the kept tokens")
-
-
 class Grammar(StructuredOutputGrammar):
     """An end token is allowed where the grammar is complete, and nowhere else."""
 
@@ -59,6 +50,13 @@ class Grammar(StructuredOutputGrammar):
         self._end_words, word_of_each = np.unique(ends // 32, return_inverse=True)
         self._end_bits = np.zeros(len(self._end_words), np.uint32)
         np.bitwise_or.at(self._end_bits, word_of_each, 1 << ends % 32)
+
+    def catch_up(self, kept: list[int]) -> None:
+        """Takes the tokens that earlier engine requests wrote under the same grammar."""
+        for token in kept:
+            self._budget.earn_one_kept_token()
+            if not self._accept(token):
+                raise ValueError("the grammar cannot catch up with the kept tokens")
 
     def _has_failed(self) -> bool:
         return self._budget.is_spent or self._matcher.is_error()

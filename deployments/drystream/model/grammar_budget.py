@@ -12,16 +12,12 @@ _SECONDS_IN_A_BURST = 1.0
 _SECONDS_PER_TOKEN = 0.02
 # A mask that the parser has to work out visits the whole vocabulary.
 _VOCABULARY_AT_THAT_RATE = 100_000
-# Catching up takes no masks. It holds up only the other grammars that are starting.
-_SECONDS_PER_KEPT_TOKEN = 0.001
-
-
-def seconds_to_catch_up(tokens: int) -> float:
-    return _SECONDS_IN_A_BURST + tokens * _SECONDS_PER_KEPT_TOKEN
+# Catching up takes no masks, and an ordinary grammar needs a tenth of this.
+_SECONDS_PER_KEPT_TOKEN = 0.00005
 
 
 class Budget:
-    """The choices of a request share one, or `n` choices would get `n` bursts."""
+    """One lasts through all the choices and rewinds of a request, or each of them would get a burst."""
 
     def __init__(self, vocabulary_size: int) -> None:
         self._seconds = _SECONDS_IN_A_BURST
@@ -33,6 +29,9 @@ class Budget:
 
     def earn_one_token(self) -> None:
         self._seconds = min(self._seconds + self._seconds_per_token, _SECONDS_IN_A_BURST)
+
+    def earn_one_kept_token(self) -> None:
+        self._seconds = min(self._seconds + _SECONDS_PER_KEPT_TOKEN, _SECONDS_IN_A_BURST)
 
     @contextmanager
     def charged(self) -> Iterator[None]:

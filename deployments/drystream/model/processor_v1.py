@@ -52,13 +52,13 @@ def _stages_for(device: torch.device, histories: Histories, vocabulary_size: int
 
 class DryProcessorV1(LogitsProcessor):
     def __init__(self, vllm_config: VllmConfig, device: torch.device, is_pin_memory: bool) -> None:
+        model = vllm_config.model_config
         # Of our code, only this is sure to run in every worker.
-        skip_draws_of_kept_tokens()
+        skip_draws_of_kept_tokens(model.get_vocab_size())
         if device.type == "cpu":
             from drystream.model.seeds_cpu import spare_generators_of_split_prompts
 
             spare_generators_of_split_prompts()
-        model = vllm_config.model_config
         self._histories = Histories(vllm_config.scheduler_config.max_num_seqs, model.max_model_len)
         self._stages = _stages_for(device, self._histories, model.get_vocab_size())
         self._requests: dict[int, _Request] = {}

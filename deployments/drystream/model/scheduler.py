@@ -4,7 +4,6 @@ import threading
 import time
 from functools import cached_property, lru_cache
 from typing import Any
-from weakref import WeakValueDictionary
 
 from llguidance import LLMatcher
 from vllm.config import VllmConfig
@@ -14,12 +13,13 @@ from vllm.v1.structured_output import StructuredOutputManager
 from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend
 
 from drystream.grammar_limits import STACK_BYTES
-from drystream.model.grammar import Grammar, Vocabulary, catch_up
+from drystream.model.grammar import Grammar, Vocabulary
 from drystream.model.grammar_budget import Budget
 from drystream.model.kept import count_kept
 
 GRAMMAR_KEY = "drystream_grammar"
 _REMEMBERED_GRAMMARS = 32
+_REMEMBERED_BUDGETS = 4096
 
 
 def make_scheduler(
@@ -60,7 +60,7 @@ def die_of_a_standstill(scheduler: SchedulerInterface, seconds: float) -> None:
 class _Grammars:
     def __init__(self, manager: StructuredOutputManager) -> None:
         self._manager = manager
-        self._budgets: WeakValueDictionary[str, Budget] = WeakValueDictionary()
+        self._budget_of = lru_cache(_REMEMBERED_BUDGETS)(self._new_budget)
         self._unused_matcher = lru_cache(_REMEMBERED_GRAMMARS)(self._build_matcher)
 
     def create(self, request: Request) -> Grammar:
@@ -69,11 +69,14 @@ class _Grammars:
         assert params
         assert params.extra_args
         lark, owner = params.extra_args[GRAMMAR_KEY]
-        budget = self._budgets.setdefault(owner, Budget(self._vocabulary.size))
         matcher = self._unused_matcher(lark).deep_copy()
+        grammar = Grammar(matcher, self._vocabulary, params.stop_token_ids or [], self._budget_of(owner))
         if kept := count_kept(params):
-            catch_up(matcher, request.all_token_ids[-kept:])
-        return Grammar(matcher, self._vocabulary, params.stop_token_ids or [], budget)
+            grammar.catch_up(request.all_token_ids[-kept:])
+        return grammar
+
+    def _new_budget(self, owner: str) -> Budget:
+        return Budget(self._vocabulary.size)
 
     def _build_matcher(self, lark: str) -> LLMatcher:
         return self._vocabulary.matcher(lark)

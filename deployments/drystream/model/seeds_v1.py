@@ -10,21 +10,22 @@ from vllm.v1.worker.gpu_input_batch import CachedRequestState
 
 from drystream.model.kept import count_kept
 
-_OFFSET_PER_DRAW = 4  # what vLLM itself takes back for a discarded draw
 _VLLMS_POST_INIT: Any = CachedRequestState.__post_init__
 
 
-def skip_draws_of_kept_tokens() -> None:
-    CachedRequestState.__post_init__ = _post_init  # type: ignore[method-assign]
+def skip_draws_of_kept_tokens(vocabulary_size: int) -> None:
+    def post_init(request: CachedRequestState) -> None:
+        _VLLMS_POST_INIT(request)
+        if request.generator and request.sampling_params and (kept := count_kept(request.sampling_params)):
+            _skip(request.generator, min(kept, request.num_prompt_tokens), vocabulary_size)
+
+    CachedRequestState.__post_init__ = post_init  # type: ignore[method-assign, assignment]
 
 
-def _post_init(request: CachedRequestState) -> None:
-    _VLLMS_POST_INIT(request)
-    generator = request.generator
-    if generator is None or request.sampling_params is None:
-        return
-    draws = min(count_kept(request.sampling_params), request.num_prompt_tokens)
+def _skip(generator: torch.Generator, draws: int, vocabulary_size: int) -> None:
+    """Each branch draws as vLLM's sampler does on that device."""
     if generator.device.type == "cpu":
-        torch.randint(0, 2**31, (draws,), generator=generator)  # as the CPU's sampler draws
+        torch.randint(0, 2**31, (draws,), generator=generator)
     else:
-        generator.set_offset(draws * _OFFSET_PER_DRAW)
+        torch.empty(vocabulary_size, dtype=torch.float32, device=generator.device).exponential_(generator=generator)
+        generator.set_offset(generator.get_offset() * draws)

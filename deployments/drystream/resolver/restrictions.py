@@ -14,8 +14,9 @@ from drystream.resolver.profile import Profile
 def fold_phrases(phrases: list[str], config: LiveConfig) -> list[bytes]:
     """Raises RequestError past a limit."""
     config.enforce("max_banned_strings", "banned_strings", len(phrases))
-    longest = max((len(phrase.encode()) for phrase in phrases), default=0)
-    config.enforce("max_banned_string_bytes", "banned_strings", longest)
+    sizes = [len(phrase.encode()) for phrase in phrases]
+    config.enforce("max_banned_string_bytes", "banned_strings", max(sizes, default=0))
+    config.enforce("max_banned_total_bytes", "banned_strings", sum(sizes))
     # Some systems save an accent apart from its letter, and models write the two as one character.
     spellings = {*phrases, *(unicodedata.normalize("NFC", phrase) for phrase in phrases)}
     return sorted({spelling.casefold().encode() for spelling in spellings})

@@ -1,7 +1,7 @@
 """`banned_strings` and `reasoning_budget`, under each server's name for them.
 
 A request that was once accepted stays so, and these keys were once ignored. So a value that we cannot read gets a
-warning, not a refusal.
+warning. Only one past the limits is refused.
 """
 
 from dataclasses import dataclass, field
@@ -40,7 +40,7 @@ class Restrictions:
         return restrictions
 
     def _add_phrases(self, key: str, value: object) -> None:
-        if value is None:
+        if value is None or (key, value) == ("bad_words", []):  # vLLM's clients send that for "not set"
             return
         try:
             entries = phrase_entries(value)

@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -63,23 +62,27 @@ def test_overload_gets_429_with_retry_after_and_the_rest_complete(fragile):
 
 
 def test_a_reply_that_goes_back_is_not_starved_by_a_full_queue(fragile):
+    """Its rewind gives its place away. Only one other place ever comes free, and new requests keep coming."""
     goes_back = {"banned_strings": ["b"], "logit_bias": [[fragile.model.id("a"), 100]]}
-    first, events = start_stream(fragile, "/completion", **goes_back, **fragile.say("a" * 30, "ab" * 5, pause=0.1))
-    body, enough = EITHER | fragile.say("a" * 15, pause=0.1), time.monotonic() + 60
-    text = None
+    first, events = start_stream(fragile, "/completion", **goes_back, **fragile.say("a" * 40, "b", pause=0.1))
+    _, ends_later = start_stream(fragile, "/completion", **fragile.say("a" * 70, pause=0.1))
+    endless = EITHER | fragile.say("a", repeat=True, pause=0.1)
 
-    def keep_asking():
-        refusals = 0
-        while text is None and time.monotonic() < enough:
-            refusals += fragile.http.post("/v1/completions", json=body).status_code == 429
-        return refusals
+    async def read_beside_a_crowd():
+        async with httpx.AsyncClient(base_url=fragile.url, timeout=None) as client:
+            reading, crowd = asyncio.create_task(asyncio.to_thread(list, events)), []
+            while not reading.done() and len(crowd) < 1000:
+                crowd.append(asyncio.create_task(client.post("/v1/completions", json=endless)))
+                await asyncio.sleep(0.04)
+            assert reading.done()
+            assert {request.result().status_code for request in crowd if request.done()} == {429}
+            for request in crowd:
+                request.cancel()
+            return reading.result()
 
-    with ThreadPoolExecutor(36) as pool:
-        crowd = [pool.submit(keep_asking) for _ in range(36)]
-        text = "".join(event["content"] for event in [first, *events])
-        assert time.monotonic() < enough
-    assert text == "a" * 40
-    assert sum(each.result() for each in crowd)
+    assert "".join(event["content"] for event in [first, *asyncio.run(read_beside_a_crowd())]) == "a" * 41
+    assert list(ends_later)[-1]["stop"]
+    fragile.wait_until_idle()
 
 
 def test_killing_the_resolver_harms_no_stream(fragile):

@@ -19,7 +19,7 @@ def skip_draws_of_kept_tokens(vocabulary_size: int) -> None:
         if request.generator and request.sampling_params and (kept := count_kept(request.sampling_params)):
             _skip(request.generator, min(kept, request.num_prompt_tokens), vocabulary_size)
 
-    CachedRequestState.__post_init__ = post_init  # type: ignore[method-assign, assignment]
+    CachedRequestState.__post_init__ = post_init  # type: ignore[method-assign]
 
 
 def _skip(generator: torch.Generator, draws: int, vocabulary_size: int) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from weakref import WeakSet
 
@@ -26,9 +26,17 @@ class Route:
     def __init__(self) -> None:
         self.replica: RunningReplica | None = None
         """That of the newest request."""
+        self.has_begun = False
         self.has_failed = False
         self.cancel_request: Callable[[], None] | None = None
         self.created_at = time.time()
+
+    def is_on(self, replica: RunningReplica) -> bool:
+        return self.replica is not None and self.replica.replica_id == replica.replica_id
+
+    def avoids(self, replica: RunningReplica) -> bool:
+        """Serve takes seconds to notice a dead engine."""
+        return self.has_failed and self.is_on(replica)
 
     def __reduce__(self) -> tuple[type["Route"], tuple[()]]:
         return Route, ()  # the model has no use for it
@@ -61,7 +69,7 @@ class PrefixRouter(RequestRouter):
             return await super()._choose_replica_for_request(pending_request, is_retry=is_retry)
         if route.replica and not (route.has_failed or is_retry):
             return route.replica  # even one that drains, since this is work that it had begun
-        if route.replica:
+        if route.has_begun:
             # Serve puts a retry in its queue by age, so a reply that has begun does not wait behind new ones.
             pending_request.created_at = route.created_at
             is_retry = True
@@ -75,9 +83,8 @@ class PrefixRouter(RequestRouter):
     ) -> list[list[RunningReplica]]:
         if pending_request:
             pending_request.routing_context.should_backoff = True
-        route = _route(pending_request)
-        if route and route.replica and route.has_failed:  # Serve takes seconds to notice a dead engine
-            others = [replica for replica in candidate_replicas if replica.replica_id != route.replica.replica_id]
+        if route := _route(pending_request):
+            others = [replica for replica in candidate_replicas if not route.avoids(replica)]
             candidate_replicas = others or candidate_replicas
         keys = _prefix_keys(pending_request)
         if not keys or len(candidate_replicas) == 1:
@@ -89,6 +96,8 @@ class PrefixRouter(RequestRouter):
         return [[preferred], candidate_replicas]
 
     def on_request_routed(self, pending_request: PendingRequest, replica_id: ReplicaID, result: Any) -> None:
+        if route := _route(pending_request):
+            route.has_begun = True
         # Only a prompt's end is remembered: sharing a system prompt is not continuing a conversation.
         for key in _prefix_keys(pending_request)[-2:]:
             self._last_served_by[key] = replica_id
@@ -107,15 +116,25 @@ class PrefixRouter(RequestRouter):
         await _wait_until_dead(replica)
         del self._departed[replica.replica_id]
         for route in self._routes:
-            if route.replica and route.replica.replica_id == replica.replica_id:
+            if route.is_on(replica):
                 route.has_failed = True
                 if route.cancel_request:
                     route.cancel_request()
 
+    def _fulfill_next_pending_request(self, replica: RunningReplica, request_metadata: Any = None) -> None:
+        """Serve looks for room for only a few requests at a time. That goes first to a reply that has begun."""
+        oldest = next(self._waiting(), None)
+        route = _route(oldest)
+        if oldest and route and route.has_begun and not route.avoids(replica):
+            request_metadata = oldest.metadata
+        super()._fulfill_next_pending_request(replica, request_metadata)
+
     def _get_pending_request_matching_internal_request_id(self, request_metadata: Any = None) -> PendingRequest | None:
         # Serve matches by an ID that all the choices of one HTTP request share, and would strand some of them.
-        waiting = (request for request in self._pending_requests_to_fulfill if not request.future.done())
-        return next((request for request in waiting if request.metadata is request_metadata), None)
+        return next((request for request in self._waiting() if request.metadata is request_metadata), None)
+
+    def _waiting(self) -> Iterator[PendingRequest]:
+        return (request for request in self._pending_requests_to_fulfill if not request.future.done())
 
     def _preferred(self, keys: Sequence[int], replicas: list[RunningReplica]) -> RunningReplica:
         by_id = {replica.replica_id: replica for replica in replicas}

@@ -74,10 +74,11 @@ def test_a_reply_that_goes_back_is_not_starved_by_a_full_queue(fragile):
             while not reading.done() and len(crowd) < 1000:
                 crowd.append(asyncio.create_task(client.post("/v1/completions", json=endless)))
                 await asyncio.sleep(0.04)
-            assert reading.done()
-            assert {request.result().status_code for request in crowd if request.done()} == {429}
+            statuses = {request.result().status_code for request in crowd if request.done()}
             for request in crowd:
                 request.cancel()
+            assert reading.done()
+            assert statuses == {429}
             return reading.result()
 
     assert "".join(event["content"] for event in [first, *asyncio.run(read_beside_a_crowd())]) == "a" * 41

@@ -116,7 +116,7 @@ class _RayBackend:
         return partial(self._chunks, request_id, Route())
 
     async def _chunks(self, request_id: str, route: Route, job: Job) -> AsyncGenerator[Chunk]:
-        if route.replica is None and time.monotonic() < self._refusing_until:
+        if not route.has_begun and time.monotonic() < self._refusing_until:
             raise _queue_is_full("model")
         with _noting_failure(route), _as_our_errors("model"):
             response, last = self._generate.remote(job, request_id, self._name, route=route), False

@@ -46,7 +46,7 @@ class ModelDeployment:
         return engine
 
     async def generate(
-        self, job: Job, request_id: str, gateway: str, route: object
+        self, job: Job, request_id: str, gateway: str, route: object = None
     ) -> AsyncIterator[tuple[Chunk | DrystreamError, Receipt | None]]:
         """Serve logs what a replica raises. A refusal may quote the client's text, so it is yielded.
 

@@ -1,9 +1,15 @@
 import pytest
 
-from tests.kernel.device import kernels_can_run
+from tests.kernel.device import ON_GPU, kernels_can_run
+from tests.support.quick_interpreter import speed_up
 
 with kernels_can_run():
+    from triton.runtime import interpreter
+
     import drystream.model.stages_gpu  # noqa: F401
+
+if not ON_GPU:
+    speed_up(interpreter)
 
 
 @pytest.fixture(autouse=True)

@@ -4,6 +4,8 @@ import importlib.abc
 import importlib.machinery
 import sys
 
+from tests.support.quick_interpreter import speed_up
+
 
 def _add_cpu_backend(backends):
     backends.backends["cpu"] = backends.backends["nvidia"]
@@ -26,7 +28,7 @@ def _let_loop_indices_be_cast(interpreter):
     interpreter._patch_lang_core = patch_with_indices
 
 
-_CHANGES = {"triton.backends": _add_cpu_backend, "triton.runtime.interpreter": _let_loop_indices_be_cast}
+_CHANGES = {"triton.backends": [_add_cpu_backend], "triton.runtime.interpreter": [_let_loop_indices_be_cast, speed_up]}
 
 
 class _ChangeOnImport(importlib.abc.MetaPathFinder):
@@ -40,7 +42,8 @@ class _ChangeOnImport(importlib.abc.MetaPathFinder):
 
         def execute_and_change(module):
             execute(module)
-            _CHANGES[name](module)
+            for change in _CHANGES[name]:
+                change(module)
 
         spec.loader.exec_module = execute_and_change
         return spec

@@ -11,9 +11,11 @@ from drystream.config import breaker_syntax, list_syntax
 from drystream.config.placement import check_placement
 from drystream.config.scaling import Cpus, Scaling
 from drystream.errors import refuse, show
+from drystream.families import FAMILIES
 from drystream.messages import Json, ReasoningFormat
 from drystream.sampling import Count, CountOrAll, Integer, Number, Positive, Sampling
 
+_FAMILY_NAMES = ("auto", *sorted(FAMILIES), "none")
 _OneOrMore = str | list[str]
 _STRICT_KEYS = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://([a-z0-9]([a-z0-9._-]*[a-z0-9])?|\[[0-9a-f:]+\])(:\d{1,5})?")
@@ -74,6 +76,7 @@ class EngineConfig(BaseModel):
     revision: str | None = Field(None, description="Branch, tag or commit of the model.")
     tokenizer: str | None = Field(None, description="Hub name or folder of the tokenizer and chat template.")
     tokenizer_revision: str | None = Field(None, description="Branch, tag or commit of that tokenizer.")
+    family: str = Field("auto", description=f"How the model writes thoughts and calls: {', '.join(_FAMILY_NAMES)}.")
     dtype: Literal["auto", "float32", "float16", "bfloat16"] = Field(
         "auto", description="Type of the weights; auto is float32 on CPU and the model's own on GPU."
     )
@@ -85,6 +88,14 @@ class EngineConfig(BaseModel):
     engine_args: Json = Field({}, description="Any other vLLM engine argument.")
     stall_timeout: Number = Field(30, gt=0, description="Seconds before an engine that does nothing is replaced.")
     cpus: Cpus = Field(Cpus(), description="CPUs that Ray reserves for a model, gateway or resolver replica.")
+
+    @field_validator("family")
+    @classmethod
+    def _known_family(cls, typed: str) -> str:
+        name = typed.strip().lower()
+        if name not in _FAMILY_NAMES:
+            raise ValueError(f"{show(typed)} is not one of {', '.join(_FAMILY_NAMES)}")
+        return name
 
     @field_validator("engine_args")
     @classmethod

@@ -34,9 +34,12 @@ def _gemma4(folder):
 
 def _qwen3(folder):
     model = models.qwen3(folder / "model", _template("qwen3.jinja", "qwen3.jinja"))
+    own_template = model.folder / "chat_template.jinja"
+    template = own_template.rename(folder / "replacement.jinja")
+    own_template.write_text("{{ raise_exception('this template should have been replaced') }}")
     config = folder / "config.yaml"
     config.write_text("alias: tiny\nkeep_alive_interval: 0.3\nsend_timeout: 2\nallowed_origins: " + ORIGIN)
-    return Server(folder, *PUPPET, "--config", config, model=model)
+    return Server(folder, *PUPPET, "--config", config, "--chat-template-file", template, model=model)
 
 
 def _pieces(folder):

@@ -18,10 +18,7 @@ _DASHBOARD_PORT = ":8265"
 def deploy(typed: Config, pinned: Config, address: str) -> None:
     if "metrics_port" in typed.model_fields_set:
         raise ConfigError("metrics_port applies to a local Ray; on a cluster, ray start sets it")
-    # The builder pins the commit. Sent from here, a new one would restart the model for a change of breakers.
-    config = typed.model_copy(
-        update={key: getattr(pinned, key) for key in ("model", "tokenizer") if getattr(typed, key)}
-    )
+    config = _for_the_cluster(typed, pinned)
     try:
         url = f"http://{address}" if address.endswith(_DASHBOARD_PORT) and "://" not in address else address
         client = ServeSubmissionClient(get_address_for_submission_client(url))
@@ -39,6 +36,18 @@ def deploy(typed: Config, pinned: Config, address: str) -> None:
     wait_until_running(look)
     http = client.get_serve_details()["http_options"]
     output_console.print(f"Deployed. The cluster serves it on {http['host']}:{http['port']}.", style="bold green")
+
+
+def _for_the_cluster(typed: Config, pinned: Config) -> Config:
+    """Absolute folders, and the template's text in place of a file that only this machine has.
+
+    The builder pins the commit. Sent from here, a new one would restart the model for a change of breakers.
+    """
+    keys = ("model", "tokenizer", "chat_template_text")
+    changes = {key: getattr(pinned, key) for key in keys if getattr(pinned, key)}
+    if typed.chat_template_file:
+        changes["chat_template_file"] = None
+    return typed.model_copy(update=changes)
 
 
 def _serve_config(config: Config, cluster: dict[str, Any]) -> dict[str, Any]:

@@ -76,6 +76,12 @@ class EngineConfig(BaseModel):
     revision: str | None = Field(None, description="Branch, tag or commit of the model.")
     tokenizer: str | None = Field(None, description="Hub name or folder of the tokenizer and chat template.")
     tokenizer_revision: str | None = Field(None, description="Branch, tag or commit of that tokenizer.")
+    chat_template_file: str | None = Field(
+        None, min_length=1, description="A Jinja file that replaces the model's chat templates."
+    )
+    chat_template_text: str | None = Field(
+        None, min_length=1, description="That file's text, for a Helm release or a Serve config."
+    )
     family: str = Field("auto", description=f"How the model writes thoughts and calls: {', '.join(_FAMILY_NAMES)}.")
     dtype: Literal["auto", "float32", "float16", "bfloat16"] = Field(
         "auto", description="Type of the weights; auto is float32 on CPU and the model's own on GPU."
@@ -88,6 +94,20 @@ class EngineConfig(BaseModel):
     engine_args: Json = Field({}, description="Any other vLLM engine argument.")
     stall_timeout: Number = Field(30, gt=0, description="Seconds before an engine that does nothing is replaced.")
     cpus: Cpus = Field(Cpus(), description="CPUs that Ray reserves for a model, gateway or resolver replica.")
+
+    @field_validator("chat_template_text")
+    @classmethod
+    def _as_if_read_from_a_file(cls, text: str | None, info: ValidationInfo) -> str | None:
+        if text is None:
+            return None
+        if info.data.get("chat_template_file"):
+            raise ValueError("chat_template_file is set too; keep one of them")
+        # Helm's --set-file keeps a file's byte order mark and line ends.
+        text = text.removeprefix("\ufeff")
+        text = re.sub(r"\r\n?", "\n", text)
+        if not text.strip():
+            raise ValueError("the template is empty")
+        return text
 
     @field_validator("family")
     @classmethod
@@ -121,7 +141,10 @@ class EngineConfig(BaseModel):
     @property
     def identity(self) -> str:
         """Replicas that agree on this agree on what each token ID means."""
-        return f"{self.model}@{self.revision} {self.tokenizer}@{self.tokenizer_revision}"
+        identity = f"{self.model}@{self.revision} {self.tokenizer}@{self.tokenizer_revision}"
+        if self.chat_template_text:  # the template has a say in which tokens are markers
+            identity += " " + hashlib.sha256(self.chat_template_text.encode()).hexdigest()
+        return identity
 
     @property
     def on_gpu(self) -> bool:

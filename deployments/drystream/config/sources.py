@@ -40,7 +40,11 @@ _FLAG_ENTRIES: dict[str, Callable[[str], list[str]]] = {
     "dry_sequence_breakers": split_at_commas,
     "banned_strings": phrases,
 }
-_BREAKER_KEYS = {"dry_sequence_breakers", "dry_sequence_breaker_text"}
+# Each pair is one setting in two forms: a source that gives either replaces both.
+_PAIRS = (
+    {"dry_sequence_breakers", "dry_sequence_breaker_text"},
+    {"chat_template_file", "chat_template_text"},
+)
 _PREFIX = "DRYSTREAM_"
 # What Kubernetes puts in every pod's environment for a Service named drystream-*.
 _SERVICE_LINK = re.compile(r".*(_SERVICE_(HOST|PORT)|_PORT_\d+_(TCP|UDP)|_PORT=(tcp|udp)://)")
@@ -53,9 +57,9 @@ def flag_name(key: str) -> str:
 def load_config(flags: Mapping[str, Any], environment: Mapping[str, str], file: Path | None) -> Config:
     merged: Layer = {}
     for layer in (_file_layer(file) if file else {}, _environment_layer(environment), _flag_layer(flags)):
-        # The two kinds of breaker are one setting: a source that gives either replaces both.
-        if layer.keys() & _BREAKER_KEYS:
-            merged = {key: entry for key, entry in merged.items() if key not in _BREAKER_KEYS}
+        for pair in _PAIRS:
+            if layer.keys() & pair:
+                merged = {key: entry for key, entry in merged.items() if key not in pair}
         for key, (value, source) in layer.items():
             merged[key] = (_overlay(merged[key][0], value) if key in merged else value, source)
     return _validate_layer(Config, merged)

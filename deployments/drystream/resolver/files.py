@@ -1,6 +1,7 @@
 """The small files that describe a model. No weights are fetched here."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -11,6 +12,7 @@ from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, Revi
 from drystream.config import EngineConfig
 from drystream.errors import ConfigError, show
 from drystream.messages import Json
+from drystream.resolver.template import ChatTemplate
 
 Engine = TypeVar("Engine", bound=EngineConfig)
 
@@ -33,7 +35,7 @@ _HUB_CAUSES: dict[type[Exception], str] = {
 
 
 def pin(config: Engine) -> Engine:
-    """The same settings with absolute folders and commit hashes, so that every replica loads the same files."""
+    """The same settings with absolute folders, commit hashes and the template's text, so that all replicas agree."""
     pinned: Json = {}
     for key, revision_key in (("model", "revision"), ("tokenizer", "tokenizer_revision")):
         name, revision = getattr(config, key), getattr(config, revision_key)
@@ -44,7 +46,29 @@ def pin(config: Engine) -> Engine:
             pinned[key] = str(_folder(key, name, revision))
         else:
             pinned[revision_key] = _folder(key, name, revision).name
+    if config.chat_template_file:
+        pinned["chat_template_text"] = _read_template_file(config.chat_template_file)
+        pinned["chat_template_file"] = None
     return config.model_copy(update=pinned)
+
+
+def _read_template_file(name: str) -> str:
+    path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 (Path's own raises for an unknown user)
+    where = f"chat_template_file {path}"
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"{where}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{where}: not UTF-8 text; save it as UTF-8") from None
+    if not text.strip():
+        raise ConfigError(f"{where}: the file is empty")
+    # Only the text travels on, so this is the last place where a syntax error can name the file.
+    try:
+        ChatTemplate(text, tool_source="", named_tokens={})
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {error}") from None
+    return text
 
 
 def _is_folder(name: str) -> bool:
@@ -95,15 +119,14 @@ class ModelFiles:
             tokenizer / "tokenizer_config.json"
         )
         overrides = config.engine_args.get("hf_overrides", {})
+        chat_template, tool_template = _templates(config, tokenizer, tokenizer_config)
         return cls(
             tokenizer=_read_json(tokenizer / "tokenizer.json"),
             tokenizer_config=tokenizer_config,
             model_config=_text_model_config(_read_json(model / "config.json"), overrides),
             generation_config=_read_json(model / "generation_config.json"),
-            chat_template=_chat_template(tokenizer, tokenizer_config, "chat_template.jinja", "default"),
-            tool_template=_chat_template(
-                tokenizer, tokenizer_config, "additional_chat_templates/tool_use.jinja", "tool_use"
-            ),
+            chat_template=chat_template,
+            tool_template=tool_template,
         )
 
     @property
@@ -141,6 +164,17 @@ def _text_model_config(published: Json, overrides: Json) -> Json:
     if not isinstance(text_overrides, dict):
         raise ConfigError(f"engine_args: hf_overrides.text_config must be a mapping, not {show(text_overrides)}")
     return {**text_config, **published, **overrides, **text_overrides}
+
+
+def _templates(config: EngineConfig, folder: Path, tokenizer_config: Json) -> tuple[str, str]:
+    """The chat template, and the one for tools if there is one. A template in the settings replaces both."""
+    if config.chat_template_file:
+        return _read_template_file(config.chat_template_file), ""
+    if config.chat_template_text:
+        return config.chat_template_text, ""
+    chat_template = _chat_template(folder, tokenizer_config, "chat_template.jinja", "default")
+    tool_template = _chat_template(folder, tokenizer_config, "additional_chat_templates/tool_use.jinja", "tool_use")
+    return chat_template, tool_template
 
 
 def _chat_template(folder: Path, tokenizer_config: Json, file: str, name: str) -> str:

@@ -2,6 +2,7 @@
 gpus: 0
 
 # The keys of a drystream config file, bar host, port, metrics_port and api_key.
+# To replace the model's chat template: --set-file config.chat_template_text=FILE
 config:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
   # Seconds that streams get to finish. The pods' and the cluster's grace periods follow from it.

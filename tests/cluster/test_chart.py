@@ -10,7 +10,7 @@ from ray.serve.schema import ServeDeploySchema
 
 from drystream.config import Config, EngineConfig, load_config
 from drystream.serve_config import NODE_ENVIRONMENT, application_config
-from tests.support import chart
+from tests.support import chart, models
 from tests.support.data import ROOT, shared
 from tests.support.server import eventually, run_command
 
@@ -188,6 +188,47 @@ def test_the_check_job_fails_on_a_bad_breaker(tmp_path):
     result = run_command(*arguments, checked_config(objects, tmp_path))
     assert (program, result.returncode) == ("drystream", 1)
     assert '"$(two words)" must be exactly one token' in result.stderr
+
+
+def set_template(folder, content):
+    file = folder / "chat.jinja"
+    file.write_bytes(content)
+    return ["--set-file", f"config.chat_template_text={file}"]
+
+
+def application_args(objects):
+    return chart.serve_config(objects)["applications"][0]["args"]
+
+
+@pytest.mark.parametrize(("mark", "line_end"), [("", "\n"), ("\ufeff", "\r\n")], ids=["clean", "windows"])
+def test_a_template_given_with_the_release_stays_text(kubectl, tmp_path, mark, line_end):
+    clean = "  {{ bos_token }}<｜User｜> \n---\n\t# 'a': \"\\n\" $(HOME) <no value> 🦀 \x7f \x85 \u2028\n\n"
+    saved = mark + clean.replace("\n", line_end)
+    flags = set_template(tmp_path, saved.encode())
+    objects = chart.render(flags=flags, config={"model": str(models.pieces(tmp_path / "model").folder)})
+    assert application_args(objects)["chat_template_text"] == saved
+    checked = run_command("check", "--json", "--config", checked_config(objects, tmp_path))
+    assert json.loads(checked.stdout)["chat_template"] == clean
+    result = dry_run(kubectl, chart.template(flags=flags).stdout)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("content", [b"", b"caf\xe9", "{{ messages }}".encode("utf-16")])
+def test_a_template_that_is_empty_or_not_utf8_is_refused(tmp_path, content):
+    result = chart.template(flags=set_template(tmp_path, content))
+    assert result.returncode != 0
+    assert "chat_template_text" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "config", [{"chat_template_text": "{{ messages }}"}, {"chat_template_file": "/cache/a.jinja"}, {"family": "none"}]
+)
+def test_a_template_or_a_family_changes_only_the_args(tmp_path, config):
+    before, after = chart.render(), chart.render(config=config)
+    assert application_args(after) == application_args(before) | config
+    assert ray_pods(after) == ray_pods(before)
+    checked = load_config({}, {}, checked_config(after, tmp_path))
+    assert chart.serve_config(after)["applications"] == [application_config(checked)]
 
 
 def test_the_files_for_ray_without_kubernetes_are_valid():

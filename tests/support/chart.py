@@ -23,9 +23,9 @@ def _find(program):
     return shutil.which(program) or lacking(f"needs {program}; .ci/run shows how to install it")
 
 
-def template(example=None, release="demo", **values):
+def template(example=None, release="demo", flags=(), **values):
     files = ["--values", example] if example else []
-    return run("helm", "template", release, CHART, *files, "--values", "-", input=json.dumps(values))
+    return run("helm", "template", release, CHART, *files, "--values", "-", *flags, input=json.dumps(values))
 
 
 def render(example=None, **values):

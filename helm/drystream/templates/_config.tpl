@@ -13,13 +13,28 @@
 {{- else if ne ($config.device | default "") "gpu" -}}
   {{- $_ := set $config "device" "cpu" -}}
 {{- end -}}
-{{- toJson $config -}}
+{{- with $config.chat_template_text -}}
+  {{- /* JSON would replace each byte that is not UTF-8, in silence. */ -}}
+  {{- if ne . (list . | toJson | fromJsonArray | first) -}}
+    {{- fail "config.chat_template_text is not UTF-8 text; save its file as UTF-8" -}}
+  {{- end -}}
+{{- end -}}
+{{- toJson $config | include "drystream.escapeForYaml" -}}
+{{- end }}
+
+{{/* Takes JSON, and escapes what YAML would refuse or fold: U+007F to U+009F, and the byte order mark. */}}
+{{- define "drystream.escapeForYaml" -}}
+{{- $json := . -}}
+{{- range $code := append (untilStep 0x7f 0xa0 1) 0xfeff -}}
+  {{- $json = replace (printf "%c" $code) (printf "\\u%04x" $code) $json -}}
+{{- end -}}
+{{- $json -}}
 {{- end }}
 
 {{/* Divides the config as drystream/serve_config.py does. A test holds the two together. */}}
 {{- define "drystream.serveConfig" -}}
 {{- $config := include "drystream.config" . | fromJson -}}
-{{- $args := pick $config "model" "revision" "tokenizer" "tokenizer_revision" "dtype" "ctx_size" "device" "tensor_parallel_size" "pipeline_parallel_size" "speculative_config" "engine_args" "stall_timeout" "cpus" -}}
+{{- $args := pick $config "model" "revision" "tokenizer" "tokenizer_revision" "chat_template_file" "chat_template_text" "family" "dtype" "ctx_size" "device" "tensor_parallel_size" "pipeline_parallel_size" "speculative_config" "engine_args" "stall_timeout" "cpus" -}}
 {{- $live := omit $config "scaling" "drain_timeout" -}}
 {{- range keys $args }}{{ $_ := unset $live . }}{{ end -}}
 {{- $deployments := list -}}
@@ -34,5 +49,5 @@
 {{- end -}}
 {{- $application := dict "name" "drystream" "route_prefix" "/" "import_path" "drystream.app:build" "args" $args "deployments" $deployments -}}
 {{/* JSON is YAML, and has one way to write a newline. */}}
-{{- dict "http_options" (dict "host" "0.0.0.0" "port" 8000) "applications" (list $application) | toPrettyJson -}}
+{{- dict "http_options" (dict "host" "0.0.0.0" "port" 8000) "applications" (list $application) | toPrettyJson | include "drystream.escapeForYaml" -}}
 {{- end }}

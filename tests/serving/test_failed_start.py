@@ -50,15 +50,8 @@ def test_a_missing_compiler_is_named(model):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(
-    ("flag", "value", "cause"),
-    [
-        ("--engine-arg", "max_num_seq=2", "did you mean max_num_seqs?"),
-        ("--speculative-config", '{"method": "ngram", "num_speculative_tokens": 2}', "cannot combine speculation"),
-    ],
-)
-def test_an_engine_that_cannot_start_says_why(machine, model, tmp_path, flag, value, cause):
-    assert cause in error_of_engine(tmp_path, model, flag, value)
+def test_an_engine_that_cannot_start_says_why(machine, model, tmp_path):
+    assert "did you mean max_num_seqs?" in error_of_engine(tmp_path, model, "--engine-arg", "max_num_seq=2")
 
 
 @pytest.mark.full

@@ -70,6 +70,12 @@ def test_the_speculation_example_keeps_async_scheduling(folder, monkeypatch):
     assert not is_async(example | {"method": "ngram"})
 
 
+def test_speculation_on_the_v1_runner_is_refused(folder):
+    config = EngineConfig(model=folder, speculative_config={"method": "ngram", "num_speculative_tokens": 2})
+    with pytest.raises(ConfigError, match="cannot combine speculation"):
+        vllm_config_for(config)
+
+
 @pytest.mark.parametrize(
     "overrides",
     [

@@ -4,7 +4,7 @@ from array import array
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from drystream.families import Role
+from drystream.families import Role, Split
 from drystream.sampling import Sampling
 
 Json = dict[str, Any]
@@ -103,20 +103,6 @@ class Chunk(NamedTuple):
     last: bool = False
     cached_tokens: int = 0
     logprobs: list[Candidates] | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Split:
-    """How to divide one reply into reasoning, answer and tool calls."""
-
-    family: str
-    thought_label: bytes
-    starts_in_thought: bool
-    label_in_prompt: bool
-    tools: dict[str, Json]
-    """The parameter schema of each tool that may be called."""
-    single_call: bool
-    answer_is_constrained: bool
 
 
 @dataclass(frozen=True, slots=True)

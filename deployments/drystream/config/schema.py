@@ -11,11 +11,11 @@ from drystream.config import breaker_syntax, list_syntax
 from drystream.config.placement import check_placement
 from drystream.config.scaling import Cpus, Scaling
 from drystream.errors import refuse, show
-from drystream.families import FAMILIES
+from drystream.families import FAMILY_NAMES
 from drystream.messages import Json, ReasoningFormat
 from drystream.sampling import Count, CountOrAll, Integer, Number, Positive, Sampling
 
-_FAMILY_NAMES = ("auto", *sorted(FAMILIES), "none")
+_FAMILY_NAMES = ("auto", *FAMILY_NAMES, "none")
 _OneOrMore = str | list[str]
 _STRICT_KEYS = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://([a-z0-9]([a-z0-9._-]*[a-z0-9])?|\[[0-9a-f:]+\])(:\d{1,5})?")
@@ -144,6 +144,8 @@ class EngineConfig(BaseModel):
         identity = f"{self.model}@{self.revision} {self.tokenizer}@{self.tokenizer_revision}"
         if self.chat_template_text:  # the template has a say in which tokens are markers
             identity += " " + hashlib.sha256(self.chat_template_text.encode()).hexdigest()
+        if self.family != "auto":
+            identity += f" {self.family}"
         return identity
 
     @property

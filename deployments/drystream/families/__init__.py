@@ -1,17 +1,22 @@
-"""Model families. To add one, add a module here that defines `FAMILY`."""
+"""Model families. Each can be detected, parses a reply's token IDs into segments, and gives a grammar.
 
-import importlib
-import pkgutil
+No other package names a marker. To add a family, write a subclass of `MarkedFamily` and list it in `registry.py`.
+"""
 
-from drystream.families._base import QUOTE, THOUGHT_PAIRS, Family, Role
+from drystream.families.detection import find_markers
+from drystream.families.family import Markers, PromptEnd, ReplyShape
+from drystream.families.formats import BadSchema
+from drystream.families.registry import FAMILIES, FAMILY_NAMES
+from drystream.families.segments import Role, Split
 
-FAMILIES: dict[str, Family] = {
-    family.name: family
-    for family in (
-        importlib.import_module(f"{__name__}.{module.name}").FAMILY
-        for module in pkgutil.iter_modules(__path__)
-        if not module.name.startswith("_")
-    )
-}
-
-__all__ = ["FAMILIES", "QUOTE", "THOUGHT_PAIRS", "Family", "Role"]
+__all__ = [
+    "FAMILIES",
+    "FAMILY_NAMES",
+    "BadSchema",
+    "Markers",
+    "PromptEnd",
+    "ReplyShape",
+    "Role",
+    "Split",
+    "find_markers",
+]

@@ -1,136 +1,97 @@
 """Gemma 4: a labelled thought channel, and `call:NAME{key:<|"|>text<|"|>,n:1}` for a call."""
 
-import json
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection
+from typing import ClassVar
 
-from drystream.families._base import QUOTE, Family, Json, Role, follow_reference, literal, strict_json
+from drystream.families.calls.json_calls import finish_call
+from drystream.families.calls.reading import ANY_BOUNDARY, MARKERS, NAME, QUOTE, SPACE, CallText, Reading, Undecided
+from drystream.families.calls.values import LOOKS_LIKE_A_MEMBER, MISSING_QUOTE, JsonReader
+from drystream.families.family import THOUGHT_CHANNEL, Markers
+from drystream.families.formats import literal
+from drystream.families.gemma4_grammar import ArgumentGrammar
+from drystream.families.marked import MarkedFamily
+from drystream.families.segments import Json, Role
 
-_CALL = re.compile(r"call:([^\s{]+)\s*(\{.*)", re.DOTALL)
-_BARE_KEY = re.compile(r'(?<=[{,])([^{}\[\],:"]+):')
-
-
-def _in_argument(text: str) -> bool:
-    return text.count(QUOTE) % 2 == 1
-
-
-def _parse_call(text: str, tools: Mapping[str, Json]) -> tuple[str, Json]:
-    call = _CALL.fullmatch(text.strip())
-    if not call or _in_argument(text):
-        raise ValueError("a call is call:NAME{...}")
-    # With its keys quoted and its strings escaped, the syntax is JSON.
-    spans = call[2].split(QUOTE)
-    spans[::2] = [_BARE_KEY.sub(lambda key: json.dumps(key[1].strip()) + ":", span) for span in spans[::2]]
-    spans[1::2] = map(json.dumps, spans[1::2])
-    return call[1], strict_json("".join(spans))
+_HEAD = re.compile(rf"{SPACE}(?P<label>call:|:)?{SPACE}(?P<name>{NAME}){SPACE}(?P<bracket>[{{(])")
+_STRING = re.compile(f"{QUOTE}([^{QUOTE}]*+){QUOTE}")
+_KEY = re.compile(rf"""[^{{}}\[\],:="{MARKERS}]++""")
+_UP_TO_A_QUOTE = re.compile(rf"([^,\]}}{QUOTE}][^{QUOTE}]*+)(?<![:,\[]){QUOTE}")
+_WORDS = re.compile(rf"[^{{}}\[\](),:{MARKERS}]++")
 
 
-class _Grammar:
-    """A JSON schema's types, enums and required keys, as EBNF over the call syntax."""
+class _ArgumentReader(JsonReader):
+    key_separators: ClassVar[str] = ":="
 
-    def __init__(self, root: Json, quote_id: int) -> None:
-        self._root = root
-        self._quote = f"Token({quote_id})"
-        self._references: dict[str, str] = {}
-        self._rules = [
-            f"string ::= {self._quote} ExcludeToken({quote_id})* {self._quote}",
-            'integer ::= "-"? ("0" | [1-9] [0-9]{0,17})',
-            'number ::= integer ("." [0-9]{1,17})? ([eE] [+-]? [0-9]{1,2})?',
-            'boolean ::= "true" | "false"',
-            'null ::= "null"',
-            'member ::= [a-zA-Z0-9_.-]+ ":" value',
-            'object ::= "{" (member ("," member)*)? "}"',
-            'value ::= string | number | boolean | null | object | "[" (value ("," value)*)? "]"',
-        ]
+    def _key(self) -> str:
+        source = self._source
+        if source.peek() == QUOTE:
+            return source.expect(_STRING)[1]
+        key = self._quoted() if self._is_at_quotes() else source.expect(_KEY)[0].strip()
+        if source.peek() == "=":
+            source.repairs.append("it had = for a colon")
+        return key
 
-    def ebnf(self) -> str:
-        root = self._value({"type": "object"} | self._root)
-        return "\n".join([f"root ::= {root}", *self._rules])
+    def _string(self, start: int) -> str:
+        source = self._source
+        if string := source.take(_STRING):
+            return string[1]
+        if self._is_at_quotes():
+            source.repairs.append("it had other quotes")
+            return self._quoted()
+        if not source.is_isolated:
+            raise Undecided
+        if MISSING_QUOTE in source.repairs and source.peek() == QUOTE:
+            raise ValueError("this quote may close the earlier string")
+        if source.skip(QUOTE):
+            return self._unclosed_string()
+        source.position = start
+        return self._unopened_string()
 
-    def _value(self, schema: Any) -> str:
-        if not isinstance(schema, dict):
-            return "value"
-        if "$ref" in schema:
-            return self._reference(schema)
-        if "const" in schema or schema.get("enum"):
-            return _either([self._constant(value) for value in schema.get("enum") or [schema["const"]]])
-        options = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
-        if options and "properties" not in schema:  # beside properties, they only say which are required
-            return _either([self._value(option) for option in options])
-        kind = schema.get("type", "object" if "properties" in schema else None)
-        return _either([self._of_type(name, schema) for name in (kind if isinstance(kind, list) else [kind])])
-
-    def _of_type(self, kind: object, schema: Json) -> str:
-        if kind == "array":
-            item = self._rule(self._value(schema.get("items")))
-            return f'"[" ({item} ("," {item})*){"" if schema.get("minItems") else "?"} "]"'
-        is_map = (
-            not schema.get("properties") and schema.get("additionalProperties", "properties" not in schema) is not False
-        )
-        if kind == "object" and not is_map:
-            return f'"{{" {self._members(schema)} "}}"'
-        return str(kind) if kind in ("string", "integer", "number", "boolean", "null", "object") else "value"
-
-    def _members(self, schema: Json) -> str:
-        """Keys in the template's sorted order. Built from the last: `first` opens the list, `later` goes on."""
-        first = later = '""'
-        for key in sorted(schema.get("properties", {}), key=str.lower, reverse=True):
-            member = self._rule(f"{_text(key + ':')} {self._value(schema['properties'][key])}")
-            optional = key not in schema.get("required", [])
-            first = self._rule(f"{member} {later}" + (f" | {first}" if optional else ""))
-            later = self._rule(f'("," {member}){"?" if optional else ""} {later}')
-        return first
-
-    def _constant(self, value: Any) -> str:
-        if isinstance(value, str):
-            return f"{self._quote} {_text(value)} {self._quote}"
-        return "value" if isinstance(value, dict | list) else _text(json.dumps(value))
-
-    def _reference(self, schema: Json) -> str:
-        path = schema["$ref"]
-        if path not in self._references:
-            name = self._references[path] = f"reference{len(self._references)}"
-            body = self._value(follow_reference(schema, self._root))
-            self._rules.append(f"{name} ::= {body}")
-        return self._references[path]
-
-    def _rule(self, body: str) -> str:
-        name = f"rule{len(self._rules)}"
-        self._rules.append(f"{name} ::= {body}")
-        return name
+    def _unopened_string(self) -> str:
+        source = self._source
+        in_list = self._closers[-1] == "]"
+        source.repairs.append(MISSING_QUOTE)
+        if string := source.take(_UP_TO_A_QUOTE):
+            text = string[1]
+            if ANY_BOUNDARY.search(text) or LOOKS_LIKE_A_MEMBER.search(text) or (in_list and "," in text):
+                raise ValueError("the quote could go in two places")
+            return text
+        words = source.expect(_WORDS)[0].strip()
+        if in_list or not words:
+            raise ValueError("a comma or a value may be missing")
+        return words
 
 
-def _either(options: list[str]) -> str:
-    return f"({' | '.join(options)})"
-
-
-def _text(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
-
-
-def _call_format(name: str, schema: Json, markers: Mapping[Role, int]) -> list[Json]:
-    return [
-        literal(f"call:{name}"),
-        {"type": "grammar", "grammar": _Grammar(schema, markers[Role.QUOTE]).ebnf()},
-    ]
-
-
-FAMILY = Family(
-    name="gemma4",
-    template_signs=("<|tool_call>",),
-    markers={
-        Role.THOUGHT_OPEN: "<|channel>",
-        Role.THOUGHT_CLOSE: "<channel|>",
+class Gemma4(MarkedFamily):
+    name = "gemma4"
+    template_signs = ("<|tool_call>",)
+    markers = {
         Role.CALL_OPEN: "<|tool_call>",
         Role.CALL_CLOSE: "<tool_call|>",
         Role.QUOTE: '<|"|>',
         Role.RESULT_OPEN: "<|tool_response>",
         Role.RESULT_CLOSE: "<tool_response|>",
-    },
-    in_argument=_in_argument,
-    parse_call=_parse_call,
-    call_format=_call_format,
-    thought_label="thought\n",
-    tool_boundary=Role.RESULT_OPEN,
-)
+    }
+    call_roles = (Role.CALL_OPEN, Role.CALL_CLOSE, Role.QUOTE)
+    thoughts = THOUGHT_CHANNEL
+    handover = "<|tool_response>"
+
+    def read_call(self, source: CallText) -> Reading:
+        head = source.expect(_HEAD)
+        if head["label"] != "call:":
+            source.repairs.append("call: was missing")
+        if head["bracket"] == "(":
+            source.repairs.append("it had parentheses for braces")
+        arguments = _ArgumentReader(source).members("}" if head["bracket"] == "{" else ")")
+        return [finish_call(source, head["name"], arguments)]
+
+    def call_starts(self, tools: Collection[str]) -> list[str]:
+        return ["call:", ":", *(name + bracket for name in tools for bracket in "{(")]
+
+    def bare_call_starts(self, tools: Collection[str]) -> list[str]:
+        return [f"call:{name}{{" for name in tools]
+
+    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
+        grammar = ArgumentGrammar(schema, markers.ids[Role.QUOTE]).ebnf()
+        return [literal(f"call:{name}"), {"type": "grammar", "grammar": grammar}]

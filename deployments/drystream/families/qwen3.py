@@ -1,50 +1,35 @@
-"""Qwen3, Hermes and DeepSeek-R1: think tags, and `{"name": ..., "arguments": {...}}` for a call."""
+"""Qwen3 and Hermes: think tags, and `{"name": ..., "arguments": {...}}` for a call."""
 
 import json
-import re
-from collections.abc import Mapping
+from collections.abc import Collection
 
-from drystream.families._base import Family, Json, Role, literal, strict_json
-
-_ESCAPE = re.compile(r"\\.", re.DOTALL)
-
-
-def _in_argument(text: str) -> bool:
-    return _ESCAPE.sub("", text).count('"') % 2 == 1
+from drystream.families.calls.json_calls import object_starts, read_objects
+from drystream.families.calls.reading import CallText, Reading
+from drystream.families.family import THINK_TAGS, Markers
+from drystream.families.formats import arguments, literal
+from drystream.families.marked import MarkedFamily
+from drystream.families.segments import Json, Role
 
 
-def _parse_call(text: str, tools: Mapping[str, Json]) -> tuple[str, Json]:
-    call = strict_json(text)
-    if not isinstance(call, dict):
-        raise ValueError("a call is an object")
-    name, arguments = call.pop("name", None), call.pop("arguments", {})
-    if isinstance(arguments, str):
-        arguments = strict_json(arguments)
-    if not isinstance(name, str) or not isinstance(arguments, dict) or call:
-        raise ValueError("a call has a name and arguments, and nothing else")
-    return name, arguments
-
-
-def _call_format(name: str, schema: Json, markers: Mapping[Role, int]) -> list[Json]:
-    return [
-        literal(f'\n{{"name": {json.dumps(name)}, "arguments": '),
-        {"type": "json_schema", "json_schema": schema, "max_whitespace_cnt": 1},
-        literal("}\n"),
-    ]
-
-
-FAMILY = Family(
-    name="qwen3",
-    template_signs=("<tool_call>",),
-    markers={
-        Role.THOUGHT_OPEN: "<think>",
-        Role.THOUGHT_CLOSE: "</think>",
+class Qwen3(MarkedFamily):
+    name = "qwen3"
+    template_signs: tuple[str, ...] = ("<tool_call>",)
+    markers = {
         Role.CALL_OPEN: "<tool_call>",
         Role.CALL_CLOSE: "</tool_call>",
         Role.RESULT_OPEN: "<tool_response>",
         Role.RESULT_CLOSE: "</tool_response>",
-    },
-    in_argument=_in_argument,
-    parse_call=_parse_call,
-    call_format=_call_format,
-)
+    }
+    thoughts = THINK_TAGS
+
+    def read_call(self, source: CallText) -> Reading:
+        return read_objects(source, "arguments")
+
+    def call_starts(self, tools: Collection[str]) -> list[str]:
+        return ["{", "[{", "```json{", "```{"]
+
+    def bare_call_starts(self, tools: Collection[str]) -> list[str]:
+        return object_starts(tools)
+
+    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
+        return [literal(f'\n{{"name": {json.dumps(name)}, "arguments": '), arguments(schema), literal("}\n")]

@@ -9,7 +9,7 @@ from drystream.gateway.backend import Context
 from drystream.gateway.draft import Draft
 from drystream.gateway.generation import Generation
 from drystream.gateway.lookahead import Lookahead
-from drystream.gateway.notice import Notice
+from drystream.gateway.notice import Notice, repaired
 from drystream.gateway.output import Delta, Output
 from drystream.messages import Prepared
 
@@ -47,6 +47,9 @@ class Choice:
                     unsent.extend(delta)
         if self._draft.notice:
             warn(self._draft.notice)
+        for call in self.output.calls:
+            if call.repairs:
+                warn(repaired(call.name, call.repairs))
         publish(unsent)  # only now, because the reader cancels this task as soon as it has the finish
         return unsent.finish
 

@@ -35,11 +35,14 @@ class Lookahead:
     def __init__(self, rules: OutputRules, budget: ThoughtBudget | None, spelling: Spelling) -> None:
         self._shared = (
             spelling,
+            spelling.as_data,
             spelling.split,
             spelling.unsplit,
             rules.end_tokens,
             rules.split,
+            rules.split and rules.split.tools,
             budget and budget.split,
+            budget and budget.split.tools,
         )
         self._end_tokens = rules.end_tokens
         self._phrases = _PhraseReader(rules, spelling) if rules.banned_phrases else None
@@ -113,9 +116,10 @@ class _PhraseReader:
             yield self._start_of_phrase()
         if matcher.half_character is not None:
             yield matcher.half_character
-        if channels and channels.call_start is not None:
-            yield channels.call_start
-        elif not (channels and channels.in_thought):
+        parser = channels.parser if channels else None
+        if parser and parser.held_from is not None:
+            yield parser.held_from
+        if not (parser and (parser.in_thought or parser.in_markup)):
             # A thought or a call does not wait behind the text before it. A phrase is then broken after it.
             yield from self._unsettled(matcher.begun)[:1]
 
@@ -135,12 +139,14 @@ class _ThoughtReader:
         self._has_thought = False
 
     def read(self, token: int, position: int) -> Objection | None:
-        channels = self._channels
-        was_inside = channels.in_thought
+        channels, parser = self._channels, self._channels.parser
+        was_inside = parser.in_thought
         channels.write(token, position)
         channels.read()  # drops the text, which would make each copy slower
-        if not channels.in_thought:
+        if not parser.in_thought:
             self._has_thought |= was_inside
+            return None
+        if was_inside and parser.in_markup:
             return None
         self._tokens_inside += was_inside
         excess = self._tokens_inside - channels.label_tokens - self._budget.tokens

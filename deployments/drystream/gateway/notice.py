@@ -1,8 +1,11 @@
 """One entry of a reply's `warnings`."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-NoticeKind = Literal["unknown", "unsupported", "inert", "invalid", "cut_short"]
+from drystream.errors import show
+
+NoticeKind = Literal["unknown", "unsupported", "inert", "invalid", "cut_short", "repaired"]
 
 
 class Notice(NamedTuple):
@@ -18,3 +21,7 @@ def no_effect(kind: NoticeKind, field: str, reason: str) -> Notice:
 
 def cut_short(field: str, reason: str) -> Notice:
     return Notice("cut_short", f"{field}: the reply ends early, because {reason}")
+
+
+def repaired(tool: str, repairs: Sequence[str]) -> Notice:
+    return Notice("repaired", f"tools: the model's call to {show(tool)} was repaired, because {' and '.join(repairs)}")

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from drystream.events import Finish, Reasoning, Text, ToolCall
+from drystream.families.segments import Call
 from drystream.gateway.channels import Channels, Content
 from drystream.gateway.phrases import PhraseMatcher
 from drystream.gateway.spelling import Spelling
-from drystream.gateway.texts import Answer
+from drystream.gateway.texts import Answer, Written
 from drystream.messages import Candidates, Chunk, OutputRules
 
 
@@ -68,35 +69,43 @@ class Output:
         self.channels = Channels(rules.split, spelling, self.answer) if rules.split else None
         self._pieces = spelling.split if rules.split else spelling.unsplit
         self._count = 0
+        self._candidates: list[tuple[int, Candidates]] = []
         # A logprob names its token, so it waits, by its place in the answer, for that text to be released.
         self._waiting: deque[tuple[int, Logprob]] = deque()
 
     @property
     def markers_swallowed(self) -> int:
-        return self.channels.markers_swallowed if self.channels else 0
+        return self.channels.parser.markers_swallowed if self.channels else 0
+
+    @property
+    def calls(self) -> list[Call]:
+        return self.channels.calls if self.channels else []
 
     def feed(self, chunk: Chunk) -> Delta:
         answer, channels, pieces, end_tokens = self.answer, self.channels, self._pieces, self._end_tokens
         ended, stop, used = False, None, 0
+        if chunk.logprobs:
+            answer.journal = []
+            self._candidates += zip(chunk.tokens, chunk.logprobs, strict=True)
         for token in chunk.tokens:
+            position = self._count + used
             used += 1
-            written = answer.bytes_written
             if token in end_tokens:
                 ended, stop = True, end_tokens[token]
             else:
-                position = self._count + used - 1
                 ended = channels.write(token, position) if channels else answer.write(pieces[token], position)
-            if chunk.logprobs:
-                self._hold_logprob(token, chunk.logprobs[used - 1], answer.bytes_written - written)
             if ended:
                 break
         self._count += used
 
         final = ended or chunk.last
+        if channels and final:
+            channels.finish(turn_ended=ended)
         delta = Delta(self._index, channels.read(final) if channels else [], chunk.tokens[:used], [])
         if not channels and (text := answer.read(final)):
             delta.events.append(Text(text))
-        if self._waiting:
+        if self._candidates:
+            self._hold_logprobs(range(self._count - used, self._count))
             delta.logprobs = self._release_logprobs(final)
         if final:
             delta.finish = self._finish(ended, answer.stop or stop)
@@ -106,13 +115,16 @@ class Output:
         counts = (self._prompt_tokens, self._count)
         if not ended and stop is None:
             return Finish("length", None, *counts)
-        return Finish("tool_calls" if self.channels and self.channels.calls else "stop", stop, *counts)
+        return Finish("tool_calls" if self.calls else "stop", stop, *counts)
 
-    def _hold_logprob(self, token: int, candidates: Candidates, written: int) -> None:
-        piece = self._pieces[token][-written:] if written else b""
-        if piece or not self.channels:
+    def _hold_logprobs(self, new_positions: range) -> None:
+        """A split reply has one for each token that wrote answer, however late. An unsplit one has them all."""
+        written, self.answer.journal = self.answer.journal or [], []
+        if not self.channels:
+            written = _with_silent_tokens(written, new_positions, self.answer.bytes_written)
+        for position, start, piece in written:
+            token, candidates = self._candidates[position]
             top = tuple(Logprob(other, self._pieces[other], value) for other, value in candidates.top)
-            start = self.answer.bytes_written - len(piece)
             self._waiting.append((start, Logprob(token, piece, candidates.chosen, top)))
 
     def _release_logprobs(self, final: bool) -> list[Logprob]:
@@ -123,3 +135,11 @@ class Output:
             start, logprob = self._waiting.popleft()
             released.append(logprob._replace(piece=logprob.piece[: sent - start]))
         return released
+
+
+def _with_silent_tokens(written: list[Written], positions: range, end: int) -> list[Written]:
+    """A token that wrote nothing has its place just before the next text."""
+    by_position = {each.position: each for each in written}
+    for position in reversed(positions):
+        end = by_position.setdefault(position, Written(position, end, b"")).start
+    return sorted(by_position.values())

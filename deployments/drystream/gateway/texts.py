@@ -2,11 +2,20 @@
 
 import codecs
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from drystream.gateway.phrases import PhraseMatcher
 from drystream.gateway.stops import StopMatcher
 
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
+
+
+class Written(NamedTuple):
+    """What one token added to the answer."""
+
+    position: int
+    start: int
+    piece: bytes
 
 
 class Answer:
@@ -21,6 +30,8 @@ class Answer:
         self._gap: bytearray | None = None
         self.bytes_written = 0
         self.bytes_read = 0
+        self.journal: list[Written] | None = None
+        """Kept only if someone sets it."""
 
     @property
     def stop(self) -> str | None:
@@ -33,6 +44,7 @@ class Answer:
 
     def write(self, piece: bytes, position: int) -> bool:
         """Takes the text of the token at `position`. True if a stop fired."""
+        own_length = len(piece)
         if self._gap is not None:
             if not piece.strip():
                 self._gap += piece
@@ -43,6 +55,9 @@ class Answer:
                 piece, self._drop_first_space = piece.removeprefix(b" "), False
             self._begun = bool(piece.strip())
         self.bytes_written += len(piece)
+        if self.journal is not None and piece:
+            own = piece[-own_length:]
+            self.journal.append(Written(position, self.bytes_written - len(own), own))
         if self._phrases:
             self._phrases.write(piece, position)
         return self._matcher.write(piece)

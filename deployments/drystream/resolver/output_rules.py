@@ -1,20 +1,17 @@
 """How the gateway is to read one reply: where it ends, and how it splits."""
 
 from drystream.errors import refuse
-from drystream.families import Role
-from drystream.messages import Chat, OutputRules, Request, Split
-from drystream.resolver.constraint import Thought, tool_schemas
+from drystream.families import PromptEnd, Split
+from drystream.messages import Chat, OutputRules, Request
+from drystream.resolver.constraint import tool_schemas
 from drystream.resolver.profile import Profile
 
 
-def read_prompt_tail(profile: Profile, prompt: list[int]) -> tuple[Thought, bytes]:
-    """What the prompt's last control token says about thinking, and the text after that token."""
-    ids = profile.markers.ids
-    boundaries = profile.chat_encoder.control_ids
-    last = next((i for i in reversed(range(len(prompt))) if prompt[i] in boundaries), None)
-    if last is not None and prompt[last] == ids.get(Role.THOUGHT_OPEN):
-        return "open", profile.vocabulary.spell(prompt[last + 1 :])
-    return ("closed" if last is not None and prompt[last] == ids.get(Role.THOUGHT_CLOSE) else "possible"), b""
+def read_prompt_end(profile: Profile, prompt: list[int]) -> PromptEnd:
+    markers = profile.markers
+    if not (markers.family and markers.divide_a_reply):
+        return PromptEnd("possible")
+    return markers.family.read_prompt_end(prompt, markers, profile.chat_encoder.control_ids, profile.vocabulary.spell)
 
 
 def build_output_rules(profile: Profile, request: Request, prompt: list[int], split_markers: bool) -> OutputRules:
@@ -25,7 +22,7 @@ def build_output_rules(profile: Profile, request: Request, prompt: list[int], sp
     # Special tokens are not printed, so no text could match them. Markers are printed, or parsed.
     for stop in request.stops:
         token = profile.special_ids.get(stop)
-        if token is not None and token < profile.vocabulary_size and token not in markers.ids.values():
+        if token is not None and token < profile.vocabulary_size and token not in markers.roles:
             end_tokens[token] = stop
     if not request.ignore_eos:
         end_tokens |= dict.fromkeys(profile.end_tokens)
@@ -34,8 +31,8 @@ def build_output_rules(profile: Profile, request: Request, prompt: list[int], sp
 
     if tool_schemas(chat) and not markers.can_call_tools:
         raise refuse("tools", "drystream does not know how this model writes tool calls")
-    if chat.tools and markers.family and markers.family.tool_boundary in markers.ids:
-        end_tokens[markers.ids[markers.family.tool_boundary]] = None
+    if chat.tools and markers.handover is not None:
+        end_tokens[markers.handover] = None
 
     split = build_split(profile, request, prompt) if split_markers else None
     starts_a_text = profile.vocabulary.adds_dummy_prefix and not chat.continue_final_message
@@ -44,16 +41,17 @@ def build_output_rules(profile: Profile, request: Request, prompt: list[int], sp
 
 def build_split(profile: Profile, request: Request, prompt: list[int]) -> Split | None:
     markers = profile.markers
-    if not (markers.family and markers.ids):
+    if not (markers.family and markers.divide_a_reply):
         return None
     chat = request.source if isinstance(request.source, Chat) else None
-    thought, thought_so_far = read_prompt_tail(profile, prompt)
+    prompt_end = read_prompt_end(profile, prompt)
     return Split(
-        family=markers.family.name,
-        thought_label=markers.thought_label,
-        starts_in_thought=thought == "open",
-        label_in_prompt=bool(thought_so_far),
+        family=markers.family.key,
+        thought=prompt_end.thought,
         tools=tool_schemas(chat) if chat else {},
+        thought_label=markers.thoughts.label.encode() if markers.thoughts else b"",
+        label_in_prompt=prompt_end.has_thought_text,
+        thinks_first=markers.thoughts is not None and markers.thoughts.come_first,
         single_call=chat is not None and not chat.parallel_tool_calls,
         answer_is_constrained=request.json_schema is not None or bool(request.grammar),
     )

@@ -2,11 +2,11 @@
 
 from drystream.config import EngineConfig
 from drystream.errors import ConfigError
+from drystream.families import find_markers
 from drystream.messages import TokenTable
 from drystream.resolver.breakers import Breakers
 from drystream.resolver.chat_encoder import ChatEncoder
 from drystream.resolver.files import ModelFiles
-from drystream.resolver.markers import find_markers
 from drystream.resolver.template import ChatTemplate
 from drystream.resolver.vocabulary import Vocabulary
 
@@ -30,8 +30,8 @@ class Profile:
         self.end_tokens = sorted({token for token in end_tokens if token is not None and token < self.vocabulary_size})
 
         self.template = ChatTemplate(files.chat_template, files.tool_template, self.named_tokens)
-        self.markers = find_markers(vocabulary, self.template.all_sources)
-        self.chat_encoder = ChatEncoder(vocabulary, self.template, set(self.markers.ids.values()), set(self.end_tokens))
+        self.markers = find_markers(config.family, self.template.all_sources, vocabulary.id_of)
+        self.chat_encoder = ChatEncoder(vocabulary, self.template, set(self.markers.roles), set(self.end_tokens))
         self.special_ids = {token["content"]: token["id"] for token in vocabulary.added if token["special"]}
         self.breakers = Breakers(vocabulary)
 
@@ -48,5 +48,5 @@ class Profile:
             model_identity=self.config.identity,
             pieces=pieces + [b""] * (self.vocabulary_size - len(pieces)),
             special=self.vocabulary.special,
-            markers={token: role for role, token in self.markers.ids.items()},
+            markers=self.markers.roles,
         )

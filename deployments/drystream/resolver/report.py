@@ -6,6 +6,8 @@ from importlib.metadata import version
 from drystream.config import EngineConfig, LiveConfig
 from drystream.errors import show
 from drystream.messages import Json, Request
+from drystream.resolver.call_check import misreads_calls
+from drystream.resolver.profile import Profile
 from drystream.resolver.resolver import Resolver
 from drystream.resolver.restrictions import why_no_budget
 
@@ -55,7 +57,7 @@ def summary(resolver: Resolver) -> list[tuple[str, str]]:
     return [
         ("model", resolver.name + (f" at {profile.config.revision}" if profile.config.revision else "")),
         ("context", str(profile.context or "unknown")),
-        ("family", markers.family.name if markers.family else "none"),
+        ("family", f"{markers.family.key if markers.family else 'none'}, because {markers.reason}"),
         *((role.value.replace("_", " "), name_tokens([token])) for role, token in markers.ids.items()),
         ("end tokens", name_tokens(profile.end_tokens) or "none"),
         ("DRY", dry if defaults.uses_dry else f"off by default ({dry})"),
@@ -75,6 +77,21 @@ def warnings(resolver: Resolver) -> list[str]:
     markers, found = resolver.profile.markers, []
     if markers.family and markers.missing:
         found.append(f"The {markers.family.name} family uses {', '.join(markers.missing)}, which the vocabulary lacks.")
+    found += _warnings_about_tools(resolver.profile)
     if resolver.config.reasoning_budget >= 0 and (reason := why_no_budget(Request([]), markers)):
         found.append(f"reasoning_budget cannot be enforced, because {reason}.")
     return found
+
+
+def _warnings_about_tools(profile: Profile) -> Iterator[str]:
+    markers = profile.markers
+    if not profile.template.takes_tools:
+        return
+    remedy = "If the model is of a known family, set family or chat_template_file."
+    if not (markers.family and markers.can_call_tools):
+        yield f"The chat template has tools, but its calls cannot be parsed, so requests with tools get 400. {remedy}"
+    elif misreads_calls(profile):
+        yield (
+            f"The chat template has tools, but its calls cannot be parsed as those of {markers.family.name}, "
+            f"so they will come back as text. {remedy}"
+        )

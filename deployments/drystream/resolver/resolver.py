@@ -6,12 +6,11 @@ from dataclasses import replace
 
 from drystream.config import LiveConfig, validate
 from drystream.errors import ConfigError, RequestError, refuse, show
-from drystream.families import Role
 from drystream.messages import Chat, Job, Json, Prepared, Request
 from drystream.resolver.breakers import Breaker
 from drystream.resolver.constraint import build_constraint
 from drystream.resolver.inert import inert_settings
-from drystream.resolver.output_rules import build_output_rules, read_prompt_tail
+from drystream.resolver.output_rules import build_output_rules, read_prompt_end
 from drystream.resolver.profile import Profile
 from drystream.resolver.prompts import PromptEncoder, prefix_keys
 from drystream.resolver.restrictions import fold_phrases, thought_budget, why_no_budget
@@ -50,7 +49,7 @@ class Resolver:
         if isinstance(source, Chat):
             prompts = [self._prompts.chat(self._under_budget(source))]
             split_markers = (source.reasoning_format or self.config.reasoning_format) != "none"
-            thought = read_prompt_tail(profile, prompts[0])[0]
+            thought = read_prompt_end(profile, prompts[0]).thought
         else:
             prompts, split_markers, thought = (
                 [self._prompts.raw(prompt) for prompt in source],
@@ -183,8 +182,8 @@ class Resolver:
         self._prompts.check_ids("logit_bias", bias)
         if request.native_llama and request.ignore_eos:  # llama.cpp bans them, where vLLM writes past them
             bias |= dict.fromkeys(set(profile.end_tokens) - set(request.stop_token_ids), -math.inf)
-        if isinstance(source, Chat) and source.tool_choice == "none" and Role.CALL_OPEN in profile.markers.ids:
-            bias[profile.markers.ids[Role.CALL_OPEN]] = -math.inf
+        if isinstance(source, Chat) and source.tool_choice == "none":
+            bias |= dict.fromkeys(profile.markers.call_openers, -math.inf)
         return bias
 
 

@@ -3,10 +3,8 @@
 import unicodedata
 
 from drystream.config import LiveConfig
-from drystream.families import Role
+from drystream.families import Markers
 from drystream.messages import Chat, Request, ThoughtBudget
-from drystream.resolver.constraint import spells_out_a_thought
-from drystream.resolver.markers import Markers
 from drystream.resolver.output_rules import build_split
 from drystream.resolver.profile import Profile
 
@@ -23,9 +21,9 @@ def fold_phrases(phrases: list[str], config: LiveConfig) -> list[bytes]:
 
 
 def why_no_budget(request: Request, markers: Markers) -> str | None:
-    if Role.THOUGHT_CLOSE not in markers.ids:
+    if markers.thought_close is None:
         return "this model has no markers for a thought"
-    if request.grammar and spells_out_a_thought(request.grammar):
+    if request.grammar and markers.thought_is_spelt_in(request.grammar):
         return "the grammar spells out the thought, and so decides where it ends"
     if (request.grammar or request.json_schema is not None) and not isinstance(request.source, Chat):
         return "on this route a grammar applies from the first token, and leaves no room for a thought"
@@ -36,5 +34,7 @@ def thought_budget(tokens: int, profile: Profile, request: Request, prompt: list
     if tokens < 0 or why_no_budget(request, profile.markers):
         return None
     split = build_split(profile, request, prompt)
+    close_token = profile.markers.thought_close
     assert split  # the model has markers
-    return ThoughtBudget(tokens, profile.markers.ids[Role.THOUGHT_CLOSE], split)
+    assert close_token is not None
+    return ThoughtBudget(tokens, close_token, split)

@@ -20,6 +20,8 @@ def read_tag(structural_tag: str, vocabulary_size: int) -> Expression:
                 return choice(*map(read, part["elements"]))
             case "star":
                 return repeat(read(part["content"]))
+            case "optional":
+                return repeat(read(part["content"]), most=1)
             case "const_string":
                 return text(part["value"])
             case "token":

@@ -1,0 +1,1 @@
+"""Reading the text of a call, and repairing it where it has one reading."""

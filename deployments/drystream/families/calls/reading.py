@@ -1,0 +1,88 @@
+"""A call's text as readers see it, and what they make of it.
+
+Each marker token stands in the text as one lone surrogate, which no decoded output can contain.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from drystream.families.segments import Call, Json
+
+OPEN = "\ud800"
+CLOSE = "\ud801"
+TURN_END = "\ud802"
+QUOTE = "\ud803"
+FIRST_BREAK = 0xD810
+FIRST_STRAY = 0xD900
+
+# The next three are the insides of character classes.
+BREAKS = "\ud810-\ud8ff"
+"""Other markers that a call cannot span, such as the end of the thought that it is in."""
+BOUNDARIES = OPEN + CLOSE + TURN_END + BREAKS
+MARKERS = "\ud800-\udfff"
+
+SPACE = "[\\s\ud900-\ud9ff]*+"
+"""A pattern. Between a call's parts, a stray marker counts as whitespace."""
+NAME = f"[^\\s<>{{}}()\\[\\]\"'{MARKERS}]++"
+ANY_MARKER = re.compile(f"[{MARKERS}]")
+ANY_BOUNDARY = re.compile(f"[{BOUNDARIES}]")
+
+_SPACE = re.compile(SPACE)
+
+
+class Undecided(ValueError):
+    """The text may still be inside an argument, where markers are data."""
+
+
+@dataclass
+class CallText:
+    """What follows a call's opening marker, and a reader's place in it."""
+
+    text: str
+    tools: Mapping[str, Json]
+    is_isolated: bool = False
+    """It is known to be one faulty call, up to its closer. Only then can a value's lost end be inferred."""
+    position: int = 0
+    repairs: list[str] = field(default_factory=list)
+
+    def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """Moves past the pattern, if it comes next."""
+        match = pattern.match(self.text, self.position)
+        if match:
+            self.position = match.end()
+        return match
+
+    def expect(self, pattern: re.Pattern[str]) -> re.Match[str]:
+        match = self.take(pattern)
+        if not match:
+            raise ValueError(f"expected {pattern.pattern!r}")
+        return match
+
+    def peek(self) -> str:
+        """Moves past whitespace, and gives the next character."""
+        self.take(_SPACE)
+        return self.text[self.position : self.position + 1]
+
+    def skip(self, characters: str) -> bool:
+        """Moves past the next character, if it is one of these."""
+        following = self.peek()
+        is_there = bool(following) and following in characters
+        self.position += is_there
+        return is_there
+
+    def call(self, name: str, arguments: Json) -> Call:
+        """A call, with the repairs that were noted since the one before."""
+        repairs = tuple(dict.fromkeys(self.repairs))
+        self.repairs.clear()
+        return Call(name, arguments, repairs)
+
+
+class Unreadable(NamedTuple):
+    """One of a list's calls, which stays text while its neighbours are made."""
+
+    text: str
+
+
+Reading = list[Call | Unreadable]

@@ -1,0 +1,113 @@
+"""What a tool's schema says about one parameter, through every `$ref`, `anyOf`, `oneOf` and `allOf`."""
+
+from typing import Any
+from urllib.parse import unquote
+
+from drystream.families.segments import Json
+
+_JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
+_IMPLIED_TYPES = {"properties": "object", "items": "array"}
+_MOST_STEPS = 2000  # references can make a small schema exponentially large
+_DEEPEST = 100
+
+Types = frozenset[str] | None
+"""None if the schema does not say."""
+
+
+def json_type(value: Any) -> str:
+    return _JSON_TYPES.get(type(value), "null")
+
+
+def referred_schema(schema: Json, root: Json) -> Json:
+    """What a local `$ref` points to. `true`, and what cannot be found, allow anything."""
+    reference = schema.get("$ref")
+    if not isinstance(reference, str):
+        return {}
+    target: Any = root
+    for step in unquote(reference).split("/")[1:]:
+        if isinstance(target, list):
+            target = {str(index): entry for index, entry in enumerate(target)}
+        key = step.replace("~1", "/").replace("~0", "~")
+        target = target.get(key) if isinstance(target, dict) else None
+    return target if isinstance(target, dict) else {}
+
+
+class Parameters:
+    def __init__(self, root: Json) -> None:
+        self._root = root
+        self._steps = 0
+        self._declared: dict[str, list[Any]] = {}
+        self._others: list[Any] = []
+        for part in self._parts(root):
+            properties = part.get("properties")
+            for key, schema in properties.items() if isinstance(properties, dict) else ():
+                self._declared.setdefault(key, []).append(schema)
+            if isinstance(part.get("additionalProperties"), dict):
+                self._others.append(part["additionalProperties"])
+        self.names = self._declared.keys()
+
+    def types(self, key: str) -> Types:
+        self._steps = 0
+        stated = [self._types(schema, ()) for schema in self._schemas(key)]
+        known = [types for types in stated if types is not None]
+        return frozenset().union(*known) if known else None
+
+    def constants(self, key: str) -> list[Any]:
+        parts = [part for schema in self._schemas(key) for part in self._parts(schema)]
+        return [value for part in parts for value in _constants(part)]
+
+    def _schemas(self, key: str) -> list[Any]:
+        return self._declared.get(key, self._others)
+
+    def _parts(self, schema: Any) -> list[Json]:
+        """The schema, and all those that it is made of."""
+        found: dict[int, Json] = {}
+        pending = [schema]
+        while pending:
+            part = pending.pop()
+            if isinstance(part, dict) and id(part) not in found:
+                found[id(part)] = part
+                if "$ref" in part:
+                    pending.append(referred_schema(part, self._root))
+                for keyword in ("anyOf", "oneOf", "allOf", "then", "else"):
+                    pending += _listed(part.get(keyword))
+        return list(found.values())
+
+    def _types(self, schema: Any, path: tuple[int, ...]) -> Types:
+        """Alternatives add types, and everything else narrows them."""
+        self._steps += 1
+        if not isinstance(schema, dict) or self._steps > _MOST_STEPS or len(path) > _DEEPEST:
+            return None
+        if id(schema) in path:
+            return frozenset()
+        path = (*path, id(schema))
+        limits = [_own_types(schema), self._types(referred_schema(schema, self._root) or None, path)]
+        limits += [self._types(part, path) for part in _listed(schema.get("allOf"))]
+        for keyword in ("anyOf", "oneOf"):
+            options = [self._types(part, path) for part in _listed(schema.get(keyword))]
+            if options and None not in options:
+                limits.append(frozenset().union(*filter(None, options)))
+        known = [types for types in limits if types is not None]
+        if not known:
+            return None
+        allowed = frozenset.intersection(*known)
+        return allowed | {"null"} if schema.get("nullable") is True else allowed
+
+
+def _own_types(schema: Json) -> Types:
+    types = {str(name).lower() for name in _listed(schema.get("type"))}
+    types = types or {json_type(value) for value in _constants(schema)}
+    types = types or {name for keyword, name in _IMPLIED_TYPES.items() if keyword in schema}
+    if "number" in types:
+        types.add("integer")
+    return frozenset(types) or None
+
+
+def _constants(schema: Json) -> list[Any]:
+    return [schema["const"]] if "const" in schema else _listed(schema.get("enum"))
+
+
+def _listed(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]

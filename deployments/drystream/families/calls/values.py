@@ -1,0 +1,202 @@
+"""Reads JSON as models write it: also with Python's literals, other quotes, raw newlines and a lost brace."""
+
+import json
+import math
+import re
+from typing import Any, ClassVar
+
+from drystream.families.calls.reading import ANY_MARKER, CLOSE, MARKERS, SPACE, CallText, Undecided
+from drystream.families.calls.schemas import Parameters
+from drystream.families.segments import Json
+
+MISSING_BRACE = "a closing brace was missing"
+MISSING_QUOTE = "a quote was missing"
+PYTHON_LITERAL = "it had a Python literal"
+LOOKS_LIKE_A_MEMBER = re.compile(r"""[,{]\s*["']?[\w.-]+["']?\s*[:=]""")
+
+_DEEPEST = 200
+_PYTHON_CONSTANTS = {"True": True, "False": False, "None": None}
+_SCALAR = re.compile(
+    r"(?:-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][+-]?[0-9]++)?|true|false|null|True|False|None)"
+    rf"(?=\s*+(?:[,\]}})]|(?!\ud803)[{MARKERS}]|\Z))"
+)
+_STRINGS = {
+    opening: re.compile(rf"{opening}((?:[^{closing}\\]++|\\.)*+){closing}", re.DOTALL)
+    for opening, closing in ('""', "''", "\u201c\u201d")
+}
+_BARE_KEY = re.compile(r"[A-Za-z_][\w.-]*+")
+_ESCAPE_OR_QUOTE = re.compile(r'\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\.|"', re.DOTALL)
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f]")
+_LAST_VALUE = re.compile(rf"([^{{}}\[\]{MARKERS}]*+)(?=([\]}}]++){SPACE}{CLOSE})")
+
+
+class JsonReader:
+    """Raises ValueError where the text has no reading, or two."""
+
+    key_separators: ClassVar[str] = ":"
+
+    def __init__(self, source: CallText) -> None:
+        self._source = source
+        self._closers: list[str] = []
+        self._may_have_swallowed_syntax = False
+
+    def value(self) -> Any:
+        source = self._source
+        start = source.position
+        if source.skip("{"):
+            return self.members("}")
+        if source.skip("["):
+            return self._items()
+        if scalar := source.take(_SCALAR):
+            return self._scalar(scalar[0])
+        text = self._string(start)
+        self._may_have_swallowed_syntax |= text.rstrip().endswith((":", ",", "["))
+        return text
+
+    def members(self, closer: str) -> Json:
+        """An object, from just after its opening brace."""
+        source, members = self._source, dict[str, Any]()
+        self._enter(closer)
+        while not source.skip(closer):
+            key = self._key()
+            if not source.skip(self.key_separators):
+                raise ValueError("a key has no value")
+            value = self.value()
+            if members.setdefault(key, value) != value:
+                raise ValueError("a key has two values")
+            if source.peek() == CLOSE:
+                source.repairs.append(MISSING_BRACE)
+                break
+            self._pass_comma(closer)
+        self._closers.pop()
+        return members
+
+    def _items(self) -> list[Any]:
+        items = []
+        self._enter("]")
+        while not self._source.skip("]"):
+            items.append(self.value())
+            self._pass_comma("]")
+        self._closers.pop()
+        return items
+
+    def _enter(self, closer: str) -> None:
+        self._closers.append(closer)
+        if len(self._closers) > _DEEPEST:
+            raise ValueError("the value is nested too deeply")
+
+    def _pass_comma(self, closer: str) -> None:
+        source = self._source
+        if source.peek() == closer:
+            return
+        if not source.skip(","):
+            raise ValueError("a comma is missing")
+        if source.peek() == closer:
+            source.repairs.append("it had a trailing comma")
+
+    def _scalar(self, text: str) -> Any:
+        if text in _PYTHON_CONSTANTS:
+            self._source.repairs.append(PYTHON_LITERAL)
+            return _PYTHON_CONSTANTS[text]
+        value = json.loads(text)
+        if isinstance(value, float) and not math.isfinite(value):
+            raise ValueError("JSON has no infinity")
+        return value
+
+    def _key(self) -> str:
+        self._source.peek()
+        if bare := self._source.take(_BARE_KEY):
+            self._source.repairs.append("a key had no quotes")
+            return bare[0]
+        return self._quoted()
+
+    def _string(self, start: int) -> str:
+        """`start` is where the value began, before any whitespace."""
+        return self._quoted()
+
+    def _is_at_quotes(self) -> bool:
+        return self._source.peek() in _STRINGS
+
+    def _quoted(self) -> str:
+        source = self._source
+        quote = source.peek()
+        if quote not in _STRINGS:
+            raise ValueError("expected a value")
+        if quote != '"':
+            source.repairs.append("it had other quotes")
+        if string := source.take(_STRINGS[quote]):
+            return self._unescape(string[1])
+        source.position += 1
+        return self._unescape(self._unclosed_string())
+
+    def _unclosed_string(self) -> str:
+        """The last string may lack its quote, if just the brackets that are open follow it."""
+        source = self._source
+        if not source.is_isolated:
+            raise Undecided
+        text, brackets = source.expect(_LAST_VALUE).groups()
+        if brackets != "".join(reversed(self._closers)):
+            raise ValueError("the string may hold some of the brackets")
+        in_list = self._closers[-1] == "]"
+        if self._may_have_swallowed_syntax or LOOKS_LIKE_A_MEMBER.search(text) or (in_list and "," in text):
+            raise ValueError("the quote could go in two places")
+        source.repairs.append(MISSING_QUOTE)
+        return text
+
+    def _unescape(self, body: str) -> str:
+        if _CONTROL_CHARACTER.search(body):
+            self._source.repairs.append("a string had a raw newline or tab")
+        escapes = set(_ESCAPE_OR_QUOTE.findall(body))
+        respelt = {escape: _as_json_escape(escape) for escape in escapes}
+        if any(escape != spelling for escape, spelling in respelt.items()):
+            self._check_backslashes(respelt)
+            body = _ESCAPE_OR_QUOTE.sub(lambda escape: respelt[escape[0]], body)
+        text: str = json.loads(f'"{body}"', strict=False)
+        if "\\u" in body and ANY_MARKER.findall(text) != ANY_MARKER.findall(body):
+            raise ValueError("half a surrogate pair is no text")
+        return text
+
+    def _check_backslashes(self, respelt: dict[str, str]) -> None:
+        r"""`\d` can only be a backslash and a letter. But beside it, `\n` may be so too, as in a Windows path."""
+        if any(spelling == "\\" + escape and escape != '"' for escape, spelling in respelt.items()):
+            if any(escape[1:2] in set("\\bfnrtx") for escape in respelt):
+                raise ValueError("some backslashes are escaped and some are not")
+            self._source.repairs.append("a backslash was not escaped")
+        elif respelt.keys() - {'"'}:
+            self._source.repairs.append(PYTHON_LITERAL)
+
+
+def _as_json_escape(escape: str) -> str:
+    if escape == "\\'":
+        return "'"
+    if len(escape) == len(r"\x00"):
+        return r"\u00" + escape[2:]
+    if len(escape) == len(r"\u0000") or escape[1:] in set('"\\/bfnrt'):
+        return escape
+    return "\\" + escape
+
+
+def read_whole_value(text: str) -> tuple[Any, list[str]]:
+    """A text that is one value and nothing else, with its repairs."""
+    source = CallText(text, {})
+    try:
+        value = JsonReader(source).value()
+    except Undecided:
+        raise ValueError("a string is not closed") from None
+    if source.peek() or MISSING_BRACE in source.repairs:
+        raise ValueError("it is not one value")
+    return value, source.repairs
+
+
+def require_one_reading(source: CallText, name: str, arguments: Json) -> None:
+    """Raises ValueError if the brace or quote that was supplied could have gone elsewhere."""
+    if MISSING_BRACE in source.repairs:
+        last: Any = arguments
+        while isinstance(last, dict) and last:
+            last = next(reversed(last.values()))
+            if isinstance(last, dict) and len(last) > 1:
+                raise ValueError("the inner object may have ended sooner")
+    if MISSING_QUOTE in source.repairs:
+        declared = Parameters(source.tools.get(name, {})).names
+        if declared and arguments.keys() - declared:
+            raise ValueError("an unknown key may be part of the string")

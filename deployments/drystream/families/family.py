@@ -1,0 +1,141 @@
+"""What a family is: signs to detect it by, a parser, and a grammar."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from drystream.families.formats import literal, token
+from drystream.families.segments import Json, Parser, Role, Spelling, Split, ThoughtState
+
+
+class ThoughtMarkers(NamedTuple):
+    open: str
+    close: str
+    label: str = ""
+    """What the model writes first in a thought, and is not part of it."""
+    come_first: bool = False
+    """The model thinks once, before its answer."""
+
+
+THINK_TAGS = ThoughtMarkers("<think>", "</think>", come_first=True)
+THOUGHT_CHANNEL = ThoughtMarkers("<|channel>", "<channel|>", label="thought\n")
+
+
+class PromptEnd(NamedTuple):
+    thought: ThoughtState
+    has_thought_text: bool = False
+
+
+@dataclass(frozen=True)
+class ReplyShape:
+    """What a grammar has to allow, in xgrammar's formats."""
+
+    thought: ThoughtState
+    answer: Json | None
+    """None if the model has to call a tool."""
+    tools: Mapping[str, Json]
+    several_calls: bool
+    end_tokens: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Markers:
+    """A model's family, with the token IDs of its markers."""
+
+    family: "Family | None" = None
+    ids: dict[Role, int] = field(default_factory=dict)
+    punctuation: dict[str, int] = field(default_factory=dict)
+    thoughts: ThoughtMarkers | None = None
+    handover: int | None = None
+    missing: list[str] = field(default_factory=list)
+    """Declared by the family, but not in the vocabulary."""
+    reason: str = ""
+    """Why this family was chosen, or none."""
+
+    @property
+    def roles(self) -> dict[int, Role]:
+        roles = dict.fromkeys(self.punctuation.values(), Role.PUNCTUATION)
+        return roles | {token_id: role for role, token_id in self.ids.items()}
+
+    @property
+    def can_call_tools(self) -> bool:
+        return self.family is not None and all(role in self.ids for role in self.family.call_roles)
+
+    @property
+    def divide_a_reply(self) -> bool:
+        return bool(self.ids) or self.can_call_tools
+
+    @property
+    def call_openers(self) -> list[int]:
+        return [self.ids[role] for role in (Role.CALLS_OPEN, Role.CALL_OPEN) if role in self.ids]
+
+    @property
+    def thought_close(self) -> int | None:
+        return self.ids.get(Role.THOUGHT_CLOSE, self.ids.get(Role.MESSAGE_CLOSE))
+
+    @property
+    def echoed(self) -> set[int]:
+        """Those that an unsplit reply carries back in an assistant message. None of them can open a turn."""
+        if Role.MESSAGE_OPEN in self.ids:
+            return set()
+        return {each for each, role in self.roles.items() if role not in (Role.RESULT_OPEN, Role.RESULT_CLOSE)}
+
+    def thought_is_spelt_in(self, grammar: str) -> bool:
+        openers = [THINK_TAGS.open, THOUGHT_CHANNEL.open]
+        openers += [self.thoughts.open] if self.thoughts else []
+        openers += [self.family.markers[Role.CHANNEL]] if self.family and Role.CHANNEL in self.ids else []
+        return any(opener in grammar for opener in openers)
+
+    def punctuation_format(self, name: str) -> Json:
+        return token(self.punctuation[name]) if name in self.punctuation else literal(name)
+
+
+class Family(ABC):
+    name: str
+    release: str = ""
+    """Tells apart the releases of one family whose calls differ."""
+    template_signs: tuple[str, ...]
+    """Texts that its chat templates all contain. Of the families that match, the one with most wins."""
+    markers: Mapping[Role, str]
+    """All but those of a thought."""
+    call_roles: tuple[Role, ...]
+    """The markers without which the model cannot call a tool."""
+    punctuation: tuple[str, ...] = ()
+    thoughts: ThoughtMarkers | None = None
+    has_thought_markers: bool = True
+    """False if something else says what is a thought."""
+    may_lack: tuple[str, ...] = ()
+    """Markers that only some releases have."""
+    handover: str = ""
+    """The token at which the model hands over to the tool."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.name} ({self.release})" if self.release else self.name
+
+    @property
+    def token_names(self) -> list[str]:
+        thoughts = [self.thoughts.open, self.thoughts.close] if self.thoughts else []
+        return [*thoughts, *self.markers.values(), *self.punctuation]
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """It has no state, so a parser's copy shares it."""
+        return self
+
+    @abstractmethod
+    def parser(self, split: Split, spelling: Spelling) -> Parser: ...
+
+    @abstractmethod
+    def reply_format(self, shape: ReplyShape, markers: Markers) -> Json:
+        """The whole reply, thought included. Raises BadSchema."""
+
+    @abstractmethod
+    def read_prompt_end(
+        self, prompt: list[int], markers: Markers, controls: frozenset[int], spell: Callable[[list[int]], bytes]
+    ) -> PromptEnd: ...
+
+
+def last_index(tokens: list[int], wanted: Iterable[int]) -> int | None:
+    wanted = frozenset(wanted)
+    return next((index for index in reversed(range(len(tokens))) if tokens[index] in wanted), None)

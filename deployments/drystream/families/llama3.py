@@ -1,0 +1,52 @@
+"""Llama 3.1 to 3.3: a call is the whole answer, as `{"name": ..., "parameters": {...}}`, and needs no marker."""
+
+import json
+import re
+from collections.abc import Collection
+
+from drystream.families.calls.json_calls import object_starts, read_arguments, read_objects
+from drystream.families.calls.reading import NAME, SPACE, CallText, Reading
+from drystream.families.family import Markers, ReplyShape
+from drystream.families.formats import arguments, either, literal, optional, repeated, sequence, token
+from drystream.families.marked import MarkedFamily
+from drystream.families.segments import Json, Role
+
+# The form that Meta's guide to custom tools teaches.
+_FUNCTION = re.compile(f"{SPACE}<function=(?P<name>{NAME})>")
+_FUNCTION_END = re.compile(f"{SPACE}</function>")
+
+
+class Llama3(MarkedFamily):
+    name = "llama3"
+    template_signs = ("<|start_header_id|>", "ipython")
+    markers = {Role.CALL_OPEN: "<|python_tag|>"}
+    call_roles = ()
+    handover = "<|eom_id|>"
+    has_opener = False
+    has_closer = False
+
+    def read_call(self, source: CallText) -> Reading:
+        function = source.take(_FUNCTION)
+        if not function:
+            return read_objects(source, "parameters")
+        reading: Reading = []
+        while function:
+            reading.append(read_arguments(source, function["name"]))
+            source.expect(_FUNCTION_END)
+            function = source.take(_FUNCTION)
+        return reading
+
+    def call_starts(self, tools: Collection[str]) -> list[str]:
+        return ["{", "[{", "<function="]
+
+    def bare_call_starts(self, tools: Collection[str]) -> list[str]:
+        objects = [*object_starts(tools), '{"type":"function"', '{"parameters":']
+        return [*objects, *("[" + start for start in objects), *(f"<function={name}>" for name in tools)]
+
+    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
+        return [literal(f'{{"name": {json.dumps(name)}, "parameters": '), arguments(schema), literal("}")]
+
+    def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
+        call = self.any_call_format(shape, markers)
+        calls = sequence(call, repeated(either(literal("; "), literal("\n")), call)) if shape.several_calls else call
+        return sequence(*(optional(token(opener)) for opener in markers.call_openers), calls)

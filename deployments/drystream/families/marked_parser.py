@@ -1,0 +1,180 @@
+"""The parser of every family whose thoughts and calls begin with a marker."""
+
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from drystream.families.calls.held import MOST_PIECES_REREAD, CallRules, HeldCall, Piece, Settled
+from drystream.families.calls.reading import Reading
+from drystream.families.segments import (
+    AnswerText,
+    Call,
+    Pause,
+    Role,
+    Segment,
+    Spelling,
+    Split,
+    ThoughtEnd,
+    ThoughtStart,
+    ThoughtText,
+)
+
+
+class _Drafted(NamedTuple):
+    """A part of a thought, from its first call on."""
+
+    text: bytes
+    reading: Reading
+    position: int
+
+
+class MarkedParser:
+    """It is in a call if `_call` is set. That, or plain text, is in a thought if `in_thought` is."""
+
+    def __init__(self, split: Split, spelling: Spelling, rules: CallRules, drops_leading_space: bool) -> None:
+        self._split = split
+        self._spelling = spelling
+        self._rules = rules
+        self._segments: list[Segment] = []
+        self._call: HeldCall | None = None
+        self._drafts: list[_Drafted] = []
+        self._leading_space: list[Piece] | None = [] if drops_leading_space else None
+        self._has_answer = False
+        self._is_at_line_start = True
+        self._is_after_draft = False
+        self._has_named_a_thought = False
+        self.in_thought = split.thought == "open"
+        self.markers_swallowed = 0
+
+    @property
+    def in_markup(self) -> bool:
+        return self._call is not None or self._is_after_draft
+
+    @property
+    def held_from(self) -> int | None:
+        held = self._call.pieces if self._call else self._leading_space
+        return held[0].position if held else None
+
+    def feed(self, token: int, position: int) -> list[Segment]:
+        self._read([Piece.of(token, position, self._spelling)])
+        return self._take_segments()
+
+    def finish(self, turn_ended: bool) -> list[Segment]:
+        allowance = MOST_PIECES_REREAD
+        while self._call:
+            settled = self._call.finish(turn_ended and allowance > 0)
+            allowance -= len(settled.rest)
+            self._read(self._settle(settled))
+        self._release_leading_space()
+        self._release_drafts(makes_calls=turn_ended)
+        return self._take_segments()
+
+    def _take_segments(self) -> list[Segment]:
+        segments, self._segments = self._segments, []
+        return segments
+
+    def _read(self, pieces: Iterable[Piece]) -> None:
+        unread = deque(pieces)
+        while unread:
+            piece = unread.popleft()
+            if not self._call and self._is_at_line_start and self._may_begin_bare_call(piece):
+                self._call = HeldCall(self._rules, is_bare=True, in_thought=False)
+            if self._call:
+                if settled := self._call.add(piece):
+                    unread.extendleft(reversed(self._settle(settled)))
+            elif piece.role:
+                self._cross(piece)
+            else:
+                self._write(piece)
+
+    def _may_begin_bare_call(self, piece: Piece) -> bool:
+        rules = self._rules
+        if piece.role or self.in_thought or not rules.bare_starts:
+            return False
+        if self._split.answer_is_constrained if rules.has_opener else self._has_answer:
+            return False
+        text = b"".join(piece.shown.split())
+        return bool(text) and any(text.startswith(start) or start.startswith(text) for start in rules.bare_starts)
+
+    def _cross(self, marker: Piece) -> None:
+        if self._is_only_named(marker.role):
+            self._has_named_a_thought = marker.role is Role.THOUGHT_OPEN
+            self._write(marker._replace(shown=marker.data))
+            return
+        self.markers_swallowed += 1
+        if self._split.answer_is_constrained and self._has_answer:
+            return  # inside a JSON string, where a grammar allows any token
+        self._leading_space = None
+        self._is_at_line_start = True
+        if marker.role is Role.THOUGHT_OPEN and not self._drafts:
+            self.in_thought = True
+            self._segments.append(ThoughtStart(self._split.thought_label))
+        elif marker.role is Role.THOUGHT_CLOSE:
+            self._release_drafts(makes_calls=False)
+            self.in_thought = False
+            self._segments.append(ThoughtEnd())
+        elif marker.role is Role.CALL_OPEN and self._rules.tools:
+            self._call = HeldCall(self._rules, is_bare=False, in_thought=self.in_thought)
+        elif marker.role is Role.CALLS_OPEN and not self.in_thought:
+            self._segments.append(Pause())
+
+    def _is_only_named(self, role: Role | None) -> bool:
+        """A model that thinks first does not think again in its answer, but may write about its markers."""
+        if role is Role.THOUGHT_OPEN:
+            return self._split.thinks_first and self._has_answer and not self.in_thought
+        return role is Role.THOUGHT_CLOSE and self._has_named_a_thought
+
+    def _write(self, piece: Piece) -> None:
+        text = piece.shown
+        is_space = not text.strip()
+        if self._leading_space is not None and not self.in_thought:
+            if is_space:
+                self._leading_space.append(piece)
+                return
+            self._release_leading_space()
+        self._is_at_line_start = text.endswith(b"\n") or (self._is_at_line_start and is_space)
+        if not self.in_thought:
+            self._has_answer |= not is_space
+            self._segments.append(AnswerText(text, piece.position))
+        elif self._drafts:
+            self._is_after_draft &= is_space
+            self._drafts.append(_Drafted(text, [], piece.position))
+        else:
+            self._segments.append(ThoughtText(text))
+
+    def _release_leading_space(self) -> None:
+        self._segments += [AnswerText(piece.shown, piece.position) for piece in self._leading_space or ()]
+        self._leading_space = None
+
+    def _settle(self, settled: Settled) -> list[Piece]:
+        """Gives the pieces that have to be read again."""
+        self._call = None
+        reading, own, rest = settled
+        as_text = [piece._replace(shown=b'"') if piece.role is Role.QUOTE else piece for piece in own]
+        self.markers_swallowed += bool(own) and own[-1].role is Role.CALL_CLOSE
+        if not reading:
+            for piece in as_text:  # what is not a call is text, so that nothing is lost
+                self._write(piece)
+            return rest
+        self._leading_space = None
+        self._is_at_line_start = True
+        if self.in_thought:
+            self._is_after_draft = True
+            self._drafts.append(_Drafted(b"".join(piece.shown for piece in as_text), reading, own[0].position))
+        else:
+            self._make(reading, own[0].position)
+        return rest
+
+    def _make(self, reading: Reading, position: int) -> None:
+        for part in reading:
+            self._segments.append(part if isinstance(part, Call) else AnswerText(part.text.encode(), position))
+
+    def _release_drafts(self, makes_calls: bool) -> None:
+        """Models do call a tool without closing their thought. If they close it, the call was only a draft."""
+        drafts, self._drafts = self._drafts, []
+        self._is_after_draft = False
+        self._segments += [ThoughtText(draft.text) for draft in drafts if not (makes_calls and draft.reading)]
+        if makes_calls and drafts:
+            self._segments.append(ThoughtEnd())
+            for draft in drafts:
+                self._make(draft.reading, draft.position)

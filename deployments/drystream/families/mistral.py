@@ -1,0 +1,65 @@
+"""Mistral: `[TOOL_CALLS]NAME[ARGS]{...}` for each call or, in older releases, one JSON list of them all."""
+
+import json
+import re
+from collections.abc import Collection
+
+from drystream.families.calls.json_calls import read_arguments, read_objects
+from drystream.families.calls.reading import NAME, SPACE, CallText, Reading
+from drystream.families.family import Markers, ReplyShape, ThoughtMarkers
+from drystream.families.formats import arguments, literal, optional, repeated, sequence, token
+from drystream.families.marked import MarkedFamily
+from drystream.families.segments import Json, Role
+
+_HEAD = re.compile(rf"{SPACE}(?P<name>{NAME})(?:\[CALL_ID\]\w*+)?(?P<separator>{SPACE}\[ARGS\])?")
+_CALL_ID: Json = {"type": "regex", "pattern": "[a-zA-Z0-9]{9}"}
+
+
+class Mistral(MarkedFamily):
+    """Small 3.2, Magistral, Devstral, Ministral 3 and later. Only the first writes an ID."""
+
+    name = "mistral"
+    template_signs: tuple[str, ...] = ("[TOOL_CALLS]", "[ARGS]")
+    markers = {Role.CALL_OPEN: "[TOOL_CALLS]"}
+    call_roles = (Role.CALL_OPEN,)
+    punctuation = ("[ARGS]", "[CALL_ID]")
+    thoughts = ThoughtMarkers("[THINK]", "[/THINK]")
+    may_lack = (*punctuation, thoughts.open, thoughts.close)
+    has_closer = False
+
+    def read_call(self, source: CallText) -> Reading:
+        if source.peek() in ("[", "{"):
+            return read_objects(source, "arguments")
+        head = source.expect(_HEAD)
+        if not head["separator"]:
+            if source.peek() != "{":
+                raise ValueError("only a name follows the marker")
+            source.repairs.append("the marker before its arguments was missing")
+        return [read_arguments(source, head["name"])]
+
+    def call_starts(self, tools: Collection[str]) -> list[str]:
+        return ["[{", "{", *(name + following for name in tools for following in "[{")]
+
+    def bare_call_starts(self, tools: Collection[str]) -> list[str]:
+        return [name + marker for name in tools for marker in self.punctuation]
+
+    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
+        call_id = optional(sequence(markers.punctuation_format("[CALL_ID]"), _CALL_ID))
+        return [literal(name), call_id, markers.punctuation_format("[ARGS]"), arguments(schema)]
+
+
+class MistralList(Mistral):
+    """7B v0.3, Nemo, Large 2 and Small 3.1."""
+
+    release = "list of calls"
+    template_signs = ("[TOOL_CALLS]",)
+
+    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
+        call_id = optional(sequence(literal(', "id": "'), _CALL_ID, literal('"')))
+        return [literal(f'{{"name": {json.dumps(name)}, "arguments": '), arguments(schema), call_id, literal("}")]
+
+    def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
+        call = self.any_call_format(shape, markers)
+        calls = sequence(call, repeated(literal(", "), call)) if shape.several_calls else call
+        opener = token(markers.ids[Role.CALL_OPEN])
+        return sequence(opener, optional(literal(" ")), literal("["), calls, literal("]"))

@@ -1,0 +1,54 @@
+"""Whether the model's family can read a call as the chat template writes one."""
+
+from itertools import takewhile
+from operator import eq
+
+from drystream.errors import RequestError
+from drystream.families import Role, Split
+from drystream.families.segments import Call
+from drystream.messages import Chat
+from drystream.resolver.profile import Profile
+
+_NAME = "look_up"
+_ARGUMENTS = {"word": "quokka"}
+_SCHEMA = {"type": "object", "properties": {"word": {"type": "string", "description": "Any word."}}}
+_TOOLS = [{"type": "function", "function": {"name": _NAME, "description": "A dictionary.", "parameters": _SCHEMA}}]
+_QUESTION = {"role": "user", "content": "What is it?"}
+_CALL = {"id": "a1b2c3d4e", "type": "function", "function": {"name": _NAME, "arguments": _ARGUMENTS}}
+_PAST_CALL = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
+
+
+class _Spelling:
+    def __init__(self, profile: Profile) -> None:
+        self.markers: dict[int, Role] = profile.markers.roles
+        self.as_data = profile.vocabulary.pieces
+        self.split = profile.vocabulary.pieces
+
+
+def misreads_calls(profile: Profile) -> bool:
+    """False too if the template shows no past call to judge by."""
+    assert profile.markers.family
+    try:
+        prompt = _encode(profile, Chat([_QUESTION], _TOOLS))
+        history = _encode(profile, Chat([_QUESTION, _PAST_CALL], _TOOLS, add_generation_prompt=False))
+    except RequestError:
+        return False
+    shared = sum(takewhile(bool, map(eq, prompt, history)))
+    reply = history[shared:]
+    if _ARGUMENTS["word"].encode() not in profile.vocabulary.spell(reply):
+        return False
+
+    family = profile.markers.family
+    parser = family.parser(Split(family.key, "possible", {_NAME: _SCHEMA}), _Spelling(profile))
+    segments = []
+    for position, token in enumerate(reply):
+        if token in profile.end_tokens or token == profile.markers.handover:
+            break
+        segments += parser.feed(token, position)
+    segments += parser.finish(turn_ended=True)
+    return not any(isinstance(segment, Call) and segment.arguments == _ARGUMENTS for segment in segments)
+
+
+def _encode(profile: Profile, chat: Chat) -> list[int]:
+    encoder = profile.chat_encoder
+    return encoder.encode(encoder.render_for_encoding(chat)).tolist()

@@ -1,4 +1,4 @@
-"""A tiny model for each release that we serve: SmolLM2's vocabulary, with that release's control tokens and template."""
+"""A tiny model for each release: SmolLM2's vocabulary, with that release's control tokens and template."""
 
 from dataclasses import dataclass, replace
 
@@ -58,7 +58,15 @@ _NEMO = Release(
     ],
     ordinary=[],
 )
-_SMALL_TOKENS = [*_NEMO.special, "[IMG]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]", "[TOOL_CONTENT]", "[ARGS]", "[CALL_ID]"]
+_SMALL_TOKENS = [
+    *_NEMO.special,
+    "[IMG]",
+    "[SYSTEM_PROMPT]",
+    "[/SYSTEM_PROMPT]",
+    "[TOOL_CONTENT]",
+    "[ARGS]",
+    "[CALL_ID]",
+]
 _MINISTRAL = replace(_NEMO, template="ministral3", special=[*_SMALL_TOKENS, "[THINK]", "[/THINK]"])
 _GLM = Release(
     template="glm4.6",
@@ -68,6 +76,17 @@ _GLM = Release(
     ordinary=[*QWEN_MARKERS, "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"],
 )
 _DEEPSEEK_TOKENS = ["<｜User｜>", "<｜Assistant｜>", "<think>", "</think>"]
+_DEEPSEEK_CALL_TOKENS = [
+    "<｜tool▁calls▁begin｜>",
+    "<｜tool▁calls▁end｜>",
+    "<｜tool▁call▁begin｜>",
+    "<｜tool▁call▁end｜>",
+    "<｜tool▁outputs▁begin｜>",
+    "<｜tool▁outputs▁end｜>",
+    "<｜tool▁output▁begin｜>",
+    "<｜tool▁output▁end｜>",
+    "<｜tool▁sep｜>",
+]
 _DEEPSEEK = Release(
     template="deepseek-v4",
     begin="<｜begin▁of▁sentence｜>",
@@ -75,6 +94,11 @@ _DEEPSEEK = Release(
     special=[],
     ordinary=[*_DEEPSEEK_TOKENS, "｜DSML｜"],
 )
+
+
+def _own(template, like, **changes):
+    return replace(like, template=template, own_template=True, **changes)
+
 
 MODELS = {
     "gemma4": _GEMMA,
@@ -87,6 +111,15 @@ MODELS = {
     "mistral-nemo": _NEMO,
     "glm4.6": _GLM,
     "deepseek-v4": _DEEPSEEK,
+    "mistral-small3.2": _own("mistral-small3.2", _NEMO, special=_SMALL_TOKENS),
+    "glm4.7": _own("glm4.7", _GLM),
+    # V3.2's vocabulary keeps the call tokens of V3.1, although its template has no use for them.
+    "deepseek-v3.2": _own("deepseek-v3.2", _DEEPSEEK, ordinary=_DEEPSEEK.ordinary + _DEEPSEEK_CALL_TOKENS),
+    "deepseek-v3.1": _own("deepseek-v3.1", _DEEPSEEK, ordinary=_DEEPSEEK_TOKENS + _DEEPSEEK_CALL_TOKENS),
+    "deepseek-r1": _own("deepseek-r1", _DEEPSEEK, ordinary=_DEEPSEEK_TOKENS + _DEEPSEEK_CALL_TOKENS),
+    "own-harmony": _own("own-harmony", _HARMONY),
+    "own-llama3": _own("own-llama3", _LLAMA),
+    "own-mistral": _own("own-mistral", _MINISTRAL),
 }
 
 

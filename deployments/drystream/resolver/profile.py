@@ -31,7 +31,8 @@ class Profile:
 
         self.template = ChatTemplate(files.chat_template, files.tool_template, self.named_tokens)
         self.markers = find_markers(vocabulary, self.template.all_sources)
-        self.chat_encoder = ChatEncoder(vocabulary, self.template, set(self.markers.ids.values()), set(self.end_tokens))
+        markers = set(self.markers.ids.values())
+        self.chat_encoder = ChatEncoder(vocabulary, self.template, markers | set(self.end_tokens), markers)
         self.special_ids = {token["content"]: token["id"] for token in vocabulary.added if token["special"]}
         self.breakers = Breakers(vocabulary)
 

@@ -24,7 +24,7 @@ class PromptEncoder:
     def chat(self, chat: Chat) -> list[int]:
         encoder = self._profile.chat_encoder
         most_controls = self._limit + _DROPPED_CONTROLS
-        if encoder.count_typed_controls(chat, most_controls) > most_controls:
+        if encoder.count_echoed_markers(chat, most_controls) > most_controls:
             raise self._too_long("messages", f"more than {self._limit}")
         text = encoder.render_for_encoding(chat)
         tokens = encoder.encode(text, self._limit)

@@ -7,12 +7,14 @@ from typing import Any, ClassVar, NoReturn
 from jinja2 import TemplateError, TemplateSyntaxError, meta, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from drystream.errors import ConfigError, refuse, show
-from drystream.messages import Chat
+from drystream.messages import Chat, Json
+from drystream.resolver.sandbox import Sandbox
+from drystream.resolver.seals import Seals
 
 _END_OF_PREFILL = "drystream0end0of0prefill"
+_ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
 class _GenerationTag(Extension):
@@ -34,25 +36,34 @@ def _tojson(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
 
 
 class ChatTemplate:
-    def __init__(self, source: str, tool_source: str, named_tokens: dict[str, str]) -> None:
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
+    def __init__(self, source: str, tool_source: str, named_tokens: dict[str, str], seals: Seals | None = None) -> None:
+        self._seals = seals or Seals()
+        environment = Sandbox(
+            self._seals, trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
         environment.filters["tojson"] = _tojson
         environment.globals.update(
-            named_tokens,
+            {name: environment.own(token) for name, token in named_tokens.items()},
             raise_exception=_raise_exception,
             strftime_now=lambda form: datetime.now().strftime(form),
         )
         try:
-            self._template = environment.from_string(source)
-            self._tool_template = environment.from_string(tool_source) if tool_source else self._template
+            self._template = environment.load(source)
+            self._tool_template = environment.load(tool_source) if tool_source else self._template
         except TemplateSyntaxError as error:
             raise ConfigError(f"chat template, line {error.lineno}: {error.message}") from None
         self.source = source
         self.all_sources = source + tool_source
         self.takes_tools = "tools" in meta.find_undeclared_variables(environment.parse(tool_source or source))
         self._reserved = {"messages", "tools", "add_generation_prompt", *environment.globals}
+        self._tool_source = tool_source
+        self._named_tokens = named_tokens
+        # Some templates build a control token from the role. A client only picks one, and does not spell it.
+        self._roles = {role: environment.own(role) for role in _ROLES}
+
+    def sealing(self, seals: Seals) -> "ChatTemplate":
+        """The same template, but it writes its control tokens as seals."""
+        return ChatTemplate(self.source, self._tool_source, self._named_tokens, seals)
 
     def render(self, chat: Chat) -> str:
         if not self.source:
@@ -69,14 +80,18 @@ class ChatTemplate:
         try:
             text = (self._tool_template if chat.tools else self._template).render(
                 {"documents": None} | chat.template_kwargs,
-                messages=messages,
+                messages=[self._with_own_role(message) for message in messages],
                 tools=chat.tools or None,
                 add_generation_prompt=chat.add_generation_prompt and not chat.continue_final_message,
             )
         except Exception as error:  # a template is a program, and odd input can make it raise anything
-            raise refuse("messages", f"the chat template failed: {error}") from None
+            raise refuse("messages", f"the chat template failed: {self._seals.unseal(str(error))}") from None
         if not chat.continue_final_message:
             return text
         if _END_OF_PREFILL not in text:
             raise refuse("messages", "the chat template drops the final message, so it cannot be continued")
         return text.rpartition(_END_OF_PREFILL)[0]
+
+    def _with_own_role(self, message: Json) -> Json:
+        role = message["role"]
+        return message | {"role": self._roles.get(role, role)}

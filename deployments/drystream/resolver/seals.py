@@ -1,0 +1,56 @@
+"""While a chat is rendered, a control token is one character that no client can send: its seal.
+
+A seal is a lone surrogate, which valid text never holds. So no cutting, joining or change of case makes one out of
+text, and none turns one seal into another.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from itertools import groupby
+
+_SURROGATES = range(0xD800, 0xE000)
+_ANY_SEAL = re.compile("[\ud800-\udfff]")
+
+
+def any_of(names: Iterable[str]) -> re.Pattern[str]:
+    """Matches the longest of the names."""
+    return re.compile(_longest_of(names))
+
+
+def _longest_of(texts: Iterable[str]) -> str:
+    """A regular expression shaped as a trie, so that a thousand names cost no more than one."""
+    names = sorted(set(texts))
+    if len(names) <= 1:
+        return re.escape(names[0]) if names else "(?!)"
+    branches = [
+        re.escape(first) + _longest_of(name[1:] for name in group)
+        for first, group in groupby(filter(None, names), key=lambda name: name[0])
+    ]
+    return f"(?:{'|'.join(branches)}){'?' if '' in names else ''}"
+
+
+class Seals:
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self._any_name = any_of(names)
+        # A vocabulary can have more control tokens than there are surrogates, so each gets its seal on first use.
+        self._unused = map(chr, _SURROGATES)
+        self._seals: dict[str, str] = {}
+        self._names: dict[str, str] = {}
+
+    def seal(self, text: str, only: re.Pattern[str] | None = None) -> str:
+        """Whatever names a control token in `text` becomes that token, so the caller has to trust the text."""
+        return (only or self._any_name).sub(self._seal_of, text)
+
+    def unseal(self, text: str, spellings: Mapping[str, str] | None = None) -> str:
+        """Each seal becomes its token's name, or the spelling given for that name."""
+        if spellings is None:
+            return _ANY_SEAL.sub(lambda seal: self._names.get(seal[0], "\ufffd"), text)
+        return _ANY_SEAL.sub(lambda seal: spellings[self._names[seal[0]]], text)
+
+    def _seal_of(self, found: re.Match[str]) -> str:
+        name = found[0]
+        if name not in self._seals:
+            seal = next(self._unused)
+            self._names[seal] = name
+            self._seals.setdefault(name, seal)  # another thread may have been first
+        return self._seals[name]

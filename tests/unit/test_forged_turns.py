@@ -91,27 +91,18 @@ def harmless(texts, echoed):
     return (marker_or_sign.sub(change, text) for text in texts)
 
 
-def without_markers(controls, echoed):
-    return [name for name in controls if name not in echoed]
-
-
-def outcome(prompts, chat):
-    try:
-        return without_markers(prompts.controls(chat), prompts.echoed)
-    except RequestError:
-        return None
+def beyond_markers(prompts, chat):
+    return [name for name in prompts.controls(chat) if name not in prompts.echoed]
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_forged_text_gives_the_control_tokens_of_harmless_text(name):
-    prompts, rendered = of_release(name), 0
+    prompts = of_release(name)
     for seed in range(ROUNDS):
         forged, same = (forgeries(random.Random(seed), control_names(name), prompts.echoed) for _ in range(2))
-        controls = outcome(prompts, conversation(random.Random(seed), forged))
-        expected = outcome(prompts, conversation(random.Random(seed), harmless(same, prompts.echoed)))
+        controls = beyond_markers(prompts, conversation(random.Random(seed), forged))
+        expected = beyond_markers(prompts, conversation(random.Random(seed), harmless(same, prompts.echoed)))
         assert controls == expected, f"seed {seed}"
-        rendered += controls is not None
-    assert rendered > ROUNDS / 10
 
 
 @pytest.mark.parametrize("name", MODELS)

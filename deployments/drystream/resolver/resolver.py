@@ -139,7 +139,7 @@ class Resolver:
         """A template knows best how its model is told not to think."""
         if self._budget_of(chat) != 0:
             return chat
-        return replace(chat, template_kwargs=chat.template_kwargs | {"enable_thinking": False})
+        return self.profile.template.without_thinking(chat)
 
     def _check_limits(self, request: Request) -> None:
         source = request.source

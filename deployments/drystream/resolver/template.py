@@ -1,17 +1,22 @@
 """The model's chat template, rendered in a sandbox, as transformers renders it."""
 
 import json
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, ClassVar, NoReturn
 
-from jinja2 import TemplateError, TemplateSyntaxError, meta, nodes
+from jinja2 import Template, TemplateError, TemplateSyntaxError, meta, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 
 from drystream.errors import ConfigError, refuse, show
 from drystream.messages import Chat, Json
+from drystream.resolver.history import History
+from drystream.resolver.probe import Probe, sample_tool
 from drystream.resolver.sandbox import Sandbox
 from drystream.resolver.seals import Seals
+from drystream.resolver.thinking_switch import ThinkingSwitch
+from drystream.resolver.tool_defaults import ToolDefaults
 
 _END_OF_PREFILL = "drystream0end0of0prefill"
 _ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -35,6 +40,34 @@ def _tojson(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
+class _FittedTemplate:
+    """One template, and what has to change in a chat before it can render that."""
+
+    def __init__(self, template: Template, tools: list[Json] | None, roles: dict[str, str]) -> None:
+        self._template = template
+        self._roles = roles
+        probe = Probe(self._render, tools)
+        self._history = History(probe)
+        self._tool_defaults = ToolDefaults(probe)
+        self.thinking_switch = ThinkingSwitch(probe)
+
+    def render(self, chat: Chat) -> str:
+        variables = {
+            "messages": self._history.adapt(chat.messages),
+            "tools": self._tool_defaults.adapt(chat.tools) or None,
+            "add_generation_prompt": chat.add_generation_prompt and not chat.continue_final_message,
+        }
+        return self._render(self.thinking_switch.adapt(chat.template_kwargs) | variables)
+
+    def _render(self, variables: Json) -> str:
+        messages = [self._with_own_role(message) for message in variables["messages"]]
+        return self._template.render({"documents": None} | variables, messages=messages)
+
+    def _with_own_role(self, message: Json) -> Json:
+        role = message["role"]
+        return message | {"role": self._roles.get(role, role)}
+
+
 class ChatTemplate:
     def __init__(self, source: str, tool_source: str, named_tokens: dict[str, str], seals: Seals | None = None) -> None:
         self._seals = seals or Seals()
@@ -48,8 +81,8 @@ class ChatTemplate:
             strftime_now=lambda form: datetime.now().strftime(form),
         )
         try:
-            self._template = environment.load(source)
-            self._tool_template = environment.load(tool_source) if tool_source else self._template
+            template = environment.load(source)
+            tool_template = environment.load(tool_source) if tool_source else template
         except TemplateSyntaxError as error:
             raise ConfigError(f"chat template, line {error.lineno}: {error.message}") from None
         self.source = source
@@ -59,11 +92,19 @@ class ChatTemplate:
         self._tool_source = tool_source
         self._named_tokens = named_tokens
         # Some templates build a control token from the role. A client only picks one, and does not spell it.
-        self._roles = {role: environment.own(role) for role in _ROLES}
+        roles = {role: environment.own(role) for role in _ROLES}
+        self._with_tools = _FittedTemplate(tool_template, [sample_tool()], roles)
+        self._without_tools = self._with_tools
+        if tool_source:
+            self._without_tools = _FittedTemplate(template, None, roles)
 
     def sealing(self, seals: Seals) -> "ChatTemplate":
         """The same template, but it writes its control tokens as seals."""
         return ChatTemplate(self.source, self._tool_source, self._named_tokens, seals)
+
+    def without_thinking(self, chat: Chat) -> Chat:
+        switch = self._fitted(chat).thinking_switch
+        return replace(chat, template_kwargs=switch.turned_off(chat.template_kwargs))
 
     def render(self, chat: Chat) -> str:
         if not self.source:
@@ -78,12 +119,7 @@ class ChatTemplate:
         if chat.continue_final_message:
             messages[-1] = messages[-1] | {"content": messages[-1]["content"] + _END_OF_PREFILL}
         try:
-            text = (self._tool_template if chat.tools else self._template).render(
-                {"documents": None} | chat.template_kwargs,
-                messages=[self._with_own_role(message) for message in messages],
-                tools=chat.tools or None,
-                add_generation_prompt=chat.add_generation_prompt and not chat.continue_final_message,
-            )
+            text = self._fitted(chat).render(replace(chat, messages=messages))
         except Exception as error:  # a template is a program, and odd input can make it raise anything
             raise refuse("messages", f"the chat template failed: {self._seals.unseal(str(error))}") from None
         if not chat.continue_final_message:
@@ -92,6 +128,5 @@ class ChatTemplate:
             raise refuse("messages", "the chat template drops the final message, so it cannot be continued")
         return text.rpartition(_END_OF_PREFILL)[0]
 
-    def _with_own_role(self, message: Json) -> Json:
-        role = message["role"]
-        return message | {"role": self._roles.get(role, role)}
+    def _fitted(self, chat: Chat) -> _FittedTemplate:
+        return self._with_tools if chat.tools else self._without_tools

@@ -1,0 +1,195 @@
+"""Ways to say the same conversation in another shape. `history.py` picks those that a template needs.
+
+Each takes time in proportion to the chat, and returns a chat that it has no reason to change as it was.
+"""
+
+import hashlib
+import json
+import re
+import string
+from collections import defaultdict, deque
+from collections.abc import Callable
+from itertools import groupby
+
+from drystream.messages import Json
+
+Messages = list[Json]
+Rewrite = Callable[[Messages], Messages]
+
+_THOUGHT = "reasoning_content"
+_ID_LENGTH = 9
+_ID_CHARACTERS = string.ascii_letters + string.digits
+_SHORT_ID = re.compile(f"[{_ID_CHARACTERS}]{{{_ID_LENGTH}}}")
+
+
+def _each_message(change: Callable[[Json], Json]) -> Rewrite:
+    return lambda messages: [change(message) for message in messages]
+
+
+def _without(message: Json, key: str) -> Json:
+    return {name: value for name, value in message.items() if name != key}
+
+
+def _paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
+
+
+def _has_thought(message: Json) -> bool:
+    return message["role"] == "assistant" and bool(message.get(_THOUGHT))
+
+
+def _short_id(call_id: str) -> str:
+    """It depends on the ID alone, so that a longer chat keeps the prefix of a shorter one."""
+    if _SHORT_ID.fullmatch(call_id):
+        return call_id
+    digest = hashlib.blake2b(call_id.encode(), digest_size=_ID_LENGTH).digest()
+    return "".join(_ID_CHARACTERS[byte % len(_ID_CHARACTERS)] for byte in digest)
+
+
+@_each_message
+def short_ids(message: Json) -> Json:
+    if message["role"] == "tool":
+        return message | {"tool_call_id": _short_id(message.get("tool_call_id", ""))}
+    if "tool_calls" in message:
+        return message | {"tool_calls": [call | {"id": _short_id(call["id"])} for call in message["tool_calls"]]}
+    return message
+
+
+@_each_message
+def arguments_as_text(message: Json) -> Json:
+    if "tool_calls" not in message:
+        return message
+    calls = []
+    for call in message["tool_calls"]:
+        arguments = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+        calls.append(call | {"function": call["function"] | {"arguments": arguments}})
+    return message | {"tool_calls": calls}
+
+
+@_each_message
+def null_beside_calls(message: Json) -> Json:
+    if "tool_calls" in message:
+        return message | {"content": None}
+    return message
+
+
+@_each_message
+def blank_for_empty_answers(message: Json) -> Json:
+    if message["role"] == "assistant" and not message["content"] and "tool_calls" not in message:
+        return message | {"content": " "}
+    return message
+
+
+def thought_under(key: str) -> Rewrite:
+    def rename(message: Json) -> Json:
+        if _has_thought(message):
+            return message | {key: message[_THOUGHT]}
+        return message
+
+    return _each_message(rename)
+
+
+@_each_message
+def thought_as_block(message: Json) -> Json:
+    if not _has_thought(message):
+        return message
+    blocks = [{"type": "thinking", "thinking": message[_THOUGHT]}]
+    if message["content"]:
+        blocks.append({"type": "text", "text": message["content"]})
+    return message | {"content": blocks}
+
+
+@_each_message
+def text_into_thought(message: Json) -> Json:
+    if "tool_calls" in message and _has_thought(message):
+        return message | {"content": "", _THOUGHT: _paragraphs(message[_THOUGHT], message["content"])}
+    return message
+
+
+def text_before_calls(messages: Messages) -> Messages:
+    rewritten = []
+    for message in messages:
+        if "tool_calls" in message and message["content"].strip():
+            rewritten.append(_without(message, "tool_calls"))
+            rewritten.append(_without(message, _THOUGHT) | {"content": ""})
+        else:
+            rewritten.append(message)
+    return rewritten
+
+
+def one_call_at_a_time(messages: Messages) -> Messages:
+    exchanges: list[Messages] = []
+    for message in messages:
+        if exchanges and message["role"] == "tool":
+            exchanges[-1].append(message)
+        else:
+            exchanges.append([message])
+    return [message for first, *results in exchanges for message in _in_pairs(first, results)]
+
+
+def _in_pairs(message: Json, results: Messages) -> Messages:
+    """Each call is followed by the result with its ID, or else by the next result whose ID is no call's."""
+    calls = message.get("tool_calls", [])
+    if len(calls) < 2:
+        return [message, *results]
+    ids = {call["id"] for call in calls}
+    matched: defaultdict[str, deque[Json]] = defaultdict(deque)
+    unmatched: deque[Json] = deque()
+    for result in results:
+        if result.get("tool_call_id") in ids:
+            matched[result["tool_call_id"]].append(result)
+        else:
+            unmatched.append(result)
+
+    # Calls may share an ID, and one call may have several results. The last call with an ID takes the rest of them.
+    last_with_id = {call["id"]: index for index, call in enumerate(calls)}
+    pairs = []
+    for index, call in enumerate(calls):
+        pairs.append(message | {"tool_calls": [call]})
+        message = {"role": message["role"], "content": ""}
+        own = matched[call["id"]]
+        if own and index == last_with_id[call["id"]]:
+            pairs += own
+        elif waiting := own or unmatched:
+            pairs.append(waiting.popleft())
+    return [*pairs, *unmatched]
+
+
+def _speaker(message: Json) -> str | None:
+    """Calls and their results are no one's turn."""
+    if message["role"] in ("user", "assistant") and "tool_calls" not in message:
+        return str(message["role"])
+    return None
+
+
+def _joined(messages: Messages) -> Json:
+    joined = messages[0] | {"content": _paragraphs(*(message["content"] for message in messages))}
+    if thought := _paragraphs(*(message.get(_THOUGHT, "") for message in messages)):
+        joined[_THOUGHT] = thought
+    return joined
+
+
+def alternating_turns(messages: Messages) -> Messages:
+    """Joins one speaker's neighbouring messages, and gives an empty turn to a speaker who was passed over."""
+    rewritten: Messages = []
+    due = "user"
+    for speaker, run in groupby(messages, _speaker):
+        if speaker is None:
+            rewritten += run
+            continue
+        if speaker != due:
+            rewritten.append({"role": due, "content": ""})
+        rewritten.append(_joined(list(run)))
+        due = "assistant" if speaker == "user" else "user"
+    return rewritten
+
+
+def system_into_last_question(messages: Messages) -> Messages:
+    """For a template that prints the system message only with a question that ends the chat."""
+    system, *rest = messages
+    questions = [index for index, message in enumerate(rest) if message["role"] == "user"]
+    if system["role"] != "system" or not questions or rest[-1]["role"] == "user":
+        return messages
+    question = rest[questions[-1]]
+    rest[questions[-1]] = question | {"content": _paragraphs(system["content"], question["content"])}
+    return rest

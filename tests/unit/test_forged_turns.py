@@ -205,7 +205,8 @@ def test_an_error_names_the_control_token():
         of_source("{{ raise_exception('no <|end|> here') }}").tokens(Chat([user("Hi")]))
 
 
-def test_a_huge_reply_that_is_full_of_markers_is_refused_unrendered():
-    chat = Chat([user("Hi"), assistant("a" * 2**22 + "a<channel|>" * 2**15), user("Go")])
+@pytest.mark.parametrize(("replies", "letters", "markers"), [(1, 2**22, 2**15), (2000, 0, 300)])
+def test_huge_replies_that_are_full_of_markers_are_refused_unrendered(replies, letters, markers):
+    chat = Chat([user("Hi"), *[assistant("a" * letters + "a<channel|>" * markers)] * replies])
     with pytest.raises(RequestError, match="too many markers"):
         of_release("gemma4").encoder.render(chat)

@@ -11,7 +11,6 @@ import secrets
 import sys
 from array import array
 from dataclasses import replace
-from itertools import chain, islice
 
 from drystream.errors import refuse
 from drystream.messages import Chat, Json
@@ -21,12 +20,8 @@ from drystream.resolver.vocabulary import Vocabulary
 from drystream.resolver.windows import encode_in_windows
 
 _TAG = re.compile(r"<.+>|\[.+\]")
-# To cut thoughts out, a template may copy a message once for each marker in it.
+_MOST_MARKERS = 2**16
 _MOST_COPIED_CHARACTERS = 2**32
-
-
-def _replies(chat: Chat) -> list[str]:
-    return [message["content"] for message in chat.messages if message["role"] == "assistant"]
 
 
 def _require_valid_text(chat: Chat) -> None:
@@ -65,11 +60,6 @@ class ChatEncoder:
         """The prompt as text, in which typed control tokens look like the template's."""
         return self._seals.unseal(self._render_sealed(chat))
 
-    def count_echoed_markers(self, chat: Chat, most: int) -> int:
-        """Markers in assistant messages, which are slow to render. It stops one past `most`."""
-        markers = chain.from_iterable(map(self._any_echoed.finditer, _replies(chat)))
-        return sum(1 for _ in islice(markers, most + 1))
-
     def render_for_encoding(self, chat: Chat) -> str:
         return self._seals.unseal(self._render_sealed(chat), self._secrets)
 
@@ -91,17 +81,20 @@ class ChatEncoder:
 
     def _render_sealed(self, chat: Chat) -> str:
         _require_valid_text(chat)
-        self._require_few_copies(chat)
+        self._require_few_markers(chat)
         messages = [self._seal_echoed_markers(message) for message in chat.messages]
         return self._template.render(replace(chat, messages=messages))
 
-    def _require_few_copies(self, chat: Chat) -> None:
-        copied = 0
-        for reply in _replies(chat):
+    def _require_few_markers(self, chat: Chat) -> None:
+        """To cut thoughts out, a template may take a step for each marker, and copy the whole message in each step."""
+        replies = [message["content"] for message in chat.messages if message["role"] == "assistant"]
+        markers = copied = 0
+        for reply in replies:
             for _ in self._any_echoed.finditer(reply):
+                markers += 1
                 copied += len(reply)
-                if copied > _MOST_COPIED_CHARACTERS:
-                    raise refuse("messages", "the assistant's messages hold too many markers for their length")
+                if markers > _MOST_MARKERS or copied > _MOST_COPIED_CHARACTERS:
+                    raise refuse("messages", "the assistant's messages hold too many markers to render")
 
     def _seal_echoed_markers(self, message: Json) -> Json:
         """An unsplit reply comes back with its markers, and templates look for them to cut old thoughts."""

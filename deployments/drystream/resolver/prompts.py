@@ -10,7 +10,6 @@ from drystream.messages import Chat, Prompt
 from drystream.resolver.profile import Profile
 from drystream.resolver.windows import WINDOW_CHARACTERS
 
-_DROPPED_CONTROLS = 2**16  # a template may leave out old thoughts, with their markers
 _KEY_BLOCK_TOKENS = 16
 
 
@@ -23,9 +22,6 @@ class PromptEncoder:
 
     def chat(self, chat: Chat) -> list[int]:
         encoder = self._profile.chat_encoder
-        most_controls = self._limit + _DROPPED_CONTROLS
-        if encoder.count_echoed_markers(chat, most_controls) > most_controls:
-            raise self._too_long("messages", f"more than {self._limit}")
         text = encoder.render_for_encoding(chat)
         tokens = encoder.encode(text, self._limit)
         self._refuse_if_cut_short("messages", text, len(tokens))

@@ -1,9 +1,11 @@
+from functools import cache
+
 import pytest
 
 from drystream.config import Config
 from drystream.resolver.profile import Profile
 from drystream.resolver.resolver import Resolver
-from tests.support import models
+from tests.support import family_models, models
 
 
 @pytest.fixture(scope="session")
@@ -14,6 +16,19 @@ def tiny(tmp_path_factory):
         model = built[build.__name__] = build(tmp_path_factory.mktemp(build.__name__))
         model.resolver = resolver_for(model.folder)
     return built
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """Gives the tiny model of a release in `family_models`, with a resolver for it."""
+
+    @cache
+    def build(name):
+        model = family_models.build(name, tmp_path_factory.mktemp(name))
+        model.resolver = resolver_for(model.folder)
+        return model
+
+    return build
 
 
 def resolver_for(folder, **settings):

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import pytest
 
 from drystream.config import LiveConfig
-from drystream.families import Role
+from drystream.families import Role, Split
 from drystream.gateway.draft import Draft
 from drystream.gateway.lookahead import Lookahead
 from drystream.gateway.output import Delta, Output
 from drystream.gateway.spelling import Spelling
-from drystream.messages import Candidates, Chunk, Job, OutputRules, Split, ThoughtBudget, TokenTable
+from drystream.messages import Candidates, Chunk, Job, OutputRules, ThoughtBudget, TokenTable
 from drystream.resolver.restrictions import fold_phrases
 from drystream.sampling import Sampling
 
@@ -33,7 +33,7 @@ END = ID(b"<end>")
 SPELLING = Spelling(
     TokenTable("", PIECES, frozenset({END, ID(b"<pad>")}), {ID(name): role for name, role in MARKERS.items()})
 )
-SPLIT = Split("qwen3", b"", False, False, tools={"f": {}}, single_call=False, answer_is_constrained=False)
+SPLIT = Split("qwen3", "possible", tools={"f": {}})
 
 
 @dataclass
@@ -139,7 +139,7 @@ def test_it_goes_back_to_where_the_earliest_phrase_began_and_bans_there_only(see
 def test_no_phrase_shows_and_no_batching_or_lost_replica_changes_the_reply(seed):
     rng, calls, warnings = random.Random(seed), 0, 0
     for _ in range(150):
-        split = replace(SPLIT, starts_in_thought=rng.random() < 0.2)
+        split = replace(SPLIT, thought=rng.choice(["open", *["possible"] * 4]), thinks_first=rng.random() < 0.5)
         case = Case(
             random_model(rng.random(), [*WORDS * 2, *FRAGMENTS, *MARKERS, *CALL[::2] * 2]),
             phrases=random_texts(rng, 8, CHARACTERS + '"<k\n'),

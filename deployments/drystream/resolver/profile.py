@@ -31,7 +31,8 @@ class Profile:
 
         self.template = ChatTemplate(files.chat_template, files.tool_template, self.named_tokens)
         self.markers = find_markers(config.family, self.template.all_sources, vocabulary.id_of)
-        self.chat_encoder = ChatEncoder(vocabulary, self.template, set(self.markers.roles), set(self.end_tokens))
+        controls = {*self.markers.roles, *self.end_tokens}
+        self.chat_encoder = ChatEncoder(vocabulary, self.template, controls, self.markers.echoed)
         self.special_ids = {token["content"]: token["id"] for token in vocabulary.added if token["special"]}
         self.breakers = Breakers(vocabulary)
 

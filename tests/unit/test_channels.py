@@ -3,7 +3,7 @@ from itertools import groupby
 
 import pytest
 
-from drystream import ToolCall
+from drystream import Text, ToolCall
 from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.gateway.dialects.openai_completions import CompletionRequest
 from drystream.gateway.output import Delta, Output
@@ -112,8 +112,13 @@ def test_no_marker_leaks_and_batching_changes_nothing(tiny, name, thinking, tool
         tokens = [token for word in rng.choices(words, k=rng.randint(1, 12)) for token in word]
         whole = read([Chunk(tokens, last=True)])
         assert outline(read(batches(rng, tokens))) == outline(whole)
-        assert not any(marker in whole.text + whole.reasoning for marker in GEMMA_MARKERS + QWEN_MARKERS)
-        assert "END" not in whole.text
+        before_a_named_marker = whole.text.partition("<think>")[0]
+        assert not whole.text.lstrip().startswith("<think>")
+        assert not any(marker in before_a_named_marker + whole.reasoning for marker in GEMMA_MARKERS + QWEN_MARKERS)
+        assert not any(marker in whole.text for marker in GEMMA_MARKERS + QWEN_MARKERS[2:])
+        assert "END" not in "".join(
+            e.text if isinstance(e, Text) else "|" * isinstance(e, ToolCall) for e in whole.events
+        )
         calls += len(whole.calls)
     assert bool(calls) == bool(tools)
 
@@ -156,7 +161,8 @@ def xml(**parameters):
             f"<|tool_call>call:weather{{a:{Q}<tool_call|><|turn>{Q}}}<tool_call|>",
             {"a": "<tool_call|><|turn>"},
         ),
-        ("gemma4", "<|channel>thought\nplan<|tool_call>call:weather{<channel|>}<tool_call|>", {}),
+        ("gemma4", "<|channel>thought\nplan<|tool_call>call:weather{}<tool_call|>", {}),
+        ("gemma4", "<|tool_call>call:weather{<channel|>}<tool_call|>", {}),
         (
             "qwen3",
             '<tool_call>{"name": "weather", "arguments": {"a": "\\"</tool_call>"}}</tool_call>\n',
@@ -181,10 +187,10 @@ def test_arguments_are_typed_and_keep_their_markers(tiny, name, text, arguments)
 @pytest.mark.parametrize(
     ("name", "text", "content"),
     [
-        ("gemma4", f"<|tool_call>call:weather{{city:{Q}Oslo{Q}<tool_call|>", 'call:weather{city:"Oslo"'),
+        ("gemma4", f"<|tool_call>call:weather{{city {Q}Oslo{Q}}}<tool_call|>", 'call:weather{city "Oslo"}'),
         ("gemma4", "<|tool_call>call:other{}<tool_call|>", "call:other{}"),
         ("gemma4", "<|tool_call>call:weather{days:1e999}<tool_call|>", "call:weather{days:1e999}"),
-        ("gemma4", "<|tool_call>call:weather{}", "call:weather{}"),
+        ("gemma4", "<|tool_call>call:weather{days:1", "call:weather{days:1"),
         ("gemma4", "<|tool_call>one<|tool_call>two", "onetwo"),
         (
             "qwen3",
@@ -235,8 +241,8 @@ def test_without_parallel_calls_the_reply_ends_at_the_first(tiny):
 
 
 def test_a_marker_in_constrained_json_does_not_divert_the_rest(tiny):
-    reply = say(tiny["qwen3"], ['{"a": "', "<think>", 'b"}'], response_format={"type": "json_object"})
-    assert reply["content"] == '{"a": "b"}'
+    reply = say(tiny["qwen3"], ['{"a": "', "<think>", "<tool_call>", 'b"}'], response_format={"type": "json_object"})
+    assert reply["content"] == '{"a": "<think>b"}'
 
 
 def test_a_typed_open_marker_does_not_start_a_thought(tiny):

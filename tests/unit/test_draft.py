@@ -209,10 +209,10 @@ def test_thoughts_and_arguments_are_left_alone_and_do_not_wait():
 
 
 def test_a_broken_call_is_answer():
-    steps = script("s", "<tool_call>", "é", ("ab", "B"), "a", "</tool_call>")
-    assert Case(steps, ["ab"], split=SPLIT).run().text == "séBa"
+    steps = script("s", *CALL[:2], ("ab", "B"), "a", "</tool_call>")
+    assert Case(steps, ["ab"], split=SPLIT).run().text == f"s{CALL[1].decode()}Ba"
     cut_off = Case(steps, ["ab"], split=SPLIT, max_tokens=5)
-    assert (cut_off.run().text, cut_off.rewinds) == ("sé", [])
+    assert (cut_off.run().text, cut_off.rewinds) == ("s" + CALL[1].decode(), [])
     assert "unfinished end" in cut_off.warning
 
 

@@ -21,9 +21,7 @@ def find_markers(setting: str, template: str, id_of: TokenLookup) -> Markers:
     if signs:
         return _markers_of(family, id_of, f"the chat template has {_listed(signs)}")
     if tokens:
-        return _markers_of(
-            family, id_of, f"the chat template fits no family, but the vocabulary has {_listed(tokens)}"
-        )
+        return _markers_of(family, id_of, f"the chat template fits no family, but the vocabulary has {_listed(tokens)}")
     return Markers(reason="neither the chat template nor the vocabulary has the markers of a family")
 
 

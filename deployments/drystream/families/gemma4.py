@@ -5,8 +5,8 @@ from collections.abc import Collection
 from typing import ClassVar
 
 from drystream.families.calls.json_calls import finish_call
-from drystream.families.calls.reading import ANY_BOUNDARY, MARKERS, NAME, QUOTE, SPACE, CallText, Reading, Undecided
-from drystream.families.calls.values import LOOKS_LIKE_A_MEMBER, MISSING_QUOTE, JsonReader
+from drystream.families.calls.reading import MARKERS, NAME, QUOTE, SPACE, CallText, Reading
+from drystream.families.calls.values import MISSING_QUOTE, JsonReader
 from drystream.families.family import THOUGHT_CHANNEL, Markers
 from drystream.families.formats import literal
 from drystream.families.gemma4_grammar import ArgumentGrammar
@@ -32,35 +32,31 @@ class _ArgumentReader(JsonReader):
             source.repairs.append("it had = for a colon")
         return key
 
-    def _string(self, start: int) -> str:
+    def _string(self) -> str:
         source = self._source
         if string := source.take(_STRING):
             return string[1]
         if self._is_at_quotes():
             source.repairs.append("it had other quotes")
             return self._quoted()
-        if not source.is_isolated:
-            raise Undecided
-        if MISSING_QUOTE in source.repairs and source.peek() == QUOTE:
+        has_lost_a_quote = MISSING_QUOTE in source.repairs
+        source.infer(MISSING_QUOTE)
+        if source.peek() != QUOTE:
+            return self._unless_ambiguous(self._unopened_string())
+        if has_lost_a_quote:
             raise ValueError("this quote may close the earlier string")
-        if source.skip(QUOTE):
-            return self._unclosed_string()
-        source.position = start
-        return self._unopened_string()
+        source.position += 1
+        return self._unclosed_string()
 
     def _unopened_string(self) -> str:
         source = self._source
-        in_list = self._closers[-1] == "]"
-        source.repairs.append(MISSING_QUOTE)
         if string := source.take(_UP_TO_A_QUOTE):
-            text = string[1]
-            if ANY_BOUNDARY.search(text) or LOOKS_LIKE_A_MEMBER.search(text) or (in_list and "," in text):
-                raise ValueError("the quote could go in two places")
-            return text
-        words = source.expect(_WORDS)[0].strip()
-        if in_list or not words:
-            raise ValueError("a comma or a value may be missing")
-        return words
+            if source.text[string.start() - 1] not in ":=[,":
+                raise ValueError("the space may be part of the string")
+            return string[1]
+        if self._closers[-1] == "]":
+            raise ValueError("a comma may be missing")
+        return source.expect(_WORDS)[0].rstrip()
 
 
 class Gemma4(MarkedFamily):

@@ -22,10 +22,9 @@ from drystream.families.segments import (
 
 _LONGEST_HEADER = 256
 _CHANNELS = rb"analysis|commentary|final"
-_HEADER = re.compile(
-    rb"(?:\s*+(?:assistant|(?P<channel>%b)|to=(?P<recipient>[^\s{]++)|json|code))*+\s*+" % _CHANNELS,
-)
+_HEADER = re.compile(rb"(?:\s*(?:assistant|%b|to=[^\s{]+|json|code))*\s*" % _CHANNELS)
 _THOUGHT_CHANNEL = b"analysis"
+_BODIES = (b"{", b'"', b"```")
 _FUNCTIONS = "functions."
 _BETWEEN_MESSAGES = (Role.MESSAGE_CLOSE, Role.MESSAGE_OPEN, Role.CHANNEL)
 
@@ -114,7 +113,8 @@ class HarmonyParser:
 
     def _read_header(self, piece: Piece) -> None:
         ends_a_message = piece.role in (Role.MESSAGE_OPEN, Role.MESSAGE_CLOSE)
-        if len(self._header) > _LONGEST_HEADER or (ends_a_message and self._header.strip()):
+        has_run_on = len(self._header) > _LONGEST_HEADER or b"{" in self._header
+        if has_run_on or (ends_a_message and self._header.strip()):
             self._unread.appendleft(piece)
             self._end_header(has_body_marker=False)
             return
@@ -157,19 +157,18 @@ class HarmonyParser:
 
     def _begin_call(self, name: str) -> None:
         read = partial(_read_body, name)
-        rules = CallRules(read, self._split.tools, has_opener=True, has_closer=False, bare_starts=(), starts=(b"",))
+        rules = CallRules(read, self._split.tools, has_opener=True, has_closer=False, bare_starts=(), starts=_BODIES)
         self._call = HeldCall(rules, is_bare=False, in_thought=False)
 
     def _settle(self, settled: Settled) -> None:
         self._call = None
-        if settled.reading:
-            self._segments += [part for part in settled.reading if isinstance(part, Call)]
-        else:
+        self._segments += [part for part in settled.reading if isinstance(part, Call)]
+        if not settled.reading:  # what is not a call is text, so that nothing is lost
             self._begin_text()
-            for piece in settled.own:  # what is not a call is text, so that nothing is lost
+            for piece in settled.own:
                 self._write(piece)
+        if settled.own and settled.own[-1].role is Role.MESSAGE_CLOSE:
             self._end_text()
-        self._place = "header"
         self._unread.extendleft(reversed(settled.rest))
 
 
@@ -181,7 +180,9 @@ def _beyond(length: int, header: list[Piece]) -> list[Piece]:
     """The text of the pieces, after the header's first `length` bytes."""
     rest = []
     for piece in header:
-        if piece.role is None and len(piece.shown) > length:
+        if piece.role and not length:
+            rest.append(piece)
+        elif len(piece.shown) > length:
             text = piece.shown[length:]
             rest.append(Piece(None, text, text, piece.position))
         length = max(length - (1 if piece.role else len(piece.shown)), 0)

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection
 
-from drystream.families.calls.json_calls import read_arguments, read_objects
+from drystream.families.calls.json_calls import object_starts, read_arguments, read_objects
 from drystream.families.calls.reading import NAME, SPACE, CallText, Reading
 from drystream.families.family import Markers, ReplyShape, ThoughtMarkers
 from drystream.families.formats import arguments, literal, optional, repeated, sequence, token
@@ -53,6 +53,12 @@ class MistralList(Mistral):
 
     release = "list of calls"
     template_signs = ("[TOOL_CALLS]",)
+
+    def call_starts(self, tools: Collection[str]) -> list[str]:
+        return ["[", *super().call_starts(tools)]
+
+    def bare_call_starts(self, tools: Collection[str]) -> list[str]:
+        return ["[" + start for start in object_starts(tools)]
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
         call_id = optional(sequence(literal(', "id": "'), _CALL_ID, literal('"')))

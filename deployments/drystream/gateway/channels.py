@@ -71,6 +71,7 @@ class Channels:
             self._thought = Thought(label)
 
     def _make_call(self, call: Call) -> None:
+        self._answer.interrupt()
         self._collect()
         self.calls.append(call)
         self._events.append(ToolCall(f"call_{secrets.token_hex(12)}", call.name, call.arguments))

@@ -25,6 +25,10 @@ class StopMatcher:
             self._state = state
         return completed
 
+    def restart(self) -> None:
+        """No stop can span this point."""
+        self._state = self._root
+
     def read(self, final: bool = False) -> bytearray:
         """What can no longer be part of a stop; if `final`, everything."""
         released, held = self._buffer, 0 if final else self._state.length

@@ -42,6 +42,10 @@ class Answer:
         if after_call or not self._begun:
             self._gap = bytearray()
 
+    def interrupt(self) -> None:
+        """The client gets the text on either side of a call apart, so a stop does not match across one."""
+        self._matcher.restart()
+
     def write(self, piece: bytes, position: int) -> bool:
         """Takes the text of the token at `position`. True if a stop fired."""
         own_length = len(piece)

@@ -8,18 +8,17 @@ import codecs
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from drystream.families.calls.reading import (
     ANY_BOUNDARY,
     ANY_MARKER,
-    BREAKS,
     CLOSE,
     FIRST_BREAK,
     FIRST_STRAY,
     OPEN,
     QUOTE,
-    SPACE,
     TURN_END,
     CallText,
     Reading,
@@ -32,6 +31,7 @@ from drystream.families.segments import Call, Json, Role, Spelling
 # Reading again at every marker would take quadratic time, so all readings together may only be this long.
 _READINGS_PER_CHARACTER = 4
 _FREE_CHARACTERS = 2**14
+_LONGEST_START = 200
 MOST_PIECES_REREAD = 200_000
 """At the end of a turn, what follows each faulty call is read again. Past this many pieces, the rest is text."""
 
@@ -43,7 +43,6 @@ _SYMBOLS = {
     Role.MESSAGE_CLOSE: CLOSE,
 }
 _ROLE_NUMBERS = {role: number for number, role in enumerate(Role)}
-_END_OF_CALLS = re.compile(f"{SPACE}[{OPEN}{TURN_END}{BREAKS}]")
 _CALL_SYNTAX = re.compile(rf"""["'}}\]<>{QUOTE}]""")
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
@@ -164,6 +163,8 @@ class HeldCall:
         else:
             self._require_end_without_closer(source)
             repairs += ["its closing marker was missing"] if rules.has_closer else []
+        if is_isolated and source.peek() not in ("", TURN_END) and text[end - 1] == CLOSE:
+            raise ValueError("the closer that was read is part of an argument")
         reading = [self._completed(part, repairs) for part in reading]
         has_a_call = any(isinstance(part, Call) for part in reading)
         return self._settle(reading if has_a_call else [], end)
@@ -173,17 +174,18 @@ class HeldCall:
         boundary = ANY_BOUNDARY.search(source.text, source.position)
         if not boundary:
             raise Undecided
-        if self.is_bare and (rules.has_closer or not rules.has_opener):
-            raise ValueError("with no marker at either end, it may be an example")
         following = source.text[source.position : boundary.start()]
-        if "".join(following.split()).encode(errors="replace").startswith(rules.bare_starts):
+        leads_to_a_call = _squeezed(following).startswith(rules.bare_starts)
+        if self.is_bare and (rules.has_closer or (following and not leads_to_a_call)):
+            raise ValueError("with no marker at either end, it may be an example")
+        if leads_to_a_call:
             return
         if _CALL_SYNTAX.search(following) or (rules.has_closer and boundary[0] == CLOSE):
             raise ValueError("what follows may be part of the call")
 
     def _isolate(self, text: str) -> Settled:
         """Finds the end of a faulty call by the markers alone, and reads it again knowing that."""
-        end = _end_of_faulty_call(text)
+        end = self._end_of_faulty_call(text)
         is_closed = text[end] == CLOSE
         ending = CLOSE if is_closed else TURN_END
         try:
@@ -191,6 +193,30 @@ class HeldCall:
         except ValueError:
             settled = None
         return self._settle(settled.reading if settled else [], end + is_closed)
+
+    def _end_of_faulty_call(self, text: str) -> int:
+        """The offset of its closer or, if it has none, of what comes next. A call that it quotes is passed over."""
+        boundaries = [
+            boundary.start()
+            for boundary in ANY_BOUNDARY.finditer(text)
+            if boundary[0] != OPEN or self._opens_a_call(text, boundary.start())
+        ]
+        end = boundaries[0]
+        depth = 0
+        for offset, following in pairwise(boundaries):
+            if text[offset] == OPEN:
+                depth += 1
+            elif text[offset] == CLOSE and depth:
+                depth -= 1
+            elif text[offset] == CLOSE:
+                end = offset
+                if text[following] != CLOSE and not text[offset + 1 : following].strip():
+                    break
+        return end
+
+    def _opens_a_call(self, text: str, opener: int) -> bool:
+        beginning = text[opener + 1 : opener + _LONGEST_START].translate(self._marker_names)
+        return _squeezed(beginning).startswith(self._rules.starts)
 
     def _settle(self, reading: Reading, end: int) -> Settled:
         index = bisect_right(self._offsets, end) - 1
@@ -218,25 +244,12 @@ class HeldCall:
         return value.translate(self._marker_names) if isinstance(value, str) else value
 
 
+def _squeezed(text: str) -> bytes:
+    return "".join(text.split()).encode(errors="replace")
+
+
 def _is_empty(value: Any, key: str, parameters: Parameters) -> bool:
     if not isinstance(value, str) or value.strip():
         return False
     types = parameters.types(key)
     return bool(types) and "string" not in (types or ())
-
-
-def _end_of_faulty_call(text: str) -> int:
-    """The offset of its closer or, if it has none, of the first marker. A call that it quotes is passed over."""
-    boundaries = list(ANY_BOUNDARY.finditer(text))
-    end = boundaries[0].start()
-    depth = 0
-    for boundary in boundaries:
-        if boundary[0] == OPEN:
-            depth += 1
-        elif boundary[0] == CLOSE and depth:
-            depth -= 1
-        elif boundary[0] == CLOSE:
-            end = boundary.start()
-            if _END_OF_CALLS.match(text, boundary.end()):
-                break
-    return end

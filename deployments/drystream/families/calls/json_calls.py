@@ -5,14 +5,15 @@ from collections.abc import Iterable
 from typing import Any
 
 from drystream.families.calls.reading import BOUNDARIES, CLOSE, SPACE, CallText, Reading, Unreadable
-from drystream.families.calls.values import JsonReader, read_whole_value, require_one_reading
+from drystream.families.calls.values import SURPLUS_BRACE, JsonReader, read_whole_value, require_one_reading
 from drystream.families.segments import Call, Json
 
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input")
-_SURPLUS_BRACES = re.compile(rf"(?:{SPACE}\}})++(?={SPACE}[{BOUNDARIES}])")
+_SURPLUS_BRACES = re.compile(rf"(?:{SPACE}\}})+(?={SPACE}[{BOUNDARIES}])")
 _FENCE = re.compile(rf"{SPACE}```(?:json)?")
-_NEXT_CALL = re.compile(r"""\s*+[,;]?\s*+\{\s*+["']name["']\s*+:\s*+["'][^"']*+["']\s*+,\s*+["'](?:argu|para)""")
-_SEPARATOR = re.compile(r"[},;]")
+_NEXT_CALL = re.compile(
+    r"""(?P<nested>[\[:] ?)?\{\s*+["']name["']\s*+:\s*+["'][\w.-]++["']\s*+,\s*+["'](?:argu|para)"""
+)
 
 
 def object_starts(tools: Iterable[str]) -> list[str]:
@@ -39,7 +40,7 @@ def read_objects(source: CallText, argument_key: str) -> Reading:
         source.repairs.append("it was in a code fence")
     is_list = source.skip("[")
     reading = [_read_object_or_skip_it(source, argument_key)]
-    while _another_follows(source):
+    while _another_follows(source, is_list):
         reading.append(_read_object_or_skip_it(source, argument_key))
     if source.skip("]") != is_list and isinstance(reading[-1], Call):
         reading[-1] = reading[-1]._replace(repairs=(*reading[-1].repairs, "a bracket was missing"))
@@ -48,16 +49,18 @@ def read_objects(source: CallText, argument_key: str) -> Reading:
     return reading
 
 
-def _another_follows(source: CallText) -> bool:
+def _another_follows(source: CallText, is_list: bool) -> bool:
     end = source.position
-    source.skip(",;")
-    if source.peek() == "{":
+    has_separator = source.skip(",;")
+    following = source.peek()
+    if following == "{" or (is_list and has_separator and following.isalnum()):
         return True
     source.position = end
     return False
 
 
 def _read_object_or_skip_it(source: CallText, argument_key: str) -> Call | Unreadable:
+    source.peek()
     start = source.position
     try:
         call = _read_object(source, argument_key)
@@ -74,13 +77,10 @@ def _read_object_or_skip_it(source: CallText, argument_key: str) -> Call | Unrea
 
 def _end_of_broken_object(text: str, start: int) -> int:
     """Where the next call begins, unless that one may be an argument of the broken one."""
-    for separator in _SEPARATOR.finditer(text, start):
-        if _NEXT_CALL.match(text, separator.end()):
-            broken = text[start : separator.end()]
-            if broken.count("[") == broken.count("]"):
-                return separator.end()
-            break
-    return len(text.removesuffix(CLOSE))
+    following = _NEXT_CALL.search(text, start + 1)
+    if following and not following["nested"]:
+        return following.start()
+    return len(text) - len(CLOSE)
 
 
 def _read_object(source: CallText, argument_key: str) -> Call:
@@ -112,7 +112,7 @@ def _as_arguments(source: CallText, value: Any) -> Json:
 
 
 def finish_call(source: CallText, name: str, arguments: Json) -> Call:
-    require_one_reading(source, name, arguments)
     if source.take(_SURPLUS_BRACES):
-        source.repairs.append("it had a brace too many")
+        source.repairs.append(SURPLUS_BRACE)
+    require_one_reading(source, name, arguments)
     return source.call(name, arguments)

@@ -72,6 +72,12 @@ class CallText:
         self.position += is_there
         return is_there
 
+    def infer(self, repair: str) -> None:
+        """Notes a repair that supplies a lost end. Unless the call is isolated, the real one may still come."""
+        if not self.is_isolated:
+            raise Undecided
+        self.repairs.append(repair)
+
     def call(self, name: str, arguments: Json) -> Call:
         """A call, with the repairs that were noted since the one before."""
         repairs = tuple(dict.fromkeys(self.repairs))

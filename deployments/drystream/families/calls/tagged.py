@@ -12,6 +12,7 @@ from drystream.families.calls.values import PYTHON_LITERAL, read_whole_value
 from drystream.families.segments import Call, Json
 
 _MISSING_TAG = "a closing tag was missing"
+_JSON_SYNTAX = re.compile(r'[][{}"]')
 _SHORTEST_REMNANT = 3
 
 
@@ -87,12 +88,13 @@ class TaggedReader:
 
     def _read_tail(self) -> None:
         source = self._source
-        if self._tags.tail and source.take(self._patterns.tail):
-            return
-        if source.peek() == CLOSE:
-            source.repairs += [_MISSING_TAG] if self._tags.tail else []
-        elif self._tags.tail or not ANY_BOUNDARY.match(source.peek()):
-            raise ValueError("the call may not be complete")
+        if not self._tags.tail:
+            if not ANY_BOUNDARY.match(source.peek()):
+                raise ValueError("a call holds only parameters")
+        elif not source.take(self._patterns.tail):
+            if source.peek() != CLOSE:
+                raise ValueError("the call may not be complete")
+            source.infer(_MISSING_TAG)
 
     def _key(self, opening: re.Match[str]) -> str:
         key = opening["key"]
@@ -148,6 +150,8 @@ class TaggedReader:
         text = source.text[start:end]
         if ANY_BOUNDARY.search(text) or patterns.landmark.search(text) or text.rstrip().endswith(patterns.remnants):
             raise ValueError("the value could end in two places")
+        if self._tags.values_have_own_lines and text.endswith("\n\n"):
+            raise ValueError("the empty line may be the value's, or the lost tag's")
         source.position = end
         source.repairs.append(_MISSING_TAG)
         self._has_unclosed_value = True
@@ -180,6 +184,8 @@ class TaggedReader:
                 # The templates write past scalars with Python's str(), so that is no fault.
                 self._source.repairs += repairs if isinstance(value, list | dict) else []
                 return value
+        if types and types <= {"array", "object", "null"} and _JSON_SYNTAX.search(text):
+            raise ValueError("the value is broken JSON")
         return text
 
     def _fits(self, value: Any, repairs: list[str], types: frozenset[str] | None, is_string: str | None) -> bool:

@@ -5,23 +5,25 @@ import math
 import re
 from typing import Any, ClassVar
 
-from drystream.families.calls.reading import ANY_MARKER, CLOSE, MARKERS, SPACE, CallText, Undecided
+from drystream.families.calls.reading import ANY_BOUNDARY, ANY_MARKER, CLOSE, MARKERS, SPACE, CallText, Undecided
 from drystream.families.calls.schemas import Parameters
 from drystream.families.segments import Json
 
 MISSING_BRACE = "a closing brace was missing"
 MISSING_QUOTE = "a quote was missing"
 PYTHON_LITERAL = "it had a Python literal"
-LOOKS_LIKE_A_MEMBER = re.compile(r"""[,{]\s*["']?[\w.-]+["']?\s*[:=]""")
+SURPLUS_BRACE = "it had a brace too many"
 
 _DEEPEST = 200
+_MEMBER = re.compile(r"""[,{]\s*+["']?[\w.-]++["']?\s*+[:=]""")
+_END_OF_PROSE = re.compile(r"[\w.!?/*)%]")
 _PYTHON_CONSTANTS = {"True": True, "False": False, "None": None}
 _SCALAR = re.compile(
     r"(?:-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][+-]?[0-9]++)?|true|false|null|True|False|None)"
     rf"(?=\s*+(?:[,\]}})]|(?!\ud803)[{MARKERS}]|\Z))"
 )
 _STRINGS = {
-    opening: re.compile(rf"{opening}((?:[^{closing}\\]++|\\.)*+){closing}", re.DOTALL)
+    opening: re.compile(rf"{opening}([^{closing}\\]*+(?:\\.[^{closing}\\]*+)*){closing}", re.DOTALL)
     for opening, closing in ('""', "''", "\u201c\u201d")
 }
 _BARE_KEY = re.compile(r"[A-Za-z_][\w.-]*+")
@@ -42,14 +44,13 @@ class JsonReader:
 
     def value(self) -> Any:
         source = self._source
-        start = source.position
         if source.skip("{"):
             return self.members("}")
         if source.skip("["):
             return self._items()
         if scalar := source.take(_SCALAR):
             return self._scalar(scalar[0])
-        text = self._string(start)
+        text = self._string()
         self._may_have_swallowed_syntax |= text.rstrip().endswith((":", ",", "["))
         return text
 
@@ -64,8 +65,8 @@ class JsonReader:
             value = self.value()
             if members.setdefault(key, value) != value:
                 raise ValueError("a key has two values")
-            if source.peek() == CLOSE:
-                source.repairs.append(MISSING_BRACE)
+            if source.peek() == CLOSE and not self._may_have_swallowed_syntax:
+                source.infer(MISSING_BRACE)
                 break
             self._pass_comma(closer)
         self._closers.pop()
@@ -110,8 +111,7 @@ class JsonReader:
             return bare[0]
         return self._quoted()
 
-    def _string(self, start: int) -> str:
-        """`start` is where the value began, before any whitespace."""
+    def _string(self) -> str:
         return self._quoted()
 
     def _is_at_quotes(self) -> bool:
@@ -126,21 +126,24 @@ class JsonReader:
             source.repairs.append("it had other quotes")
         if string := source.take(_STRINGS[quote]):
             return self._unescape(string[1])
+        if quote != '"' and source.is_isolated:
+            raise ValueError("it may be an apostrophe")
         source.position += 1
         return self._unescape(self._unclosed_string())
 
     def _unclosed_string(self) -> str:
         """The last string may lack its quote, if just the brackets that are open follow it."""
         source = self._source
-        if not source.is_isolated:
-            raise Undecided
+        source.infer(MISSING_QUOTE)
         text, brackets = source.expect(_LAST_VALUE).groups()
-        if brackets != "".join(reversed(self._closers)):
+        if brackets != "".join(reversed(self._closers)) or not _END_OF_PROSE.fullmatch(text[-1:]):
             raise ValueError("the string may hold some of the brackets")
-        in_list = self._closers[-1] == "]"
-        if self._may_have_swallowed_syntax or LOOKS_LIKE_A_MEMBER.search(text) or (in_list and "," in text):
+        return self._unless_ambiguous(text)
+
+    def _unless_ambiguous(self, text: str) -> str:
+        may_hold_items = self._closers[-1] == "]" and "," in text
+        if self._may_have_swallowed_syntax or may_hold_items or _MEMBER.search(text) or ANY_BOUNDARY.search(text):
             raise ValueError("the quote could go in two places")
-        source.repairs.append(MISSING_QUOTE)
         return text
 
     def _unescape(self, body: str) -> str:
@@ -182,8 +185,8 @@ def read_whole_value(text: str) -> tuple[Any, list[str]]:
     try:
         value = JsonReader(source).value()
     except Undecided:
-        raise ValueError("a string is not closed") from None
-    if source.peek() or MISSING_BRACE in source.repairs:
+        raise ValueError("the value is not complete") from None
+    if source.peek():
         raise ValueError("it is not one value")
     return value, source.repairs
 
@@ -196,7 +199,9 @@ def require_one_reading(source: CallText, name: str, arguments: Json) -> None:
             last = next(reversed(last.values()))
             if isinstance(last, dict) and len(last) > 1:
                 raise ValueError("the inner object may have ended sooner")
-    if MISSING_QUOTE in source.repairs:
+    if SURPLUS_BRACE in source.repairs and any(isinstance(value, dict) for value in arguments.values()):
+        raise ValueError("an inner object may have lost its opening brace")
+    if MISSING_QUOTE in source.repairs or SURPLUS_BRACE in source.repairs:
         declared = Parameters(source.tools.get(name, {})).names
         if declared and arguments.keys() - declared:
-            raise ValueError("an unknown key may be part of the string")
+            raise ValueError("an unknown key may be part of a value")

@@ -1,0 +1,75 @@
+"""Seeded properties of every family's calls, as its templates write them."""
+
+import os
+import random
+
+import pytest
+
+from drystream.messages import Chunk
+from tests.support.family_models import MODELS
+from tests.support.random_calls import TOOLS, WORDS, random_calls, write
+from tests.unit.test_channels import reader
+
+ROUNDS = int(os.environ.get("RANDOM_CALLS", "25"))
+ONE_CALL_A_TURN = ("gpt-oss", "llama3.1", "own-harmony", "own-llama3")
+
+each_release = pytest.mark.parametrize("name", MODELS)
+
+
+def samples(model, name, with_markers):
+    """Random calls, their tokens, and a function that reads tokens."""
+    chance = random.Random(f"{name} {with_markers}")
+    profile = model.resolver.profile
+    # These end a value or the turn wherever they stand, so no model can write them inside an argument.
+    unwritable = {'<|"|>', "<|tool_response>", "</arg_value>"}
+    markers = [profile.vocabulary.pieces[token].decode() for token in profile.markers.roles] * with_markers
+    words = WORDS + [marker for marker in markers if marker not in unwritable] * 2
+    read = reader(model, tools=TOOLS, chat_template_kwargs={"enable_thinking": False})
+
+    def calls_in(tokens, is_cut=False):
+        reply = read([Chunk(tokens if is_cut else [*tokens, model.end_token], last=True)])
+        return [[call.name, call.arguments] for call in reply.calls], reply
+
+    for _ in range(ROUNDS):
+        calls = random_calls(chance, words, most=1 if name in ONE_CALL_A_TURN else 3)
+        yield calls, write(model, calls), calls_in
+
+
+def is_among(some, calls):
+    remaining = iter(calls)
+    return all(call in remaining for call in some)
+
+
+@each_release
+@pytest.mark.parametrize("with_markers", [False, True], ids=["plain", "markers"])
+def test_what_a_template_writes_is_read_back(release, name, with_markers):
+    model = release(name)
+    for calls, written, calls_in in samples(model, name, with_markers):
+        found, reply = calls_in(written.tokens)
+        assert (found, reply.text.strip(), reply.reasoning) == (calls, "", ""), model.tokenizer.decode(
+            written.tokens, False
+        )
+
+
+@each_release
+@pytest.mark.parametrize("with_markers", [False, True], ids=["plain", "markers"])
+def test_a_lost_piece_of_structure_gives_the_right_call_or_none(release, name, with_markers):
+    model, repaired = release(name), 0
+    for calls, written, calls_in in samples(model, name, with_markers):
+        for lost in written.structure:
+            tokens = written.tokens[: lost.start] + written.tokens[lost.stop :]
+            found, _ = calls_in(tokens)
+            assert is_among(found, calls), (model.tokenizer.decode(tokens, False), found)
+            if not with_markers:  # a marker in a faulty call leaves it open which call that marker belongs to
+                assert len(found) >= len(calls) - 1, (model.tokenizer.decode(tokens, False), found)
+            repaired += found == calls
+    assert repaired
+
+
+@each_release
+def test_a_call_that_is_cut_off_is_never_made(release, name):
+    model = release(name)
+    for calls, written, calls_in in samples(model, name, with_markers=True):
+        for length in range(1, len(written.tokens), 3):
+            found, reply = calls_in(written.tokens[:length], is_cut=True)
+            assert (found, reply.finish.reason) == (calls[: len(found)], "length")

@@ -7,7 +7,8 @@ import pytest
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", VLLM_NO_USAGE_STATS="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 # Tests that share a server run together, because only one server runs at a time.
-SERVERS = ("smol", "gemma4", "qwen3", "pieces", "speculating", "smol_on_v2", "fragile")
+RELEASES = ("gpt-oss", "llama3.1", "ministral3", "mistral-nemo", "glm4.6", "deepseek-v4")
+SERVERS = ("smol", "gemma4", "qwen3", "pieces", "speculating", "smol_on_v2", "fragile", *RELEASES)
 
 
 def pytest_addoption(parser):

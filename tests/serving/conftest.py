@@ -1,8 +1,11 @@
 """Shared servers. Asking for one stops the one before it, since two engines do not fit on two cores."""
 
+from functools import partial
+
 import pytest
 
-from tests.support import models
+from tests.conftest import RELEASES
+from tests.support import family_models, models
 from tests.support.data import SHARED, cases
 from tests.support.server import PUPPET, V2_ON_CPU, Server
 
@@ -73,11 +76,16 @@ STARTERS = {
 }
 
 
+def _release(name, folder):
+    return Server(folder, *PUPPET, model=family_models.build(name, folder / "model"))
+
+
 def _server_fixture(name):
     return pytest.fixture(name=name)(lambda servers: servers.get(name, STARTERS[name]))
 
 
 smol, gemma4, qwen3, pieces, speculating, smol_on_v2, fragile = map(_server_fixture, STARTERS)
+STARTERS |= {name: partial(_release, name) for name in RELEASES}
 
 
 @pytest.fixture

@@ -63,8 +63,11 @@ def follow(lark, end_tokens=(END,), budget=None):
 def allowed(fill):
     mask = xgrammar.allocate_token_bitmask(1, len(PIECES))
     fill(mask, 0)
-    bits = np.unpackbits(mask.numpy().view(np.uint8), bitorder="little")
-    return set(np.flatnonzero(bits[: len(PIECES)]).tolist())
+    return {token for token in allowed_in(mask).tolist() if token < len(PIECES)}
+
+
+def allowed_in(mask):
+    return np.flatnonzero(np.unpackbits(mask.numpy().view(np.uint8), bitorder="little"))
 
 
 def _may_become_text(data):

@@ -30,6 +30,11 @@ _PLACE = re.compile(r"zq(\d+)qz")
 _TAG = re.compile(r"<[^<>]+>")
 
 
+def most_calls(release):
+    """The templates of these families write one call in a turn."""
+    return 1 if release in ("gpt-oss", "llama3.1", "own-harmony", "own-llama3") else 3
+
+
 def random_calls(chance, words, most):
     def text():
         return "".join(chance.choices(words, k=chance.randint(0, 4)))
@@ -141,4 +146,5 @@ def _reply_text(model, calls):
     shared = sum(takewhile(bool, map(eq, model.tokenizer.encode(prompt).ids, encoding.ids)))
     ends = {*profile.end_tokens, profile.markers.handover}
     last = next((i for i in range(shared, len(encoding.ids)) if encoding.ids[i] in ends), None)
-    return history[encoding.offsets[shared][0] : encoding.offsets[last][0] if last else None]
+    start = len(prompt) if history.startswith(prompt) else encoding.offsets[shared][0]
+    return history[start : encoding.offsets[last][0] if last else None]

@@ -7,11 +7,10 @@ import pytest
 
 from drystream.messages import Chunk
 from tests.support.family_models import MODELS
-from tests.support.random_calls import TOOLS, WORDS, random_calls, write
+from tests.support.random_calls import TOOLS, WORDS, most_calls, random_calls, write
 from tests.unit.test_channels import reader
 
 ROUNDS = int(os.environ.get("RANDOM_CALLS", "25"))
-ONE_CALL_A_TURN = ("gpt-oss", "llama3.1", "own-harmony", "own-llama3")
 
 each_release = pytest.mark.parametrize("name", MODELS)
 
@@ -31,7 +30,7 @@ def samples(model, name, with_markers):
         return [[call.name, call.arguments] for call in reply.calls], reply
 
     for _ in range(ROUNDS):
-        calls = random_calls(chance, words, most=1 if name in ONE_CALL_A_TURN else 3)
+        calls = random_calls(chance, words, most_calls(name))
         yield calls, write(model, calls), calls_in
 
 

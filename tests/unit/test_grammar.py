@@ -8,13 +8,12 @@ import random
 import pytest
 
 from drystream.errors import RequestError
-from drystream.families import FAMILIES, Role
+from drystream.families import FAMILIES, find_markers
 from drystream.messages import Chat, Constraint, Request
 from drystream.model.grammar_budget import Budget
 from drystream.resolver.constraint import build_constraint
 from drystream.resolver.grammar import pool
 from drystream.resolver.grammar.schemas import unenforced_keywords
-from drystream.resolver.markers import Markers
 from tests.support.grammars import (
     END,
     MARKERS,
@@ -100,7 +99,8 @@ def test_random_grammars_keep_their_language(translate, seed):
 
 
 def markers_of(family):
-    return Markers(family, dict(zip(family.markers, map(PIECES.index, MARKERS), strict=False)))
+    ids = dict(zip(family.token_names, map(PIECES.index, MARKERS), strict=False))
+    return find_markers(family.name, " ".join(family.template_signs), ids.get)
 
 
 @pytest.mark.parametrize("thought", ["open", "possible", "closed"])
@@ -151,7 +151,7 @@ def test_sixty_tools_with_free_values_are_read(translate, family):
     parameters = [members(**{f"a{index}": STRING, "b": {"type": "object"}, "c": {}}) for index in range(60)]
     tools = [{"function": {"name": f"f{index}", "parameters": each}} for index, each in enumerate(parameters)]
     constraint = build_constraint(Request(Chat([], tools, "required")), markers, "possible", [END], 10**5)
-    assert follow(translate(constraint.structural_tag)).accept_tokens("", [markers.ids[Role.CALL_OPEN]])
+    assert allowed(follow(translate(constraint.structural_tag)).fill_bitmask)
 
 
 def test_a_loop_in_a_loop_does_not_grow_costlier(translate):

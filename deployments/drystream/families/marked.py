@@ -83,10 +83,8 @@ class MarkedFamily(Family):
         return either(sequence(*lead, answer), sequence(*lead, token(markers.ids[Role.THOUGHT_OPEN]), rest))
 
     def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
-        parts = [token(markers.ids[Role.CALL_OPEN]), self.any_call_format(shape, markers)]
-        if self.has_closer:
-            parts.append(token(markers.ids[Role.CALL_CLOSE]))
-        call = sequence(*parts)
+        opener, closer = (token(markers.ids[role]) for role in (Role.CALL_OPEN, Role.CALL_CLOSE))
+        call = sequence(opener, self.any_call_format(shape, markers), closer)
         return sequence(call, repeated(NEWLINES, call)) if shape.several_calls else call
 
     def any_call_format(self, shape: ReplyShape, markers: Markers) -> Json:

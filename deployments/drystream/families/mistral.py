@@ -47,6 +47,10 @@ class Mistral(MarkedFamily):
         call_id = optional(sequence(markers.punctuation_format("[CALL_ID]"), _CALL_ID))
         return [literal(name), call_id, markers.punctuation_format("[ARGS]"), arguments(schema)]
 
+    def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
+        call = sequence(token(markers.ids[Role.CALL_OPEN]), self.any_call_format(shape, markers))
+        return sequence(call, repeated(call)) if shape.several_calls else call
+
 
 class MistralList(Mistral):
     """7B v0.3, Nemo, Large 2 and Small 3.1."""

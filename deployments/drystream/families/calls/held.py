@@ -110,7 +110,7 @@ class HeldCall:
         text = "".join(self._texts)
         self._characters_read += len(text)
         try:
-            return self._read(text)
+            return self._settle(*self._read(text))
         except Undecided:
             return None
         except ValueError:
@@ -120,7 +120,7 @@ class HeldCall:
     def finish(self, turn_ended: bool) -> Settled:
         text = "".join(self._texts) + TURN_END * turn_ended
         try:
-            return self._read(text)
+            return self._settle(*self._read(text))
         except ValueError:
             # In a reply that was cut off, any marker may have been part of an argument.
             return self._isolate(text) if turn_ended else Settled([], self.pieces, [])
@@ -150,7 +150,8 @@ class HeldCall:
             return True
         return any(start.startswith(self._beginning) for start in self._starts)
 
-    def _read(self, text: str, is_isolated: bool = False) -> Settled:
+    def _read(self, text: str, is_isolated: bool = False) -> tuple[Reading, int]:
+        """The calls, and the offset at which they end. Raises ValueError."""
         rules = self._rules
         if not rules.has_closer:
             text = text.replace(TURN_END, CLOSE)
@@ -167,7 +168,7 @@ class HeldCall:
             raise ValueError("the closer that was read is part of an argument")
         reading = [self._completed(part, repairs) for part in reading]
         has_a_call = any(isinstance(part, Call) for part in reading)
-        return self._settle(reading if has_a_call else [], end)
+        return reading if has_a_call else [], end
 
     def _require_end_without_closer(self, source: CallText) -> None:
         rules = self._rules
@@ -189,10 +190,10 @@ class HeldCall:
         is_closed = text[end] == CLOSE
         ending = CLOSE if is_closed else TURN_END
         try:
-            settled = self._read(text[:end] + ending, is_isolated=True)
+            reading, end_of_reading = self._read(text[:end] + ending, is_isolated=True)
         except ValueError:
-            settled = None
-        return self._settle(settled.reading if settled else [], end + is_closed)
+            return self._settle([], end + is_closed)
+        return self._settle(reading, min(end_of_reading, end + is_closed))
 
     def _end_of_faulty_call(self, text: str) -> int:
         """The offset of its closer or, if it has none, of what comes next. A call that it quotes is passed over."""

@@ -30,12 +30,13 @@ TOOLS = {"tools": [{"type": "function", "function": {"name": "weather", "paramet
 
 
 def reader(model, schema=ChatRequest, **body):
-    """A function from chunks to the whole reply."""
+    """A function from chunks to the whole reply. Its `output` is what read the last one."""
     rules = model.resolver.prepare(schema.model_validate({"messages": replies.HELLO} | body).to_request()).rules
     spelling = Spelling(model.resolver.profile.token_table())
 
     def read(chunks):
         output, whole = Output(0, rules, spelling, 1), Delta(0, [], [])
+        read.output = output
         for chunk in chunks:
             whole.extend(output.feed(chunk))
             if whole.finish:

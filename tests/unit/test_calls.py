@@ -1,0 +1,292 @@
+"""Calls as models really write them: which are repaired, which stay text, and which are only drafts."""
+
+import pytest
+
+from drystream.families.calls import reading
+from drystream.messages import Candidates, Chunk
+from tests.support import replies
+from tests.support.data import cases
+from tests.unit.test_channels import Q, reader, say
+
+FIND = {
+    "type": "object",
+    "properties": {
+        "query": {"type": "string"},
+        "note": {"type": "string"},
+        "limit": {"type": "integer"},
+        "tags": {"type": "array"},
+        "opts": {"type": "object"},
+    },
+}
+OFF = {"chat_template_kwargs": {"enable_thinking": False}}
+ON = {"chat_template_kwargs": {"enable_thinking": True}}
+
+
+def tools(schema=FIND):
+    return {"tools": [{"type": "function", "function": {"name": "find", "description": "", "parameters": schema}}]}
+
+
+def gemma(body):
+    return f"<|tool_call>call:find{body}<tool_call|>"
+
+
+def hermes(arguments):
+    return f'<tool_call>\n{{"name": "find", "arguments": {arguments}}}\n</tool_call>'
+
+
+def xml(body):
+    return f"<tool_call>\n<function=find>\n{body}</function>\n</tool_call>"
+
+
+def parameter(key, value):
+    return f"<parameter={key}>\n{value}\n</parameter>\n"
+
+
+def harmony(header, body):
+    return f"{header}<|message|>{body}<|call|>"
+
+
+def dsml(body):
+    return f'<｜DSML｜invoke name="find">\n{body}\n</｜DSML｜invoke>'
+
+
+@pytest.mark.parametrize("case", cases("calls") + cases("families"), ids=lambda case: case["name"])
+def test_recorded_case(release, case):
+    reply = say(release(case["model"]), case["say"], **replies.case_request(case))
+    assert reply | {"content": reply["content"].strip()} == case["expect"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "arguments"),
+    [
+        ("gemma4", gemma("{query:ferry times}"), {"query": "ferry times"}),
+        ("gemma4", gemma('(query="a", limit=2)'), {"query": "a", "limit": 2}),
+        ("gemma4", gemma("{opts:{a:True,b:None},}"), {"opts": {"a": True, "b": None}}),
+        ("gemma4", gemma(f"{{tags:[{Q}a{Q},b{Q}]}}"), {"tags": ["a", "b"]}),
+        ("gemma4", gemma(f"{{limit:{Q}{Q}}}"), {}),
+        ("gemma4", "call:find{limit:1}<tool_call|>", {"limit": 1}),
+        ("gemma4", "<|tool_call>call:find{limit:1}<|tool_response>", {"limit": 1}),
+        (
+            "qwen3",
+            hermes("{'query': 'it\\'s \"so\"', 'opts': {'on': True}}"),
+            {"query": 'it\'s "so"', "opts": {"on": True}},
+        ),
+        ("qwen3", hermes("{“query”: “a”}"), {"query": "a"}),
+        ("qwen3", hermes('{query: "a"}'), {"query": "a"}),
+        ("qwen3", hermes(r'{"query": "\d+\.py"}'), {"query": r"\d+\.py"}),
+        ("qwen3", hermes('{"query": "ferry}'), {"query": "ferry"}),
+        ("qwen3", hermes('{"query": "a"'), {"query": "a"}),
+        ("qwen3", hermes('{"query": "a"}}'), {"query": "a"}),
+        ("qwen3", hermes('{"limit": ""}'), {}),
+        ("qwen3", '{"name": "find", "arguments": {"limit": 1}}\n</tool_call>', {"limit": 1}),
+        ("qwen3", '<tool_call>```json\n{"name": "find", "args": {"limit": 1}}\n```</tool_call>', {"limit": 1}),
+        ("qwen3.5", hermes('{"limit": 1}'), {"limit": 1}),
+        ("qwen3.5", xml(parameter("limit", 1)).replace("</function>\n", ""), {"limit": 1}),
+        ("qwen3.5", xml(parameter("limit", 1)).removesuffix("</tool_call>"), {"limit": 1}),
+        ("gpt-oss", harmony("<|channel|>commentary to=functions.find", "{'limit': 1"), {"limit": 1}),
+        ("llama3.1", '{"name": "find", "arguments": {"limit": 1}}', {"limit": 1}),
+        ("ministral3", '[TOOL_CALLS]find{"limit": 1}', {"limit": 1}),
+        ("ministral3", 'find[ARGS]{"limit": 1}', {"limit": 1}),
+        ("mistral-nemo", '[TOOL_CALLS][{"name": "find", "arguments": {"limit": 1}}', {"limit": 1}),
+        ("glm4.6", "<tool_call>find\n<arg_key>query</arg_key>\n<arg_value>a\n</tool_call>", {"query": "a"}),
+        ("glm4.7", "find<arg_key>limit</arg_key><arg_value>1</arg_value></tool_call>", {"limit": 1}),
+        ("deepseek-v4", dsml('<｜DSML｜parameter name="query" string="true">a'), {"query": "a"}),
+        ("deepseek-v3.1", '<｜tool▁call▁begin｜>find<｜tool▁sep｜>{"limit": 1}<｜tool▁calls▁end｜>', {"limit": 1}),
+    ],
+)
+def test_a_call_with_one_reading_is_repaired(release, name, text, arguments):
+    model = release(name)
+    reply, output = read_whole(model, text)
+    assert ([call.arguments for call in reply.calls], reply.text.strip()) == ([arguments], "")
+    assert output.calls[0].repairs
+
+
+def read_whole(model, text, **body):
+    read = reader(model, **tools() | OFF | body)
+    return read([Chunk([*model.tokens([text]), model.end_token], last=True)]), read.output
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("gpt-oss", harmony(" to=functions.find<|channel|>commentary json", '{"limit": 1}')),
+        ("gpt-oss", harmony("<|channel|>analysis to=functions.find code", '{"limit": 1}')),
+        ("gpt-oss", harmony("<|channel|>commentary to=functions.find<|channel|>commentary", '{"limit": 1}')),
+        ("llama3.1", '<|python_tag|>{"type": "function", "name": "find", "parameters": {"limit": 1}}<|eom_id|>'),
+        ("llama3.1", '<function=find>{"limit": 1}</function>'),
+        ("mistral-small3.2", '[TOOL_CALLS]find[CALL_ID]a1b2c3d4e[ARGS]{"limit": 1}'),
+        ("deepseek-v4", dsml('<｜DSML｜parameter name="limit">1</｜DSML｜parameter>')),
+        ("deepseek-v4", dsml('{"limit": 1}')),
+        (
+            "deepseek-v4",
+            '<｜DSML｜ calls>\n<｜DSML｜ invoke name="find">\n'
+            '<｜DSML｜ parameter name="limit" string="false">1</｜DSML｜ parameter>\n</｜DSML｜ invoke>\n</｜DSML｜ calls>',
+        ),
+    ],
+)
+def test_a_familys_other_forms_need_no_repair(release, name, text):
+    reply, output = read_whole(release(name), text)
+    assert ([call[:] for call in output.calls], reply.text) == ([("find", {"limit": 1}, ())], "")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("gemma4", gemma(f"{{query:{Q}ferry,limit:3}}")),
+        ("gemma4", gemma("{opts:{a:1,limit:2}")),
+        ("gemma4", gemma(f"{{tags:[{Q}a,1]}}")),
+        ("gemma4", gemma(f"{{query: see {gemma('{}')} ok{Q}}}")),
+        ("gemma4", "Write call:find{limit:1} or\ncall:find{limit:2}"),
+        ("qwen3", hermes(r'{"query": "C:\new\dir"}')),
+        ("qwen3", hermes('{"limit": 1, "limit": 2}')),
+        ("qwen3", hermes(r'{"query": "\ud801"}')),
+        ("qwen3", '<tool_call>{"name": "find", "arguments": {}, "parameters": {"limit": 1}}</tool_call>'),
+        ("qwen3", 'Like this:\n{"name": "find", "arguments": {}}'),
+        ("qwen3.5", xml(parameter("tags", '["a", "b'))),
+        ("qwen3.5", xml(parameter("query", "a") + "b\n</parameter>\n")),
+        ("qwen3.5", "<tool_call>\n<function=find>\n<parameter=query>\nfer"),
+        ("llama3.1", '{"name": "find", "parameters": {}} is how I would call it.'),
+        ("llama3.1", 'Like this:\n{"name": "find", "parameters": {}}'),
+        ("gpt-oss", harmony("<|channel|>commentary to=functions.other", "{}")),
+        ("ministral3", "[TOOL_CALLS]other[ARGS]{}"),
+    ],
+)
+def test_a_call_with_two_readings_or_none_stays_text(release, name, text):
+    reply, _ = read_whole(release(name), text)
+    assert (reply.calls, reply.finish.reason) == ([], "stop")
+    assert reply.text
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "broken"),
+    [
+        ("gemma4", gemma("{limit:1}"), f"<|tool_call>call:find{{query:{Q}fer"),
+        ("qwen3", hermes('{"limit": 1}'), hermes('{"query": "a" "note": "b}')),
+        ("qwen3.5", xml(parameter("limit", 1)), "<tool_call>\n<function=find>\n<parameter=query>\nfer"),
+        ("ministral3", '[TOOL_CALLS]find[ARGS]{"limit": 1}', '[TOOL_CALLS]find[ARGS]{"query": "a{'),
+    ],
+)
+def test_a_broken_call_leaves_both_neighbours_alone(release, name, good, broken):
+    reply, _ = read_whole(release(name), good + broken + good)
+    assert [call.arguments for call in reply.calls] == [{"limit": 1}] * 2
+    assert "query" in reply.text
+
+
+def test_a_call_quoted_in_an_argument_is_data(release):
+    quoted = f"Write\n{xml(parameter('note', 'x'))}\nto search."
+    reply, _ = read_whole(release("qwen3.5"), xml(parameter("query", quoted)))
+    assert [call.arguments for call in reply.calls] == [{"query": quoted}]
+
+
+@pytest.mark.parametrize(
+    ("schema", "text", "value"),
+    [
+        ({"properties": {"v": {"allOf": [{"type": ["string", "number"]}, {"type": "string"}]}}}, "3.10", "3.10"),
+        (
+            {
+                "allOf": [{"anyOf": [{"$ref": "#/$defs/a~1b"}]}],
+                "$defs": {"a/b": {"properties": {"v": {"enum": ["1"]}}}},
+            },
+            "1",
+            "1",
+        ),
+        (
+            {
+                "$ref": "#/$defs/a",
+                "$defs": {"a": {"$ref": "#/$defs/b"}, "b": {"properties": {"v": {"type": "string"}}}},
+            },
+            "true",
+            "true",
+        ),
+        ({"properties": {"v": {"anyOf": [{"$ref": "#/properties/v"}, {"type": "string"}]}}}, "7", "7"),
+        ({"additionalProperties": {"type": "string"}}, "7", "7"),
+        ({"properties": {"v": {"oneOf": [{"type": "integer"}, {"type": "string"}]}}}, "7", 7),
+        ({"properties": {"v": {"type": ["string", "null"]}}}, "", ""),
+        ({"properties": {"v": {"type": "integer"}}}, "2.0", 2),
+    ],
+)
+def test_a_value_is_typed_by_the_whole_schema(release, schema, text, value):
+    reply, _ = read_whole(release("qwen3.5"), xml(parameter("v", text)), **tools(schema))
+    assert repr(reply.calls[0].arguments) == repr({"v": value})
+
+
+@pytest.mark.parametrize(
+    ("ending", "max_tokens", "is_made"), [("", None, True), ("</think>", None, False), (" and more" * 30, 40, False)]
+)
+def test_a_call_in_a_thought_is_made_only_if_the_turn_ends_in_it(release, ending, max_tokens, is_made):
+    text = f"<think>Plan {hermes('{}')} then{ending}"
+    reply = say(release("qwen3"), [text], **tools(), max_tokens=max_tokens)
+    assert (reply["tool_calls"], reply["content"]) == ([["find", {}]] * is_made, "")
+    assert ('"find"' in reply["reasoning"], "then" in reply["reasoning"]) == (not is_made, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "content", "reasoning"),
+    [
+        ("qwen3", "<think>a</think>Use <think> and </think> so.</think>", "Use <think> and </think> so.", "a"),
+        ("gemma4", "Use <|channel>a<channel|> so.", "Use  so.", "a"),
+        ("glm4.6", "\n<think>a</think>\nSo.", "So.", "a"),
+        ("deepseek-v4", "a</think>1 < 2 </b> <", "1 < 2 </b> <", "a"),
+        (
+            "gpt-oss",
+            "<|channel|>commentary<|message|>Wait.<|end|><|start|>assistant<|channel|>final<|message|> So.",
+            "Wait. So.",
+            "",
+        ),
+        ("gpt-oss", "<|channel|>analysis<|message|>a<|channel|>final<|message|>So.", "So.", "a"),
+        ("gpt-oss", "<|channel|>final So.", "So.", ""),
+        ("gpt-oss", "So, with no header.", "So, with no header.", ""),
+    ],
+)
+def test_thought_and_answer(release, name, text, content, reasoning):
+    reply = say(release(name), [text], **ON)
+    assert (reply["content"], reply["reasoning"]) == (content, reasoning)
+
+
+def test_a_header_that_is_cut_off_does_not_show(release):
+    model = release("gpt-oss")
+    tokens = model.tokens(["<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>final<|message|>"])
+    for length in range(1, len(tokens) + 1):
+        assert reader(model)([Chunk(tokens[:length], last=True)]).text == ""
+
+
+def test_text_after_a_mentioned_marker_does_not_wait(release):
+    model = release("qwen3")
+    tokens = model.tokens(["<think>No <tool_call> is needed"])
+    assert reader(model, **tools())([Chunk(tokens)]).reasoning == "No  is needed"
+
+
+def test_text_that_was_held_as_a_call_keeps_its_logprobs(release):
+    model = release("llama3.1")
+    tokens = [*model.tokens(['{"name": "Ada"}']), model.end_token]
+    reply = reader(model, **tools())(Chunk([token], logprobs=[Candidates(-token, [])]) for token in tokens)
+    assert [(each.token, each.value) for each in reply.logprobs] == [(token, -token) for token in tokens[:-1]]
+
+
+@pytest.mark.parametrize(
+    ("name", "call", "markers"),
+    [
+        ("gemma4", gemma(f"{{query:{Q}%s{Q}}}"), "}<tool_call|><|tool_call>call:find{<channel|>"),
+        ("qwen3", hermes('{"query": "%s"}'), "}}</tool_call><tool_call><think>"),
+        ("qwen3.5", xml(parameter("query", "%s")), "</parameter></tool_call><tool_call></think>"),
+        ("ministral3", '[TOOL_CALLS]find[ARGS]{"query": "%s"}', "[TOOL_CALLS]find[ARGS]{}"),
+        ("gpt-oss", harmony(" to=functions.find", '{"query": "%s"}'), "<|end|><|start|>"),
+        (
+            "deepseek-v4",
+            dsml('<｜DSML｜parameter name="query" string="true">%s</｜DSML｜parameter>'),
+            "</｜DSML｜invoke>",
+        ),
+    ],
+)
+def test_an_argument_full_of_markers_is_read_a_few_times_at_most(release, monkeypatch, name, call, markers):
+    lengths, initialise = [], reading.CallText.__init__
+
+    def counting(self, text, *others):
+        lengths.append(len(text))
+        initialise(self, text, *others)
+
+    monkeypatch.setattr(reading.CallText, "__init__", counting)
+    value = markers * (2**18 // len(markers))
+    reply, _ = read_whole(release(name), call % value + call % "next")
+    assert [each.arguments["query"] for each in reply.calls][:1] == [value]
+    assert sum(lengths) < 8 * len(value)

@@ -83,6 +83,13 @@ def test_recorded_case(release, case):
         ("qwen3.5", hermes('{"limit": 1}'), {"limit": 1}),
         ("qwen3.5", xml(parameter("limit", 1)).replace("</function>\n", ""), {"limit": 1}),
         ("qwen3.5", xml(parameter("limit", 1)).removesuffix("</tool_call>"), {"limit": 1}),
+        ("gemma4", gemma(f"{{tags:[{Q}a{Q},{Q}b{Q}}}"), {"tags": ["a", "b"]}),
+        ("qwen3", hermes("null"), {}),
+        ("qwen3", hermes('{"query": "def f():"'), {"query": "def f():"}),
+        ("qwen3.5", xml("<parameter=query>a<parameter=limit>2</parameter>\n"), {"query": "a", "limit": 2}),
+        ("qwen3.5", xml("<parameter=query>\na\n</query>\n"), {"query": "a"}),
+        ("llama3.1", '{"name": "find", "parameters": {"limit": "3", "query": "3"}};', {"limit": 3, "query": "3"}),
+        ("deepseek-v4", dsml('<｜DSML｜parameter name="query" string="true">a</parameter>'), {"query": "a"}),
         ("gpt-oss", harmony("<|channel|>commentary to=functions.find", "{'limit': 1"), {"limit": 1}),
         ("llama3.1", '{"name": "find", "arguments": {"limit": 1}}', {"limit": 1}),
         ("ministral3", '[TOOL_CALLS]find{"limit": 1}', {"limit": 1}),
@@ -113,6 +120,10 @@ def read_whole(model, text, **body):
         ("gpt-oss", harmony("<|channel|>analysis to=functions.find code", '{"limit": 1}')),
         ("gpt-oss", harmony("<|channel|>commentary to=functions.find<|channel|>commentary", '{"limit": 1}')),
         ("llama3.1", '<|python_tag|>{"type": "function", "name": "find", "parameters": {"limit": 1}}<|eom_id|>'),
+        (
+            "gpt-oss",
+            harmony("<|channel|>commentary to=assistant<|channel|>commentary to=functions.find", '{"limit": 1}'),
+        ),
         ("llama3.1", '<function=find>{"limit": 1}</function>'),
         ("mistral-small3.2", '[TOOL_CALLS]find[CALL_ID]a1b2c3d4e[ARGS]{"limit": 1}'),
         ("deepseek-v4", dsml('<｜DSML｜parameter name="limit">1</｜DSML｜parameter>')),
@@ -120,7 +131,8 @@ def read_whole(model, text, **body):
         (
             "deepseek-v4",
             '<｜DSML｜ calls>\n<｜DSML｜ invoke name="find">\n'
-            '<｜DSML｜ parameter name="limit" string="false">1</｜DSML｜ parameter>\n</｜DSML｜ invoke>\n</｜DSML｜ calls>',
+            '<｜DSML｜ parameter name="limit" string="false">1</｜DSML｜ parameter>\n'
+            "</｜DSML｜ invoke>\n</｜DSML｜ calls>",
         ),
     ],
 )
@@ -143,8 +155,16 @@ def test_a_familys_other_forms_need_no_repair(release, name, text):
         ("qwen3", '<tool_call>{"name": "find", "arguments": {}, "parameters": {"limit": 1}}</tool_call>'),
         ("qwen3", 'Like this:\n{"name": "find", "arguments": {}}'),
         ("qwen3.5", xml(parameter("tags", '["a", "b'))),
-        ("qwen3.5", xml(parameter("query", "a") + "b\n</parameter>\n")),
+        ("qwen3.5", xml(parameter("query", "a") + "parameter=note>\nb\n</parameter>\n")),
         ("qwen3.5", "<tool_call>\n<function=find>\n<parameter=query>\nfer"),
+        ("gemma4", gemma("{limit:2 exact=true}")),
+        ("gemma4", gemma("{limit:.5}")),
+        ("gemma4", gemma('{query:a.txt"}')),
+        ("qwen3", 'Use <tool_call>{"name": "find"} to call it.'),
+        ("qwen3.5", xml(parameter("query", "a") + "</parameter>\n")),
+        ("qwen3.5", xml("<parameter=query>\na\n</parameter1>\n")),
+        ("qwen3.5", xml(f"<parameter=query>\nSee </tool_call>\n{xml('')}\nand so on\n")),
+        ("glm4.7", "<tool_call>find<arg_key>query</arg_key><arg_value>a</arg_key></tool_call>"),
         ("llama3.1", '{"name": "find", "parameters": {}} is how I would call it.'),
         ("llama3.1", 'Like this:\n{"name": "find", "parameters": {}}'),
         ("gpt-oss", harmony("<|channel|>commentary to=functions.other", "{}")),
@@ -172,10 +192,35 @@ def test_a_broken_call_leaves_both_neighbours_alone(release, name, good, broken)
     assert "query" in reply.text
 
 
-def test_a_call_quoted_in_an_argument_is_data(release):
-    quoted = f"Write\n{xml(parameter('note', 'x'))}\nto search."
-    reply, _ = read_whole(release("qwen3.5"), xml(parameter("query", quoted)))
-    assert [call.arguments for call in reply.calls] == [{"query": quoted}]
+@pytest.mark.parametrize(
+    "value",
+    [
+        f"Write\n{xml(parameter('note', 'x'))}\nto search.",
+        f"Close with </tool_call>\n{xml(parameter('note', 'x'))}\nand go on.",
+        "Open with <parameter=note> and go on.",
+        "<parameter=other>",
+        "a\n</parameter>\nb",
+        "It ends with </parameter>",
+    ],
+)
+def test_tags_quoted_in_a_value_are_data(release, value):
+    reply, _ = read_whole(release("qwen3.5"), xml(parameter("query", value)))
+    assert [call.arguments for call in reply.calls] == [{"query": value}]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "calls", "content"),
+    [
+        ("ministral3", "[TOOL_CALLS]find[ARGS]{}\n\nI've asked.", [{}], "I've asked."),
+        ("qwen3.5", "Let me look. " + xml("").removeprefix("<tool_call>\n"), [{}], "Let me look."),
+        ("qwen3.5", xml(parameter("limit", 1) + "</function>\n<function=find>\n"), [{"limit": 1}, {}], ""),
+        ("gemma4", gemma("{opts:{a=b:1}}"), [{"opts": {"a=b": 1}}], ""),
+        ("mistral-nemo", '[TOOL_CALLS][{"name": "other"}, {"name": "find"}]', [{}], '{"name": "other"}'),
+    ],
+)
+def test_calls_beside_other_text(release, name, text, calls, content):
+    reply, _ = read_whole(release(name), text)
+    assert ([call.arguments for call in reply.calls], reply.text.strip()) == (calls, content)
 
 
 @pytest.mark.parametrize(
@@ -234,7 +279,8 @@ def test_a_call_in_a_thought_is_made_only_if_the_turn_ends_in_it(release, ending
             "",
         ),
         ("gpt-oss", "<|channel|>analysis<|message|>a<|channel|>final<|message|>So.", "So.", "a"),
-        ("gpt-oss", "<|channel|>final So.", "So.", ""),
+        ("gpt-oss", "<|channel|>final code is done.", "code is done.", ""),
+        ("gpt-oss", "<|channel|>analysis<|message|>Use <|end|>.<|end|><|channel|>final<|message|>So.", "So.", "Use."),
         ("gpt-oss", "So, with no header.", "So, with no header.", ""),
     ],
 )
@@ -250,10 +296,27 @@ def test_a_header_that_is_cut_off_does_not_show(release):
         assert reader(model)([Chunk(tokens[:length], last=True)]).text == ""
 
 
-def test_text_after_a_mentioned_marker_does_not_wait(release):
-    model = release("qwen3")
-    tokens = model.tokens(["<think>No <tool_call> is needed"])
-    assert reader(model, **tools())([Chunk(tokens)]).reasoning == "No  is needed"
+@pytest.mark.parametrize(
+    ("name", "mention"),
+    [
+        ("qwen3", "<think>No <tool_call>"),
+        ("qwen3", '<think>I could send <tool_call>{"name": "find"}'),
+        ("qwen3", 'Like this:\n{"name": "find", "arguments": {}}\n'),
+        ("qwen3.5", "<think><tool_call><function=find>"),
+        ("glm4.6", "<think><tool_call> find"),
+        ("gemma4", "<|channel><|tool_call>:"),
+    ],
+)
+def test_text_after_a_mentioned_call_does_not_wait_for_the_end(release, name, mention):
+    model = release(name)
+    reply = reader(model, **tools(), **ON)([Chunk(model.tokens([mention, " or not?" * 60, " No."]))])
+    assert (reply.reasoning + reply.text).endswith("or not? No.")
+
+
+def test_a_thought_marker_that_continues_an_answer_is_text(release):
+    prefill = {"messages": [*replies.HELLO, {"role": "assistant", "content": "It opens with `"}]}
+    reply = say(release("qwen3"), ["<think>`."], **prefill, continue_final_message=True, add_generation_prompt=False)
+    assert reply["content"] == "<think>`."
 
 
 def test_text_that_was_held_as_a_call_keeps_its_logprobs(release):

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection
 
-from drystream.families.calls.held import CallRules, Piece
+from drystream.families.calls.extent import CallRules
+from drystream.families.calls.held import Piece
 from drystream.families.calls.json_calls import read_arguments
 from drystream.families.calls.reading import MARKERS, NAME, SPACE, CallText, Reading
 from drystream.families.calls.tagged import TaggedReader, Tags

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import ClassVar
 
-from drystream.families.calls.json_calls import finish_call
+from drystream.families.calls.json_calls import finish_call, read_arguments
 from drystream.families.calls.reading import MARKERS, NAME, QUOTE, SPACE, CallText, Reading
 from drystream.families.calls.values import MISSING_QUOTE, JsonReader
 from drystream.families.family import THOUGHT_CHANNEL, Markers
@@ -13,11 +13,12 @@ from drystream.families.gemma4_grammar import ArgumentGrammar
 from drystream.families.marked import MarkedFamily
 from drystream.families.segments import Json, Role
 
-_HEAD = re.compile(rf"{SPACE}(?P<label>call:|:)?{SPACE}(?P<name>{NAME}){SPACE}(?P<bracket>[{{(])")
+_HEAD = re.compile(rf"{SPACE}(?P<label>call:|:)?{SPACE}(?P<name>{NAME}){SPACE}(?P<bracket>[{{(])?")
 _STRING = re.compile(f"{QUOTE}([^{QUOTE}]*+){QUOTE}")
-_KEY = re.compile(rf"""[^{{}}\[\],:="{MARKERS}]++""")
+_VALUE_START = rf"""[-\s\d"'\[{{{QUOTE}]|[Tt]rue|[Ff]alse|null|None"""
+_KEY = re.compile(rf"""(?:[^{{}}\[\],:="{MARKERS}]|=(?!{_VALUE_START}))+""")
 _UP_TO_A_QUOTE = re.compile(rf"([^,\]}}{QUOTE}][^{QUOTE}]*+)(?<![:,\[]){QUOTE}")
-_WORDS = re.compile(rf"[^{{}}\[\](),:{MARKERS}]++")
+_WORDS = re.compile(rf'[^{{}}\[\](),:="{MARKERS}]++')
 
 
 class _ArgumentReader(JsonReader):
@@ -77,6 +78,8 @@ class Gemma4(MarkedFamily):
         head = source.expect(_HEAD)
         if head["label"] != "call:":
             source.repairs.append("call: was missing")
+        if not head["bracket"]:
+            return [read_arguments(source, head["name"])]
         if head["bracket"] == "(":
             source.repairs.append("it had parentheses for braces")
         arguments = _ArgumentReader(source).members("}" if head["bracket"] == "{" else ")")

@@ -5,7 +5,8 @@ from collections import deque
 from functools import partial
 from typing import Literal
 
-from drystream.families.calls.held import MOST_PIECES_REREAD, CallRules, HeldCall, Piece, Settled
+from drystream.families.calls.extent import CallRules
+from drystream.families.calls.held import MOST_PIECES_REREAD, HeldCall, Piece, Settled
 from drystream.families.calls.json_calls import read_arguments
 from drystream.families.calls.reading import CallText, Reading
 from drystream.families.segments import (
@@ -22,7 +23,7 @@ from drystream.families.segments import (
 
 _LONGEST_HEADER = 256
 _CHANNELS = rb"analysis|commentary|final"
-_HEADER = re.compile(rb"(?:\s*(?:assistant|%b|to=[^\s{]+|json|code))*\s*" % _CHANNELS)
+_HEADER = re.compile(rb"(?:\s*(?:assistant|%b|to=[^\s{]+))*\s*(?:(?:json|code)\s*(?=\{))?" % _CHANNELS)
 _THOUGHT_CHANNEL = b"analysis"
 _BODIES = (b"{", b'"', b"```")
 _FUNCTIONS = "functions."
@@ -116,7 +117,9 @@ class HarmonyParser:
         has_run_on = len(self._header) > _LONGEST_HEADER or b"{" in self._header
         if has_run_on or (ends_a_message and self._header.strip()):
             self._unread.appendleft(piece)
-            self._end_header(has_body_marker=False)
+            # A thought that names the marker goes on. An answer would have ended the turn instead.
+            resumes_thought = piece.role is Role.MESSAGE_CLOSE and self._is_in_thought_channel
+            self._end_header(has_body_marker=False, resumes_thought=resumes_thought)
             return
         self.markers_swallowed += piece.role is not None
         if piece.role is Role.BODY_OPEN:
@@ -132,7 +135,7 @@ class HarmonyParser:
         words = self._header.strip()
         return self._has_channel_marker() or words.startswith(b"to=") or b"assistant".startswith(words[:9])
 
-    def _end_header(self, has_body_marker: bool) -> None:
+    def _end_header(self, has_body_marker: bool, resumes_thought: bool = False) -> None:
         """Without the marker, the header ends at the first word that has no place in one."""
         header, held = self._header, self._header_pieces
         if not has_body_marker:
@@ -140,9 +143,9 @@ class HarmonyParser:
             header = known[0] if known else b""
         self._header_pieces, self._header = [], b""
         channel = re.search(rb"(?<![\w.])(?:assistant)?(%b)" % _CHANNELS, header)
-        recipient = re.search(rb"to=([^\s{]+)", header)
-        self._is_in_thought_channel = channel is not None and channel[1] == _THOUGHT_CHANNEL
-        name = recipient[1].decode(errors="replace").removeprefix(_FUNCTIONS) if recipient else None
+        recipients = re.findall(r"to=([^\s{]+)", header.decode(errors="replace"))
+        name = recipients[-1].removeprefix(_FUNCTIONS) if recipients else None
+        self._is_in_thought_channel = channel[1] == _THOUGHT_CHANNEL if channel else resumes_thought
         self._has_just_begun = True
         if name is not None and name in self._split.tools:
             self._begin_call(name)

@@ -32,7 +32,7 @@ class Llama3(MarkedFamily):
         reading: Reading = []
         while function:
             reading.append(read_arguments(source, function["name"]))
-            source.expect(_FUNCTION_END)
+            source.take(_FUNCTION_END)
             function = source.take(_FUNCTION)
         return reading
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Collection
 
-from drystream.families.calls.held import CallRules
+from drystream.families.calls.extent import CallRules
 from drystream.families.calls.reading import CallText, Reading
 from drystream.families.family import Family, Markers, PromptEnd, ReplyShape, last_index
 from drystream.families.formats import (

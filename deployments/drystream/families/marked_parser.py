@@ -4,7 +4,8 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from drystream.families.calls.held import MOST_PIECES_REREAD, CallRules, HeldCall, Piece, Settled
+from drystream.families.calls.extent import CallRules
+from drystream.families.calls.held import MOST_PIECES_REREAD, HeldCall, Piece, Settled
 from drystream.families.calls.reading import Reading
 from drystream.families.segments import (
     AnswerText,
@@ -77,7 +78,7 @@ class MarkedParser:
         unread = deque(pieces)
         while unread:
             piece = unread.popleft()
-            if not self._call and self._is_at_line_start and self._may_begin_bare_call(piece):
+            if not self._call and self._may_begin_bare_call(piece):
                 self._call = HeldCall(self._rules, is_bare=True, in_thought=False)
             if self._call:
                 if settled := self._call.add(piece):
@@ -94,6 +95,9 @@ class MarkedParser:
         if self._split.answer_is_constrained if rules.has_opener else self._has_answer:
             return False
         text = b"".join(piece.shown.split())
+        # Within a line a tool's name may end a longer word, and without a closer nothing shows that it was a call.
+        if not self._is_at_line_start and not (rules.has_closer and text.startswith((b"<", b"{"))):
+            return False
         return bool(text) and any(text.startswith(start) or start.startswith(text) for start in rules.bare_starts)
 
     def _cross(self, marker: Piece) -> None:
@@ -114,6 +118,8 @@ class MarkedParser:
             self.in_thought = False
             self._segments.append(ThoughtEnd())
         elif marker.role is Role.CALL_OPEN and self._rules.tools:
+            if not (self.in_thought or self._has_answer):
+                self._segments.append(Pause())
             self._call = HeldCall(self._rules, is_bare=False, in_thought=self.in_thought)
         elif marker.role is Role.CALLS_OPEN and not self.in_thought:
             self._segments.append(Pause())
@@ -121,7 +127,8 @@ class MarkedParser:
     def _is_only_named(self, role: Role | None) -> bool:
         """A model that thinks first does not think again in its answer, but may write about its markers."""
         if role is Role.THOUGHT_OPEN:
-            return self._split.thinks_first and self._has_answer and not self.in_thought
+            is_in_answer = (self._has_answer or self._split.continues_an_answer) and not self.in_thought
+            return self._split.thinks_first and is_in_answer
         return role is Role.THOUGHT_CLOSE and self._has_named_a_thought
 
     def _write(self, piece: Piece) -> None:

@@ -14,7 +14,7 @@ _TAGS = Tags(
     open=rf"<parameter=(?P<key>[^<>\n{MARKERS}]++)>",
     close_texts=("</parameter>",),
     tail="</function>",
-    close_before_lost_key=r"(?<=\n)</parameter>\n",
+    close_before_lost_key=r"(?<=\n)</parameter>\n(?:\n|[^\n]{0,9}(?:parameter|<=))",
     values_have_own_lines=True,
 )
 
@@ -27,7 +27,11 @@ class Qwen35(Qwen3):
         if source.peek() == "{":
             source.repairs.append("it was written as JSON")
             return super().read_call(source)
-        return [TaggedReader(source, _TAGS).read()]
+        reading: Reading = [TaggedReader(source, _TAGS).read()]
+        while source.peek() == "<":
+            source.repairs.append("it shared its markers with another call")
+            reading.append(TaggedReader(source, _TAGS).read())
+        return reading
 
     def call_starts(self, tools: Collection[str]) -> list[str]:
         return ["<function=", "{"]

@@ -43,6 +43,7 @@ class Split:
     label_in_prompt: bool = False
     thinks_first: bool = False
     """Once the answer has begun, the marker that opens a thought is text."""
+    continues_an_answer: bool = False
     single_call: bool = False
     answer_is_constrained: bool = False
 

@@ -1,7 +1,7 @@
 """How the gateway is to read one reply: where it ends, and how it splits."""
 
 from drystream.errors import refuse
-from drystream.families import PromptEnd, Split
+from drystream.families import Markers, PromptEnd, Split
 from drystream.messages import Chat, OutputRules, Request
 from drystream.resolver.constraint import tool_schemas
 from drystream.resolver.profile import Profile
@@ -52,6 +52,14 @@ def build_split(profile: Profile, request: Request, prompt: list[int]) -> Split 
         thought_label=markers.thoughts.label.encode() if markers.thoughts else b"",
         label_in_prompt=prompt_end.has_thought_text,
         thinks_first=markers.thoughts is not None and markers.thoughts.come_first,
+        continues_an_answer=chat is not None and prompt_end.thought != "open" and _ends_in_an_answer(chat, markers),
         single_call=chat is not None and not chat.parallel_tool_calls,
         answer_is_constrained=request.json_schema is not None or bool(request.grammar),
     )
+
+
+def _ends_in_an_answer(chat: Chat, markers: Markers) -> bool:
+    if not (chat.continue_final_message and markers.thoughts):
+        return False
+    after_the_thought = chat.messages[-1]["content"].rpartition(markers.thoughts.close)[2]
+    return bool(after_the_thought.strip())

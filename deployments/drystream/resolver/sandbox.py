@@ -110,7 +110,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         """For text that is as trusted as the template's."""
         return _as_own(self._seals.seal(text))
 
-    def concat(self, pieces: Iterable[str]) -> str:  # type: ignore[override]
+    def concat(self, pieces: Iterable[str]) -> str:
         """Jinja joins the output of a template, a macro or a block with this."""
         runs = []
         for kind, run in groupby(pieces, type):

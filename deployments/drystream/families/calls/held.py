@@ -5,12 +5,12 @@ its end is settled there. A faulty one waits for the end of the turn, when all t
 """
 
 import codecs
-import re
+import json
 from bisect import bisect_right
-from collections.abc import Callable, Mapping
-from itertools import pairwise
 from typing import Any, NamedTuple
 
+from drystream.families.calls.extent import CallRules, Extent, ExtentFinder
+from drystream.families.calls.parameter_types import with_strings_retyped
 from drystream.families.calls.reading import (
     ANY_BOUNDARY,
     ANY_MARKER,
@@ -20,18 +20,17 @@ from drystream.families.calls.reading import (
     OPEN,
     QUOTE,
     TURN_END,
-    CallText,
     Reading,
     Undecided,
     Unreadable,
 )
 from drystream.families.calls.schemas import Parameters
-from drystream.families.segments import Call, Json, Role, Spelling
+from drystream.families.segments import Call, Role, Spelling
 
 # Reading again at every marker would take quadratic time, so all readings together may only be this long.
 _READINGS_PER_CHARACTER = 4
 _FREE_CHARACTERS = 2**14
-_LONGEST_START = 200
+_FIRST_CHECK = 256
 MOST_PIECES_REREAD = 200_000
 """At the end of a turn, what follows each faulty call is read again. Past this many pieces, the rest is text."""
 
@@ -43,7 +42,6 @@ _SYMBOLS = {
     Role.MESSAGE_CLOSE: CLOSE,
 }
 _ROLE_NUMBERS = {role: number for number, role in enumerate(Role)}
-_CALL_SYNTAX = re.compile(rf"""["'}}\]<>{QUOTE}]""")
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
@@ -70,21 +68,9 @@ class Settled(NamedTuple):
     """What was held beyond the call's end."""
 
 
-class CallRules(NamedTuple):
-    read: Callable[[CallText], Reading]
-    tools: Mapping[str, Json]
-    has_opener: bool
-    has_closer: bool
-    """Without one, the next call or the end of the turn closes a call."""
-    bare_starts: tuple[bytes, ...]
-    """How a call begins that has no opener. These and `starts` are without whitespace."""
-    starts: tuple[bytes, ...]
-
-
 class HeldCall:
     def __init__(self, rules: CallRules, is_bare: bool, in_thought: bool) -> None:
-        self._rules = rules
-        self.is_bare = is_bare
+        self._tools = rules.tools
         self._breaks = {Role.CALLS_OPEN, Role.CALLS_CLOSE} | ({Role.THOUGHT_CLOSE} if in_thought else set())
         self._starts = rules.bare_starts if is_bare else rules.starts
         self._beginning: bytes | None = b""
@@ -94,36 +80,54 @@ class HeldCall:
         self._texts: list[str] = []
         self._offsets = [0]
         self._marker_names: dict[int, str] = {}
+        self._finder = ExtentFinder(rules, is_bare, in_thought, self._marker_names)
         self._boundaries = 0
+        self._next_check = _FIRST_CHECK
         self._characters_read = 0
 
     def add(self, piece: Piece) -> Settled | None:
         symbol = self._append(piece)
         is_boundary = bool(ANY_BOUNDARY.match(symbol))
         if (is_boundary or not symbol) and not self._begins_as_a_call(piece):
-            return Settled([], self.pieces[:1], self.pieces[1:]) if self.is_bare else Settled([], [], self.pieces)
-        if not is_boundary:
-            return None
+            return self._give_up()
+        if is_boundary:
+            return self._try_to_end(at_an_opener=symbol == OPEN)
+        return self._give_up() if self._has_turned_into_prose() else None
+
+    def finish(self, turn_ended: bool) -> Settled:
+        text = "".join(self._texts) + TURN_END * turn_ended
+        try:
+            return self._settle(self._finder.by_reading(text))
+        except ValueError:
+            # In a reply that was cut off, any marker may have been part of an argument.
+            return self._settle(self._finder.by_markers(text)) if turn_ended else Settled([], self.pieces, [])
+
+    def _try_to_end(self, at_an_opener: bool) -> Settled | None:
         self._boundaries += 1
         if self._characters_read > _READINGS_PER_CHARACTER * self._offsets[-1] + _FREE_CHARACTERS:
             return None
         text = "".join(self._texts)
         self._characters_read += len(text)
         try:
-            return self._settle(*self._read(text))
+            return self._settle(self._finder.by_reading(text))
         except Undecided:
             return None
         except ValueError:
-            is_plainly_over = self._boundaries == 1 and symbol != OPEN
-            return self._isolate(text + TURN_END) if is_plainly_over else None
+            is_plainly_over = self._boundaries == 1 and not at_an_opener
+            return self._settle(self._finder.by_markers(text + TURN_END)) if is_plainly_over else None
 
-    def finish(self, turn_ended: bool) -> Settled:
-        text = "".join(self._texts) + TURN_END * turn_ended
-        try:
-            return self._settle(*self._read(text))
-        except ValueError:
-            # In a reply that was cut off, any marker may have been part of an argument.
-            return self._isolate(text) if turn_ended else Settled([], self.pieces, [])
+    def _has_turned_into_prose(self) -> bool:
+        """An example in an answer must not stall the stream, nor one in a thought escape the reasoning budget."""
+        length = self._offsets[-1]
+        if length < self._next_check or self._boundaries or not (self._finder.is_bare or self._finder.in_thought):
+            return False
+        self._next_check = length + length // 2
+        return self._finder.cannot_be_a_call("".join(self._texts))
+
+    def _give_up(self) -> Settled:
+        """All is read again, but for the piece that would only begin a bare call once more."""
+        kept = int(self._finder.is_bare)
+        return Settled([], self.pieces[:kept], self.pieces[kept:])
 
     def _append(self, piece: Piece) -> str:
         """The character that stands for the piece, if it is a marker."""
@@ -150,92 +154,25 @@ class HeldCall:
             return True
         return any(start.startswith(self._beginning) for start in self._starts)
 
-    def _read(self, text: str, is_isolated: bool = False) -> tuple[Reading, int]:
-        """The calls, and the offset at which they end. Raises ValueError."""
-        rules = self._rules
-        if not rules.has_closer:
-            text = text.replace(TURN_END, CLOSE)
-        source = CallText(text, rules.tools, is_isolated)
-        reading = rules.read(source)
-        repairs = ["its opening marker was missing"] if self.is_bare and rules.has_opener else []
-        end = source.position
-        if source.skip(CLOSE):
-            end = source.position
-        else:
-            self._require_end_without_closer(source)
-            repairs += ["its closing marker was missing"] if rules.has_closer else []
-        if is_isolated and source.peek() not in ("", TURN_END) and text[end - 1] == CLOSE:
-            raise ValueError("the closer that was read is part of an argument")
-        reading = [self._completed(part, repairs) for part in reading]
-        has_a_call = any(isinstance(part, Call) for part in reading)
-        return reading if has_a_call else [], end
-
-    def _require_end_without_closer(self, source: CallText) -> None:
-        rules = self._rules
-        boundary = ANY_BOUNDARY.search(source.text, source.position)
-        if not boundary:
-            raise Undecided
-        following = source.text[source.position : boundary.start()]
-        leads_to_a_call = _squeezed(following).startswith(rules.bare_starts)
-        if self.is_bare and (rules.has_closer or (following and not leads_to_a_call)):
-            raise ValueError("with no marker at either end, it may be an example")
-        if leads_to_a_call:
-            return
-        if _CALL_SYNTAX.search(following) or (rules.has_closer and boundary[0] == CLOSE):
-            raise ValueError("what follows may be part of the call")
-
-    def _isolate(self, text: str) -> Settled:
-        """Finds the end of a faulty call by the markers alone, and reads it again knowing that."""
-        end = self._end_of_faulty_call(text)
-        is_closed = text[end] == CLOSE
-        ending = CLOSE if is_closed else TURN_END
-        try:
-            reading, end_of_reading = self._read(text[:end] + ending, is_isolated=True)
-        except ValueError:
-            return self._settle([], end + is_closed)
-        return self._settle(reading, min(end_of_reading, end + is_closed))
-
-    def _end_of_faulty_call(self, text: str) -> int:
-        """The offset of its closer or, if it has none, of what comes next. A call that it quotes is passed over."""
-        boundaries = [
-            boundary.start()
-            for boundary in ANY_BOUNDARY.finditer(text)
-            if boundary[0] != OPEN or self._opens_a_call(text, boundary.start())
-        ]
-        end = boundaries[0]
-        depth = 0
-        for offset, following in pairwise(boundaries):
-            if text[offset] == OPEN:
-                depth += 1
-            elif text[offset] == CLOSE and depth:
-                depth -= 1
-            elif text[offset] == CLOSE:
-                end = offset
-                if text[following] != CLOSE and not text[offset + 1 : following].strip():
-                    break
-        return end
-
-    def _opens_a_call(self, text: str, opener: int) -> bool:
-        beginning = text[opener + 1 : opener + _LONGEST_START].translate(self._marker_names)
-        return _squeezed(beginning).startswith(self._rules.starts)
-
-    def _settle(self, reading: Reading, end: int) -> Settled:
+    def _settle(self, extent: Extent) -> Settled:
+        end = extent.end
         index = bisect_right(self._offsets, end) - 1
         own, rest = self.pieces[:index], self.pieces[index:]
         if rest and (used := len(self._texts[index][: end - self._offsets[index]].encode())):
             role, data, shown, position = rest[0]
             own.append(Piece(role, data[:used], shown[:used], position))
             rest[0] = Piece(role, data[used:], shown[used:], position)
-        return Settled(reading, own, rest)
+        reading = [self._completed(part) for part in extent.reading]
+        has_a_call = any(isinstance(part, Call) for part in reading)
+        return Settled(reading if has_a_call else [], own, rest)
 
-    def _completed(self, part: Call | Unreadable, repairs: list[str]) -> Call | Unreadable:
-        if isinstance(part, Unreadable) or part.name not in self._rules.tools:
-            return Unreadable(ANY_MARKER.sub("", part.text) if isinstance(part, Unreadable) else "")
-        parameters = Parameters(self._rules.tools[part.name])
-        arguments = {key: value for key, value in part.arguments.items() if not _is_empty(value, key, parameters)}
-        if len(arguments) < len(part.arguments):
-            repairs = [*repairs, "an empty value was left out"]
-        return Call(part.name, self._with_markers_spelt(arguments), (*part.repairs, *repairs))
+    def _completed(self, part: Call | Unreadable) -> Call | Unreadable:
+        if isinstance(part, Unreadable):
+            return Unreadable(ANY_MARKER.sub("", part.text))
+        if part.name not in self._tools:
+            return Unreadable(json.dumps({"name": part.name, "arguments": self._with_markers_spelt(part.arguments)}))
+        call = with_strings_retyped(part, Parameters(self._tools[part.name]))
+        return call._replace(arguments=self._with_markers_spelt(call.arguments))
 
     def _with_markers_spelt(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -243,14 +180,3 @@ class HeldCall:
         if isinstance(value, list):
             return [self._with_markers_spelt(entry) for entry in value]
         return value.translate(self._marker_names) if isinstance(value, str) else value
-
-
-def _squeezed(text: str) -> bytes:
-    return "".join(text.split()).encode(errors="replace")
-
-
-def _is_empty(value: Any, key: str, parameters: Parameters) -> bool:
-    if not isinstance(value, str) or value.strip():
-        return False
-    types = parameters.types(key)
-    return bool(types) and "string" not in (types or ())

@@ -55,7 +55,8 @@ def _another_follows(source: CallText, is_list: bool) -> bool:
     following = source.peek()
     if following == "{" or (is_list and has_separator and following.isalnum()):
         return True
-    source.position = end
+    if following != CLOSE:
+        source.position = end
     return False
 
 
@@ -103,6 +104,9 @@ def _read_object(source: CallText, argument_key: str) -> Call:
 
 
 def _as_arguments(source: CallText, value: Any) -> Json:
+    if value is None or value == "":
+        source.repairs.append("its empty arguments were missing")
+        return {}
     if isinstance(value, str):
         value, repairs = read_whole_value(value)
         source.repairs += repairs

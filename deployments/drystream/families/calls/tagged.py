@@ -1,18 +1,17 @@
 """Calls that put each argument between tags. A value is not escaped, so it may hold any of them."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
+from drystream.families.calls.parameter_types import value_of_text
 from drystream.families.calls.reading import ANY_BOUNDARY, BOUNDARIES, CLOSE, OPEN, SPACE, CallText, Undecided
-from drystream.families.calls.schemas import Parameters, json_type
-from drystream.families.calls.values import PYTHON_LITERAL, read_whole_value
+from drystream.families.calls.schemas import Parameters
 from drystream.families.segments import Call, Json
 
 _MISSING_TAG = "a closing tag was missing"
-_JSON_SYNTAX = re.compile(r'[][{}"]')
+_LAST_TAG = re.compile(r"</(?P<name>[\w.-]++)>\s*+\Z")
+_LONGEST_INDENT = 32
 _SHORTEST_REMNANT = 3
 
 
@@ -39,13 +38,14 @@ class Tags:
 class _Patterns:
     def __init__(self, tags: Tags) -> None:
         close = "|".join(map(re.escape, tags.close_texts))
-        line_start = r"(?<=\n)" if tags.values_have_own_lines else ""
         self.head = re.compile(SPACE + tags.head)
         self.open = re.compile(SPACE + tags.open)
+        self.bare_open = re.compile(tags.open)
         self.close = re.compile(close)
         self.tail = re.compile(SPACE + tags.tail)
-        self.landmark = re.compile(f"(?P<close>{close})|{line_start}{tags.open}|(?P<call>{OPEN})")
-        self.end = re.compile(f"{SPACE}{tags.tail}{SPACE}[{BOUNDARIES}]")
+        self.landmark = re.compile(f"(?P<close>{close})|{tags.open}|(?P<call>{OPEN})")
+        next_head = f"|{tags.head}" if tags.tail else ""
+        self.end = re.compile(f"{SPACE}{tags.tail}{SPACE}(?:[{BOUNDARIES}]{next_head})")
         self.isolated_end = re.compile(rf"{SPACE}(?:{tags.tail})?{SPACE}[{BOUNDARIES}]\Z")
         self.last_tail = re.compile(rf"{tags.tail}{SPACE}[{BOUNDARIES}]\Z" if tags.tail else rf"{CLOSE}\Z")
         self.close_before_lost_key = re.compile(tags.close_before_lost_key)
@@ -77,7 +77,9 @@ class TaggedReader:
             key = self._key(opening)
             if key != opening["key"]:
                 source.repairs.append("a parameter's name was in quotes")
-            value = self._typed(self._value_text(key), key, opening.groupdict().get("string"))
+            is_string = {"true": True, "false": False}.get(opening.groupdict().get("string", ""))
+            value, repairs = value_of_text(self._value_text(key), key, self._parameters, is_string)
+            source.repairs += repairs
             if self._arguments.setdefault(key, value) != value:
                 raise ValueError("a parameter has two values")
         self._read_tail()
@@ -104,21 +106,22 @@ class TaggedReader:
         source, patterns = self._source, self._patterns
         start = source.position
         depth = 0  # of the tags that the value itself opens
-        mentions_a_call = False
+        opener = None
         for landmark in patterns.landmark.finditer(source.text, start):
             if landmark["call"]:
-                if not mentions_a_call and self._is_next_call(start, landmark):
-                    break
-                mentions_a_call = True
+                opener = landmark.start()
             elif not landmark["close"]:
-                if not depth and not mentions_a_call and self._is_sibling(self._key(landmark), key):
-                    return self._unclosed_value(start, landmark.start())
-                depth += 1
+                if self._is_in_a_sentence(start, landmark):
+                    continue
+                if not depth and opener is None and self._is_sibling(self._key(landmark), key):
+                    return self._unclosed_value(key, start, landmark.start())
+                depth += self._has_a_value(start, landmark)
             elif depth:
                 depth -= 1
             elif self._is_end_of_value(landmark.end()):
-                source.position = landmark.end()
-                return self._trimmed(source.text[start : landmark.start()])
+                if opener is not None and self._is_in_next_call(start, opener, landmark.start()):
+                    break
+                return self._closed_value(start, landmark)
             elif self._has_unclosed_value:
                 raise ValueError("this tag may close the earlier value")
             elif patterns.close_before_lost_key.match(source.text, landmark.start()):
@@ -128,14 +131,29 @@ class TaggedReader:
         tail = patterns.last_tail.search(source.text, start)
         if not tail:
             raise ValueError("the value may not be complete")
-        return self._unclosed_value(start, tail.start())
+        return self._unclosed_value(key, start, tail.start())
 
-    def _is_next_call(self, start: int, opener: re.Match[str]) -> bool:
-        """An opener that follows a closer and leads to a tool's name begins the next call."""
+    def _is_on_own_lines(self, start: int) -> bool:
+        return self._tags.values_have_own_lines and self._source.text.startswith("\n", start)
+
+    def _is_in_a_sentence(self, start: int, tag: re.Match[str]) -> bool:
+        """If this value began on a line of its own, so would the next one's tag."""
+        before = self._source.text[max(tag.start() - _LONGEST_INDENT, 0) : tag.start()]
+        return self._is_on_own_lines(start) and not before.rstrip(" \t").endswith("\n")
+
+    def _has_a_value(self, start: int, tag: re.Match[str]) -> bool:
+        """Otherwise the tag is only named, and the next closing one is not its own."""
         text = self._source.text
-        head = self._patterns.head.match(text, opener.end())
-        follows_a_closer = text[start : opener.start()].rstrip().endswith(CLOSE)
-        return follows_a_closer and head is not None and head["name"] in self._source.tools
+        if not self._is_on_own_lines(start):
+            return True
+        return text.startswith("\n", tag.end()) and not self._patterns.close.match(text, tag.end() + 1)
+
+    def _is_in_next_call(self, start: int, opener: int, end: int) -> bool:
+        """The value holds a closer, an opener and a tool's name, and that call is still open."""
+        text = self._source.text
+        head = self._patterns.head.match(text, opener + 1)
+        names_a_tool = head is not None and head["name"] in self._source.tools
+        return names_a_tool and text[start:opener].rstrip().endswith(CLOSE) and CLOSE not in text[opener:end]
 
     def _is_sibling(self, other: str, key: str) -> bool:
         return other in self._parameters.names and other != key and other not in self._arguments
@@ -145,19 +163,35 @@ class TaggedReader:
         end = patterns.isolated_end if self._source.is_isolated else patterns.end
         return bool(patterns.open.match(text, position) or end.match(text, position))
 
-    def _unclosed_value(self, start: int, end: int) -> str:
+    def _closed_value(self, start: int, close: re.Match[str]) -> str:
+        text = self._trimmed(self._source.text[start : close.start()])
+        line_start = "\n" * self._tags.values_have_own_lines
+        ends_in_a_tag = text.endswith(tuple(line_start + tag for tag in self._tags.close_texts))
+        if ends_in_a_tag and not self._patterns.bare_open.search(text):
+            raise ValueError("the closing tag may have been written twice")
+        self._source.position = close.end()
+        return text
+
+    def _unclosed_value(self, key: str, start: int, end: int) -> str:
         source, patterns = self._source, self._patterns
         text = source.text[start:end]
-        if ANY_BOUNDARY.search(text) or patterns.landmark.search(text) or text.rstrip().endswith(patterns.remnants):
+        if ANY_BOUNDARY.search(text) or patterns.landmark.search(text):
             raise ValueError("the value could end in two places")
-        if self._tags.values_have_own_lines and text.endswith("\n\n"):
-            raise ValueError("the empty line may be the value's, or the lost tag's")
         source.position = end
         source.repairs.append(_MISSING_TAG)
         self._has_unclosed_value = True
-        if self._tags.values_have_own_lines:
-            return self._trimmed(text)
-        return text.removesuffix("\n") if self._tags_are_on_lines() else text
+        last_tag = _LAST_TAG.search(text)
+        if last_tag and f"<{last_tag['name']}" not in text:
+            if last_tag["name"] not in (key, "parameter", "param"):
+                raise ValueError("that tag may be the value's, or a misspelt end")
+            return self._trimmed(text[: last_tag.start()])
+        if text.rstrip().endswith(patterns.remnants):
+            raise ValueError("that may be a part of the closing tag")
+        if not self._tags.values_have_own_lines:
+            return text.removesuffix("\n") if self._tags_are_on_lines() else text
+        if text.endswith(("\n\n", " ", "\t")):
+            raise ValueError("the whitespace may be the value's, or the lost tag's")
+        return self._trimmed(text)
 
     def _tags_are_on_lines(self) -> bool:
         """Some releases put a newline after each closing tag, and then one follows the head too."""
@@ -166,31 +200,3 @@ class TaggedReader:
 
     def _trimmed(self, text: str) -> str:
         return text.removeprefix("\n").removesuffix("\n") if self._tags.values_have_own_lines else text
-
-    def _typed(self, text: str, key: str, is_string: str | None) -> Any:
-        types = self._parameters.types(key)
-        if is_string == "true" and (not types or "string" in types):
-            return text
-        constants = self._parameters.constants(key)
-        for spelling in (text, text.strip()):
-            if spelling in constants and is_string != "false":
-                return spelling
-        with suppress(ValueError):
-            value, repairs = read_whole_value(text)
-            wants_integer = types is not None and types & {"integer", "number"} == {"integer"}
-            if wants_integer and isinstance(value, float) and value.is_integer():
-                value = int(value)
-            if self._fits(value, repairs, types, is_string):
-                # The templates write past scalars with Python's str(), so that is no fault.
-                self._source.repairs += repairs if isinstance(value, list | dict) else []
-                return value
-        if types and types <= {"array", "object", "null"} and _JSON_SYNTAX.search(text):
-            raise ValueError("the value is broken JSON")
-        return text
-
-    def _fits(self, value: Any, repairs: list[str], types: frozenset[str] | None, is_string: str | None) -> bool:
-        if isinstance(value, str):
-            return False
-        if not types:
-            return not repairs or repairs == [PYTHON_LITERAL] or is_string == "false"
-        return "string" not in types or json_type(value) in types

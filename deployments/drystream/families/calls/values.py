@@ -10,6 +10,7 @@ from drystream.families.calls.schemas import Parameters
 from drystream.families.segments import Json
 
 MISSING_BRACE = "a closing brace was missing"
+MISSING_BRACKET = "a closing bracket was missing"
 MISSING_QUOTE = "a quote was missing"
 PYTHON_LITERAL = "it had a Python literal"
 SURPLUS_BRACE = "it had a brace too many"
@@ -29,6 +30,7 @@ _STRINGS = {
 _BARE_KEY = re.compile(r"[A-Za-z_][\w.-]*+")
 _ESCAPE_OR_QUOTE = re.compile(r'\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\.|"', re.DOTALL)
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f]")
+_LAST_BRACES = re.compile(rf"{SPACE}\}}[\s}}]*+{CLOSE}")
 _LAST_VALUE = re.compile(rf"([^{{}}\[\]{MARKERS}]*+)(?=([\]}}]++){SPACE}{CLOSE})")
 
 
@@ -65,7 +67,7 @@ class JsonReader:
             value = self.value()
             if members.setdefault(key, value) != value:
                 raise ValueError("a key has two values")
-            if source.peek() == CLOSE and not self._may_have_swallowed_syntax:
+            if source.peek() == CLOSE:
                 source.infer(MISSING_BRACE)
                 break
             self._pass_comma(closer)
@@ -77,6 +79,10 @@ class JsonReader:
         self._enter("]")
         while not self._source.skip("]"):
             items.append(self.value())
+            is_last = _LAST_BRACES.match(self._source.text, self._source.position)
+            if is_last and not isinstance(items[-1], list | dict):
+                self._source.infer(MISSING_BRACKET)
+                break
             self._pass_comma("]")
         self._closers.pop()
         return items
@@ -193,6 +199,8 @@ def read_whole_value(text: str) -> tuple[Any, list[str]]:
 
 def require_one_reading(source: CallText, name: str, arguments: Json) -> None:
     """Raises ValueError if the brace or quote that was supplied could have gone elsewhere."""
+    if len({MISSING_BRACE, MISSING_BRACKET, MISSING_QUOTE}.intersection(source.repairs)) > 1:
+        raise ValueError("one lost quote could explain it all")
     if MISSING_BRACE in source.repairs:
         last: Any = arguments
         while isinstance(last, dict) and last:
@@ -202,6 +210,9 @@ def require_one_reading(source: CallText, name: str, arguments: Json) -> None:
     if SURPLUS_BRACE in source.repairs and any(isinstance(value, dict) for value in arguments.values()):
         raise ValueError("an inner object may have lost its opening brace")
     if MISSING_QUOTE in source.repairs or SURPLUS_BRACE in source.repairs:
-        declared = Parameters(source.tools.get(name, {})).names
-        if declared and arguments.keys() - declared:
+        parameters = Parameters(source.tools.get(name, {}))
+        if parameters.names and arguments.keys() - parameters.names:
             raise ValueError("an unknown key may be part of a value")
+        for key, value in arguments.items():
+            if isinstance(value, str) and "string" not in (parameters.types(key) or {"string"}):
+                raise ValueError("what was taken for a string is none")

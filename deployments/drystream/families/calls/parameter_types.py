@@ -1,0 +1,61 @@
+"""Gives a call's values the types that the tool's schema asks for."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from drystream.families.calls.schemas import Parameters, Types, json_type
+from drystream.families.calls.values import PYTHON_LITERAL, read_whole_value
+from drystream.families.segments import Call
+
+_JSON_SYNTAX = re.compile(r'[][{}"]')
+
+
+def value_of_text(text: str, key: str, parameters: Parameters, is_string: bool | None) -> tuple[Any, list[str]]:
+    """A value that was written as plain text, and its repairs. Some models also say whether it `is_string`."""
+    types = parameters.types(key)
+    if is_string and (not types or "string" in types):
+        return text, []
+    if is_string is not False:
+        constants = parameters.constants(key)
+        for spelling in (text, text.strip()):
+            if spelling in constants:
+                return spelling, []
+    with suppress(ValueError):
+        value, repairs = _read(text, types)
+        if types:
+            fits = "string" not in types or json_type(value) in types
+        else:
+            fits = is_string is False or set(repairs) <= {PYTHON_LITERAL}
+        if fits and not isinstance(value, str):
+            # Templates write past scalars with Python's str(), so that is no fault.
+            return value, repairs if isinstance(value, list | dict) else []
+    if types and types <= {"array", "object", "null"} and _JSON_SYNTAX.search(text):
+        raise ValueError("the value is broken JSON")
+    return text, []
+
+
+def with_strings_retyped(call: Call, parameters: Parameters) -> Call:
+    """Where a parameter cannot be a string, an empty one is left out, and one such as "3" is read."""
+    arguments, repairs = dict(call.arguments), list(call.repairs)
+    for key, text in call.arguments.items():
+        types = parameters.types(key) if isinstance(text, str) else None
+        if not types or "string" in types:
+            continue
+        if not text.strip():
+            del arguments[key]
+            repairs.append("an empty value was left out")
+        with suppress(ValueError):
+            value, _ = _read(text, types)
+            if json_type(value) in types:
+                arguments[key] = value
+                repairs.append("a value that is no string was in quotes")
+    return Call(call.name, arguments, tuple(dict.fromkeys(repairs)))
+
+
+def _read(text: str, types: Types) -> tuple[Any, list[str]]:
+    value, repairs = read_whole_value(text)
+    wants_integer = types is not None and types & {"integer", "number"} == {"integer"}
+    if wants_integer and isinstance(value, float) and value.is_integer():
+        return int(value), repairs
+    return value, repairs

@@ -1,8 +1,9 @@
-"""The cost of the output pipeline for each token, and of resolving breakers that were never seen before.
+"""The cost of the output pipeline for each token, in text and in a call, and of resolving new breakers.
 
 python -m benchmarks.text
 """
 
+import json
 import random
 import re
 import statistics
@@ -56,6 +57,34 @@ def measure_pipeline(folder):
             row(name, length, f"{1e6 * cost / length:.2f}", f"{cost / median_seconds(peer):.2f}")
 
 
+def measure_calls(folder):
+    """Each marker in an argument might end the call, so one that is full of them is the worst case."""
+    model = models.qwen3(folder)
+    config = Config(model=folder)
+    resolver = Resolver(Profile(config), config)
+    spelling = Spelling(resolver.profile.token_table())
+    body = {"messages": [{"role": "user"}], "tools": [models.WEATHER]}
+    rules = resolver.prepare(ChatRequest.model_validate(body).to_request()).rules
+    markers = "a</tool_call><tool_call><think>"
+    print()
+    table("argument, bytes", "tokens", "µs a token", "of tokenizers' DecodeStream")
+    for size in (10**5, 10**6):
+        call = {"name": "weather", "arguments": {"city": markers * (size // len(markers))}}
+        tokens = [*model.tokens([f"<tool_call>{json.dumps(call)}</tool_call>"]), model.end_token]
+
+        def ours(tokens=tokens):
+            feed = Output(0, rules, spelling, 1).feed
+            assert sum(len(feed(Chunk([token])).calls) for token in tokens) == 1
+
+        def peer(tokens=tokens):
+            step = DecodeStream().step
+            for token in tokens:
+                step(model.tokenizer, token)
+
+        cost = median_seconds(ours)
+        row(size, len(tokens), f"{1e6 * cost / len(tokens):.2f}", f"{cost / median_seconds(peer):.2f}")
+
+
 def measure_breakers(folder):
     """The vocabulary is trained here, on pairs of words, so that the benchmark downloads no large model."""
     tokenizer = Tokenizer(BPE())
@@ -83,6 +112,6 @@ def measure_breakers(folder):
 
 
 if __name__ == "__main__":
-    for measure in (measure_pipeline, measure_breakers):
+    for measure in (measure_pipeline, measure_calls, measure_breakers):
         with tempfile.TemporaryDirectory() as folder:
             measure(folder)

@@ -1,7 +1,7 @@
 """The parser of every family whose thoughts and calls begin with a marker."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from drystream.families.calls.extent import CallRules
@@ -39,7 +39,7 @@ class MarkedParser:
         self._segments: list[Segment] = []
         self._call: HeldCall | None = None
         self._drafts: list[_Drafted] = []
-        self._leading_space: list[Piece] | None = [] if drops_leading_space else None
+        self._leading_space: list[AnswerText] | None = [] if drops_leading_space else None
         self._has_answer = False
         self._is_at_line_start = True
         self._is_after_draft = False
@@ -53,11 +53,15 @@ class MarkedParser:
 
     @property
     def held_from(self) -> int | None:
-        held = self._call.pieces if self._call else self._leading_space
+        held: Sequence[Piece | AnswerText] | None = self._call.pieces if self._call else self._leading_space
         return held[0].position if held else None
 
     def feed(self, token: int, position: int) -> list[Segment]:
-        self._read([Piece.of(token, position, self._spelling)])
+        text = self._spelling.split[token]
+        if self._call or not text or self._may_begin_bare_call(text):
+            self._read([Piece.of(token, position, self._spelling)])
+        else:  # most tokens, at half the cost; a marker has no text
+            self._write(text, position)
         return self._take_segments()
 
     def finish(self, turn_ended: bool) -> list[Segment]:
@@ -78,7 +82,7 @@ class MarkedParser:
         unread = deque(pieces)
         while unread:
             piece = unread.popleft()
-            if not self._call and self._may_begin_bare_call(piece):
+            if not self._call and self._may_begin_bare_call(piece.shown):
                 self._call = HeldCall(self._rules, is_bare=True, in_thought=False)
             if self._call:
                 if settled := self._call.add(piece):
@@ -86,15 +90,15 @@ class MarkedParser:
             elif piece.role:
                 self._cross(piece)
             else:
-                self._write(piece)
+                self._write(piece.shown, piece.position)
 
-    def _may_begin_bare_call(self, piece: Piece) -> bool:
+    def _may_begin_bare_call(self, shown: bytes) -> bool:
         rules = self._rules
-        if piece.role or self.in_thought or not rules.bare_starts:
+        if not rules.bare_starts or self.in_thought:
             return False
         if self._split.answer_is_constrained if rules.has_opener else self._has_answer:
             return False
-        text = b"".join(piece.shown.split())
+        text = b"".join(shown.split())
         # Within a line a tool's name may end a longer word, and without a closer nothing shows that it was a call.
         if not self._is_at_line_start and not (rules.has_closer and text.startswith((b"<", b"{"))):
             return False
@@ -103,7 +107,7 @@ class MarkedParser:
     def _cross(self, marker: Piece) -> None:
         if self._is_only_named(marker.role):
             self._has_named_a_thought = marker.role is Role.THOUGHT_OPEN
-            self._write(marker._replace(shown=marker.data))
+            self._write(marker.data, marker.position)
             return
         self.markers_swallowed += 1
         if self._split.answer_is_constrained and self._has_answer:
@@ -131,26 +135,25 @@ class MarkedParser:
             return self._split.thinks_first and is_in_answer
         return role is Role.THOUGHT_CLOSE and self._has_named_a_thought
 
-    def _write(self, piece: Piece) -> None:
-        text = piece.shown
+    def _write(self, text: bytes, position: int) -> None:
         is_space = not text.strip()
         if self._leading_space is not None and not self.in_thought:
             if is_space:
-                self._leading_space.append(piece)
+                self._leading_space.append(AnswerText(text, position))
                 return
             self._release_leading_space()
         self._is_at_line_start = text.endswith(b"\n") or (self._is_at_line_start and is_space)
         if not self.in_thought:
             self._has_answer |= not is_space
-            self._segments.append(AnswerText(text, piece.position))
+            self._segments.append(AnswerText(text, position))
         elif self._drafts:
             self._is_after_draft &= is_space
-            self._drafts.append(_Drafted(text, [], piece.position))
+            self._drafts.append(_Drafted(text, [], position))
         else:
             self._segments.append(ThoughtText(text))
 
     def _release_leading_space(self) -> None:
-        self._segments += [AnswerText(piece.shown, piece.position) for piece in self._leading_space or ()]
+        self._segments += self._leading_space or []
         self._leading_space = None
 
     def _settle(self, settled: Settled) -> list[Piece]:
@@ -161,7 +164,7 @@ class MarkedParser:
         self.markers_swallowed += bool(own) and own[-1].role is Role.CALL_CLOSE
         if not reading:
             for piece in as_text:  # what is not a call is text, so that nothing is lost
-                self._write(piece)
+                self._write(piece.shown, piece.position)
             return rest
         self._leading_space = None
         self._is_at_line_start = True

@@ -9,6 +9,7 @@ from drystream.messages import Chunk
 from tests.support.family_models import MODELS
 from tests.support.random_calls import TOOLS, WORDS, most_calls, random_calls, write
 from tests.unit.test_channels import reader
+from tests.unit.test_stops import batches
 
 ROUNDS = int(os.environ.get("RANDOM_CALLS", "25"))
 
@@ -72,3 +73,27 @@ def test_a_call_that_is_cut_off_is_never_made(release, name):
         for length in range(1, len(written.tokens), 3):
             found, reply = calls_in(written.tokens[:length], is_cut=True)
             assert (found, reply.finish.reason) == (calls[: len(found)], "length")
+
+
+@each_release
+def test_shuffled_pieces_of_calls_leak_no_marker_whatever_the_batching(release, name):
+    model, chance = release(name), random.Random(name)
+    markers = model.resolver.profile.markers.roles
+    never_shown = {model.tokenizer.id_to_token(token) for token in markers} - {"<think>", "</think>"}
+    calls = write(model, random_calls(chance, ["ferry"], most_calls(name))).tokens
+    read = reader(model, tools=TOOLS, stop=["ferry"])
+
+    def a_piece():
+        start = chance.randrange(len(calls))
+        return chance.choice([calls, calls[:start], calls[start : start + 4], [chance.choice(list(markers))]])
+
+    def outline(reply):
+        return reply.text, reply.reasoning, [call.arguments for call in reply.calls], reply.finish
+
+    for _ in range(8 * ROUNDS):
+        tokens = [token for _ in range(chance.randint(1, 6)) for token in a_piece()] + [model.end_token]
+        whole = read([Chunk(tokens, last=True)])
+        assert outline(read(batches(chance, tokens))) == outline(whole)
+        assert not any(marker in whole.text + whole.reasoning for marker in never_shown), model.tokenizer.decode(
+            tokens, False
+        )

@@ -169,6 +169,10 @@ def test_a_familys_other_forms_need_no_repair(release, name, text):
         ("llama3.1", 'Like this:\n{"name": "find", "parameters": {}}'),
         ("gpt-oss", harmony("<|channel|>commentary to=functions.other", "{}")),
         ("ministral3", "[TOOL_CALLS]other[ARGS]{}"),
+        (
+            "deepseek-v3.1",
+            'find<｜tool▁sep｜>{"query": 3<｜tool▁call▁end｜><｜tool▁calls▁end｜>"}<｜tool▁call▁end｜>',
+        ),
     ],
 )
 def test_a_call_with_two_readings_or_none_stays_text(release, name, text):

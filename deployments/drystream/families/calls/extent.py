@@ -20,6 +20,7 @@ from drystream.families.segments import Call, Json
 
 _LONGEST_TAG = 200
 _REST_OF_A_CALL = re.compile(f"}}|</|{QUOTE}")
+_CLOSER_WITHOUT_OPENER = re.compile(f"[^{OPEN}{CLOSE}]*+{CLOSE}")
 
 
 class CallRules(NamedTuple):
@@ -109,7 +110,7 @@ class ExtentFinder:
             raise ValueError("what follows may be part of the call")
 
     def _possible_ends(self, text: str) -> tuple[int, int]:
-        """The first closer that no text follows, and the last that belongs to no later call.
+        """The first closer that neither text nor a spare closer follows, and the last that belongs to no later call.
 
         With no closer, both are where the next call or the end comes. A call that this one quotes is passed over.
         """
@@ -127,7 +128,8 @@ class ExtentFinder:
                 depth -= 1
             elif text[offset] == CLOSE:
                 last = offset
-                if first is None and text[following] != CLOSE and not text[offset + 1 : following].strip():
+                may_be_data = text[offset + 1 : following].strip() or _CLOSER_WITHOUT_OPENER.match(text, offset + 1)
+                if first is None and not may_be_data:
                     first = offset
         return last if first is None else first, last
 

@@ -18,10 +18,10 @@ from benchmarks.common import PROSE, median_seconds, row, table
 from drystream.config import Config
 from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.gateway.output import Output
-from drystream.gateway.spelling import Spelling
 from drystream.messages import Chunk
 from drystream.resolver.profile import Profile
 from drystream.resolver.resolver import Resolver
+from drystream.spelling import Spelling
 from tests.support import models
 
 # Each begins like ordinary text, so that the matcher is always half-way into one.

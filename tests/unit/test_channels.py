@@ -7,8 +7,8 @@ from drystream import Text, ToolCall
 from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.gateway.dialects.openai_completions import CompletionRequest
 from drystream.gateway.output import Delta, Output
-from drystream.gateway.spelling import Spelling
 from drystream.messages import Candidates, Chunk
+from drystream.spelling import Spelling
 from tests.support import replies
 from tests.support.data import cases
 from tests.support.models import GEMMA_MARKERS, QWEN_MARKERS, WEATHER

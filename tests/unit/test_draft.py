@@ -12,10 +12,10 @@ from drystream.families import Role, Split
 from drystream.gateway.draft import Draft
 from drystream.gateway.lookahead import Lookahead
 from drystream.gateway.output import Delta, Output
-from drystream.gateway.spelling import Spelling
 from drystream.messages import Candidates, Chunk, Job, OutputRules, ThoughtBudget, TokenTable
 from drystream.resolver.restrictions import fold_phrases
 from drystream.sampling import Sampling
+from drystream.spelling import Spelling
 
 MARKERS = {
     b"<think>": Role.THOUGHT_OPEN,

@@ -4,9 +4,9 @@ import pytest
 
 from drystream.gateway.automaton import State
 from drystream.gateway.output import Output
-from drystream.gateway.spelling import Spelling
 from drystream.gateway.stops import StopMatcher
 from drystream.messages import Chunk, OutputRules, TokenTable
+from drystream.spelling import Spelling
 
 CHARACTERS = "aab é🦀"
 PIECES = [b"", b"\xff", b"\xf0\x9f", b"\xa6", b"\x80", b"\x80a", b"\xc3", b"\xa9", b"aba", b"ab", b"b a", b"aaaa"]

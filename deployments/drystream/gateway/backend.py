@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 from drystream.config import LiveConfig
 from drystream.gateway.lookahead import Cause
 from drystream.gateway.notice import NoticeKind
-from drystream.gateway.spelling import Spelling
 from drystream.messages import Chunk, Job
+from drystream.spelling import Spelling
 
 RETRY_PAUSE = 0.5
 

@@ -5,8 +5,8 @@ import secrets
 from drystream.events import Reasoning, Text, ToolCall
 from drystream.families import FAMILIES, Split
 from drystream.families.segments import AnswerText, Call, Segment, ThoughtEnd, ThoughtStart, ThoughtText
-from drystream.gateway.spelling import Spelling
 from drystream.gateway.texts import Answer, Thought
+from drystream.spelling import Spelling
 
 Content = Reasoning | Text | ToolCall
 

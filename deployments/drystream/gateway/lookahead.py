@@ -11,9 +11,9 @@ from typing import Literal, NamedTuple, Self
 from drystream.gateway.channels import Channels
 from drystream.gateway.output import Output
 from drystream.gateway.phrases import PhraseMatcher
-from drystream.gateway.spelling import Spelling
 from drystream.gateway.texts import Answer
 from drystream.messages import Chunk, OutputRules, ThoughtBudget
+from drystream.spelling import Spelling
 
 Cause = Literal["banned_strings", "reasoning_budget"]
 

@@ -8,9 +8,9 @@ from drystream.events import Finish, Reasoning, Text, ToolCall
 from drystream.families.segments import Call
 from drystream.gateway.channels import Channels, Content
 from drystream.gateway.phrases import PhraseMatcher
-from drystream.gateway.spelling import Spelling
 from drystream.gateway.texts import Answer, Written
 from drystream.messages import Candidates, Chunk, OutputRules
+from drystream.spelling import Spelling
 
 
 class Logprob(NamedTuple):

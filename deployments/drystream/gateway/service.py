@@ -10,8 +10,8 @@ from drystream.errors import OVERLOADED, ServerError, UnavailableError
 from drystream.gateway.backend import RETRY_PAUSE, Backend, Context, Metrics
 from drystream.gateway.health import Health
 from drystream.gateway.reply import Reply
-from drystream.gateway.spelling import Spelling
 from drystream.messages import Json, Request
+from drystream.spelling import Spelling
 
 _MOST_RESOLVER_ATTEMPTS = 4
 

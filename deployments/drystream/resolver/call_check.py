@@ -4,10 +4,11 @@ from itertools import takewhile
 from operator import eq
 
 from drystream.errors import RequestError
-from drystream.families import Role, Split
+from drystream.families import Split
 from drystream.families.segments import Call
 from drystream.messages import Chat
 from drystream.resolver.profile import Profile
+from drystream.spelling import Spelling
 
 _NAME = "look_up"
 _ARGUMENTS = {"word": "quokka"}
@@ -16,13 +17,6 @@ _TOOLS = [{"type": "function", "function": {"name": _NAME, "description": "A dic
 _QUESTION = {"role": "user", "content": "What is it?"}
 _CALL = {"id": "a1b2c3d4e", "type": "function", "function": {"name": _NAME, "arguments": _ARGUMENTS}}
 _PAST_CALL = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
-
-
-class _Spelling:
-    def __init__(self, profile: Profile) -> None:
-        self.markers: dict[int, Role] = profile.markers.roles
-        self.as_data = profile.vocabulary.pieces
-        self.split = profile.vocabulary.pieces
 
 
 def misreads_calls(profile: Profile) -> bool:
@@ -39,7 +33,7 @@ def misreads_calls(profile: Profile) -> bool:
         return False
 
     family = profile.markers.family
-    parser = family.parser(Split(family.key, "possible", {_NAME: _SCHEMA}), _Spelling(profile))
+    parser = family.parser(Split(family.key, "possible", {_NAME: _SCHEMA}), Spelling(profile.token_table()))
     segments = []
     for position, token in enumerate(reply):
         if token in profile.end_tokens or token == profile.markers.handover:

@@ -198,4 +198,4 @@ def test_schemathesis_finds_no_server_error(pieces):
     with pieces.saying("Short."):
         result = subprocess.run(command, cwd=pieces.folder, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-4000:]
-    assert "Tested: 11" in result.stdout
+    assert "Tested: 12" in result.stdout

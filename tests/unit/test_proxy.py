@@ -31,6 +31,8 @@ class EchoingProxy:
         ({"other": "/other"}, "/unknown", "untouched"),
         ({"other": "/other"}, "/llm/v1/messages", "overloaded_error"),
         ({}, "/health", "unavailable_error"),
+        ({}, "/", "unavailable_error"),
+        ({"other": "/other"}, "/unknown/", "untouched"),
         ({}, "/-/healthz", "untouched"),
     ],
 )

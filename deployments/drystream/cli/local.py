@@ -126,6 +126,8 @@ def _announce(config: Config, logs: Path) -> None:
         time.sleep(0.1)
     key = ' -H "Authorization: Bearer $KEY"' if config.api_key or config.api_key_sha256 else ""
     output_console.print(f"\nReady at {url}", style="bold green")
+    if config.playground:
+        output_console.print(f"Playground: {url}/")
     output_console.print(
         f"API docs: {url}/docs\nLogs: {logs}\n\n"
         f"""  curl {url}/v1/completions{key} -d '{{"prompt": "Once upon a time", "max_tokens": 32}}'\n"""

@@ -33,6 +33,15 @@ def _panel(key: str) -> str:
     )
 
 
+def _placeholder(key: str) -> str:
+    default = Config.model_fields[key].default
+    if key in MAPPINGS:
+        return "KEY=JSON"
+    if isinstance(default, bool):
+        return "true|false"
+    return "N" if isinstance(default, int | float) else "TEXT"
+
+
 def _parameter(key: str) -> inspect.Parameter:
     field = Config.model_fields[key]
     names = [name for name, target in SYNONYMS.items() if target == key]
@@ -40,7 +49,7 @@ def _parameter(key: str) -> inspect.Parameter:
     option = typer.Option(
         *map(flag_name, [key, *names]),
         help=escape(field.description or ""),
-        metavar="KEY=JSON" if key in MAPPINGS else "N" if isinstance(field.default, int | float) else "TEXT",
+        metavar=_placeholder(key),
         show_default=str(field.default) if shows_default else False,
         rich_help_panel=_panel(key),
     )

@@ -203,6 +203,7 @@ class LiveConfig(Limits, Sampling):
     allowed_origins: Annotated[list[str], BeforeValidator(_origins, _OneOrMore)] = Field(
         [], description="Origins that browsers may call from, comma-separated."
     )
+    playground: bool = Field(True, description="Serve the page for trying out DRY, at /.")
     cold_start_timeout: Number = Field(120, gt=0, description="Seconds a request waits for a model replica.")
     max_moves: Count = Field(2, description="Times that a choice may go on elsewhere after losing its replica.")
     keep_alive_interval: Number = Field(15, gt=0, description="Seconds of silence before a stream is pinged.")
@@ -217,7 +218,7 @@ class Config(LiveConfig, EngineConfig):
     metrics_port: Integer = Field(
         0, ge=0, le=65535, description="Port of a local Ray's Prometheus metrics; 0 picks one."
     )
-    api_key: SecretStr | None = Field(None, description="Key that every route but /health requires.")
+    api_key: SecretStr | None = Field(None, description="Key for every route but /health and the playground's files.")
     scaling: Scaling = Field(Scaling(), description="Replica counts and queues, such as model.max_replicas=2.")
     drain_timeout: Number = Field(300, ge=0, description="Seconds that streams get to finish before a replica goes.")
 

@@ -12,6 +12,7 @@ from starlette.responses import Response
 from drystream.errors import DrystreamError, RequestError, ServerError
 from drystream.gateway.dialects import (
     anthropic,
+    breakers,
     llama_completion,
     llama_status,
     llama_tools,
@@ -29,7 +30,7 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPI(title="drystream", version=version("drystream"), redoc_url=None)
     app.state.service = service
     app.state.started = int(time.time())
-    for dialect in (openai_chat, openai_completions, llama_completion, llama_status, llama_tools, anthropic):
+    for dialect in (openai_chat, openai_completions, llama_completion, llama_status, llama_tools, anthropic, breakers):
         app.include_router(dialect.router)
     describe_bodies(
         app,
@@ -40,6 +41,7 @@ def create_app(service: Service) -> FastAPI:
             llama_tools.TokenizeRequest,
             llama_tools.DetokenizeRequest,
             MessagesRequest,
+            breakers.BreakersRequest,
         ],
     )
     for kind in (DrystreamError, HTTPException, Exception):

@@ -11,6 +11,7 @@ from drystream.config.schema import key_digest
 from drystream.errors import RequestError
 from drystream.gateway.connection import SEND_TIMEOUT_HEADER
 from drystream.gateway.dialects.errors import error_response
+from drystream.gateway.page import page_response, route_of
 from drystream.gateway.service import Service
 
 
@@ -31,7 +32,7 @@ class Guard:
 
         async def send_and_note(message: Message) -> None:
             if message["type"] == "http.response.start":
-                if message["status"] >= 400 and scope["path"] != "/health":
+                if message["status"] >= 400 and route_of(scope) != "/health":
                     self._service.metrics.refused(message["status"])
                 message["headers"] = [*message["headers"], (SEND_TIMEOUT_HEADER, b"%g" % config.send_timeout)]
             await send(message)
@@ -41,18 +42,25 @@ class Guard:
     def _with_cors(self, config: LiveConfig) -> ASGIApp:
         """CORS goes outside the key check: a browser sends no key with its preflight."""
         if not config.allowed_origins:
-            return self._check_key
+            return self._admit
         return CORSMiddleware(
-            self._check_key,
+            self._admit,
             allow_origins=config.allowed_origins,
             allow_methods=["GET", "POST"],
             allow_headers=["*"],
             expose_headers=["x-request-id", "retry-after"],
         )
 
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """The playground's files need no key, since it is the page that asks for one."""
+        if self._service.config.playground and (file := page_response(scope)):
+            await file(scope, receive, send)
+        else:
+            await self._check_key(scope, receive, send)
+
     async def _check_key(self, scope: Scope, receive: Receive, send: Send) -> None:
         digest = self._service.config.api_key_sha256 or self._fallback_digest
-        if digest is None or scope["path"] == "/health" or _has_key(Headers(scope=scope), digest):
+        if digest is None or route_of(scope) == "/health" or _has_key(Headers(scope=scope), digest):
             await self._app(scope, receive, send)
         else:
             error = RequestError(

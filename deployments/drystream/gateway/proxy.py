@@ -17,7 +17,8 @@ from drystream.gateway.dialects.errors import error_response
 # With no route to go by, only its path says that a request is ours. The application may have had a prefix.
 GATEWAY_PATH = re.compile(
     r"/(v1/(chat/completions|completions|models|messages|messages/count_tokens)"
-    r"|completions?|tokenize|detokenize|apply-template|props|health|docs|openapi\.json)$"
+    r"|completions?|tokenize|detokenize|apply-template|props|health|docs|openapi\.json|breakers)$"
+    r"|^/$"  # the playground
 )
 
 # All that the gateway reads. Serve obeys some others: they turn off cancelling, set a timeout, pin a replica or join a

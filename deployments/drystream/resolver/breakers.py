@@ -63,7 +63,7 @@ class Breakers:
         with self._lock:
             table = self._tables.get(key)
         if table is None:
-            groups = [group for breaker in dict.fromkeys(breakers) for group in self._groups(breaker)]
+            groups = [group for breaker in dict.fromkeys(breakers) for group in self.groups(breaker)]
             if (entries := sum(len(heads) for heads, _ in groups)) > _MOST_ENTRIES:
                 raise ValueError(f"these texts match {entries} token sequences; the limit is {_MOST_ENTRIES}")
             table = pack(groups)
@@ -71,7 +71,7 @@ class Breakers:
                 self._tables[key] = table
         return table
 
-    def _groups(self, breaker: Breaker) -> list[BreakerGroup]:
+    def groups(self, breaker: Breaker) -> list[BreakerGroup]:
         """The one-token breakers come first."""
         if isinstance(breaker, int):
             return [(np.array([breaker], np.int32), ())]
@@ -94,7 +94,7 @@ class Breakers:
         """Its kind, its text, and the tokens that it matches."""
         if isinstance(breaker, int):
             return "token", self._piece(breaker), self.name_tokens([breaker])
-        (whole, _), *longer = self._groups(breaker)
+        (whole, _), *longer = self.groups(breaker)
         examples = f" ({self.name_tokens(whole[:3].tolist())}{', …' * (len(whole) > 3)})" if len(whole) else ""
         sequences = sum(len(heads) for heads, _ in longer)
         more = f", and {sequences} ways to spell it in several" if sequences else ""

@@ -10,6 +10,7 @@ from drystream.config.reload import Judge, Reloader
 from drystream.errors import DrystreamError, RequestError
 from drystream.messages import Chat, Json, Prepared, Request, TokenTable
 from drystream.resolver import report
+from drystream.resolver.breaker_matches import match_breakers
 from drystream.resolver.grammar.pool import Translators
 from drystream.resolver.profile import Profile
 from drystream.resolver.resolver import Resolver
@@ -61,6 +62,9 @@ class ResolverDeployment:
 
     async def tokenize(self, text: str, add_special: bool, parse_special: bool) -> "array[int] | RequestError":
         return await _answer(lambda: self._resolver.tokenize(text, add_special, parse_special))
+
+    async def match_breakers(self, breakers: list[int | str] | None) -> list[Json] | RequestError:
+        return await _answer(lambda: match_breakers(self._resolver, breakers))
 
 
 async def _answer(work: Callable[[], Result]) -> Result | RequestError:

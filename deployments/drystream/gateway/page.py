@@ -1,0 +1,63 @@
+"""Serves the playground: the files in `playground/`, and nothing that depends on the model or the settings."""
+
+from pathlib import Path
+from urllib.parse import quote
+
+from starlette.responses import RedirectResponse, Response
+from starlette.types import Scope
+
+_FOLDER = Path(__file__).with_name("playground")
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+_POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "img-src 'self'",
+    "connect-src 'self'",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    # The browser then refuses to read any string as HTML, so a model's output can only be text.
+    "require-trusted-types-for 'script'",
+)
+_HEADERS = {
+    "Content-Security-Policy": "; ".join(_POLICY),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",  # after an upgrade, old modules must not meet new ones
+}
+
+
+def _read_files() -> dict[str, tuple[bytes, str]]:
+    """Each file's content and media type, by its route. No request's path ever reaches the file system."""
+    files = {}
+    for file in _FOLDER.iterdir():
+        if file.suffix in _MEDIA_TYPES:
+            files[f"/playground/{file.name}"] = (file.read_bytes(), _MEDIA_TYPES[file.suffix])
+    files["/"] = files.pop("/playground/index.html")
+    return files
+
+
+_FILES = _read_files()
+
+
+def route_of(scope: Scope) -> str:
+    """The request's path, without the prefix that the application is served under."""
+    path: str = scope["path"]
+    return path.removeprefix(scope.get("root_path", ""))
+
+
+def page_response(scope: Scope) -> Response | None:
+    """None if the request is not for one of the page's files."""
+    if scope["method"] not in ("GET", "HEAD"):
+        return None
+    route = route_of(scope)
+    if route == "":
+        # The page's URLs are relative, so under a prefix its own has to end with a slash.
+        last_segment = scope["path"].rpartition("/")[2]
+        return RedirectResponse(f"./{quote(last_segment)}/")
+    if route not in _FILES:
+        return None
+    content, media_type = _FILES[route]
+    return Response(content, headers=_HEADERS, media_type=media_type)

@@ -1,0 +1,95 @@
+// The box that tells, for one entry of the trace, which repeats DRY penalised.
+
+import { byId, counted, element } from "./dom.js";
+
+const GAP = 8;
+const LONGEST_REPEAT = 90;
+
+const box = byId("explanation");
+let explainedMark = null;
+
+export function wroteRepeat(entry) {
+  return entry.candidates.some((candidate) => candidate.id === entry.id);
+}
+
+export function explainOnDemand(mark, entry) {
+  mark.addEventListener("mouseenter", () => show(mark, entry));
+  mark.addEventListener("focus", () => show(mark, entry));
+  mark.addEventListener("mouseleave", () => {
+    if (mark !== document.activeElement) {
+      leave(mark);
+    }
+  });
+  mark.addEventListener("blur", () => leave(mark));
+}
+
+export function hideExplanation() {
+  explainedMark?.removeAttribute("aria-describedby");
+  explainedMark = null;
+  box.hidden = true;
+}
+
+function leave(mark) {
+  if (mark === explainedMark) {
+    hideExplanation();
+  }
+}
+
+function show(mark, entry) {
+  hideExplanation();
+  const title = wroteRepeat(entry) ? "Repeated in spite of the penalty" : "Avoided a repeat";
+  const candidates = entry.candidates.map((candidate) => candidateView(candidate, candidate.id === entry.id));
+  box.replaceChildren(element("strong", {}, title), element("ul", {}, ...candidates));
+  box.hidden = false;
+  explainedMark = mark;
+  mark.setAttribute("aria-describedby", box.id);
+  place();
+}
+
+function candidateView(candidate, wasWritten) {
+  const token = element("span", { className: wasWritten ? "repeated" : "struck" }, onOneLine(candidate.token));
+  const repeat = element("p", { className: "repeat" }, endOf(onOneLine(candidate.repeat).trimStart()), token);
+
+  let facts = `Penalty ${Number(candidate.penalty.toPrecision(3))}`;
+  facts += ` after a match of ${counted(candidate.match_length, "token")}`;
+  if (candidate.quoted_length > 0) {
+    facts += `, ${candidate.quoted_length} excused as a quotation`;
+  }
+  return element("li", {}, repeat, element("p", { className: "quiet" }, facts));
+}
+
+function endOf(text) {
+  const characters = Array.from(text);
+  if (characters.length <= LONGEST_REPEAT) {
+    return text;
+  }
+  return `…${characters.slice(-LONGEST_REPEAT).join("")}`;
+}
+
+function onOneLine(text) {
+  return text.replaceAll("\n", "↵");
+}
+
+/** Below the mark if there is room, and never off the screen. */
+function place() {
+  if (!explainedMark) {
+    return;
+  }
+  const mark = explainedMark.getBoundingClientRect();
+  const { clientWidth, clientHeight } = document.documentElement;
+  const left = Math.min(mark.left, clientWidth - box.offsetWidth - GAP);
+  let top = mark.bottom + GAP;
+  if (top + box.offsetHeight > clientHeight) {
+    top = mark.top - box.offsetHeight - GAP;
+  }
+  box.style.left = `${Math.max(left, GAP)}px`;
+  box.style.top = `${Math.max(top, GAP)}px`;
+}
+
+addEventListener("scroll", place, { capture: true });
+addEventListener("resize", place);
+addEventListener("keydown", (event) => {
+  if (event.key === "Escape") {
+    hideExplanation();
+  }
+});

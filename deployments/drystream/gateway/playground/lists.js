@@ -1,0 +1,135 @@
+// The settings that are lists: breakers, each with the tokens that it matches, and stops.
+
+import { matchBreakers } from "./api.js";
+import { byId, counted, element, notice, removeButton } from "./dom.js";
+
+const ESCAPES = { "\\n": "\n", "\\t": "\t", "\\r": "\r", "\\\\": "\\" };
+
+class EditableList {
+  #rows = new Map();
+  #list;
+  #form;
+
+  /** `onEntry` gets what was typed into the form, and tells whether it took it. */
+  constructor(list, form, onEntry) {
+    this.#list = list;
+    this.#form = form;
+    form.addEventListener("submit", async (event) => {
+      event.preventDefault();
+      const input = form.elements.entry;
+      const typed = input.value;
+      const wasTaken = await onEntry(typed);
+      if (wasTaken && input.value === typed) {
+        input.value = "";
+      }
+    });
+  }
+
+  get values() {
+    return [...this.#rows.keys()];
+  }
+
+  add(value, view) {
+    if (this.#rows.has(value)) {
+      return;
+    }
+    const row = element("li", {}, view, removeButton(JSON.stringify(value), () => this.#remove(value)));
+    this.#rows.set(value, row);
+    this.#list.append(row);
+  }
+
+  clear() {
+    this.#rows.clear();
+    this.#list.replaceChildren();
+  }
+
+  #remove(value) {
+    this.#rows.get(value).remove();
+    this.#rows.delete(value);
+    this.#form.elements.entry.focus(); // the button that had the focus is gone
+  }
+}
+
+const breakerForm = byId("add-breaker");
+const breakerNotices = byId("breaker-notices");
+const breakers = new EditableList(byId("breakers"), breakerForm, addBreaker);
+const stops = new EditableList(byId("stops"), byId("add-stop"), addStop);
+
+export function showLists(breakerMatches) {
+  stops.clear();
+  breakers.clear();
+  breakerNotices.replaceChildren();
+  showBreakers(breakerMatches);
+}
+
+export function readLists() {
+  return { dry_sequence_breakers: breakers.values, stop: stops.values };
+}
+
+function addStop(typed) {
+  const stop = readEscapes(typed);
+  stops.add(stop, quoted(stop));
+  return true;
+}
+
+async function addBreaker(typed) {
+  breakerNotices.replaceChildren();
+  try {
+    const isToken = breakerForm.elements.kind.value === "token";
+    const breaker = isToken ? readTokenId(typed) : readEscapes(typed);
+    // The whole list is sent, because some limits are on all breakers together.
+    const matches = await matchBreakers([...breakers.values, breaker]);
+    showBreakers(matches.filter((match) => match.breaker === breaker));
+    return true;
+  } catch (error) {
+    breakerNotices.append(notice("error", error.message));
+    return false;
+  }
+}
+
+function readEscapes(typed) {
+  return typed.replace(/\\[ntr\\]/g, (escape) => ESCAPES[escape]);
+}
+
+function readTokenId(typed) {
+  if (!/^\d{1,15}$/.test(typed.trim())) {
+    throw new Error(`${JSON.stringify(typed)} is not a token ID.`);
+  }
+  return Number(typed);
+}
+
+function showBreakers(matches) {
+  for (const match of matches) {
+    const isToken = typeof match.breaker === "number";
+    breakers.add(match.breaker, isToken ? tokenBreakerView(match) : textBreakerView(match));
+  }
+}
+
+function tokenBreakerView({ tokens: [token] }) {
+  return element("div", {}, quoted(token.piece), " ", element("span", { className: "quiet" }, `token ${token.id}`));
+}
+
+function textBreakerView(match) {
+  let counts = `in ${counted(match.token_count, "token")}`;
+  if (match.sequence_count > 0) {
+    counts += `, ${counted(match.sequence_count, "sequence")}`;
+  }
+  const summary = element("summary", {}, quoted(match.breaker), " ", element("span", { className: "quiet" }, counts));
+
+  const examples = [...match.tokens.map((token) => [token]), ...match.sequences];
+  const list = element("ul", { className: "tokens" }, ...examples.map(sequenceView));
+  const unlisted = match.token_count + match.sequence_count - examples.length;
+  if (unlisted > 0) {
+    list.append(element("li", { className: "quiet" }, `and ${unlisted.toLocaleString("en")} more`));
+  }
+  return element("details", {}, summary, list);
+}
+
+function sequenceView(tokens) {
+  const parts = tokens.flatMap((token) => [quoted(token.piece), element("small", {}, String(token.id))]);
+  return element("li", {}, ...parts);
+}
+
+function quoted(text) {
+  return element("code", {}, JSON.stringify(text));
+}

@@ -1,0 +1,90 @@
+// Streamed text, with a mark at each token where DRY acted.
+
+import { element } from "./dom.js";
+import { explainOnDemand, wroteRepeat } from "./explanation.js";
+
+const STEPS = { ArrowLeft: -1, ArrowRight: 1 };
+const FULL_COLOUR_PENALTY = 5;
+
+/** The marks of one text share a stop of the Tab key, since there can be hundreds. The arrows move among them. */
+export class MarkGroup {
+  #marks = [];
+  #tabStop = null;
+
+  create(entry, text) {
+    const mark = element("mark", { className: wroteRepeat(entry) ? "repeated" : "avoided", tabIndex: -1 }, text);
+    const strength = Math.min(entry.candidates[0].penalty / FULL_COLOUR_PENALTY, 1);
+    mark.style.setProperty("--strength", strength.toFixed(2));
+    mark.classList.toggle("blank", /^[\r\n]*$/.test(text));
+    mark.addEventListener("focus", () => this.#moveTabStop(mark));
+    mark.addEventListener("keydown", (event) => this.#step(mark, event));
+    explainOnDemand(mark, entry);
+
+    this.#marks.push(mark);
+    if (!this.#tabStop) {
+      this.#moveTabStop(mark);
+    }
+    return mark;
+  }
+
+  #moveTabStop(mark) {
+    if (this.#tabStop) {
+      this.#tabStop.tabIndex = -1;
+    }
+    mark.tabIndex = 0;
+    this.#tabStop = mark;
+  }
+
+  #step(mark, event) {
+    if (event.key in STEPS && !event.altKey) {
+      event.preventDefault();
+      this.#marks[this.#marks.indexOf(mark) + STEPS[event.key]]?.focus();
+    }
+  }
+}
+
+/** Offsets count code points, as the server's do. What is drawn is never redrawn, so focus and selection survive. */
+export class MarkedText {
+  #group = new MarkGroup();
+  #waiting = [];
+  #length = 0;
+  // The text after the last mark, and its offset.
+  #tail = new Text();
+  #tailStart = 0;
+
+  constructor(container) {
+    container.replaceChildren(this.#tail);
+  }
+
+  /** An entry of the trace may come before its text does. */
+  extend(text, entries) {
+    this.#tail.appendData(text);
+    this.#length += Array.from(text).length;
+    this.#waiting.push(...entries);
+    this.#drawWhile((entry) => entry.text_offset + entry.text_length <= this.#length);
+  }
+
+  /** Marks what a stop has cut short, and returns the entries whose text never came. */
+  finish() {
+    this.#drawWhile((entry) => entry.text_offset < this.#length);
+    return this.#waiting;
+  }
+
+  #drawWhile(isReady) {
+    while (this.#waiting.length > 0 && isReady(this.#waiting[0])) {
+      this.#draw(this.#waiting.shift());
+    }
+  }
+
+  #draw(entry) {
+    const characters = Array.from(this.#tail.data);
+    // Tokens that share one character overlap, so the earlier mark may have taken it.
+    const start = Math.max(entry.text_offset - this.#tailStart, 0);
+    const end = Math.max(entry.text_offset + entry.text_length - this.#tailStart, start);
+
+    const mark = this.#group.create(entry, characters.slice(start, end).join(""));
+    this.#tail.before(characters.slice(0, start).join(""), mark);
+    this.#tail.data = characters.slice(end).join("");
+    this.#tailStart += end;
+  }
+}

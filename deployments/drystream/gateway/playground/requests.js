@@ -1,0 +1,48 @@
+// From the form to the two requests. `defaults` are the server's, as /props gives them.
+
+const USUAL_MULTIPLIER = 0.8;
+const RANDOM_SEEDS = [-1, 2 ** 32 - 1];
+
+/** The server's defaults, but with DRY on, and with a seed that keeps runs comparable. */
+export function startingValues(defaults) {
+  return {
+    ...defaults,
+    dry_multiplier: defaults.dry_multiplier || USUAL_MULTIPLIER,
+    dry_penalty_last_n: defaults.dry_penalty_last_n || -1,
+    seed: RANDOM_SEEDS.includes(defaults.seed) ? 1 : defaults.seed,
+  };
+}
+
+export function buildRequests(prompt, settings, defaults) {
+  const common = { ...prompt.body, stream: true, stream_options: { include_usage: true } };
+  const dry = { dry_multiplier: settings.dry_multiplier, dry_trace: true };
+
+  // Only changes are sent: some fields choose the order of the samplers by being there at all.
+  for (const [name, value] of Object.entries(settings)) {
+    if (JSON.stringify(value) !== JSON.stringify(defaults[name])) {
+      const group = name.startsWith("dry_") ? dry : common;
+      group[name] = value;
+    }
+  }
+  common.seed = seedForBoth(settings.seed);
+  if (common.messages && defaults.reasoning_format === "none") {
+    common.reasoning_format = "auto";
+  }
+  if (!defaults.samplers.includes("dry")) {
+    dry.samplers = withDryStage(defaults.samplers);
+  }
+  return {
+    off: { route: prompt.route, body: { ...common, dry_multiplier: 0 } },
+    on: { route: prompt.route, body: { ...common, ...dry } },
+  };
+}
+
+/** Left to the server, a random seed would differ between the sides. */
+function seedForBoth(seed) {
+  return RANDOM_SEEDS.includes(seed) ? Math.floor(Math.random() * 2 ** 31) : seed;
+}
+
+function withDryStage(stages) {
+  const afterPenalties = stages.indexOf("penalties") + 1;
+  return stages.toSpliced(afterPenalties, 0, "dry");
+}

@@ -1,0 +1,129 @@
+// One of the two columns: a request, and its reply as it streams in.
+
+import { generate } from "./api.js";
+import { copyFrom, curlCommand } from "./curl.js";
+import { byId, counted, notice } from "./dom.js";
+import { MarkedText, MarkGroup } from "./marks.js";
+import { continueChat } from "./prompt.js";
+
+/** Empties `section`, and returns the side's new content, so that a late event of an old run changes nothing. */
+export function clearSide(section) {
+  const content = document.createElement("div");
+  content.append(byId("side").content.cloneNode(true));
+  content.querySelector("h2").textContent = section.ariaLabel;
+  section.replaceChildren(content);
+  return content;
+}
+
+export class Side {
+  #content;
+  #request;
+  #reasoning;
+  #answer;
+  #trace = [];
+  #ending = "";
+  #tokenCount = null;
+
+  constructor(section, request) {
+    this.#content = clearSide(section);
+    this.#request = request;
+    this.#reasoning = new MarkedText(this.#find(".reasoning .output"));
+    this.#answer = new MarkedText(this.#find(".answer"));
+
+    this.#find("footer").hidden = false;
+    this.#find(".copy").addEventListener("click", () => this.#copyAsCurl());
+    this.#find(".keep").hidden = true;
+    this.#find(".keep").addEventListener("click", () => {
+      continueChat(request.body.messages, this.#find(".answer").textContent);
+    });
+  }
+
+  async run(signal) {
+    this.#find(".status").textContent = "Writing…";
+    try {
+      for await (const event of generate(this.#request, signal)) {
+        this.#take(event);
+      }
+    } catch (error) {
+      if (signal.aborted) {
+        this.#ending = "Stopped";
+      } else {
+        this.#ending = "Failed";
+        this.#find(".notices").append(notice("error", error.message));
+      }
+    }
+    this.#finish();
+  }
+
+  #find(selector) {
+    return this.#content.querySelector(selector);
+  }
+
+  #take({ choices: [choice], warnings = [], usage }) {
+    for (const warning of warnings) {
+      this.#find(".notices").append(notice("warning", warning));
+    }
+    if (usage) {
+      this.#tokenCount = usage.completion_tokens;
+    }
+    if (choice) {
+      this.#write(choice);
+    }
+    if (choice?.finish_reason) {
+      this.#ending = endingOf(choice);
+    }
+  }
+
+  #write(choice) {
+    const reasoning = choice.delta?.reasoning_content ?? "";
+    const answer = choice.delta?.content ?? choice.text ?? "";
+    const entries = choice.dry_trace ?? [];
+    this.#trace.push(...entries);
+    this.#reasoning.extend(reasoning, entries.filter((entry) => entry.part === "reasoning"));
+    this.#answer.extend(answer, entries.filter((entry) => entry.part === "answer"));
+    if (reasoning) {
+      this.#find(".reasoning").hidden = false;
+    }
+  }
+
+  #finish() {
+    const withoutText = this.#trace.filter((entry) => entry.part === null);
+    this.#markApart([...withoutText, ...this.#reasoning.finish(), ...this.#answer.finish()]);
+
+    const facts = [this.#ending];
+    if (this.#tokenCount !== null) {
+      facts.push(counted(this.#tokenCount, "token"));
+    }
+    if (this.#request.body.dry_trace && this.#ending !== "Failed") {
+      facts.push(counted(this.#trace.length, "mark"));
+    }
+    this.#find(".status").textContent = facts.join(" · ");
+
+    const isChat = "messages" in this.#request.body;
+    this.#find(".keep").hidden = !(isChat && this.#find(".answer").textContent);
+  }
+
+  /** DRY also acts where nothing is shown: at a marker, in a stop, or at the token that ends the reply. */
+  #markApart(entries) {
+    const group = new MarkGroup();
+    for (const entry of entries.toSorted((one, other) => one.position - other.position)) {
+      this.#find(".textless span").append(group.create(entry, ""), " ");
+    }
+    this.#find(".textless").hidden = entries.length === 0;
+  }
+
+  async #copyAsCurl() {
+    const box = this.#find(".curl textarea");
+    box.value = curlCommand(this.#request);
+    this.#find(".curl").hidden = false;
+    const wasCopied = await copyFrom(box);
+    this.#find(".curl p").textContent = wasCopied ? "Copied." : "Selected. Copy it from here.";
+  }
+}
+
+function endingOf({ finish_reason: reason, stop_reason: stop }) {
+  if (reason === "length") {
+    return "Reached the limit";
+  }
+  return stop ? `Ended at ${JSON.stringify(stop)}` : "Finished";
+}

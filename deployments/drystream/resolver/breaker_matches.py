@@ -1,0 +1,51 @@
+"""The tokens that each sequence breaker matches, for `/breakers`."""
+
+from itertools import islice
+
+from drystream.errors import refuse
+from drystream.messages import Json
+from drystream.resolver.breakers import Breaker
+from drystream.resolver.profile import Profile
+from drystream.resolver.prompts import PromptEncoder
+from drystream.resolver.resolver import Resolver
+
+# One letter is in tens of thousands of tokens, so a reply counts them all and lists only the first.
+MOST_TOKENS = 64
+MOST_SEQUENCES = 8
+
+_FIELD = "dry_sequence_breakers"
+
+
+def match_breakers(resolver: Resolver, breakers: list[Breaker] | None) -> list[Json]:
+    """One entry for each distinct breaker. None stands for the server's."""
+    if breakers is None:
+        breakers = resolver.breakers
+    _check_as_when_generating(resolver, breakers)
+    return [_matches(resolver.profile, breaker) for breaker in dict.fromkeys(breakers)]
+
+
+def _check_as_when_generating(resolver: Resolver, breakers: list[Breaker]) -> None:
+    resolver.config.enforce("max_breakers", _FIELD, len(breakers))
+    token_ids = [breaker for breaker in breakers if isinstance(breaker, int)]
+    PromptEncoder(resolver.profile, resolver.config.max_prompt_tokens).check_ids(_FIELD, token_ids)
+    try:
+        resolver.profile.breakers.table(breakers)
+    except ValueError as error:
+        raise refuse(_FIELD, error) from None
+
+
+def _matches(profile: Profile, breaker: Breaker) -> Json:
+    (tokens, _), *longer = profile.breakers.groups(breaker)
+    sequences = ([int(head), *tail] for heads, tail in longer for head in heads)
+    return {
+        "breaker": breaker,
+        "token_count": len(tokens),
+        "tokens": _with_pieces(profile, tokens[:MOST_TOKENS].tolist()),
+        "sequence_count": sum(len(heads) for heads, _ in longer),
+        "sequences": [_with_pieces(profile, sequence) for sequence in islice(sequences, MOST_SEQUENCES)],
+    }
+
+
+def _with_pieces(profile: Profile, tokens: list[int]) -> list[Json]:
+    spell = profile.vocabulary.spell
+    return [{"id": token, "piece": spell([token]).decode(errors="backslashreplace")} for token in tokens]

@@ -21,6 +21,8 @@ SAMPLING = {
     "dry_base": [1, 1.75, 1e9],
     "dry_allowed_length": [0, 1, INT32_MAX],
     "dry_penalty_last_n": [-1, 0, 1, INT32_MAX],
+    "dry_scope": ["all", "reply", "reply"],
+    "dry_trace": [True],
     "dry_sequence_breakers": [[], ["\n", ":"], [5, "one two"], list(string.printable)],
 }
 PRESET = {

@@ -15,6 +15,17 @@ BREAKERS = [_IDS[mark] for mark in '\n:"*']
 DRY = {"dry_multiplier": 0.8, "dry_sequence_breakers": BREAKERS}
 
 
+def reply_scope(start):
+    """With a thought's and a call's markers, none of which the text holds, so that the whole reply is searched."""
+    unused = len(_IDS)
+    boundaries = {
+        "dry_section_markers": [[unused], [unused + 1]],
+        "dry_call_openers": [[unused + 2]],
+        "dry_call_closers": [[unused + 3]],
+    }
+    return {"dry_scope": "reply", "dry_reply_start": start} | boundaries
+
+
 def real_text(rows, length):
     looped = TEXT * (length // len(TEXT) + 2)
     return [looped[start : start + length] for start in range(0, len(TEXT), len(TEXT) // rows)][:rows]

@@ -12,7 +12,7 @@ import time
 import torch
 
 from benchmarks.common import row, table
-from benchmarks.inputs import DRY, VOCABULARY, logits_of, presets, real_text
+from benchmarks.inputs import DRY, VOCABULARY, logits_of, presets, real_text, reply_scope
 from tests.kernel.device import DEVICE, ON_GPU, kernels_can_run
 from tests.support.plain_stages import only_dry
 
@@ -75,6 +75,7 @@ def cases(rows):
     """Each one's name, preset, histories and shape of logits."""
     for length in LENGTHS:
         yield "DRY", only_dry(DRY), real_text(rows, length), "peaked"
+        yield "DRY, reply scope", only_dry(DRY | reply_scope(length // 2)), real_text(rows, length), "peaked"
     worst = only_dry({"dry_multiplier": 0.8, "dry_base": 1.00001})
     yield "DRY on one repeated token", worst, [[7] * LENGTHS[0]] * rows, "peaked"
     for name, (preset, shape) in presets().items():

@@ -1,6 +1,6 @@
 """The cost of one sampling step, against an argmax over the same logits and against vLLM's DRY example.
 
-    python -m benchmarks.step [--example PATH/examples/features/logits_processor/dry.py] [--stages]
+    python -m benchmarks.step [--example PATH/examples/features/logits_processor/dry.py] [--stages] [--scopes]
 
 It times the V1 processor on the CPU as vLLM calls it, on one thread. `scripts/check-gpu` times the Triton kernels.
 """
@@ -9,6 +9,7 @@ import argparse
 import ctypes
 import re
 import runpy
+import statistics
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,7 +18,7 @@ from vllm import SamplingParams
 from vllm.v1.sample.logits_processor import BatchUpdate
 
 from benchmarks.common import median_seconds, row, table
-from benchmarks.inputs import BREAKERS, DRY, VOCABULARY, logits_of, presets, real_text
+from benchmarks.inputs import BREAKERS, DRY, VOCABULARY, logits_of, presets, real_text, reply_scope
 from drystream.model import DryProcessorV1
 from drystream.model.chain import CHAIN_KEY
 
@@ -100,6 +101,19 @@ def measure_dry(example):
         row(8, length, f"{cost:.3f}", f"{1e6 * cost / 8 / length:.1f}")
 
 
+def measure_scopes():
+    print("\nThe reply scope beside all:\n")
+    table("rows", "tokens", "of them reply", "all, ms", "reply, ms", "times all")
+    for rows, length in ((1, 8192), (64, 2048), (64, 32768), (256, 32768)):
+        histories, logits = real_text(rows, length), torch.randn(rows, VOCABULARY)
+        whole = processor_step(histories, DRY)
+        for written in (512, length - 512):
+            reply = processor_step(histories, DRY | reply_scope(length - written))
+            turns = [(milliseconds(whole, logits), milliseconds(reply, logits)) for _ in range(5)]
+            costs = [f"{statistics.median(each):.3f}" for each in zip(*turns, strict=True)]
+            row(rows, length, written, *costs, f"{statistics.median(ours / peer for peer, ours in turns):.2f}")
+
+
 def measure_stages(rows=64):
     histories = real_text(rows, 8192)
     peaked = torch.from_numpy(logits_of("peaked", rows))
@@ -124,8 +138,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--example", help="vLLM's DRY example, from its source archive")
     parser.add_argument("--stages", action="store_true", help="also time each stage, and whole presets")
+    parser.add_argument("--scopes", action="store_true", help="only time dry_scope reply beside all")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    measure_dry(runpy.run_path(options.example) if options.example else None)
+    if options.scopes:
+        measure_scopes()
+    else:
+        measure_dry(runpy.run_path(options.example) if options.example else None)
     if options.stages:
         measure_stages()

@@ -14,7 +14,7 @@ applications:
       - name: gateway
         user_config: &settings
           dry_multiplier: 0.8
-          dry_allowed_length: 4
+          dry_scope: reply
       - name: resolver
         user_config: *settings
       - name: model

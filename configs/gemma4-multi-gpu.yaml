@@ -6,4 +6,4 @@ ctx_size: 65536
 # With method: ngram, vLLM would turn async scheduling off.
 speculative_config: {method: ngram_gpu, num_speculative_tokens: 4, prompt_lookup_max: 4}
 dry_multiplier: 0.8
-dry_allowed_length: 4
+dry_scope: reply

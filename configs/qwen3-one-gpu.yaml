@@ -3,5 +3,5 @@ model: Qwen/Qwen3-8B
 device: gpu
 ctx_size: 16384
 dry_multiplier: 0.8
-# Tool calls and code repeat more than prose does.
-dry_allowed_length: 4
+# An agent copies paths, IDs and code, which llama.cpp's DRY would corrupt.
+dry_scope: reply

@@ -113,6 +113,7 @@ class _Reader:
         self._ending: dict[str, Any] | None = None
         self._usage: dict[str, int] | None = None
         self._warnings: list[str] = []
+        self._dry_trace: list[dict[str, Any]] = []
 
     def feed(self, data: bytes) -> Iterator[Event]:
         # Split as bytes: httpx's own line reader also breaks at U+2028, which a reply may contain.
@@ -127,6 +128,7 @@ class _Reader:
         self._usage = chunk.get("usage")
         self._warnings += chunk.get("warnings", [])
         for choice in chunk["choices"]:
+            self._dry_trace += choice.get("dry_trace", [])
             delta = choice["delta"]
             if delta.get("reasoning_content"):
                 yield Reasoning(delta["reasoning_content"])
@@ -142,4 +144,5 @@ class _Reader:
             raise ServerError("the stream ended before the reply did")
         ending, usage = self._ending, self._usage
         counts = usage["prompt_tokens"], usage["completion_tokens"]
-        return Finish(ending["finish_reason"], ending["stop_reason"], *counts, warnings=self._warnings)
+        reasons = ending["finish_reason"], ending["stop_reason"]
+        return Finish(*reasons, *counts, warnings=self._warnings, dry_trace=self._dry_trace)

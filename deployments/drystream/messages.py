@@ -4,7 +4,7 @@ from array import array
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from drystream.families import Role, Split
+from drystream.families import Boundaries, Role, Split
 from drystream.sampling import Sampling
 
 Json = dict[str, Any]
@@ -46,6 +46,7 @@ class Request:
     n: int = 1
     logprobs: int | None = None
     post_sampling_probs: bool = False
+    dry_trace: bool = False
     json_schema: Json | None = None
     grammar: str | None = None
     banned_strings: list[str] | None = None
@@ -67,6 +68,12 @@ class Constraint:
     """The same for all the choices of one request, which share a budget of time."""
 
 
+class ReplyScope(NamedTuple):
+    start: int
+    """The position at which the reply begins. A message that it continues is part of it."""
+    boundaries: Boundaries
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     """gateway → model. One sequence to generate, with every setting resolved."""
@@ -83,6 +90,9 @@ class Job:
     constraint: Constraint | None
     prefix_keys: "array[int]"
     """Hashes of ever longer beginnings of the conversation, for the router."""
+    reply_scope: ReplyScope | None = None
+    """Set under `dry_scope: reply`."""
+    dry_trace: bool = False
     kept: "array[int]" = field(default_factory=lambda: array("i"))
     """Output of earlier engine requests. This one goes on as if it had written that itself."""
     banned_next: tuple[int, ...] = ()
@@ -96,6 +106,17 @@ class Candidates(NamedTuple):
     top: list[tuple[int, float]]
 
 
+class Repeat(NamedTuple):
+    """A candidate that DRY lowered."""
+
+    token: int
+    penalty: float
+    match_length: int
+    quoted_length: int
+    position: int
+    """Of its earlier occurrence, in the prompt and the output together."""
+
+
 class Chunk(NamedTuple):
     """model → gateway. A stream's first chunk is empty, and says that the engine took the job."""
 
@@ -103,6 +124,8 @@ class Chunk(NamedTuple):
     last: bool = False
     cached_tokens: int = 0
     logprobs: list[Candidates] | None = None
+    repeats: dict[int, list[Repeat]] | None = None
+    """For a trace, by position in the reply, in order."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,6 +36,10 @@ def _not_boolean(value: object) -> object:
     return value
 
 
+def _plain_word(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 def _stage_names(value: object) -> object:
     if isinstance(value, str):
         as_letters = set(value) <= _STAGE_LETTERS.keys() and value != "temp"
@@ -61,6 +65,7 @@ Probability = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), BeforeVal
 Positive = Annotated[int, Field(ge=1, le=INT32_MAX), BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(ge=0, le=INT32_MAX), BeforeValidator(_not_boolean)]
 CountOrAll = Annotated[int, Field(ge=-1, le=INT32_MAX), BeforeValidator(_not_boolean)]
+DryScope = Annotated[Literal["all", "reply"], BeforeValidator(_plain_word)]
 
 
 class Sampling(BaseModel):
@@ -97,6 +102,7 @@ class Sampling(BaseModel):
     dry_base: Number = Field(1.75, ge=0, le=1e9, description="Growth of the penalty per repeated token; 1 or more.")
     dry_allowed_length: Count = Field(2, description="Shortest repeat whose continuation is penalised.")
     dry_penalty_last_n: CountOrAll = Field(-1, description="Tokens that DRY looks back; -1 is all, 0 is off.")
+    dry_scope: DryScope = Field("all", description="all is llama.cpp's DRY; reply spares quotations and tool calls.")
 
     def overrides(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.model_fields_set & Sampling.model_fields.keys()}

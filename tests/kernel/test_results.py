@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from drystream.model import dry_gpu, filters_gpu, penalties_gpu
+from drystream.model import dry_gpu, filters_gpu, matches_gpu, penalties_gpu
 from drystream.model.histories import Histories
 from drystream.model.plan import Ban, StageSettings
 from drystream.model.stages_gpu import GpuStagesV1
@@ -65,6 +65,28 @@ def test_dry_equals_the_plain_rule(seed, blocks):
     check_random_batches(rng, runner, lambda: only_dry(plain_dry.random_arguments(rng)), dry_logits)
 
 
+@pytest.mark.parametrize("seed", range(80 if ON_GPU else 8))
+def test_dry_in_the_reply_scope_equals_the_plain_rule(seed, blocks):
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    runner = Runner(4, 160, plain_dry.VOCABULARY, DEVICE)
+
+    def random_preset():
+        return only_dry(plain_dry.random_arguments(rng) | plain_dry.random_scope(rng, 60))
+
+    check_random_batches(rng, runner, random_preset, dry_logits)
+
+
+def test_each_draft_row_finds_its_own_section(blocks):
+    boundaries = {"dry_section_markers": [[8]], "dry_call_openers": [[9, 10]], "dry_call_closers": [[11]]}
+    preset = only_dry({"dry_multiplier": 1} | scope_of("reply", 1) | boundaries)
+    runner = Runner(1, 160, plain_dry.VOCABULARY, DEVICE)
+    runner.add(0, preset.plan)
+    drafts = [9, 10, 2, 2, 2, 11, 3, 3, 3, 8, 3, 3, 3]
+    logits = check_step(runner, {0: ([0] + [1] * 70 + drafts, len(drafts))}, [preset], lambda: np.zeros(12, np.float32))
+    assert np.flatnonzero(logits.any(1).cpu()).tolist() == [0, 9]
+
+
 @pytest.mark.parametrize("seed", range(100 if ON_GPU else 6))
 def test_any_stages_in_any_orders_equal_the_plain_rule(seed, blocks):
     rng = random.Random(seed)
@@ -112,9 +134,14 @@ PERIODIC = {
 }
 
 
+def scope_of(scope, reply_start):
+    return {"dry_scope": "reply", "dry_reply_start": reply_start} if scope == "reply" else {}
+
+
+@pytest.mark.parametrize("scope", ["all", "reply"])
 @pytest.mark.parametrize("shape", PERIODIC)
-def test_long_matches_at_the_real_sizes(shape):
-    preset = only_dry({"dry_multiplier": 1.0, "dry_base": 1.001})
+def test_long_matches_at_the_real_sizes(shape, scope):
+    preset = only_dry({"dry_multiplier": 1.0, "dry_base": 1.001} | scope_of(scope, 900))
     runner = Runner(1, 2048, plain_dry.VOCABULARY, DEVICE)
     runner.add(0, preset.plan)
     check_step(runner, {0: (PERIODIC[shape](1200), 0)}, [preset], dry_logits)
@@ -131,15 +158,16 @@ def test_a_history_of_many_blocks_at_the_real_sizes():
 
 
 @pytest.mark.skipif(ON_GPU, reason="counts the interpreter's calls")
+@pytest.mark.parametrize("scope", ["all", "reply"])
 @pytest.mark.parametrize("shape", PERIODIC)
-def test_work_is_linear_on_periodic_history(shape, monkeypatch):
-    reads, read = [], dry_gpu._token
-    monkeypatch.setattr(dry_gpu, "_token", lambda *arguments: reads.append(1) or read(*arguments))
+def test_work_is_linear_on_periodic_history(shape, scope, monkeypatch):
+    reads, read = [], matches_gpu.token_at
+    monkeypatch.setattr(matches_gpu, "token_at", lambda *arguments: reads.append(1) or read(*arguments))
     monkeypatch.setattr(dry_gpu, "_SIZES", {"WIDE": 128, "BLOCK": 128, "SHORT": 8})
 
     def work(length):
         runner = Runner(1, 2 * length, 4, DEVICE)
-        runner.add(0, only_dry({"dry_multiplier": 1.0, "dry_base": 1.0001}).plan)
+        runner.add(0, only_dry({"dry_multiplier": 1.0, "dry_base": 1.0001} | scope_of(scope, length // 2)).plan)
         step, _ = runner.prepare({0: (PERIODIC[shape](length), 0)})
         reads.clear()
         step(torch.zeros(1, 4))

@@ -28,6 +28,7 @@ def sampled_requests(server, length=70):
         "greedy": (TEXT, greedy),
         "seeded, with logprobs and n": (TEXT, seeded | {"top_k": 5, "top_p": 0.9, "logprobs": 2, "n": 2}),
         "penalties and DRY": (TEXT, seeded | penalties | dry),
+        "DRY's scope and trace": (TEXT, seeded | dry | {"dry_scope": "reply", "dry_trace": True}),
         "llama.cpp's stages": (TEXT, seeded | penalties | dry | {"xtc_probability": 0.5, "repeat_last_n": 20}),
         "min_tokens": (TEXT, greedy | eager_to_end | {"min_tokens": length - 5}),
         "grammar": (TEXT, seeded | {"json_schema": _NAMES, "ignore_eos": False}),
@@ -92,6 +93,7 @@ class Stream:
                 parts[key] += delta.get(key, "")
             for key in ("tokens", "token_logprobs"):
                 parts[key] += (choice["logprobs"] or {}).get(key, [])
+            parts["dry_trace"] += choice.get("dry_trace", [])
             parts["tool_calls"] += [call["function"] for call in delta.get("tool_calls", [])]
             parts["finish_reason"] += filter(None, [choice["finish_reason"]])
         usage = {key: [last["usage"][key]] for key in ("prompt_tokens", "completion_tokens")}

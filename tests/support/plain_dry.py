@@ -15,22 +15,62 @@ def tokens_since_breaker(history, breakers):
     return len(history)
 
 
-def penalties(history, arguments):
-    """The penalty of each penalised token. `arguments` are the `dry_*` keys, with every breaker as a list."""
+def match_before(history, position):
+    """How many tokens before this position are also the last of the history."""
+    n = 0
+    while n < position and history[position - 1 - n] == history[-1 - n]:
+        n += 1
+    return n
+
+
+def section_start(history, arguments):
+    """Where the section begins. None inside a call."""
+    reply_start = arguments["dry_reply_start"]
+
+    def newest_end(key):
+        places = range(reply_start, len(history))
+        ends = [
+            at + len(each) for each in arguments.get(key, []) for at in places if history[at : at + len(each)] == each
+        ]
+        return max(ends, default=reply_start)
+
+    if newest_end("dry_call_openers") > newest_end("dry_call_closers"):
+        return None
+    return max(newest_end("dry_section_markers"), newest_end("dry_call_closers"))
+
+
+def repeats(history, arguments):
+    """DRY's `n` for each penalised token. `arguments` are the `dry_*` keys, with every sequence as a list."""
     last_n, allowed = arguments.get("dry_penalty_last_n", -1), arguments.get("dry_allowed_length", 2)
-    breakers, base = arguments.get("dry_sequence_breakers", []), np.float32(arguments.get("dry_base", 1.75))
-    history = history if last_n < 0 else history[max(len(history) - last_n, 0) :]
-    limit = tokens_since_breaker(history, breakers)
+    breakers = arguments.get("dry_sequence_breakers", [])
+    has_scope = arguments.get("dry_scope") == "reply"
+    section = section_start(history, arguments) if has_scope else 0
+    if section is None:
+        return {}
+    window = 0 if last_n < 0 else max(len(history) - last_n, 0)
+    limit = tokens_since_breaker(history[window:], breakers)
+
+    quotations = {}
+    for position in range(1, min(section, len(history))):
+        token = history[position]
+        quotations[token] = max(match_before(history, position), quotations.get(token, 0))
 
     longest = {}
-    for position in range(len(history) - 1):
-        n = 0
-        while n < limit and n <= position and history[position - n] == history[-1 - n]:
-            n += 1
-        follower = history[position + 1]
-        if n >= allowed and [follower] not in breakers:
-            longest[follower] = max(n, longest.get(follower, 0))
+    for position in range(max(section, window + 1), len(history)):
+        token = history[position]
+        own = min(match_before(history, position), position - window)
+        quoted = quotations.get(token, 0)
+        ends_five_copies = own >= 4 * (len(history) - position)
+        is_cycle = has_scope and ends_five_copies and own - quoted >= 32
+        n = own - quoted if is_cycle else min(own, limit) - min(quoted, limit)
+        if n >= allowed and [token] not in breakers:
+            longest[token] = max(n, longest.get(token, 0))
+    return longest
 
+
+def penalties(history, arguments):
+    allowed, base = arguments.get("dry_allowed_length", 2), np.float32(arguments.get("dry_base", 1.75))
+    longest = repeats(history, arguments)
     cap = int(np.float32(88.7228391) / np.log(base)) if base > np.float32(1.000001) else math.inf
     multiplier = arguments["dry_multiplier"]
     return {token: min(multiplier * float(base) ** min(n - allowed, cap), 1e30) for token, n in longest.items()}
@@ -55,6 +95,17 @@ def random_history(rng, longest):
         words.append((rng.choice(words) * rng.randint(1, 9) + rng.choice(words) * rng.randint(0, 2))[: longest // 2])
         history += rng.choice(words[-3:]) + [rng.randrange(VOCABULARY)] * (rng.random() < 0.3)
     return history[-length:]
+
+
+def random_scope(rng, length):
+    def sequences():
+        return [
+            [rng.randrange(rng.choice([4, VOCABULARY])) for _ in range(rng.choice([1, 2, 3, 3]))]
+            for _ in range(rng.choice([0, 0, 1, 2]))
+        ]
+
+    keys = ("dry_section_markers", "dry_call_openers", "dry_call_closers")
+    return {"dry_scope": "reply", "dry_reply_start": rng.randint(0, length)} | {key: sequences() for key in keys}
 
 
 def random_arguments(rng):

@@ -34,7 +34,7 @@ def chat(server, streamed, **body):
 
 def message(server, streamed, **body):
     """Takes the fields of an OpenAI chat request, and asks the Anthropic route."""
-    body = _to_anthropic({"messages": HELLO, "max_tokens": 200} | body)
+    body = to_anthropic({"messages": HELLO, "max_tokens": 200} | body)
     reply = collect_message(server.stream("/v1/messages", **body)) if streamed else server.post("/v1/messages", **body)
     blocks = reply["content"]
     return _reply(
@@ -65,7 +65,7 @@ def collect_message(events):
     return {"content": blocks} | ending["delta"]
 
 
-def _to_anthropic(body):
+def to_anthropic(body):
     def turn(message):
         if message["role"] == "tool":
             result = {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": message["content"]}

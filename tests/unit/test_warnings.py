@@ -136,6 +136,20 @@ def test_a_million_unknown_keys_cost_little_and_make_a_short_list():
     assert max(len(notice.text) for notice in notices) < 200
 
 
+@pytest.mark.parametrize(("field", "value"), [("dry_scope", "answer"), ("dry_scope", 1), ("dry_trace", "verbose")])
+def test_a_scope_or_trace_that_cannot_be_read_is_a_warning(prepare, field, value):
+    (warning,), settings = prepare({field: value}, dry_multiplier=0.8, dry_scope="reply")
+    assert warning.startswith(f"{field}: it had no effect")
+    assert str(value) in warning
+    assert settings["dry_scope"] == "reply"
+
+
+@pytest.mark.parametrize("fields", [{"dry_scope": " Reply"}, {"dry_trace": True}])
+def test_a_scope_or_trace_needs_dry(prepare, fields):
+    assert prepare(fields)[0] == [f"{next(iter(fields))}: it had no effect, because dry_multiplier is 0"]
+    assert prepare(fields, dry_multiplier=0.8)[0] == []
+
+
 def test_leaving_out_the_settings_called_inert_changes_no_probability():
     choices = {
         "temperature": [0, 0.7],

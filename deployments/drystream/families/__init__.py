@@ -4,7 +4,7 @@ No other package names a marker. To add a family, write a subclass of `MarkedFam
 """
 
 from drystream.families.detection import find_markers
-from drystream.families.family import Markers, PromptEnd, ReplyShape
+from drystream.families.family import Boundaries, Markers, PromptEnd, ReplyShape
 from drystream.families.formats import BadSchema
 from drystream.families.registry import FAMILIES, FAMILY_NAMES
 from drystream.families.segments import Role, Split
@@ -13,6 +13,7 @@ __all__ = [
     "FAMILIES",
     "FAMILY_NAMES",
     "BadSchema",
+    "Boundaries",
     "Markers",
     "PromptEnd",
     "ReplyShape",

@@ -27,6 +27,14 @@ class PromptEnd(NamedTuple):
     has_thought_text: bool = False
 
 
+class Boundaries(NamedTuple):
+    """The token sequences at which a reply passes from one thought, answer or call to the next."""
+
+    section_markers: list[list[int]]
+    call_openers: list[list[int]]
+    call_closers: list[list[int]]
+
+
 @dataclass(frozen=True)
 class ReplyShape:
     """What a grammar has to allow, in xgrammar's formats."""
@@ -81,6 +89,17 @@ class Markers:
             return set()
         return {each for each, role in self.roles.items() if role not in (Role.RESULT_OPEN, Role.RESULT_CLOSE)}
 
+    def boundaries(self, encode: Callable[[str], list[int]], has_tools: bool) -> Boundaries:
+        def tokens_of(*roles: Role) -> list[list[int]]:
+            return [[self.ids[role]] for role in roles if role in self.ids]
+
+        signs = self.family.call_signs if self.family and has_tools else ()
+        return Boundaries(
+            section_markers=tokens_of(Role.THOUGHT_OPEN, Role.THOUGHT_CLOSE, Role.BODY_OPEN),
+            call_openers=tokens_of(Role.CALL_OPEN) + [encode(sign) for sign in signs],
+            call_closers=tokens_of(Role.CALL_CLOSE, Role.MESSAGE_CLOSE),
+        )
+
     def thought_is_spelt_in(self, grammar: str) -> bool:
         openers = [THINK_TAGS.open, THOUGHT_CHANNEL.open]
         openers += [self.thoughts.open] if self.thoughts else []
@@ -101,6 +120,8 @@ class Family(ABC):
     """All but those of a thought."""
     call_roles: tuple[Role, ...]
     """The markers without which the model cannot call a tool."""
+    call_signs: tuple[str, ...] = ()
+    """Texts that begin a call which has no marker of its own. Each ends where a token does."""
     punctuation: tuple[str, ...] = ()
     thoughts: ThoughtMarkers | None = None
     has_thought_markers: bool = True

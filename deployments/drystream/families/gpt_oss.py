@@ -19,6 +19,7 @@ class GptOss(Family):
         Role.MESSAGE_CLOSE: "<|end|>",
     }
     call_roles = (Role.MESSAGE_OPEN, Role.CHANNEL, Role.BODY_OPEN, Role.MESSAGE_CLOSE)
+    call_signs = (" to=functions",)
     has_thought_markers = False
     handover = "<|call|>"
 

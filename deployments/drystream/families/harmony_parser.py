@@ -102,7 +102,7 @@ class HarmonyParser:
 
     def _write(self, piece: Piece) -> None:
         if self._place == "thought":
-            self._segments.append(ThoughtText(piece.shown))
+            self._segments.append(ThoughtText(piece.shown, piece.position))
         else:
             self._has_answer |= bool(piece.shown.strip())
             self._segments.append(AnswerText(piece.shown, piece.position))

@@ -21,6 +21,7 @@ class Llama3(MarkedFamily):
     template_signs = ("<|start_header_id|>", "ipython")
     markers = {Role.CALL_OPEN: "<|python_tag|>"}
     call_roles = ()
+    call_signs = ('{"name":', '[{"name":', '{"type": "function', "<function")
     handover = "<|eom_id|>"
     has_opener = False
     has_closer = False

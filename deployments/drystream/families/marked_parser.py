@@ -53,6 +53,8 @@ class MarkedParser:
 
     @property
     def held_from(self) -> int | None:
+        if self._drafts:
+            return self._drafts[0].position
         held: Sequence[Piece | AnswerText] | None = self._call.pieces if self._call else self._leading_space
         return held[0].position if held else None
 
@@ -150,7 +152,7 @@ class MarkedParser:
             self._is_after_draft &= is_space
             self._drafts.append(_Drafted(text, [], position))
         else:
-            self._segments.append(ThoughtText(text))
+            self._segments.append(ThoughtText(text, position))
 
     def _release_leading_space(self) -> None:
         self._segments += self._leading_space or []
@@ -183,7 +185,9 @@ class MarkedParser:
         """Models do call a tool without closing their thought. If they close it, the call was only a draft."""
         drafts, self._drafts = self._drafts, []
         self._is_after_draft = False
-        self._segments += [ThoughtText(draft.text) for draft in drafts if not (makes_calls and draft.reading)]
+        for draft in drafts:
+            if not (makes_calls and draft.reading):
+                self._segments.append(ThoughtText(draft.text, draft.position))
         if makes_calls and drafts:
             self._segments.append(ThoughtEnd())
             for draft in drafts:

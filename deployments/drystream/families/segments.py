@@ -63,6 +63,7 @@ class ThoughtStart(NamedTuple):
 
 class ThoughtText(NamedTuple):
     text: bytes
+    position: int
 
 
 class ThoughtEnd(NamedTuple):

@@ -6,23 +6,25 @@ from drystream.events import Reasoning, Text, ToolCall
 from drystream.families import FAMILIES, Split
 from drystream.families.segments import AnswerText, Call, Segment, ThoughtEnd, ThoughtStart, ThoughtText
 from drystream.gateway.texts import Answer, Thought
+from drystream.gateway.trace import Ruler
 from drystream.spelling import Spelling
 
 Content = Reasoning | Text | ToolCall
 
 
 class Channels:
-    def __init__(self, split: Split, spelling: Spelling, answer: Answer) -> None:
+    def __init__(self, split: Split, spelling: Spelling, answer: Answer, thought_ruler: Ruler | None = None) -> None:
         self.parser = FAMILIES[split.family].parser(split, spelling)
         self._single_call = split.single_call
         self._answer = answer
+        self._thought_ruler = thought_ruler
         self._thought: Thought | None = None
         self._events: list[Content] = []
         self._has_ended = False
         self.label_tokens = 0
         self.calls: list[Call] = []
         if split.thought == "open":
-            self._thought = Thought(b"" if split.label_in_prompt else split.thought_label)
+            self._thought = Thought(b"" if split.label_in_prompt else split.thought_label, thought_ruler)
 
     def write(self, token: int, position: int) -> bool:
         """True if the reply ends here."""
@@ -49,7 +51,7 @@ class Channels:
             return self._answer.write(segment.text, segment.position)
         if isinstance(segment, ThoughtText):
             assert self._thought
-            self.label_tokens += self._thought.write(segment.text)
+            self.label_tokens += self._thought.write(segment.text, segment.position)
         elif isinstance(segment, ThoughtStart):
             self._start_thought(segment.label)
         elif isinstance(segment, ThoughtEnd):
@@ -68,7 +70,7 @@ class Channels:
             self._thought.expect_label(label)
         else:
             self._collect()
-            self._thought = Thought(label)
+            self._thought = Thought(label, self._thought_ruler)
 
     def _make_call(self, call: Call) -> None:
         self._answer.interrupt()

@@ -11,6 +11,7 @@ from drystream.gateway.generation import Generation
 from drystream.gateway.lookahead import Lookahead
 from drystream.gateway.notice import Notice, repaired
 from drystream.gateway.output import Delta, Output
+from drystream.gateway.trace import Trace
 from drystream.messages import Prepared
 
 
@@ -19,7 +20,8 @@ class Choice:
         job, rules = prepared.jobs[index], prepared.rules
         self.index = index
         self.job = job
-        self.output = Output(index, rules, context.spelling, len(job.prompt))
+        trace = Trace(job.prompt, context.spelling.as_data) if job.dry_trace else None
+        self.output = Output(index, rules, context.spelling, len(job.prompt), trace=trace)
         self.first_token_at = self.last_token_at = context.arrived
         lookahead = Lookahead(rules, prepared.thought_budgets[index], context.spelling)
         self._draft = Draft(job, lookahead, context.config.max_rewinds, context.metrics.rewound)

@@ -60,12 +60,14 @@ class GatewayDeployment:
             raise refuse("n", "events describe one choice")
         async with await self._service.reply(body.to_request(), uuid.uuid4().hex, streamed=True) as reply:
             reply.warn(*body.notices(reply.prepared.inert))
+            dry_trace: list[Json] = []
             async for deltas in reply.stream():
                 for delta in deltas:
+                    dry_trace += delta.dry_trace
                     for event in delta.events:
                         yield event
                     if delta.finish:
-                        yield replace(delta.finish, warnings=reply.warnings)
+                        yield replace(delta.finish, warnings=reply.warnings, dry_trace=dry_trace)
 
 
 def _queue_is_full(deployment: str) -> UnavailableError:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from drystream.gateway.lookahead import Cause, Lookahead, Objection
 from drystream.gateway.notice import Notice, cut_short
-from drystream.messages import Candidates, Chunk, Job
+from drystream.messages import Candidates, Chunk, Job, Repeat
 
 _LONGEST_LAG = 256  # a rewind reads this many tokens again at most, while the other streams wait
 
@@ -22,6 +22,7 @@ class Draft:
         self._tokens = array("i")
         self._taken = 0
         self._untaken_logprobs: list[Candidates] = []
+        self._untaken_repeats: dict[int, list[Repeat]] = {}
         self._bans: dict[int, tuple[int, ...]] = {}
         """By position. Each holds for as long as the tokens before it stand."""
         self._ahead = lookahead
@@ -37,6 +38,8 @@ class Draft:
 
     def add(self, chunk: Chunk) -> bool:
         """False if the draft has no use for more of this engine request."""
+        if chunk.repeats:
+            self._untaken_repeats |= chunk.repeats
         if not self._ahead.is_needed:
             self._tokens.extend(chunk.tokens)
             self._untaken_logprobs += chunk.logprobs or ()
@@ -66,7 +69,13 @@ class Draft:
             self._behind.settle(self._tokens[self._behind.length : end])
         logprobs = self._untaken_logprobs[: len(tokens)]
         del self._untaken_logprobs[: len(tokens)]
-        return Chunk(tokens, self.is_finished, logprobs=logprobs)
+        return Chunk(tokens, self.is_finished, logprobs=logprobs, repeats=self._take_repeats(end))
+
+    def _take_repeats(self, end: int) -> dict[int, list[Repeat]] | None:
+        untaken = self._untaken_repeats
+        if not untaken:
+            return None
+        return {position: untaken.pop(position) for position in list(untaken) if position < end}
 
     def _append(self, token: int, candidates: Candidates | None) -> Objection | None:
         self._tokens.append(token)
@@ -104,6 +113,7 @@ class Draft:
         settled = min(self._ahead.settled, position)
         del self._tokens[position:]
         del self._untaken_logprobs[position - self._taken :]
+        self._untaken_repeats = {place: each for place, each in self._untaken_repeats.items() if place < position}
         self._bans = {place: tokens for place, tokens in self._bans.items() if place <= position}
         self._behind.settle(self._tokens[self._behind.length : settled])
         self._ahead = self._behind.copy()

@@ -5,13 +5,19 @@ from typing import Literal, NamedTuple
 
 from drystream.errors import show
 
-NoticeKind = Literal["unknown", "unsupported", "inert", "invalid", "cut_short", "repaired"]
+NoticeKind = Literal["unknown", "unsupported", "inert", "invalid", "cut_short", "repaired", "risky"]
 
 
 class Notice(NamedTuple):
     kind: NoticeKind
     """The metric's label."""
     text: str
+
+
+DRY_SPOILS_CALLS = Notice(
+    "risky",
+    'dry_scope: under "all", DRY corrupts the paths, IDs and code that a tool call copies; "reply" spares them',
+)
 
 
 def no_effect(kind: NoticeKind, field: str, reason: str) -> Notice:

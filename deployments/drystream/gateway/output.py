@@ -9,7 +9,8 @@ from drystream.families.segments import Call
 from drystream.gateway.channels import Channels, Content
 from drystream.gateway.phrases import PhraseMatcher
 from drystream.gateway.texts import Answer, Written
-from drystream.messages import Candidates, Chunk, OutputRules
+from drystream.gateway.trace import Trace
+from drystream.messages import Candidates, Chunk, Json, OutputRules
 from drystream.spelling import Spelling
 
 
@@ -33,6 +34,7 @@ class Delta:
     tokens: list[int]
     logprobs: list[Logprob] = field(default_factory=list)
     finish: Finish | None = None
+    dry_trace: list[Json] = field(default_factory=list)
 
     @property
     def text(self) -> str:
@@ -50,6 +52,7 @@ class Delta:
         self.events += later.events
         self.tokens += later.tokens
         self.logprobs += later.logprobs
+        self.dry_trace += later.dry_trace
         self.finish = later.finish
 
 
@@ -61,12 +64,16 @@ class Output:
         spelling: Spelling,
         prompt_tokens: int,
         phrases: PhraseMatcher | None = None,
+        trace: Trace | None = None,
     ) -> None:
         self._index = index
         self._end_tokens = rules.end_tokens
         self._prompt_tokens = prompt_tokens
         self.answer = Answer(rules.stops, rules.drop_first_space, phrases)
-        self.channels = Channels(rules.split, spelling, self.answer) if rules.split else None
+        self._trace = trace
+        self.answer.ruler = trace.answer if trace else None
+        thought_ruler = trace.reasoning if trace else None
+        self.channels = Channels(rules.split, spelling, self.answer, thought_ruler) if rules.split else None
         self._pieces = spelling.split if rules.split else spelling.unsplit
         self._count = 0
         self._candidates: list[tuple[int, Candidates]] = []
@@ -107,6 +114,9 @@ class Output:
         if self._candidates:
             self._hold_logprobs(range(self._count - used, self._count))
             delta.logprobs = self._release_logprobs(final)
+        if self._trace:
+            self._trace.add(delta.tokens, chunk.repeats or {})
+            delta.dry_trace = self._trace.release(channels.parser.held_from if channels and not final else None)
         if final:
             delta.finish = self._finish(ended, answer.stop or stop)
         return delta

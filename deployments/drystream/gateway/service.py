@@ -9,8 +9,10 @@ from drystream.config import LiveConfig
 from drystream.errors import OVERLOADED, ServerError, UnavailableError
 from drystream.gateway.backend import RETRY_PAUSE, Backend, Context, Metrics
 from drystream.gateway.health import Health
+from drystream.gateway.notice import DRY_SPOILS_CALLS
 from drystream.gateway.reply import Reply
-from drystream.messages import Json, Request
+from drystream.messages import Chat, Json, Request
+from drystream.sampling import Sampling
 from drystream.spelling import Spelling
 
 _MOST_RESOLVER_ATTEMPTS = 4
@@ -33,7 +35,10 @@ class Service:
             self._spelling = None
             raise UnavailableError("the model is being replaced", retry_after=1)
         context = Context(self._backend, self.metrics, self.config, spelling, request_id, arrived)
-        return Reply(prepared, context, streamed)
+        reply = Reply(prepared, context, streamed)
+        if _puts_calls_under_dry(request, prepared.jobs[0].sampling):
+            reply.warn(DRY_SPOILS_CALLS)
+        return reply
 
     async def props(self) -> Json:
         return dict(await self.ask("props"))
@@ -57,3 +62,8 @@ class Service:
                     await asyncio.sleep(RETRY_PAUSE)
         except TimeoutError:
             raise UnavailableError("no resolver replica is available") from None
+
+
+def _puts_calls_under_dry(request: Request, sampling: Sampling) -> bool:
+    has_tools = isinstance(request.source, Chat) and bool(request.source.tools)
+    return has_tools and sampling.uses_dry and sampling.dry_scope == "all"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from drystream.gateway.phrases import PhraseMatcher
 from drystream.gateway.stops import StopMatcher
+from drystream.gateway.trace import Ruler
 
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
@@ -32,6 +33,7 @@ class Answer:
         self.bytes_read = 0
         self.journal: list[Written] | None = None
         """Kept only if someone sets it."""
+        self.ruler: Ruler | None = None
 
     @property
     def stop(self) -> str | None:
@@ -62,6 +64,9 @@ class Answer:
         if self.journal is not None and piece:
             own = piece[-own_length:]
             self.journal.append(Written(position, self.bytes_written - len(own), own))
+        if self.ruler and piece:
+            self.ruler.skip(piece[:-own_length])
+            self.ruler.write(piece[-own_length:], position)
         if self._phrases:
             self._phrases.write(piece, position)
         return self._matcher.write(piece)
@@ -79,7 +84,9 @@ class Answer:
 class Thought:
     """One thought, without its label and the whitespace at its edges."""
 
-    def __init__(self, label: bytes) -> None:
+    def __init__(self, label: bytes, ruler: Ruler | None) -> None:
+        self._ruler = ruler
+        self._position = 0
         self._decoder = _Utf8Decoder("replace")
         self._label = label
         self._label_so_far = b""
@@ -93,8 +100,9 @@ class Thought:
             self._append(self._label_so_far)
         self._label, self._label_so_far = label, b""
 
-    def write(self, piece: bytes) -> bool:
+    def write(self, piece: bytes, position: int) -> bool:
         """True if all of the piece is label."""
+        self._position = position
         if self._label and piece:
             self._label_so_far += piece
             if self._label.startswith(self._label_so_far) and self._label != self._label_so_far:
@@ -109,6 +117,8 @@ class Thought:
     def read(self, final: bool = False) -> str:
         if final:
             self.expect_label(b"")
+            if self._ruler:
+                self._ruler.end_text(unsent_spaces=len(self._trailing_space))
         text = self._decoder.decode(self._ready, final)
         self._ready.clear()
         return text
@@ -116,6 +126,8 @@ class Thought:
     def _append(self, piece: bytes) -> None:
         if not self._begun:
             piece = piece.lstrip()
+        if self._ruler and piece:
+            self._ruler.write(piece, self._position)
         if text := piece.rstrip():
             self._ready += self._trailing_space + text
             self._trailing_space.clear()

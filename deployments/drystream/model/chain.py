@@ -26,9 +26,9 @@ class Chain(BaseModel):
     chance_seed: int = Field(0, ge=0, lt=2**32)
 
 
-def parse_plan(arguments: Mapping[str, Any] | None) -> Plan | None:
+def parse_plan(arguments: Mapping[str, Any] | None, prompt_length: int = 0) -> Plan | None:
     """None for a request that we leave alone. Raises ValueError."""
-    dry = DrySettings.parse(arguments)
+    dry = DrySettings.parse(arguments, prompt_length)
     if not arguments or CHAIN_KEY not in arguments:
         return Plan(("dry",), dry=dry) if dry else None
 

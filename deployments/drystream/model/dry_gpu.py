@@ -1,11 +1,8 @@
-"""DRY on a device: one Triton kernel, which keeps no state between steps.
+"""DRY on a device: one Triton kernel, which keeps no state between steps. For each row:
 
-A *shift* is a distance back from a row's newest token. The match at a shift is how many tokens agree,
-going backwards, between that place and the end of the history. For each row:
-
-1. `_match_short` measures every shift, up to `SHORT` tokens, and lists those that match enough.
-2. `_complete_long_matches` finishes the longer ones in linear time.
-3. `_tokens_since_breaker` finds the limit of them all.
+1. `find_matches` measures every shift, and lists those that match enough.
+2. `_tokens_since_breaker` finds the limit of them all.
+3. Under `dry_scope: reply`, those were only the section's shifts. The source's are now measured too, and subtracted.
 4. `_penalise` lowers each listed shift's follower. The longest match gives the lowest logit, so an
    atomic minimum picks it, and nothing has the size of the vocabulary.
 """
@@ -15,8 +12,10 @@ import torch
 import triton
 import triton.language as tl
 
-from drystream.model.dry_settings import MAX_PENALTY, DrySettings
+from drystream.model.dry_scope_gpu import SHORTEST_CYCLE, section_size, subtract_quotations
+from drystream.model.dry_settings import MAX_PENALTY, WHOLE_HISTORY, DrySettings
 from drystream.model.history_mirror import Rows
+from drystream.model.matches_gpu import any_of, find_matches, read_hits, token_at
 from drystream.model.penalties_gpu import scale_repeat
 from drystream.model.transfer import SlotArrays, to_device
 
@@ -27,7 +26,10 @@ _LONGEST_MATCH = tl.constexpr(2)
 _MULTIPLIER = tl.constexpr(3)
 _LOG_BASE = tl.constexpr(4)
 _LATER_REPEAT_PENALTY = tl.constexpr(5)
-_COLUMNS = tl.constexpr(6)
+_REPLY_START = tl.constexpr(6)
+_BOUNDARIES_OFFSET = tl.constexpr(7)
+_COLUMNS = tl.constexpr(8)
+_WHOLE_HISTORY = tl.constexpr(WHOLE_HISTORY)
 _MAX_PENALTY = tl.constexpr(MAX_PENALTY)
 
 # Only the first pass reads the whole history, so only it takes wide blocks.
@@ -47,7 +49,7 @@ class GpuDry:
         self._lowered = torch.empty(entries, dtype=torch.float32, device=device)
 
     def assign(self, slot: int, settings: DrySettings | None) -> None:
-        self._tables.assign(slot, settings.breaker_table if settings else None)
+        self._tables.assign(slot, settings.breaker_table + settings.boundary_table if settings else None)
         self._host_settings[slot] = 0
         if settings:
             self._host_settings[slot] = (
@@ -57,6 +59,8 @@ class GpuDry:
                 settings.multiplier,
                 settings.log_base,
                 settings.later_repeat_penalty,
+                settings.reply_start,
+                len(settings.breaker_table) // 4,
             )
 
     def flush(self) -> None:
@@ -112,12 +116,13 @@ def _dry_rows(
         slot = tl.load(slots + row).to(tl.int64)
         settings = all_settings + slot * _COLUMNS
         length = tl.load(lengths + row)
-        size = tl.minimum(tl.minimum(length, width), tl.load(settings + _WINDOW).to(tl.int32))
-        if size > 1:
+        size = tl.minimum(length, width)
+        if (size > 1) & (tl.load(settings + _WINDOW) > 1):
             sequence = (tokens + slot * tokens_stride + length - 1, size)
-            table = tl.load(tables + slot).to(tl.pointer_type(tl.int32))
+            breakers = tl.load(tables + slot).to(tl.pointer_type(tl.int32))
+            boundaries = breakers + tl.load(settings + _BOUNDARIES_OFFSET).to(tl.int32)
             scores = (logits + row * logits_stride, vocabulary)
-            _dry_row(scores, sequence, settings, table, scratch, WIDE, BLOCK, SHORT)
+            _dry_row(scores, sequence, settings, (breakers, boundaries), scratch, WIDE, BLOCK, SHORT)
         row += tl.num_programs(0)
 
 
@@ -126,132 +131,40 @@ def _dry_row(
     scores: tl.tuple,
     sequence: tl.tuple,
     settings: tl.tensor,
-    table: tl.tensor,
+    tables: tl.tuple,
     scratch: tl.tuple,
     WIDE: tl.constexpr,
     BLOCK: tl.constexpr,
     SHORT: tl.constexpr,
 ) -> None:
-    allowed = tl.load(settings + _ALLOWED).to(tl.int32)
-    most = tl.load(settings + _LONGEST_MATCH).to(tl.int32)
-    longest, hit_count = _match_short(sequence, scratch, tl.minimum(allowed, SHORT), tl.minimum(most, SHORT), WIDE)
-    tl.debug_barrier()
-    if (longest == SHORT) & (most > SHORT):
-        longest = _complete_long_matches(sequence, scratch[0], most, BLOCK, SHORT)
-    if longest >= allowed:
-        limit = _tokens_since_breaker(sequence, table, longest, BLOCK)
-        if limit >= allowed:
-            _penalise(scores, sequence, settings, table, scratch, hit_count, limit, BLOCK)
-    tl.debug_barrier()  # the next row reuses the scratch
-
-
-@triton.jit
-def _token(sequence: tl.tuple, back: tl.tensor, mask: tl.tensor) -> tl.tensor:
-    """The token `back` places before the newest, or -1."""
     newest, size = sequence
-    return tl.load(newest - back, mask=mask & (back < size), other=-1)
+    breakers, boundaries = tables
+    matches, hits = scratch[0], scratch[1]
+    allowed = tl.load(settings + _ALLOWED).to(tl.int32)
+    longest_match = tl.load(settings + _LONGEST_MATCH).to(tl.int32)
+    reply_start = tl.load(settings + _REPLY_START).to(tl.int32)
+    window = (newest, tl.minimum(size, tl.load(settings + _WINDOW).to(tl.int32)))
 
+    # Under `all` there is no source, and a match counts only as far as the penalty grows.
+    first_quoted = size
+    most = longest_match
+    if reply_start != _WHOLE_HISTORY:
+        first_quoted = 1 + section_size((newest, tl.maximum(size - reply_start, 0)), boundaries, WIDE)
+        most = size
+    own_shifts = (tl.full([], 1, tl.int32), tl.minimum(window[1], first_quoted))
+    longest, own_count = find_matches(window, own_shifts, (allowed, most), matches, hits, WIDE, BLOCK, SHORT)
 
-@triton.jit
-def _any(flags: tl.tensor) -> tl.tensor:
-    return tl.max(flags.to(tl.int32)) > 0
-
-
-@triton.jit
-def _match_short(
-    sequence: tl.tuple, scratch: tl.tuple, least: tl.tensor, most: tl.tensor, WIDE: tl.constexpr
-) -> tl.tuple:
-    """Returns the longest match, and how many shifts it listed as having `least` tokens."""
-    size = sequence[1]
-    matches, hits, _ = scratch
-    longest = tl.zeros([], tl.int32)
-    hit_count = tl.zeros([], tl.int32)
-    start = tl.zeros([], tl.int32)
-    while start < size:
-        shift = start + tl.arange(0, WIDE)
-        inside = (shift > 0) & (shift < size)
-        match = tl.zeros([WIDE], tl.int32)
-        agreeing = inside
-        any_agree = most > 0
-        steps = tl.zeros([], tl.int32)
-        while any_agree & (steps < most):
-            earlier = _token(sequence, shift + steps, agreeing)
-            agreeing &= (shift + steps < size) & (earlier == _token(sequence, steps, size > 0))
-            match += agreeing.to(tl.int32)
-            any_agree = _any(agreeing)
-            steps += any_agree.to(tl.int32)
-        tl.store(matches + shift, match, mask=shift < size)
-        longest = tl.maximum(longest, steps)
-
-        if steps >= least:
-            hit = (inside & (match >= least)).to(tl.int32)
-            tl.store(hits + hit_count + tl.cumsum(hit) - 1, shift, mask=hit != 0)
-            hit_count += tl.sum(hit)
-        start += WIDE
-    return longest, hit_count
-
-
-@triton.jit
-def _agreement(sequence: tl.tuple, near: tl.tensor, far: tl.tensor, most: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
-    """How many tokens agree going back from two shifts, up to `most`."""
-    length = tl.minimum(most, sequence[1] - far)
-    start = tl.zeros([], tl.int32)
-    while start < length:
-        step = start + tl.arange(0, BLOCK)
-        differ = _token(sequence, near + step, step < length) != _token(sequence, far + step, step < length)
-        length = tl.min(tl.where(differ, step, length))
-        start += BLOCK
-    return length
-
-
-@triton.jit
-def _first_shift(
-    matches: tl.tensor,
-    start: tl.tensor,
-    stop: tl.tensor,
-    reach: tl.tensor,
-    least: tl.tensor,
-    BLOCK: tl.constexpr,
-) -> tl.tensor:
-    """The first shift whose match has `least` tokens and ends at `reach` or beyond; `stop` if none."""
-    while start < stop:
-        shift = start + tl.arange(0, BLOCK)
-        match = tl.load(matches + shift, mask=shift < stop, other=0)
-        stop = tl.min(tl.where((shift < stop) & (match >= least) & (shift + match >= reach), shift, stop))
-        start += BLOCK
-    return stop
-
-
-@triton.jit
-def _complete_long_matches(
-    sequence: tl.tuple, matches: tl.tensor, most: tl.tensor, BLOCK: tl.constexpr, SHORT: tl.constexpr
-) -> tl.tensor:
-    """Returns the longest match. Each visit skips ahead in proportion to its work.
-
-    A skipped shift keeps a match that is too short. That is harmless: a shift that ends inside an earlier
-    match is a copy of a smaller shift, with the same follower and no shorter a match.
-    """
-    size, one = sequence[1], tl.full([], 1, tl.int32)
-    longest = one * SHORT
-    shift = _first_shift(matches, one, size, 0, SHORT, BLOCK)
-    while shift < size:
-        match = _agreement(sequence, 0, shift, most, BLOCK)
-        longest = tl.maximum(longest, match)
-        tl.store(matches + shift, match)
-        tl.debug_barrier()
-        # Only a shift that lies a period of the matched text further on can outrun this match.
-        period = _first_shift(matches, one, match // 2 + 1, match, 0, BLOCK)
-        skip = period
-        if 2 * period <= match:
-            run = period + _agreement(sequence, shift, shift + period, size, BLOCK)
-            skip = match - period + 1
-            if run > match:
-                # The multiples of the period in this run all match alike, until the run's end is in reach.
-                tl.store(matches + shift + period, tl.minimum(match, run - period))
-                tl.debug_barrier()
-                skip = tl.cdiv(run - match, period) * period
-        shift = _first_shift(matches, shift + skip, size, 0, SHORT, BLOCK)
-    return longest
+    if (own_count > 0) & (longest >= allowed):
+        limit = _tokens_since_breaker(window, breakers, longest, BLOCK)
+        if (reply_start != _WHOLE_HISTORY) & ((limit >= allowed) | (longest >= SHORTEST_CYCLE)):
+            _, quoted_count = find_matches(
+                sequence, (first_quoted, size), (1, longest + 1), matches, hits + own_count, WIDE, BLOCK, SHORT
+            )
+            subtract_quotations(scores, sequence, scratch, own_count, own_count + quoted_count, limit, BLOCK)
+            limit = longest_match  # the breakers have had their say
+        if limit >= allowed:
+            _penalise(scores, sequence, settings, breakers, scratch, own_count, limit, BLOCK)
+    tl.debug_barrier()  # the next row reuses the scratch
 
 
 @triton.jit
@@ -277,17 +190,17 @@ def _tokens_since_breaker(sequence: tl.tuple, table: tl.tensor, longest: tl.tens
     start = tl.zeros([], tl.int32)
     while start < stop:
         back = start + tl.arange(0, BLOCK)
-        head = _token(sequence, back, back < stop)
+        head = token_at(sequence, back, back < stop)
         entry = _first_entry(heads, count, head)
         listed = tl.load(heads + entry, mask=entry < count, other=-2) == head
         longest_tail = tl.full([BLOCK], -1, tl.int32)
-        while _any(listed):
+        while any_of(listed):
             tail = heads + 2 * count + tl.load(heads + count + entry, mask=listed, other=0)
             length = tl.load(tail, mask=listed, other=0)
             agreeing, step = listed & (length <= back), tl.zeros([], tl.int32)
-            while _any(agreeing & (step < length)):
+            while any_of(agreeing & (step < length)):
                 due = agreeing & (step < length)
-                agreeing &= tl.load(tail + 1 + step, mask=due, other=-1) == _token(sequence, back - 1 - step, due)
+                agreeing &= tl.load(tail + 1 + step, mask=due, other=-1) == token_at(sequence, back - 1 - step, due)
                 step += 1
             longest_tail = tl.where(agreeing, tl.maximum(longest_tail, length), longest_tail)
             entry += 1
@@ -328,18 +241,16 @@ def _penalise(
     later = tl.load(settings + _LATER_REPEAT_PENALTY).to(tl.float32)
     start = tl.zeros([], tl.int32)
     while start < hit_count:
-        entry = start + tl.arange(0, BLOCK)
-        listed = entry < hit_count
-        shift = tl.load(hits + entry, mask=listed, other=1)
+        entry, shift, follower, due = read_hits(sequence, hits, start, hit_count, vocabulary, BLOCK)
         match = tl.minimum(tl.load(matches + shift), limit)
-        follower = _token(sequence, shift - 1, listed & (match >= allowed))
-        due = (follower >= 0) & (follower < vocabulary) & ~_is_breaker(table, follower)
+        due &= match >= allowed
+        due &= ~_is_breaker(table, tl.where(due, follower, -1))
 
         growth = tl.exp((match - allowed).to(tl.float64) * tl.load(settings + _LOG_BASE))
         penalty = tl.minimum(tl.load(settings + _MULTIPLIER) * growth, _MAX_PENALTY)
         logit = scale_repeat(tl.load(logits + follower, mask=due, other=0.0), later)
         logit = scale_repeat(logit - penalty.to(tl.float32), tl.div_rn(1.0, later))
-        tl.store(lowered + entry, tl.where(due, logit, float("inf")), mask=listed)
+        tl.store(lowered + entry, tl.where(due, logit, float("inf")), mask=entry < hit_count)
         start += BLOCK
     tl.debug_barrier()
 
@@ -348,6 +259,6 @@ def _penalise(
         entry = start + tl.arange(0, BLOCK)
         logit = tl.load(lowered + entry, mask=entry < hit_count, other=float("inf"))
         due = logit < float("inf")
-        follower = _token(sequence, tl.load(hits + entry, mask=due, other=1) - 1, due)
+        follower = token_at(sequence, tl.load(hits + entry, mask=due, other=1) - 1, due)
         tl.atomic_min(logits + follower, logit, mask=due, sem="relaxed")
         start += BLOCK

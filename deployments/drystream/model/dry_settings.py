@@ -9,15 +9,25 @@ import numpy as np
 
 from drystream.breaker_table import LONGEST_TAIL, pack_sequences
 from drystream.errors import show
+from drystream.model.boundary_table import LONGEST_BOUNDARY, MOST_OF_A_KIND, pack_boundaries
 
 MAX_PENALTY = 1e30
+WHOLE_HISTORY = -1
+# Under `dry_scope: reply`, a cycle is this many copies of some text in a row, which outrun the source by this many
+# tokens. No breaker protects it. Fewer copies may be what was asked for, and a shorter run may be a row of zeros.
+CYCLE_COPIES = 5
+SHORTEST_CYCLE = 32
 _LOG_FLOAT32_MAX = np.float32(88.7228391)
 _UNBOUNDED = 2**30
+BOUNDARY_KEYS = ("dry_section_markers", "dry_call_openers", "dry_call_closers")
 _KEYS = (
     "dry_multiplier",
     "dry_base",
     "dry_allowed_length",
     "dry_penalty_last_n",
+    "dry_scope",
+    "dry_reply_start",
+    *BOUNDARY_KEYS,
     "dry_sequence_breakers",
     "dry_breaker_table",  # the resolver's packed form of the above
 )
@@ -30,14 +40,17 @@ class DrySettings:
     allowed_length: int
     window: int
     longest_match: int
-    """Beyond this length the exponent is capped, so there is no need to compare further."""
+    """Beyond this length the exponent is capped."""
     breaker_table: bytes
+    reply_start: int = WHOLE_HISTORY
+    """The position at which the reply begins, under `dry_scope: reply`."""
+    boundary_table: bytes = pack_boundaries([])
     later_repeat_penalty: float = 1
     """vLLM's V1 runner applies its repeat penalty after us, and it belongs before DRY. Every token that
     DRY penalises is one that it scales, so we store the value that it will turn into the right one."""
 
     @classmethod
-    def parse(cls, arguments: Mapping[str, Any] | None) -> "DrySettings | None":
+    def parse(cls, arguments: Mapping[str, Any] | None, prompt_length: int = 0) -> "DrySettings | None":
         """None when DRY is off. Raises ValueError: what gets past this must not fail inside the engine."""
         given = {key: value for key, value in (arguments or {}).items() if key.startswith("dry_") and value is not None}
         for key in given.keys() - set(_KEYS):
@@ -46,9 +59,12 @@ class DrySettings:
         base = np.float32(_number(given, "dry_base", 1.75, least=1 if multiplier else 0))
         allowed = _integer(given, "dry_allowed_length", 2, least=0)
         last_n = _integer(given, "dry_penalty_last_n", -1, least=-1)
-        table = given.get("dry_breaker_table") or _pack(given.get("dry_sequence_breakers", []))
+        table = given.get("dry_breaker_table") or pack_sequences(
+            _sequences(given, "dry_sequence_breakers", LONGEST_TAIL + 1)
+        )
         if not isinstance(table, bytes):
             raise ValueError("dry_breaker_table is internal; send dry_sequence_breakers")
+        reply_start, boundaries = _read_scope(given, prompt_length)
         if not multiplier or not last_n:
             return None
         if base > np.float32(1.000001):
@@ -62,7 +78,25 @@ class DrySettings:
             window=_UNBOUNDED if last_n < 0 else last_n,
             longest_match=min(allowed + largest_exponent, _UNBOUNDED),
             breaker_table=table,
+            reply_start=reply_start,
+            boundary_table=boundaries,
         )
+
+
+def _read_scope(given: Mapping[str, Any], prompt_length: int) -> tuple[int, bytes]:
+    scope = given.get("dry_scope", "all")
+    if scope not in ("all", "reply"):
+        raise ValueError(f"dry_scope must be all or reply, not {show(scope)}")
+    if scope == "all":
+        for key in given.keys() & {"dry_reply_start", *BOUNDARY_KEYS}:
+            raise ValueError(f"{key} has no effect unless dry_scope is reply")
+        return WHOLE_HISTORY, pack_boundaries([])
+
+    by_kind = [_sequences(given, key, LONGEST_BOUNDARY) for key in BOUNDARY_KEYS]
+    for key, sequences in zip(BOUNDARY_KEYS, by_kind, strict=True):
+        if len(sequences) > MOST_OF_A_KIND:
+            raise ValueError(f"{key} has {len(sequences)} entries; the limit is {MOST_OF_A_KIND}")
+    return _integer(given, "dry_reply_start", prompt_length, least=0), pack_boundaries(by_kind)
 
 
 def _number(given: Mapping[str, Any], key: str, default: float, least: float) -> float:
@@ -79,12 +113,14 @@ def _integer(given: Mapping[str, Any], key: str, default: int, least: int) -> in
     return min(int(value), _UNBOUNDED)
 
 
-def _pack(breakers: Any) -> bytes:
-    sequences = [b if isinstance(b, list) else [b] for b in (breakers if isinstance(breakers, list) else [breakers])]
+def _sequences(given: Mapping[str, Any], key: str, longest: int) -> list[list[int]]:
+    sequences = [_listed(entry) for entry in _listed(given.get(key, []))]
     for sequence in sequences:
         all_ids = all(type(token) is int and 0 <= token < 2**31 for token in sequence)
-        if not all_ids or not 1 <= len(sequence) <= LONGEST_TAIL + 1:
-            raise ValueError(
-                f"dry_sequence_breakers: {show(sequence)} is not a token ID or a list of up to {LONGEST_TAIL + 1}"
-            )
-    return pack_sequences(sequences)
+        if not all_ids or not 1 <= len(sequence) <= longest:
+            raise ValueError(f"{key}: {show(sequence)} is not a token ID or a list of up to {longest}")
+    return sequences
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

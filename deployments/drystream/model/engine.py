@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from vllm import RequestOutput
 from vllm.exceptions import GracefulHTTPError, VLLMClientError
@@ -16,9 +17,13 @@ from drystream.config import EngineConfig
 from drystream.errors import OVERLOADED, RequestError, ServerError, UnavailableError, refuse
 from drystream.messages import Candidates, Chunk, Job
 from drystream.model import watchdog
-from drystream.model.params import sampling_params
+from drystream.model.dry_settings import DrySettings
+from drystream.model.params import dry_arguments, sampling_params
 from drystream.model.startup import start_vllm
 from drystream.model.warm_up import warm_up
+
+if TYPE_CHECKING:
+    from drystream.model.dry_trace import Tracer
 
 logger = logging.getLogger("ray.serve")
 
@@ -56,6 +61,7 @@ class Engine:
         outputs, finished = await self._submit(job, request_id), False
         is_first = True
         try:
+            tracer = self._tracer_for(job)
             yield Chunk([])
             while not finished:
                 # vLLM merges the steps that ended while we were not reading.
@@ -66,13 +72,24 @@ class Engine:
                     yield Chunk([], last=True)
                     return
                 is_first = False
-                yield _chunk(output, job)
+                chunk = _chunk(output, job)
+                if tracer:
+                    chunk = chunk._replace(repeats=await asyncio.to_thread(tracer.follow, chunk.tokens))
+                yield chunk
         except EngineDeadError:
             raise ServerError("the engine died") from None
         finally:
             if not finished and not self.dead:
                 await self._vllm.abort(outputs.request_id, internal=True)
             outputs.close()
+
+    def _tracer_for(self, job: Job) -> "Tracer | None":
+        settings = DrySettings.parse(dry_arguments(job)) if job.dry_trace else None
+        if settings is None:
+            return None
+        from drystream.model.dry_trace import Tracer  # vLLM's CPU worker cannot start once Numba is loaded
+
+        return Tracer(job, settings, self._vllm.model_config.get_vocab_size())
 
     async def _submit(self, job: Job, request_id: str) -> RequestOutputCollector:
         submission = asyncio.ensure_future(self._add_request(job, request_id))

@@ -8,6 +8,7 @@ from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from drystream.errors import refuse
 from drystream.messages import Job, Json
 from drystream.model.chain import CHAIN_KEY, Chain
+from drystream.model.dry_settings import BOUNDARY_KEYS
 from drystream.model.kept import KEPT_KEY
 from drystream.model.plan import GREEDY_BELOW
 from drystream.model.scheduler import GRAMMAR_KEY
@@ -29,7 +30,7 @@ def sampling_params(job: Job, speculating: bool) -> SamplingParams:
     else:
         sampler, chain = _sampled_by_vllm(job)
 
-    extra_args = _dry_arguments(job) if sampling.uses_dry else {}
+    extra_args = dry_arguments(job) if sampling.uses_dry else {}
     if chain:
         extra_args[CHAIN_KEY] = chain
     if job.constraint:
@@ -135,6 +136,10 @@ def _changes_something(stage: Stage, sampling: Sampling) -> bool:
     }[stage]
 
 
-def _dry_arguments(job: Job) -> Json:
-    numbers = {key: value for key, value in job.sampling if key.startswith("dry_")}
-    return numbers | {"dry_breaker_table": job.breaker_table}
+def dry_arguments(job: Job) -> Json:
+    arguments = {key: value for key, value in job.sampling if key.startswith("dry_")}
+    arguments["dry_breaker_table"] = job.breaker_table
+    if job.reply_scope:
+        arguments["dry_reply_start"] = job.reply_scope.start  # vLLM would take the kept tokens for prompt
+        arguments |= zip(BOUNDARY_KEYS, job.reply_scope.boundaries, strict=True)
+    return arguments

@@ -26,7 +26,7 @@ class _Request:
 
 
 def _admit(params: SamplingParams, prompt: list[int] | None, output: list[int]) -> _Request | None:
-    plan = parse_plan(params.extra_args)
+    plan = parse_plan(params.extra_args, len(prompt or []))
     if plan is None:
         return None
     if plan.dry:

@@ -15,6 +15,7 @@ class DryProcessor(LogitsProcessor):
         # vLLM makes us before it measures the free memory, so its KV cache leaves room for these.
         history = req_states.all_token_ids.gpu
         slots, max_length = history.shape
+        self._prompt_lengths = req_states.prompt_len.np
         self._mirror = HistoryMirror(history, req_states.device)
         self._stages = GpuStages(slots, max_length, req_states.vocab_size, req_states.device)
 
@@ -23,7 +24,7 @@ class DryProcessor(LogitsProcessor):
         parse_plan(sampling_params.extra_args)
 
     def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
-        plan = parse_plan(sampling_params.extra_args)
+        plan = parse_plan(sampling_params.extra_args, int(self._prompt_lengths[req_idx]))
         self._mirror.forget(req_idx)
         self._stages.assign(req_idx, plan)
         return plan is not None

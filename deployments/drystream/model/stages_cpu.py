@@ -68,8 +68,8 @@ class CpuStages:
 
     def _apply_dry(self, logits: Floats, rows: Slots) -> None:
         found = self._dry.penalties(rows)
-        where = (found[:, 0].astype(int), found[:, 1].astype(int))
-        penalties = found[:, 2].astype(np.float32)
+        where = (found["row"].astype(int), found["token"].astype(int))
+        penalties = found["penalty"].astype(np.float32)
         later = self._later_penalties[where[0]]
         lowered = _scale(logits[where], later) - penalties
         logits[where] = _scale(lowered, 1 / later)

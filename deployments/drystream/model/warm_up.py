@@ -94,7 +94,7 @@ def _with(job: Job, **settings: Any) -> Job:
 
 
 def _for_our_code(plain: Job) -> Iterator[Job]:
-    yield _with(plain, dry_multiplier=1)
+    yield replace(_with(plain, dry_multiplier=1), dry_trace=True)
     yield replace(_with(plain, **_PRESET), llama_order=True, logit_bias={0: 1.0})
     yield replace(plain, constraint=_GRAMMAR)  # llguidance takes a second to index the vocabulary
 

@@ -23,7 +23,7 @@ _SWITCHES: dict[Stage, tuple[str, ...]] = {
 # The settings that only tune a stage that is on.
 _DETAILS: dict[Stage, tuple[str, ...]] = {
     "penalties": ("repeat_last_n",),
-    "dry": ("dry_base", "dry_allowed_length", "dry_penalty_last_n", "dry_sequence_breakers"),
+    "dry": ("dry_base", "dry_allowed_length", "dry_penalty_last_n", "dry_sequence_breakers", "dry_scope", "dry_trace"),
     "xtc": ("xtc_threshold",),
 }
 _OBEYS_MIN_KEEP: set[Stage] = {"typ_p", "top_p", "min_p", "xtc"}
@@ -38,6 +38,8 @@ def inert_settings(
     chosen = {name for name in asked if getattr(resolved, name) != getattr(defaults, name)}
     if request.breakers and set(request.breakers) not in (set(default_breakers), set(DEFAULT_TEXTS)):
         chosen.add("dry_sequence_breakers")
+    if request.dry_trace:
+        chosen.add("dry_trace")
     if request.copies_settings:
         asked = chosen
     if not (asked or chosen):

@@ -51,7 +51,8 @@ def summary(resolver: Resolver) -> list[tuple[str, str]]:
     name_tokens = profile.breakers.name_tokens
     dry = (
         f"multiplier {defaults.dry_multiplier}, base {defaults.dry_base}, "
-        f"allowed length {defaults.dry_allowed_length}, last n {defaults.dry_penalty_last_n}"
+        f"allowed length {defaults.dry_allowed_length}, last n {defaults.dry_penalty_last_n}, "
+        f"scope {defaults.dry_scope}"
     )
     breakers = [profile.breakers.describe(breaker) for breaker in resolver.breakers]
     return [

@@ -9,6 +9,7 @@ from drystream.errors import ConfigError, RequestError, refuse, show
 from drystream.messages import Chat, Job, Json, Prepared, Request
 from drystream.resolver.breakers import Breaker
 from drystream.resolver.constraint import build_constraint
+from drystream.resolver.dry_scope import reply_scope
 from drystream.resolver.inert import inert_settings
 from drystream.resolver.output_rules import build_output_rules, read_prompt_end
 from drystream.resolver.profile import Profile
@@ -86,6 +87,8 @@ class Resolver:
                 logprobs=request.logprobs,
                 constraint=constraint,
                 prefix_keys=prefix_keys(source, tokens),
+                reply_scope=reply_scope(profile, source, prompt) if sampling.dry_scope == "reply" else None,
+                dry_trace=request.dry_trace and sampling.uses_dry,
             )
             for choice in range(request.n):
                 update = {"max_tokens": max_tokens, "seed": _seed_of_choice(sampling.seed, choice)}

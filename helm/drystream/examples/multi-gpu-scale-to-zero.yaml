@@ -5,6 +5,7 @@ config:
   model: google/gemma-4-31B-it
   ctx_size: 65536
   dry_multiplier: 0.8
+  dry_scope: reply
   cold_start_timeout: 30
   cpus: {model: 4, gateway: 1}
   scaling:

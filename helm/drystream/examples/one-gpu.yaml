@@ -4,5 +4,6 @@ config:
   model: Qwen/Qwen3-8B
   ctx_size: 16384
   dry_multiplier: 0.8
+  dry_scope: reply
   scaling:
     model: {max_replicas: 4}

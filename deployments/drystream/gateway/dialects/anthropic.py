@@ -58,7 +58,7 @@ class _MessageWriter(Writer):
     keep_alive = _event("ping")
 
     def __init__(self, body: MessagesRequest, reply: Reply) -> None:
-        super().__init__(reply)
+        super().__init__(body, reply)
         self._message: Json = {
             "id": f"msg_{secrets.token_hex(12)}",
             "type": "message",
@@ -71,6 +71,8 @@ class _MessageWriter(Writer):
         }
         self._open_block: Json | None = None
         self._index = -1
+        self._dry_trace: list[Json] = []
+        """Clients know only Anthropic's own events, so it all goes into `message_delta`."""
 
     def whole(self, choices: list[Delta]) -> Any:
         (choice,) = choices
@@ -81,13 +83,14 @@ class _MessageWriter(Writer):
             merged = Text(part.text) if part.text else Reasoning(part.reasoning)
             blocks += list(map(_block, part.calls)) or [_block(merged)]
         message = self._message | {"content": blocks, "usage": self._usage(choice.finish)}
-        return message | _ending(choice.finish) | self._warnings()
+        return message | _ending(choice.finish) | self._trace(choice.dry_trace) | self._warnings()
 
     def opening(self) -> bytes:
         return _event("message_start", message=self._message)
 
     def delta(self, delta: Delta) -> bytes:
         events = b""
+        self._dry_trace += delta.dry_trace
         for content in delta.events:
             block, addition = _block_and_delta(content)
             if block != self._open_block:
@@ -98,7 +101,8 @@ class _MessageWriter(Writer):
         if delta.finish:
             events += self._close_block()
             usage = self._usage(delta.finish)
-            events += _event("message_delta", delta=_ending(delta.finish), usage=usage, **self._warnings())
+            ours = self._trace(self._dry_trace) | self._warnings()
+            events += _event("message_delta", delta=_ending(delta.finish), usage=usage, **ours)
         return events
 
     def closing(self) -> bytes:

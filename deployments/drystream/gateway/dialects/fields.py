@@ -1,6 +1,7 @@
 """The sampling, DRY and stop fields that every generating route takes, as real clients send them."""
 
 import math
+from collections.abc import Iterator
 from functools import cache
 from typing import Annotated, Any, Self
 
@@ -13,6 +14,7 @@ from pydantic import (
     PlainValidator,
     PrivateAttr,
     SkipValidation,
+    TypeAdapter,
     ValidationError,
     model_validator,
 )
@@ -23,7 +25,7 @@ from drystream.gateway.dialects.foreign import foreign_notices
 from drystream.gateway.dialects.restrictions import BUDGET_KEYS, PHRASE_KEYS, Restrictions
 from drystream.gateway.notice import Notice, no_effect
 from drystream.messages import Chat, Json, Prompt, Request
-from drystream.sampling import Count, Positive, Sampling
+from drystream.sampling import Count, DryScope, Positive, Sampling
 
 _SYNONYMS = {
     "max_tokens": ("n_predict", "max_completion_tokens", "max_new_tokens"),
@@ -52,8 +54,13 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "t_max_predict_ms": (0, -1),
     "modalities": (["text"], []),
 }
-# `generation_settings` has all of these, and no client's own form does.
-_COPIED_SETTINGS = {*Sampling.model_fields, "n_predict", "post_sampling_probs"}
+# Every release's `generation_settings` has all of these, and no client's own form does.
+_COPIED_SETTINGS = {*Sampling.model_fields, "n_predict", "post_sampling_probs"} - {"dry_scope"}
+# These keys were once ignored, and a request that was accepted stays so. Each has its reader, and its right values.
+_LENIENT: dict[str, tuple[TypeAdapter[Any], str]] = {
+    "dry_scope": (TypeAdapter(DryScope), "neither all nor reply"),
+    "dry_trace": (TypeAdapter(bool), "neither true nor false"),
+}
 _LARGEST_BIAS = 1e6
 MOST_LOGPROBS = 100
 
@@ -132,6 +139,7 @@ class GenerationFields(Sampling, Fields):
     dry_sequence_breakers: Annotated[
         list[int | str] | None, PlainValidator(_breakers, json_schema_input_type=list[int | str] | str | None)
     ] = Field(None, description="Token IDs and texts. Absent takes the server's; [] means none.")
+    dry_trace: bool = Field(False, description="Returns what DRY did at each token.")
     stop: Annotated[
         list[str], Field(fail_fast=True), BeforeValidator(_listed, json_schema_input_type=list[str] | str)
     ] = []
@@ -154,17 +162,20 @@ class GenerationFields(Sampling, Fields):
 
     _sent: set[str] = PrivateAttr()
     """The route's own keys in the body, as the client spelt them."""
-    _foreign: list[Notice] = PrivateAttr()
+    _ignored: list[Notice] = PrivateAttr()
     _copies_settings: bool = PrivateAttr()
     _restrictions: Restrictions = PrivateAttr()
 
     @model_validator(mode="wrap")
     @classmethod
     def _note_what_was_sent(cls, body: Json, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        unreadable = dict(_unreadable(body))
+        if unreadable:
+            body = body | dict.fromkeys(unreadable)
         fields = validate(body)
         own = own_keys(cls)
         fields._sent = {key for key in own if body.get(key) is not None}
-        fields._foreign = list(foreign_notices(body, own))
+        fields._ignored = [*unreadable.values(), *foreign_notices(body, own)]
         fields._copies_settings = body.keys() >= _COPIED_SETTINGS
         fields._restrictions = Restrictions.read(body)
         return fields
@@ -177,7 +188,7 @@ class GenerationFields(Sampling, Fields):
             # Anthropic's clients send their `budget_tokens` to any model.
             if spellings := [name for name in names if name in self._sent]:
                 notices.append(no_effect("inert", ", ".join(spellings), reason))
-        return notices + self._restrictions.notices + self._foreign
+        return notices + self._restrictions.notices + self._ignored
 
     @classmethod
     def _normalise(cls, body: Json) -> Json:
@@ -204,6 +215,7 @@ class GenerationFields(Sampling, Fields):
             source=source,
             sampling=self.overrides(),
             breakers=self.dry_sequence_breakers,
+            dry_trace=self.dry_trace,
             stops=self.stop,
             stop_token_ids=self.stop_token_ids,
             ignore_eos=self.ignore_eos,
@@ -225,6 +237,15 @@ class GenerationFields(Sampling, Fields):
 def own_keys(schema: type[GenerationFields]) -> frozenset[str]:
     synonyms = [name for names in (_SYNONYMS | _LIST_SYNONYMS).values() for name in names]
     return frozenset({*schema.model_fields, *synonyms, *PHRASE_KEYS, *BUDGET_KEYS, *_UNSUPPORTED})
+
+
+def _unreadable(body: Json) -> Iterator[tuple[str, Notice]]:
+    for key, (reader, right_values) in _LENIENT.items():
+        try:
+            if body.get(key) is not None:
+                reader.validate_python(body[key])
+        except ValidationError:
+            yield key, no_effect("invalid", key, f"{show(body[key])} is {right_values}")
 
 
 def _merge_synonyms(body: Json, field: str, synonyms: tuple[str, ...]) -> None:

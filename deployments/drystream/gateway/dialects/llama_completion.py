@@ -38,7 +38,7 @@ class LlamaRequest(GenerationFields):
 
 class _LlamaWriter(Writer):
     def __init__(self, body: LlamaRequest, reply: Reply) -> None:
-        super().__init__(reply)
+        super().__init__(body, reply)
         self._body = body
         self._predicted: Counter[int] = Counter()
         self._with_new_line: set[int] = set()
@@ -59,7 +59,7 @@ class _LlamaWriter(Writer):
         if delta.finish:
             progress.pop("completion_probabilities", None)
             summary = self._summary(delta.index, delta.finish) | self._warnings_if_last(delta)
-            events += event(progress | {"content": "", "tokens": []} | summary)
+            events += event(progress | {"content": "", "tokens": []} | self._trace([]) | summary)
         return events
 
     def failure(self, error: DrystreamError) -> bytes:
@@ -78,6 +78,7 @@ class _LlamaWriter(Writer):
             "id_slot": -1,
             "tokens_predicted": self._predicted[index],
             "tokens_evaluated": len(self._reply.choices[index].job.prompt),
+            **self._trace(delta.dry_trace),
         }
         if self._body.n_probs:
             top = "top_probs" if self._body.post_sampling_probs else "top_logprobs"

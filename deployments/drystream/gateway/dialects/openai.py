@@ -49,7 +49,7 @@ class OpenAIWriter(Writer):
     chunk_object: ClassVar[str]
 
     def __init__(self, body: OpenAIFields, reply: Reply) -> None:
-        super().__init__(reply)
+        super().__init__(body, reply)
         self._n = body.n
         self._include_usage = body.stream_options.include_usage
         self._wants_logprobs = reply.prepared.jobs[0].logprobs is not None
@@ -75,7 +75,7 @@ class OpenAIWriter(Writer):
         }
 
     def delta(self, delta: Delta) -> bytes:
-        if not (delta.events or delta.finish or delta.logprobs):
+        if not (delta.events or delta.finish or delta.logprobs or delta.dry_trace):
             return b""
         return event(self._head | {"choices": [self._choice(delta, whole=False)]} | self._warnings_if_last(delta))
 
@@ -91,6 +91,7 @@ class OpenAIWriter(Writer):
             "index": delta.index,
             **self._content(delta, whole),
             "logprobs": self._logprobs(delta) if self._wants_logprobs else None,
+            **self._trace(delta.dry_trace),
             "finish_reason": None,
         }
         if delta.finish:

@@ -45,7 +45,8 @@ class Writer(ABC):
 
     keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
 
-    def __init__(self, reply: Reply) -> None:
+    def __init__(self, body: GenerationFields, reply: Reply) -> None:
+        self._wants_trace = body.dry_trace
         self._reply = reply
         self._unfinished = len(reply.choices)
 
@@ -64,6 +65,9 @@ class Writer(ABC):
     @abstractmethod
     def failure(self, error: DrystreamError) -> bytes:
         """The last event of a stream that broke."""
+
+    def _trace(self, entries: list[Json]) -> Json:
+        return {"dry_trace": entries} if self._wants_trace else {}
 
     def _warnings(self) -> Json:
         return {"warnings": self._reply.warnings} if self._reply.warnings else {}
@@ -98,9 +102,9 @@ async def respond(request: Request, schema: type[GenerationFields], writer: Call
         return _EventStream(reply, writer(body, reply))
     async with reply:
         choices, whole = await reply.whole(), writer(body, reply).whole
-    # With logprobs a reply can run to a million objects, which must not hold up the streams.
-    has_logprobs = any(choice.logprobs for choice in choices)
-    return json_response(await asyncio.to_thread(whole, choices) if has_logprobs else whole(choices))
+    # With logprobs or a trace a reply can run to a million objects, which must not hold up the streams.
+    is_large = any(choice.logprobs or choice.dry_trace for choice in choices)
+    return json_response(await asyncio.to_thread(whole, choices) if is_large else whole(choices))
 
 
 class _EventStream(Response):

@@ -1,0 +1,57 @@
+"""What the resolver tells the kernels under `dry_scope: reply`, for each family."""
+
+import pytest
+
+from drystream.gateway.body import validate_body
+from drystream.gateway.dialects.openai_chat import ChatRequest
+from drystream.model.dry_settings import BOUNDARY_KEYS
+from tests.support import plain_dry
+from tests.support.chats import assistant, user
+from tests.support.family_models import MODELS
+from tests.support.models import WEATHER
+from tests.support.random_calls import TOOLS, write
+
+LOOP = "red fox " * 6
+
+
+def job_of(model, **fields):
+    body = {"messages": [user("Hello")], "dry_multiplier": 1, "dry_scope": "reply"} | fields
+    return model.resolver.prepare(validate_body(body, ChatRequest).to_request()).jobs[0]
+
+
+def is_penalised(job, output):
+    """Whether DRY acts anywhere along this output."""
+    arguments = {"dry_scope": "reply", "dry_reply_start": job.reply_scope.start, "dry_allowed_length": 6}
+    arguments |= zip(BOUNDARY_KEYS, job.reply_scope.boundaries, strict=True)
+    # Only the prompt's end is kept, because the plain rule is slow.
+    cut = max(job.reply_scope.start - 20, 0)
+    history = [*job.prompt[cut:], *output]
+    arguments["dry_reply_start"] -= cut
+    ends = range(len(history) - len(output), len(history) + 1)
+    return any(plain_dry.repeats(history[:end], arguments) for end in ends)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_loop_is_penalised_in_an_answer_and_not_in_a_call(release, name):
+    model = release(name)
+    job = job_of(model, tools=TOOLS)
+    (parameter, *_) = TOOLS[0]["function"]["parameters"]["properties"]
+    call = write(model, [["save", {parameter: LOOP}]])
+    assert is_penalised(job, model.tokens([LOOP]))
+    assert not is_penalised(job, call.tokens)
+
+
+def test_json_is_no_call_in_a_chat_without_tools(release):
+    model = release("llama3.1")
+    answer = model.tokens([f'{{"name": "{LOOP}"}}'])
+    assert is_penalised(job_of(model), answer)
+    assert not is_penalised(job_of(model, tools=[WEATHER]), answer)
+
+
+def test_an_earlier_turn_is_source_and_a_continued_one_is_not(tiny):
+    model = tiny["qwen3"]
+    turns = [user("Hello"), assistant(LOOP.strip())]
+    more = model.tokens([" red fox" * 2])
+    assert not is_penalised(job_of(model, messages=[*turns, user("Again")]), more)
+    continued = job_of(model, messages=turns, continue_final_message=True, add_generation_prompt=False)
+    assert is_penalised(continued, more)

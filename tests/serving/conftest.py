@@ -32,7 +32,7 @@ def _smol_on_v2(folder):
 def _gemma4(folder):
     model = models.gemma4(folder / "model", _template("gemma4-31b.jinja", "gemma4.jinja"))
     restrictions = ["--banned-string", "a tapestry, woven", "--reasoning-budget", 300, "--max-rewinds", 8]
-    return Server(folder, *PUPPET, *restrictions, model=model)
+    return Server(folder, *PUPPET, *restrictions, "--playground", "false", model=model)
 
 
 def _qwen3(folder):

@@ -28,8 +28,8 @@ def test_a_real_model_copies_a_path_under_reply_and_spoils_it_under_all(smol):
 def test_a_real_model_stops_going_round_on_a_line_of_its_prompt(smol):
     assert complete(smol, LINE * 3, n_predict=70, dry_multiplier=0).startswith(LINE * 5)
     reply = complete(smol, LINE * 3, n_predict=70, dry_scope="reply")
-    assert reply.startswith(LINE * 2)
-    assert not reply.startswith(LINE * 3)
+    assert reply.startswith(LINE * 3)
+    assert not reply.startswith(LINE * 4)
 
 
 def test_props_show_the_scope(smol):
@@ -66,13 +66,16 @@ def _first_call_of_each_model():
     indirect=["server"],
 )
 def test_nothing_is_penalised_inside_a_familys_call(server, case):
-    def candidates_in_calls(scope):
+    def acts_at_the_end_of_the_call(scope):
         body = {"messages": replies.HELLO} | replies.case_request(case) | server.say(*case["say"])
         dry = {"dry_multiplier": 1, "dry_allowed_length": 0, "dry_scope": scope, "dry_trace": True}
         reply = server.post(CHAT, **body, **dry, max_tokens=400)
-        return sum(entry["part"] is None for entry in reply["choices"][0]["dry_trace"])
+        # The last two tokens are the end of the turn and, at most, the call's closer.
+        inside = reply["usage"]["total_tokens"] - 3
+        return inside in [entry["position"] for entry in reply["choices"][0]["dry_trace"]]
 
-    assert candidates_in_calls("reply") < candidates_in_calls("all")
+    assert acts_at_the_end_of_the_call("all")
+    assert not acts_at_the_end_of_the_call("reply")
 
 
 def test_a_file_of_repeats_comes_through_a_call_and_all_is_warned_of(qwen3):

@@ -55,7 +55,9 @@ def test_every_token_has_the_entry_that_the_plain_rule_gives(pieces, scope, bann
     for position in range(len(prompt), len(history)):
         expected = plain_dry.penalties(history[:position], body | {"dry_reply_start": len(prompt)})
         candidates = entries[position]["candidates"] if expected else entries.get(position, [])
-        assert [each["id"] for each in candidates] == sorted(expected, key=lambda each: (-expected[each], each))[:5]
+        ranked = sorted(expected, key=lambda each: (-expected[each], each))
+        listed = [token for rank, token in enumerate(ranked) if rank < 5 or token == history[position]]
+        assert [each["id"] for each in candidates] == listed
         for each in candidates:
             length, earlier = each["match_length"], each["position"]
             assert each["penalty"] == pytest.approx(expected[each["id"]])
@@ -93,6 +95,12 @@ def test_a_forced_token_has_no_entry_and_nothing_follows_a_stop(qwen3):
     assert qwen3.model.id("</think>") not in [entry["id"] for entry in trace]
     assert trace[-1]["position"] == usage["total_tokens"] - 1
     assert trace == trace_of(qwen3, CHAT, True, **body)
+
+
+def test_the_generated_token_is_listed_even_if_five_were_penalised_more(qwen3):
+    body = {"prompt": " x a x b x c x d x e x z x", "max_tokens": 1} | DRY | {"dry_allowed_length": 1}
+    (entry,) = trace_of(qwen3, "/completion", False, **body, **qwen3.say(" z"))
+    assert [each["token"] for each in entry["candidates"]][5:] == [" z"]
 
 
 def test_each_choice_has_its_own_trace_and_others_have_none(qwen3):

@@ -1,7 +1,7 @@
 """The parser of every family whose thoughts and calls begin with a marker."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from drystream.families.calls.extent import CallRules
@@ -55,8 +55,11 @@ class MarkedParser:
     def held_from(self) -> int | None:
         if self._drafts:
             return self._drafts[0].position
-        held: Sequence[Piece | AnswerText] | None = self._call.pieces if self._call else self._leading_space
-        return held[0].position if held else None
+        if self._leading_space:
+            return self._leading_space[0].position
+        if self._call and self._call.pieces:
+            return self._call.pieces[0].position
+        return None
 
     def feed(self, token: int, position: int) -> list[Segment]:
         text = self._spelling.split[token]

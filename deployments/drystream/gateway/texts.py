@@ -118,7 +118,7 @@ class Thought:
         if final:
             self.expect_label(b"")
             if self._ruler:
-                self._ruler.end_text(unsent_spaces=len(self._trailing_space))
+                self._ruler.end_text()
         text = self._decoder.decode(self._ready, final)
         self._ready.clear()
         return text
@@ -126,10 +126,11 @@ class Thought:
     def _append(self, piece: bytes) -> None:
         if not self._begun:
             piece = piece.lstrip()
-        if self._ruler and piece:
-            self._ruler.write(piece, self._position)
         if text := piece.rstrip():
             self._ready += self._trailing_space + text
             self._trailing_space.clear()
             self._begun = True
         self._trailing_space += piece[len(text) :]
+        if self._ruler and piece:
+            self._ruler.write(piece, self._position)
+            self._ruler.trailing_spaces = len(self._trailing_space)

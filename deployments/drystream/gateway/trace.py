@@ -4,6 +4,7 @@ import codecs
 from array import array
 from collections import deque
 from collections.abc import Sequence
+from itertools import takewhile
 
 from drystream.messages import Json, Repeat
 
@@ -16,6 +17,8 @@ class Ruler:
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.characters = 0
+        self.trailing_spaces = 0
+        """These last characters are cut if the text ends here."""
         self.spans: dict[int, range] = {}
         """By the token's position in the reply."""
 
@@ -27,9 +30,17 @@ class Ruler:
         self.skip(text)
         self.spans[position] = range(start, self.characters)
 
-    def end_text(self, unsent_spaces: int) -> None:
+    def may_cut(self, position: int) -> bool:
+        span = self.spans.get(position)
+        return span is not None and span.stop > self.characters - self.trailing_spaces
+
+    def end_text(self) -> None:
         """The next thought follows on, without the whitespace that ended this one."""
-        self.characters += len(self._decoder.decode(b"", final=True)) - unsent_spaces
+        end = self.characters - self.trailing_spaces
+        for position in takewhile(self.may_cut, reversed(self.spans)):
+            self.spans[position] = range(min(self.spans[position].start, end), end)
+        self.characters = end + len(self._decoder.decode(b"", final=True))
+        self.trailing_spaces = 0
 
 
 class Trace:
@@ -47,9 +58,12 @@ class Trace:
         self._waiting.extend(entry for entry in repeats.items() if entry[0] < count)
 
     def release(self, held_from: int | None) -> list[Json]:
-        """A token that a parser still holds has no place in the text yet, so its entry waits."""
+        """An entry waits until its token's place in the text is certain."""
         entries = []
-        while self._waiting and (held_from is None or self._waiting[0][0] < held_from):
+        while self._waiting:
+            position = self._waiting[0][0]
+            if (held_from is not None and position >= held_from) or self.reasoning.may_cut(position):
+                break
             entries.append(self._entry(*self._waiting.popleft()))
         return entries
 

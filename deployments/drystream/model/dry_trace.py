@@ -22,13 +22,16 @@ class Tracer:
         """Takes the engine's next tokens."""
         repeats = {}
         for token in tokens:
-            if lowered := self._most_penalised():
+            if lowered := self._most_penalised(token):
                 repeats[len(self._history) - self._prompt_length] = lowered
             self._history.append(token)
         return repeats
 
-    def _most_penalised(self) -> list[Repeat]:
+    def _most_penalised(self, generated: int) -> list[Repeat]:
+        """The generated token is listed whatever its rank, so that a repeat never looks avoided."""
         found = self._dry.penalties(np.frombuffer(self._history, np.int32))
-        ranked = np.lexsort((found["token"], -found["penalty"]))
-        lines = found[ranked[:_MOST_CANDIDATES]]
+        ranked = found[np.lexsort((found["token"], -found["penalty"]))]
+        is_listed = ranked["token"] == generated
+        is_listed[:_MOST_CANDIDATES] = True
+        lines = ranked[is_listed]
         return [Repeat(*line) for line in lines[["token", "penalty", "own", "quoted", "position"]].tolist()]

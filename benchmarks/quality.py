@@ -33,14 +33,16 @@ def rules(tokenizer):
     breakers = [token for token, piece in enumerate(pieces) if any(text in piece for text in DEFAULT_TEXTS)]
     dry = {"dry_multiplier": 0.8, "dry_sequence_breakers": breakers}
     reply = dry | {"dry_scope": "reply"}
-    calls = {"dry_call_openers": [tokenizer.encode(CALL_OPENER)], "dry_call_closers": [tokenizer.encode(CALL_CLOSER)]}
+    opener = [tokenizer.encode(CALL_OPENER)]
+    closer = [tokenizer.encode(CALL_CLOSER)]
+    calls = {"dry_call_openers": opener, "dry_call_closers": closer}
     return {
         "no penalty": {},
         "repeat penalty": {CHAIN_KEY: {"sampling": {"repeat_penalty": 1.1}, "stages": ["penalties"]}},
         "all": dry,
         "reply": reply | calls,
         "reply, allowed 3": reply | calls | {"dry_allowed_length": 3},
-        "reply, in calls too": reply,
+        "reply, in calls too": reply | {"dry_section_markers": opener + closer},
     }
 
 

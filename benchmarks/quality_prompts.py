@@ -170,6 +170,23 @@ def files_in_json():
     return [Copy(prompt, frame, json.dumps(text)[1:-1], is_beyond_the_model=True) for prompt, text in _files()]
 
 
+def new_files():
+    """The prompt does not hold the file, and the file repeats itself as code does."""
+    tests = "def test_low_{1}():\n    assert make_{0}({1}=1).{1} == 1\n\n"
+    tests += "def test_high_{1}():\n    assert make_{0}({1}=9).{1} == 9"
+    request = "Write two tests of make_{0}({1}) to a.txt, b.txt and c.txt."
+    frame = _three_calls(_call, f'"}}}}\n{CALL_CLOSER}\n')
+    return [
+        Copy(
+            _chat(request.format(*names), _TOOL),
+            frame,
+            json.dumps(tests.format(*names))[1:-1],
+            is_beyond_the_model=True,
+        )
+        for names in product(NOUNS, FIELDS)
+    ]
+
+
 LOOPS = {"open": open_prompts, "quoted line": prompts_with_a_line_to_loop_on, "in a call": prompts_inside_a_call}
 COPIES = {
     "path": paths,
@@ -178,4 +195,5 @@ COPIES = {
     "code": functions,
     "file in tags": files_in_tags,
     "file in JSON": files_in_json,
+    "new file in JSON": new_files,
 }

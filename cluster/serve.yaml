@@ -15,6 +15,7 @@ applications:
         user_config: &settings
           dry_multiplier: 0.8
           dry_scope: reply
+          dry_allowed_length: 3
       - name: resolver
         user_config: *settings
       - name: model

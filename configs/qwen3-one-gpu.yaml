@@ -5,3 +5,4 @@ ctx_size: 16384
 dry_multiplier: 0.8
 # An agent copies paths, IDs and code, which llama.cpp's DRY would corrupt.
 dry_scope: reply
+dry_allowed_length: 3

@@ -6,6 +6,7 @@ config:
   ctx_size: 65536
   dry_multiplier: 0.8
   dry_scope: reply
+  dry_allowed_length: 3
   cold_start_timeout: 30
   cpus: {model: 4, gateway: 1}
   scaling:

@@ -5,5 +5,6 @@ config:
   ctx_size: 16384
   dry_multiplier: 0.8
   dry_scope: reply
+  dry_allowed_length: 3
   scaling:
     model: {max_replicas: 4}

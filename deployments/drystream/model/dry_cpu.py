@@ -23,9 +23,10 @@ Floats = NDArray[np.float64]
 
 _BUCKET_BITS = 12
 _BUCKETS = 2**_BUCKET_BITS
-# A row's index holds each bucket's newest position, how many positions it has read, where the newest boundary of each
-# kind ends, and then each position's link.
-_READ = _BUCKETS
+# A row's index holds each bucket's newest position, the same for the source alone, how many positions it has read,
+# where the newest boundary of each kind ends, and then each position's link.
+_SOURCE_BUCKETS = _BUCKETS
+_READ = _SOURCE_BUCKETS + _BUCKETS
 _BOUNDARY_ENDS = _READ + 1
 _LINKS = _BOUNDARY_ENDS + 3
 _NO_BREAKERS = np.zeros(3, np.int32)
@@ -141,7 +142,7 @@ def _penalise_row(
     kept = 0
     for line in found[:count]:
         if section_start and numbers.allowed_length >= 2 and not line.quoted:
-            line.quoted = _source_has_pair(tokens, index, line.token, section_start)
+            line.quoted = _source_has_pair(tokens, index, line.token)
         if line.cycle - line.quoted >= SHORTEST_CYCLE and line.cycle > limit:
             line.own = line.cycle
         else:
@@ -172,16 +173,26 @@ def _catch_up(tokens: Ints, index: Ints, numbers: Any, boundaries: Ints) -> None
         bucket = _bucket(tokens[max(position - 1, 0)], tokens[position], numbers.allowed_length)
         index[_LINKS + position] = index[bucket]
         index[bucket] = position
-        if position < numbers.reply_start:
-            continue
-        for entry in range(1, 1 + boundaries[0] * ENTRY_SIZE, ENTRY_SIZE):
-            length, agree = boundaries[entry + 1], 0
-            most = min(length, position + 1 - numbers.reply_start)
-            while agree < most and boundaries[entry + 2 + agree] == tokens[position - agree]:
-                agree += 1
-            if agree == length:
-                index[_BOUNDARY_ENDS + boundaries[entry]] = position + 1
+        written = position + 1 - numbers.reply_start
+        if written == 0 or (written > 0 and _note_boundaries(tokens, position, written, boundaries, index)):
+            for bucket in range(_BUCKETS):  # a new section begins, so all before it is source
+                index[_SOURCE_BUCKETS + bucket] = index[bucket]
     index[_READ] = len(tokens)
+
+
+@njit(cache=True, inline="always")
+def _note_boundaries(tokens: Ints, position: int, written: int, boundaries: Ints, index: Ints) -> bool:
+    """Whether one ends at this position. It has to lie in the `written` tokens of the reply."""
+    found_one = False
+    for entry in range(1, 1 + boundaries[0] * ENTRY_SIZE, ENTRY_SIZE):
+        length = boundaries[entry + 1]
+        agree = 0
+        while agree < min(length, written) and boundaries[entry + 2 + agree] == tokens[position - agree]:
+            agree += 1
+        if agree == length:
+            index[_BOUNDARY_ENDS + boundaries[entry]] = position + 1
+            found_one = True
+    return found_one
 
 
 @njit(cache=True)
@@ -243,11 +254,11 @@ def _begin_line(line: Any, token: int) -> None:
 
 
 @njit(cache=True)
-def _source_has_pair(tokens: Ints, index: Ints, follower: int, section_start: int) -> bool:
+def _source_has_pair(tokens: Ints, index: Ints, follower: int) -> bool:
     """A quotation of one token, which the links of the newest two do not lead to."""
-    position = index[_bucket(tokens[-1], follower, 2)]
+    position = index[_SOURCE_BUCKETS + _bucket(tokens[-1], follower, 2)]
     while position > 0:
-        if position < section_start and tokens[position] == follower and tokens[position - 1] == tokens[-1]:
+        if tokens[position] == follower and tokens[position - 1] == tokens[-1]:
             return True
         position = index[_LINKS + position]
     return False

@@ -100,7 +100,7 @@ def test_a_ban_and_a_budget_under_speculation(speculating):
 def test_replies_outlive_a_killed_engine_unchanged(speculating):
     """A draft is accepted by another draw than a token is sampled by. So the seeded reply must offer no draft."""
     sampled = sampled_requests(speculating, length=12)
-    names = ("penalties and DRY", "DRY's scope and trace", "min_tokens", "grammar")
+    names = ("penalties and DRY", "min_tokens", "grammar")
     requests = {name: (TEXT, sampled[name][1] | {"temperature": 0}) for name in names}
     requests["seeded"] = TEXT, {"prompt": [1], "seed": 3, "temperature": 2, "presence_penalty": 1000, "max_tokens": 12}
     streams = {name: Stream(speculating, *request) for name, request in requests.items()}

@@ -27,8 +27,7 @@ def sampled_requests(server, length=70):
     return {
         "greedy": (TEXT, greedy),
         "seeded, with logprobs and n": (TEXT, seeded | {"top_k": 5, "top_p": 0.9, "logprobs": 2, "n": 2}),
-        "penalties and DRY": (TEXT, seeded | penalties | dry),
-        "DRY's scope and trace": (TEXT, seeded | dry | {"dry_scope": "reply", "dry_trace": True}),
+        "penalties and DRY": (TEXT, seeded | penalties | dry | {"dry_scope": "reply", "dry_trace": True}),
         "llama.cpp's stages": (TEXT, seeded | penalties | dry | {"xtc_probability": 0.5, "repeat_last_n": 20}),
         "min_tokens": (TEXT, greedy | eager_to_end | {"min_tokens": length - 5}),
         "grammar": (TEXT, seeded | {"json_schema": _NAMES, "ignore_eos": False}),

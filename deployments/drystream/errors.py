@@ -3,6 +3,7 @@
 DrystreamError
 ├── ConfigError           the server cannot start with these settings
 ├── RequestError          the request is at fault (4xx)
+│   └── LongPromptError   its prompt does not fit
 └── ServerError           the server is (5xx)
     └── UnavailableError  and trying again later may work (429, 503)
 """
@@ -34,6 +35,20 @@ class RequestError(DrystreamError):
         super().__init__(message)
         self.field = field
         self.status = status
+
+
+class LongPromptError(RequestError):
+    """Each dialect has words of its own for this, on which its clients shorten their history."""
+
+    def __init__(self, message: str, field: str, prompt_tokens: int, allowed_tokens: int, context_size: int) -> None:
+        super().__init__(message, field)
+        self.prompt_tokens = prompt_tokens
+        """A lower bound, if the prompt was too long to read to its end."""
+        self.allowed_tokens = allowed_tokens
+        self.context_size = context_size
+
+    def __reduce__(self) -> tuple[type["LongPromptError"], tuple[object, ...]]:
+        return type(self), (str(self), self.field, self.prompt_tokens, self.allowed_tokens, self.context_size)
 
 
 class ServerError(DrystreamError):

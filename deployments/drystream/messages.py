@@ -43,12 +43,17 @@ class Request:
     ignore_eos: bool = False
     min_tokens: int = 0
     logit_bias: list[tuple[int | str, float]] = field(default_factory=list)
+    banned_tokens: list[int] = field(default_factory=list)
+    """SillyTavern's. Unlike those of `logit_bias`, one that cannot be banned gets a warning."""
     n: int = 1
     logprobs: int | None = None
+    scores_prompt: bool = False
     post_sampling_probs: bool = False
     dry_trace: bool = False
     json_schema: Json | None = None
     grammar: str | None = None
+    grammar_is_optional: bool = False
+    """It is SillyTavern's `grammar_string`, which gets a warning if it cannot be enforced."""
     banned_strings: list[str] | None = None
     reasoning_budget: int | None = None
     copies_settings: bool = False
@@ -93,6 +98,8 @@ class Job:
     reply_scope: ReplyScope | None = None
     """Set under `dry_scope: reply`."""
     dry_trace: bool = False
+    scores_prompt: bool = False
+    """The prompt's tokens get `logprobs` too. Then `max_tokens` may be 0."""
     kept: "array[int]" = field(default_factory=lambda: array("i"))
     """Output of earlier engine requests. This one goes on as if it had written that itself."""
     banned_next: tuple[int, ...] = ()
@@ -100,7 +107,7 @@ class Job:
 
 
 class Candidates(NamedTuple):
-    """The log-probabilities at one output position."""
+    """The log-probabilities at one position."""
 
     chosen: float
     top: list[tuple[int, float]]
@@ -126,6 +133,8 @@ class Chunk(NamedTuple):
     logprobs: list[Candidates] | None = None
     repeats: dict[int, list[Repeat]] | None = None
     """For a trace, by position in the reply, in order."""
+    prompt_logprobs: list[Candidates] | None = None
+    """Of each token but the first. They come once, with the engine's first output."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,6 +169,8 @@ class Prepared:
     """llama.cpp's `generation_settings`."""
     inert: dict[str, str]
     """The request's settings that have no effect, each with the reason."""
+    skipped_bans: str | None = None
+    """Which of the `banned_tokens` had no effect, and why."""
 
 
 @dataclass(frozen=True, slots=True)

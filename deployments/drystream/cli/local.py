@@ -14,6 +14,7 @@ import httpx
 import psutil
 
 from drystream.cli.console import error_console, output_console
+from drystream.cli.hints import HintRelay
 from drystream.cli.progress import Progress, wait_until_running
 from drystream.config import Config
 from drystream.errors import ConfigError
@@ -137,7 +138,9 @@ def _announce(config: Config, logs: Path) -> None:
 def _watch_ray(logs: Path) -> None:
     """Without these two Ray is gone, and a supervisor should see this command fail."""
     vital = [child for child in psutil.Process().children() if child.name() in ("raylet", "gcs_server")]
+    hints = HintRelay(logs)
     while all(child.status() != psutil.STATUS_ZOMBIE for child in vital):
+        hints.look()
         time.sleep(1)
     raise ConfigError(f"Ray stopped unexpectedly.\nLogs: {logs}")
 

@@ -171,6 +171,7 @@ class Limits(BaseModel):
     max_breakers: Count = Field(256, description="Sequence breakers.")
     max_logit_bias: Count = Field(4096, description="Tokens in logit_bias.")
     max_choices: Positive = Field(64, description="n times the number of prompts.")
+    max_prompt_logprobs: Count = Field(2**20, description="Log-probabilities that echo returns for the prompts.")
     max_grammar_bytes: Count = Field(128 * 2**10, description="Size of a grammar, schema or enforced tool list.")
 
     def enforce(self, limit: str, field: str, size: int) -> None:

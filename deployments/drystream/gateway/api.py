@@ -18,11 +18,15 @@ from drystream.gateway.dialects import (
     llama_tools,
     openai_chat,
     openai_completions,
+    openai_models,
+    responses,
 )
 from drystream.gateway.dialects.anthropic_request import MessagesRequest
 from drystream.gateway.dialects.errors import error_response
 from drystream.gateway.dialects.openapi import describe_bodies
+from drystream.gateway.dialects.responses_request import ResponsesRequest
 from drystream.gateway.guard import Guard
+from drystream.gateway.page import route_of
 from drystream.gateway.service import Service
 
 
@@ -30,13 +34,18 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPI(title="drystream", version=version("drystream"), redoc_url=None)
     app.state.service = service
     app.state.started = int(time.time())
-    for dialect in (openai_chat, openai_completions, llama_completion, llama_status, llama_tools, anthropic, breakers):
-        app.include_router(dialect.router)
+    for routes in (openai_chat, openai_models, responses, anthropic):
+        app.include_router(routes.router, prefix="/v1")
+        app.include_router(routes.router, include_in_schema=False)
+    app.include_router(openai_completions.router, prefix="/v1")  # without the prefix, the route is llama.cpp's
+    for routes in (llama_completion, llama_status, llama_tools, breakers):
+        app.include_router(routes.router)
     describe_bodies(
         app,
         [
             openai_chat.ChatRequest,
             openai_completions.CompletionRequest,
+            ResponsesRequest,
             llama_completion.LlamaRequest,
             llama_tools.TokenizeRequest,
             llama_tools.DetokenizeRequest,
@@ -51,13 +60,12 @@ def create_app(service: Service) -> FastAPI:
 
 
 async def _report(request: Request, error: Exception) -> Response:
-    path = request.scope["path"]
+    route = route_of(request.scope)
     if isinstance(error, HTTPException):
-        response = error_response(
-            path, RequestError(f"{request.method} {path}: {error.detail}", status=error.status_code)
-        )
+        message = f"{request.method} {request.scope['path']}: {error.detail}"
+        response = error_response(route, RequestError(message, status=error.status_code))
         response.headers.update(error.headers or {})
         return response
     if not isinstance(error, DrystreamError):
         error = ServerError("internal error; the gateway's log has the details")
-    return error_response(path, error)
+    return error_response(route, error)

@@ -22,6 +22,8 @@ class Channels:
         self._events: list[Content] = []
         self._has_ended = False
         self.label_tokens = 0
+        self.thought_tokens = 0
+        self._last_thought_position = -1
         self.calls: list[Call] = []
         if split.thought == "open":
             self._thought = Thought(b"" if split.label_in_prompt else split.thought_label, thought_ruler)
@@ -52,6 +54,8 @@ class Channels:
         if isinstance(segment, ThoughtText):
             assert self._thought
             self.label_tokens += self._thought.write(segment.text, segment.position)
+            self.thought_tokens += segment.position != self._last_thought_position
+            self._last_thought_position = segment.position
         elif isinstance(segment, ThoughtStart):
             self._start_thought(segment.label)
         elif isinstance(segment, ThoughtEnd):

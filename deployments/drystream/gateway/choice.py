@@ -12,7 +12,7 @@ from drystream.gateway.lookahead import Lookahead
 from drystream.gateway.notice import Notice, repaired
 from drystream.gateway.output import Delta, Output
 from drystream.gateway.trace import Trace
-from drystream.messages import Prepared
+from drystream.messages import Candidates, Prepared
 
 
 class Choice:
@@ -33,6 +33,11 @@ class Choice:
     @property
     def cached_tokens(self) -> int:
         return self._generation.cached_tokens or 0
+
+    @property
+    def prompt_logprobs(self) -> list[Candidates]:
+        """They are there by the first delta that has tokens or a finish."""
+        return self._draft.prompt_logprobs
 
     async def run(self, publish: Callable[[Delta], None], warn: Callable[[Notice], None]) -> Finish:
         """The first delta is empty, and says that an engine took the job."""

@@ -29,15 +29,23 @@ class Draft:
         self._behind = lookahead.copy() if lookahead.is_needed else lookahead
         """Reads only final tokens, so that a rewind need not start from the first one."""
         self._last_cause: Cause = "banned_strings"
-        self.is_finished = job.sampling.max_tokens == 0
+        self.is_finished = job.sampling.max_tokens == 0 and not job.scores_prompt
+        self.prompt_logprobs: list[Candidates] = []
         self.notice: Notice | None = None
         """Why the reply ends early, if it does."""
 
     def next_job(self) -> Job:
-        return replace(self._job, kept=self._tokens[:], banned_next=self._bans.get(len(self._tokens), ()))
+        return replace(
+            self._job,
+            kept=self._tokens[:],
+            banned_next=self._bans.get(len(self._tokens), ()),
+            scores_prompt=self._job.scores_prompt and not self.prompt_logprobs,
+        )
 
     def add(self, chunk: Chunk) -> bool:
         """False if the draft has no use for more of this engine request."""
+        if chunk.prompt_logprobs:
+            self.prompt_logprobs = chunk.prompt_logprobs
         if chunk.repeats:
             self._untaken_repeats |= chunk.repeats
         if not self._ahead.is_needed:

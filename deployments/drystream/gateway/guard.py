@@ -66,7 +66,7 @@ class Guard:
             error = RequestError(
                 "the API key is missing or wrong; send it as a Bearer token or in x-api-key", status=401
             )
-            await error_response(scope["path"], error)(scope, receive, send)
+            await error_response(route_of(scope), error)(scope, receive, send)
 
 
 def _has_key(headers: Headers, digest: str) -> bool:

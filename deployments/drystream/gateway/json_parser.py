@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic_core import from_json
 
-from drystream.errors import RequestError, refuse, show
+from drystream.errors import LongPromptError, RequestError, show
 from drystream.gateway.json_values import (
     Member,
     ValueBudget,
@@ -59,7 +59,8 @@ def _take_costly_members(text: bytearray, budget: ValueBudget, context: int | No
             lists = _count_in(text, member, b"[")
             others = lists + _count_in(text, member, b'"{')
             if member.key == "prompt" and context and 0 < lists * context < member.values - others:
-                raise refuse("prompt", f"it has more token IDs than a context size of {context} allows")
+                message = f"prompt: it has more token IDs than a context size of {context} allows"
+                raise LongPromptError(message, "prompt", (member.values - others) // lists, context - 1, context)
             value = _token_ids(text, member)
             if value is UNREAD and others <= budget.limit:  # a batch, or IDs mixed with texts
                 excess += others

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from drystream.errors import show
 
-NoticeKind = Literal["unknown", "unsupported", "inert", "invalid", "cut_short", "repaired", "risky"]
+NoticeKind = Literal["unknown", "unsupported", "inert", "invalid", "cut_short", "repaired", "risky", "adapted"]
 
 
 class Notice(NamedTuple):
@@ -17,6 +17,11 @@ class Notice(NamedTuple):
 DRY_SPOILS_CALLS = Notice(
     "risky",
     'dry_scope: under "all", DRY corrupts the paths, IDs and code that a tool call copies; "reply" spares them',
+)
+
+DRY_RANGE_HINT = (
+    "A request set dry_multiplier with a dry_penalty_last_n of 0, which turns DRY off, as it does in llama.cpp. "
+    "In SillyTavern, raise Penalty Range under DRY Repetition Penalty; its presets leave it at 0."
 )
 
 

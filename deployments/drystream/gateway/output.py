@@ -85,6 +85,10 @@ class Output:
         return self.channels.parser.markers_swallowed if self.channels else 0
 
     @property
+    def thought_tokens(self) -> int:
+        return self.channels.thought_tokens if self.channels else 0
+
+    @property
     def calls(self) -> list[Call]:
         return self.channels.calls if self.channels else []
 

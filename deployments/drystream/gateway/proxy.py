@@ -16,7 +16,7 @@ from drystream.gateway.dialects.errors import error_response
 
 # With no route to go by, only its path says that a request is ours. The application may have had a prefix.
 GATEWAY_PATH = re.compile(
-    r"/(v1/(chat/completions|completions|models|messages|messages/count_tokens)"
+    r"/((v1/)?(chat/completions|responses|models|messages|messages/count_tokens)|v1/completions|v1/models/.+"
     r"|completions?|tokenize|detokenize|apply-template|props|health|docs|openapi\.json|breakers)$"
     r"|^/$"  # the playground
 )

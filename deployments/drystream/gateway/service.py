@@ -2,20 +2,25 @@
 
 import asyncio
 import itertools
+import logging
 import time
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from drystream.config import LiveConfig
-from drystream.errors import OVERLOADED, ServerError, UnavailableError
+from drystream.errors import OVERLOADED, RequestError, ServerError, UnavailableError
 from drystream.gateway.backend import RETRY_PAUSE, Backend, Context, Metrics
 from drystream.gateway.health import Health
-from drystream.gateway.notice import DRY_SPOILS_CALLS
+from drystream.gateway.notice import DRY_RANGE_HINT, DRY_SPOILS_CALLS, Notice, no_effect
 from drystream.gateway.reply import Reply
-from drystream.messages import Chat, Json, Request
-from drystream.sampling import Sampling
+from drystream.messages import Chat, Json, Prepared, Request
 from drystream.spelling import Spelling
 
+logger = logging.getLogger("ray.serve")
+
 _MOST_RESOLVER_ATTEMPTS = 4
+_FIELDS_AT_ODDS_WITH_A_GRAMMAR = ("grammar", "ignore_eos", "min_tokens")
 
 
 class Service:
@@ -25,20 +30,38 @@ class Service:
         self._backend = backend
         self._spelling: Spelling | None = None
         self._spelling_lock = asyncio.Lock()
+        self._has_hinted = False
         self.health = Health(backend.model_status, self.spelling)
 
     async def reply(self, request: Request, request_id: str, streamed: bool) -> Reply:
         arrived = time.monotonic()
-        prepared = await self.ask("prepare", request)
+        prepared, notices = await self._prepare(request)
         spelling = await self.spelling()
         if spelling.model_identity != prepared.jobs[0].model_identity:  # old and new resolvers answer for a while
             self._spelling = None
             raise UnavailableError("the model is being replaced", retry_after=1)
         context = Context(self._backend, self.metrics, self.config, spelling, request_id, arrived)
         reply = Reply(prepared, context, streamed)
-        if _puts_calls_under_dry(request, prepared.jobs[0].sampling):
-            reply.warn(DRY_SPOILS_CALLS)
+        reply.warn(*notices, *_notices_about(request, prepared))
+        self._hint_at_dry_range(prepared)
         return reply
+
+    async def _prepare(self, request: Request) -> tuple[Prepared, list[Notice]]:
+        try:
+            return await self.ask("prepare", request), []
+        except RequestError as error:
+            if not (request.grammar_is_optional and error.field in _FIELDS_AT_ODDS_WITH_A_GRAMMAR):
+                raise
+            notice = no_effect("invalid", "grammar_string", f"it cannot be enforced ({error})")
+        return await self.ask("prepare", replace(request, grammar=None)), [notice]
+
+    def _hint_at_dry_range(self, prepared: Prepared) -> None:
+        """SillyTavern does not show a reply's warnings."""
+        if self._has_hinted or "dry_multiplier" not in prepared.inert:
+            return
+        if prepared.jobs[0].sampling.dry_penalty_last_n == 0:
+            self._has_hinted = True
+            logger.warning("%s", DRY_RANGE_HINT)
 
     async def props(self) -> Json:
         return dict(await self.ask("props"))
@@ -64,6 +87,10 @@ class Service:
             raise UnavailableError("no resolver replica is available") from None
 
 
-def _puts_calls_under_dry(request: Request, sampling: Sampling) -> bool:
+def _notices_about(request: Request, prepared: Prepared) -> Iterator[Notice]:
+    sampling = prepared.jobs[0].sampling
     has_tools = isinstance(request.source, Chat) and bool(request.source.tools)
-    return has_tools and sampling.uses_dry and sampling.dry_scope == "all"
+    if has_tools and sampling.uses_dry and sampling.dry_scope == "all":
+        yield DRY_SPOILS_CALLS
+    if prepared.skipped_bans:
+        yield Notice("invalid", f"custom_token_bans: {prepared.skipped_bans}")

@@ -3,18 +3,20 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from vllm import RequestOutput
 from vllm.exceptions import GracefulHTTPError, VLLMClientError
 from vllm.inputs import tokens_input
+from vllm.logprobs import Logprob
 from vllm.v1.engine.exceptions import EngineDeadError
 from vllm.v1.engine.output_processor import RequestOutputCollector
 
 from drystream.config import EngineConfig
-from drystream.errors import OVERLOADED, RequestError, ServerError, UnavailableError, refuse
+from drystream.errors import OVERLOADED, DrystreamError, RequestError, ServerError, UnavailableError, refuse
 from drystream.messages import Candidates, Chunk, Job
 from drystream.model import watchdog
 from drystream.model.dry_settings import DrySettings
@@ -68,11 +70,14 @@ class Engine:
                 output = outputs.get_nowait() or await outputs.get()
                 assert isinstance(output, RequestOutput)
                 finished = output.finished
-                if is_first and job.banned_next and _found_no_candidate(output, job):
-                    yield Chunk([], last=True)
+                scores = None
+                if is_first and job.scores_prompt:
+                    scores = await asyncio.to_thread(_prompt_logprobs, output, job)
+                if is_first and _gives_no_token(output, job):
+                    yield Chunk([], last=True, prompt_logprobs=scores)
                     return
                 is_first = False
-                chunk = _chunk(output, job)
+                chunk = _chunk(output, job, scores)
                 if tracer:
                     chunk = chunk._replace(repeats=await asyncio.to_thread(tracer.follow, chunk.tokens))
                 yield chunk
@@ -117,6 +122,12 @@ class Engine:
             raise RequestError(str(error)) from None
 
 
+def _gives_no_token(first_output: RequestOutput, job: Job) -> bool:
+    if job.sampling.max_tokens == 0:
+        return True
+    return bool(job.banned_next) and _found_no_candidate(first_output, job)
+
+
 def _found_no_candidate(output: RequestOutput, job: Job) -> bool:
     """With every token ruled out, vLLM still samples one. A grammar may then reject it."""
     choice = output.outputs[0]
@@ -125,17 +136,33 @@ def _found_no_candidate(output: RequestOutput, job: Job) -> bool:
     return any(token in job.banned_next or job.logit_bias.get(token) == -math.inf for token in choice.token_ids[:1])
 
 
-def _chunk(output: RequestOutput, job: Job) -> Chunk:
+def _chunk(output: RequestOutput, job: Job, prompt_logprobs: list[Candidates] | None) -> Chunk:
     choice = output.outputs[0]
     if choice.finish_reason not in (None, "stop", "length", "repetition"):
-        if job.constraint and choice.finish_reason == "error":
-            raise refuse(job.constraint.field, "no token fits the grammar, or it cannot be followed fast enough")
-        raise ServerError(f"the engine ended the request: {choice.finish_reason}")
+        raise _failure(output, job)
     tokens, logprobs = list(choice.token_ids), None
     if job.logprobs is not None:
-        logprobs = []
-        for token, candidates in zip(tokens, choice.logprobs or [], strict=True):
-            values = {other: max(_LOWEST_LOGPROB, entry.logprob) for other, entry in (candidates or {}).items()}
-            best = sorted(values.items(), key=lambda item: -item[1])[: job.logprobs]
-            logprobs.append(Candidates(values[token], [item for item in best if item[1] > _LOWEST_LOGPROB]))
-    return Chunk(tokens, output.finished, output.num_cached_tokens or 0, logprobs)
+        logprobs = _logprobs(tokens, choice.logprobs or [], job)
+    return Chunk(tokens, output.finished, output.num_cached_tokens or 0, logprobs, prompt_logprobs=prompt_logprobs)
+
+
+def _prompt_logprobs(output: RequestOutput, job: Job) -> list[Candidates]:
+    if not output.outputs[0].token_ids:  # it ended before its prompt did
+        raise _failure(output, job)
+    return _logprobs(job.prompt[1:], islice(output.prompt_logprobs or [], 1, None), job)
+
+
+def _logprobs(tokens: Iterable[int], positions: Iterable[dict[int, Logprob] | None], job: Job) -> list[Candidates]:
+    logprobs = []
+    for token, candidates in zip(tokens, positions, strict=True):
+        values = {other: max(_LOWEST_LOGPROB, entry.logprob) for other, entry in (candidates or {}).items()}
+        best = sorted(values.items(), key=lambda item: -item[1])[: job.logprobs]
+        logprobs.append(Candidates(values[token], [item for item in best if item[1] > _LOWEST_LOGPROB]))
+    return logprobs
+
+
+def _failure(output: RequestOutput, job: Job) -> DrystreamError:
+    reason = output.outputs[0].finish_reason
+    if job.constraint and reason == "error":
+        return refuse(job.constraint.field, "no token fits the grammar, or it cannot be followed fast enough")
+    return ServerError(f"the engine ended the request: {reason}")

@@ -40,11 +40,12 @@ def sampling_params(job: Job, speculating: bool) -> SamplingParams:
     return SamplingParams(
         **sampler,
         seed=sampling.seed,
-        max_tokens=sampling.max_tokens - kept,
+        max_tokens=max(sampling.max_tokens - kept, 1),  # vLLM cannot score a prompt without going on from it
         min_tokens=max(job.min_tokens - kept, 0),
         ignore_eos=True,  # the resolver has listed every end token
         stop_token_ids=job.end_tokens,
         logprobs=job.logprobs,
+        prompt_logprobs=job.logprobs if job.scores_prompt else None,  # vLLM then reads no cached prefix
         # This only makes vLLM ask for a grammar, and leaves it nothing to parse.
         structured_outputs=StructuredOutputsParams(json_object=True) if job.constraint else None,
         extra_args=extra_args or None,

@@ -15,6 +15,7 @@ from drystream.model.chain import parse_plan
 from drystream.model.histories import Histories, Ints
 from drystream.model.kept import count_kept
 from drystream.model.plan import Plan
+from drystream.model.scoring import score_in_slices_on_v1
 from drystream.model.seeds_v1 import skip_draws_of_kept_tokens
 
 
@@ -55,6 +56,7 @@ class DryProcessorV1(LogitsProcessor):
         model = vllm_config.model_config
         # Of our code, only this is sure to run in every worker.
         skip_draws_of_kept_tokens(model.get_vocab_size())
+        score_in_slices_on_v1()
         if device.type == "cpu":
             from drystream.model.seeds_cpu import spare_generators_of_split_prompts
 

@@ -7,11 +7,13 @@ from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext, LogitsProc
 
 from drystream.model.chain import parse_plan
 from drystream.model.history_mirror import HistoryMirror
+from drystream.model.scoring import score_in_slices_on_v2
 from drystream.model.stages_gpu import GpuStages
 
 
 class DryProcessor(LogitsProcessor):
     def __init__(self, vllm_config: VllmConfig, req_states: LogitsProcRequestState) -> None:
+        score_in_slices_on_v2()
         # vLLM makes us before it measures the free memory, so its KV cache leaves room for these.
         history = req_states.all_token_ids.gpu
         slots, max_length = history.shape

@@ -116,6 +116,8 @@ def _for_vllms_kernels(plain: Job, model: ModelConfig) -> Iterator[Job]:
     yield held_back
     yield replace(held_back, constraint=_GRAMMAR)
 
+    if model.max_logprobs:
+        yield replace(plain, logprobs=1, scores_prompt=True)
     for count in _LOGPROB_COUNTS:
         if count <= model.max_logprobs or model.max_logprobs == -1:
             yield replace(plain, logprobs=count)

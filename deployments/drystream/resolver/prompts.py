@@ -5,12 +5,12 @@ import json
 from array import array
 from collections.abc import Iterable
 
-from drystream.errors import RequestError, refuse
+from drystream.errors import LongPromptError, refuse
 from drystream.messages import Chat, Prompt
 from drystream.resolver.profile import Profile
-from drystream.resolver.windows import WINDOW_CHARACTERS
 
 _KEY_BLOCK_TOKENS = 16
+_LEAST_COUNTED_TOKENS = 2**16
 
 
 class PromptEncoder:
@@ -19,26 +19,26 @@ class PromptEncoder:
         room = max(profile.context - 1, 1)
         self._limit = min(max_prompt_tokens or room, room)
         self._limit_name = "max_prompt_tokens" if self._limit < room else f"a context size of {profile.context}"
+        # A client needs the count to know how much to drop. But encoding megabytes takes seconds.
+        self._most_counted = max(2 * self._limit, _LEAST_COUNTED_TOKENS)
 
     def chat(self, chat: Chat) -> list[int]:
         encoder = self._profile.chat_encoder
         text = encoder.render_for_encoding(chat)
-        tokens = encoder.encode(text, self._limit)
-        self._refuse_if_cut_short("messages", text, len(tokens))
+        tokens = encoder.encode(text, self._most_counted)
+        self._refuse_if_cut_short("messages", len(tokens))
         return self._checked("messages", tokens.tolist())
 
     def raw(self, prompt: Prompt) -> list[int]:
         profile, tokens = self._profile, []
-        if len(prompt) > self._limit:
-            raise self._too_long("prompt", f"at least {len(prompt)}")
+        if len(prompt) > self._most_counted:
+            raise self._too_long("prompt", len(prompt), is_exact=False)
         for index, part in enumerate(prompt):
             if isinstance(part, int):
                 tokens.append(part)
                 continue
-            tokens += profile.vocabulary.encode_long(part, index == 0, self._limit - len(tokens))
-            self._refuse_if_cut_short("prompt", part, len(tokens))
-            if len(tokens) > self._limit:
-                break
+            tokens += profile.vocabulary.encode_long(part, index == 0, self._most_counted - len(tokens))
+            self._refuse_if_cut_short("prompt", len(tokens))
         lacks_beginning = profile.always_begins and prompt[:1] and isinstance(prompt[0], str)
         if profile.begin_token is not None and (lacks_beginning or not tokens) and tokens[:1] != [profile.begin_token]:
             tokens.insert(0, profile.begin_token)
@@ -62,21 +62,22 @@ class PromptEncoder:
             if not 0 <= token < size:
                 raise refuse(field, f"token ID {token} is outside the vocabulary (0 to {size - 1})")
 
-    def _refuse_if_cut_short(self, field: str, text: str, count: int) -> None:
-        """Encoding megabytes takes seconds, so it stops past the limit, and the full count is not known."""
-        if count > self._limit and len(text) > WINDOW_CHARACTERS:
-            raise self._too_long(field, f"more than {self._limit}")
+    def _refuse_if_cut_short(self, field: str, count: int) -> None:
+        if count > self._most_counted:
+            raise self._too_long(field, count, is_exact=False)
 
     def _checked(self, field: str, tokens: list[int]) -> list[int]:
         if not tokens:
             raise refuse(field, "it is empty, and this model has no token to begin with")
         if len(tokens) > self._limit:
-            raise self._too_long(field, str(len(tokens)))
+            raise self._too_long(field, len(tokens), is_exact=True)
         self.check_ids(field, (min(tokens), max(tokens)))
         return tokens
 
-    def _too_long(self, field: str, count: str) -> RequestError:
-        return refuse(field, f"it is {count} tokens long, but {self._limit_name} allows {self._limit}")
+    def _too_long(self, field: str, count: int, is_exact: bool) -> LongPromptError:
+        length = str(count) if is_exact else f"at least {count}"
+        cause = f"it is {length} tokens long, but {self._limit_name} allows {self._limit}"
+        return LongPromptError(f"{field}: {cause}", field, count, self._limit, self._profile.context)
 
 
 def prefix_keys(source: object, tokens: "array[int]") -> "array[int]":

@@ -65,6 +65,8 @@ class Resolver:
             field = "ignore_eos" if request.ignore_eos else "min_tokens"
             raise refuse(field, f"it cannot be combined with {constraint.field}, which decides where the output ends")
         bias = self._logit_bias(request)
+        skipped_bans = self._ban_tokens(request.banned_tokens, bias)
+        self._check_scores(request, prompts)
         budget = self._budget_of(request)
 
         jobs, thought_budgets = [], []
@@ -89,6 +91,7 @@ class Resolver:
                 prefix_keys=prefix_keys(source, tokens),
                 reply_scope=reply_scope(profile, source, prompt) if sampling.dry_scope == "reply" else None,
                 dry_trace=request.dry_trace and sampling.uses_dry,
+                scores_prompt=request.scores_prompt and len(prompt) > 1,  # a first token has no score
             )
             for choice in range(request.n):
                 update = {"max_tokens": max_tokens, "seed": _seed_of_choice(sampling.seed, choice)}
@@ -97,7 +100,7 @@ class Resolver:
         if budget not in (-1, self.config.reasoning_budget) and (reason := why_no_budget(request, profile.markers)):
             inert["reasoning_budget"] = reason
         settings = self.generation_settings(sampling, breakers, request)
-        return Prepared(self.name, jobs, rules, thought_budgets, settings, inert)
+        return Prepared(self.name, jobs, rules, thought_budgets, settings, inert, skipped_bans)
 
     def apply_template(self, chat: Chat) -> str:
         self._check_limits(Request(chat))
@@ -162,6 +165,11 @@ class Resolver:
         if request.post_sampling_probs and self.profile.config.engine_args.get("logprobs_mode") != "processed_logprobs":
             raise refuse("post_sampling_probs", "it needs a server with --engine-arg logprobs_mode=processed_logprobs")
 
+    def _check_scores(self, request: Request, prompts: list[list[int]]) -> None:
+        if request.scores_prompt:
+            positions = request.n * sum(map(len, prompts))
+            self.config.enforce("max_prompt_logprobs", "echo", positions * (1 + (request.logprobs or 0)))
+
     def _breaker_table(self, breakers: list[Breaker]) -> bytes:
         self._prompts.check_ids("dry_sequence_breakers", (token for token in breakers if isinstance(token, int)))
         try:
@@ -188,6 +196,19 @@ class Resolver:
         if isinstance(source, Chat) and source.tool_choice == "none":
             bias |= dict.fromkeys(profile.markers.call_openers, -math.inf)
         return bias
+
+    def _ban_tokens(self, tokens: list[int], bias: dict[int, float]) -> str | None:
+        """Adds them to the bias, and tells of the first one that it had to skip."""
+        size, limit = self.profile.vocabulary_size, self.config.max_logit_bias
+        skipped = None
+        for token in tokens:
+            if not 0 <= token < size:
+                skipped = skipped or f"token ID {token} had no effect, because the vocabulary is 0 to {size - 1}"
+            elif token not in bias and len(bias) >= limit:
+                return f"token ID {token} and those after it had no effect, because max_logit_bias is {limit}"
+            else:
+                bias[token] = -math.inf
+        return skipped
 
 
 def _seed_of_choice(seed: int, choice: int) -> int:

@@ -67,7 +67,6 @@ class _MessageWriter(Writer):
             "content": [],
             "stop_reason": None,
             "stop_sequence": None,
-            "usage": {"input_tokens": len(reply.prepared.jobs[0].prompt), "output_tokens": 0},
         }
         self._open_block: Json | None = None
         self._index = -1
@@ -82,11 +81,11 @@ class _MessageWriter(Writer):
             part = Delta(0, list(run), [])
             merged = Text(part.text) if part.text else Reasoning(part.reasoning)
             blocks += list(map(_block, part.calls)) or [_block(merged)]
-        message = self._message | {"content": blocks, "usage": self._usage(choice.finish)}
+        message = self._message | {"content": blocks, "usage": self._usage(choice.finish.completion_tokens)}
         return message | _ending(choice.finish) | self._trace(choice.dry_trace) | self._warnings()
 
     def opening(self) -> bytes:
-        return _event("message_start", message=self._message)
+        return _event("message_start", message=self._message | {"usage": self._usage(0)})
 
     def delta(self, delta: Delta) -> bytes:
         events = b""
@@ -100,7 +99,7 @@ class _MessageWriter(Writer):
             events += _event("content_block_delta", index=self._index, delta=addition)
         if delta.finish:
             events += self._close_block()
-            usage = self._usage(delta.finish)
+            usage = self._usage(delta.finish.completion_tokens)
             ours = self._trace(self._dry_trace) | self._warnings()
             events += _event("message_delta", delta=_ending(delta.finish), usage=usage, **ours)
         return events
@@ -114,16 +113,23 @@ class _MessageWriter(Writer):
     def _close_block(self) -> bytes:
         return _event("content_block_stop", index=self._index) if self._open_block else b""
 
-    def _usage(self, finish: Finish) -> Json:
-        return {"input_tokens": finish.prompt_tokens, "output_tokens": finish.completion_tokens}
+    def _usage(self, output_tokens: int) -> Json:
+        """Clients add the three input counts up, to know how full the context is."""
+        (choice,) = self._reply.choices
+        return {
+            "input_tokens": len(choice.job.prompt) - choice.cached_tokens,
+            "cache_read_input_tokens": choice.cached_tokens,
+            "cache_creation_input_tokens": 0,
+            "output_tokens": output_tokens,
+        }
 
 
-@router.post("/v1/messages", openapi_extra=takes(MessagesRequest))
+@router.post("/messages", openapi_extra=takes(MessagesRequest))
 async def messages(request: HttpRequest) -> Response:
     return await respond(request, MessagesRequest, _MessageWriter)
 
 
-@router.post("/v1/messages/count_tokens", openapi_extra=takes(MessagesRequest))
+@router.post("/messages/count_tokens", openapi_extra=takes(MessagesRequest))
 async def count_tokens(request: HttpRequest) -> Response:
     service = service_of(request)
     body = await read_body(request, MessagesRequest, service.config)

@@ -1,13 +1,24 @@
 """Anthropic's request, as the chat that a template reads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from drystream.errors import refuse, show
 from drystream.gateway.dialects.fields import Fields, GenerationFields
-from drystream.gateway.dialects.openai_messages import TextContent, check_tool, check_tool_choice, past_call
+from drystream.gateway.dialects.history import (
+    AnyContent,
+    Arguments,
+    Content,
+    PastArguments,
+    TextContent,
+    history_notices,
+    past_call,
+    without_billing_line,
+)
+from drystream.gateway.dialects.openai_messages import check_tool, check_tool_choice
+from drystream.gateway.notice import Notice
 from drystream.messages import Chat, Json, ReasoningFormat, Request
 
 _MODES: dict[str, Literal["auto", "none", "required"]] = {
@@ -18,16 +29,47 @@ _MODES: dict[str, Literal["auto", "none", "required"]] = {
 }
 
 
+def _as_function(tool: Json) -> Json:
+    if tool.get("type") not in (None, "custom"):
+        raise ValueError(f"tools of type {show(tool['type'])} run at Anthropic, and are not supported")
+    function = {
+        "name": tool.get("name"),
+        "description": tool.get("description"),
+        "parameters": tool.get("input_schema"),
+    }
+    return check_tool({"type": "function", "function": function})
+
+
+Tool = Annotated[Json, AfterValidator(_as_function)]
+
+
+class ChangedTool(Fields):
+    """One that comes or goes during the conversation. It is among the request's tools, or is defined here."""
+
+    name: str = ""
+    definition: Tool | None = None
+
+
 class Block(Fields):
-    type: Literal["text", "thinking", "redacted_thinking", "tool_use", "tool_result"]
+    type: Literal["text", "thinking", "redacted_thinking", "tool_use", "tool_result", "tool_addition", "tool_removal"]
     text: str = ""
     thinking: str = ""
     id: str = ""
     name: str = ""
-    input: Json = {}
+    input: PastArguments = Field(default_factory=lambda: Arguments({}))
     tool_use_id: str = ""
-    content: TextContent = ""
+    content: AnyContent = Field(default_factory=Content)
     is_error: bool = False
+    tool: ChangedTool = ChangedTool()
+
+    def as_text(self) -> str | None:
+        if self.type == "text":
+            return self.text
+        if self.type not in ("tool_addition", "tool_removal"):
+            return None
+        name = self.tool.definition["function"]["name"] if self.tool.definition else self.tool.name
+        state = "now" if self.type == "tool_addition" else "no longer"
+        return f"[The tool {show(name)} is {state} available.]"
 
 
 def _blocks(content: object) -> object:
@@ -44,32 +86,26 @@ class Turn(Fields):
         """Tool results are messages of their own there, ahead of the user's text."""
         results = self._blocks_of("tool_result")
         for result in results:
-            content = f"Error: {result.content}" if result.is_error else result.content
+            content = f"Error: {result.content.text}" if result.is_error else result.content.text
             yield {"role": "tool", "content": content, "tool_call_id": result.tool_use_id}
-        message: Json = {
-            "role": self.role,
-            "content": "\n".join(block.text for block in self._blocks_of("text")),
-        }
+        texts = [text for block in self.content if (text := block.as_text()) is not None]
+        message: Json = {"role": self.role, "content": "\n".join(texts)}
+        if self.role == "system":
+            message["content"] = without_billing_line(message["content"])
         if thoughts := self._blocks_of("thinking"):
             message["reasoning_content"] = "\n".join(block.thinking for block in thoughts)
         if calls := self._blocks_of("tool_use"):
-            message["tool_calls"] = [past_call(call.id, call.name, call.input) for call in calls]
+            message["tool_calls"] = [past_call(call.id, call.name, call.input.values) for call in calls]
         if message["content"] or not results:
             yield message
 
+    def changes(self) -> Iterator[str]:
+        for block in self.content:
+            yield from block.content.changes()
+            yield from block.input.changes(block.name)
+
     def _blocks_of(self, kind: str) -> list[Block]:
         return [block for block in self.content if block.type == kind]
-
-
-def _as_function(tool: Json) -> Json:
-    if tool.get("type") not in (None, "custom"):
-        raise ValueError(f"tools of type {show(tool['type'])} run at Anthropic, and are not supported")
-    function = {
-        "name": tool.get("name"),
-        "description": tool.get("description"),
-        "parameters": tool.get("input_schema"),
-    }
-    return check_tool({"type": "function", "function": function})
 
 
 class ToolChoice(Fields):
@@ -92,9 +128,9 @@ class OutputConfig(Fields):
 
 class MessagesRequest(GenerationFields):
     messages: list[Turn] = Field(min_length=1, fail_fast=True)
-    system: TextContent = ""
+    system: Annotated[TextContent, AfterValidator(without_billing_line)] = ""
     stop_sequences: list[str] = Field([], fail_fast=True)
-    tools: list[Annotated[Json, AfterValidator(_as_function)]] = Field([], fail_fast=True)
+    tools: list[Tool] = Field([], fail_fast=True)
     tool_choice: ToolChoice = ToolChoice()
     thinking: Thinking | None = None
     output_config: OutputConfig = OutputConfig()
@@ -109,11 +145,12 @@ class MessagesRequest(GenerationFields):
             _MODES[self.tool_choice.type],
             self.tool_choice.name if self.tool_choice.type == "tool" else None,
         )
-        check_tool_choice(self.tools, mode, name)
+        tools = self._all_tools()
+        check_tool_choice(tools, mode, name)
         thinking = {"enable_thinking": self.thinking.type != "disabled"} if self.thinking else {}
         return Chat(
             messages=messages,
-            tools=self.tools,
+            tools=tools,
             tool_choice=mode,
             required_tool=name,
             parallel_tool_calls=not self.tool_choice.disable_parallel_tool_use,
@@ -126,5 +163,18 @@ class MessagesRequest(GenerationFields):
     def to_request(self) -> Request:
         if self.n != 1:
             raise refuse("n", "a message has one choice")
+        return self._request(self.to_chat())
+
+    def _all_tools(self) -> list[Json]:
+        """A tool that a turn defines takes the place of an earlier one with its name."""
+        definitions = [block.tool.definition for turn in self.messages for block in turn.content]
+        added = {tool["function"]["name"]: tool for tool in definitions if tool}
+        kept = [tool for tool in self.tools if tool["function"]["name"] not in added]
+        return [*kept, *added.values()]
+
+    def _output_schema(self) -> Json | None:
         wanted = self.output_config.format or self.output_format
-        return self._request(self.to_chat(), json_schema=wanted.json_schema if wanted else self.json_schema)
+        return wanted.json_schema if wanted else self.json_schema
+
+    def _route_notices(self) -> Iterable[Notice]:
+        return history_notices("messages", [each for turn in self.messages for each in turn.changes()])

@@ -1,7 +1,7 @@
 """The sampling, DRY and stop fields that every generating route takes, as real clients send them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Annotated, Any, Self
 
@@ -23,6 +23,7 @@ from drystream.config.list_syntax import json_array
 from drystream.errors import refuse, show
 from drystream.gateway.dialects.foreign import foreign_notices
 from drystream.gateway.dialects.restrictions import BUDGET_KEYS, PHRASE_KEYS, Restrictions
+from drystream.gateway.dialects.sillytavern import SillyTavernFields
 from drystream.gateway.notice import Notice, no_effect
 from drystream.messages import Chat, Json, Prompt, Request
 from drystream.sampling import Count, DryScope, Positive, Sampling
@@ -114,9 +115,22 @@ def _logit_bias(value: object) -> list[tuple[int | str, float]]:
     return biases
 
 
+def _prompt_string(entry: object) -> object:
+    """llama.cpp's form for a prompt that may come with images."""
+    if not (isinstance(entry, dict) and "prompt_string" in entry):
+        return entry
+    if entry.get("multimodal_data"):
+        raise ValueError("multimodal_data is not supported; only text is")
+    if not isinstance(entry["prompt_string"], str):
+        raise ValueError(f"the prompt_string {show(entry['prompt_string'])} is not a text")
+    return entry["prompt_string"]
+
+
 def _prompts(value: object) -> list[Prompt]:
     """As in llama.cpp, a list with a number in it is one prompt, and any other list is a batch."""
     entries = _listed(value)
+    if dict in map(type, entries):
+        entries = list(map(_prompt_string, entries))
     is_one = int in map(type, entries) or not entries
     prompts = [entries] if is_one else [_listed(entry) for entry in entries]
     for prompt in prompts:
@@ -152,19 +166,22 @@ class GenerationFields(Sampling, Fields):
     ] = []
     json_schema: Json | None = None
     grammar: str = Field("", description="GBNF.")
-    # These two are here for the API's description. `Restrictions` reads them.
+    # These four are here for the API's description. `Restrictions` and `SillyTavernFields` read them.
     banned_strings: SkipValidation[list[str] | str | None] = Field(
         None, description="Phrases that the answer may not hold, in any case. Absent takes the server's; [] means none."
     )
     reasoning_budget: SkipValidation[int | None] = Field(
         None, description="Most tokens of thought; 0 is none, and -1 is no bound."
     )
+    custom_token_bans: SkipValidation[str | list[int] | None] = Field(None, description="Token IDs, with commas.")
+    grammar_string: SkipValidation[str | None] = Field(None, description="GBNF, if there is no other grammar.")
 
     _sent: set[str] = PrivateAttr()
     """The route's own keys in the body, as the client spelt them."""
     _ignored: list[Notice] = PrivateAttr()
     _copies_settings: bool = PrivateAttr()
     _restrictions: Restrictions = PrivateAttr()
+    _sillytavern: SillyTavernFields = PrivateAttr()
 
     @model_validator(mode="wrap")
     @classmethod
@@ -178,6 +195,7 @@ class GenerationFields(Sampling, Fields):
         fields._ignored = [*unreadable.values(), *foreign_notices(body, own)]
         fields._copies_settings = body.keys() >= _COPIED_SETTINGS
         fields._restrictions = Restrictions.read(body)
+        fields._sillytavern = SillyTavernFields.read(body)
         return fields
 
     def notices(self, inert: dict[str, str]) -> list[Notice]:
@@ -188,28 +206,44 @@ class GenerationFields(Sampling, Fields):
             # Anthropic's clients send their `budget_tokens` to any model.
             if spellings := [name for name in names if name in self._sent]:
                 notices.append(no_effect("inert", ", ".join(spellings), reason))
-        return notices + self._restrictions.notices + self._ignored
+        notices += self._restrictions.notices
+        notices += self._sillytavern.notices
+        if self._sillytavern.grammar not in ("", self._grammar()):
+            notices.append(no_effect("inert", "grammar_string", "the request has another grammar or a JSON schema"))
+        return [*notices, *self._route_notices(), *self._ignored]
+
+    def _route_notices(self) -> Iterable[Notice]:
+        """What the route itself had to change or leave out."""
+        return ()
 
     @classmethod
     def _normalise(cls, body: Json) -> Json:
         for field in body.keys() & _UNSUPPORTED.keys():
-            if body[field] not in _UNSUPPORTED[field]:
+            if field not in cls.model_fields and body[field] not in _UNSUPPORTED[field]:
                 raise refuse(field, f"{show(body[field])} is not supported; leave it out")
         if body.get("json_schema") == {} and "grammar" in body:  # SillyTavern's two empty boxes
             del body["json_schema"]
         if "dry_range" in body:  # here 0 is everything, where dry_penalty_last_n's is nothing
             body["dry_range"] = body["dry_range"] or -1
         for field, synonyms in _SYNONYMS.items():
-            _merge_synonyms(body, field, synonyms)
+            merge_synonyms(body, field, synonyms)
         for field, synonyms in _LIST_SYNONYMS.items():
             lists = [_listed(body[name]) for name in (field, *synonyms) if name in body]
             distinct = [each for index, each in enumerate(lists) if each not in lists[:index]]
             body[field] = [entry for each in distinct for entry in each if entry not in ("", None)]
         return body
 
+    def _output_schema(self) -> Json | None:
+        return self.json_schema
+
+    def _grammar(self) -> str:
+        if self.grammar.strip() or self._output_schema() is not None:
+            return self.grammar.strip()
+        return self._sillytavern.grammar
+
     def _request(self, source: Chat | list[Prompt], **dialect: Any) -> Request:
-        request: Json = {"json_schema": self.json_schema} | dialect
-        if self.grammar.strip() and request["json_schema"] is not None:
+        schema, grammar = self._output_schema(), self._grammar()
+        if grammar and schema is not None:
             raise refuse("grammar", "it cannot be combined with a JSON schema")
         return Request(
             source=source,
@@ -221,12 +255,15 @@ class GenerationFields(Sampling, Fields):
             ignore_eos=self.ignore_eos,
             min_tokens=self.min_tokens,
             logit_bias=self.logit_bias,
+            banned_tokens=self._sillytavern.banned_tokens,
             banned_strings=self._restrictions.banned_strings,
             reasoning_budget=self._restrictions.reasoning_budget,
             n=self.n,
             copies_settings=self._copies_settings,
-            grammar=self.grammar.strip() or None,
-            **request,
+            json_schema=schema,
+            grammar=grammar or None,
+            grammar_is_optional=grammar != self.grammar.strip(),
+            **dialect,
         )
 
     def to_request(self) -> Request:
@@ -248,7 +285,7 @@ def _unreadable(body: Json) -> Iterator[tuple[str, Notice]]:
             yield key, no_effect("invalid", key, f"{show(body[key])} is {right_values}")
 
 
-def _merge_synonyms(body: Json, field: str, synonyms: tuple[str, ...]) -> None:
+def merge_synonyms(body: Json, field: str, synonyms: tuple[str, ...]) -> None:
     given = [(name, body[name]) for name in (field, *synonyms) if name in body]
     # -1 sets no bound, so it yields to a synonym that does.
     given = [entry for entry in given if entry[1] != -1] or given

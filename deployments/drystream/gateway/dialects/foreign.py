@@ -65,8 +65,6 @@ _OTHER_NAMES: dict[str, tuple[str, tuple[Any, ...]]] = {
     "freq_pen": ("frequency_penalty", (0,)),
     "presence_pen": ("presence_penalty", (0,)),
     "min_length": ("min_tokens", (0,)),
-    "custom_token_bans": ("logit_bias", ("", [])),
-    "grammar_string": ("grammar", ("",)),
     "dry_sequence_breaker_text": ("dry_sequence_breakers", ("", [])),
     "response_format": ("json_schema", ({"type": "text"},)),
     "n_probs": ("logprobs", (0,)),

@@ -12,6 +12,7 @@ from drystream.events import Finish
 from drystream.gateway.dialects.errors import llama_error
 from drystream.gateway.dialects.fields import MOST_LOGPROBS, GenerationFields, Prompts
 from drystream.gateway.dialects.openapi import takes
+from drystream.gateway.dialects.timings import timings
 from drystream.gateway.dialects.wire import Writer, event, respond
 from drystream.gateway.output import Delta, Logprob
 from drystream.gateway.reply import Reply
@@ -94,7 +95,6 @@ class _LlamaWriter(Writer):
     def _summary(self, index: int, finish: Finish) -> Json:
         reply, choice = self._reply, self._reply.choices[index]
         pieces = reply.context.spelling.as_data
-        evaluated = finish.prompt_tokens - choice.cached_tokens
         return {
             "stop": True,
             "model": reply.prepared.model_name,
@@ -105,21 +105,8 @@ class _LlamaWriter(Writer):
             "stop_type": "limit" if finish.reason == "length" else "word" if finish.stop else "eos",
             "stopping_word": finish.stop or "",
             "tokens_cached": finish.prompt_tokens + max(finish.completion_tokens - 1, 0),
-            "timings": {
-                "cache_n": choice.cached_tokens,
-                **_speed("prompt", evaluated, choice.first_token_at - reply.context.arrived),
-                **_speed("predicted", finish.completion_tokens, choice.last_token_at - choice.first_token_at),
-            },
+            "timings": timings(reply, index, finish),
         }
-
-
-def _speed(phase: str, tokens: int, seconds: float) -> Json:
-    return {
-        f"{phase}_n": tokens,
-        f"{phase}_ms": 1000 * seconds,
-        f"{phase}_per_token_ms": 1000 * seconds / tokens if tokens else 0.0,
-        f"{phase}_per_second": tokens / seconds if seconds else 0.0,
-    }
 
 
 @router.post("/completion", openapi_extra=takes(LlamaRequest))

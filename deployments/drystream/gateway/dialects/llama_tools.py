@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 
 from fastapi import APIRouter
-from pydantic import Field
+from pydantic import Field, SkipValidation
 from pydantic_core import to_json
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
@@ -17,6 +17,7 @@ from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.gateway.dialects.openapi import takes
 from drystream.gateway.dialects.wire import ask_in_turn, json_response, service_of
 from drystream.gateway.large_reply import LargeJsonReply
+from drystream.messages import Json
 
 router = APIRouter(tags=["llama.cpp"])
 
@@ -28,6 +29,13 @@ class TokenizeRequest(Fields):
     add_special: bool = False
     parse_special: bool = True
     with_pieces: bool = False
+    prompt: SkipValidation[str] = Field("", description="vLLM's name for content.")
+
+    @classmethod
+    def _normalise(cls, body: Json) -> Json:
+        if "content" in body or not isinstance(body.get("prompt"), str):
+            return body
+        return {"content": body["prompt"], "add_special": body.get("add_special_tokens") is True} | body
 
 
 class DetokenizeRequest(Fields):

@@ -1,8 +1,11 @@
 """What OpenAI's two generating routes share."""
 
+import hashlib
 import secrets
 import time
 from abc import abstractmethod
+from functools import cache
+from importlib.metadata import version
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field
@@ -11,10 +14,26 @@ from drystream.errors import DrystreamError, refuse
 from drystream.events import Finish
 from drystream.gateway.dialects.errors import openai_error
 from drystream.gateway.dialects.fields import Fields, GenerationFields
+from drystream.gateway.dialects.timings import timings
 from drystream.gateway.dialects.wire import Writer, event
 from drystream.gateway.output import Delta
 from drystream.gateway.reply import Reply
 from drystream.messages import Json
+
+_DONE = b"data: [DONE]\n\n"
+
+
+@cache
+def _fingerprint(model_identity: str) -> str:
+    digest = hashlib.sha256(model_identity.encode()).hexdigest()
+    return f"drystream-{version('drystream')}-{digest[:8]}"
+
+
+def effort_kwargs(effort: str | None) -> Json:
+    """What a reasoning effort tells the template."""
+    if not effort:
+        return {}
+    return {"reasoning_effort": effort, "enable_thinking": effort != "none"}
 
 
 class StreamOptions(Fields):
@@ -59,6 +78,7 @@ class OpenAIWriter(Writer):
             "object": self.chunk_object if body.stream else self.whole_object,
             "created": int(time.time()),
             "model": reply.prepared.model_name,
+            "system_fingerprint": _fingerprint(reply.prepared.jobs[0].model_identity),
         }
 
     @abstractmethod
@@ -71,17 +91,22 @@ class OpenAIWriter(Writer):
         return self._head | {
             "choices": [self._choice(choice, whole=True) for choice in choices],
             "usage": self._usage(),
+            **self._timings(0),
             **self._warnings(),
         }
 
     def delta(self, delta: Delta) -> bytes:
         if not (delta.events or delta.finish or delta.logprobs or delta.dry_trace):
             return b""
-        return event(self._head | {"choices": [self._choice(delta, whole=False)]} | self._warnings_if_last(delta))
+        chunk = self._head | {"choices": [self._choice(delta, whole=False)]}
+        if delta.finish:
+            chunk |= self._timings(delta.index)
+        return event(chunk | self._warnings_if_last(delta))
 
     def closing(self) -> bytes:
-        usage = event(self._head | {"choices": [], "usage": self._usage()}) if self._include_usage else b""
-        return usage + b"data: [DONE]\n\n"
+        if not self._include_usage:
+            return _DONE
+        return event(self._head | {"choices": [], "usage": self._usage()} | self._timings(0)) + _DONE
 
     def failure(self, error: DrystreamError) -> bytes:
         return event(openai_error(error))
@@ -98,6 +123,9 @@ class OpenAIWriter(Writer):
             self._finishes[delta.index] = delta.finish
             choice.update(finish_reason=delta.finish.reason, stop_reason=delta.finish.stop)
         return choice
+
+    def _timings(self, index: int) -> Json:
+        return {"timings": timings(self._reply, index, self._finishes[index])}
 
     def _usage(self) -> Json:
         first_of_each_prompt = self._reply.choices[:: self._n]

@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from fastapi import APIRouter
@@ -9,10 +10,12 @@ from starlette.responses import Response
 
 from drystream.errors import show
 from drystream.gateway.dialects.fields import MOST_LOGPROBS
-from drystream.gateway.dialects.openai import OpenAIFields, OpenAIWriter
+from drystream.gateway.dialects.history import history_notices
+from drystream.gateway.dialects.openai import OpenAIFields, OpenAIWriter, effort_kwargs
 from drystream.gateway.dialects.openai_messages import Message, Tool, check_tool_choice
 from drystream.gateway.dialects.openapi import takes
 from drystream.gateway.dialects.wire import event, respond
+from drystream.gateway.notice import Notice
 from drystream.gateway.output import Delta, Logprob
 from drystream.gateway.reply import Reply
 from drystream.messages import Chat, Json, ReasoningFormat, Request
@@ -49,26 +52,25 @@ class ChatRequest(OpenAIFields):
 
     def to_chat(self) -> Chat:
         check_tool_choice(self.tools, *self.tool_choice)
-        effort = {
-            "reasoning_effort": self.reasoning_effort,
-            "enable_thinking": self.reasoning_effort != "none",
-        }
         return Chat(
             messages=[message.for_template() for message in self.messages],
             tools=self.tools,
             tool_choice=self.tool_choice[0],
             required_tool=self.tool_choice[1],
             parallel_tool_calls=self.parallel_tool_calls,
-            template_kwargs=(effort if self.reasoning_effort else {}) | self.chat_template_kwargs,
+            template_kwargs=effort_kwargs(self.reasoning_effort) | self.chat_template_kwargs,
             add_generation_prompt=self.add_generation_prompt,
             continue_final_message=self.continue_final_message,
             reasoning_format=self.reasoning_format,
             reasoning_budget=self._restrictions.reasoning_budget,
         )
 
+    def _route_notices(self) -> Iterable[Notice]:
+        return history_notices("messages", [each for message in self.messages for each in message.changes()])
+
     def to_request(self) -> Request:
         logprobs = self.top_logprobs if self.logprobs or self.top_logprobs else None
-        return self._request(self.to_chat(), logprobs=logprobs, json_schema=self._output_schema())
+        return self._request(self.to_chat(), logprobs=logprobs)
 
 
 class _ChatWriter(OpenAIWriter):
@@ -107,6 +109,6 @@ def _entry(logprob: Logprob) -> Json:
     return {"token": logprob.text, "bytes": list(logprob.piece), "logprob": logprob.value}
 
 
-@router.post("/v1/chat/completions", openapi_extra=takes(ChatRequest))
+@router.post("/chat/completions", openapi_extra=takes(ChatRequest))
 async def chat_completions(request: HttpRequest) -> Response:
     return await respond(request, ChatRequest, _ChatWriter)

@@ -9,8 +9,9 @@ from starlette.responses import Response
 from drystream.gateway.dialects.fields import MOST_LOGPROBS, Prompts
 from drystream.gateway.dialects.openai import OpenAIFields, OpenAIWriter
 from drystream.gateway.dialects.openapi import takes
-from drystream.gateway.dialects.wire import json_response, respond, service_of
-from drystream.gateway.output import Delta
+from drystream.gateway.dialects.wire import respond
+from drystream.gateway.echo import echo_of
+from drystream.gateway.output import Delta, Logprob
 from drystream.gateway.reply import Reply
 from drystream.messages import Json, Request
 
@@ -23,9 +24,14 @@ class CompletionRequest(OpenAIFields):
         Annotated[int, Field(ge=0, le=MOST_LOGPROBS)] | None,
         BeforeValidator(lambda value: None if value is False else value),
     ] = None
+    echo: bool = Field(False, description="Puts the prompt in front of the text, and of the logprobs.")
 
     def to_request(self) -> Request:
-        return self._request(self.prompt, logprobs=self.logprobs, json_schema=self._output_schema())
+        return self._request(
+            self.prompt,
+            logprobs=self.logprobs,
+            scores_prompt=self.echo and self.logprobs is not None,
+        )
 
 
 class _CompletionWriter(OpenAIWriter):
@@ -34,7 +40,25 @@ class _CompletionWriter(OpenAIWriter):
 
     def __init__(self, body: CompletionRequest, reply: Reply) -> None:
         super().__init__(body, reply)
+        self._prompts = body.prompt
+        self._not_echoed = set(range(len(reply.choices))) if body.echo else set()
         self._characters: Counter[int] = Counter()
+
+    def _choice(self, delta: Delta, whole: bool) -> Json:
+        if delta.index not in self._not_echoed:
+            return super()._choice(delta, whole)
+        self._not_echoed.remove(delta.index)
+        choice = self._reply.choices[delta.index]
+        spelling = self._reply.context.spelling
+        echo = echo_of(self._prompts[delta.index // self._n], choice, spelling)
+        # The tokenizer may have put a token or a space in front. So offsets are counted back from the prompt's end.
+        self._characters[delta.index] = len(echo.text) - sum(_length(each) for each in echo.logprobs)
+        echo.extend(delta)
+        written = super()._choice(echo, whole)
+        if logprobs := written["logprobs"]:
+            logprobs["token_logprobs"][0] = None
+            logprobs["top_logprobs"][0] = None
+        return written
 
     def _content(self, delta: Delta, whole: bool) -> Json:
         return {"text": delta.text}
@@ -42,8 +66,8 @@ class _CompletionWriter(OpenAIWriter):
     def _logprobs(self, delta: Delta) -> Json:
         offsets = []
         for logprob in delta.logprobs:
-            offsets.append(self._characters[delta.index])
-            self._characters[delta.index] += sum(not 0x80 <= byte < 0xC0 for byte in logprob.piece)
+            offsets.append(max(self._characters[delta.index], 0))
+            self._characters[delta.index] += _length(logprob)
         return {
             "tokens": [logprob.text for logprob in delta.logprobs],
             "token_logprobs": [logprob.value for logprob in delta.logprobs],
@@ -53,21 +77,11 @@ class _CompletionWriter(OpenAIWriter):
         }
 
 
-@router.post("/v1/completions", openapi_extra=takes(CompletionRequest))
+def _length(logprob: Logprob) -> int:
+    """The characters that begin in this token."""
+    return sum(not 0x80 <= byte < 0xC0 for byte in logprob.piece)
+
+
+@router.post("/completions", openapi_extra=takes(CompletionRequest))
 async def completions(request: HttpRequest) -> Response:
     return await respond(request, CompletionRequest, _CompletionWriter)
-
-
-@router.get("/v1/models")
-async def models(request: HttpRequest) -> Response:
-    props = await service_of(request).props()
-    context = props["default_generation_settings"]["n_ctx"]
-    model = {
-        "id": props["model_alias"],
-        "object": "model",
-        "created": request.app.state.started,
-        "owned_by": "drystream",
-        "max_model_len": context,
-        "meta": {"n_ctx": context, "n_vocab": props["n_vocab"]},
-    }
-    return json_response({"object": "list", "data": [model]})

@@ -2,87 +2,74 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
-from pydantic_core import from_json
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from drystream.errors import refuse, show
 from drystream.gateway.dialects.fields import Fields
-from drystream.gateway.json_values import ValueBudget
+from drystream.gateway.dialects.history import (
+    AnyContent,
+    Arguments,
+    Content,
+    PastArguments,
+    past_call,
+    without_billing_line,
+)
 from drystream.messages import Json
 
 _TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")
 
 
-def text_of(content: object) -> str:
-    """A string, or text parts, which llama-server and vLLM both join with newlines."""
-    if isinstance(content, str):
-        return content
-    if not isinstance(content, list):
-        raise ValueError(f"{show(content)} is neither a string nor a list of parts")
-    texts = []
-    for part in content:
-        match part:
-            case (
-                str(text)
-                | {"type": "text" | "input_text", "text": str(text)}
-                | {"type": "refusal", "refusal": str(text)}
-            ):
-                texts.append(text)
-            case {"type": str(kind)} if kind != "text":
-                raise ValueError(f"parts of type {show(kind)} are not supported; only text is")
-            case _:
-                raise ValueError(f"{show(part)} is not a text part")
-    return "\n".join(texts)
-
-
-TextContent = Annotated[str, PlainValidator(text_of, json_schema_input_type=str | list[Json] | None)]
-
-
-def _arguments(value: object, info: ValidationInfo) -> object:
-    """OpenAI sends them as a string, and templates want the object."""
-    if not isinstance(value, str):
-        return value
-    if isinstance(info.context, ValueBudget):
-        info.context.spend_on(value)
-    try:
-        return from_json(value.strip() or "{}")
-    except ValueError:
-        raise ValueError(f"{show(value)} is not JSON") from None
-
-
 class CalledFunction(Fields):
     name: str
-    arguments: Annotated[Json, BeforeValidator(_arguments, json_schema_input_type=str | Json)] = {}
+    arguments: PastArguments = Field(default_factory=lambda: Arguments({}))
 
 
 class PastCall(Fields):
     id: str = ""
     function: CalledFunction
 
+    def for_template(self) -> Json:
+        return past_call(self.id, self.function.name, self.function.arguments.values)
+
 
 class Message(Fields):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: TextContent = ""
+    content: AnyContent = Field(default_factory=Content)
     name: str = ""
     reasoning_content: str = ""
     reasoning: str = ""
     tool_calls: list[PastCall] = Field([], fail_fast=True)
     tool_call_id: str = ""
 
+    @field_validator("content")
+    @classmethod
+    def _fit_to_role(cls, content: Content, info: ValidationInfo) -> Content:
+        """A user can send text in place of an image, but an agent cannot take back what a tool returned."""
+        role = info.data.get("role")
+        if role == "tool":
+            return content
+        text = content.only_text()
+        if role in ("system", "developer"):
+            return Content(without_billing_line(text))
+        return content
+
     def for_template(self) -> Json:
         optional = {
             "name": self.name,
             "reasoning_content": self.reasoning_content or self.reasoning,
-            "tool_calls": [past_call(call.id, call.function.name, call.function.arguments) for call in self.tool_calls],
+            "tool_calls": [call.for_template() for call in self.tool_calls],
             "tool_call_id": self.tool_call_id,
         }
-        return {"role": self.role, "content": self.content} | {key: value for key, value in optional.items() if value}
+        message = {"role": self.role, "content": self.content.text}
+        return message | {key: value for key, value in optional.items() if value}
 
-
-def past_call(call_id: str, name: str, arguments: Json) -> Json:
-    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+    def changes(self) -> Iterator[str]:
+        yield from self.content.changes()
+        for call in self.tool_calls:
+            yield from call.function.arguments.changes(call.function.name)
 
 
 def check_tool(tool: Json) -> Json:

@@ -103,7 +103,7 @@ async def respond(request: Request, schema: type[GenerationFields], writer: Call
     async with reply:
         choices, whole = await reply.whole(), writer(body, reply).whole
     # With logprobs or a trace a reply can run to a million objects, which must not hold up the streams.
-    is_large = any(choice.logprobs or choice.dry_trace for choice in choices)
+    is_large = reply.prepared.jobs[0].logprobs is not None or any(choice.dry_trace for choice in choices)
     return json_response(await asyncio.to_thread(whole, choices) if is_large else whole(choices))
 
 
@@ -114,20 +114,32 @@ class _EventStream(Response):
         super().__init__()
         self._reply = reply
         self._writer = writer
+        self._opening: bytes | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         writer = self._writer
         async with self._reply as reply:
             await send({"type": "http.response.start", "status": 200, "headers": list(_STREAM_HEADERS)})
-            # The opening goes out with the first token, so that the first event is never early and empty.
-            unsent = writer.opening()
             try:
                 async for deltas in reply.stream():
+                    self._open()
                     if body := b"".join(map(writer.delta, deltas)) if deltas else writer.keep_alive:
-                        await send({"type": "http.response.body", "body": unsent + body, "more_body": True})
-                        unsent = b""
-                unsent += writer.closing()
+                        await self._send(send, body, more_body=True)
+                ending = writer.closing()
             except DrystreamError as error:
                 logger.warning("A stream broke with status %d.", error.status)
-                unsent += writer.failure(error)
-            await send({"type": "http.response.body", "body": unsent})
+                self._open()
+                ending = writer.failure(error)
+            await self._send(send, ending, more_body=False)
+
+    def _open(self) -> None:
+        """Only the engine's first output tells how much of the prompt was cached, so the opening waits for that."""
+        if self._opening is None:
+            self._opening = self._writer.opening()
+
+    async def _send(self, send: Send, body: bytes, more_body: bool) -> None:
+        """The opening goes out with the first token, so that the first event is never early and empty."""
+        if self._opening:
+            body = self._opening + body
+            self._opening = b""
+        await send({"type": "http.response.body", "body": body, "more_body": more_body})

@@ -1,0 +1,32 @@
+"""Repeats a hint from the gateway's log in the terminal, which is where a local server's user looks."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from drystream.cli.console import error_console
+from drystream.gateway.notice import DRY_RANGE_HINT
+
+
+class HintRelay:
+    def __init__(self, logs: Path) -> None:
+        self._folder = logs / "serve"
+        self._bytes_read: dict[Path, int] = {}
+        self._is_shown = False
+
+    def look(self) -> None:
+        if self._is_shown:
+            return
+        for file in self._folder.glob("replica_*_gateway_*.log"):
+            with suppress(FileNotFoundError):  # while it is being rotated
+                self._is_shown |= DRY_RANGE_HINT.encode() in self._new_text(file)
+        if self._is_shown:
+            error_console.print(f"warning: {DRY_RANGE_HINT}", style="yellow")
+
+    def _new_text(self, file: Path) -> bytes:
+        start = self._bytes_read.get(file, 0)
+        with file.open("rb") as log:
+            if file.stat().st_size >= start:  # otherwise it has been rotated
+                log.seek(start)
+            text = log.read()
+            self._bytes_read[file] = log.tell()
+        return text

@@ -1,0 +1,119 @@
+"""A request of OpenAI's Responses API, as the chat that a template reads."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Literal
+
+from pydantic import Field
+
+from drystream.errors import refuse, show
+from drystream.gateway.dialects.fields import Fields, GenerationFields, merge_synonyms
+from drystream.gateway.dialects.history import history_notices, without_billing_line
+from drystream.gateway.dialects.openai import effort_kwargs
+from drystream.gateway.dialects.openai_messages import check_tool_choice
+from drystream.gateway.dialects.responses_input import Items, to_messages
+from drystream.gateway.dialects.responses_tools import Toolbox, ToolChoice, read_tool_choice
+from drystream.gateway.notice import Notice, no_effect
+from drystream.messages import Chat, Json, ReasoningFormat, Request
+
+_NEEDING_STATE = {
+    "previous_response_id": "send the whole conversation in input",
+    "conversation": "send the whole conversation in input",
+    "prompt": "send the prompt's text in instructions",
+    "background": "wait for the response, or stream it",
+}
+
+
+class TextFormat(Fields):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    name: str | None = None
+    json_schema: Json | None = Field(None, alias="schema")
+
+
+class TextOptions(Fields):
+    format: TextFormat = TextFormat()
+
+
+class ReasoningOptions(Fields):
+    effort: str | None = Field(None, description="Passed to the template; none turns thinking off.")
+
+
+class ResponsesRequest(GenerationFields):
+    input: Items = []
+    instructions: str = ""
+    tools: list[Json] = Field([], fail_fast=True)
+    tool_choice: str | Json = "auto"
+    parallel_tool_calls: bool = True
+    max_output_tokens: int | None = Field(None, description="A synonym of max_tokens.")
+    text: TextOptions = TextOptions()
+    reasoning: ReasoningOptions = ReasoningOptions()
+    store: bool = Field(False, description="Nothing is stored, so true gets a warning.")
+    truncation: Literal["auto", "disabled"] = Field("disabled", description="Nothing is cut, so auto gets a warning.")
+    include: list[str] = Field([], fail_fast=True)
+    metadata: Json = Field({}, description="It comes back in the response.")
+    chat_template_kwargs: Json = {}
+    reasoning_format: ReasoningFormat | None = None
+
+    @classmethod
+    def _normalise(cls, body: Json) -> Json:
+        for field, remedy in _NEEDING_STATE.items():
+            if body.get(field):
+                raise refuse(field, f"{show(body[field])} cannot be used, because drystream keeps no state; {remedy}")
+        body = super()._normalise(body)
+        merge_synonyms(body, "max_tokens", ("max_output_tokens",))
+        return body
+
+    @cached_property
+    def toolbox(self) -> Toolbox:
+        return Toolbox(self.tools + [tool for item in self.input for tool in item.tools])
+
+    @cached_property
+    def _tool_choice(self) -> ToolChoice:
+        return read_tool_choice(self.tool_choice, self.toolbox)
+
+    def to_request(self) -> Request:
+        if self.n != 1:
+            raise refuse("n", "a response has one choice")
+        return self._request(self._to_chat())
+
+    def _to_chat(self) -> Chat:
+        messages = to_messages(self.input, self.toolbox)
+        if instructions := without_billing_line(self.instructions):
+            messages.insert(0, {"role": "system", "content": instructions})
+        if not messages:
+            raise refuse("input", "it holds no message, and there are no instructions")
+        choice = self._tool_choice
+        tools = [tool for name, tool in self.toolbox.functions().items() if choice.allows(name)]
+        check_tool_choice(tools, choice.mode, choice.required_tool)
+        return Chat(
+            messages=messages,
+            tools=tools,
+            tool_choice=choice.mode,
+            required_tool=choice.required_tool,
+            parallel_tool_calls=self.parallel_tool_calls,
+            template_kwargs=effort_kwargs(self.reasoning.effort) | self.chat_template_kwargs,
+            reasoning_format=self.reasoning_format,
+            reasoning_budget=self._restrictions.reasoning_budget,
+        )
+
+    def _output_schema(self) -> Json | None:
+        wanted = self.text.format
+        if wanted.type == "text":
+            return self.json_schema
+        if wanted.type == "json_object":
+            return {"type": "object"}
+        if wanted.json_schema is None:
+            raise refuse("text.format", "its schema must be a JSON schema")
+        return wanted.json_schema
+
+    def _route_notices(self) -> Iterator[Notice]:
+        if self.store:
+            yield no_effect("unsupported", "store", "drystream keeps no state")
+        if self.truncation == "auto":
+            yield no_effect("unsupported", "truncation", "drystream refuses a prompt that is too long")
+        if "message.output_text.logprobs" in self.include:
+            yield no_effect("unsupported", "include", "this route gives no logprobs; /v1/chat/completions does")
+        yield from self.toolbox.notices()
+        if self._tool_choice.notice:
+            yield self._tool_choice.notice
+        yield from history_notices("input", [each for item in self.input for each in item.changes()])

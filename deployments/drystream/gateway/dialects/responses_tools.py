@@ -1,0 +1,185 @@
+"""The tools of the Responses API, as the plain functions that a template shows and a model calls."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from drystream.errors import refuse, show
+from drystream.gateway.dialects.openai_messages import check_tool
+from drystream.gateway.notice import Notice, no_effect
+from drystream.messages import Json
+
+Mode = Literal["auto", "none", "required"]
+
+_TEXT_KEY = "input"
+_TEXT_PARAMETERS = {
+    "type": "object",
+    "properties": {_TEXT_KEY: {"type": "string", "description": "The tool's whole input, as plain text."}},
+    "required": [_TEXT_KEY],
+}
+_MOST_NAMED = 8
+_NO_TOOL_TO_CHOOSE = no_effect("unsupported", "tool_choice", "it asks for a tool that was left out")
+
+
+class Address(NamedTuple):
+    """How the client names a tool."""
+
+    namespace: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    address: Address
+    description: str
+    parameters: Any
+    takes_text: bool = False
+    """It is a custom tool, whose input is one text."""
+    has_grammar: bool = False
+
+
+def text_as_arguments(text: str) -> Json:
+    return {_TEXT_KEY: text}
+
+
+def arguments_as_text(arguments: Json) -> str:
+    """Arguments of another shape go to the client as they are, so that its tool can tell the model what is wrong."""
+    text = arguments.get(_TEXT_KEY)
+    return text if isinstance(text, str) else json.dumps(arguments, ensure_ascii=False)
+
+
+class Toolbox:
+    """The model knows a tool by its own name, with its namespace in front only if another tool has that name too."""
+
+    def __init__(self, sent: list[Json]) -> None:
+        self.hosted_kinds: list[str] = []
+        tools = [tool for entry in sent for tool in self._read(entry)]
+        self._name_counts = Counter(tool.address.name for tool in tools)
+        self.by_name: dict[str, Tool] = {}
+        self.names_in: dict[str, list[str]] = {}
+        for tool in tools:
+            name = self.name_of(tool.address)
+            if name in self.by_name:
+                raise refuse("tools", f"{show(name)} is defined twice")
+            self.by_name[name] = tool
+            self.names_in.setdefault(tool.address.namespace, []).append(name)
+
+    def name_of(self, address: Address) -> str:
+        if address.namespace and self._name_counts[address.name] > 1:
+            return f"{address.namespace.rstrip('_')}__{address.name}"
+        return address.name
+
+    def functions(self) -> dict[str, Json]:
+        functions = {}
+        for name, tool in self.by_name.items():
+            function = {"name": name, "description": tool.description or None, "parameters": tool.parameters}
+            try:
+                functions[name] = check_tool({"type": "function", "function": function})
+            except ValueError as error:
+                raise refuse("tools", error) from None
+        return functions
+
+    def notices(self) -> Iterator[Notice]:
+        if self.hosted_kinds:
+            kinds = _listing(self.hosted_kinds)
+            yield Notice("unsupported", f"tools: those of type {kinds} were left out, because drystream runs no tools")
+        if with_grammar := [name for name, tool in self.by_name.items() if tool.has_grammar]:
+            names = _listing(with_grammar)
+            yield Notice("unsupported", f"tools: the grammar of {names} is shown to the model, but is not enforced")
+
+    def _read(self, entry: Json, namespace: str = "", preface: str = "") -> Iterator[Tool]:
+        kind = _text(entry, "type", required=True)
+        if kind == "namespace" and not namespace:
+            yield from self._read_namespace(entry)
+            return
+        if kind not in ("function", "custom"):
+            self.hosted_kinds.append(kind)
+            return
+        address = Address(namespace, _text(entry, "name", required=True))
+        description = _paragraphs(preface, _text(entry, "description"))
+        if kind == "function":
+            yield Tool(address, description, entry.get("parameters"))
+            return
+        grammar = _grammar_of(entry)
+        description = _paragraphs(description, grammar)
+        yield Tool(address, description, _TEXT_PARAMETERS, takes_text=True, has_grammar=bool(grammar))
+
+    def _read_namespace(self, entry: Json) -> Iterator[Tool]:
+        name, members = _text(entry, "name", required=True), entry.get("tools")
+        if not isinstance(members, list) or not all(isinstance(member, dict) for member in members):
+            raise refuse("tools", f"the namespace {show(name)} needs a list of tools, not {show(members)}")
+        label = f"Namespace: {name}."
+        # A namespace's description can be pages long, so only its first tool carries it.
+        preface = f"{label} {_text(entry, 'description')}".strip()
+        for member in members:
+            yield from self._read(member, name, preface)
+            preface = label
+
+
+def _grammar_of(custom_tool: Json) -> str:
+    match custom_tool.get("format"):
+        case {"type": "grammar", "syntax": str(syntax), "definition": str(definition)}:
+            return f"The input must match this {syntax} grammar:\n{definition}"
+    return ""
+
+
+def _text(entry: Json, key: str, required: bool = False) -> str:
+    value = entry.get(key)
+    if value is None and not required:
+        return ""
+    if not isinstance(value, str):
+        raise refuse("tools", f"the {key} of {show(entry)} must be a text")
+    return value
+
+
+def _paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
+
+
+def _listing(names: list[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(map(show, distinct[:_MOST_NAMED]))
+
+
+@dataclass(frozen=True, slots=True)
+class ToolChoice:
+    mode: Mode = "auto"
+    required_tool: str | None = None
+    allowed: set[str] | None = None
+    notice: Notice | None = None
+
+    def allows(self, name: str) -> bool:
+        return self.allowed is None or name in self.allowed
+
+
+def read_tool_choice(sent: str | Json, toolbox: Toolbox) -> ToolChoice:
+    match sent:
+        case "required" if toolbox.hosted_kinds and not toolbox.by_name:
+            return ToolChoice(notice=_NO_TOOL_TO_CHOOSE)
+        case "auto" | "none" | "required":
+            return ToolChoice(sent)
+        case {"type": "function" | "custom", **named}:
+            return ToolChoice("required", _chosen_name(named, toolbox))
+        case {"type": "allowed_tools", "mode": "auto" | "required" as mode, "tools": list(tools)}:
+            return ToolChoice(mode, allowed={name for tool in tools for name in _allowed_names(tool, toolbox)})
+        case {"type": str(kind)} if kind != "allowed_tools":
+            return ToolChoice(notice=_NO_TOOL_TO_CHOOSE)
+    raise refuse("tool_choice", f"{show(sent)} is not auto, none, required, a tool or allowed_tools")
+
+
+def _allowed_names(entry: object, toolbox: Toolbox) -> list[str]:
+    match entry:
+        case {"type": "function" | "custom", **named}:
+            return [_chosen_name(named, toolbox)]
+        case {"type": "namespace", "name": str(namespace)}:
+            return toolbox.names_in.get(namespace, [])
+    return []
+
+
+def _chosen_name(entry: Mapping[Any, object], toolbox: Toolbox) -> str:
+    name = toolbox.name_of(Address(str(entry.get("namespace") or ""), str(entry.get("name"))))
+    if name not in toolbox.by_name:
+        raise refuse("tool_choice", f"{show(entry.get('name'))} is not among the tools")
+    return name

@@ -1,0 +1,25 @@
+"""A prompt as the beginning of its own reply."""
+
+from drystream.events import Text
+from drystream.gateway.choice import Choice
+from drystream.gateway.output import Delta, Logprob
+from drystream.messages import Candidates, Prompt
+from drystream.spelling import Spelling
+
+_UNSCORED = Candidates(0.0, [])
+
+
+def echo_of(prompt: Prompt, choice: Choice, spelling: Spelling) -> Delta:
+    """It has a logprob for each of the prompt's tokens, if the request wants any. The first has no meaningful value."""
+    tokens, pieces = choice.job.prompt, spelling.as_data
+    logprobs = []
+    if choice.job.logprobs is not None:
+        for token, candidates in zip(tokens, [_UNSCORED, *choice.prompt_logprobs], strict=True):
+            top = tuple(Logprob(other, pieces[other], value) for other, value in candidates.top)
+            logprobs.append(Logprob(token, pieces[token], candidates.chosen, top))
+    return Delta(choice.index, [Text(_as_sent(prompt, pieces))], [], logprobs)
+
+
+def _as_sent(prompt: Prompt, pieces: list[bytes]) -> str:
+    parts = [pieces[part] if isinstance(part, int) else part.encode() for part in prompt]
+    return b"".join(parts).decode(errors="replace")

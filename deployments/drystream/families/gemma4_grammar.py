@@ -39,10 +39,12 @@ class ArgumentGrammar:
         options = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
         if options and "properties" not in schema:  # beside properties, they only say which are required
             return _either([self._value(option) for option in options])
-        kind = schema.get("type", "object" if "properties" in schema else None)
+        kind = schema.get("type", _implied_type(schema))
         return _either([self._of_type(name, schema) for name in (kind if isinstance(kind, list) else [kind])])
 
     def _of_type(self, kind: object, schema: Json) -> str:
+        if kind == "array" and isinstance(schema.get("prefixItems"), list):
+            return f'"[" {self._entries(schema)} "]"'
         if kind == "array":
             item = self._rule(self._value(schema.get("items")))
             return f'"[" ({item} ("," {item})*){"" if schema.get("minItems") else "?"} "]"'
@@ -52,6 +54,32 @@ class ArgumentGrammar:
         if kind == "object" and not is_map:
             return f'"{{" {self._members(schema)} "}}"'
         return str(kind) if kind in ("string", "integer", "number", "boolean", "null", "object") else "value"
+
+    def _entries(self, schema: Json) -> str:
+        """A tuple's, built from the last. As in xgrammar, it may stop early, and has more only if `items` says so."""
+        entries = [self._entry(entry) for entry in schema["prefixItems"]]
+        rest = '""'
+        if schema.get("items", False) is not False:
+            item = self._rule(self._value(schema["items"]))
+            rest = f'("," {item})*'
+            entries = entries or [item]
+        least = schema.get("minItems")
+        for index, entry in reversed(list(enumerate(entries))):
+            comma = '"," ' if index else ""
+            is_required = isinstance(least, int) and index < least
+            rest = self._rule(f"({comma}{entry} {rest}){'' if is_required else '?'}")
+        return rest
+
+    def _entry(self, schema: Any) -> str:
+        """One that is no valid schema allows any value, and leaves no rule or reference behind."""
+        rules, references = len(self._rules), len(self._references)
+        try:
+            return self._value(schema)
+        except (TypeError, LookupError, AttributeError):
+            del self._rules[rules:]
+            while len(self._references) > references:
+                self._references.popitem()
+            return "value"
 
     def _members(self, schema: Json) -> str:
         """Keys in the template's sorted order. Built from the last: `first` opens the list, `later` goes on."""
@@ -80,6 +108,14 @@ class ArgumentGrammar:
         name = f"rule{len(self._rules)}"
         self._rules.append(f"{name} ::= {body}")
         return name
+
+
+def _implied_type(schema: Json) -> str | None:
+    if "properties" in schema:
+        return "object"
+    if "prefixItems" in schema:
+        return "array"
+    return None
 
 
 def _either(options: list[str]) -> str:

@@ -7,6 +7,8 @@ from drystream.families import BadSchema, Markers, ReplyShape
 from drystream.families.segments import ThoughtState
 from drystream.messages import Chat, Constraint, Json, Request
 from drystream.resolver.grammar.schemas import unenforced_keywords
+from drystream.resolver.schemas.drafts import without
+from drystream.resolver.schemas.modern import modernized
 
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 _LONGEST_JSON_INDENT = 64
@@ -42,14 +44,38 @@ def build_constraint(
     tools = tool_schemas(chat) if chat else {}
     if (size := len(json.dumps([[answer] if answer else [], tools]))) > max_bytes:
         raise refuse(field, f"the grammar is {size} bytes long, but max_grammar_bytes is {max_bytes}")
-    if answer:
-        for keyword in unenforced_keywords(request.json_schema or {}):
-            raise refuse(field, f"{keyword} cannot be enforced")
-    reply = answer
-    if chat and markers.family and markers.divide_a_reply:
+    modern_answer = answer
+    if answer and request.json_schema is not None:
+        modern_schema = modernized(request.json_schema)
+        _require_enforceable(field, request.json_schema, modern_schema)
+        modern_answer = answer | {"json_schema": modern_schema}
+    # A call's arguments are an object, even if their schema is nullable.
+    modern_tools = {name: modernized(without(schema, "nullable")) for name, schema in tools.items()}
+
+    def reply_format(answer: Json | None, tools: dict[str, Json]) -> Json | None:
+        if not (chat and markers.family and markers.divide_a_reply):
+            return answer
         several_calls = chat.parallel_tool_calls and not chat.required_tool
+        return markers.family.reply_format(ReplyShape(thought, answer, tools, several_calls, end_tokens), markers)
+
+    # Bringing a schema up to date can lead xgrammar to a fault that it would have read past. So it gets both.
+    readings = [(modern_answer, modern_tools)]
+    if (answer, tools) not in readings:
+        readings.append((answer, tools))
+    formats, bad_tool = [], ""
+    for reading in readings:
         try:
-            reply = markers.family.reply_format(ReplyShape(thought, answer, tools, several_calls, end_tokens), markers)
+            formats.append(reply_format(*reading))
         except BadSchema as error:
-            raise refuse("tools", f"the parameters of {show(error.tool)} are not a JSON schema") from None
-    return Constraint(field, json.dumps({"type": "structural_tag", "format": reply}))
+            bad_tool = error.tool
+    if not formats:
+        raise refuse("tools", f"the parameters of {show(bad_tool)} are not a JSON schema")
+    structural_tag = {"type": "structural_tag"} | dict(zip(("format", "fallback"), formats, strict=False))
+    return Constraint(field, json.dumps(structural_tag))
+
+
+def _require_enforceable(field: str, as_sent: Json, modern: Json) -> None:
+    """It goes by both, since an update may rename a keyword, or bring out one that was never read."""
+    if any(unenforced_keywords(modern)):
+        for keyword in unenforced_keywords(as_sent):
+            raise refuse(field, f"{keyword} cannot be enforced")

@@ -21,7 +21,7 @@ def json_type(value: Any) -> str:
 def referred_schema(schema: Json, root: Json) -> Json:
     """What a local `$ref` points to. `true`, and what cannot be found, allow anything."""
     reference = schema.get("$ref")
-    if not isinstance(reference, str):
+    if not isinstance(reference, str) or not (reference == "#" or "/" in reference):
         return {}
     target: Any = root
     for step in unquote(reference).split("/")[1:]:

@@ -9,8 +9,8 @@ from drystream.resolver.grammar.reader import read_format
 from drystream.resolver.grammar.rewrites import with_free_json_unrolled, without_loops_in_loops
 
 
-def read_tag(structural_tag: str, vocabulary_size: int) -> Expression:
-    """Raises ValueError."""
+def read_tag(whole: Json, vocabulary_size: int) -> Expression:
+    """Takes the tag's format. Raises ValueError."""
 
     def read(part: Json) -> Expression:
         match part["type"]:
@@ -38,4 +38,4 @@ def read_tag(structural_tag: str, vocabulary_size: int) -> Expression:
             return with_free_json_unrolled(expression)
         return without_loops_in_loops(expression)
 
-    return read(json.loads(structural_tag)["format"])
+    return read(whole)

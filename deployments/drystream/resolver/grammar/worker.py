@@ -11,10 +11,12 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from llguidance import LLMatcher
 
 from drystream.grammar_limits import STACK_BYTES, parser_limits
+from drystream.messages import Json
 from drystream.resolver.grammar import expressions
 from drystream.resolver.grammar.division import Division
 from drystream.resolver.grammar.lark import write_lark
@@ -29,9 +31,20 @@ _DEEPEST_RECURSION = 50_000  # each key of an object is a level
 
 
 def translate(structural_tag: str, vocabulary_size: int) -> str:
-    """Raises ValueError."""
+    """A tag may have a `fallback`, for when its `format` cannot be read. Raises ValueError."""
+    tag = json.loads(structural_tag)
     try:
-        root = read_tag(structural_tag, vocabulary_size)
+        return _translate_format(tag["format"], vocabulary_size)
+    except ValueError:
+        if "fallback" in tag:
+            with suppress(ValueError):
+                return _translate_format(tag["fallback"], vocabulary_size)
+        raise
+
+
+def _translate_format(whole: Json, vocabulary_size: int) -> str:
+    try:
+        root = read_tag(whole, vocabulary_size)
         if root is expressions.NOTHING:
             raise ValueError("no text can match it")
         lark = write_lark(root, divide(root))

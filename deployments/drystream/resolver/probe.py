@@ -9,11 +9,13 @@ from drystream.messages import Json
 QUESTION = "zqquestion"
 ANSWER = "zqanswer"
 TOOL_NAME = "zqtool"
+TOOL_DESCRIPTION = "zqpurpose"
 
 
 def sample_tool() -> Json:
     parameters = {"type": "object", "properties": {"key": {"type": "string", "description": "A key"}}}
-    return {"type": "function", "function": {"name": TOOL_NAME, "description": "A tool", "parameters": parameters}}
+    function = {"name": TOOL_NAME, "description": TOOL_DESCRIPTION, "parameters": parameters}
+    return {"type": "function", "function": function}
 
 
 @dataclass(frozen=True)

@@ -30,8 +30,12 @@ def _without(message: Json, key: str) -> Json:
     return {name: value for name, value in message.items() if name != key}
 
 
-def _paragraphs(*texts: str) -> str:
+def paragraphs(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
+
+
+def is_instruction(message: Json) -> bool:
+    return message["role"] in ("system", "developer")
 
 
 def _has_thought(message: Json) -> bool:
@@ -102,8 +106,54 @@ def thought_as_block(message: Json) -> Json:
 @_each_message
 def text_into_thought(message: Json) -> Json:
     if "tool_calls" in message and _has_thought(message):
-        return message | {"content": "", _THOUGHT: _paragraphs(message[_THOUGHT], message["content"])}
+        return message | {"content": "", _THOUGHT: paragraphs(message[_THOUGHT], message["content"])}
     return message
+
+
+@_each_message
+def calls_as_text(message: Json) -> Json:
+    if "tool_calls" not in message:
+        return message
+    calls = [json.dumps(call["function"], ensure_ascii=False) for call in message["tool_calls"]]
+    texts = [f"Tool call: {call}" for call in calls]
+    return _without(message, "tool_calls") | {"content": paragraphs(message["content"], *texts)}
+
+
+def _result_as_question(result: Json) -> Json:
+    """The label keeps a tool's words from passing for the user's."""
+    return {"role": "user", "content": f"Tool result: {result['content']}"}
+
+
+@_each_message
+def results_as_questions(message: Json) -> Json:
+    if message["role"] == "tool":
+        return _result_as_question(message)
+    return message
+
+
+def _strays_as_questions(messages: Messages, ends_calls: Callable[[Json], bool]) -> Messages:
+    rewritten = []
+    follows_call = False
+    for message in messages:
+        if "tool_calls" in message:
+            follows_call = True
+        elif ends_calls(message):
+            follows_call = False
+        if message["role"] == "tool" and not follows_call:
+            rewritten.append(_result_as_question(message))
+        else:
+            rewritten.append(message)
+    return rewritten
+
+
+def orphans_as_questions(messages: Messages) -> Messages:
+    """For results that have had no call since the last answer."""
+    return _strays_as_questions(messages, lambda message: message["role"] == "assistant")
+
+
+def late_results_as_questions(messages: Messages) -> Messages:
+    """Also for results that a question parts from their call."""
+    return _strays_as_questions(messages, lambda message: message["role"] in ("assistant", "user"))
 
 
 def text_before_calls(messages: Messages) -> Messages:
@@ -155,7 +205,7 @@ def _in_pairs(message: Json, results: Messages) -> Messages:
     return [*pairs, *unmatched]
 
 
-def _speaker(message: Json) -> str | None:
+def speaker_of(message: Json) -> str | None:
     """Calls and their results are no one's turn."""
     if message["role"] in ("user", "assistant") and "tool_calls" not in message:
         return str(message["role"])
@@ -163,8 +213,8 @@ def _speaker(message: Json) -> str | None:
 
 
 def _joined(messages: Messages) -> Json:
-    joined = messages[0] | {"content": _paragraphs(*(message["content"] for message in messages))}
-    if thought := _paragraphs(*(message.get(_THOUGHT, "") for message in messages)):
+    joined = messages[0] | {"content": paragraphs(*(message["content"] for message in messages))}
+    if thought := paragraphs(*(message.get(_THOUGHT, "") for message in messages)):
         joined[_THOUGHT] = thought
     return joined
 
@@ -173,7 +223,7 @@ def alternating_turns(messages: Messages) -> Messages:
     """Joins one speaker's neighbouring messages, and gives an empty turn to a speaker who was passed over."""
     rewritten: Messages = []
     due = "user"
-    for speaker, run in groupby(messages, _speaker):
+    for speaker, run in groupby(messages, speaker_of):
         if speaker is None:
             rewritten += run
             continue
@@ -191,5 +241,5 @@ def system_into_last_question(messages: Messages) -> Messages:
     if system["role"] != "system" or not questions or rest[-1]["role"] == "user":
         return messages
     question = rest[questions[-1]]
-    rest[questions[-1]] = question | {"content": _paragraphs(system["content"], question["content"])}
+    rest[questions[-1]] = question | {"content": paragraphs(system["content"], question["content"])}
     return rest

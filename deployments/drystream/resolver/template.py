@@ -1,8 +1,10 @@
 """The model's chat template, rendered in a sandbox, as transformers renders it."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import cache, partial
 from typing import Any, ClassVar, NoReturn
 
 from jinja2 import Template, TemplateError, TemplateSyntaxError, meta, nodes
@@ -17,6 +19,7 @@ from drystream.resolver.sandbox import Sandbox
 from drystream.resolver.seals import Seals
 from drystream.resolver.thinking_switch import ThinkingSwitch
 from drystream.resolver.tool_defaults import ToolDefaults
+from drystream.resolver.tool_schemas import ToolSchemas
 
 _END_OF_PREFILL = "drystream0end0of0prefill"
 _ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -49,11 +52,20 @@ class _FittedTemplate:
         probe = Probe(self._render, tools)
         self._history = History(probe)
         self._tool_defaults = ToolDefaults(probe)
+        self._tool_schemas = ToolSchemas(probe)
         self.thinking_switch = ThinkingSwitch(probe)
 
     def render(self, chat: Chat) -> str:
+        # Simplifying a faulty schema can lead the template to a part of it that it would have passed over.
+        with suppress(Exception):
+            simple_tools = self._tool_schemas.adapt(chat.tools)
+            if simple_tools != chat.tools:
+                return self._render_chat(replace(chat, tools=simple_tools))
+        return self._render_chat(chat)
+
+    def _render_chat(self, chat: Chat) -> str:
         variables = {
-            "messages": self._history.adapt(chat.messages),
+            "messages": self._history.adapt(chat.messages, chat.continue_final_message),
             "tools": self._tool_defaults.adapt(chat.tools) or None,
             "add_generation_prompt": chat.add_generation_prompt and not chat.continue_final_message,
         }
@@ -93,10 +105,12 @@ class ChatTemplate:
         self._named_tokens = named_tokens
         # Some templates build a control token from the role. A client only picks one, and does not spell it.
         roles = {role: environment.own(role) for role in _ROLES}
-        self._with_tools = _FittedTemplate(tool_template, [sample_tool()], roles)
-        self._without_tools = self._with_tools
-        if tool_source:
-            self._without_tools = _FittedTemplate(template, None, roles)
+        # Even a single template may take a history without tools that it cannot take with them.
+        self._with_tools = cache(partial(_FittedTemplate, tool_template, [sample_tool()], roles))
+        self._without_tools = cache(partial(_FittedTemplate, template, None, roles))
+        if seals:  # this one renders the requests, and the first of them should not wait for the probes
+            self._with_tools()
+            self._without_tools()
 
     def sealing(self, seals: Seals) -> "ChatTemplate":
         """The same template, but it writes its control tokens as seals."""
@@ -129,4 +143,4 @@ class ChatTemplate:
         return text.rpartition(_END_OF_PREFILL)[0]
 
     def _fitted(self, chat: Chat) -> _FittedTemplate:
-        return self._with_tools if chat.tools else self._without_tools
+        return self._with_tools() if chat.tools else self._without_tools()

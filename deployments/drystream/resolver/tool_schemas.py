@@ -1,0 +1,49 @@
+"""Simplifies the schemas of tools, where a template would hide a part of them from the model."""
+
+from drystream.messages import Json
+from drystream.resolver.grammar.schemas import subschemas
+from drystream.resolver.probe import Probe, sample_tool
+from drystream.resolver.schemas.simple import Abilities, simplified
+
+_WORD = "zqvalue"
+_ENUM = {"type": "string", "enum": [_WORD]}
+
+
+def _with_parameters(tool: Json, parameters: Json) -> Json:
+    return tool | {"function": tool["function"] | {"parameters": parameters}}
+
+
+class ToolSchemas:
+    def __init__(self, probe: Probe) -> None:
+        def prompt(schema: Json, **beside_properties: Json) -> str:
+            parameters = {"type": "object", "properties": {"key": schema | {"description": "A key"}}}
+            return probe.opening(tools=[_with_parameters(sample_tool(), parameters | beside_properties)])
+
+        def shows(schema: Json, **beside_properties: Json) -> bool:
+            return _WORD in prompt(schema, **beside_properties)
+
+        reads_schemas = shows(_ENUM) or prompt({"type": "string"}) != prompt({"type": "integer"})
+        self._hides_references = reads_schemas and not shows({"$ref": "#/definitions/a"}, definitions={"a": _ENUM})
+        self._hides_alternatives = reads_schemas and not shows({"anyOf": [_ENUM, {"type": "null"}]})
+
+        type_list = prompt({"type": ["boolean", "null"]}).lower()
+        self._abilities = Abilities(
+            one_of=shows({"oneOf": [_ENUM, {"type": "integer"}]}),
+            type_lists=type_list != prompt({}).lower() and "boolean" in type_list and "['boolean'" not in type_list,
+            items=shows({"type": "array", "items": _ENUM}),
+            any_default=bool(prompt(_ENUM | {"default": None})),
+        )
+
+    def adapt(self, tools: list[Json]) -> list[Json]:
+        return [self._adapted(tool) for tool in tools]
+
+    def _adapted(self, tool: Json) -> Json:
+        parameters = tool["function"].get("parameters")
+        if not parameters or not self._hides_some_of(parameters):
+            return tool
+        return _with_parameters(tool, simplified(parameters, self._abilities))
+
+    def _hides_some_of(self, parameters: Json) -> bool:
+        if self._hides_alternatives:
+            return True
+        return self._hides_references and any("$ref" in schema for schema in subschemas(parameters))

@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from tokenizers import Tokenizer
 from vllm.v1.sample.logits_processor import LogitsProcessor
 from vllm.v1.sample.logits_processor.builtin import process_dict_updates
 from vllm.v1.worker.gpu.sample import logits_processor as v2
@@ -18,9 +19,22 @@ from drystream.model.kept import count_kept
 SCRIPTS = Path(os.environ["PUPPET_SCRIPTS"])
 
 
-def _script(params):
+def _script(params, prompt=None):
     file = SCRIPTS / f"{params.seed}.json"
-    return json.loads(file.read_text()) | {"kept": count_kept(params)} if file.exists() else None
+    if not file.exists():
+        return None
+    script = json.loads(file.read_text()) | {"kept": count_kept(params)}
+    if "by_cue" in script:
+        script["tokens"] = _answer_to_last_cue(script, prompt[: len(prompt) - script["kept"]])
+    return script
+
+
+def _answer_to_last_cue(script, prompt):
+    text = Tokenizer.from_file(script["tokenizer"]).decode(prompt, skip_special_tokens=False)
+    with (SCRIPTS / "prompts.jsonl").open("a") as prompts:
+        print(json.dumps(text), file=prompts)
+    cue = max(script["by_cue"], key=text.rfind)
+    return script["by_cue"][cue] if cue in text else script["tokens"]
 
 
 def _steer(logits, row, script, step):
@@ -51,7 +65,7 @@ class Puppet(LogitsProcessor):
         process_dict_updates(
             self._rows,
             batch_update,
-            lambda params, _, output: (script, output) if (script := _script(params)) else None,
+            lambda params, prompt, output: (script, output) if (script := _script(params, prompt)) else None,
         )
 
     def apply(self, logits):

@@ -133,6 +133,18 @@ class Endpoint:
         finally:
             script.unlink()
 
+    @contextmanager
+    def answering(self, pieces_by_cue):
+        """Makes the model answer whichever cue stands last in its prompt. Gives a function that lists those prompts."""
+        prompts = self.folder / "prompts.jsonl"
+        prompts.write_text("")
+        by_cue = {cue: [*self.model.tokens(pieces), self.model.end_token] for cue, pieces in pieces_by_cue.items()}
+        with self.saying("There is no cue."):
+            file = self.folder / "None.json"
+            cues = {"by_cue": by_cue, "tokenizer": str(self.model.folder / "tokenizer.json")}
+            file.write_text(json.dumps(json.loads(file.read_text()) | cues))
+            yield lambda: list(map(json.loads, prompts.read_text().splitlines()))
+
     def wait_until_idle(self, seconds=15):
         """The puppet touches a file at each step of the engine."""
         eventually(lambda: time.time() - (self.folder / "last-step").stat().st_mtime > 1, seconds)

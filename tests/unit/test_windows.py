@@ -110,5 +110,5 @@ def test_a_prompt_of_several_windows_is_measured_to_the_token(tiny):
     tokens = model.tokenizer.encode(text).ids
     fits = resolver_for(model.folder, ctx_size=len(tokens) + 1)
     assert fits.prepare(Request([[text]])).jobs[0].prompt.tolist() == tokens
-    with pytest.raises(RequestError, match=f"more than {len(tokens)} tokens"):
+    with pytest.raises(RequestError, match=f"it is {len(tokens) + 1} tokens"):
         fits.prepare(Request([[text + " a"]]))

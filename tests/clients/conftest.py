@@ -1,0 +1,72 @@
+"""Real clients, as `scripts/install-clients` leaves them, against real servers on loopback."""
+
+import os
+import subprocess
+
+import pytest
+
+from tests.serving.conftest import smol  # noqa: F401
+from tests.support import family_models
+from tests.support.data import ROOT
+from tests.support.server import PUPPET, Server
+
+NODE_PROGRAMS = ROOT / ".clients/node_modules/.bin"
+PYTHON_PROGRAMS = ROOT / ".clients/venv/bin"
+API_KEY = "dummy-key"
+CONTEXT = 32768
+
+
+def _steered(folder):
+    """Qwen3.5's template is the strictest about a history."""
+    model = family_models.build("qwen3.5", folder / "model", context=CONTEXT)
+    return Server(folder, *PUPPET, "--alias", "steered", model=model, api_key=API_KEY)
+
+
+@pytest.fixture
+def steered(servers):
+    return servers.get("steered", _steered)
+
+
+class Desk:
+    """A user with an empty home, so that no client finds a real key or a setting."""
+
+    def __init__(self, folder):
+        self.home, self.project = folder / "home", folder / "project"
+        self.home.mkdir()
+        self.project.mkdir()
+        self.environment = {"HOME": str(self.home), "PATH": os.environ["PATH"], "DO_NOT_TRACK": "1"}
+
+    def run(self, *command, **environment):
+        result = subprocess.run(
+            list(map(str, command)),
+            cwd=self.project,
+            env=self.environment | environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=400,
+        )
+        assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+        return result.stdout
+
+
+@pytest.fixture
+def desk(tmp_path):
+    return Desk(tmp_path)
+
+
+def calling(name, thought="A tool will do it.", **arguments):
+    """A call as Qwen3.5 writes it. Its prompt ends inside a thought."""
+    parameters = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in arguments.items())
+    return [
+        thought,
+        "</think>",
+        "\n\n",
+        "<tool_call>",
+        f"\n<function={name}>\n{parameters}</function>\n",
+        "</tool_call>",
+    ]
+
+
+def replying(text):
+    return ["That is all.", "</think>", "\n\n", text]

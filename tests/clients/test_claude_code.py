@@ -1,0 +1,65 @@
+import base64
+
+import pytest
+
+from tests.clients.conftest import API_KEY, NODE_PROGRAMS, calling, replying
+from tests.support.data import ONE_PIXEL_PNG
+from tests.support.server import eventually
+
+REFUSALS = "ray_drystream_refusals_total"
+
+
+@pytest.fixture
+def claude(steered, desk):
+    def run(task):
+        return desk.run(
+            *(NODE_PROGRAMS / "claude", "--permission-mode", "acceptEdits", "--print", task),
+            ANTHROPIC_BASE_URL=steered.url,
+            ANTHROPIC_AUTH_TOKEN=API_KEY,
+            ANTHROPIC_MODEL="steered",
+            CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
+            DISABLE_AUTOUPDATER="1",
+        )
+
+    return run
+
+
+def test_it_edits_a_file_after_reading_an_image(steered, desk, claude):
+    note, image = desk.project / "note.txt", desk.project / "dot.png"
+    note.write_text("colour = red\n")
+    image.write_bytes(base64.b64decode(ONE_PIXEL_PNG))
+    script = {
+        "Make it blue": calling("Read", file_path=image),
+        '"image" is left out': calling("Read", file_path=note),
+        "colour = red": calling("Edit", file_path=note, old_string="red", new_string="blue"),
+        "has been updated": replying("It is blue now."),
+    }
+    with steered.answering(script) as prompts:
+        assert claude("Make it blue").strip() == "It is blue now."
+        assert not any("billing" in prompt for prompt in prompts())
+        first, *_, last = prompts()
+    assert note.read_text() == "colour = blue\n"
+    assert last.startswith(first), "a later turn should find the first one's prompt cached"
+
+
+def test_it_recovers_from_a_full_context(steered, desk, claude):
+    """It takes the context for far larger than it is, so only the refusal can make it compact."""
+    chapters = [desk.project / f"chapter{number}.txt" for number in range(8)]
+    verdict = desk.project / "verdict.txt"
+    steps = [calling("Read", file_path=chapter) for chapter in chapters]
+    steps.append(calling("Write", file_path=verdict, content="A ferry."))
+    script = {
+        "Read the book": steps[0],
+        "create a detailed summary": replying("<summary>So far it is about a ferry.</summary>"),
+        "File created": replying("Finished."),
+    }
+    for number, chapter in enumerate(chapters):
+        chapter.write_text("The ferry leaves the harbour at dawn, and returns at dusk.\n" * 250 + f"END-{number}\n")
+        script[f"END-{number}"] = steps[number + 1]
+    refusals = steered.metric(REFUSALS, status="400")
+
+    with steered.answering(script) as prompts:
+        assert claude("Read the book").strip() == "Finished."
+        assert "So far it is about a ferry." in prompts()[-1]
+    assert verdict.read_text() == "A ferry."
+    eventually(lambda: steered.metric(REFUSALS, status="400") > refusals)

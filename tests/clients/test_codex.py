@@ -1,0 +1,76 @@
+import base64
+import json
+
+import pytest
+
+from tests.clients.conftest import API_KEY, CONTEXT, NODE_PROGRAMS, calling, replying
+from tests.support.data import ONE_PIXEL_PNG
+
+CONFIG = """
+model = "{model}"
+model_provider = "drystream"
+model_context_window = {context}
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+features.apps = false
+features.plugins = false
+
+[model_providers.drystream]
+name = "drystream"
+base_url = "{url}/v1"
+env_key = "DRYSTREAM_API_KEY"
+"""
+
+
+@pytest.fixture
+def codex(steered, desk):
+    def run(task, *flags, model="steered"):
+        (desk.home / ".codex").mkdir(exist_ok=True)
+        (desk.home / ".codex/config.toml").write_text(CONFIG.format(model=model, context=CONTEXT, url=steered.url))
+        # Its sandbox needs user namespaces, and the only commands are the ones that the test dictates.
+        flags += ("--skip-git-repo-check", "--sandbox", "danger-full-access")
+        return desk.run(NODE_PROGRAMS / "codex", "exec", *flags, task, DRYSTREAM_API_KEY=API_KEY)
+
+    return run
+
+
+def test_it_edits_a_file_and_sends_the_thought_back(steered, desk, codex):
+    (desk.project / "note.txt").write_text("colour = red\n")
+    command = "sed -i s/red/blue/ note.txt && cat note.txt"
+    script = {
+        "Make it blue": calling("exec_command", thought="Sed will do it.", cmd=command),
+        "colour = blue": replying("It is blue now."),
+    }
+    with steered.answering(script) as prompts:
+        assert codex("Make it blue").strip() == "It is blue now."
+        assert "Sed will do it." in prompts()[-1]
+    assert (desk.project / "note.txt").read_text() == "colour = blue\n"
+
+
+def test_it_takes_a_patch_through_a_custom_tool(steered, desk, codex):
+    """Codex offers `apply_patch` only to the models that it knows."""
+    (desk.project / "note.txt").write_text("colour = red\n")
+    patch = "*** Begin Patch\n*** Update File: note.txt\n@@\n-colour = red\n+colour = blue\n*** End Patch"
+    script = {"Make it blue": calling("apply_patch", input=patch), "M note.txt": replying("Patched.")}
+    with steered.answering(script):
+        assert codex("Make it blue", model="gpt-5.5").strip() == "Patched."
+    assert (desk.project / "note.txt").read_text() == "colour = blue\n"
+
+
+def test_it_runs_a_function_of_a_namespace_and_returns_an_image(steered, desk, codex):
+    (desk.project / "dot.png").write_bytes(base64.b64decode(ONE_PIXEL_PNG))
+    script = {
+        "Look around": calling("get_goal"),
+        '"goal":null': calling("view_image", path=desk.project / "dot.png"),
+        '"input_image" is left out': replying("I cannot see it."),
+    }
+    with steered.answering(script):
+        assert codex("Look around").strip() == "I cannot see it."
+
+
+def test_its_output_schema_is_enforced(steered, desk, codex):
+    schema = {"type": "object", "properties": {"colour": {"const": "blue"}}, "required": ["colour"]}
+    (desk.project / "schema.json").write_text(json.dumps(schema | {"additionalProperties": False}))
+    with steered.answering({"Which colour": replying('{"colour": "red"}')}):
+        assert json.loads(codex("Which colour", "--output-schema", "schema.json")) == {"colour": "blue"}

@@ -102,8 +102,8 @@ def test_dry_and_banned_strings_change_the_reply(smol, tavern_url):
         tavern.page.goto(tavern_url)
         tavern.connect(smol.url)
         tavern.set(temp=0, streaming=True)
-        plain = tavern.send("Repeat this line three times: The ferry leaves the harbour at dawn.")
-        assert "harbour" in plain
+        plain = tavern.send("The ferry leaves the harbour at dawn. When does the ferry leave the harbour?")
+        assert "the harbour" in plain
 
         tavern.set(dry_multiplier=3)
         assert tavern.regenerate() == plain, "its presets have a range of 0"
@@ -114,7 +114,6 @@ def test_dry_and_banned_strings_change_the_reply(smol, tavern_url):
 
         tavern.set(dry_multiplier=0, send_banned_tokens=True, banned_tokens='"the harbour"')
         with_ban = tavern.regenerate()
-        assert "the harbour" in plain.lower()
         assert with_ban
         assert "the harbour" not in with_ban.lower()
         print(plain, with_dry, with_ban, sep="\n---\n")

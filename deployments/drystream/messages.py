@@ -71,6 +71,8 @@ class Constraint:
     """In llguidance's, as the engine needs it. The resolver translates it last of all."""
     owner: str = ""
     """The same for all the choices of one request, which share a budget of time."""
+    unenforced: tuple[str, ...] = ()
+    """The keywords of its schema that it lets pass."""
 
 
 class ReplyScope(NamedTuple):

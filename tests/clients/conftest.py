@@ -36,7 +36,7 @@ class Desk:
         self.project.mkdir()
         self.environment = {"HOME": str(self.home), "PATH": os.environ["PATH"], "DO_NOT_TRACK": "1"}
 
-    def run(self, *command, **environment):
+    def run(self, *command, exit_status=0, **environment):
         result = subprocess.run(
             list(map(str, command)),
             cwd=self.project,
@@ -46,7 +46,7 @@ class Desk:
             text=True,
             timeout=400,
         )
-        assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+        assert result.returncode == exit_status, result.stdout[-3000:] + result.stderr[-3000:]
         return result.stdout
 
 

@@ -25,12 +25,14 @@ env_key = "DRYSTREAM_API_KEY"
 
 @pytest.fixture
 def codex(steered, desk):
-    def run(task, *flags, model="steered"):
+    def run(task, *flags, model="steered", exit_status=0):
         (desk.home / ".codex").mkdir(exist_ok=True)
         (desk.home / ".codex/config.toml").write_text(CONFIG.format(model=model, context=CONTEXT, url=steered.url))
         # Its sandbox needs user namespaces, and the only commands are the ones that the test dictates.
         flags += ("--skip-git-repo-check", "--sandbox", "danger-full-access")
-        return desk.run(NODE_PROGRAMS / "codex", "exec", *flags, task, DRYSTREAM_API_KEY=API_KEY)
+        return desk.run(
+            NODE_PROGRAMS / "codex", "exec", *flags, task, exit_status=exit_status, DRYSTREAM_API_KEY=API_KEY
+        )
 
     return run
 
@@ -74,3 +76,7 @@ def test_its_output_schema_is_enforced(steered, desk, codex):
     (desk.project / "schema.json").write_text(json.dumps(schema | {"additionalProperties": False}))
     with steered.answering({"Which colour": replying('{"colour": "red"}')}):
         assert json.loads(codex("Which colour", "--output-schema", "schema.json")) == {"colour": "blue"}
+
+
+def test_it_recognises_a_full_context(codex):
+    assert "ran out of room in the model's context window" in codex("a " * CONTEXT, "--json", exit_status=1)

@@ -16,6 +16,7 @@ ROUTES = {
     "/v1/completions": {"prompt": "Say"},
     "/v1/chat/completions": {"messages": replies.HELLO},
     "/v1/messages": {"messages": replies.HELLO},
+    "/v1/responses": {"input": "Hello"},
 }
 BAD_FIELDS = [
     ("temperature", float("nan")),
@@ -61,9 +62,11 @@ def refusal(server, route, body, status=400):
     response = server.http.post(route, content=content)
     assert response.status_code == status, response.text[:300]
     reply = response.json()
-    expected_keys = {"type", "message"} | (
-        {"param", "code"} if "completions" in route else set() if "v1" in route else {"code"}
-    )
+    expected_keys = {"type", "message"}
+    if "messages" not in route:
+        expected_keys |= {"param", "code"} if "v1" in route else {"code"}
+    if reply["error"]["type"] == "exceed_context_size_error":
+        expected_keys |= {"n_prompt_tokens", "n_ctx"}
     assert (set(reply["error"]), reply.get("type")) == (expected_keys, "error" if "messages" in route else None)
     return reply["error"]["message"]
 
@@ -198,4 +201,4 @@ def test_schemathesis_finds_no_server_error(pieces):
     with pieces.saying("Short."):
         result = subprocess.run(command, cwd=pieces.folder, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-4000:]
-    assert "Tested: 12" in result.stdout
+    assert "Tested: 14" in result.stdout

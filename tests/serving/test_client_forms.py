@@ -143,6 +143,15 @@ def test_grammar_string_is_enforced_or_warned_of(qwen3):
         assert reply["warnings"][0].startswith(f"grammar_string: it had no effect, because {reason}")
 
 
+def test_an_older_drafts_schema_is_enforced_and_what_is_not_is_named(qwen3):
+    schema = {"type": "array", "items": [{"const": 1}, {"type": "integer", "divisibleBy": 2}], "additionalItems": False}
+    reply = qwen3.post("/completion", prompt="Say", json_schema=schema, **qwen3.say("[", "1", ",", "3", "]"))
+    assert reply["warnings"] == ["json_schema: the schema is enforced, except for divisibleBy"]
+    assert reply["content"] == "[1,3]"
+    wrong = qwen3.post("/completion", prompt="Say", json_schema=schema, n_predict=4, **qwen3.say("[", "2", ",", "3"))
+    assert not wrong["content"].startswith("[2")
+
+
 def test_a_dry_range_of_0_is_explained_once_in_the_log_and_the_terminal(qwen3):
     for _ in range(2):
         assert qwen3.post("/completion", prompt="Say", n_predict=1, dry_multiplier=1, dry_penalty_last_n=0)["warnings"]

@@ -76,7 +76,7 @@ def test_millions_of_prompt_ids_are_refused_unparsed(qwen3, frame):
     body = (frame % array("300")).encode()
     with memory_grows_less_than(qwen3, 80 * MIB):
         message = refusal(qwen3, "/v1/completions", body)
-    assert message == "prompt: it has more token IDs than a context size of 4096 allows"
+    assert message.startswith("prompt: it has more token IDs than a context size of 4096 allows.")
 
 
 def test_a_foreign_key_is_ignored_whatever_it_holds(qwen3):

@@ -85,6 +85,15 @@ def test_a_reply_that_is_cut_off_is_incomplete(qwen3, limit):
     assert whole["usage"]["output_tokens"] == limit
 
 
+def test_a_stream_that_breaks_ends_with_a_failed_response(qwen3):
+    too_slow = {"grammar": "root ::= root root | [^\\n]", "max_output_tokens": 200}
+    events = qwen3.stream(ROUTE, input="Hello", **too_slow, **qwen3.say("a", repeat=True))
+    TypeAdapter(list[ResponseStreamEvent]).validate_python(events)
+    assert [event["sequence_number"] for event in events] == list(range(len(events)))
+    assert [event["type"] for event in events[-2:]] == ["error", "response.failed"]
+    assert "fast enough" in events[-1]["response"]["error"]["message"]
+
+
 def test_the_sdk_runs_a_tool_loop_with_a_typed_answer(qwen3):
     class Answer(BaseModel):
         wet: bool

@@ -20,7 +20,7 @@ from tests.support.data import ROOT
 
 COMMAND = str(Path(sys.executable).with_name("drystream"))
 ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith("DRYSTREAM_")} | {
-    "PYTHONPATH": str(ROOT),
+    "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests/support/quick_start'}",
     "RAY_USAGE_STATS_ENABLED": "0",
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_CPU_KVCACHE_SPACE": "1",

@@ -10,7 +10,7 @@ from drystream.families.calls.schemas import Parameters
 from drystream.families.segments import Role
 from drystream.messages import Chat, Request
 from drystream.resolver.constraint import build_constraint
-from drystream.resolver.schemas.modern import modernized
+from drystream.resolver.schemas.modern import modernized, unread_keywords
 from tests.support.grammars import END, PIECES, Translator, follow
 from tests.unit.test_grammar import markers_of
 
@@ -177,3 +177,24 @@ def test_nested_dependencies_do_not_multiply_without_end():
     written = json.dumps(modernized(schema))
     assert "prefixItems" in written
     assert len(written) < 10**4
+
+
+@pytest.mark.parametrize(
+    ("schema", "unread"),
+    [
+        (ABC | {"dependencies": {"a": ["b"]}}, []),
+        (holding(**{"not": INTEGER}), []),
+        (INTEGER | {"divisibleBy": 2, "not": {"const": 4}}, ["not", "divisibleBy"]),
+        (ABC | {"dependencies": {"a": {"minProperties": 2}}}, ["dependencies"]),
+        (ABC | {"dependentRequired": {key: ["a"] for key in "bcdefg"}}, ["dependentRequired"]),
+        ({"type": "ARRAY", "uniqueItems": True}, ["uniqueItems"]),
+    ],
+)
+def test_what_stays_unenforced_can_be_named(schema, unread):
+    assert unread_keywords(modernized(schema)) == unread
+
+
+def test_many_heirs_do_not_read_a_large_ancestor_without_end():
+    heirs = {f"key{index}": {"extends": {"$ref": "#/$defs/a"}} for index in range(1000)}
+    schema = holding(**heirs) | {"$defs": {"a": {"required": ["x"] * 6000}}}
+    assert unread_keywords(modernized(schema)) == ["extends"]

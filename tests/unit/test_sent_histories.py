@@ -46,13 +46,30 @@ def test_any_part_of_a_result_becomes_a_note_in_its_place(kind):
 
 
 @pytest.mark.parametrize(
-    "system", [f"{BILLING}\nBe brief.", f"{BILLING}\r\n\nBe brief.", [text(BILLING), text("Be brief.")]]
+    "system",
+    [
+        f"{BILLING}\nBe brief.",
+        f"{BILLING}\r\n\nBe brief.",
+        [text(BILLING), text("Be brief.")],
+        [text("Be brief."), text(BILLING)],
+    ],
 )
 def test_the_billing_line_leaves_a_system_message_and_no_other(system):
     expected = [{"role": "system", "content": "Be brief."}, user(BILLING)]
     assert read(MessagesRequest, user(BILLING), system=system)[0].messages == expected
     for schema in (MessagesRequest, ChatRequest):
         assert read(schema, {"role": "system", "content": system}, user(BILLING))[0].messages == expected
+
+
+def test_a_system_message_may_quote_the_billing_line():
+    quoting = {"role": "system", "content": f"The log says:\n{BILLING}"}
+    assert read(ChatRequest, quoting)[0].messages == [quoting]
+
+
+def test_a_server_tools_blocks_are_left_out():
+    searched = [{"type": "server_tool_use", "input": {}}, {"type": "web_search_tool_result", "content": {"error": 1}}]
+    chat, warnings = read(MessagesRequest, assistant([*searched, text("Found.") | {"tool": "stray"}]))
+    assert (chat.messages, len(warnings)) == ([assistant("Found.")], 2)
 
 
 def test_a_turn_can_add_and_remove_tools():

@@ -20,6 +20,7 @@ from drystream.spelling import Spelling
 logger = logging.getLogger("ray.serve")
 
 _MOST_RESOLVER_ATTEMPTS = 4
+_MOST_NAMED_KEYWORDS = 8
 _FIELDS_AT_ODDS_WITH_A_GRAMMAR = ("grammar", "ignore_eos", "min_tokens")
 
 
@@ -88,9 +89,15 @@ class Service:
 
 
 def _notices_about(request: Request, prepared: Prepared) -> Iterator[Notice]:
-    sampling = prepared.jobs[0].sampling
+    sampling, constraint = prepared.jobs[0].sampling, prepared.jobs[0].constraint
     has_tools = isinstance(request.source, Chat) and bool(request.source.tools)
     if has_tools and sampling.uses_dry and sampling.dry_scope == "all":
         yield DRY_SPOILS_CALLS
+    if constraint and constraint.unenforced:
+        keywords = ", ".join(constraint.unenforced[:_MOST_NAMED_KEYWORDS])
+        yield Notice("unsupported", f"{constraint.field}: the schema is enforced, except for {keywords}")
+    if constraint and request.grammar and constraint.field == "tool_choice":
+        field = "grammar_string" if request.grammar_is_optional else "grammar"
+        yield no_effect("inert", field, "tool_choice asks for a call")
     if prepared.skipped_bans:
         yield Notice("invalid", f"custom_token_bans: {prepared.skipped_bans}")

@@ -8,7 +8,7 @@ from drystream.families.segments import ThoughtState
 from drystream.messages import Chat, Constraint, Json, Request
 from drystream.resolver.grammar.schemas import unenforced_keywords
 from drystream.resolver.schemas.drafts import without
-from drystream.resolver.schemas.modern import modernized
+from drystream.resolver.schemas.modern import modernized, unread_keywords
 
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 _LONGEST_JSON_INDENT = 64
@@ -44,10 +44,11 @@ def build_constraint(
     tools = tool_schemas(chat) if chat else {}
     if (size := len(json.dumps([[answer] if answer else [], tools]))) > max_bytes:
         raise refuse(field, f"the grammar is {size} bytes long, but max_grammar_bytes is {max_bytes}")
-    modern_answer = answer
+    modern_answer, unread = answer, []
     if answer and request.json_schema is not None:
         modern_schema = modernized(request.json_schema)
         _require_enforceable(field, request.json_schema, modern_schema)
+        unread = unread_keywords(modern_schema)
         modern_answer = answer | {"json_schema": modern_schema}
     # A call's arguments are an object, even if their schema is nullable.
     modern_tools = {name: modernized(without(schema, "nullable")) for name, schema in tools.items()}
@@ -71,7 +72,7 @@ def build_constraint(
     if not formats:
         raise refuse("tools", f"the parameters of {show(bad_tool)} are not a JSON schema")
     structural_tag = {"type": "structural_tag"} | dict(zip(("format", "fallback"), formats, strict=False))
-    return Constraint(field, json.dumps(structural_tag))
+    return Constraint(field, json.dumps(structural_tag), unenforced=tuple(unread))
 
 
 def _require_enforceable(field: str, as_sent: Json, modern: Json) -> None:

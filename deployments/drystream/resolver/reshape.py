@@ -12,6 +12,7 @@ from collections.abc import Callable
 from itertools import groupby
 
 from drystream.messages import Json
+from drystream.resolver.schemas.drafts import without
 
 Messages = list[Json]
 Rewrite = Callable[[Messages], Messages]
@@ -24,10 +25,6 @@ _SHORT_ID = re.compile(f"[{_ID_CHARACTERS}]{{{_ID_LENGTH}}}")
 
 def _each_message(change: Callable[[Json], Json]) -> Rewrite:
     return lambda messages: [change(message) for message in messages]
-
-
-def _without(message: Json, key: str) -> Json:
-    return {name: value for name, value in message.items() if name != key}
 
 
 def paragraphs(*texts: str) -> str:
@@ -116,7 +113,7 @@ def calls_as_text(message: Json) -> Json:
         return message
     calls = [json.dumps(call["function"], ensure_ascii=False) for call in message["tool_calls"]]
     texts = [f"Tool call: {call}" for call in calls]
-    return _without(message, "tool_calls") | {"content": paragraphs(message["content"], *texts)}
+    return without(message, "tool_calls") | {"content": paragraphs(message["content"], *texts)}
 
 
 def _result_as_question(result: Json) -> Json:
@@ -160,8 +157,8 @@ def text_before_calls(messages: Messages) -> Messages:
     rewritten = []
     for message in messages:
         if "tool_calls" in message and message["content"].strip():
-            rewritten.append(_without(message, "tool_calls"))
-            rewritten.append(_without(message, _THOUGHT) | {"content": ""})
+            rewritten.append(without(message, "tool_calls"))
+            rewritten.append(without(message, _THOUGHT) | {"content": ""})
         else:
             rewritten.append(message)
     return rewritten

@@ -4,6 +4,7 @@ import importlib.abc
 import importlib.machinery
 import sys
 
+import tests.support.quick_start.sitecustomize  # noqa: F401  (only one of the two can be on the path)
 from tests.support.quick_interpreter import speed_up
 
 

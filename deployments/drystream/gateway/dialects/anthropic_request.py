@@ -15,12 +15,13 @@ from drystream.gateway.dialects.history import (
     TextContent,
     history_notices,
     past_call,
-    without_billing_line,
 )
 from drystream.gateway.dialects.openai_messages import check_tool, check_tool_choice
 from drystream.gateway.notice import Notice
 from drystream.messages import Chat, Json, ReasoningFormat, Request
 
+_TOOL_CHANGES = ("tool_addition", "tool_removal")
+_BLOCKS = ("text", "thinking", "redacted_thinking", "tool_use", "tool_result", *_TOOL_CHANGES)
 _MODES: dict[str, Literal["auto", "none", "required"]] = {
     "auto": "auto",
     "none": "none",
@@ -50,8 +51,18 @@ class ChangedTool(Fields):
     definition: Tool | None = None
 
 
+def _is_from_a_server_tool(kind: object) -> bool:
+    return isinstance(kind, str) and kind.endswith(("_tool_use", "_tool_result"))
+
+
+def _known_block(kind: str) -> str:
+    if kind not in _BLOCKS and not _is_from_a_server_tool(kind):
+        raise ValueError(f"blocks of type {show(kind)} are not supported; the model reads only text")
+    return kind
+
+
 class Block(Fields):
-    type: Literal["text", "thinking", "redacted_thinking", "tool_use", "tool_result", "tool_addition", "tool_removal"]
+    type: Annotated[str, AfterValidator(_known_block)]
     text: str = ""
     thinking: str = ""
     id: str = ""
@@ -62,10 +73,24 @@ class Block(Fields):
     is_error: bool = False
     tool: ChangedTool = ChangedTool()
 
+    @classmethod
+    def _normalise(cls, body: Json) -> Json:
+        if _is_from_a_server_tool(body.get("type")):
+            return {"type": body["type"]}
+        if body.get("type") not in _TOOL_CHANGES:
+            body.pop("tool", None)
+        return body
+
+    def changes(self) -> Iterator[str]:
+        if _is_from_a_server_tool(self.type):
+            yield f"a block of type {show(self.type)} was left out, because only its own server can read it"
+        yield from self.content.changes()
+        yield from self.input.changes(self.name)
+
     def as_text(self) -> str | None:
         if self.type == "text":
             return self.text
-        if self.type not in ("tool_addition", "tool_removal"):
+        if self.type not in _TOOL_CHANGES:
             return None
         name = self.tool.definition["function"]["name"] if self.tool.definition else self.tool.name
         state = "now" if self.type == "tool_addition" else "no longer"
@@ -86,23 +111,18 @@ class Turn(Fields):
         """Tool results are messages of their own there, ahead of the user's text."""
         results = self._blocks_of("tool_result")
         for result in results:
-            content = f"Error: {result.content.text}" if result.is_error else result.content.text
+            content = result.content.text("tool")
+            if result.is_error:
+                content = f"Error: {content}"
             yield {"role": "tool", "content": content, "tool_call_id": result.tool_use_id}
-        texts = [text for block in self.content if (text := block.as_text()) is not None]
-        message: Json = {"role": self.role, "content": "\n".join(texts)}
-        if self.role == "system":
-            message["content"] = without_billing_line(message["content"])
+        texts = tuple(text for block in self.content if (text := block.as_text()) is not None)
+        message: Json = {"role": self.role, "content": Content(texts).text(self.role)}
         if thoughts := self._blocks_of("thinking"):
             message["reasoning_content"] = "\n".join(block.thinking for block in thoughts)
         if calls := self._blocks_of("tool_use"):
             message["tool_calls"] = [past_call(call.id, call.name, call.input.values) for call in calls]
         if message["content"] or not results:
             yield message
-
-    def changes(self) -> Iterator[str]:
-        for block in self.content:
-            yield from block.content.changes()
-            yield from block.input.changes(block.name)
 
     def _blocks_of(self, kind: str) -> list[Block]:
         return [block for block in self.content if block.type == kind]
@@ -128,7 +148,7 @@ class OutputConfig(Fields):
 
 class MessagesRequest(GenerationFields):
     messages: list[Turn] = Field(min_length=1, fail_fast=True)
-    system: Annotated[TextContent, AfterValidator(without_billing_line)] = ""
+    system: TextContent = Field(default_factory=Content)
     stop_sequences: list[str] = Field([], fail_fast=True)
     tools: list[Tool] = Field([], fail_fast=True)
     tool_choice: ToolChoice = ToolChoice()
@@ -139,7 +159,8 @@ class MessagesRequest(GenerationFields):
     reasoning_format: ReasoningFormat | None = None
 
     def to_chat(self) -> Chat:
-        messages = [{"role": "system", "content": self.system}] if self.system else []
+        system = self.system.text("system")
+        messages = [{"role": "system", "content": system}] if system else []
         messages += [message for turn in self.messages for message in turn.for_template()]
         mode, name = (
             _MODES[self.tool_choice.type],
@@ -177,4 +198,5 @@ class MessagesRequest(GenerationFields):
         return wanted.json_schema if wanted else self.json_schema
 
     def _route_notices(self) -> Iterable[Notice]:
-        return history_notices("messages", [each for turn in self.messages for each in turn.changes()])
+        blocks = [block for turn in self.messages for block in turn.content]
+        return history_notices("messages", [each for block in blocks for each in block.changes()])

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Annotated
 
-from pydantic import PlainValidator, ValidationInfo
+from pydantic import AfterValidator, PlainValidator, ValidationInfo
 from pydantic_core import from_json, to_json
 
 from drystream.errors import show
@@ -13,26 +13,32 @@ from drystream.gateway.json_values import ValueBudget
 from drystream.gateway.notice import Notice
 from drystream.messages import Json
 
-_BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n*", re.MULTILINE)
+_BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 _MOST_NOTICES = 8
 
 
-def without_billing_line(system: str) -> str:
+def system_text(parts: Iterable[str]) -> str:
     """Claude Code opens its system prompt with a line that can differ in each request, which defeats a prefix cache."""
-    return _BILLING_LINE.sub("", system)
+    return "\n".join(_BILLING_LINE.sub("", part) for part in parts if not _BILLING_LINE.fullmatch(part))
 
 
 @dataclass(frozen=True, slots=True)
 class Content:
     """A message's text. Each part that is not text has become a note in it."""
 
-    text: str = ""
+    parts: tuple[str, ...] = ()
     other_kinds: tuple[str, ...] = ()
 
-    def only_text(self) -> str:
+    def text(self, role: str) -> str:
+        """llama-server and vLLM both join parts with newlines."""
+        if role in ("system", "developer"):
+            return system_text(self.parts)
+        return "\n".join(self.parts)
+
+    def only_text(self) -> "Content":
         for kind in self.other_kinds:
             raise ValueError(f"parts of type {show(kind)} are not supported; only text is")
-        return self.text
+        return self
 
     def changes(self) -> Iterator[str]:
         for kind in self.other_kinds:
@@ -40,9 +46,8 @@ class Content:
 
 
 def _read_content(content: object) -> Content:
-    """A string, or parts, which llama-server and vLLM both join with newlines."""
     if isinstance(content, str):
-        return Content(content)
+        return Content((content,))
     if not isinstance(content, list):
         raise ValueError(f"{show(content)} is neither a string nor a list of parts")
     texts, other_kinds = [], []
@@ -59,7 +64,7 @@ def _read_content(content: object) -> Content:
                 other_kinds.append(kind)
             case _:
                 raise ValueError(f"{show(part)} is not a text part")
-    return Content("\n".join(texts), tuple(dict.fromkeys(other_kinds)))
+    return Content(tuple(texts), tuple(dict.fromkeys(other_kinds)))
 
 
 def _note_for(part: Json) -> str:
@@ -68,12 +73,8 @@ def _note_for(part: Json) -> str:
     return f"[A part of type {show(part['type'])} is left out here, because only text can be shown.]"
 
 
-def _read_text(content: object) -> str:
-    return _read_content(content).only_text()
-
-
 AnyContent = Annotated[Content, PlainValidator(_read_content, json_schema_input_type=str | list[Json] | None)]
-TextContent = Annotated[str, PlainValidator(_read_text, json_schema_input_type=str | list[Json] | None)]
+TextContent = Annotated[AnyContent, AfterValidator(Content.only_text)]
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,6 +44,10 @@ class _CompletionWriter(OpenAIWriter):
         self._not_echoed = set(range(len(reply.choices))) if body.echo else set()
         self._characters: Counter[int] = Counter()
 
+    @property
+    def is_slow(self) -> bool:
+        return bool(self._not_echoed)
+
     def _choice(self, delta: Delta, whole: bool) -> Json:
         if delta.index not in self._not_echoed:
             return super()._choice(delta, whole)

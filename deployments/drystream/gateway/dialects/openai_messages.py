@@ -15,7 +15,6 @@ from drystream.gateway.dialects.history import (
     Content,
     PastArguments,
     past_call,
-    without_billing_line,
 )
 from drystream.messages import Json
 
@@ -48,13 +47,9 @@ class Message(Fields):
     @classmethod
     def _fit_to_role(cls, content: Content, info: ValidationInfo) -> Content:
         """A user can send text in place of an image, but an agent cannot take back what a tool returned."""
-        role = info.data.get("role")
-        if role == "tool":
+        if info.data.get("role") == "tool":
             return content
-        text = content.only_text()
-        if role in ("system", "developer"):
-            return Content(without_billing_line(text))
-        return content
+        return content.only_text()
 
     def for_template(self) -> Json:
         optional = {
@@ -63,7 +58,7 @@ class Message(Fields):
             "tool_calls": [call.for_template() for call in self.tool_calls],
             "tool_call_id": self.tool_call_id,
         }
-        message = {"role": self.role, "content": self.content.text}
+        message = {"role": self.role, "content": self.content.text(self.role)}
         return message | {key: value for key, value in optional.items() if value}
 
     def changes(self) -> Iterator[str]:

@@ -14,7 +14,6 @@ from drystream.gateway.dialects.history import (
     PastArguments,
     TextContent,
     past_call,
-    without_billing_line,
 )
 from drystream.gateway.dialects.responses_tools import Address, Toolbox, text_as_arguments
 from drystream.messages import Json
@@ -42,7 +41,7 @@ class Item(Fields):
 
     type: str = "message"
     role: Literal["system", "developer", "user", "assistant"] = "user"
-    content: TextContent = ""
+    content: TextContent = Field(default_factory=Content)
     summary: list[Thought] = Field([], fail_fast=True)
     call_id: str = ""
     namespace: str = ""
@@ -103,7 +102,7 @@ def to_messages(items: list[Item], toolbox: Toolbox) -> list[Json]:
         elif item.type == "reasoning":
             reply.thoughts += [thought.text for thought in item.summary]
         elif item.is_answer:
-            reply.texts.append(item.content)
+            reply.texts.append(item.content.text(item.role))
         elif item.is_from_the_client:
             messages.append(_message(item))
     return messages + reply.messages()
@@ -142,7 +141,5 @@ def _call(item: Item, toolbox: Toolbox) -> Json:
 
 def _message(item: Item) -> Json:
     if item.type in _RESULTS:
-        return {"role": "tool", "content": item.output.text, "tool_call_id": item.call_id}
-    if item.role == "user":
-        return {"role": "user", "content": item.content}
-    return {"role": item.role, "content": without_billing_line(item.content)}
+        return {"role": "tool", "content": item.output.text("tool"), "tool_call_id": item.call_id}
+    return {"role": item.role, "content": item.content.text(item.role)}

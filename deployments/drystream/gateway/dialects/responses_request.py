@@ -8,7 +8,7 @@ from pydantic import Field
 
 from drystream.errors import refuse, show
 from drystream.gateway.dialects.fields import Fields, GenerationFields, merge_synonyms
-from drystream.gateway.dialects.history import history_notices, without_billing_line
+from drystream.gateway.dialects.history import history_notices, system_text
 from drystream.gateway.dialects.openai import effort_kwargs
 from drystream.gateway.dialects.openai_messages import check_tool_choice
 from drystream.gateway.dialects.responses_input import Items, to_messages
@@ -65,7 +65,7 @@ class ResponsesRequest(GenerationFields):
 
     @cached_property
     def toolbox(self) -> Toolbox:
-        return Toolbox(self.tools + [tool for item in self.input for tool in item.tools])
+        return Toolbox(self.tools, [tool for item in self.input for tool in item.tools])
 
     @cached_property
     def _tool_choice(self) -> ToolChoice:
@@ -78,7 +78,7 @@ class ResponsesRequest(GenerationFields):
 
     def _to_chat(self) -> Chat:
         messages = to_messages(self.input, self.toolbox)
-        if instructions := without_billing_line(self.instructions):
+        if instructions := system_text([self.instructions]):
             messages.insert(0, {"role": "system", "content": instructions})
         if not messages:
             raise refuse("input", "it holds no message, and there are no instructions")

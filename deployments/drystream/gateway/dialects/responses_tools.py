@@ -20,6 +20,7 @@ _TEXT_PARAMETERS = {
     "required": [_TEXT_KEY],
 }
 _MOST_NAMED = 8
+_LONGEST_NAMESPACE = 128
 _NO_TOOL_TO_CHOOSE = no_effect("unsupported", "tool_choice", "it asks for a tool that was left out")
 
 
@@ -53,18 +54,19 @@ def arguments_as_text(arguments: Json) -> str:
 class Toolbox:
     """The model knows a tool by its own name, with its namespace in front only if another tool has that name too."""
 
-    def __init__(self, sent: list[Json]) -> None:
+    def __init__(self, sent: list[Json], added: list[Json]) -> None:
+        """A tool that the conversation has `added` takes the place of an earlier one with its name."""
         self.hosted_kinds: list[str] = []
-        tools = [tool for entry in sent for tool in self._read(entry)]
+        first = [tool for entry in sent for tool in self._read(entry)]
+        later = {tool.address: tool for entry in added for tool in self._read(entry)}
+        tools = [*(tool for tool in first if tool.address not in later), *later.values()]
         self._name_counts = Counter(tool.address.name for tool in tools)
         self.by_name: dict[str, Tool] = {}
-        self.names_in: dict[str, list[str]] = {}
         for tool in tools:
             name = self.name_of(tool.address)
             if name in self.by_name:
                 raise refuse("tools", f"{show(name)} is defined twice")
             self.by_name[name] = tool
-            self.names_in.setdefault(tool.address.namespace, []).append(name)
 
     def name_of(self, address: Address) -> str:
         if address.namespace and self._name_counts[address.name] > 1:
@@ -110,6 +112,8 @@ class Toolbox:
         name, members = _text(entry, "name", required=True), entry.get("tools")
         if not isinstance(members, list) or not all(isinstance(member, dict) for member in members):
             raise refuse("tools", f"the namespace {show(name)} needs a list of tools, not {show(members)}")
+        if len(name) > _LONGEST_NAMESPACE:  # each of its tools repeats it
+            raise refuse("tools", f"the namespace {show(name)} is longer than {_LONGEST_NAMESPACE} characters")
         label = f"Namespace: {name}."
         # A namespace's description can be pages long, so only its first tool carries it.
         preface = f"{label} {_text(entry, 'description')}".strip()
@@ -163,19 +167,24 @@ def read_tool_choice(sent: str | Json, toolbox: Toolbox) -> ToolChoice:
         case {"type": "function" | "custom", **named}:
             return ToolChoice("required", _chosen_name(named, toolbox))
         case {"type": "allowed_tools", "mode": "auto" | "required" as mode, "tools": list(tools)}:
-            return ToolChoice(mode, allowed={name for tool in tools for name in _allowed_names(tool, toolbox)})
+            allowed = _allowed_names(tools, toolbox)
+            if mode == "required" and toolbox.hosted_kinds and not allowed:
+                return ToolChoice(allowed=allowed, notice=_NO_TOOL_TO_CHOOSE)
+            return ToolChoice(mode, allowed=allowed)
         case {"type": str(kind)} if kind != "allowed_tools":
             return ToolChoice(notice=_NO_TOOL_TO_CHOOSE)
     raise refuse("tool_choice", f"{show(sent)} is not auto, none, required, a tool or allowed_tools")
 
 
-def _allowed_names(entry: object, toolbox: Toolbox) -> list[str]:
-    match entry:
-        case {"type": "function" | "custom", **named}:
-            return [_chosen_name(named, toolbox)]
-        case {"type": "namespace", "name": str(namespace)}:
-            return toolbox.names_in.get(namespace, [])
-    return []
+def _allowed_names(entries: list[object], toolbox: Toolbox) -> set[str]:
+    names, namespaces = set(), set()
+    for entry in entries:
+        match entry:
+            case {"type": "function" | "custom", **named}:
+                names.add(_chosen_name(named, toolbox))
+            case {"type": "namespace", "name": str(namespace)}:
+                namespaces.add(namespace)
+    return names | {name for name, tool in toolbox.by_name.items() if tool.address.namespace in namespaces}
 
 
 def _chosen_name(entry: Mapping[Any, object], toolbox: Toolbox) -> str:

@@ -53,6 +53,11 @@ class Writer(ABC):
     @abstractmethod
     def whole(self, choices: list[Delta]) -> Any: ...
 
+    @property
+    def is_slow(self) -> bool:
+        """The next delta may take so long to write that it would hold up other streams."""
+        return False
+
     def opening(self) -> bytes:
         return b""
 
@@ -123,7 +128,8 @@ class _EventStream(Response):
             try:
                 async for deltas in reply.stream():
                     self._open()
-                    if body := b"".join(map(writer.delta, deltas)) if deltas else writer.keep_alive:
+                    body = await asyncio.to_thread(self._write, deltas) if writer.is_slow else self._write(deltas)
+                    if body:
                         await self._send(send, body, more_body=True)
                 ending = writer.closing()
             except DrystreamError as error:
@@ -131,6 +137,11 @@ class _EventStream(Response):
                 self._open()
                 ending = writer.failure(error)
             await self._send(send, ending, more_body=False)
+
+    def _write(self, deltas: list[Delta]) -> bytes:
+        if not deltas:
+            return self._writer.keep_alive
+        return b"".join(map(self._writer.delta, deltas))
 
     def _open(self) -> None:
         """Only the engine's first output tells how much of the prompt was cached, so the opening waits for that."""

@@ -8,6 +8,7 @@ import sys
 import uuid
 from collections import Counter
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 from cachetools import LRUCache
 
@@ -96,7 +97,7 @@ class Translators:
         answer = self._answers.get(tag) or await self._shared_work(tag)
         if "error" in answer:
             raise refuse(constraint.field, answer["error"][:_LONGEST_SHOWN_ERROR])
-        return Constraint(constraint.field, lark=answer["lark"], owner=uuid.uuid4().hex)
+        return replace(constraint, structural_tag="", lark=answer["lark"], owner=uuid.uuid4().hex)
 
     async def _shared_work(self, tag: str) -> Json:
         """A burst often has one schema. The work goes on for as long as anyone waits for it."""

@@ -1,12 +1,14 @@
 """Spells out an object whose keys depend on one another, as one alternative for each set of keys that it can have."""
 
+from collections.abc import Iterator
 from itertools import compress, product
 
 from drystream.messages import Json
 from drystream.resolver.schemas.drafts import listed, merged, properties_of, required_of, without
 from drystream.resolver.schemas.references import References
 
-_KEYWORDS = ("dependencies", "dependentRequired", "dependentSchemas")
+KEYWORDS = ("dependencies", "dependentRequired", "dependentSchemas")
+_UNDERSTOOD = {"properties", "required", "type", "title", "description"}
 _MOST_KEYS = 5  # each doubles the alternatives
 
 
@@ -14,10 +16,11 @@ def as_alternatives(schema: Json, references: References) -> Json:
     demands = _demands(schema, references)
     if not demands or "properties" not in schema or "anyOf" in schema or "oneOf" in schema:
         return schema
-    base = without(schema, *_KEYWORDS)
+    base = without(schema, *KEYWORDS)
     required = set(required_of(base))
     certain = [key for key in demands if key in required]
-    uncertain = [key for key in demands if key not in required][:_MOST_KEYS]
+    optional = [key for key in demands if key not in required]
+    uncertain = optional[:_MOST_KEYS]
 
     options = []
     for choices in product((False, True), repeat=len(uncertain)):
@@ -28,22 +31,34 @@ def as_alternatives(schema: Json, references: References) -> Json:
             options.append(completed)
     if not options:
         return schema
-    return {"anyOf": options}
+    if optional == uncertain and not _demands_more_than_keys(schema, references):
+        return {"anyOf": options}
+    # What the alternatives do not say stays, so that the request can be warned of it.
+    return {"anyOf": options} | {keyword: schema[keyword] for keyword in KEYWORDS if keyword in schema}
+
+
+def _dependents(schema: Json, references: References) -> Iterator[tuple[str, Json]]:
+    """Each key, with a schema that holds once it is present."""
+    for keyword in KEYWORDS:
+        if not isinstance(schema.get(keyword), dict):
+            continue
+        for key, demand in schema[keyword].items():
+            if isinstance(demand, dict):
+                yield key, references.target(demand.get("$ref")) or demand
+            else:
+                yield key, {"required": listed(demand)}
+
+
+def _demands_more_than_keys(schema: Json, references: References) -> bool:
+    return any(demand.keys() - _UNDERSTOOD for _, demand in _dependents(schema, references))
 
 
 def _demands(schema: Json, references: References) -> dict[str, list[Json]]:
     """For each key, the schemas that hold once it is present."""
     demands: dict[str, list[Json]] = {}
-    for keyword in _KEYWORDS:
-        if not isinstance(schema.get(keyword), dict):
-            continue
-        for key, demand in schema[keyword].items():
-            if isinstance(demand, dict):
-                demand = references.target(demand.get("$ref")) or demand
-                demand = {"properties": properties_of(demand), "required": required_of(demand)}
-            else:
-                demand = {"required": listed(demand)}
-            demands.setdefault(key, [{"required": [key]}]).append(demand)
+    for key, demand in _dependents(schema, references):
+        keys = {"properties": properties_of(demand), "required": required_of(demand)}
+        demands.setdefault(key, [{"required": [key]}]).append(keys)
     return demands
 
 

@@ -11,6 +11,7 @@ from drystream.messages import Json
 
 Step = Callable[[Json], Json]
 
+DEFINITIONS = ("$defs", "definitions")
 _RENAMED_FORMATS = {"ip-address": "ipv4", "host-name": "hostname"}
 _BOUNDS = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 # xgrammar reads nothing beside one of these.

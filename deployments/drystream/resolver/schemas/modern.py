@@ -9,14 +9,15 @@ from functools import partial
 from typing import Any
 
 from drystream.messages import Json
+from drystream.resolver.grammar.schemas import subschemas, unenforced_keywords
 from drystream.resolver.schemas import dependencies
-from drystream.resolver.schemas.drafts import RENAMINGS, Step, listed, merged, null_as_a_type, without
+from drystream.resolver.schemas.drafts import DEFINITIONS, RENAMINGS, Step, listed, merged, null_as_a_type, without
 from drystream.resolver.schemas.references import References
 
 _HOLD_ONE = ("items", "unevaluatedItems", "additionalProperties", "unevaluatedProperties", "propertyNames")
 _HOLD_A_LIST = ("prefixItems", "anyOf", "oneOf", "allOf")
 _HOLD_NAMED = ("properties", "patternProperties")
-_DEFINITIONS = ("$defs", "definitions")
+_UNREAD = ("not", "if", "disallow", "divisibleBy", "extends", *dependencies.KEYWORDS)
 # xgrammar follows no index, escape, anchor or ID.
 _PLAIN_POINTER = re.compile(r"#(/(?!\d+(/|$))[^/~%]+)*")
 _MOST_GROWTH = 40
@@ -31,44 +32,35 @@ class _TooLarge(Exception):
 def modernized(root: Json) -> Json:
     """For a grammar."""
     references = References(root)
-    inherit = partial(_with_ancestors, references=references)
     spell_out = partial(dependencies.as_alternatives, references=references)
     cheap: list[Step] = [*RENAMINGS, null_as_a_type]
-    thorough: list[Step] = [inherit, *cheap, spell_out]
-    for steps in (thorough, cheap):
-        with suppress(_TooLarge, RecursionError):
-            return _Conversion(root, references, steps).result()
+    with suppress(_TooLarge, RecursionError):
+        return _Conversion(root, references, [*cheap, spell_out]).result()
+    with suppress(_TooLarge, RecursionError):
+        return _Conversion(root, references, cheap, inherits=False).result()
     return root
+
+
+def unread_keywords(modern: Json) -> list[str]:
+    """The demands that are left in a modernized schema, and that no grammar will enforce."""
+    left = [keyword for schema in subschemas(modern) for keyword in _UNREAD if schema.get(keyword)]
+    return list(dict.fromkeys([*left, *unenforced_keywords(modern)]))
 
 
 def renamed(root: Json) -> Json:
     """For a template, which needs only that each thing has one name, and that each `$ref` is a pointer."""
-    references = References(root)
-    inherit = partial(_with_ancestors, references=references)
     with suppress(_TooLarge, RecursionError):
-        return _Conversion(root, references, [inherit, *RENAMINGS]).result()
+        return _Conversion(root, References(root), RENAMINGS).result()
     return root
-
-
-def _with_ancestors(schema: Json, references: References) -> Json:
-    """Draft 3's `extends`."""
-    if "extends" not in schema:
-        return schema
-    lineage = [schema]
-    for heir in lineage:
-        for parent in listed(heir.get("extends"))[:_MOST_ANCESTORS]:
-            if isinstance(parent, dict) and len(lineage) <= _MOST_ANCESTORS:
-                lineage.append(references.target(parent.get("$ref")) or without(parent, "$ref"))
-    return without(merged(lineage[::-1]), "extends")
 
 
 class _Conversion:
     """A step may move what a pointer leads to. So whatever is referred to gets a new place, under `$defs`."""
 
-    def __init__(self, root: Json, references: References, steps: Sequence[Step]) -> None:
+    def __init__(self, root: Json, references: References, steps: Sequence[Step], inherits: bool = True) -> None:
         self._root = root
         self._references = references
-        self._steps = steps
+        self._steps = [self._with_ancestors, *steps] if inherits else steps
         self._names: dict[int, str] = {}
         self._pending: deque[tuple[str, Json]] = deque()
         self._has_changed = False
@@ -97,10 +89,22 @@ class _Conversion:
         self._has_changed |= schema != original
 
         converted = {}
-        for keyword, value in without(schema, *_DEFINITIONS).items():
+        for keyword, value in without(schema, *DEFINITIONS).items():
             self._spend(keyword)
             converted[keyword] = self._convert_value(keyword, value)
         return converted
+
+    def _with_ancestors(self, schema: Json) -> Json:
+        """Draft 3's `extends`."""
+        if "extends" not in schema:
+            return schema
+        lineage = [schema]
+        for heir in lineage:
+            for parent in listed(heir.get("extends"))[:_MOST_ANCESTORS]:
+                if isinstance(parent, dict) and len(lineage) <= _MOST_ANCESTORS:
+                    lineage.append(self._references.target(parent.get("$ref")) or without(parent, "$ref"))
+                    self._spend(lineage[-1])  # reading it costs time, however little of it is kept
+        return without(merged(lineage[::-1]), "extends")
 
     def _convert_value(self, keyword: str, value: Any) -> Any:
         if keyword in _HOLD_ONE:

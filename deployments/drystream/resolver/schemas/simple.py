@@ -12,11 +12,10 @@ from drystream.families.calls.schemas import json_type
 from drystream.messages import Json
 from drystream.resolver.schemas import notation
 from drystream.resolver.schemas.alternatives import any_object, are_objects, either
-from drystream.resolver.schemas.drafts import listed, merged, properties_of, without
+from drystream.resolver.schemas.drafts import DEFINITIONS, listed, merged, properties_of, without
 from drystream.resolver.schemas.modern import renamed
 from drystream.resolver.schemas.references import References
 
-_DEFINITIONS = ("$defs", "definitions")
 _JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _VALUES_NOTE = "The value is "
 _KEYWORDS_OF_TYPE = {"object": ("properties", "required"), "array": ("items",)}
@@ -78,7 +77,7 @@ class _Simplifier:
     def _simple(self, schema: Any, depth: int) -> Json:
         if not isinstance(schema, dict):
             return {}
-        own = self._with_simple_children(without(schema, "$ref", "allOf", *_DEFINITIONS), depth + 1)
+        own = self._with_simple_children(without(schema, "$ref", "allOf", *DEFINITIONS), depth + 1)
         own = self._with_one_type(own)
 
         parts = [self._simple(part, depth + 1) for part in listed(schema.get("allOf"))]

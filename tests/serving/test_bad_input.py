@@ -10,6 +10,7 @@ import pytest
 
 from tests.serving.conftest import API_KEY, ORIGIN
 from tests.support import replies
+from tests.support.server import ENVIRONMENT
 
 ROUTES = {
     "/completion": {"prompt": "Say"},
@@ -198,7 +199,8 @@ def test_schemathesis_finds_no_server_error(pieces):
         "--request-timeout=120",
     ]
     command += ["--generation-database=none", "--suppress-health-check=all", f"--header=x-api-key: {API_KEY}"]
+    environment = ENVIRONMENT | {"SCHEMATHESIS_HOOKS": "tests.support.short_replies"}
     with pieces.saying("Short."):
-        result = subprocess.run(command, cwd=pieces.folder, capture_output=True, text=True)
+        result = subprocess.run(command, cwd=pieces.folder, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-4000:]
     assert "Tested: 14" in result.stdout

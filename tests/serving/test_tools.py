@@ -92,7 +92,8 @@ def test_anthropic_client_completes_a_tool_loop(server):
         messages=messages, max_tokens=99, extra_body=server.say(*THOUGHTS[name], "A coat."), **ask
     )
     assert (second.content[-1].text, second.stop_reason) == ("A coat.", "end_turn")
-    assert client.messages.count_tokens(messages=messages, **ask).input_tokens == second.usage.input_tokens
+    prompt_tokens = second.usage.input_tokens + second.usage.cache_read_input_tokens
+    assert client.messages.count_tokens(messages=messages, **ask).input_tokens == prompt_tokens
 
 
 @each_family

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -13,9 +14,7 @@ from tests.support.server import ENVIRONMENT, V2_ON_CPU
 NGRAM = {"method": "ngram_gpu", "num_speculative_tokens": 3, "prompt_lookup_max": 3}
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("speculation", [{}, NGRAM], ids=["plain", "speculating"])
-def test_requests_launch_only_kernel_variants_that_the_warm_up_did(machine, tmp_path, speculation):
+def kernel_variants(folder, speculation):
     engine_args = {
         "enforce_eager": False,  # as on a GPU, where the warm-up is thorough
         "compilation_config": {"mode": 0},
@@ -23,7 +22,7 @@ def test_requests_launch_only_kernel_variants_that_the_warm_up_did(machine, tmp_
         "max_num_batched_tokens": 64,
         "max_num_queued_reqs": 15,  # too few for the warm-up's largest batch
     }
-    model = models.pieces(tmp_path / "model", context=64)
+    model = models.pieces(folder / "model", context=64)
     config = {
         "model": str(model.folder),
         "dtype": "bfloat16",
@@ -31,9 +30,11 @@ def test_requests_launch_only_kernel_variants_that_the_warm_up_did(machine, tmp_
         "engine_args": engine_args,
     }
     variables = {
-        "VARIANTS_LOG": str(tmp_path / "variants.txt"),
+        "VARIANTS_LOG": str(folder / "variants.txt"),
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
         "TORCH_COMPILE_DISABLE": "1",
+        "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # or both runs would be pinned to one core
+        "OMP_NUM_THREADS": "1",
     }
     result = subprocess.run(
         [sys.executable, "-m", "tests.support.kernel_variants", json.dumps(config)],
@@ -44,6 +45,14 @@ def test_requests_launch_only_kernel_variants_that_the_warm_up_did(machine, tmp_
     )
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
     assert "Warm-up left out" not in result.stderr
-    variants = json.loads(result.stdout.splitlines()[-1])
-    assert any("_apply_grammar_bitmask_kernel" in each for each in variants["warm"])
-    assert variants["cold"] == []
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+@pytest.mark.full
+def test_requests_launch_only_kernel_variants_that_the_warm_up_did(machine, tmp_path):
+    """Triton's interpreter uses one core, so the runs with and without speculation go side by side."""
+    with ThreadPoolExecutor() as pool:
+        runs = list(pool.map(kernel_variants, [tmp_path / "plain", tmp_path / "speculating"], [{}, NGRAM]))
+    for variants in runs:
+        assert any("_apply_grammar_bitmask_kernel" in each for each in variants["warm"])
+        assert variants["cold"] == []

@@ -3,13 +3,14 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support import replies
 from tests.support.data import ROOT
 from tests.support.moves import TEXT, Stream, assert_alike, sampled_requests
-from tests.support.server import ENVIRONMENT, V2_ON_CPU, eventually
+from tests.support.server import ENVIRONMENT, SIDE_BY_SIDE, V2_ON_CPU, eventually
 
 pytestmark = pytest.mark.full
 
@@ -31,13 +32,13 @@ def in_plain_vllm(folder, environment, processor):
     """The tokens of REQUESTS from vLLM alone, with no speculation."""
     result = subprocess.run(
         [sys.executable, "-m", "tests.support.plain_vllm", folder, processor, json.dumps(REQUESTS)],
-        env=ENVIRONMENT | environment,
+        env=ENVIRONMENT | SIDE_BY_SIDE | environment,
         cwd=ROOT,
         capture_output=True,
         text=True,
     )
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
-    return json.loads((folder / "tokens.json").read_text())
+    return json.loads((folder / f"{processor}.json").read_text())
 
 
 def test_both_runners_give_the_same_tokens_with_and_without_speculation(speculating):
@@ -49,8 +50,11 @@ def test_both_runners_give_the_same_tokens_with_and_without_speculation(speculat
     speculated = [tokens(PLAIN), *with_dry]
     assert len(set(map(tuple, speculated))) == len(REQUESTS), "each setting should change the output"
     folder = speculating.model.folder
-    assert in_plain_vllm(folder, V2_ON_CPU, "drystream.model:DryProcessor") == speculated
-    assert in_plain_vllm(folder, {}, "drystream.model:DryProcessorV1") == speculated
+    with ThreadPoolExecutor() as pool:
+        on_v2 = pool.submit(in_plain_vllm, folder, V2_ON_CPU, "drystream.model:DryProcessor")
+        on_v1 = pool.submit(in_plain_vllm, folder, {}, "drystream.model:DryProcessorV1")
+    assert on_v2.result() == speculated
+    assert on_v1.result() == speculated
 
 
 def test_stages_see_each_draft_rows_own_history(speculating):

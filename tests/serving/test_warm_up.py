@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import models
 from tests.support.data import ROOT
-from tests.support.server import ENVIRONMENT, V2_ON_CPU
+from tests.support.server import ENVIRONMENT, SIDE_BY_SIDE, V2_ON_CPU
 
 NGRAM = {"method": "ngram_gpu", "num_speculative_tokens": 3, "prompt_lookup_max": 3}
 
@@ -33,12 +33,10 @@ def kernel_variants(folder, speculation):
         "VARIANTS_LOG": str(folder / "variants.txt"),
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
         "TORCH_COMPILE_DISABLE": "1",
-        "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # or both runs would be pinned to one core
-        "OMP_NUM_THREADS": "1",
     }
     result = subprocess.run(
         [sys.executable, "-m", "tests.support.kernel_variants", json.dumps(config)],
-        env=ENVIRONMENT | V2_ON_CPU | variables,
+        env=ENVIRONMENT | V2_ON_CPU | SIDE_BY_SIDE | variables,
         cwd=ROOT,
         capture_output=True,
         text=True,

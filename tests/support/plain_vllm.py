@@ -27,4 +27,4 @@ params = [
     for request in requests
 ]
 outputs = llm.generate([{"prompt_token_ids": request["prompt"]} for request in requests], params)
-Path(folder, "tokens.json").write_text(json.dumps([list(output.outputs[0].token_ids) for output in outputs]))
+Path(folder, f"{processor}.json").write_text(json.dumps([list(output.outputs[0].token_ids) for output in outputs]))

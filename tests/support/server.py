@@ -33,6 +33,8 @@ V2_ON_CPU = {
     "TRITON_INTERPRET": "1",
     "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests/support/v2_on_cpu'}",
 }
+# For engines that run at the same time, which vLLM would pin to the same core.
+SIDE_BY_SIDE = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
 LOOPBACK_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 PUPPET = ("--engine-arg", 'logits_processors=["tests.support.puppet:Puppet"]')
 

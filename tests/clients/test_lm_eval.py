@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.clients.conftest import API_KEY, PYTHON_PROGRAMS
-from tests.support.models import SMOL
+from tests.support.models import SMOL, SMOL_COMMIT
 
 # Model-written. The questions share an opening, so all but the first find a prefix in the engine's cache.
 OPENING = "Here is a quiz for children. Each sentence has one right ending, and two that are wrong. " * 8
@@ -65,9 +65,11 @@ def test_its_scores_equal_those_of_its_own_backend(smol, desk):
         (desk.project / f"{name}.yaml").write_text(yaml.safe_dump({"task": name} | source | task))
 
     metrics, likelihoods, greedy = evaluate(
-        desk, "local-completions", f"model={SMOL},base_url={smol.url}/v1/completions"
+        desk, "local-completions", f"model={SMOL},revision={SMOL_COMMIT},base_url={smol.url}/v1/completions"
     )
-    own_metrics, own_likelihoods, own_greedy = evaluate(desk, "hf", f"pretrained={SMOL},dtype=float32")
+    own_metrics, own_likelihoods, own_greedy = evaluate(
+        desk, "hf", f"pretrained={SMOL},revision={SMOL_COMMIT},dtype=float32"
+    )
     print("largest difference:", max(abs(a - b) for a, b in zip(likelihoods, own_likelihoods, strict=True)))
     assert len(likelihoods) == 4 * len(QUESTIONS)
     assert likelihoods == pytest.approx(own_likelihoods, abs=1e-3)

@@ -183,7 +183,7 @@ def test_each_grace_period_covers_the_one_inside_it():
 
 
 def test_the_check_job_fails_on_a_bad_breaker(tmp_path):
-    objects = chart.render(config={"dry_sequence_breakers": ["$(two words)"]})
+    objects = chart.render(config={"revision": models.SMOL_COMMIT, "dry_sequence_breakers": ["$(two words)"]})
     program, *arguments, _ = objects["Job"]["spec"]["template"]["spec"]["containers"][0]["command"]
     result = run_command(*arguments, checked_config(objects, tmp_path))
     assert (program, result.returncode) == ("drystream", 1)

@@ -28,7 +28,7 @@ def test_the_cpu_example_serves_and_takes_live_changes(tmp_path):
 
     def deploy(only_for=(), **config):
         """`only_for` gives a deployment settings of its own, as a Serve config written by hand may."""
-        objects = chart.render(chart.CHART / "examples/cpu.yaml", config=config)
+        objects = chart.render(chart.CHART / "examples/cpu.yaml", config={"revision": models.SMOL_COMMIT} | config)
         serve_config = chart.serve_config(objects)
         for deployment in serve_config["applications"][0]["deployments"]:
             if deployment["name"] in only_for:

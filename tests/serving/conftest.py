@@ -21,7 +21,7 @@ def _template(name, own):
 
 
 def _smol(folder, *flags, environment=None):
-    flags += ("--dry-multiplier", "0.8", "--dry-sequence-breaker", r"\n")
+    flags += ("--revision", models.SMOL_COMMIT, "--dry-multiplier", "0.8", "--dry-sequence-breaker", r"\n")
     return Server(folder, *flags, "--engine-arg", "logprobs_mode=processed_logprobs", environment=environment)
 
 

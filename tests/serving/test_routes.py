@@ -15,7 +15,7 @@ import drystream
 from drystream import Finish, Reasoning, Text, ToolCall
 from tests.serving.test_tools import CALLS, THOUGHTS
 from tests.support import replies
-from tests.support.models import SMOL, WEATHER
+from tests.support.models import SMOL, SMOL_COMMIT, WEATHER
 from tests.support.server import ENVIRONMENT, LOOPBACK_RAY, eventually, run_command
 
 
@@ -44,7 +44,7 @@ def test_the_server_and_rays_own_services_listen_on_loopback(smol):
 
 
 def test_check_prints_what_props_does(smol):
-    flags = ["--dry-multiplier", "0.8", "--dry-sequence-breaker", r"\n"]
+    flags = ["--revision", SMOL_COMMIT, "--dry-multiplier", "0.8", "--dry-sequence-breaker", r"\n"]
     assert run_command("check", "--json", *flags).stdout == json.dumps(smol.props(), indent=2) + "\n"
 
 

@@ -13,6 +13,8 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pro
 from drystream.resolver.vocabulary import Vocabulary
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# The recorded cases hold for these weights only, wherever the branch moves.
+SMOL_COMMIT = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
 TEMPLATES = Path(__file__).parent / "templates"
 QWEN_MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"]
 GEMMA_MARKERS = [
@@ -40,7 +42,7 @@ def _ordinary(names):
 
 
 def smol_tokenizer():
-    return Tokenizer.from_file(hf_hub_download(SMOL, "tokenizer.json"))
+    return Tokenizer.from_file(hf_hub_download(SMOL, "tokenizer.json", revision=SMOL_COMMIT))
 
 
 def sentencepiece_tokenizer():

@@ -13,7 +13,6 @@ from drystream.resolver.files import pin
 from drystream.resolver.profile import Profile
 from drystream.resolver.resolver import Resolver
 from tests.support.data import ROOT
-from tests.support.models import SMOL
 from tests.support.server import run_command
 
 
@@ -165,9 +164,9 @@ def test_origins_are_written_as_browsers_send_them():
 
 
 def test_a_revision_is_pinned_to_its_commit():
-    pinned = pin(Config(model=SMOL, revision="main"))
+    pinned = pin(Config(model="distilbert/distilgpt2", revision="main"))
     assert len(pinned.revision) == 40
-    assert Profile(pinned).context == 8192
+    assert Profile(pinned).context == 1024
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.gateway.dialects.openai_completions import CompletionRequest
 from drystream.resolver import report
 from drystream.resolver.resolver import Resolver
-from tests.support.models import SMOL
+from tests.support.models import SMOL, SMOL_COMMIT
 from tests.support.replies import HELLO
 from tests.unit.conftest import resolver_for
 from tests.unit.test_config import from_file
@@ -89,7 +89,7 @@ def test_a_value_that_cannot_be_read_is_still_accepted_and_named(prepare, field,
 
 
 def test_a_budget_that_cannot_be_enforced_says_so(prepare):
-    without_markers = resolver_for(SMOL, reasoning_budget=5)
+    without_markers = resolver_for(SMOL, revision=SMOL_COMMIT, reasoning_budget=5)
     assert "no markers for a thought" in report.warnings(without_markers)[0]
     for fields, options, reason in (
         ({}, {"profile": without_markers.profile}, "no markers"),

@@ -12,6 +12,7 @@ from array import array
 from dataclasses import replace
 from pathlib import Path
 
+import torch
 from triton._C.libtriton import native_specialize_impl
 from triton.backends.compiler import BaseBackend
 from triton.runtime.interpreter import InterpretedFunction
@@ -24,6 +25,10 @@ from drystream.model.engine import Engine
 from drystream.sampling import Sampling
 
 LOG = Path(os.environ["VARIANTS_LOG"])
+
+# Linux kills a process that uses AMX without asking first. In bfloat16 vLLM's attention uses it, and only
+# oneDNN asks, which a model this small never reaches. Without AMX this does nothing.
+torch.cpu._init_amx()
 
 
 def variant(kernel, arguments, keywords):

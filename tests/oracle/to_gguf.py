@@ -12,7 +12,7 @@ import gguf
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+from tests.support.models import SMOL, SMOL_COMMIT
 
 
 def interleave_rotary_halves(weight, heads):
@@ -22,14 +22,15 @@ def interleave_rotary_halves(weight, heads):
 
 
 def main(out):
-    folder = Path(snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"], ignore_patterns=["*/*"]))
+    files = ["*.json", "model.safetensors"]
+    folder = Path(snapshot_download(SMOL, revision=SMOL_COMMIT, allow_patterns=files, ignore_patterns=["*/*"]))
     config, tokenizer, tokenizer_config = (
         json.loads((folder / name).read_text()) for name in ("config.json", "tokenizer.json", "tokenizer_config.json")
     )
     heads, kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
 
     writer = gguf.GGUFWriter(out, "llama")
-    writer.add_name(MODEL)
+    writer.add_name(SMOL)
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])

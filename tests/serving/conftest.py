@@ -12,6 +12,7 @@ from tests.support.server import PUPPET, V2_ON_CPU, Server
 API_KEY = "correct horse"
 ORIGIN = "https://chat.example"
 STALL_TIMEOUT = 5
+SMOL_FLAGS = ("--revision", models.SMOL_COMMIT, "--dry-multiplier", "0.8", "--dry-sequence-breaker", r"\n")
 
 
 def _template(name, own):
@@ -21,7 +22,7 @@ def _template(name, own):
 
 
 def _smol(folder, *flags, environment=None):
-    flags += ("--revision", models.SMOL_COMMIT, "--dry-multiplier", "0.8", "--dry-sequence-breaker", r"\n")
+    flags += SMOL_FLAGS
     return Server(folder, *flags, "--engine-arg", "logprobs_mode=processed_logprobs", environment=environment)
 
 

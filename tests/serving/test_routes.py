@@ -13,9 +13,10 @@ import pytest
 
 import drystream
 from drystream import Finish, Reasoning, Text, ToolCall
+from tests.serving.conftest import SMOL_FLAGS
 from tests.serving.test_tools import CALLS, THOUGHTS
 from tests.support import replies
-from tests.support.models import SMOL, SMOL_COMMIT, WEATHER
+from tests.support.models import SMOL, WEATHER
 from tests.support.server import ENVIRONMENT, LOOPBACK_RAY, eventually, run_command
 
 
@@ -44,8 +45,7 @@ def test_the_server_and_rays_own_services_listen_on_loopback(smol):
 
 
 def test_check_prints_what_props_does(smol):
-    flags = ["--revision", SMOL_COMMIT, "--dry-multiplier", "0.8", "--dry-sequence-breaker", r"\n"]
-    assert run_command("check", "--json", *flags).stdout == json.dumps(smol.props(), indent=2) + "\n"
+    assert run_command("check", "--json", *SMOL_FLAGS).stdout == json.dumps(smol.props(), indent=2) + "\n"
 
 
 @pytest.mark.filterwarnings("ignore:deprecated")

@@ -2,7 +2,9 @@
 
 import schemathesis
 
-_LENGTH_FIELDS = ("max_tokens", "n_predict", "max_completion_tokens", "max_new_tokens", "max_output_tokens")
+from drystream.gateway.dialects.fields import _SYNONYMS
+
+_LENGTH_FIELDS = ("max_tokens", *_SYNONYMS["max_tokens"], "max_output_tokens")
 _MOST_TOKENS = 8
 
 

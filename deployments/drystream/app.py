@@ -1,4 +1,8 @@
-"""Binds the three deployments. Ray Serve's import path is `drystream.app:build`."""
+"""Binds the deployments into Serve applications.
+
+One model is one application, whose import path is `drystream.app:build`. With several, each has its own, from
+`build_model`, so that changing it restarts no other, and the gateway has one from `build_gateway`.
+"""
 
 import uuid
 from typing import Any
@@ -6,17 +10,18 @@ from typing import Any
 from ray import serve
 from ray.serve.config import BackpressureConfig
 
-from drystream.config import Config, EngineConfig, validate
+from drystream.config import Config, EngineConfig, ModelConfig, validate
 from drystream.errors import ConfigError
-from drystream.gateway.deployment import GatewayDeployment
+from drystream.gateway.deployment import GatewayDeployment, SoleModel
+from drystream.messages import Json, ModelCard
 from drystream.model.deployment import ModelDeployment
+from drystream.resolver.adapters import all_resolvers
 from drystream.resolver.deployment import ResolverDeployment
 from drystream.resolver.files import pin
 from drystream.resolver.profile import Profile
-from drystream.resolver.resolver import Resolver
-from drystream.serve_config import GPU_NODE_LABEL, SERVE_ENVIRONMENT, deployment_options
+from drystream.serve_config import GPU_NODE_LABEL, SERVE_ENVIRONMENT, gateway_options, model_options
 
-__all__ = ["build"]
+__all__ = ["build", "build_gateway", "build_model"]
 
 # Left alone, glibc keeps the memory of a large body for the thread that freed it.
 _RETURN_LARGE_BLOCKS = {"MALLOC_MMAP_THRESHOLD_": str(2**22), "MALLOC_TRIM_THRESHOLD_": str(2**23)}
@@ -24,58 +29,109 @@ _RETURN_LARGE_BLOCKS = {"MALLOC_MMAP_THRESHOLD_": str(2**22), "MALLOC_TRIM_THRES
 
 def build(args: dict[str, Any]) -> serve.Application:
     """Takes the keys of a config file. They are validated here, before any GPU is asked for."""
-    config = pin(validate(Config, args, "args"))
+    config = pin(_read_args(args))
+    return bind(config, _checked_card(config))
+
+
+def build_model(args: dict[str, Any]) -> serve.Application:
+    config = pin(_read_args(args))
+    return bind_model(config, _checked_card(config))
+
+
+def build_gateway(args: dict[str, Any]) -> serve.Application:
+    """It learns of the models from its `user_config`, which restarts nothing."""
+    return bind_gateway(_read_args(args))
+
+
+def _read_args(args: Json) -> Config:
+    if args.get("models"):
+        raise ConfigError("args: models: each model is an application of its own; drystream serve --address makes them")
+    config = validate(Config, args, "args")
     if config.api_key:
         raise ConfigError("args: api_key: Serve logs its args; set DRYSTREAM_API_KEY on the nodes, or api_key_sha256")
     for key in config.model_fields_set & {"host", "port", "metrics_port"}:
         raise ConfigError(f"args: {key}: this belongs to the Ray cluster, not to an application")
-    return bind(config, Resolver(Profile(config), config).profile)
+    return config
 
 
-def bind(config: Config, profile: Profile) -> serve.Application:
-    profile.require_servable()
-    engine = EngineConfig(**config.engine_settings() | {"ctx_size": profile.context})
-    options = deployment_options(config)
+def _checked_card(config: ModelConfig) -> ModelCard:
+    profile = Profile(config)
+    all_resolvers(profile, config)
+    return profile.card()
+
+
+def bind(config: Config, card: ModelCard) -> serve.Application:
+    engine = _engine_config(config, card)
     build_id = uuid.uuid4().hex
+    resolver = _resolver(config).bind(engine, build_id)
+    model = _model(config, card).bind(engine)
+    return _gateway(config).bind(build_id, resolver, model, SoleModel(config.model, card))
 
-    def actor(cpus: float, **more: Any) -> dict[str, Any]:
-        return {"num_cpus": cpus, "runtime_env": {"env_vars": SERVE_ENVIRONMENT}, **more}
 
-    def handles_bodies(cpus: float) -> dict[str, Any]:
-        variables = SERVE_ENVIRONMENT | _RETURN_LARGE_BLOCKS
-        return actor(cpus, label_selector={GPU_NODE_LABEL: "!true"}, runtime_env={"env_vars": variables})
+def bind_model(config: ModelConfig, card: ModelCard) -> serve.Application:
+    engine = _engine_config(config, card)
+    label = {"served_model_name": config.name}  # in vLLM's metrics, where two models may have the same weights
+    model = _model(config, card).bind(engine.model_copy(update={"engine_args": engine.engine_args | label}))
+    return _resolver(config).bind(engine, uuid.uuid4().hex, model)
 
-    model = serve.deployment(
+
+def bind_gateway(config: Config) -> serve.Application:
+    return _gateway(config).bind(uuid.uuid4().hex)
+
+
+def _engine_config(config: ModelConfig, card: ModelCard) -> EngineConfig:
+    return EngineConfig(**config.engine_settings() | {"ctx_size": card.n_ctx})
+
+
+def _gateway(config: Config) -> serve.Deployment:
+    deployment: serve.Deployment = serve.deployment(
+        serve.ingress()(GatewayDeployment),
+        name="gateway",
+        ray_actor_options=_handles_bodies(config.cpus.gateway),
+        backpressure_config=BackpressureConfig(retry_after_s=1),
+        max_constructor_retry_count=3,
+        **gateway_options(config),
+    )
+    return deployment
+
+
+def _resolver(config: ModelConfig) -> serve.Deployment:
+    deployment: serve.Deployment = serve.deployment(
+        ResolverDeployment,
+        name="resolver",
+        ray_actor_options=_handles_bodies(config.cpus.resolver),
+        max_constructor_retry_count=3,
+        **model_options(config)["resolver"],
+    )
+    return deployment
+
+
+def _model(config: ModelConfig, card: ModelCard) -> serve.Deployment:
+    deployment: serve.Deployment = serve.deployment(
         ModelDeployment,
         name="model",
+        user_config=card._asdict(),
         request_router_config={"request_router_class": "drystream.router:PrefixRouter"},
         max_constructor_retry_count=3,
         health_check_period_s=1,
         health_check_timeout_s=10,  # three in a row find a frozen replica
-        **options["model"],
-        **_model_placement(config, actor(config.cpus.model)),
+        **model_options(config)["model"],
+        **_model_placement(config),
     )
-    resolver = serve.deployment(
-        ResolverDeployment,
-        name="resolver",
-        ray_actor_options=handles_bodies(config.cpus.resolver),
-        max_constructor_retry_count=3,
-        **options["resolver"],
-    )
-    gateway = serve.deployment(
-        serve.ingress()(GatewayDeployment),
-        name="gateway",
-        ray_actor_options=handles_bodies(config.cpus.gateway),
-        backpressure_config=BackpressureConfig(retry_after_s=1),
-        max_constructor_retry_count=3,
-        **options["gateway"],
-    )
-    application: serve.Application = gateway.bind(resolver.bind(engine, build_id), model.bind(engine), build_id)
-    return application
+    return deployment
 
 
-def _model_placement(config: Config, actor: dict[str, Any]) -> dict[str, Any]:
-    gpus = config.tensor_parallel_size * config.pipeline_parallel_size if config.on_gpu else 0
+def _handles_bodies(cpus: float) -> Json:
+    return {
+        "num_cpus": cpus,
+        "label_selector": {GPU_NODE_LABEL: "!true"},
+        "runtime_env": {"env_vars": SERVE_ENVIRONMENT | _RETURN_LARGE_BLOCKS},
+    }
+
+
+def _model_placement(config: ModelConfig) -> Json:
+    actor = {"num_cpus": config.cpus.model, "runtime_env": {"env_vars": SERVE_ENVIRONMENT}}
+    gpus = config.gpus_per_replica
     if gpus <= 1:
         return {"ray_actor_options": actor | {"num_gpus": gpus}}
     # The replica holds no GPU itself: vLLM's Ray executor starts one worker in each bundle.

@@ -6,6 +6,7 @@ DrystreamError
 │   └── LongPromptError   its prompt does not fit
 └── ServerError           the server is (5xx)
     └── UnavailableError  and trying again later may work (429, 503)
+        └── FailedStartError  once its operator has mended a model
 """
 
 import json
@@ -62,6 +63,10 @@ class UnavailableError(ServerError):
         super().__init__(message)
         self.retry_after = retry_after
         self.status = status
+
+
+class FailedStartError(UnavailableError):
+    """Serve has given up on a deployment, so waiting for a replica is no use."""
 
 
 def refuse(field: str, cause: object) -> RequestError:

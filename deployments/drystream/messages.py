@@ -58,6 +58,8 @@ class Request:
     reasoning_budget: int | None = None
     copies_settings: bool = False
     """It is some `generation_settings` sent back, so it spells out the server's defaults too."""
+    cache_salt: str | None = None
+    """Only requests with the same salt share cached prefixes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +75,21 @@ class Constraint:
     """The same for all the choices of one request, which share a budget of time."""
     unenforced: tuple[str, ...] = ()
     """The keywords of its schema that it lets pass."""
+
+
+class Adapter(NamedTuple):
+    """One version of a LoRA adapter's weights: a hub name and a commit, or a folder and the time of its files."""
+
+    path: str
+    revision: str | None = None
+    changed_at: int = 0
+
+
+class ModelCard(NamedTuple):
+    """What `/v1/models` tells of a model, even while none of its replicas runs."""
+
+    n_ctx: int
+    n_vocab: int
 
 
 class ReplyScope(NamedTuple):
@@ -102,6 +119,8 @@ class Job:
     dry_trace: bool = False
     scores_prompt: bool = False
     """The prompt's tokens get `logprobs` too. Then `max_tokens` may be 0."""
+    adapter: Adapter | None = None
+    cache_salt: str | None = None
     kept: "array[int]" = field(default_factory=lambda: array("i"))
     """Output of earlier engine requests. This one goes on as if it had written that itself."""
     banned_next: tuple[int, ...] = ()
@@ -171,15 +190,17 @@ class Prepared:
     """llama.cpp's `generation_settings`."""
     inert: dict[str, str]
     """The request's settings that have no effect, each with the reason."""
-    skipped_bans: str | None = None
+    skipped_bans: str | None
     """Which of the `banned_tokens` had no effect, and why."""
+    table_id: str
+    """Of the `TokenTable` that spells these jobs' tokens."""
 
 
 @dataclass(frozen=True, slots=True)
 class TokenTable:
-    """resolver → gateway, once. All that it takes to turn token IDs into output."""
+    """resolver → gateway, once for each vocabulary. All that it takes to turn token IDs into output."""
 
-    model_identity: str
+    id: str
     pieces: list[bytes]
     special: frozenset[int]
     markers: dict[int, Role]

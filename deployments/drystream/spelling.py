@@ -6,7 +6,7 @@ class Spelling:
     """Each token's bytes, by where it is printed."""
 
     def __init__(self, table: TokenTable) -> None:
-        self.model_identity = table.model_identity
+        self.table_id = table.id
         self.markers: dict[int, Role] = table.markers
         self.as_data = table.pieces
         """In a tool argument and in `/detokenize`: every token."""

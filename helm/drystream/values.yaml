@@ -1,5 +1,8 @@
 # GPUs for each model replica. 0 runs the model on the CPU workers.
+# An entry of config.models can have another count, through its own tensor_parallel_size.
 gpus: 0
+# With config.models, there are groups of pods up to this size even while no model needs them.
+maxGpusPerPod: 0
 
 # The keys of a drystream config file, bar host, port, metrics_port and api_key.
 # To replace the model's chat template: --set-file config.chat_template_text=FILE
@@ -73,7 +76,7 @@ cpuWorkers:
 # One worker group for each key, if gpus is above 0. Set one to null to drop it.
 gpuWorkers:
   gpu:
-    # 0 is one replica's tensor-parallel size.
+    # 0 is one replica's tensor-parallel size. With config.models, it is one group for each size of pod.
     gpusPerPod: 0
     minReplicas: 0
     maxReplicas: 16

@@ -9,7 +9,7 @@ import yaml
 from ray.serve.schema import ServeDeploySchema
 
 from drystream.config import Config, EngineConfig, load_config
-from drystream.serve_config import NODE_ENVIRONMENT, application_config
+from drystream.serve_config import NODE_ENVIRONMENT, application_config, applications
 from tests.support import chart, models
 from tests.support.data import ROOT, shared
 from tests.support.server import eventually, run_command
@@ -112,11 +112,11 @@ def test_the_chart_divides_a_config_as_the_command_does(tmp_path, example):
     objects = chart.render(example)
     rendered = chart.serve_config(objects)
     ServeDeploySchema.model_validate(rendered)
-    assert rendered["applications"] == [application_config(load_config({}, {}, checked_config(objects, tmp_path)))]
+    assert rendered["applications"] == applications(load_config({}, {}, checked_config(objects, tmp_path)))
 
 
 def test_the_chart_knows_every_engine_setting_and_node_variable():
-    picked = re.search(r"\$args := pick \$config (.*) -}}", (chart.CHART / "templates/_config.tpl").read_text())[1]
+    picked = re.search(r"\$args := pick \$config (.*) -}}", (chart.CHART / "templates/_serve.tpl").read_text())[1]
     assert set(picked.replace('"', "").split()) == set(EngineConfig.model_fields)
     dockerfile = (ROOT / "cluster/Dockerfile").read_text()
     assert [name for name, value in NODE_ENVIRONMENT.items() if f"{name}={value}" not in dockerfile] == []

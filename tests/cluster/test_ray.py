@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from drystream.config import Config
-from drystream.config.schema import key_digest
+from drystream.config.keys import key_digest
 from drystream.serve_config import GPU_NODE_LABEL, application_config
 from tests.support import chart, models, replies
 from tests.support.ray_cluster import ray_cluster

@@ -9,9 +9,10 @@ from starlette.testclient import TestClient
 
 from drystream import gateway
 from drystream.config import LiveConfig
-from drystream.config.schema import key_digest
+from drystream.config.keys import key_digest
 from drystream.gateway.api import create_app
-from drystream.gateway.service import Service
+from drystream.gateway.catalog import Catalog
+from drystream.messages import ModelCard
 from drystream.resolver.breaker_matches import MOST_SEQUENCES, MOST_TOKENS, match_breakers
 
 FILES = sorted(Path(gateway.__file__).with_name("playground").iterdir())
@@ -19,11 +20,11 @@ FILES = sorted(Path(gateway.__file__).with_name("playground").iterdir())
 
 @pytest.fixture(scope="module")
 def app():
-    return create_app(Service(backend=Mock(), metrics=Mock()))
+    return create_app(Catalog(connect=Mock(), metrics=Mock(), key_from_environment=None))
 
 
 def client_of(app, prefix="", **settings):
-    app.state.service.config = LiveConfig(api_key_sha256=key_digest("key"), **settings)
+    app.state.catalog.serve_one(LiveConfig(api_key_sha256=key_digest("key"), **settings), "tiny", ModelCard(8, 8))
     return TestClient(app, root_path=prefix)
 
 

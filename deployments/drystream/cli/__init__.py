@@ -4,17 +4,13 @@ import json
 from typing import Annotated
 
 import typer
-from huggingface_hub.utils.tqdm import disable_progress_bars
 from rich.table import Table
 
-from drystream.cli.console import error_console, output_console
+from drystream.cli.checked import CheckedModel, check_models
+from drystream.cli.console import output_console
 from drystream.cli.options import with_config
 from drystream.client import DEFAULT_URL
 from drystream.config import Config
-from drystream.resolver import report
-from drystream.resolver.files import pin
-from drystream.resolver.profile import Profile
-from drystream.resolver.resolver import Resolver
 
 __all__ = ["app"]
 
@@ -26,21 +22,15 @@ app = typer.Typer(
 )
 
 
-def _resolve(config: Config) -> tuple[Config, Resolver]:
-    disable_progress_bars()
-    config = pin(config)
-    resolver = Resolver(Profile(config), config)
-    for warning in report.warnings(resolver):
-        error_console.print(f"warning: {warning}", style="yellow")
-    return config, resolver
-
-
-def _print_summary(resolver: Resolver) -> None:
+def _print_summary(models: list[CheckedModel]) -> None:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", overflow="fold")
     table.add_column(overflow="fold")
-    for row in report.summary(resolver):
-        table.add_row(*row)
+    for model in models:
+        if table.rows:
+            table.add_row()
+        for row in model.summary:
+            table.add_row(*row)
     output_console.print(table)
 
 
@@ -53,9 +43,10 @@ def serve(
         typer.Option(help="Deploy to this running Ray cluster, such as http://head:8265, and exit."),
     ] = None,
 ) -> None:
-    """Start a local Ray and serve a model on it."""
-    pinned, resolver = _resolve(config)
-    _print_summary(resolver)
+    """Start a local Ray and serve one model or several on it."""
+    models = check_models(config, for_serving=not address)
+    _print_summary(models)
+    pinned = config.with_models(model.pinned for model in models)
     if address:
         from drystream.cli.remote import deploy
 
@@ -63,7 +54,7 @@ def serve(
     else:
         from drystream.cli.local import run
 
-        run(pinned, resolver.profile)
+        run(pinned, [model.card for model in models if model.card])
 
 
 @app.command()
@@ -71,12 +62,15 @@ def serve(
 def check(
     config: Config, as_json: Annotated[bool, typer.Option("--json", help="Print what /props would.")] = False
 ) -> None:
-    """Validate the settings against the model's tokenizer, with no Ray, torch or weights."""
-    _, resolver = _resolve(config)
-    if as_json:
-        print(json.dumps(report.props(resolver), indent=2))
+    """Validate the settings against each model's tokenizer, with no Ray, torch or model weights."""
+    models = check_models(config, for_serving=False)
+    props = {name: each for model in models for name, each in model.props.items()}
+    if not as_json:
+        _print_summary(models)
+    elif config.models:
+        print(json.dumps(props, indent=2))
     else:
-        _print_summary(resolver)
+        print(json.dumps(props[models[0].pinned.name], indent=2))
 
 
 @app.command()
@@ -85,8 +79,9 @@ def chat(
     api_key: Annotated[str | None, typer.Option(envvar="DRYSTREAM_API_KEY", help="The server's key.")] = None,
     system: Annotated[str | None, typer.Option(help="A system message.")] = None,
     think: Annotated[bool | None, typer.Option(help="Turn thinking on or off, where the model has both.")] = None,
+    model: Annotated[str | None, typer.Option(help="The model or adapter, where the server has several.")] = None,
 ) -> None:
     """Talk to a running server. Reasoning is dimmed. Ctrl-C ends a reply, and Ctrl-D the chat."""
     from drystream.cli.chat import converse
 
-    converse(url, api_key, system, think)
+    converse(url, api_key, system, think, model)

@@ -13,9 +13,11 @@ from drystream.events import Finish, Reasoning, Text
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def converse(url: str, api_key: str | None, system: str | None, think: bool | None) -> None:
+def converse(url: str, api_key: str | None, system: str | None, think: bool | None, model: str | None) -> None:
     history = [{"role": "system", "content": system}] if system else []
-    fields = {} if think is None else {"chat_template_kwargs": {"enable_thinking": think}}
+    fields: dict[str, Any] = {"model": model}
+    if think is not None:
+        fields["chat_template_kwargs"] = {"enable_thinking": think}
     with Client(url, api_key=api_key) as client:
         while (line := _next_line()) is not None:
             if not line.strip():

@@ -15,12 +15,13 @@ import psutil
 
 from drystream.cli.console import error_console, output_console
 from drystream.cli.hints import HintRelay
-from drystream.cli.progress import Progress, wait_until_running
-from drystream.config import Config
+from drystream.cli.progress import wait_for_applications
+from drystream.config import Config, ModelConfig
+from drystream.config.names import application_name
 from drystream.errors import ConfigError
+from drystream.messages import ModelCard
 from drystream.model.requirements import check_machine
 from drystream.model.toolkit import toolkit_warning
-from drystream.resolver.profile import Profile
 from drystream.serve_config import APPLICATION, NODE_ENVIRONMENT
 
 
@@ -28,22 +29,24 @@ class _Terminated(BaseException):
     """SIGTERM: finish the running streams, then stop. Ctrl-C stops at once."""
 
 
-def run(config: Config, profile: Profile) -> None:
-    profile.require_servable()
-    check_machine(config)
-    if config.on_gpu and (warning := toolkit_warning()):
+def run(config: Config, cards: list[ModelCard]) -> None:
+    """`cards` has one for each of the config's `served_models`."""
+    models = _with_all_cores(config.served_models())
+    config = config.with_models(models)
+    for model in models:
+        check_machine(model)
+    if any(model.on_gpu for model in models) and (warning := toolkit_warning()):
         error_console.print(f"warning: {warning}", style="yellow")
     _check_port(config.host, config.port)
     for name, value in NODE_ENVIRONMENT.items():
         os.environ.setdefault(name, value)  # Ray reads them when it is imported
     # Despite its name, this is the one switch that keeps Ray's own services on loopback.
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    config = _with_all_cores(config)
     try:
         _handle_signals()
         logs = _start_ray(config)
         _handle_signals()  # Ray has installed its own
-        _deploy(config, profile, logs)
+        _deploy(config, cards, logs)
         with suppress(_Terminated):
             _announce(config, logs)
             _watch_ray(logs)
@@ -54,13 +57,18 @@ def run(config: Config, profile: Profile) -> None:
         _stop_everything()
 
 
-def _with_all_cores(config: Config) -> Config:
+def _with_all_cores(models: list[ModelConfig]) -> list[ModelConfig]:
     """A CPU model runs as many threads as it has CPUs. One core stays free for everything else."""
-    if config.on_gpu or "model" in config.cpus.model_fields_set:
-        return config
     cores = min(psutil.cpu_count(logical=False) or 1, len(os.sched_getaffinity(0)))
-    share = max((cores - 1) // config.scaling.model.max_replicas, 1)
-    return config.model_copy(update={"cpus": config.cpus.model_copy(update={"model": share})})
+    replicas = sum(model.scaling.model.max_replicas for model in models if not model.on_gpu)
+
+    def with_its_share(model: ModelConfig) -> ModelConfig:
+        if model.on_gpu or "model" in model.cpus.model_fields_set:
+            return model
+        share = max((cores - 1) // replicas, 1)
+        return model.model_copy(update={"cpus": model.cpus.model_copy(update={"model": share})})
+
+    return list(map(with_its_share, models))
 
 
 def _handle_signals() -> None:
@@ -88,36 +96,58 @@ def _start_ray(config: Config) -> Path:
         address="local",
         _node_ip_address="127.0.0.1",
         # Nothing competes for this Ray's CPUs, so they are only a count that must not stop a scale-up.
-        num_cpus=math.ceil(sum(cpus * getattr(config.scaling, name).max_replicas for name, cpus in config.cpus)),
+        num_cpus=math.ceil(_most_cpus(config)),
         object_store_memory=2**28,
         include_dashboard=False,
         log_to_driver=False,
         logging_level=logging.ERROR,
         _metrics_export_port=config.metrics_port or None,
     )
-    needed = config.tensor_parallel_size * config.pipeline_parallel_size
-    if config.on_gpu and (found := int(ray.cluster_resources().get("GPU", 0))) < needed:
-        raise ConfigError(f"a model replica needs {needed} GPU(s), but this machine has {found}")
+    _check_gpus(config, int(ray.cluster_resources().get("GPU", 0)))
     return Path(context["session_dir"], "logs")
 
 
-def _deploy(config: Config, profile: Profile, logs: Path) -> None:
+def _most_cpus(config: Config) -> float:
+    total = config.cpus.gateway * config.scaling.gateway.max_replicas
+    for model in config.served_models():
+        total += model.cpus.resolver * model.scaling.resolver.max_replicas
+        total += model.cpus.model * model.scaling.model.max_replicas
+    return total
+
+
+def _check_gpus(config: Config, found: int) -> None:
+    for model in config.served_models():
+        if found < model.gpus_per_replica:
+            replica = f"a replica of {model.name}" if config.models else "a model replica"
+            raise ConfigError(f"{replica} needs {model.gpus_per_replica} GPU(s), but this machine has {found}")
+    always = sum(model.gpus_per_replica * model.scaling.model.min_replicas for model in config.models.values())
+    if found < always:
+        raise ConfigError(f"at their min_replicas the models need {always} GPUs, but this machine has {found}")
+
+
+def _deploy(config: Config, cards: list[ModelCard], logs: Path) -> None:
     from ray import serve
 
-    from drystream.app import bind
+    from drystream.app import bind, bind_gateway, bind_model
+    from drystream.config.reload import read_applications
 
-    def look() -> Progress:
-        status = serve.status().applications[APPLICATION]
-        deployments = {name: (each.status, each.message) for name, each in status.deployments.items()}
-        return Progress(status.status, status.message, deployments)
+    if config.models:
+        targets = [serve.RunTarget(bind_gateway(config), name=APPLICATION)]
+        for model, card in zip(config.models.values(), cards, strict=True):
+            name = application_name(APPLICATION, model.name)
+            targets.append(serve.RunTarget(bind_model(model, card), name=name, route_prefix=None))
+    else:
+        targets = [serve.RunTarget(bind(config, cards[0]), name=APPLICATION)]
 
     logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)
     serve.start(http_options={"host": config.host, "port": config.port})
-    serve.run_many([serve.RunTarget(bind(config, profile), name=APPLICATION)], wait_for_applications_running=False)
+    serve.run_many(targets, wait_for_applications_running=False)
     try:
-        wait_until_running(look)
+        failures = wait_for_applications(config, read_applications)
     except ConfigError as error:
         raise ConfigError(f"{error}\nLogs: {logs}") from None
+    for failure in failures:
+        error_console.print(f"error: {failure}", style="red")
 
 
 def _announce(config: Config, logs: Path) -> None:
@@ -125,7 +155,8 @@ def _announce(config: Config, logs: Path) -> None:
     url = httpx.URL(scheme="http", host=host, port=config.port)
     while not httpx.get(url.join("/health"), trust_env=False, timeout=60).is_success:
         time.sleep(0.1)
-    key = ' -H "Authorization: Bearer $KEY"' if config.api_key or config.api_key_sha256 else ""
+    needs_key = config.api_key or config.api_key_sha256 or config.api_keys
+    key = ' -H "Authorization: Bearer $KEY"' if needs_key else ""
     output_console.print(f"\nReady at {url}", style="bold green")
     if config.playground:
         output_console.print(f"Playground: {url}/")
@@ -149,7 +180,7 @@ def _drain(timeout: float) -> None:
     from ray import serve
 
     error_console.print("Finishing the running requests")
-    serve.delete(APPLICATION, _blocking=False)
+    serve.delete(APPLICATION, _blocking=False)  # models with applications of their own serve until the end
     deadline = time.monotonic() + timeout + 10
     while APPLICATION in serve.status().applications and time.monotonic() < deadline:
         time.sleep(0.25)

@@ -13,8 +13,9 @@ from rich.markup import escape
 
 from drystream.cli.console import fail
 from drystream.config import Config, EngineConfig, LiveConfig, load_config
+from drystream.config.names import SYNONYMS
 from drystream.config.schema import Limits
-from drystream.config.sources import LISTS, MAPPINGS, SYNONYMS, flag_name
+from drystream.config.sources import LISTS, MAPPINGS, flag_name
 from drystream.errors import DrystreamError
 from drystream.sampling import Sampling
 
@@ -28,9 +29,11 @@ _PANELS: dict[str, type[BaseModel]] = {
 
 
 def _panel(key: str) -> str:
-    return (
-        "DRY" if key.startswith("dry_") else next(name for name, group in _PANELS.items() if key in group.model_fields)
-    )
+    if key.startswith("dry_"):
+        return "DRY"
+    if key in ("models", "default_model", "adapters"):
+        return "Model"
+    return next(name for name, group in _PANELS.items() if key in group.model_fields)
 
 
 def _placeholder(key: str) -> str:

@@ -1,6 +1,7 @@
 """The one configuration schema, and the sources that fill it."""
 
-from drystream.config.schema import Config, EngineConfig, LiveConfig
-from drystream.config.sources import load_config, validate
+from drystream.config.layers import validate
+from drystream.config.schema import Config, EngineConfig, GatewayConfig, LiveConfig, ModelConfig
+from drystream.config.sources import load_config
 
-__all__ = ["Config", "EngineConfig", "LiveConfig", "load_config", "validate"]
+__all__ = ["Config", "EngineConfig", "GatewayConfig", "LiveConfig", "ModelConfig", "load_config", "validate"]

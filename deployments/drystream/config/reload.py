@@ -3,6 +3,8 @@
 Serve gives the gateway and the resolver their settings separately, and a Serve config need not give them the same.
 Only the resolver has the tokenizer that it takes to check them. So it judges the two as one, and writes its verdict to
 the cluster's key-value store. Every replica runs on what the verdict says, including one that starts later.
+
+With several models, the gateway and each resolver are applications of their own, and each judges its own settings.
 """
 
 import asyncio
@@ -17,8 +19,6 @@ from ray.experimental import internal_kv
 from ray.serve import metrics
 from ray.serve.context import _get_global_client
 
-from drystream.config.schema import LiveConfig
-from drystream.config.sources import validate
 from drystream.errors import ConfigError
 from drystream.messages import Json
 
@@ -63,7 +63,7 @@ class Reloader:
     first deployment, which has no settings to go back to.
     """
 
-    def __init__(self, build_id: str, deployment: str, apply: Callable[[LiveConfig], None]) -> None:
+    def __init__(self, build_id: str, deployment: str, apply: Callable[[Json], Awaitable[None]]) -> None:
         self._store = _Store(build_id)
         self._deployment = deployment
         self._apply = apply
@@ -81,32 +81,33 @@ class Reloader:
             await asyncio.sleep(0.02)
             verdict = await self._follow_verdict()
         if not verdict.in_force:
-            self._use(settings)
+            async with self._one_at_a_time:
+                await self._use(settings)
         self._following = self._following or asyncio.create_task(_repeat(self._follow_verdict))
 
     async def _follow_verdict(self) -> _Verdict:
         async with self._one_at_a_time:  # or an older verdict could overtake a newer one
             verdict = await asyncio.to_thread(self._store.verdict)
-        if verdict.in_force:
-            self._use(verdict.in_force[self._deployment])
-            if verdict.error and verdict.error != self.error:
-                logger.error("Keeping the previous settings. %s", verdict.error)
+            if verdict.in_force:
+                await self._use(verdict.in_force[self._deployment])
+        if verdict.in_force and verdict.error and verdict.error != self.error:
+            logger.error("Keeping the previous settings. %s", verdict.error)
         self.error = verdict.error
         self._rejected.set(self.error is not None)  # Ray drops a gauge that is not set again between two exports
         return verdict
 
-    def _use(self, settings: Json) -> None:
+    async def _use(self, settings: Json) -> None:
         if settings != self._applied:
-            self._apply(validate(LiveConfig, settings, "user_config"))
+            await self._apply(settings)
             self._applied = settings
 
 
 class Judge:
-    """Runs in each resolver replica. `check` raises ConfigError for settings that the resolver cannot run on."""
+    """`checks` has one for each deployment, which raises ConfigError for settings that it cannot run on."""
 
-    def __init__(self, build_id: str, check: Callable[[LiveConfig], object]) -> None:
+    def __init__(self, build_id: str, checks: dict[str, Callable[[Json], object]]) -> None:
         self._store = _Store(build_id)
-        self._check = check
+        self._checks = checks
         self._seen_change: bytes | None = None
         self._judging: asyncio.Task[None] | None = None
 
@@ -116,25 +117,29 @@ class Judge:
     def _look(self) -> None:
         change = self._store.newest_change()
         if change != self._seen_change:
-            self._store.publish(self._judge(_wanted_settings()))
+            self._store.publish(self._judge(_wanted_settings(list(self._checks))))
             self._seen_change = change
 
     def _judge(self, wanted: dict[str, Json]) -> _Verdict:
         try:
-            self._check(validate(LiveConfig, wanted["resolver"], "user_config"))
-            validate(LiveConfig, wanted["gateway"], "the gateway's user_config")
+            for deployment, check in self._checks.items():
+                check(wanted[deployment])
         except ConfigError as error:
             return _Verdict(judged=wanted, in_force=self._store.verdict().in_force, error=str(error))
         return _Verdict(judged=wanted, in_force=wanted)
 
 
-def _wanted_settings() -> dict[str, Json]:
-    """Replicas hear of a change one by one. Only Serve's controller has both halves of it from the start."""
+def read_applications() -> dict[str, Json]:
+    """All that Serve's controller knows, by application. `serve.status` leaves out the settings."""
     controller = _get_global_client()
     assert controller
-    application = controller.get_serve_details()["applications"][serve.get_replica_context().app_name]
-    deployments = application["deployments"]
-    return {name: deployments[name]["deployment_config"].get("user_config") or {} for name in ("gateway", "resolver")}
+    return dict(controller.get_serve_details()["applications"])
+
+
+def _wanted_settings(names: list[str]) -> dict[str, Json]:
+    """Replicas hear of a change one by one. Only Serve's controller has both halves of it from the start."""
+    deployments = read_applications()[serve.get_replica_context().app_name]["deployments"]
+    return {name: deployments[name]["deployment_config"].get("user_config") or {} for name in names}
 
 
 async def _repeat(step: Callable[[], Awaitable[object]]) -> None:

@@ -52,6 +52,7 @@ class GatewayReplicas(Replicas):
 
 
 class ResolverReplicas(Replicas):
+    min_replicas: Count = 1
     target_ongoing_requests: Number = Field(4, gt=0)
     max_ongoing_requests: Positive = 32
     max_queued_requests: Positive = 1024

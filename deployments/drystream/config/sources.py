@@ -1,50 +1,30 @@
 """Flags over `DRYSTREAM_*` variables over a YAML file, with errors that name the source."""
 
-import difflib
 import json
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
-from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
 
 from drystream.config.breaker_syntax import split_at_commas
+from drystream.config.layers import Layer, overlay, read_layer, stack, validate_layer
 from drystream.config.list_syntax import phrases
+from drystream.config.models import check_names, with_complete_models
+from drystream.config.names import canonical
 from drystream.config.schema import Config
-from drystream.errors import ConfigError, field_path, show
+from drystream.errors import ConfigError, show
 from drystream.messages import Json
 
-Model = TypeVar("Model", bound=BaseModel)
-Layer = dict[str, tuple[Any, str]]
-"""Each key's value, and where it was set."""
-
-SYNONYMS = {
-    "banned_string": "banned_strings",
-    "dry_sequence_breaker": "dry_sequence_breakers",
-    "engine_arg": "engine_args",
-    "n_predict": "max_tokens",
-    "temp": "temperature",
-    "typical": "typical_p",
-    "top_nsigma": "top_n_sigma",
-    "repetition_penalty": "repeat_penalty",
-    "max_model_len": "ctx_size",
-}
-MAPPINGS = ("speculative_config", "engine_args", "cpus", "scaling")
+MAPPINGS = ("speculative_config", "engine_args", "cpus", "scaling", "models", "adapters", "api_keys")
 LISTS = ("dry_sequence_breakers", "dry_sequence_breaker_text", "banned_strings", "allowed_origins")
 # One of these flags can hold several entries.
 _FLAG_ENTRIES: dict[str, Callable[[str], list[str]]] = {
     "dry_sequence_breakers": split_at_commas,
     "banned_strings": phrases,
 }
-# Each pair is one setting in two forms: a source that gives either replaces both.
-_PAIRS = (
-    {"dry_sequence_breakers", "dry_sequence_breaker_text"},
-    {"chat_template_file", "chat_template_text"},
-)
 _PREFIX = "DRYSTREAM_"
 # What Kubernetes puts in every pod's environment for a Service named drystream-*.
 _SERVICE_LINK = re.compile(r".*(_SERVICE_(HOST|PORT)|_PORT_\d+_(TCP|UDP)|_PORT=(tcp|udp)://)")
@@ -55,36 +35,12 @@ def flag_name(key: str) -> str:
 
 
 def load_config(flags: Mapping[str, Any], environment: Mapping[str, str], file: Path | None) -> Config:
-    merged: Layer = {}
-    for layer in (_file_layer(file) if file else {}, _environment_layer(environment), _flag_layer(flags)):
-        for pair in _PAIRS:
-            if layer.keys() & pair:
-                merged = {key: entry for key, entry in merged.items() if key not in pair}
-        for key, (value, source) in layer.items():
-            merged[key] = (_overlay(merged[key][0], value) if key in merged else value, source)
-    return _validate_layer(Config, merged)
-
-
-def validate(schema: type[Model], settings: Mapping[str, Any], source: str) -> Model:
-    return _validate_layer(schema, _layer(settings, source))
-
-
-def _layer(settings: Mapping[Any, Any], source: str) -> Layer:
-    layer: Layer = {}
-    for typed, value in settings.items():
-        key = _canonical(str(typed))
-        if key in layer:
-            raise ConfigError(f"{source}: {typed}: sets {key} a second time")
-        if key == "api_key" and not isinstance(value, str):  # YAML reads 0123 as 83, and nothing as no key
-            raise ConfigError(f"{source}: {typed}: the key must be a string; put it in quotes")
-        if value is not None or key not in Config.model_fields:
-            layer[key] = (value, f"{source}: {typed}")
-    return layer
-
-
-def _canonical(typed: str) -> str:
-    key = typed.strip().lower().replace("-", "_")
-    return SYNONYMS.get(key, key)
+    merged = _file_layer(file) if file else {}
+    merged = stack(merged, _environment_layer(environment))
+    merged = stack(merged, _flag_layer(flags))
+    config = validate_layer(Config, with_complete_models(merged))
+    check_names(config)
+    return config
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):
@@ -111,14 +67,14 @@ def _file_layer(path: Path) -> Layer:
         raise ConfigError(f"{path}: not UTF-8 text: {str(error).splitlines()[0]}") from None
     if not isinstance(settings, dict | None):
         raise ConfigError(f"{path}: expected lines of `key: value`, but found {show(settings)}")
-    return _layer(settings or {}, str(path))
+    return read_layer(settings or {}, str(path))
 
 
 def _environment_layer(environment: Mapping[str, str]) -> Layer:
     layer: Layer = {}
     for name, text in environment.items():
         if name.startswith(_PREFIX) and not _SERVICE_LINK.match(f"{name}={text}"):
-            key = _canonical(name.removeprefix(_PREFIX))
+            key = canonical(name.removeprefix(_PREFIX))
             value: Any = text
             if key in MAPPINGS:
                 value = _mapping([text], name)
@@ -157,10 +113,11 @@ def _mapping(assignments: list[str], source: str) -> Json:
             value = _json_or_text(text)
             broken_json = value is text and text.startswith(("{", "["))
             if not (path and equals) or broken_json:
-                raise ConfigError(f"{source}: {show(assignment)} is not KEY=JSON")
+                typed = "a value" if "api_keys" in canonical(source) else show(assignment)  # it may be a key
+                raise ConfigError(f"{source}: {typed} is not KEY=JSON")
             for key in reversed(path.strip().split(".")):
                 value = {key: value}
-        mapping = _overlay(mapping, value)
+        mapping = overlay(mapping, value)
     return mapping
 
 
@@ -168,35 +125,3 @@ def _json_or_text(text: str) -> Any:
     with suppress(ValueError):
         return json.loads({"True": "true", "False": "false"}.get(text, text))
     return text
-
-
-def _overlay(below: Any, above: Any) -> Any:
-    if isinstance(below, dict) and isinstance(above, dict):
-        return below | {key: _overlay(below.get(key), value) for key, value in above.items()}
-    return above
-
-
-def _validate_layer(schema: type[Model], layer: Layer) -> Model:
-    try:
-        return schema.model_validate({key: value for key, (value, _) in layer.items()})
-    except ValidationError as error:
-        raise ConfigError("\n".join(_explain(schema, layer, error.errors()))) from None
-
-
-def _explain(schema: type[BaseModel], layer: Layer, problems: list[ErrorDetails]) -> Iterator[str]:
-    for problem in problems:
-        key, *inner = problem["loc"]
-        where = layer[str(key)][1] + (f" {field_path(inner)}" if inner else "")
-        if problem["type"] == "extra_forbidden":
-            yield f"{where}: unknown setting{_suggestion(schema, problem['loc'])}"
-        elif problem["type"] == "value_error" or key == "api_key":
-            yield f"{where}: {problem['msg'].removeprefix('Value error, ')}"
-        else:
-            yield f"{where}: {problem['msg']}, not {show(problem['input'])}"
-
-
-def _suggestion(schema: Any, location: tuple[int | str, ...]) -> str:
-    for key in location[:-1]:
-        schema = schema.model_fields[key].annotation
-    close = difflib.get_close_matches(str(location[-1]), schema.model_fields, n=1, cutoff=0.5)
-    return f"; did you mean {close[0]}?" if close else ""

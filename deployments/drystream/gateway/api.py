@@ -1,6 +1,5 @@
 """Puts the dialects together as one ASGI application."""
 
-import os
 import time
 from importlib.metadata import version
 
@@ -10,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from drystream.errors import DrystreamError, RequestError, ServerError
+from drystream.gateway.catalog import Catalog
 from drystream.gateway.dialects import (
     anthropic,
     breakers,
@@ -27,12 +27,11 @@ from drystream.gateway.dialects.openapi import describe_bodies
 from drystream.gateway.dialects.responses_request import ResponsesRequest
 from drystream.gateway.guard import Guard
 from drystream.gateway.page import route_of
-from drystream.gateway.service import Service
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(catalog: Catalog) -> FastAPI:
     app = FastAPI(title="drystream", version=version("drystream"), redoc_url=None)
-    app.state.service = service
+    app.state.catalog = catalog
     app.state.started = int(time.time())
     for routes in (openai_chat, openai_models, responses, anthropic):
         app.include_router(routes.router, prefix="/v1")
@@ -55,7 +54,7 @@ def create_app(service: Service) -> FastAPI:
     )
     for kind in (DrystreamError, HTTPException, Exception):
         app.add_exception_handler(kind, _report)
-    app.add_middleware(Guard, service=service, key_from_environment=os.environ.get("DRYSTREAM_API_KEY"))
+    app.add_middleware(Guard, catalog=catalog)
     return app
 
 

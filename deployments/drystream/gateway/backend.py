@@ -7,18 +7,23 @@ from typing import Any, Literal, NamedTuple, Protocol
 from drystream.config import LiveConfig
 from drystream.gateway.lookahead import Cause
 from drystream.gateway.notice import NoticeKind
-from drystream.messages import Chunk, Job
+from drystream.messages import Chunk, Job, ModelCard
 from drystream.spelling import Spelling
 
 RETRY_PAUSE = 0.5
 
 ModelState = Literal["ready", "starting", "scaled to zero", "failing"]
+TokenKind = Literal["prompt", "cached", "completion"]
 
 
 class ModelStatus(NamedTuple):
     state: ModelState
     is_deployed: bool
     """A replica runs, or Serve starts them only on demand."""
+    is_unbuilt: bool = False
+    """Its builder failed, so it has no deployments."""
+    resolver_may_sleep: bool = False
+    card: ModelCard | None = None
 
 
 class Backend(Protocol):
@@ -43,6 +48,8 @@ class Backend(Protocol):
 
 
 class Metrics(Protocol):
+    def labelled(self, model: str, key: str) -> "Metrics": ...
+    def counted_tokens(self, kind: TokenKind, count: int) -> None: ...
     def started(self, uses_dry: bool) -> None: ...
     def first_token(self, seconds: float) -> None: ...
     def finished(self, reason: str, markers_swallowed: int) -> None: ...

@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -12,9 +13,11 @@ from drystream.errors import RequestError, field_path, refuse, show
 from drystream.gateway.dialects.restrictions import PHRASE_KEYS
 from drystream.gateway.json_parser import UNREAD, parse_object
 from drystream.gateway.json_values import ValueBudget
-from drystream.gateway.upload import receive_body
+from drystream.gateway.upload import check_size, receive_body
+from drystream.gateway.visit import visit_of
 
 Body = TypeVar("Body", bound=BaseModel)
+Result = TypeVar("Result")
 
 _SMALL_BYTES = 2**15
 _CONTAINERS = frozenset({dict, list})
@@ -33,22 +36,41 @@ _LIST_LIMITS = {
 }
 
 
-async def read_body(request: Request, schema: type[Body], config: LiveConfig) -> Body:
-    """The content type is not looked at: llama-server's examples use a bare `curl -d`."""
-    body = await receive_body(request, config)
-    request.state.body_bytes = len(body)
-    if len(body) < _SMALL_BYTES:
-        return _parse(body, schema, config)
-    context = None
-    if "prompt" in schema.model_fields and len(body) > config.max_json_values:
-        props = await request.app.state.service.props()
-        context = props["default_generation_settings"]["n_ctx"]
-    return await asyncio.to_thread(_parse, body, schema, config, context)
+async def read_body(request: Request, schema: type[Body]) -> Body:
+    """It also chooses the visit's model, whose limits then apply.
 
-
-def _parse(body: bytearray, schema: type[Body], config: LiveConfig, context: int | None = None) -> Body:
+    The content type is not looked at: llama-server's examples use a bare `curl -d`.
+    """
+    visit = visit_of(request)
+    limits = [offer.service.config for offer in visit.offers.values()] or [visit.catalog.config]
+    most_bytes = max(each.max_body_bytes for each in limits)
+    body = await receive_body(request, most_bytes, visit.catalog.config.send_timeout)
+    size = request.state.body_bytes = len(body)
     if body.startswith(codecs.BOM_UTF8):
         del body[: len(codecs.BOM_UTF8)]
+
+    name = None
+    if visit.catalog.reads_names:
+        budget = ValueBudget(max(each.max_json_values for each in limits))
+        name = await _in_thread_if_large(size, lambda: parse_object(body.copy(), budget).get("model"))
+    await visit.choose(request.query_params.get("model") if name is None else name)
+
+    config = visit.service.config
+    check_size(size, config.max_body_bytes)
+    context = None
+    if size >= _SMALL_BYTES and "prompt" in schema.model_fields and size > config.max_json_values:
+        props = await visit.props()
+        context = props["default_generation_settings"]["n_ctx"]
+    return await _in_thread_if_large(size, lambda: _parse(body, schema, config, context))
+
+
+async def _in_thread_if_large(size: int, work: Callable[[], Result]) -> Result:
+    if size < _SMALL_BYTES:
+        return work()
+    return await asyncio.to_thread(work)
+
+
+def _parse(body: bytearray, schema: type[Body], config: LiveConfig, context: int | None) -> Body:
     budget = ValueBudget(config.max_json_values)
     value = parse_object(body, budget, context)
     _check_sizes(value, config, budget)

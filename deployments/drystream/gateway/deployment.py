@@ -1,6 +1,7 @@
 import asyncio
 import contextvars
 import logging
+import os
 import sys
 import time
 import uuid
@@ -8,66 +9,124 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastapi import FastAPI
 from ray import serve
-from ray.serve import metrics
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
-from ray.serve.schema import DeploymentStatusOverview
 
-from drystream.config import LiveConfig
-from drystream.config.reload import Reloader
-from drystream.errors import OVERLOADED, DrystreamError, ServerError, UnavailableError, refuse
+from drystream.config import GatewayConfig, LiveConfig, validate
+from drystream.config.names import application_name
+from drystream.config.reload import Judge, Reloader, read_applications
+from drystream.errors import OVERLOADED, DrystreamError, FailedStartError, ServerError, UnavailableError, refuse
 from drystream.events import Event
 from drystream.gateway.api import create_app
-from drystream.gateway.backend import ModelState, ModelStatus
+from drystream.gateway.backend import ModelStatus
 from drystream.gateway.body import validate_body
+from drystream.gateway.catalog import Catalog
 from drystream.gateway.dialects.openai_chat import ChatRequest
-from drystream.gateway.lookahead import Cause
-from drystream.gateway.notice import NoticeKind
-from drystream.gateway.service import Service
-from drystream.messages import Chunk, Job, Json
+from drystream.gateway.ray_metrics import RayMetrics
+from drystream.gateway.reply import Reply
+from drystream.gateway.status import model_status
+from drystream.gateway.visit import Visit
+from drystream.messages import Chunk, Job, Json, ModelCard
 from drystream.router import Route
 
 logger = logging.getLogger("ray.serve")
 
-_FIRST_TOKEN_BUCKETS = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120]
+
+class SoleModel(NamedTuple):
+    name: str
+    card: ModelCard
 
 
 class GatewayDeployment:
-    def __init__(self, resolver: DeploymentHandle[Any], model: DeploymentHandle[Any], build_id: str) -> None:
+    def __init__(
+        self,
+        build_id: str,
+        resolver: DeploymentHandle[Any] | None = None,
+        model: DeploymentHandle[Any] | None = None,
+        sole_model: SoleModel | None = None,
+    ) -> None:
+        """It gets only `build_id` if its models are applications of their own."""
         sys.setswitchinterval(0.0005)  # a thread with a large body has to give way to the streams often
-        self._service = Service(_RayBackend(resolver, model), _RayMetrics())
+        self._application = serve.get_replica_context().app_name
+        self._own_handles = (resolver, model) if resolver and model else None
+        self._sole_model = sole_model
+        self._controller = _Controller()
+        self._catalog = Catalog(self._connect, RayMetrics(), os.environ.get("DRYSTREAM_API_KEY"))
         self._reloader = Reloader(build_id, "gateway", self._apply)
+        self._catalog.config_error = lambda: self._reloader.error
+        self._judge = None if sole_model else Judge(build_id, {"gateway": _several_models})
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return create_app(self._service)
+        return create_app(self._catalog)
 
     async def reconfigure(self, settings: Json) -> None:
+        if self._judge:
+            self._judge.start()
+        is_first = not self._catalog.services
         await self._reloader.reload(settings)
-        if not self._service.health.is_serving:  # so that a replica that joins later is not found loading
-            await self._service.health.refresh()
+        if is_first:  # so that a replica that joins later is not found loading
+            await self._catalog.refresh_health()
 
-    def _apply(self, config: LiveConfig) -> None:
-        self._service.config = config
+    async def _apply(self, settings: Json) -> None:
+        if self._sole_model:
+            self._catalog.serve_one(validate(LiveConfig, settings, "user_config"), *self._sole_model)
+        else:
+            self._catalog.serve_several(_several_models(settings))
+
+    def _connect(self, entry: str) -> "_RayBackend":
+        if self._own_handles:
+            return _RayBackend(*self._own_handles, self._controller)
+        application = application_name(self._application, entry)
+        # Serve builds each application at its own pace, so this one may not be there yet.
+        resolver = serve.get_deployment_handle("resolver", application, _check_exists=False)
+        model = serve.get_deployment_handle("model", application, _check_exists=False)
+        return _RayBackend(resolver, model, self._controller)
 
     async def chat(self, messages: list[Json], **fields: Any) -> AsyncIterator[Event]:
         """For a host inside Ray: `/v1/chat/completions` with no HTTP. Call it with `stream=True` in the options."""
         body = validate_body({"messages": messages, "reasoning_format": "auto"} | fields, ChatRequest)
         if body.n != 1:
             raise refuse("n", "events describe one choice")
-        async with await self._service.reply(body.to_request(), uuid.uuid4().hex, streamed=True) as reply:
-            reply.warn(*body.notices(reply.prepared.inert))
-            dry_trace: list[Json] = []
-            async for deltas in reply.stream():
-                for delta in deltas:
-                    dry_trace += delta.dry_trace
-                    for event in delta.events:
-                        yield event
-                    if delta.finish:
-                        yield replace(delta.finish, warnings=reply.warnings, dry_trace=dry_trace)
+        visit = Visit(self._catalog)
+        try:
+            await visit.choose(body.model)
+            async with await visit.reply(body.to_request(), uuid.uuid4().hex, streamed=True) as reply:
+                reply.warn(*body.notices(reply.prepared.inert))
+                async for event in _events(reply):
+                    yield event
+        finally:
+            visit.leave()
+
+
+def _several_models(settings: Json) -> GatewayConfig:
+    return validate(GatewayConfig, settings, "the gateway's user_config")
+
+
+async def _events(reply: Reply) -> AsyncIterator[Event]:
+    dry_trace: list[Json] = []
+    async for deltas in reply.stream():
+        for delta in deltas:
+            dry_trace += delta.dry_trace
+            for event in delta.events:
+                yield event
+            if delta.finish:
+                yield replace(delta.finish, warnings=reply.warnings, dry_trace=dry_trace)
+
+
+class _Controller:
+    """Its answer covers every application, so models that look at the same time share one."""
+
+    def __init__(self) -> None:
+        self._reading: asyncio.Task[dict[str, Json]] | None = None
+
+    async def application(self, name: str) -> Json | None:
+        if self._reading is None or self._reading.done():
+            self._reading = asyncio.create_task(asyncio.to_thread(read_applications))
+        return (await asyncio.shield(self._reading)).get(name)
 
 
 def _queue_is_full(deployment: str) -> UnavailableError:
@@ -83,7 +142,7 @@ def _as_our_errors(deployment: str) -> Iterator[None]:
     except BackPressureError:
         raise _queue_is_full(deployment) from None
     except DeploymentUnavailableError:
-        raise UnavailableError(f"the {deployment} failed to start") from None
+        raise FailedStartError(f"the {deployment} failed to start") from None
     except Exception as error:  # Ray reports a lost replica in several ways, which share no base class
         logger.warning("A call to the %s failed with %s.", deployment, type(error).__name__)
         raise ServerError(f"the {deployment} replica failed") from None
@@ -99,7 +158,8 @@ def _noting_failure(route: Route) -> Iterator[None]:
 
 
 class _RayBackend:
-    def __init__(self, resolver: DeploymentHandle[Any], model: DeploymentHandle[Any]) -> None:
+    def __init__(self, resolver: DeploymentHandle[Any], model: DeploymentHandle[Any], controller: _Controller) -> None:
+        self._controller = controller
         self._resolver = resolver
         self._model = model
         self._generate: Any = model.options(method_name="generate", stream=True)
@@ -153,55 +213,4 @@ class _RayBackend:
             await self._model.wake.remote()
 
     async def model_status(self) -> ModelStatus:
-        application = serve.get_replica_context().app_name
-        model = (await asyncio.to_thread(serve.status)).applications[application].deployments["model"]
-        state = _model_state(model)
-        return ModelStatus(state, state == "ready" or model.status in ("HEALTHY", "UPSCALING", "DOWNSCALING"))
-
-
-def _model_state(model: DeploymentStatusOverview) -> ModelState:
-    replicas = model.replica_states
-    if "RUNNING" in replicas or "PENDING_MIGRATION" in replicas:
-        return "ready"
-    if model.status in ("UNHEALTHY", "DEPLOY_FAILED"):  # Serve says so until a replacement runs
-        return "failing"
-    if model.status in ("UPDATING", "UPSCALING") or replicas.keys() - {"STOPPING"}:
-        return "starting"
-    return "scaled to zero"
-
-
-class _RayMetrics:
-    def __init__(self) -> None:
-        self._started = metrics.Counter("drystream_requests", "Choices begun, by use of DRY.", ("dry",))
-        self._finished = metrics.Counter("drystream_finishes", "Choices ended, by reason.", ("reason",))
-        self._refused = metrics.Counter("drystream_refusals", "Error replies, by HTTP status.", ("status",))
-        self._warned = metrics.Counter("drystream_warnings", "Warnings in replies, by kind.", ("kind",))
-        self._moved = metrics.Counter("drystream_moves", "Choices that went on after losing their replica.")
-        self._rewound = metrics.Counter("drystream_rewinds", "Times that a choice went back, by field.", ("cause",))
-        self._swallowed = metrics.Counter("drystream_markers_swallowed", "Markers kept out of replies.")
-        self._first_token = metrics.Histogram(
-            "drystream_time_to_first_token_seconds", "From a request's arrival.", _FIRST_TOKEN_BUCKETS
-        )
-
-    def started(self, uses_dry: bool) -> None:
-        self._started.inc(tags={"dry": str(uses_dry).lower()})
-
-    def first_token(self, seconds: float) -> None:
-        self._first_token.observe(seconds)
-
-    def finished(self, reason: str, markers_swallowed: int) -> None:
-        self._finished.inc(tags={"reason": reason})
-        if markers_swallowed:
-            self._swallowed.inc(markers_swallowed)
-
-    def moved(self) -> None:
-        self._moved.inc()
-
-    def rewound(self, cause: Cause) -> None:
-        self._rewound.inc(tags={"cause": cause})
-
-    def warned(self, kind: NoticeKind) -> None:
-        self._warned.inc(tags={"kind": kind})
-
-    def refused(self, status: int) -> None:
-        self._refused.inc(tags={"status": str(status)})
+        return model_status(await self._controller.application(self._model.app_name))

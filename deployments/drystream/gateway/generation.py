@@ -9,7 +9,7 @@ import logging
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from drystream.errors import OVERLOADED, ServerError, UnavailableError
+from drystream.errors import OVERLOADED, FailedStartError, ServerError, UnavailableError
 from drystream.gateway.backend import RETRY_PAUSE, Context
 from drystream.gateway.draft import Draft
 from drystream.messages import Chunk
@@ -63,6 +63,8 @@ class Generation:
             try:
                 await anext(chunks)
                 return chunks
+            except FailedStartError:
+                raise
             except ServerError as error:
                 if error.status == OVERLOADED:
                     if not self._has_started:

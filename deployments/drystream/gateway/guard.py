@@ -1,43 +1,58 @@
-"""The API key and CORS. Plain ASGI, because Starlette's base middleware hides disconnects."""
-
-import hmac
+"""The API keys and CORS. Plain ASGI, because Starlette's base middleware hides disconnects."""
 
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from drystream.config import LiveConfig
-from drystream.config.schema import key_digest
-from drystream.errors import RequestError
+from drystream.errors import DrystreamError, RequestError
+from drystream.gateway.catalog import Catalog
 from drystream.gateway.connection import SEND_TIMEOUT_HEADER
 from drystream.gateway.dialects.errors import error_response
 from drystream.gateway.page import page_response, route_of
-from drystream.gateway.service import Service
+from drystream.gateway.visit import Visit
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, service: Service, key_from_environment: str | None) -> None:
+    """It puts the request's `Visit` in the scope, or None if the request lacks a key that it needs."""
+
+    def __init__(self, app: ASGIApp, catalog: Catalog) -> None:
         self._app = app
-        self._service = service
-        self._fallback_digest = None if key_from_environment is None else key_digest(key_from_environment)
+        self._catalog = catalog
         self._config: LiveConfig | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        config = self._service.config
+        config = self._catalog.config
         if config is not self._config:
             self._config, self._outermost = config, self._with_cors(config)
+        visit = scope["visit"] = self._identify(Headers(scope=scope))
 
         async def send_and_note(message: Message) -> None:
             if message["type"] == "http.response.start":
                 if message["status"] >= 400 and route_of(scope) != "/health":
-                    self._service.metrics.refused(message["status"])
+                    (visit or self._catalog).metrics.refused(message["status"])
                 message["headers"] = [*message["headers"], (SEND_TIMEOUT_HEADER, b"%g" % config.send_timeout)]
+            elif visit and not message.get("more_body"):
+                visit.leave()  # before the last byte, which the client's next request may follow at once
             await send(message)
 
-        await self._outermost(scope, receive, send_and_note)
+        try:
+            await self._outermost(scope, receive, send_and_note)
+        finally:
+            if visit:
+                visit.leave()
+
+    def _identify(self, headers: Headers) -> Visit | None:
+        if not self._catalog.needs_key:
+            return Visit(self._catalog)
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        for offered in (headers.get("x-api-key", ""), token if scheme.lower() == "bearer" else ""):
+            if found := self._catalog.find_key(offered):
+                return Visit(self._catalog, *found)
+        return None
 
     def _with_cors(self, config: LiveConfig) -> ASGIApp:
         """CORS goes outside the key check: a browser sends no key with its preflight."""
@@ -52,24 +67,21 @@ class Guard:
         )
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app_for(scope)(scope, receive, send)
+
+    def _app_for(self, scope: Scope) -> ASGIApp:
         """The playground's files need no key, since it is the page that asks for one."""
-        if self._service.config.playground and (file := page_response(scope)):
-            await file(scope, receive, send)
-        else:
-            await self._check_key(scope, receive, send)
-
-    async def _check_key(self, scope: Scope, receive: Receive, send: Send) -> None:
-        digest = self._service.config.api_key_sha256 or self._fallback_digest
-        if digest is None or route_of(scope) == "/health" or _has_key(Headers(scope=scope), digest):
-            await self._app(scope, receive, send)
-        else:
-            error = RequestError(
-                "the API key is missing or wrong; send it as a Bearer token or in x-api-key", status=401
-            )
-            await error_response(route_of(scope), error)(scope, receive, send)
+        if self._catalog.config.playground and (file := page_response(scope)):
+            return file
+        try:
+            if route_of(scope) != "/health":
+                _let_in(scope["visit"])
+        except DrystreamError as error:
+            return error_response(route_of(scope), error)
+        return self._app
 
 
-def _has_key(headers: Headers, digest: str) -> bool:
-    scheme, _, token = headers.get("authorization", "").partition(" ")
-    offered = [headers.get("x-api-key", ""), token if scheme.lower() == "bearer" else ""]
-    return any(key.strip() and hmac.compare_digest(key_digest(key), digest) for key in offered)
+def _let_in(visit: Visit | None) -> None:
+    if visit is None:
+        raise RequestError("the API key is missing or wrong; send it as a Bearer token or in x-api-key", status=401)
+    visit.enter()

@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from drystream.gateway.backend import ModelState, ModelStatus
+from drystream.messages import ModelCard
 
 logger = logging.getLogger("ray.serve")
 
@@ -23,6 +24,8 @@ class Health:
         self, model_status: Callable[[], Awaitable[ModelStatus]], reach_resolver: Callable[[], Awaitable[object]]
     ) -> None:
         self.model: ModelState = "starting"
+        self.card: ModelCard | None = None
+        self.is_unbuilt = False
         self.is_serving = False
         """Once true, always true: a model that scales to zero or restarts is still being served."""
         self._model_status = model_status
@@ -45,9 +48,12 @@ class Health:
         try:
             status = await self._model_status()
             self.model = status.state
+            self.card = status.card or self.card
+            self.is_unbuilt = status.is_unbuilt
             if status.is_deployed and not self.is_serving:
-                async with asyncio.timeout(_SECONDS_TO_WAIT_FOR_RESOLVER):
-                    await self._reach_resolver()
+                if not status.resolver_may_sleep:
+                    async with asyncio.timeout(_SECONDS_TO_WAIT_FOR_RESOLVER):
+                        await self._reach_resolver()
                 self.is_serving = True
         except Exception as error:  # Ray reports a lost controller in several ways
             logger.warning("A look at the cluster's health failed with %s.", type(error).__name__)

@@ -75,7 +75,7 @@ class Output:
         thought_ruler = trace.reasoning if trace else None
         self.channels = Channels(rules.split, spelling, self.answer, thought_ruler) if rules.split else None
         self._pieces = spelling.split if rules.split else spelling.unsplit
-        self._count = 0
+        self.token_count = 0
         self._candidates: list[tuple[int, Candidates]] = []
         # A logprob names its token, so it waits, by its place in the answer, for that text to be released.
         self._waiting: deque[tuple[int, Logprob]] = deque()
@@ -99,7 +99,7 @@ class Output:
             answer.journal = []
             self._candidates += zip(chunk.tokens, chunk.logprobs, strict=True)
         for token in chunk.tokens:
-            position = self._count + used
+            position = self.token_count + used
             used += 1
             if token in end_tokens:
                 ended, stop = True, end_tokens[token]
@@ -107,7 +107,7 @@ class Output:
                 ended = channels.write(token, position) if channels else answer.write(pieces[token], position)
             if ended:
                 break
-        self._count += used
+        self.token_count += used
 
         final = ended or chunk.last
         if channels and final:
@@ -116,7 +116,7 @@ class Output:
         if not channels and (text := answer.read(final)):
             delta.events.append(Text(text))
         if self._candidates:
-            self._hold_logprobs(range(self._count - used, self._count))
+            self._hold_logprobs(range(self.token_count - used, self.token_count))
             delta.logprobs = self._release_logprobs(final)
         if self._trace:
             self._trace.add(delta.tokens, chunk.repeats or {})
@@ -126,7 +126,7 @@ class Output:
         return delta
 
     def _finish(self, ended: bool, stop: str | None) -> Finish:
-        counts = (self._prompt_tokens, self._count)
+        counts = (self._prompt_tokens, self.token_count)
         if not ended and stop is None:
             return Finish("length", None, *counts)
         return Finish("tool_calls" if self.calls else "stop", stop, *counts)

@@ -18,11 +18,12 @@ logger = logging.getLogger("ray.serve")
 class Reply:
     """Use as `async with`. Entering waits until an engine has taken every choice, so errors come before a 200."""
 
-    def __init__(self, prepared: Prepared, context: Context, streamed: bool) -> None:
+    def __init__(self, prepared: Prepared, context: Context, streamed: bool, choices_per_prompt: int) -> None:
         self.prepared = prepared
         self.context = context
         self.choices = [Choice(index, prepared, context, streamed) for index in range(len(prepared.jobs))]
         self.warnings: list[str] = []
+        self._choices_per_prompt = choices_per_prompt
         self._not_accepted = set(range(len(prepared.jobs)))
         self._unread: dict[int, Delta] = {}
         self._error: Exception | None = None
@@ -102,6 +103,17 @@ class Reply:
             self._changed.set()
         finally:
             metrics.finished(reason, choice.output.markers_swallowed)
+            self._count_tokens(choice)
+
+    def _count_tokens(self, choice: Choice) -> None:
+        """As `usage` does, but also for a choice that was cancelled or failed."""
+        if choice.index in self._not_accepted:
+            return
+        metrics = self.context.metrics
+        metrics.counted_tokens("completion", choice.output.token_count)
+        if choice.index % self._choices_per_prompt == 0:
+            metrics.counted_tokens("prompt", len(choice.job.prompt))
+            metrics.counted_tokens("cached", choice.cached_tokens)
 
     def _publish(self, delta: Delta) -> None:
         self._not_accepted.discard(delta.index)

@@ -1,7 +1,6 @@
-"""The gateway's operations, with no HTTP and no Ray in them."""
+"""The gateway's operations on one model and its adapters, with no HTTP and no Ray in them."""
 
 import asyncio
-import itertools
 import logging
 import time
 from collections.abc import Iterator
@@ -9,12 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from drystream.config import LiveConfig
-from drystream.errors import OVERLOADED, RequestError, ServerError, UnavailableError
+from drystream.errors import OVERLOADED, FailedStartError, RequestError, ServerError, UnavailableError
 from drystream.gateway.backend import RETRY_PAUSE, Backend, Context, Metrics
 from drystream.gateway.health import Health
 from drystream.gateway.notice import DRY_RANGE_HINT, DRY_SPOILS_CALLS, Notice, no_effect
 from drystream.gateway.reply import Reply
-from drystream.messages import Chat, Json, Prepared, Request
+from drystream.messages import Chat, Prepared, Request
 from drystream.spelling import Spelling
 
 logger = logging.getLogger("ray.serve")
@@ -24,37 +23,52 @@ _MOST_NAMED_KEYWORDS = 8
 _FIELDS_AT_ODDS_WITH_A_GRAMMAR = ("grammar", "ignore_eos", "min_tokens")
 
 
+class _NoResolverError(UnavailableError):
+    pass
+
+
 class Service:
-    def __init__(self, backend: Backend, metrics: Metrics) -> None:
+    def __init__(self, backend: Backend) -> None:
         self.config = LiveConfig()
-        self.metrics = metrics
+        self.health = Health(backend.model_status, self.spelling)
+        self.visits: set[object] = set()
+        """The requests for this model that the gateway holds."""
+        self.large_body_turns = asyncio.Semaphore(2)
         self._backend = backend
         self._spelling: Spelling | None = None
         self._spelling_lock = asyncio.Lock()
         self._has_hinted = False
-        self.health = Health(backend.model_status, self.spelling)
 
-    async def reply(self, request: Request, request_id: str, streamed: bool) -> Reply:
+    async def reply(
+        self, request: Request, adapter: str | None, metrics: Metrics, request_id: str, streamed: bool
+    ) -> Reply:
         arrived = time.monotonic()
-        prepared, notices = await self._prepare(request)
-        spelling = await self.spelling()
-        if spelling.model_identity != prepared.jobs[0].model_identity:  # old and new resolvers answer for a while
-            self._spelling = None
-            raise UnavailableError("the model is being replaced", retry_after=1)
-        context = Context(self._backend, self.metrics, self.config, spelling, request_id, arrived)
-        reply = Reply(prepared, context, streamed)
+        prepared, notices = await self._prepare(request, adapter)
+        spelling = await self.spelling(prepared.table_id)
+        context = Context(self._backend, metrics, self.config, spelling, request_id, arrived)
+        reply = Reply(prepared, context, streamed, request.n)
         reply.warn(*notices, *_notices_about(request, prepared))
         self._hint_at_dry_range(prepared)
         return reply
 
-    async def _prepare(self, request: Request) -> tuple[Prepared, list[Notice]]:
+    async def refuse_if_unbuilt(self) -> None:
+        """Serve would keep a call waiting for a deployment that does not exist."""
+        if not self.health.is_serving:
+            await self.health.refresh()
+            if self.health.is_unbuilt:
+                raise FailedStartError("the model failed to start")
+
+    async def _prepare(self, request: Request, adapter: str | None) -> tuple[Prepared, list[Notice]]:
         try:
-            return await self.ask("prepare", request), []
+            return await self.ask("prepare", request, adapter), []
+        except _NoResolverError:
+            self._backend.keep_model_starting()  # the resolver may be starting from zero too
+            raise
         except RequestError as error:
             if not (request.grammar_is_optional and error.field in _FIELDS_AT_ODDS_WITH_A_GRAMMAR):
                 raise
             notice = no_effect("invalid", "grammar_string", f"it cannot be enforced ({error})")
-        return await self.ask("prepare", replace(request, grammar=None)), [notice]
+        return await self.ask("prepare", replace(request, grammar=None), adapter), [notice]
 
     def _hint_at_dry_range(self, prepared: Prepared) -> None:
         """SillyTavern does not show a reply's warnings."""
@@ -64,28 +78,33 @@ class Service:
             self._has_hinted = True
             logger.warning("%s", DRY_RANGE_HINT)
 
-    async def props(self) -> Json:
-        return dict(await self.ask("props"))
-
-    async def spelling(self) -> Spelling:
-        if self._spelling is None:
-            async with self._spelling_lock:
-                self._spelling = self._spelling or Spelling(await self.ask("token_table"))
+    async def spelling(self, table_id: str | None = None) -> Spelling:
+        """Of the table with that ID, or else of the resolver's newest: a model can be replaced under its gateway."""
+        wanted = table_id or await self.ask("table_id")
+        async with self._spelling_lock:
+            if self._spelling is None or self._spelling.table_id != wanted:
+                self._spelling = Spelling(await self.ask("token_table"))
+        if self._spelling.table_id != wanted:  # old and new resolvers answer for a while
+            raise UnavailableError("the model is being replaced", retry_after=1)
         return self._spelling
 
     async def ask(self, method: str, *arguments: Any) -> Any:
-        """The resolver keeps nothing about a request, so a call to it can always be repeated."""
         try:
             async with asyncio.timeout(self.config.cold_start_timeout):
-                for attempt in itertools.count(1):
-                    try:
-                        return await self._backend.ask_resolver(method, *arguments)
-                    except ServerError as error:
-                        if error.status == OVERLOADED or attempt == _MOST_RESOLVER_ATTEMPTS:
-                            raise
-                    await asyncio.sleep(RETRY_PAUSE)
+                return await self._ask_until_answered(method, arguments)
         except TimeoutError:
-            raise UnavailableError("no resolver replica is available") from None
+            raise _NoResolverError("no resolver replica is available") from None
+
+    async def _ask_until_answered(self, method: str, arguments: tuple[Any, ...]) -> Any:
+        """The resolver keeps nothing about a request, so a call to it can always be repeated."""
+        for _ in range(_MOST_RESOLVER_ATTEMPTS - 1):
+            try:
+                return await self._backend.ask_resolver(method, *arguments)
+            except ServerError as error:
+                if error.status == OVERLOADED:
+                    raise
+            await asyncio.sleep(RETRY_PAUSE)
+        return await self._backend.ask_resolver(method, *arguments)
 
 
 def _notices_about(request: Request, prepared: Prepared) -> Iterator[Notice]:

@@ -4,7 +4,6 @@ import asyncio
 
 from starlette.requests import Request
 
-from drystream.config import LiveConfig
 from drystream.errors import RequestError
 
 # The rest of send_timeout is for the refusal to reach the client.
@@ -14,27 +13,27 @@ _TIMEOUTS_FOR_A_BODY = 5
 _SLOWEST_BYTES_A_SECOND = 1024
 
 
-async def receive_body(request: Request, config: LiveConfig) -> bytearray:
+async def receive_body(request: Request, max_bytes: int, send_timeout: float) -> bytearray:
     declared = request.headers.get("content-length", "")
     if declared.isdecimal():
-        _check_size(int(declared), config)
+        check_size(int(declared), max_bytes)
     now = asyncio.get_running_loop().time
-    longest_silence = _SILENT_SHARE_OF_TIMEOUT * config.send_timeout
-    deadline = now() + _TIMEOUTS_FOR_A_BODY * config.send_timeout
+    longest_silence = _SILENT_SHARE_OF_TIMEOUT * send_timeout
+    deadline = now() + _TIMEOUTS_FOR_A_BODY * send_timeout
     body = bytearray()
     try:
         async with asyncio.timeout(longest_silence) as timer:
             async for part in request.stream():
-                _check_size(len(body) + len(part), config)
+                check_size(len(body) + len(part), max_bytes)
                 body += part
                 deadline += len(part) / _SLOWEST_BYTES_A_SECOND
                 timer.reschedule(min(now() + longest_silence, deadline))
     except TimeoutError:
         cause = f"the body stalled or came too slowly, after {len(body)} bytes"
-        raise RequestError(f"{cause} (send_timeout is {config.send_timeout:g} s)", status=408) from None
+        raise RequestError(f"{cause} (send_timeout is {send_timeout:g} s)", status=408) from None
     return body
 
 
-def _check_size(size: int, config: LiveConfig) -> None:
-    if size > config.max_body_bytes:
-        raise RequestError(f"the body is over the limit of {config.max_body_bytes} bytes (max_body_bytes)", status=413)
+def check_size(size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise RequestError(f"the body is over the limit of {max_bytes} bytes (max_body_bytes)", status=413)

@@ -11,7 +11,7 @@ import ray
 
 from drystream.config import EngineConfig
 from drystream.errors import ConfigError, DrystreamError
-from drystream.messages import Chunk, Job
+from drystream.messages import Chunk, Job, Json
 from drystream.model.failures import explain
 from drystream.model.requirements import check_machine
 from drystream.model.toolkit import toolkit_warning
@@ -61,6 +61,9 @@ class ModelDeployment:
                         await reader.wait_for_turn()
         except DrystreamError as error:
             yield error, None
+
+    async def reconfigure(self, card: Json) -> None:
+        """Its `user_config` is the model's card, which the gateway reads from Serve's controller."""
 
     async def wake(self) -> None:
         """Waiting for this call keeps up the demand that a cold start needs."""

@@ -19,6 +19,7 @@ from drystream.config import EngineConfig
 from drystream.errors import OVERLOADED, DrystreamError, RequestError, ServerError, UnavailableError, refuse
 from drystream.messages import Candidates, Chunk, Job
 from drystream.model import watchdog
+from drystream.model.adapters import AdapterLoader
 from drystream.model.dry_settings import DrySettings
 from drystream.model.params import dry_arguments, sampling_params
 from drystream.model.startup import start_vllm
@@ -35,6 +36,7 @@ _LOWEST_LOGPROB = -9999.0  # JSON has no -inf
 class Engine:
     def __init__(self, config: EngineConfig) -> None:
         self._vllm = start_vllm(config)
+        self._adapters = AdapterLoader(self._vllm)
         self._identity = config.identity
         self._speculating = bool(config.speculative_config)
         self._stall_timeout = config.stall_timeout
@@ -112,8 +114,9 @@ class Engine:
             raise UnavailableError("the model is being replaced")
         try:
             params = sampling_params(job, self._speculating)
-            prompt = tokens_input((job.prompt + job.kept).tolist())
-            return await self._vllm.add_request(request_id, prompt, params)
+            prompt = tokens_input((job.prompt + job.kept).tolist(), cache_salt=job.cache_salt)
+            adapter = await self._adapters.request_for(job.adapter) if job.adapter else None
+            return await self._vllm.add_request(request_id, prompt, params, lora_request=adapter)
         except EngineDeadError:
             raise UnavailableError("the engine is restarting") from None
         except GracefulHTTPError as error:

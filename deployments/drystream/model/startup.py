@@ -22,6 +22,7 @@ from drystream.model.warm_up import WORKER_EXTENSION
 from drystream.model.watchdog import PATIENCE_WHILE_COMPUTING
 
 _CPU_KV_CACHE_GIB = "2"
+_ADAPTERS_KEPT_PER_SLOT = 8
 
 
 def start_vllm(config: EngineConfig) -> AsyncLLM:
@@ -75,8 +76,9 @@ def _engine_arguments(config: EngineConfig) -> Json:
         "worker_extension_cls": WORKER_EXTENSION,
     }
     arguments |= config.engine_args
-    several_gpus = config.on_gpu and config.tensor_parallel_size * config.pipeline_parallel_size > 1
-    if several_gpus and not arguments.get("distributed_executor_backend"):
+    if arguments.get("enable_lora"):
+        arguments.setdefault("max_cpu_loras", _ADAPTERS_KEPT_PER_SLOT * arguments.get("max_loras", 1))
+    if config.gpus_per_replica > 1 and not arguments.get("distributed_executor_backend"):
         arguments["distributed_executor_backend"] = "ray"
     # llguidance follows every grammar. This backend only supplies the vocabulary.
     arguments["structured_outputs_config"] = StructuredOutputsConfig(

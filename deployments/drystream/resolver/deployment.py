@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from drystream.config import EngineConfig, LiveConfig
+from drystream.config import EngineConfig, LiveConfig, validate
 from drystream.config.reload import Judge, Reloader
-from drystream.errors import DrystreamError, RequestError
+from drystream.errors import ConfigError, DrystreamError, RequestError, UnavailableError
 from drystream.messages import Chat, Json, Prepared, Request, TokenTable
 from drystream.resolver import report
+from drystream.resolver.adapters import adapter_resolver, all_resolvers
 from drystream.resolver.breaker_matches import match_breakers
 from drystream.resolver.grammar.pool import Translators
 from drystream.resolver.profile import Profile
@@ -20,33 +21,58 @@ Result = TypeVar("Result")
 
 
 class ResolverDeployment:
-    async def __init__(self, config: EngineConfig, build_id: str) -> None:  # type: ignore[misc]
+    """In each call, `adapter` is the name that the request chose, or None for the base model."""
+
+    async def __init__(self, config: EngineConfig, build_id: str, model: object = None) -> None:  # type: ignore[misc]
+        """With no gateway in its application, it is the root, and gets `model` only so that Serve deploys that."""
         self._profile = Profile(config)
         self._translators = Translators(self._profile.vocabulary_size)
+        self._resolvers: dict[str | None, Resolver | ConfigError] = {}
         self._reloader = Reloader(build_id, "resolver", self._apply)
-        self._judge = Judge(build_id, lambda settings: Resolver(self._profile, settings))
-        await self._translators.start()
+        checks: dict[str, Callable[[Json], object]] = {"resolver": self._check}
+        if model is None:
+            checks["gateway"] = lambda settings: validate(LiveConfig, settings, "the gateway's user_config")
+            await self._translators.start()  # of several models, many never see a grammar
+        self._judge = Judge(build_id, checks)
 
     async def reconfigure(self, settings: Json) -> None:
         self._judge.start()
         await self._reloader.reload(settings)
 
-    def _apply(self, config: LiveConfig) -> None:
-        self._resolver = Resolver(self._profile, config)
-        for name, value in report.summary(self._resolver):
-            logger.info("%s: %s", name, value)
-        for warning in report.warnings(self._resolver):
+    def _check(self, settings: Json) -> None:
+        all_resolvers(self._profile, validate(LiveConfig, settings, "user_config"))
+
+    async def _apply(self, settings: Json) -> None:
+        config = validate(LiveConfig, settings, "user_config")
+        self._resolvers = await asyncio.to_thread(self._build_resolvers, config)
+
+    def _build_resolvers(self, config: LiveConfig) -> dict[str | None, Resolver | ConfigError]:
+        base = Resolver(self._profile, config)
+        _log_summary(base)
+        for warning in report.warnings(base):
             logger.warning("%s", warning)
+        resolvers: dict[str | None, Resolver | ConfigError] = {None: base}
+        for name in config.adapters:
+            try:
+                resolvers[name] = resolver = adapter_resolver(self._profile, config, name)
+                _log_summary(resolver)
+            except ConfigError as error:  # its files can go after they were judged, and the base must still start
+                logger.error("%s", error)
+                resolvers[name] = error
+        return resolvers
 
     async def token_table(self) -> TokenTable:
         return self._profile.token_table()
 
-    async def props(self) -> Json:
-        return report.props(self._resolver, self._reloader.error)
+    async def table_id(self) -> str:
+        return self._profile.table_id
 
-    async def prepare(self, request: Request) -> Prepared | DrystreamError:
-        prepared = await _answer(lambda: self._resolver.prepare(request))
-        if isinstance(prepared, RequestError) or not (constraint := prepared.jobs[0].constraint):
+    async def props(self, adapter: str | None = None) -> Json | DrystreamError:
+        return await self._answer(adapter, report.props, self._reloader.error)
+
+    async def prepare(self, request: Request, adapter: str | None = None) -> Prepared | DrystreamError:
+        prepared = await self._answer(adapter, Resolver.prepare, request)
+        if isinstance(prepared, DrystreamError) or not (constraint := prepared.jobs[0].constraint):
             return prepared
         try:
             translated = await self._translators.translate(constraint)
@@ -54,22 +80,37 @@ class ResolverDeployment:
             return error
         return replace(prepared, jobs=[replace(job, constraint=translated) for job in prepared.jobs])
 
-    async def apply_template(self, chat: Chat) -> str | RequestError:
-        return await _answer(lambda: self._resolver.apply_template(chat))
+    async def apply_template(self, chat: Chat, adapter: str | None) -> str | DrystreamError:
+        return await self._answer(adapter, Resolver.apply_template, chat)
 
-    async def count_tokens(self, chat: Chat) -> int | RequestError:
-        return await _answer(lambda: self._resolver.count_tokens(chat))
+    async def count_tokens(self, chat: Chat, adapter: str | None) -> int | DrystreamError:
+        return await self._answer(adapter, Resolver.count_tokens, chat)
 
-    async def tokenize(self, text: str, add_special: bool, parse_special: bool) -> "array[int] | RequestError":
-        return await _answer(lambda: self._resolver.tokenize(text, add_special, parse_special))
+    async def tokenize(
+        self, text: str, add_special: bool, parse_special: bool, adapter: str | None
+    ) -> "array[int] | DrystreamError":
+        return await self._answer(adapter, Resolver.tokenize, text, add_special, parse_special)
 
-    async def match_breakers(self, breakers: list[int | str] | None) -> list[Json] | RequestError:
-        return await _answer(lambda: match_breakers(self._resolver, breakers))
+    async def match_breakers(
+        self, breakers: list[int | str] | None, adapter: str | None
+    ) -> list[Json] | DrystreamError:
+        return await self._answer(adapter, match_breakers, breakers)
+
+    async def _answer(
+        self, adapter: str | None, work: Callable[..., Result], *arguments: object
+    ) -> Result | DrystreamError:
+        """Serve logs what a replica raises. A refusal may quote the client's text, so it is returned."""
+        resolver = self._resolvers.get(adapter)
+        if resolver is None:
+            return UnavailableError(f"the adapter {adapter} is still being checked, or its settings were refused")
+        if isinstance(resolver, ConfigError):
+            return resolver
+        try:
+            return await asyncio.to_thread(work, resolver, *arguments)
+        except RequestError as error:
+            return error
 
 
-async def _answer(work: Callable[[], Result]) -> Result | RequestError:
-    """Serve logs what a replica raises. A refusal may quote the client's text, so it is returned."""
-    try:
-        return await asyncio.to_thread(work)
-    except RequestError as error:
-        return error
+def _log_summary(resolver: Resolver) -> None:
+    for name, value in report.summary(resolver):
+        logger.info("%s: %s", name, value)

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
-
-from drystream.config import EngineConfig
+from drystream.config import EngineConfig, ModelConfig
+from drystream.config.schema import AdapterConfig
 from drystream.errors import ConfigError, show
 from drystream.messages import Json
+from drystream.model_files import fetch, is_folder
 from drystream.resolver.template import ChatTemplate
 
 Engine = TypeVar("Engine", bound=EngineConfig)
@@ -27,11 +26,6 @@ _FILES = [
     "additional_chat_templates/tool_use.jinja",
 ]
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length")
-_HUB_CAUSES: dict[type[Exception], str] = {
-    GatedRepoError: "it is gated: accept its licence and set HF_TOKEN",
-    RevisionNotFoundError: "the hub has no such revision",
-    RepositoryNotFoundError: "it is neither a folder nor a hub repository that HF_TOKEN can read",
-}
 
 
 def pin(config: Engine) -> Engine:
@@ -42,14 +36,23 @@ def pin(config: Engine) -> Engine:
         if name is None:
             if revision:
                 raise ConfigError(f"{revision_key} {show(revision)} needs a {key}")
-        elif _is_folder(name):
+        elif is_folder(name):
             pinned[key] = str(_folder(key, name, revision))
         else:
             pinned[revision_key] = _folder(key, name, revision).name
     if config.chat_template_file:
         pinned["chat_template_text"] = _read_template_file(config.chat_template_file)
         pinned["chat_template_file"] = None
+    if isinstance(config, ModelConfig) and config.adapters:
+        pinned["adapters"] = {name: _with_absolute_folder(adapter) for name, adapter in config.adapters.items()}
     return config.model_copy(update=pinned)
+
+
+def _with_absolute_folder(adapter: AdapterConfig) -> AdapterConfig:
+    """Its commit is a live setting, which the resolver pins."""
+    if not is_folder(adapter.path):
+        return adapter
+    return adapter.model_copy(update={"path": str(Path(adapter.path).expanduser().absolute())})
 
 
 def _read_template_file(name: str) -> str:
@@ -71,25 +74,11 @@ def _read_template_file(name: str) -> str:
     return text
 
 
-def _is_folder(name: str) -> bool:
-    return Path(name).expanduser().is_dir()
+def _folder(setting: str, name: str, revision: str | None) -> Path:
+    return fetch(setting, name, revision, _FILES)
 
 
-def _folder(key: str, name: str, revision: str | None) -> Path:
-    if _is_folder(name):
-        if revision:
-            raise ConfigError(f"revision {show(revision)} does not apply to the folder {name}")
-        return Path(name).expanduser().absolute()
-    if name.startswith(("/", ".", "~")) or name.count("/") > 1:
-        raise ConfigError(f"{key} {name}: no such folder")
-    try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=_FILES))
-    except Exception as error:  # the hub's errors share no base class
-        cause = _HUB_CAUSES.get(type(error)) or " ".join(str(error).split())[:200]
-        raise ConfigError(f"{key} {show(name)}{f' at {show(revision)}' if revision else ''}: {cause}") from None
-
-
-def _read_json(path: Path) -> Json:
+def read_json(path: Path) -> Json:
     try:
         return dict(json.loads(path.read_bytes())) if path.exists() else {}
     except (ValueError, TypeError) as error:
@@ -115,16 +104,16 @@ class ModelFiles:
             raise ConfigError(
                 f"{config.tokenizer or config.model} has no tokenizer.json; set tokenizer to one that has"
             )
-        tokenizer_config = _read_json(tokenizer / "special_tokens_map.json") | _read_json(
+        tokenizer_config = read_json(tokenizer / "special_tokens_map.json") | read_json(
             tokenizer / "tokenizer_config.json"
         )
         overrides = config.engine_args.get("hf_overrides", {})
         chat_template, tool_template = _templates(config, tokenizer, tokenizer_config)
         return cls(
-            tokenizer=_read_json(tokenizer / "tokenizer.json"),
+            tokenizer=read_json(tokenizer / "tokenizer.json"),
             tokenizer_config=tokenizer_config,
-            model_config=_text_model_config(_read_json(model / "config.json"), overrides),
-            generation_config=_read_json(model / "generation_config.json"),
+            model_config=_text_model_config(read_json(model / "config.json"), overrides),
+            generation_config=read_json(model / "generation_config.json"),
             chat_template=chat_template,
             tool_template=tool_template,
         )
@@ -180,7 +169,7 @@ def _templates(config: EngineConfig, folder: Path, tokenizer_config: Json) -> tu
 def _chat_template(folder: Path, tokenizer_config: Json, file: str, name: str) -> str:
     if (folder / file).exists():
         return (folder / file).read_text(encoding="utf-8-sig")
-    templates = (_read_json(folder / "chat_template.json") | tokenizer_config).get("chat_template") or []
+    templates = (read_json(folder / "chat_template.json") | tokenizer_config).get("chat_template") or []
     if isinstance(templates, str):
         return templates if name == "default" else ""
     return next((entry["template"] for entry in templates if entry["name"] == name), "")

@@ -1,9 +1,11 @@
 """What is fixed about a model for as long as it is served."""
 
+import hashlib
+
 from drystream.config import EngineConfig
 from drystream.errors import ConfigError
 from drystream.families import find_markers
-from drystream.messages import TokenTable
+from drystream.messages import ModelCard, TokenTable
 from drystream.resolver.breakers import Breakers
 from drystream.resolver.chat_encoder import ChatEncoder
 from drystream.resolver.files import ModelFiles
@@ -18,7 +20,7 @@ class Profile:
         self.vocabulary = vocabulary = Vocabulary(files.tokenizer)
         self.named_tokens = files.named_tokens
         self.sampling_defaults = files.sampling_defaults
-        self.has_model_config = bool(files.model_config)
+        self.model_config = files.model_config
         self.trained_context = files.context_length
         self.context: int = config.ctx_size or files.context_length
         # Either may be the larger: embeddings are padded, and tokenizers gain tokens.
@@ -35,18 +37,22 @@ class Profile:
         self.chat_encoder = ChatEncoder(vocabulary, self.template, controls, self.markers.echoed)
         self.special_ids = {token["content"]: token["id"] for token in vocabulary.added if token["special"]}
         self.breakers = Breakers(vocabulary)
+        # A folder can get another tokenizer under the same name, so the name will not do.
+        table = (self.vocabulary_size, vocabulary.pieces, sorted(vocabulary.special), self.markers.roles)
+        self.table_id = hashlib.sha256(repr(table).encode()).hexdigest()
 
-    def require_servable(self) -> None:
-        """`check` needs only a tokenizer, but a server needs a model."""
-        if not self.has_model_config:
+    def card(self) -> ModelCard:
+        """It raises if the model cannot be served: `check` needs only a tokenizer, but a server needs more."""
+        if not self.model_config:
             raise ConfigError(f"model {self.config.model} has no config.json")
         if not self.context:
             raise ConfigError(f"the config.json of {self.config.model} gives no context length; set ctx_size")
+        return ModelCard(self.context, self.vocabulary_size)
 
     def token_table(self) -> TokenTable:
         pieces = self.vocabulary.pieces
         return TokenTable(
-            model_identity=self.config.identity,
+            id=self.table_id,
             pieces=pieces + [b""] * (self.vocabulary_size - len(pieces)),
             special=self.vocabulary.special,
             markers=self.markers.roles,

@@ -80,8 +80,11 @@ class PromptEncoder:
         return LongPromptError(f"{field}: {cause}", field, count, self._limit, self._profile.context)
 
 
-def prefix_keys(source: object, tokens: "array[int]") -> "array[int]":
-    """A chat is known by its opening, which every later turn repeats. A raw prompt has only its tokens."""
+def prefix_keys(source: object, tokens: "array[int]", cache: object) -> "array[int]":
+    """A chat is known by its opening, which every later turn repeats. A raw prompt has only its tokens.
+
+    `cache` is whatever else two prompts must have in common for the engine to share their prefix.
+    """
     blocks: Iterable[bytes]
     if isinstance(source, Chat):
         first_user = next((i for i, message in enumerate(source.messages) if message["role"] == "user"), 0)
@@ -89,7 +92,8 @@ def prefix_keys(source: object, tokens: "array[int]") -> "array[int]":
     else:
         starts = range(0, max(len(tokens) - _KEY_BLOCK_TOKENS, 0) + 1, _KEY_BLOCK_TOKENS)
         blocks = (tokens[start : start + _KEY_BLOCK_TOKENS].tobytes() for start in starts)
-    digest, keys = hashlib.blake2b(digest_size=8), array("Q")
+    digest = hashlib.blake2b(repr(cache).encode(), digest_size=8)
+    keys = array("Q")
     for block in blocks:
         digest.update(block)
         keys.frombytes(digest.digest())

@@ -22,6 +22,7 @@ def props(resolver: Resolver, config_error: str | None = None) -> Json:
         "model_alias": resolver.name,
         "model_path": profile.config.model,
         "model_revision": profile.config.revision,
+        "adapter": _adapter(resolver),
         "n_vocab": profile.vocabulary_size,
         "modalities": {"vision": False, "audio": False},
         "chat_template": profile.template.source,
@@ -36,6 +37,12 @@ def props(resolver: Resolver, config_error: str | None = None) -> Json:
     }
 
 
+def _adapter(resolver: Resolver) -> Json | None:
+    if resolver.adapter is None:
+        return None
+    return {"path": resolver.adapter.path, "revision": resolver.adapter.revision}
+
+
 def _slots(config: EngineConfig) -> int:
     """The sequences that one replica's engine runs at once, on any card."""
     chosen: int | None = config.engine_args.get("max_num_seqs")
@@ -47,8 +54,27 @@ def _slots(config: EngineConfig) -> int:
 
 
 def summary(resolver: Resolver) -> list[tuple[str, str]]:
-    profile, markers, defaults = resolver.profile, resolver.profile.markers, resolver.defaults
+    if adapter := resolver.adapter:
+        return [("adapter", _source(resolver.name, adapter.path, adapter.revision)), *_defaults(resolver)]
+    profile, markers = resolver.profile, resolver.profile.markers
     name_tokens = profile.breakers.name_tokens
+    return [
+        ("model", _source(resolver.name, profile.config.model, profile.config.revision)),
+        ("context", str(profile.context or "unknown")),
+        ("family", f"{markers.family.key if markers.family else 'none'}, because {markers.reason}"),
+        *((role.value.replace("_", " "), name_tokens([token])) for role, token in markers.ids.items()),
+        ("end tokens", name_tokens(profile.end_tokens) or "none"),
+        *_defaults(resolver),
+    ]
+
+
+def _source(name: str, path: str, revision: str | None) -> str:
+    text = name if name == path else f"{name}, from {path}"
+    return f"{text} at {revision}" if revision else text
+
+
+def _defaults(resolver: Resolver) -> list[tuple[str, str]]:
+    profile, defaults = resolver.profile, resolver.defaults
     dry = (
         f"multiplier {defaults.dry_multiplier}, base {defaults.dry_base}, "
         f"allowed length {defaults.dry_allowed_length}, last n {defaults.dry_penalty_last_n}, "
@@ -56,11 +82,6 @@ def summary(resolver: Resolver) -> list[tuple[str, str]]:
     )
     breakers = [profile.breakers.describe(breaker) for breaker in resolver.breakers]
     return [
-        ("model", resolver.name + (f" at {profile.config.revision}" if profile.config.revision else "")),
-        ("context", str(profile.context or "unknown")),
-        ("family", f"{markers.family.key if markers.family else 'none'}, because {markers.reason}"),
-        *((role.value.replace("_", " "), name_tokens([token])) for role, token in markers.ids.items()),
-        ("end tokens", name_tokens(profile.end_tokens) or "none"),
         ("DRY", dry if defaults.uses_dry else f"off by default ({dry})"),
         *([(f"{kind} breaker {text}", tokens) for kind, text, tokens in breakers] or [("breakers", "none")]),
         *_restrictions(resolver.config),

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from drystream.config import LiveConfig, validate
 from drystream.errors import ConfigError, RequestError, refuse, show
-from drystream.messages import Chat, Job, Json, Prepared, Request
+from drystream.messages import Adapter, Chat, Job, Json, Prepared, Request
 from drystream.resolver.breakers import Breaker
 from drystream.resolver.constraint import build_constraint
 from drystream.resolver.dry_scope import reply_scope
@@ -19,8 +19,9 @@ from drystream.sampling import LLAMA_FIELDS, LLAMA_RANDOM_SEED, Sampling
 
 
 class Resolver:
-    def __init__(self, profile: Profile, config: LiveConfig) -> None:
+    def __init__(self, profile: Profile, config: LiveConfig, adapter: Adapter | None = None) -> None:
         self.profile = profile
+        self.adapter = adapter
         self.config = config
         self.name = config.alias or profile.config.model
         self.breakers = profile.breakers.from_config(config)
@@ -88,10 +89,12 @@ class Resolver:
                 logit_bias=bias,
                 logprobs=request.logprobs,
                 constraint=constraint,
-                prefix_keys=prefix_keys(source, tokens),
+                prefix_keys=prefix_keys(source, tokens, cache=(self.adapter, request.cache_salt)),
                 reply_scope=reply_scope(profile, source, prompt) if sampling.dry_scope == "reply" else None,
                 dry_trace=request.dry_trace and sampling.uses_dry,
                 scores_prompt=request.scores_prompt and len(prompt) > 1,  # a first token has no score
+                adapter=self.adapter,
+                cache_salt=request.cache_salt,
             )
             for choice in range(request.n):
                 update = {"max_tokens": max_tokens, "seed": _seed_of_choice(sampling.seed, choice)}
@@ -100,7 +103,7 @@ class Resolver:
         if budget not in (-1, self.config.reasoning_budget) and (reason := why_no_budget(request, profile.markers)):
             inert["reasoning_budget"] = reason
         settings = self.generation_settings(sampling, breakers, request)
-        return Prepared(self.name, jobs, rules, thought_budgets, settings, inert, skipped_bans)
+        return Prepared(self.name, jobs, rules, thought_budgets, settings, inert, skipped_bans, profile.table_id)
 
     def apply_template(self, chat: Chat) -> str:
         self._check_limits(Request(chat))

@@ -13,13 +13,32 @@
 {{- else if ne ($config.device | default "") "gpu" -}}
   {{- $_ := set $config "device" "cpu" -}}
 {{- end -}}
-{{- with $config.chat_template_text -}}
-  {{- /* JSON would replace each byte that is not UTF-8, in silence. */ -}}
-  {{- if ne . (list . | toJson | fromJsonArray | first) -}}
-    {{- fail "config.chat_template_text is not UTF-8 text; save its file as UTF-8" -}}
-  {{- end -}}
+{{- range $key := list "models" "adapters" "api_keys" }}{{ include "drystream.dropNulls" (get $config $key) }}{{ end -}}
+{{- include "drystream.requireUtf8" (list "config" $config) -}}
+{{- range $name, $entry := $config.models -}}
+  {{- include "drystream.dropNulls" $entry -}}
+  {{- include "drystream.dropNulls" $entry.adapters -}}
+  {{- include "drystream.requireUtf8" (list (printf "config.models.%s" $name) $entry) -}}
 {{- end -}}
 {{- toJson $config | include "drystream.escapeForYaml" -}}
+{{- end }}
+
+{{/* Null is how Helm's users remove an entry, but Helm removes only those that values.yaml has. */}}
+{{- define "drystream.dropNulls" -}}
+{{- $mapping := . | default dict -}}
+{{- range $key, $value := $mapping -}}
+  {{- if kindIs "invalid" $value }}{{ $_ := unset $mapping $key }}{{ end -}}
+{{- end -}}
+{{- end }}
+
+{{/* Takes a place and its settings. JSON would replace each byte that is not UTF-8, in silence. */}}
+{{- define "drystream.requireUtf8" -}}
+{{- $place := first . -}}
+{{- with (last .).chat_template_text -}}
+  {{- if ne . (list . | toJson | fromJsonArray | first) -}}
+    {{- fail (printf "%s.chat_template_text is not UTF-8 text; save its file as UTF-8" $place) -}}
+  {{- end -}}
+{{- end -}}
 {{- end }}
 
 {{/* Takes JSON, and escapes what YAML would refuse or fold: U+007F to U+009F, and the byte order mark. */}}
@@ -29,25 +48,4 @@
   {{- $json = replace (printf "%c" $code) (printf "\\u%04x" $code) $json -}}
 {{- end -}}
 {{- $json -}}
-{{- end }}
-
-{{/* Divides the config as drystream/serve_config.py does. A test holds the two together. */}}
-{{- define "drystream.serveConfig" -}}
-{{- $config := include "drystream.config" . | fromJson -}}
-{{- $args := pick $config "model" "revision" "tokenizer" "tokenizer_revision" "chat_template_file" "chat_template_text" "family" "dtype" "ctx_size" "device" "tensor_parallel_size" "pipeline_parallel_size" "speculative_config" "engine_args" "stall_timeout" "cpus" -}}
-{{- $live := omit $config "scaling" "drain_timeout" -}}
-{{- range keys $args }}{{ $_ := unset $live . }}{{ end -}}
-{{- $deployments := list -}}
-{{- range $name := list "gateway" "resolver" "model" -}}
-  {{- $scaling := get $config.scaling $name -}}
-  {{- $deployment := pick $scaling "max_ongoing_requests" "max_queued_requests" -}}
-  {{- $_ := set $deployment "name" $name -}}
-  {{- $_ := set $deployment "graceful_shutdown_timeout_s" $config.drain_timeout -}}
-  {{- $_ := set $deployment "autoscaling_config" (set (omit $scaling "max_ongoing_requests" "max_queued_requests") "look_back_period_s" 15) -}}
-  {{- if ne $name "model" }}{{ $_ := set $deployment "user_config" $live }}{{ end -}}
-  {{- $deployments = append $deployments $deployment -}}
-{{- end -}}
-{{- $application := dict "name" "drystream" "route_prefix" "/" "import_path" "drystream.app:build" "args" $args "deployments" $deployments -}}
-{{/* JSON is YAML, and has one way to write a newline. */}}
-{{- dict "http_options" (dict "host" "0.0.0.0" "port" 8000) "applications" (list $application) | toPrettyJson | include "drystream.escapeForYaml" -}}
 {{- end }}

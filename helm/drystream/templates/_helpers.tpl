@@ -24,7 +24,7 @@ drystream/release: {{ .Release.Name | quote }}
 {{- end }}
 
 {{- define "drystream.image" -}}
-{{- $device := (include "drystream.config" . | fromJson).device -}}
+{{- $device := include "drystream.device" . -}}
 {{- printf "%s:%s" .Values.image.repository (.Values.image.tag | default (printf "%s-%s" .Chart.AppVersion $device)) -}}
 {{- end }}
 

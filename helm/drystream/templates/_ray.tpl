@@ -6,8 +6,13 @@ metadata:
     {{- include "drystream.rayPodLabels" .root | nindent 4 }}
     drystream/role: {{ .role }}
   annotations:
+    {{- if (include "drystream.config" .root | fromJson).models }}
+    # Each model is replaced in place, since a new cluster would restart all the others.
+    drystream/model: several
+    {{- else }}
     # With this, another model gets a cluster of its own, and the old one serves until it is ready.
     drystream/model: {{ pick .root.Values.config "model" "revision" "tokenizer" "tokenizer_revision" | toJson | quote }}
+    {{- end }}
 spec:
   {{- include "drystream.pod" .root | nindent 2 }}
   terminationGracePeriodSeconds: {{ add $drain 30 }}
@@ -73,20 +78,19 @@ rayClusterConfig:
       rayStartParams: {num-gpus: "0"}
       template: {{- include "drystream.rayPod" (dict "root" $ "group" . "resources" .resources "role" "cpu") | nindent 8 }}
     {{- end }}
-    {{- if eq $config.device "gpu" }}
-    {{- range $name, $group := .Values.gpuWorkers }}
-    {{- if $group }}
-    {{- $gpus := dict "nvidia.com/gpu" ($group.gpusPerPod | default $config.tensor_parallel_size | default 1 | int) }}
+    {{- if eq (include "drystream.device" .) "gpu" }}
+    {{- range include "drystream.gpuGroups" . | fromJsonArray }}
+    {{- $group := .values }}
+    {{- $gpus := dict "nvidia.com/gpu" (int .gpus) }}
     {{- $resources := mergeOverwrite (dict "requests" (dict "cpu" 4) "limits" $gpus) (deepCopy ($group.resources | default dict)) }}
-    - groupName: {{ quote $name }}
-      replicas: {{ $group.minReplicas | default 0 | int }}
-      minReplicas: {{ $group.minReplicas | default 0 | int }}
+    - groupName: {{ quote .name }}
+      replicas: {{ .minReplicas | default 0 | int }}
+      minReplicas: {{ .minReplicas | default 0 | int }}
       maxReplicas: {{ dig "maxReplicas" 16 $group | int }}
       # The gateway and the resolver avoid this label, so that they keep no GPU node alive.
       labels: {drystream/gpu: "true"}
       rayStartParams: {}
       template: {{- include "drystream.rayPod" (dict "root" $ "group" $group "resources" $resources "role" "gpu") | nindent 8 }}
-    {{- end }}
     {{- end }}
     {{- end }}
 {{- end }}

@@ -14,7 +14,7 @@ from drystream.gateway.channels import Content
 from drystream.gateway.dialects.anthropic_request import MessagesRequest
 from drystream.gateway.dialects.errors import anthropic_error
 from drystream.gateway.dialects.openapi import takes
-from drystream.gateway.dialects.wire import Writer, ask_in_turn, event, json_response, respond, service_of
+from drystream.gateway.dialects.wire import Writer, ask_in_turn, event, json_response, respond
 from drystream.gateway.output import Delta
 from drystream.gateway.reply import Reply
 from drystream.messages import Json
@@ -131,6 +131,5 @@ async def messages(request: HttpRequest) -> Response:
 
 @router.post("/messages/count_tokens", openapi_extra=takes(MessagesRequest))
 async def count_tokens(request: HttpRequest) -> Response:
-    service = service_of(request)
-    body = await read_body(request, MessagesRequest, service.config)
+    body = await read_body(request, MessagesRequest)
     return json_response({"input_tokens": await ask_in_turn(request, "count_tokens", body.to_chat())})

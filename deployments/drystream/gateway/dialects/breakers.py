@@ -7,20 +7,20 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from drystream.gateway.body import read_body
-from drystream.gateway.dialects.fields import Fields, GenerationFields
+from drystream.gateway.dialects.fields import GenerationFields, ModelFields
 from drystream.gateway.dialects.openapi import takes
-from drystream.gateway.dialects.wire import ask_in_turn, json_response, service_of
+from drystream.gateway.dialects.wire import ask_in_turn, json_response
 
 router = APIRouter(tags=["drystream"])
 
 _AS_WHEN_GENERATING = GenerationFields.model_fields["dry_sequence_breakers"]
 
 
-class BreakersRequest(Fields):
+class BreakersRequest(ModelFields):
     dry_sequence_breakers: Annotated[list[int | str] | None, _AS_WHEN_GENERATING] = None
 
 
 @router.post("/breakers", openapi_extra=takes(BreakersRequest))
 async def breakers(request: HttpRequest) -> Response:
-    body = await read_body(request, BreakersRequest, service_of(request).config)
+    body = await read_body(request, BreakersRequest)
     return json_response({"breakers": await ask_in_turn(request, "match_breakers", body.dry_sequence_breakers)})

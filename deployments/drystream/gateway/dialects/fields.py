@@ -64,6 +64,7 @@ _LENIENT: dict[str, tuple[TypeAdapter[Any], str]] = {
 }
 _LARGEST_BIAS = 1e6
 MOST_LOGPROBS = 100
+_ABOUT_MODEL = "A name from /v1/models; absent is the first. A server with one model and no adapters ignores it."
 
 
 class Fields(BaseModel):
@@ -81,6 +82,12 @@ class Fields(BaseModel):
     @classmethod
     def _normalise(cls, body: Json) -> Json:
         return body
+
+
+class ModelFields(Fields):
+    """`read_body` has read `model` by now. It is here for the API's description."""
+
+    model: SkipValidation[str | None] = Field(None, description=_ABOUT_MODEL)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -147,7 +154,7 @@ Prompts = Annotated[
 
 
 class GenerationFields(Sampling, Fields):
-    model: str | None = Field(None, description="Not looked at: the server has one model.")
+    model: str | None = Field(None, description=_ABOUT_MODEL)
     stream: bool = False
     n: Positive = 1
     dry_sequence_breakers: Annotated[

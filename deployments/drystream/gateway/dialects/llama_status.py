@@ -5,23 +5,32 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from drystream.errors import UnavailableError
+from drystream.gateway.catalog import Catalog
 from drystream.gateway.dialects.errors import llama_error
-from drystream.gateway.dialects.wire import json_response, service_of
+from drystream.gateway.dialects.wire import json_response
+from drystream.gateway.visit import visit_of
+from drystream.messages import Json
 
 router = APIRouter(tags=["llama.cpp"])
 
 
 @router.get("/health")
 async def health(request: HttpRequest) -> Response:
-    known = service_of(request).health
-    await known.refresh()
-    if known.is_serving:
-        return json_response({"status": "ok", "model": known.model})
+    catalog: Catalog = request.app.state.catalog
+    await catalog.refresh_health()
+    offers = visit_of(request).offers if request.scope["visit"] else {}
+    first = next(iter((offers or catalog.offers).values()))
+    states: Json = {"model": first.service.health.model}
+    if catalog.reads_names:
+        states["models"] = {name: offer.service.health.model for name, offer in offers.items()}
+    if any(service.health.is_serving for service in catalog.services.values()):
+        return json_response({"status": "ok"} | states)
     error = UnavailableError("Loading model")
-    headers = {"Retry-After": str(error.retry_after)}
-    return json_response(llama_error(error) | {"model": known.model}, error.status, headers)
+    return json_response(llama_error(error) | states, error.status, {"Retry-After": str(error.retry_after)})
 
 
 @router.get("/props")
-async def props(request: HttpRequest) -> Response:
-    return json_response(await service_of(request).props())
+async def props(request: HttpRequest, model: str | None = None) -> Response:
+    visit = visit_of(request)
+    await visit.choose(model)
+    return json_response(await visit.props())

@@ -12,11 +12,12 @@ from starlette.responses import Response
 
 from drystream.errors import refuse
 from drystream.gateway.body import read_body
-from drystream.gateway.dialects.fields import Fields
+from drystream.gateway.dialects.fields import ModelFields
 from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.gateway.dialects.openapi import takes
-from drystream.gateway.dialects.wire import ask_in_turn, json_response, service_of
+from drystream.gateway.dialects.wire import ask_in_turn, json_response
 from drystream.gateway.large_reply import LargeJsonReply
+from drystream.gateway.visit import visit_of
 from drystream.messages import Json
 
 router = APIRouter(tags=["llama.cpp"])
@@ -24,7 +25,7 @@ router = APIRouter(tags=["llama.cpp"])
 _TOKENS_IN_A_PART = 2**13
 
 
-class TokenizeRequest(Fields):
+class TokenizeRequest(ModelFields):
     content: str = ""
     add_special: bool = False
     parse_special: bool = True
@@ -38,18 +39,17 @@ class TokenizeRequest(Fields):
         return {"content": body["prompt"], "add_special": body.get("add_special_tokens") is True} | body
 
 
-class DetokenizeRequest(Fields):
+class DetokenizeRequest(ModelFields):
     tokens: list[int] = Field([], fail_fast=True)
 
 
 @router.post("/tokenize", openapi_extra=takes(TokenizeRequest))
 async def tokenize(request: HttpRequest) -> Response:
-    service = service_of(request)
-    body = await read_body(request, TokenizeRequest, service.config)
+    body = await read_body(request, TokenizeRequest)
     tokens = await ask_in_turn(request, "tokenize", body.content, body.add_special, body.parse_special)
     entry: Callable[[int], bytes] = to_json
     if body.with_pieces:
-        entry = partial(_with_piece, (await service.spelling()).as_data)
+        entry = partial(_with_piece, (await visit_of(request).service.spelling()).as_data)
     parts = _token_list(tokens, cache(entry))
     if len(tokens) <= _TOKENS_IN_A_PART:
         return Response(b"".join(parts), media_type="application/json")
@@ -71,8 +71,8 @@ def _token_list(tokens: Sequence[int], entry: Callable[[int], bytes]) -> Iterato
 
 @router.post("/detokenize", openapi_extra=takes(DetokenizeRequest))
 async def detokenize(request: HttpRequest) -> Response:
-    service = service_of(request)
-    body = await read_body(request, DetokenizeRequest, service.config)
+    body = await read_body(request, DetokenizeRequest)
+    service = visit_of(request).service
     pieces = (await service.spelling()).as_data
     return json_response(
         {"content": await asyncio.to_thread(_spell, body.tokens, pieces, service.config.max_body_bytes)}
@@ -92,6 +92,5 @@ def _spell(tokens: list[int], pieces: list[bytes], max_bytes: int) -> str:
 
 @router.post("/apply-template", openapi_extra=takes(ChatRequest))
 async def apply_template(request: HttpRequest) -> Response:
-    service = service_of(request)
-    body = await read_body(request, ChatRequest, service.config)
+    body = await read_body(request, ChatRequest)
     return json_response({"prompt": await ask_in_turn(request, "apply_template", body.to_chat())})

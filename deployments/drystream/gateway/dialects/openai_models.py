@@ -1,9 +1,12 @@
+"""The list of models. It asks no replica, so it wakes none and waits for none."""
+
 from fastapi import APIRouter
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from drystream.errors import RequestError, show
-from drystream.gateway.dialects.wire import json_response, service_of
+from drystream.gateway.catalog import Offer
+from drystream.gateway.dialects.wire import json_response
+from drystream.gateway.visit import visit_of
 from drystream.messages import Json
 
 router = APIRouter(tags=["OpenAI"])
@@ -11,27 +14,24 @@ router = APIRouter(tags=["OpenAI"])
 
 @router.get("/models")
 async def models(request: HttpRequest) -> Response:
-    return json_response({"object": "list", "data": [await _served_model(request)]})
+    visit = visit_of(request)
+    await visit.catalog.refresh_health()
+    return json_response({"object": "list", "data": [_describe(request, offer) for offer in visit.offers.values()]})
 
 
 @router.get("/models/{model_id:path}")
 async def model(request: HttpRequest, model_id: str) -> Response:
     if not model_id:
         return await models(request)
-    served = await _served_model(request)
-    if model_id != served["id"]:
-        raise RequestError(f"model: {show(model_id)} is not served here, but {served['id']} is", "model", 404)
-    return json_response(served)
+    offer = visit_of(request).find(model_id)
+    await offer.service.health.refresh()
+    return json_response(_describe(request, offer))
 
 
-async def _served_model(request: HttpRequest) -> Json:
-    props = await service_of(request).props()
-    context = props["default_generation_settings"]["n_ctx"]
-    return {
-        "id": props["model_alias"],
-        "object": "model",
-        "created": request.app.state.started,
-        "owned_by": "drystream",
-        "max_model_len": context,
-        "meta": {"n_ctx": context, "n_vocab": props["n_vocab"]},
-    }
+def _describe(request: HttpRequest, offer: Offer) -> Json:
+    entry = {"id": offer.name, "object": "model", "created": request.app.state.started, "owned_by": "drystream"}
+    if card := offer.service.health.card:
+        entry |= {"max_model_len": card.n_ctx, "meta": card._asdict()}
+    if offer.parent in visit_of(request).offers:
+        entry["parent"] = offer.parent
+    return entry

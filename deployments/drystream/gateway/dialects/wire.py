@@ -16,13 +16,12 @@ from drystream.gateway.body import read_body
 from drystream.gateway.dialects.fields import GenerationFields
 from drystream.gateway.output import Delta
 from drystream.gateway.reply import Reply
-from drystream.gateway.service import Service
+from drystream.gateway.visit import visit_of
 from drystream.messages import Json
 
 logger = logging.getLogger("ray.serve")
 
 _LARGE_BODY_BYTES = 2**18
-_large_body_turns = asyncio.Semaphore(2)
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -84,24 +83,18 @@ class Writer(ABC):
         return {} if self._unfinished else self._warnings()
 
 
-def service_of(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
-
-
 async def ask_in_turn(request: Request, method: str, *arguments: Any) -> Any:
     """No context limits these routes, so a few large bodies could keep every thread of the resolver for seconds."""
-    service = service_of(request)
+    visit = visit_of(request)
     if request.state.body_bytes < _LARGE_BODY_BYTES:
-        return await service.ask(method, *arguments)
-    async with _large_body_turns:
-        return await service.ask(method, *arguments)
+        return await visit.ask(method, *arguments)
+    async with visit.service.large_body_turns:
+        return await visit.ask(method, *arguments)
 
 
 async def respond(request: Request, schema: type[GenerationFields], writer: Callable[[Any, Reply], Writer]) -> Response:
-    service = service_of(request)
-    body = await read_body(request, schema, service.config)
-    reply = await service.reply(body.to_request(), request.headers.get("x-request-id", ""), body.stream)
+    body = await read_body(request, schema)
+    reply = await visit_of(request).reply(body.to_request(), request.headers.get("x-request-id", ""), body.stream)
     reply.warn(*body.notices(reply.prepared.inert))
     if body.stream:
         return _EventStream(reply, writer(body, reply))

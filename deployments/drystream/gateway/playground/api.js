@@ -1,20 +1,27 @@
 // Talking to the server. Whatever is thrown here has a message that is fit to show.
 
 import { askForKey, keyHeaders } from "./key.js";
+import { modelField } from "./models.js";
 
 /** Relative to the page, since the server may be behind a path prefix. */
 export function urlOf(route) {
   return new URL(route, location.origin + location.pathname).href;
 }
 
+export async function fetchModelNames() {
+  const response = await send("v1/models");
+  const list = await response.json();
+  return list.data.map((model) => model.id);
+}
+
 export async function fetchProps() {
-  const response = await send("props");
+  const response = await send(`props?${new URLSearchParams(modelField())}`);
   return response.json();
 }
 
 /** Without a list, the server's own breakers. */
 export async function matchBreakers(breakers) {
-  const response = await send("breakers", { dry_sequence_breakers: breakers });
+  const response = await send("breakers", { ...modelField(), dry_sequence_breakers: breakers });
   const reply = await response.json();
   return reply.breakers;
 }

@@ -1,10 +1,11 @@
 // Loads the server's defaults, and runs the prompt on both sides.
 
-import { fetchProps, matchBreakers } from "./api.js";
+import { fetchModelNames, fetchProps, matchBreakers } from "./api.js";
 import { readControls, showControls } from "./controls.js";
 import { byId, counted, notice } from "./dom.js";
 import { hideExplanation } from "./explanation.js";
 import { readLists, showLists } from "./lists.js";
+import { modelField, showModels } from "./models.js";
 import { chooseMode, readPrompt } from "./prompt.js";
 import { buildRequests, startingValues } from "./requests.js";
 import { clearSide, Side } from "./side.js";
@@ -20,6 +21,7 @@ async function loadSettings() {
   pageNotices.replaceChildren();
   byId("retry").hidden = true;
   try {
+    showModels(await fetchModelNames());
     const props = await fetchProps();
     const breakerMatches = await matchBreakers();
     showSettings(props, breakerMatches);
@@ -53,7 +55,9 @@ async function runBoth() {
   hideExplanation();
   byId("stop").disabled = false;
 
-  const requests = buildRequests(readPrompt(), { ...readControls(), ...readLists() }, defaults);
+  const prompt = readPrompt();
+  Object.assign(prompt.body, modelField());
+  const requests = buildRequests(prompt, { ...readControls(), ...readLists() }, defaults);
   const sides = [new Side(byId("off"), requests.off), new Side(byId("on"), requests.on)];
   await Promise.all(sides.map((side) => side.run(run.signal)));
 
@@ -81,6 +85,7 @@ addEventListener("keydown", (event) => {
 });
 byId("stop").addEventListener("click", () => currentRun.abort());
 byId("reset").addEventListener("click", loadSettings);
+byId("models").addEventListener("change", loadSettings);
 byId("retry").addEventListener("click", loadSettings);
 
 clearSide(byId("off"));

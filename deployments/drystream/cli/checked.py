@@ -1,0 +1,55 @@
+"""Validates every model against its files, and keeps only what the commands need."""
+
+from dataclasses import dataclass
+
+from huggingface_hub.utils.tqdm import disable_progress_bars
+
+from drystream.cli.console import error_console
+from drystream.config import Config, ModelConfig
+from drystream.errors import ConfigError
+from drystream.messages import Json, ModelCard
+from drystream.resolver import report
+from drystream.resolver.adapters import all_resolvers
+from drystream.resolver.files import pin
+from drystream.resolver.profile import Profile
+
+
+@dataclass(frozen=True)
+class CheckedModel:
+    """It holds no tokenizer, since a local server keeps it for as long as it runs."""
+
+    pinned: ModelConfig
+    card: ModelCard | None
+    """None if it was not checked for serving."""
+    summary: list[tuple[str, str]]
+    props: dict[str, Json]
+    """Of the model and then each adapter, by name."""
+
+
+def check_models(config: Config, for_serving: bool) -> list[CheckedModel]:
+    """The error names every model that fails."""
+    disable_progress_bars()
+    checked, errors = [], []
+    for model in config.served_models():
+        prefix = f"models.{model.name}: " if config.models else ""
+        try:
+            checked.append(_check(model, for_serving, prefix))
+        except ConfigError as error:
+            errors.append(f"{prefix}{error}")
+    if errors:
+        raise ConfigError("\n".join(errors))
+    return checked
+
+
+def _check(model: ModelConfig, for_serving: bool, prefix: str) -> CheckedModel:
+    pinned = pin(model)
+    profile = Profile(pinned)
+    resolvers = all_resolvers(profile, pinned)
+    for warning in report.warnings(resolvers[0]):
+        error_console.print(f"warning: {prefix}{warning}", style="yellow")
+    return CheckedModel(
+        pinned,
+        card=profile.card() if for_serving else None,
+        summary=[row for resolver in resolvers for row in report.summary(resolver)],
+        props={resolver.name: report.props(resolver) for resolver in resolvers},
+    )

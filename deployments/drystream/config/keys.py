@@ -1,0 +1,60 @@
+"""Named API keys. No message here quotes a digest, since a key may have been pasted in its place."""
+
+import hashlib
+import re
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from drystream.config.names import canonical
+from drystream.sampling import Positive
+
+
+def key_digest(api_key: str) -> str:
+    return hashlib.sha256(api_key.strip().encode(errors="replace")).hexdigest()
+
+
+def _model_names(typed: object) -> object:
+    if isinstance(typed, str):
+        return [name.strip() for name in typed.split(",") if name.strip()]
+    return typed
+
+
+class NamedKey(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    sha256: str
+    models: Annotated[list[str] | None, BeforeValidator(_model_names, str | list[str] | None)] = Field(
+        None, description="The models and adapters that it may use. Unset is all of them."
+    )
+    max_ongoing_requests: Positive | None = Field(None, description="Its requests in flight at each gateway.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_as_typed(cls, typed: Any) -> Any:
+        if not isinstance(typed, dict):
+            return {"sha256": typed}
+        settings = {canonical(key): value for key, value in typed.items()}
+        if "models" in settings and settings["models"] is None:  # a list that lost its last line must not allow all
+            settings["models"] = []
+        return settings
+
+    @field_validator("sha256", mode="before")
+    @classmethod
+    def _is_a_digest(cls, typed: object) -> str:
+        digest = str(typed).strip().lower().removesuffix("-").strip()  # sha256sum ends its line with a dash
+        if not re.fullmatch("[0-9a-f]{64}", digest):
+            raise ValueError('it must be the key\'s digest, which printf %s "$KEY" | sha256sum prints')
+        return digest
+
+    def may_use(self, model: str) -> bool:
+        return self.models is None or model in self.models
+
+
+def check_distinct(keys: dict[str, NamedKey] | None) -> dict[str, NamedKey] | None:
+    owners: dict[str, str] = {}
+    for name, key in (keys or {}).items():
+        if key.sha256 in owners:
+            raise ValueError(f"{name} has the same digest as {owners[key.sha256]}")
+        owners[key.sha256] = name
+    return keys

@@ -1,0 +1,52 @@
+"""Loads a LoRA adapter when a job first names it.
+
+Left to itself, vLLM would load it in the middle of a step, where a bad file kills the engine and every stream.
+"""
+
+import asyncio
+import itertools
+from collections import defaultdict
+
+from cachetools import LRUCache
+from vllm.lora.request import LoRARequest
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.engine.exceptions import EngineDeadError
+
+from drystream.errors import ConfigError, UnavailableError
+from drystream.messages import Adapter
+from drystream.model_files import fetch_adapter
+
+_LONGEST_SHOWN_ERROR = 300
+
+
+class AdapterLoader:
+    def __init__(self, vllm: AsyncLLM) -> None:
+        self._vllm = vllm
+        self._config = vllm.vllm_config.lora_config
+        self._ids: dict[Adapter, int] = defaultdict(itertools.count(1).__next__)
+        # Fewer than the workers keep, so what is listed here is still there.
+        self._loads: LRUCache[Adapter, asyncio.Task[LoRARequest]] = LRUCache(
+            self._config.max_loras if self._config else 1
+        )
+
+    async def request_for(self, adapter: Adapter) -> LoRARequest:
+        if self._config is None:  # its first adapter restarts a model, and the resolver is back sooner
+            raise UnavailableError("the model is being replaced")
+        load = self._loads.get(adapter)
+        if load is None or (load.done() and load.exception()):
+            load = self._loads[adapter] = asyncio.create_task(self._load(adapter))
+        return await asyncio.shield(load)  # other requests may be waiting for it too
+
+    async def _load(self, adapter: Adapter) -> LoRARequest:
+        folder = await asyncio.to_thread(fetch_adapter, adapter.path, adapter.revision)
+        # vLLM keys a cached prefix by this name.
+        name = f"{adapter.path}@{adapter.revision or adapter.changed_at}"
+        request = LoRARequest(name, self._ids[adapter], str(folder))
+        try:
+            await self._vllm.add_lora(request)
+        except EngineDeadError:
+            raise
+        except Exception as error:  # the engine's process sends back only the text
+            await self._vllm.remove_lora(request.lora_int_id)  # or a second try would find it loaded
+            raise ConfigError(f"the adapter cannot be loaded: {str(error)[:_LONGEST_SHOWN_ERROR]}") from None
+        return request

@@ -1,0 +1,40 @@
+"""Finds the files of a model or an adapter, in a folder or on the hub."""
+
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
+
+from drystream.errors import ConfigError, show
+
+ADAPTER_SETTINGS = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+
+_HUB_CAUSES: dict[type[Exception], str] = {
+    GatedRepoError: "it is gated: accept its licence and set HF_TOKEN",
+    RevisionNotFoundError: "the hub has no such revision",
+    RepositoryNotFoundError: "it is neither a folder nor a hub repository that HF_TOKEN can read",
+}
+
+
+def is_folder(name: str) -> bool:
+    return Path(name).expanduser().is_dir()
+
+
+def fetch(setting: str, name: str, revision: str | None, files: list[str]) -> Path:
+    """The folder that has those of `files` that exist. For a hub name, it is named after the commit."""
+    if is_folder(name):
+        if revision:
+            raise ConfigError(f"revision {show(revision)} does not apply to the folder {name}")
+        return Path(name).expanduser().absolute()
+    if name.startswith(("/", ".", "~")) or name.count("/") > 1:
+        raise ConfigError(f"{setting} {name}: no such folder")
+    try:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=files))
+    except Exception as error:  # the hub's errors share no base class
+        cause = _HUB_CAUSES.get(type(error)) or " ".join(str(error).split())[:200]
+        raise ConfigError(f"{setting} {show(name)}{f' at {show(revision)}' if revision else ''}: {cause}") from None
+
+
+def fetch_adapter(path: str, revision: str | None) -> Path:
+    return fetch("path", path, revision, [ADAPTER_SETTINGS, ADAPTER_WEIGHTS])

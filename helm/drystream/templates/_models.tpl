@@ -1,0 +1,89 @@
+{{/* The live settings that only the gateway of several models gets. */}}
+{{- define "drystream.doorSettings" -}}
+api_key_sha256 api_keys share_prefix_cache allowed_origins playground send_timeout
+{{- end }}
+
+{{/* Takes two mappings, and lays the second over the first. */}}
+{{- define "drystream.overlay" -}}
+{{- $below := first . -}}
+{{- range $key, $value := last . -}}
+  {{- if and (kindIs "map" $value) (kindIs "map" (get $below $key)) -}}
+    {{- include "drystream.overlay" (list (get $below $key) $value) -}}
+  {{- else -}}
+    {{- $_ := set $below $key $value -}}
+  {{- end -}}
+{{- end -}}
+{{- end }}
+
+{{/* Each entry of config.models with the defaults from the top, as drystream/config/models.py completes it. */}}
+{{- define "drystream.models" -}}
+{{- $config := include "drystream.config" . | fromJson -}}
+{{- $defaults := omit $config "models" "default_model" -}}
+{{- range include "drystream.doorSettings" . | splitList " " }}{{ $_ := unset $defaults . }}{{ end -}}
+{{- with $defaults.cpus -}}
+  {{- if not (unset . "gateway") }}{{ $_ := unset $defaults "cpus" }}{{ end -}}
+{{- end -}}
+{{- $pairs := list (list "dry_sequence_breakers" "dry_sequence_breaker_text") (list "chat_template_file" "chat_template_text") -}}
+{{- $models := dict -}}
+{{- range $name, $entry := $config.models -}}
+  {{- $model := deepCopy $defaults -}}
+  {{- range $pair := $pairs -}}
+    {{- if pick $entry (first $pair) (last $pair) }}{{ $model = omit $model (first $pair) (last $pair) }}{{ end -}}
+  {{- end -}}
+  {{- include "drystream.overlay" (list $model $entry) -}}
+  {{- $_ := set $model "alias" $name -}}
+  {{- if not (or $model.scaling.model.min_replicas (dig "scaling" "resolver" dict $entry | keys | has "min_replicas")) -}}
+    {{- $_ := set $model.scaling.resolver "min_replicas" 0 -}}
+  {{- end -}}
+  {{- $_ := set $models $name $model -}}
+{{- end -}}
+{{- toJson $models -}}
+{{- end }}
+
+{{/* cpu or gpu. Every pod has the same image, and its vLLM runs on only one of them. */}}
+{{- define "drystream.device" -}}
+{{- $default := (include "drystream.config" . | fromJson).device -}}
+{{- $byDevice := dict -}}
+{{- range $name, $model := include "drystream.models" . | fromJson -}}
+  {{- $_ := set $byDevice (ternary $default $model.device (eq $model.device "auto")) $name -}}
+{{- end -}}
+{{- if gt (len $byDevice) 1 -}}
+  {{- fail (printf "config.models.%s is on a CPU and %s on a GPU, but one image cannot run both" $byDevice.cpu $byDevice.gpu) -}}
+{{- end -}}
+{{- keys $byDevice | first | default $default -}}
+{{- end }}
+
+{{/*
+Takes the root, and gives the GPU worker groups as a JSON list of {name, gpus, minReplicas, values}.
+
+With several models, a group without gpusPerPod becomes one for each size of pod. KubeRay replaces the cluster unless
+a new group comes last, so the sizes ascend, and the powers of two are there before a model needs them.
+*/}}
+{{- define "drystream.gpuGroups" -}}
+{{- $config := include "drystream.config" . | fromJson -}}
+{{- $usual := $config.tensor_parallel_size | default 1 | int -}}
+{{- $sizes := list $usual -}}
+{{- range include "drystream.models" . | fromJson -}}
+  {{- $sizes = append $sizes (.tensor_parallel_size | default 1 | int) -}}
+{{- end -}}
+{{- $largest := .Values.maxGpusPerPod | default 1 -}}
+{{- range $sizes }}{{ $largest = max $largest . }}{{ end -}}
+{{- $groups := list -}}
+{{- $divided := dict -}}
+{{- range $name, $group := .Values.gpuWorkers -}}
+  {{- if and $group $config.models (not $group.gpusPerPod) -}}
+    {{- $_ := set $divided $name $group -}}
+  {{- else if $group -}}
+    {{- $groups = append $groups (dict "name" $name "gpus" ($group.gpusPerPod | default $usual) "minReplicas" $group.minReplicas "values" $group) -}}
+  {{- end -}}
+{{- end -}}
+{{- range $size := untilStep 1 (add1 $largest | int) 1 -}}
+  {{- if has $size (concat $sizes (list 1 2 4 8 16)) -}}
+    {{- range $name, $group := $divided -}}
+      {{- $warm := ternary $group.minReplicas 0 (eq $size $usual) -}}
+      {{- $groups = append $groups (dict "name" (printf "%s-x%d" $name $size) "gpus" $size "minReplicas" $warm "values" $group) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- toJson $groups -}}
+{{- end }}

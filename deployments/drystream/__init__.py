@@ -1,6 +1,6 @@
-"""drystream's public Python surface. Every other module is private, bar two import paths:
+"""drystream's public Python surface. Every other module is private, bar these import paths:
 
-`drystream.app:build` for Ray Serve, and `drystream.model:DryProcessor(V1)` for plain vLLM.
+the builders in `drystream.app` for Ray Serve, and `drystream.model:DryProcessor(V1)` for plain vLLM.
 """
 
 from typing import TYPE_CHECKING

@@ -9,6 +9,7 @@ import yaml
 from ray.serve.schema import ServeDeploySchema
 
 from drystream.config import Config, EngineConfig, load_config
+from drystream.config.models import DOOR_SETTINGS
 from drystream.serve_config import NODE_ENVIRONMENT, application_config, applications
 from tests.support import chart, models
 from tests.support.data import ROOT, shared
@@ -149,6 +150,9 @@ def test_the_values_schema_is_current():
         ({"config": {"api_key": "k"}}, "api_key"),
         ({"config": {"top_p": 2}}, "top_p"),
         ({"gpus": 4, "config": {"tensor_parallel_size": 2}}, "tensor_parallel_size"),
+        ({"config": {"models": {"a": {"top_p": 2}}}}, "top_p"),
+        ({"config": {"models": {"a": {"api_keys": {}}}}}, "api_keys"),
+        ({"gpus": 1, "config": {"models": {"a": {"device": "cpu"}, "b": {"model": "b"}}}}, "a is on a CPU and b on"),
         ({"podMonitor": {"enabled": True}}, "rayToken"),
     ],
 )
@@ -171,6 +175,65 @@ def test_a_live_change_touches_neither_the_pods_nor_the_args():
     before, after = chart.render(gpus=1), chart.render(gpus=1, config=change)
     assert before["RayService"]["spec"]["rayClusterConfig"] == after["RayService"]["spec"]["rayClusterConfig"]
     assert len({json.dumps(chart.serve_config(each)["applications"][0]["args"]) for each in (before, after)}) == 1
+
+
+SEVERAL = {
+    "dry_sequence_breaker_text": ["User:"],
+    "dry_multiplier": 0.8,
+    "banned_strings": ["a"],
+    "cpus": {"gateway": 1},
+    "engine_args": {"seed": 1, "enforce_eager": True},
+    "playground": False,
+    "api_keys": {"ann": {"sha256": "a" * 64, "models": ["sql"]}, "revoked": None},
+    "models": {
+        "org/a:8b": {"model": "org/a", "dry_sequence_breakers": [":"], "dry_multiplier": 0, "banned_strings": []},
+        "b": {
+            "model": "org/b",
+            "revision": None,
+            "tensor_parallel_size": 2,
+            "engine_args": {"enforce_eager": False, "max-lora-rank": 8},
+            "scaling": {"model": {"min_replicas": 0}},
+            "adapters": {"sql": {"path": "org/sql", "temperature": 0}, "removed": None},
+        },
+        "c": {"model": "org/c", "scaling": {"model": {"min_replicas": 0}, "resolver": {"min_replicas": 1}}},
+        "removed": None,
+    },
+}
+
+
+@pytest.mark.parametrize("config", [SEVERAL, {"adapters": {"sql": {"path": "org/sql"}}, "api_keys": {"a": None}}])
+def test_the_chart_completes_models_and_adapters_as_the_command_does(kubectl, tmp_path, config):
+    objects = chart.render(gpus=1, config=config)
+    rendered = chart.serve_config(objects)
+    ServeDeploySchema.model_validate(rendered)
+    assert rendered["applications"] == applications(load_config({}, {}, checked_config(objects, tmp_path)))
+    assert dry_run(kubectl, chart.template(gpus=1, config=config).stdout).returncode == 0
+
+
+def test_the_chart_knows_the_settings_of_the_door():
+    assert " ".join(sorted(DOOR_SETTINGS)) in (chart.CHART / "templates/_models.tpl").read_text()
+
+
+def test_models_of_any_size_come_without_a_new_cluster():
+    """KubeRay keeps a cluster whose only change is more groups at the end."""
+
+    def groups(*sizes, **values):
+        entries = {f"m{index}": {"model": f"org/{index}", "tensor_parallel_size": n} for index, n in enumerate(sizes)}
+        workers = {"spot": {"minReplicas": 1}}
+        objects = chart.render(gpus=1, config={"models": entries}, gpuWorkers=workers, **values)
+        cluster = objects["RayService"]["spec"]["rayClusterConfig"]
+        return [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]
+
+    def describe(group):
+        limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
+        return group["groupName"], limits["nvidia.com/gpu"], group["minReplicas"]
+
+    small, large = groups(1), groups(1, 4)
+    assert small == large[: len(small)]
+    assert large == groups(1, 4, 2) == groups(2, maxGpusPerPod=4)
+    assert list(map(describe, large[2:])) == [
+        (f"{name}-x{size}", size, int((name, size) == ("spot", 1))) for size in (1, 2, 4) for name in ("gpu", "spot")
+    ]
 
 
 def test_each_grace_period_covers_the_one_inside_it():

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from tests.conftest import RELEASES
-from tests.support import family_models, models
+from tests.support import adapters, family_models, models
 from tests.support.data import SHARED, cases
 from tests.support.server import PUPPET, V2_ON_CPU, Server
 
@@ -69,7 +69,9 @@ def _speculating(folder):
 def _fragile(folder):
     queues = ["--scaling", "model.max_ongoing_requests=16", "--scaling", "model.max_queued_requests=16"]
     impatient = ["--stall-timeout", STALL_TIMEOUT, "--keep-alive-interval", 1]
-    return Server(folder, *PUPPET, *queues, *impatient, model=models.pieces(folder / "model", context=8192))
+    model = models.pieces(folder / "model", context=8192)
+    tuned = ["--adapters", f"tuned={adapters.adapter(folder / 'tuned', model)}", "--engine-arg", "max_lora_rank=8"]
+    return Server(folder, *PUPPET, *queues, *impatient, *tuned, model=model)
 
 
 STARTERS = {

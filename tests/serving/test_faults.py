@@ -99,6 +99,8 @@ def test_every_kind_of_reply_outlives_a_killed_model_unchanged(fragile, victim):
     moves = fragile.metric("ray_drystream_moves_total")
     (engine,) = fragile.descendants("VLLM::EngineCore")
     requests = sampled_requests(fragile) | scripted_requests(fragile)
+    route, greedy = requests["greedy"]
+    requests["with an adapter"] = (route, greedy | {"model": "tuned"})
     calm = {name: Stream(fragile, *request).result() for name, request in requests.items()}
     assert calm["in a call"][0]["tool_calls"]
     assert calm["in a thought"][0]["reasoning_content"]

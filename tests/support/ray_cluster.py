@@ -23,11 +23,11 @@ class RayCluster:
         response = self._http.put("/api/serve/applications/", json=serve_config)
         assert response.is_success, response.text
 
-    def application(self):
-        return self._http.get("/api/serve/applications/").json()["applications"].get("drystream", {})
+    def application(self, name="drystream"):
+        return self._http.get("/api/serve/applications/").json()["applications"].get(name, {})
 
-    def replicas(self, deployment, states=("RUNNING",)):
-        replicas = self.application().get("deployments", {}).get(deployment, {}).get("replicas", [])
+    def replicas(self, deployment, states=("RUNNING",), application="drystream"):
+        replicas = self.application(application).get("deployments", {}).get(deployment, {}).get("replicas", [])
         return [replica for replica in replicas if replica["state"] in states]
 
     def log_of(self, deployment):

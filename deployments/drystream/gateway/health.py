@@ -41,7 +41,7 @@ class Health:
             self._looking = asyncio.create_task(self._look(), context=contextvars.Context())
             self._look_began = now
         patience = self._look_began + _SECONDS_TO_WAIT_FOR_LOOK - now
-        if patience > 0:
+        if patience > 0 and not self._looking.done():
             await asyncio.wait([self._looking], timeout=patience)
 
     async def _look(self) -> None:

@@ -16,8 +16,6 @@ def model_status(application: Json | None) -> ModelStatus:
     state = _state(model)
     if resolver["status"] == "DEPLOY_FAILED":
         state = "failing"
-    elif state == "scaled to zero" and _state(resolver) == "starting" and _may_sleep(resolver):
-        state = "starting"
     card = model["deployment_config"].get("user_config")
     return ModelStatus(
         state,

@@ -1,6 +1,6 @@
 {{/* The live settings that only the gateway of several models gets. */}}
 {{- define "drystream.doorSettings" -}}
-api_key_sha256 api_keys share_prefix_cache allowed_origins playground send_timeout
+allowed_origins api_key_sha256 api_keys playground send_timeout share_prefix_cache
 {{- end }}
 
 {{/* Takes two mappings, and lays the second over the first. */}}

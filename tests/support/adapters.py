@@ -1,0 +1,40 @@
+"""LoRA adapters in PEFT's format for the tiny models, and the same weights merged."""
+
+import json
+import shutil
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+MODULES = [f"model.layers.0.{name}_proj" for name in ("self_attn.q", "self_attn.v", "self_attn.o", "mlp.down")]
+
+
+def adapter(folder, model, seed=1, rank=4, modules=MODULES, size=64, **settings):
+    folder.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(seed)
+    weights = {}
+    for module in modules:
+        weights[f"base_model.model.{module}.lora_A.weight"] = rng.normal(0, 0.15, (rank, size)).astype(np.float32)
+        weights[f"base_model.model.{module}.lora_B.weight"] = rng.normal(0, 0.15, (size, rank)).astype(np.float32)
+    save_file(weights, folder / "adapter_model.safetensors")
+    usual = {
+        "peft_type": "LORA",
+        "base_model_name_or_path": str(model.folder),
+        "r": rank,
+        "lora_alpha": 2 * rank,
+        "target_modules": sorted({module.rpartition(".")[2] for module in modules}),
+    }
+    (folder / "adapter_config.json").write_text(json.dumps(usual | settings))
+    return folder
+
+
+def merged(folder, model, adapter_folder):
+    shutil.copytree(model.folder, folder)
+    settings = json.loads((adapter_folder / "adapter_config.json").read_text())
+    factors = load_file(adapter_folder / "adapter_model.safetensors")
+    weights = load_file(folder / "model.safetensors")
+    for module in MODULES:
+        down, up = (factors[f"base_model.model.{module}.lora_{side}.weight"] for side in "AB")
+        weights[f"{module}.weight"] += settings["lora_alpha"] / settings["r"] * up @ down
+    save_file(weights, folder / "model.safetensors")
+    return folder

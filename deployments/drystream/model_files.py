@@ -1,5 +1,6 @@
 """Finds the files of a model or an adapter, in a folder or on the hub."""
 
+import os
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
@@ -18,7 +19,7 @@ _HUB_CAUSES: dict[type[Exception], str] = {
 
 
 def is_folder(name: str) -> bool:
-    return Path(name).expanduser().is_dir()
+    return Path(os.path.expanduser(name)).is_dir()  # noqa: PTH111 (Path's own raises for an unknown user)
 
 
 def fetch(setting: str, name: str, revision: str | None, files: list[str]) -> Path:

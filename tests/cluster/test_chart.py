@@ -182,7 +182,7 @@ SEVERAL = {
     "dry_multiplier": 0.8,
     "banned_strings": ["a"],
     "cpus": {"gateway": 1},
-    "engine_args": {"seed": 1, "enforce_eager": True},
+    "engine_args": {"max_num_seqs": 1, "enforce_eager": True},
     "playground": False,
     "api_keys": {"ann": {"sha256": "a" * 64, "models": ["sql"]}, "revoked": None},
     "models": {
@@ -191,7 +191,7 @@ SEVERAL = {
             "model": "org/b",
             "revision": None,
             "tensor_parallel_size": 2,
-            "engine_args": {"enforce_eager": False, "max-lora-rank": 8},
+            "engine_args": {"enforce_eager": False, "max-lora-rank": 8, "max-num-seqs": 9},
             "scaling": {"model": {"min_replicas": 0}},
             "adapters": {"sql": {"path": "org/sql", "temperature": 0}, "removed": None},
         },

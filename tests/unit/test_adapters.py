@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from drystream import ConfigError
-from drystream.config import Config
+from drystream.config import Config, validate
 from drystream.messages import Adapter, Request
 from drystream.resolver.adapters import all_resolvers
 from drystream.resolver.profile import Profile
@@ -20,7 +20,7 @@ def model(tiny):
 
 
 def resolvers(model, entry, **settings):
-    config = Config(model=str(model.folder), adapters={"sql": entry}, **settings)
+    config = validate(Config, {"model": str(model.folder), "adapters": {"sql": entry}} | settings, "")
     return all_resolvers(Profile(config), config)
 
 
@@ -35,6 +35,10 @@ def resolvers(model, entry, **settings):
         ({"size": 32}, "has 32 inputs, but in its base it has 64"),
         ({"modules": ["model.layers.1.self_attn.q_proj"]}, "it adapts layer 1, but its base has only 1"),
         ({"modules": ["transformer.h.0.attn.c_attn"]}, "c_attn.*which its base does not have"),
+        ({"modules": ["layers.0.self_attn.q_proj"]}, "which its base does not have"),
+        ({"modules": ["model.visual.blocks.0.qkv"]}, "which its base does not have"),
+        ({"lora_alpha": None}, "its lora_alpha is null"),
+        ({"rank_pattern": [1]}, "its rank_pattern is"),
         ({"modules": ["lm_head"]}, "has 64 outputs, but in its base it has"),
         ({"modules": []}, "holds no LoRA matrix"),
         ({"peft_type": "IA3"}, 'its peft_type is "IA3"'),
@@ -70,6 +74,11 @@ def test_so_is_one_whose_files_are_damaged(model, tmp_path, name, damage, messag
     damage(adapter(tmp_path, model) / name)
     with pytest.raises(ConfigError, match=rf"^adapters\.sql: .*{message}"):
         resolvers(model, str(tmp_path))
+
+
+def test_a_folder_of_an_unknown_user_is_no_folder(model):
+    with pytest.raises(ConfigError, match="~nobody9/sql: no such folder"):
+        resolvers(model, "~nobody9/sql")
 
 
 def test_the_rank_limit_is_the_engines(model, tmp_path):

@@ -23,8 +23,9 @@ POSTS = [
     *("/completion", "/tokenize", "/detokenize", "/apply-template", "/breakers"),
 ]
 BODY = {"messages": HELLO, "input": "Hi", "max_tokens": 1}
-MODELS = {"pieces": {"max_body_bytes": 1000}, "qwen3": {"adapters": {"tuned": "path"}}}
-KEYS = {"ann": key_digest("ann's"), "bob": {"sha256": key_digest("bob's"), "models": ["tuned"]}}
+ADAPTERS = {"tuned": {"path": "path"}}
+MODELS = {"pieces": {"max_body_bytes": 1000}, "qwen3": {"adapters": ADAPTERS}}
+KEYS = {"ann": {"sha256": key_digest("ann's")}, "bob": {"sha256": key_digest("bob's"), "models": ["tuned"]}}
 
 
 class ResolverOnly:
@@ -74,7 +75,7 @@ def test_every_route_reads_the_name(catalog, route):
         return
     for name, asked in {None: "pieces for None", "": "pieces for None", " tuned ": "qwen3 for tuned"}.items():
         assert asked in message(client.post(route, json=body | {"model": name}))
-    assert "qwen3 for None" in message(client.post(route, params={"model": "qwen3"}, json=body))
+    assert "qwen3 for None" in message(client.post(route, params={"model": "qwen3"}, json=body | {"model": ""}))
 
 
 def test_a_server_with_one_name_ignores_the_field_until_it_has_an_adapter(catalog):
@@ -83,7 +84,7 @@ def test_a_server_with_one_name_ignores_the_field_until_it_has_an_adapter(catalo
     assert client.post("/tokenize", json={"model": ["any"]}).status_code == 418
     assert client.get("/props?model=any").status_code == 200
     assert client.get("/health").json() == {"status": "ok", "model": "ready"}
-    catalog.serve_one(LiveConfig(alias="base", adapters={"tuned": "path"}), "org/name", ModelCard(8, 9))
+    catalog.serve_one(LiveConfig(alias="base", adapters=ADAPTERS), "org/name", ModelCard(8, 9))
     assert message(client.get("/props?model=any")).endswith("the models are: base, tuned")
 
 
@@ -106,7 +107,7 @@ def test_a_key_learns_nothing_of_models_that_it_may_not_use(catalog):
     client = serve(catalog, "bob's", api_keys=KEYS)
     assert "qwen3 for tuned" in message(client.post("/v1/messages", json=BODY))
     assert client.get("/health").json()["models"] == {"tuned": "ready"}
-    assert client.get("/health", headers={"x-api-key": ""}).json()["models"] == {}
+    assert client.get("/health", headers={"x-api-key": ""}).json() == {"status": "ok", "models": {}}
     for route in ("/v1/models", "/v1/models/tuned"):
         assert "qwen3" not in client.get(route).text
     assert client.get("/props").json()["config_error"] == "the newest settings were refused"
@@ -136,7 +137,7 @@ def test_removing_the_last_key_does_not_open_the_server(catalog):
 
 
 def test_a_keys_cap_counts_only_its_requests_in_flight(catalog):
-    client = serve(catalog, "ann's", api_keys=KEYS | {"ann": {"sha256": KEYS["ann"], "max_ongoing_requests": 1}})
+    client = serve(catalog, "ann's", api_keys=KEYS | {"ann": KEYS["ann"] | {"max_ongoing_requests": 1}})
     assert [client.post(route, content="{").status_code for route in ("/tokenize", "/absent") * 2] == [400, 404] * 2
     Visit(catalog, *catalog.find_key("ann's")).enter()
     refused = client.get("/props")
@@ -153,8 +154,9 @@ def test_models_that_are_stuck_leave_the_others_room_at_the_gateway(catalog):
                 await Visit(catalog).choose(name)
             except UnavailableError:
                 return count
+        return 100
 
-    assert [asyncio.run(admitted(name)) for name in ("qwen3", "tuned", "pieces")] == [80, 0, 16]
+    assert [asyncio.run(admitted(name)) for name in ("qwen3", "tuned", "pieces")] == [75, 0, 25]
 
 
 def deployment(status, *replicas, min_replicas=0):

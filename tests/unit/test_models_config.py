@@ -60,6 +60,15 @@ def test_models_adapters_and_keys_as_flags():
     assert (config.models["b"].adapters["sql"].path, config.api_keys["ann"].sha256) == ("org/sql", DIGEST)
 
 
+def test_a_flag_changes_a_part_of_a_short_entry_whose_name_has_dots(tmp_path):
+    content = "model: top\nmodels: {qwen2.5: org/a, b: {adapters: {sql-v1.2: org/sql}}}"
+    flags = ["qwen2.5.temp=0.5", "b.adapters.sql-v1.2.top_k=3", "c.1=org/c", "c.1.scaling.model.max_replicas=2"]
+    a, b, c = from_file(tmp_path, content, {"models": flags}).served_models()
+    assert (a.name, a.model, a.temperature) == ("qwen2.5", "org/a", 0.5)
+    assert (b.adapters["sql-v1.2"].path, b.adapters["sql-v1.2"].top_k) == ("org/sql", 3)
+    assert (c.name, c.model, c.scaling.model.max_replicas) == ("c.1", "org/c", 2)
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -89,9 +98,12 @@ def test_models_adapters_and_keys_as_flags():
         ("adapters: {'': p}", 'adapters: the name "" must be'),
         ("default_model: b\nmodels: {a: m}", 'default_model: "b" is not among the models: a'),
         ("scaling: {resolver: {min_replicas: 0}}", "only in an entry of models"),
-        (f"models: {{a: m}}\napi_keys: {{k: {{sha256: {DIGEST}, models: [b]}}}}", r'k\.models: "b" is not one of a'),
+        ("models:", "it is empty, and no model is set either"),
+        ("models: {a: {model: m, top_p: 2}, b: {model: m, top_k: x}}", r"models\.a: top_p.*\n.*models\.b: top_k"),
+        ("adapters: {s: p}\nengine_args: {max_lora_rank: 4}", "max_lora_rank must be one of 1, 8, .*not 4"),
+        ("adapters: {s: p}\nengine_args: {max_loras: '2'}", "max_loras must be a positive integer"),
+        ("adapters: {s: p}\nengine_args: {max_cpu_loras: 2}", r"below max_loras \(4\)"),
         (f"api_keys: {{k: {DIGEST}, l: {DIGEST}}}", "l has the same digest as k"),
-        (f"api_key: secret\napi_keys: {{k: {DIGEST}}}", r"api_keys\.k: it is the same key as api_key"),
     ],
 )
 def test_a_mistake_is_named_with_its_place(tmp_path, content, message):
@@ -162,6 +174,21 @@ def test_check_names_every_model_that_fails(tiny, tmp_path):
     assert breaker.startswith("models.pieces: ")
     assert '"ab" must be exactly one token' in breaker
     assert folder == "models.lost: model /no/folder: no such folder"
+
+
+def test_check_holds_a_keys_models_against_the_names_that_are_served(tiny, tmp_path, monkeypatch):
+    folder = tiny["pieces"].folder
+    monkeypatch.chdir(folder.parent)
+
+    def check(allowed, **settings):
+        keys = {"k": {"sha256": DIGEST, "models": [allowed]}}
+        check_models(from_file(tmp_path, json.dumps({"model": folder.name, "api_keys": keys} | settings)), False)
+
+    check(str(folder))
+    with pytest.raises(ConfigError, match=rf'api_keys\.k\.models: "{folder.name}" is not one of {folder}'):
+        check(folder.name)
+    with pytest.raises(ConfigError, match=r"api_keys\.k: it is the same key as api_key"):
+        check(str(folder), api_key="secret")
 
 
 def test_check_prints_the_props_of_each_name(tiny):

@@ -6,6 +6,7 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from drystream.cli.console import error_console
 from drystream.config import Config, ModelConfig
+from drystream.config.models import check_keys
 from drystream.errors import ConfigError
 from drystream.messages import Json, ModelCard
 from drystream.resolver import report
@@ -38,6 +39,7 @@ def check_models(config: Config, for_serving: bool) -> list[CheckedModel]:
             errors.append(f"{prefix}{error}")
     if errors:
         raise ConfigError("\n".join(errors))
+    check_keys(config.with_models(model.pinned for model in checked))
     return checked
 
 

@@ -33,7 +33,7 @@ class NamedKey(BaseModel):
     @classmethod
     def _read_as_typed(cls, typed: Any) -> Any:
         if not isinstance(typed, dict):
-            return {"sha256": typed}
+            return typed
         settings = {canonical(key): value for key, value in typed.items()}
         if "models" in settings and settings["models"] is None:  # a list that lost its last line must not allow all
             settings["models"] = []

@@ -17,6 +17,8 @@ Layer = dict[str, tuple[Any, str]]
 """Each key's value, and where it was set."""
 
 _ENTRY_SCHEMAS: dict[object, type[BaseModel]] = {"adapters": AdapterConfig, "api_keys": NamedKey, "models": LiveConfig}
+_SHORT_FORMS = {"models": "model", "adapters": "path", "api_keys": "sha256"}
+"""The settings that have entries by name, and the key that an entry stands for if it is only a text."""
 _SECRETS = ("api_key", "api_keys")
 
 
@@ -32,11 +34,38 @@ def read_layer(settings: Mapping[Any, Any], source: str) -> Layer:
             raise ConfigError(f"{source}: {typed}: sets {key} a second time")
         if key == "api_key" and not isinstance(value, str):  # YAML reads 0123 as 83, and nothing as no key
             raise ConfigError(f"{source}: {typed}: the key must be a string; put it in quotes")
-        if key == "api_keys" and value is None:  # deleting the last key must not open the server
+        if key in ("api_keys", "models") and value is None:  # deleting the last entry must not bring back a default
             value = {}
         if value is not None or key not in Config.model_fields:
-            layer[key] = (value, f"{source}: {typed}")
+            layer[key] = (in_long_form(key, value), f"{source}: {typed}")
     return layer
+
+
+def in_long_form(key: str, value: Any) -> Any:
+    """Entries have to be mappings before a higher source can change a part of one."""
+    if key not in _SHORT_FORMS or not isinstance(value, dict):
+        return value
+    entries = {}
+    for name, entry in value.items():
+        if isinstance(entry, str):
+            entry = {_SHORT_FORMS[key]: entry}
+        if key == "models" and isinstance(entry, dict) and "adapters" in entry:
+            entry = entry | {"adapters": in_long_form("adapters", entry["adapters"])}
+        entries[name] = entry
+    return entries
+
+
+def split_path(key: str, path: str) -> list[str]:
+    """The keys in a flag's dotted path. A name may hold dots, so it runs up to the first part that is a setting."""
+    parts = path.split(".")
+    if key not in _SHORT_FORMS:
+        return parts
+    settings = Config.model_fields.keys() | _ENTRY_SCHEMAS[key].model_fields.keys()
+    for index in range(1, len(parts)):
+        if (inner := canonical(parts[index])) in settings:
+            rest = ".".join(parts[index + 1 :])
+            return [".".join(parts[:index]), parts[index], *(split_path(inner, rest) if rest else [])]
+    return [path]
 
 
 def stack(below: Layer, above: Layer) -> Layer:

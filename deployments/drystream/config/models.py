@@ -31,18 +31,21 @@ def with_complete_models(top: Layer) -> Layer:
     if not isinstance(entries, dict):
         raise ConfigError(f"{source}: expected lines of `name: {{model: ...}}`, but found {show(entries)}")
     if not entries:
+        if "models" in top and "model" not in top:
+            raise ConfigError(f"{source}: it is empty, and no model is set either")
         return top
     for key in top.keys() & _NOT_AT_THE_TOP.keys():
         raise ConfigError(f"{top[key][1]}: it cannot stand beside models; {_NOT_AT_THE_TOP[key]}")
     validate_layer(Config, top | {"models": ({}, source)})  # so that a bad default is not blamed on a model
     defaults = _defaults_for_models(top)
-    models = {}
+    models, errors = {}, []
     for name, entry in entries.items():
         try:
-            check_name(name)
-        except ValueError as error:
-            raise ConfigError(f"{source}: {error}") from None
-        models[name] = _complete_model(name, entry, defaults, f"{source}.{name}")
+            models[name] = _complete_model(name, entry, defaults, f"{source}.{name}")
+        except ConfigError as error:
+            errors.append(str(error))
+    if errors:
+        raise ConfigError("\n".join(errors))
     return top | {"models": (models, source)}
 
 
@@ -57,8 +60,10 @@ def _defaults_for_models(top: Layer) -> Layer:
 
 
 def _complete_model(name: str, entry: object, defaults: Layer, source: str) -> ModelConfig:
-    if isinstance(entry, str):
-        entry = {"model": entry}
+    try:
+        check_name(name)
+    except ValueError as error:
+        raise ConfigError(f"{source}: {error}") from None
     if not isinstance(entry, dict | None):
         raise ConfigError(f"{source}: expected lines of `key: value`, but found {show(entry)}")
     own = read_layer(entry or {}, source)
@@ -91,21 +96,27 @@ def _refuse_server_settings(own: Layer) -> None:
 
 
 def check_names(config: Config) -> None:
-    served = _served_names(config)
+    _served_names(config)
+    _check_applications(config)
     if config.default_model and config.default_model not in config.models:
         listed = ", ".join(config.models) or "none"
         raise ConfigError(f"default_model: {show(config.default_model)} is not among the models: {listed}")
-    single_digest = config.live_settings().get("api_key_sha256")
-    for name, key in (config.api_keys or {}).items():
+
+
+def check_keys(pinned: Config) -> None:
+    """With no alias, a model in a folder is named by its absolute path, which only a pinned config has."""
+    served = _served_names(pinned)
+    single_digest = pinned.live_settings().get("api_key_sha256")
+    for name, key in (pinned.api_keys or {}).items():
         if key.sha256 == single_digest:
             raise ConfigError(f"api_keys.{name}: it is the same key as api_key")
         for model in key.models or []:
             if model not in served:
                 raise ConfigError(f"api_keys.{name}.models: {show(model)} is not one of {', '.join(served)}")
-    _check_applications(config)
 
 
 def _served_names(config: Config) -> list[str]:
+    """It raises if two are the same."""
     places: dict[str, str] = {}
     for name, place in _names_and_places(config):
         if name in places:

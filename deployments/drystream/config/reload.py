@@ -12,6 +12,7 @@ import logging
 import time
 import uuid
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from pydantic import BaseModel
 from ray import serve
@@ -111,8 +112,12 @@ class Judge:
         self._seen_change: bytes | None = None
         self._judging: asyncio.Task[None] | None = None
 
-    def start(self) -> None:
-        self._judging = self._judging or asyncio.create_task(_repeat(lambda: asyncio.to_thread(self._look)))
+    async def start(self) -> None:
+        """The first look is awaited: settings may have changed while no replica ran, and checking them can be slow."""
+        if self._judging is None:
+            with suppress(Exception):  # the next look will log it
+                await asyncio.to_thread(self._look)
+            self._judging = asyncio.create_task(_repeat(lambda: asyncio.to_thread(self._look)))
 
     def _look(self) -> None:
         change = self._store.newest_change()

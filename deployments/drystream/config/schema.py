@@ -20,6 +20,7 @@ from pydantic import (
 
 from drystream.config import breaker_syntax, list_syntax
 from drystream.config.keys import NamedKey, check_distinct, key_digest
+from drystream.config.lora import check_room_for_adapters, with_room_for_adapters
 from drystream.config.names import Name, canonical, displaced_by
 from drystream.config.placement import check_placement
 from drystream.config.scaling import Cpus, GatewayReplicas, Scaling
@@ -50,9 +51,6 @@ _OWNED_ENGINE_ARGS = {
     "generation_config": "temperature and the other sampling defaults",
     "override_generation_config": "temperature and the other sampling defaults",
 }
-
-# They do not follow from the adapters at hand, or adding one would restart the engine.
-ADAPTER_ENGINE_ARGS = {"enable_lora": True, "max_lora_rank": 64, "max_loras": 4}
 
 
 def has_cpu_build() -> bool:
@@ -139,6 +137,7 @@ class EngineConfig(BaseModel):
             arguments["logits_processors"] = [arguments["logits_processors"]]
         if not isinstance(arguments.get("hf_overrides", {}), dict):
             raise ValueError(f"hf_overrides must be a mapping, not {show(arguments['hf_overrides'])}")
+        check_room_for_adapters(arguments)
         return arguments
 
     @field_validator("engine_args")
@@ -221,7 +220,7 @@ class AdapterConfig(RequestDefaults):
     @classmethod
     def _read_as_typed(cls, typed: Any) -> Any:
         if not isinstance(typed, dict):
-            return {"path": typed}
+            return typed
         settings: Json = {}
         for key, value in typed.items():
             if canonical(key) in settings:
@@ -285,7 +284,7 @@ class ModelConfig(LiveConfig, EngineConfig):
     def _make_room_for_adapters(cls, settings: Any) -> Any:
         arguments = settings.get("engine_args", {})
         if settings.get("adapters") and isinstance(arguments, dict):
-            return settings | {"engine_args": ADAPTER_ENGINE_ARGS | arguments}
+            return settings | {"engine_args": with_room_for_adapters(arguments)}
         return settings
 
     @property

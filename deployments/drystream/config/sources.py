@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from drystream.config.breaker_syntax import split_at_commas
-from drystream.config.layers import Layer, overlay, read_layer, stack, validate_layer
+from drystream.config.layers import Layer, in_long_form, overlay, read_layer, split_path, stack, validate_layer
 from drystream.config.list_syntax import phrases
 from drystream.config.models import check_names, with_complete_models
 from drystream.config.names import canonical
@@ -77,7 +77,7 @@ def _environment_layer(environment: Mapping[str, str]) -> Layer:
             key = canonical(name.removeprefix(_PREFIX))
             value: Any = text
             if key in MAPPINGS:
-                value = _mapping([text], name)
+                value = _mapping(key, [text], name)
             elif key in LISTS and re.match(r'\s*\[\s*["\]]', text):
                 value = _json_or_text(text)
             # An empty variable counts as unset, but an empty key must not open the server.
@@ -93,7 +93,7 @@ def _flag_layer(flags: Mapping[str, Any]) -> Layer:
             continue
         flag = flag_name(key.removesuffix("s") if key in ("dry_sequence_breakers", "engine_args") else key)
         if key in MAPPINGS:
-            value = _mapping(value, flag)
+            value = _mapping(key, value, flag)
         elif key in _FLAG_ENTRIES:
             try:
                 value = [entry for typed in value for entry in _FLAG_ENTRIES[key](typed)]
@@ -103,7 +103,7 @@ def _flag_layer(flags: Mapping[str, Any]) -> Layer:
     return layer
 
 
-def _mapping(assignments: list[str], source: str) -> Json:
+def _mapping(key: str, assignments: list[str], source: str) -> Json:
     """Each assignment is a JSON object or `KEY=JSON`, where dots in KEY nest."""
     mapping: Json = {}
     for assignment in assignments:
@@ -113,11 +113,11 @@ def _mapping(assignments: list[str], source: str) -> Json:
             value = _json_or_text(text)
             broken_json = value is text and text.startswith(("{", "["))
             if not (path and equals) or broken_json:
-                typed = "a value" if "api_keys" in canonical(source) else show(assignment)  # it may be a key
+                typed = "a value" if key == "api_keys" else show(assignment)  # it may be a key
                 raise ConfigError(f"{source}: {typed} is not KEY=JSON")
-            for key in reversed(path.strip().split(".")):
-                value = {key: value}
-        mapping = overlay(mapping, value)
+            for part in reversed(split_path(key, path.strip())):
+                value = {part: value}
+        mapping = overlay(mapping, in_long_form(key, value))
     return mapping
 
 

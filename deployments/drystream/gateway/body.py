@@ -11,7 +11,7 @@ from starlette.requests import Request
 from drystream.config import LiveConfig
 from drystream.errors import RequestError, field_path, refuse, show
 from drystream.gateway.dialects.restrictions import PHRASE_KEYS
-from drystream.gateway.json_parser import UNREAD, parse_object
+from drystream.gateway.json_parser import UNREAD, parse_object, peek
 from drystream.gateway.json_values import ValueBudget
 from drystream.gateway.upload import check_size, receive_body
 from drystream.gateway.visit import visit_of
@@ -52,8 +52,8 @@ async def read_body(request: Request, schema: type[Body]) -> Body:
     name = None
     if visit.catalog.reads_names:
         budget = ValueBudget(max(each.max_json_values for each in limits))
-        name = await _in_thread_if_large(size, lambda: parse_object(body.copy(), budget).get("model"))
-    await visit.choose(request.query_params.get("model") if name is None else name)
+        name = await _in_thread_if_large(size, lambda: peek(body, budget, "model"))
+    await visit.choose(request.query_params.get("model") if name in (None, "") else name)
 
     config = visit.service.config
     check_size(size, config.max_body_bytes)

@@ -72,9 +72,13 @@ class Catalog:
         await asyncio.gather(*(service.health.refresh() for service in self.services.values()))
 
     @property
+    def has_several_models(self) -> bool:
+        return isinstance(self.config, GatewayConfig)
+
+    @property
     def reads_names(self) -> bool:
         """Otherwise there is only one, and a request's `model` is ignored."""
-        return isinstance(self.config, GatewayConfig) or bool(self.config.adapters)
+        return self.has_several_models or bool(self.config.adapters)
 
     @property
     def needs_key(self) -> bool:

@@ -65,7 +65,7 @@ class GatewayDeployment:
 
     async def reconfigure(self, settings: Json) -> None:
         if self._judge:
-            self._judge.start()
+            await self._judge.start()
         is_first = not self._catalog.services
         await self._reloader.reload(settings)
         if is_first:  # so that a replica that joins later is not found loading

@@ -29,7 +29,16 @@ _MOST_SHARED_IDS = 2**18
 
 def parse_object(text: bytearray, budget: ValueBudget, context: int | None = None) -> dict[str, Any]:
     """It uses up `text`. Given the context size, it refuses a prompt of far too many IDs without reading them."""
-    taken = _take_costly_members(text, budget, context)
+    return _parse_the_rest(text, _take_costly_members(text, budget, context, _TOKEN_FIELDS))
+
+
+def peek(text: bytearray, budget: ValueBudget, key: str) -> object:
+    """One short member of the object, or None. It reads no costly one, not even token IDs."""
+    text = text.copy()
+    return _parse_the_rest(text, _take_costly_members(text, budget, None, token_fields=())).get(key)
+
+
+def _parse_the_rest(text: bytearray, taken: dict[str, object]) -> dict[str, Any]:
     try:
         value = from_json(text, cache_strings=False)  # with a million keys, the cache doubles the time
     except ValueError as error:
@@ -41,7 +50,9 @@ def parse_object(text: bytearray, budget: ValueBudget, context: int | None = Non
     return value
 
 
-def _take_costly_members(text: bytearray, budget: ValueBudget, context: int | None) -> dict[str, object]:
+def _take_costly_members(
+    text: bytearray, budget: ValueBudget, context: int | None, token_fields: tuple[str, ...]
+) -> dict[str, object]:
     """Writes null over the longest members until the rest is within the budget, and returns their values."""
     if len(text) <= budget.limit or most_values(text) <= budget.limit:
         return {}
@@ -55,7 +66,7 @@ def _take_costly_members(text: bytearray, budget: ValueBudget, context: int | No
             break
         excess -= member.values
         value: object = UNREAD
-        if member.key in _TOKEN_FIELDS:
+        if member.key in token_fields:
             lists = _count_in(text, member, b"[")
             others = lists + _count_in(text, member, b'"{')
             if member.key == "prompt" and context and 0 < lists * context < member.values - others:

@@ -14,10 +14,6 @@ from drystream.gateway.reply import Reply
 from drystream.gateway.service import Service
 from drystream.messages import Json, Request
 
-# A model may hold this many of the gateway's places for each that is free. So one can have four fifths of them, and
-# however many models are stuck, some places stay free for the rest.
-_PLACES_PER_FREE_PLACE = 4
-
 
 class Visit:
     def __init__(self, catalog: Catalog, key_name: str = UNNAMED, key: NamedKey | None = None) -> None:
@@ -76,11 +72,13 @@ class Visit:
         await self.service.refuse_if_unbuilt()
 
     def _has_its_share(self, service: Service) -> bool:
+        """Half of the gateway's places are divided among the models, so stuck ones cannot take them all."""
         config, services = self.catalog.config, self.catalog.services.values()
-        if not isinstance(config, GatewayConfig) or len(services) == 1:
+        if not isinstance(config, GatewayConfig):
             return False
-        free = config.capacity - sum(len(each.visits) for each in services)
-        return len(service.visits) >= _PLACES_PER_FREE_PLACE * free
+        reserved = max(config.capacity // (2 * len(services)), 1)
+        spoken_for = sum(max(len(each.visits), reserved) for each in services)
+        return len(service.visits) >= reserved and spoken_for >= config.capacity
 
     async def ask(self, method: str, *arguments: Any) -> Any:
         assert self.chosen

@@ -32,6 +32,10 @@ _LAYER = re.compile(r"\.layers\.(\d+)\.")
 _OUTSIDE_THE_TEXT_LAYERS = re.compile(r"vis(ion|ual)|audio|projector|mtp|experts")
 # The config.json of these gives the size of every projection. Others vary theirs by layer, or add gates.
 _PLAIN_TYPES = ("llama", "mistral", "qwen2", "qwen3")
+_PLAIN_MODULE = re.compile(
+    r"(base_model\.model\.)?"
+    r"(model\.layers\.\d+\.(self_attn\.[qkvo]|mlp\.(gate|up|down))_proj|model\.embed_tokens|lm_head)"
+)
 
 
 def check_adapter(folder: Path, adapter: AdapterConfig, profile: Profile) -> None:
@@ -53,6 +57,10 @@ def _check_options(settings: Json) -> None:
     for key in ("r", "lora_alpha", "target_modules"):
         if key not in settings:
             raise ConfigError(f"its {ADAPTER_SETTINGS} has no {key}")
+    if not isinstance(settings["lora_alpha"], int | float):
+        raise ConfigError(f"its lora_alpha is {show(settings['lora_alpha'])}, which is no number")
+    if not isinstance(settings.get("rank_pattern"), dict | None):
+        raise ConfigError(f"its rank_pattern is {show(settings['rank_pattern'])}, which is no mapping")
     unsupported = [key for key in _UNSUPPORTED_OPTIONS if settings.get(key)]
     if settings.get("bias", "none") != "none":
         unsupported.append("bias")
@@ -118,17 +126,17 @@ def _check_ranks(settings: Json, factors: dict[str, tuple[Shape, Shape]], engine
 
 
 def _check_sizes(module: str, inputs: int, outputs: int, model: Json) -> None:
-    """vLLM pads a matrix that is too small, and skips a layer that the model lacks, both in silence."""
+    """vLLM pads a matrix that is too small, and skips a module that the model lacks, both in silence."""
+    if model.get("model_type") in _PLAIN_TYPES and not _PLAIN_MODULE.fullmatch(module):
+        raise ConfigError(f"it adapts {show(module)}, which its base does not have")
     layer = _LAYER.search(module)
     if _OUTSIDE_THE_TEXT_LAYERS.search(module) or "hidden_size" not in model:
         return
     layers = model.get("num_hidden_layers")
     if layer and layers and int(layer[1]) >= layers:
         raise ConfigError(f"it adapts layer {layer[1]}, but its base has only {layers}")
-    sizes, kind = _projection_sizes(model), module.rpartition(".")[2]
-    if kind not in sizes and model.get("model_type") in _PLAIN_TYPES:
-        raise ConfigError(f"it adapts {show(module)}, which its base does not have")
-    for side, found, wanted in zip(("inputs", "outputs"), (inputs, outputs), sizes.get(kind, ()), strict=False):
+    sizes = _projection_sizes(model).get(module.rpartition(".")[2], (None, None))
+    for side, found, wanted in zip(("inputs", "outputs"), (inputs, outputs), sizes, strict=True):
         if wanted and found != wanted:
             raise ConfigError(f"{show(module)} has {found} {side}, but in its base it has {wanted}")
 

@@ -36,7 +36,7 @@ class ResolverDeployment:
         self._judge = Judge(build_id, checks)
 
     async def reconfigure(self, settings: Json) -> None:
-        self._judge.start()
+        await self._judge.start()
         await self._reloader.reload(settings)
 
     def _check(self, settings: Json) -> None:

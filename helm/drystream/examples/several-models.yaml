@@ -1,4 +1,5 @@
 # Two models and an adapter behind one address. The larger model has two GPUs, and only while it is in use.
+# The Secret and the claim have to exist before the install.
 gpus: 1
 maxGpusPerPod: 4
 config:
@@ -18,14 +19,17 @@ config:
         model: {min_replicas: 0}
       adapters:
         coder-sql: {path: /cache/adapters/sql, temperature: 0}
-  # The digests are those of "change me" and "change me too".
+  # No key has these digests. Replace them with your own.
   api_keys:
     editors:
-      sha256: 64ba009cceac4ab8b3c877ae1b6b010e8fc5a15ab567238e3a6107cd4dfe147d
+      sha256: 9bf22b51588ac91e5f78df189250287fdfaaaecf5f71b4653a7816160deb8033
       models: [writer]
       max_ongoing_requests: 16
     agents:
-      sha256: 8fba9c7924ad465b8a631dca456422189ddaf52a87c93261f500f0f62e281db3
+      sha256: dbab95e1a0f5686e638367b464ae58df121ef0ac24ef316094bac2adfa0ed3b2
+
+secrets:
+  apiKey: {name: drystream-api-key}
 
 cacheVolume:
   persistentVolumeClaim: {claimName: model-cache}

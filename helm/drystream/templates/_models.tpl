@@ -15,6 +15,15 @@ allowed_origins api_key_sha256 api_keys playground send_timeout share_prefix_cac
 {{- end -}}
 {{- end }}
 
+{{/* Takes a model's settings, and gives its engine_args one spelling, so that two layers of them can merge. */}}
+{{- define "drystream.spellEngineArgs" -}}
+{{- if .engine_args -}}
+  {{- $arguments := dict -}}
+  {{- range $key, $value := .engine_args }}{{ $_ := set $arguments (trimPrefix "--" $key | replace "-" "_") $value }}{{ end -}}
+  {{- $_ := set . "engine_args" $arguments -}}
+{{- end -}}
+{{- end }}
+
 {{/* Each entry of config.models with the defaults from the top, as drystream/config/models.py completes it. */}}
 {{- define "drystream.models" -}}
 {{- $config := include "drystream.config" . | fromJson -}}
@@ -30,6 +39,7 @@ allowed_origins api_key_sha256 api_keys playground send_timeout share_prefix_cac
   {{- range $pair := $pairs -}}
     {{- if pick $entry (first $pair) (last $pair) }}{{ $model = omit $model (first $pair) (last $pair) }}{{ end -}}
   {{- end -}}
+  {{- range list $model $entry }}{{ include "drystream.spellEngineArgs" . }}{{ end -}}
   {{- include "drystream.overlay" (list $model $entry) -}}
   {{- $_ := set $model "alias" $name -}}
   {{- if not (or $model.scaling.model.min_replicas (dig "scaling" "resolver" dict $entry | keys | has "min_replicas")) -}}

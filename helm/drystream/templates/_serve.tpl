@@ -38,9 +38,8 @@
 {{- range keys $args }}{{ $_ := unset $live . }}{{ end -}}
 {{- if $config.adapters -}}
   {{- $engine := dict "enable_lora" true "max_lora_rank" 64 "max_loras" 4 -}}
-  {{- range $key, $value := $config.engine_args -}}
-    {{- $_ := set $engine (trimPrefix "--" $key | replace "-" "_") $value -}}
-  {{- end -}}
+  {{- include "drystream.spellEngineArgs" $args -}}
+  {{- include "drystream.overlay" (list $engine ($args.engine_args | default dict)) -}}
   {{- $_ := set $args "engine_args" $engine -}}
 {{- end -}}
 {{- $resolver := include "drystream.deployment" (list "resolver" $config $live) | fromJson -}}

@@ -19,11 +19,12 @@ async def health(request: HttpRequest) -> Response:
     catalog: Catalog = request.app.state.catalog
     await catalog.refresh_health()
     offers = visit_of(request).offers if request.scope["visit"] else {}
-    first = next(iter((offers or catalog.offers).values()))
-    states: Json = {"model": first.service.health.model}
+    states: Json = {}
+    if offers or not catalog.has_several_models:
+        states["model"] = next(iter((offers or catalog.offers).values())).service.health.model
     if catalog.reads_names:
         states["models"] = {name: offer.service.health.model for name, offer in offers.items()}
-    if any(service.health.is_serving for service in catalog.services.values()):
+    if any(offer.service.health.is_serving for offer in (offers or catalog.offers).values()):
         return json_response({"status": "ok"} | states)
     error = UnavailableError("Loading model")
     return json_response(llama_error(error) | states, error.status, {"Retry-After": str(error.retry_after)})

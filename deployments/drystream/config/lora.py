@@ -1,0 +1,28 @@
+"""The `engine_args` that make room for adapters."""
+
+from drystream.errors import show
+from drystream.messages import Json
+
+# They do not follow from the adapters at hand, or adding one would restart the engine.
+_DEFAULTS = {"enable_lora": True, "max_lora_rank": 64, "max_loras": 4}
+_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
+
+
+def with_room_for_adapters(arguments: Json) -> Json:
+    """The defaults come first, because of two spellings of an argument the later one wins."""
+    return {key: value for key, value in _DEFAULTS.items() if key not in arguments} | arguments
+
+
+def check_room_for_adapters(arguments: Json) -> None:
+    """vLLM would refuse these only once it has its GPUs. Raises ValueError."""
+    if not arguments.get("enable_lora"):
+        return
+    rank = arguments.get("max_lora_rank", 16)
+    if rank not in _RANKS:
+        raise ValueError(f"max_lora_rank must be one of {', '.join(map(str, _RANKS))}, not {show(rank)}")
+    in_a_batch = arguments.get("max_loras", 1)
+    if type(in_a_batch) is not int or in_a_batch < 1:
+        raise ValueError(f"max_loras must be a positive integer, not {show(in_a_batch)}")
+    in_memory = arguments.get("max_cpu_loras")
+    if isinstance(in_memory, int) and in_memory < in_a_batch:
+        raise ValueError(f"max_cpu_loras is {in_memory}, which is below max_loras ({in_a_batch})")

@@ -210,6 +210,14 @@ def test_the_chart_completes_models_and_adapters_as_the_command_does(kubectl, tm
     assert dry_run(kubectl, chart.template(gpus=1, config=config).stdout).returncode == 0
 
 
+@pytest.mark.parametrize("file", sorted((ROOT / "tests/cases/format-1/values").iterdir()), ids=lambda file: file.stem)
+def test_the_values_of_the_first_release_give_one_application(tmp_path, file):
+    objects = chart.render(file)
+    config = load_config({}, {}, checked_config(objects, tmp_path))
+    assert config.model == yaml.safe_load(file.read_text())["config"]["model"]
+    assert chart.serve_config(objects)["applications"] == [application_config(config)]
+
+
 def test_the_chart_knows_the_settings_of_the_door():
     assert " ".join(sorted(DOOR_SETTINGS)) in (chart.CHART / "templates/_models.tpl").read_text()
 

@@ -26,7 +26,7 @@ class Service(Endpoint):
         super().__init__(folder, models.pieces(folder / "writer", context=4096), api_key="operator")
         self.cluster, self.metrics_port = cluster, metrics_port
         self.coder = models.qwen3(folder / "coder", context=512)
-        self.sql = adapters.adapter(folder / "sql", self.model)
+        self.sql = adapters.adapter(folder / "sql", self.model, head=True)
         self.config = {
             "temperature": 0.7,
             "dry_sequence_breakers": [":"],
@@ -38,6 +38,7 @@ class Service(Endpoint):
                 "writer": {
                     "model": str(self.model.folder),
                     "dry_sequence_breakers": ["\n"],
+                    "engine_args": {"max_loras": 1},  # so that the adapter is in the last slot
                     "adapters": {"sql": {"path": str(self.sql), "temperature": 0}},
                 },
                 "coder": {"model": str(self.coder.folder), "max_stops": 1, "scaling": {"model": {"min_replicas": 0}}},
@@ -149,6 +150,7 @@ def test_the_terminal_and_the_playground_choose_a_model(service):
 
 
 def test_a_replaced_model_has_the_merged_weights_and_gives_the_adapters_tokens(service):
+    alone = [service.greedy("writer", prompt) for prompt in PROMPTS]
     coders_spelling = service.post("/detokenize", model="coder", tokens=[300])
     with service.writer_undisturbed():
         merged = adapters.merged(service.folder / "merged", service.model, service.sql)
@@ -158,11 +160,23 @@ def test_a_replaced_model_has_the_merged_weights_and_gives_the_adapters_tokens(s
     writers_spelling = service.post("/detokenize", tokens=[300])
     assert service.post("/detokenize", model="coder", tokens=[300]) == writers_spelling != coders_spelling
 
-    alone = [service.greedy("writer", prompt) for prompt in PROMPTS]
     assert all(base != adapted for base, adapted in zip(alone, expected, strict=True))
     with ThreadPoolExecutor(6) as pool, slowed(service, 0.05):  # so that all six share their steps
         together = list(pool.map(service.greedy, ["writer"] * 3 + ["sql"] * 3, PROMPTS * 2))
     assert together == alone + expected
+
+
+def test_prompts_that_are_scored_in_one_batch_get_their_own_weights(service):
+    def scores(model):
+        prompts = [[300 + index * index % 47 for index in range(length)] for length in (5, 140)]
+        reply = service.post("/v1/completions", model=model, prompt=prompts, echo=True, logprobs=0, max_tokens=0)
+        return [score for choice in reply["choices"] for score in choice["logprobs"]["token_logprobs"][1:]]
+
+    base, merged = scores("writer"), scores("coder")
+    with ThreadPoolExecutor(4) as pool, slowed(service, 0.2):
+        together = list(pool.map(scores, ["writer", "sql"] * 2))
+    assert together == [pytest.approx(each, abs=1e-3) for each in (base, merged)] * 2
+    assert base != pytest.approx(merged, abs=0.1)
 
 
 def test_cached_prefixes_cross_neither_adapters_nor_keys(service):

@@ -55,13 +55,16 @@ def _pieces(folder):
 
 
 def _speculating(folder):
+    model = models.pieces(folder / "model", context=256)
     return Server(
         folder,
+        *("--alias", "base", "--adapters", f"tuned={adapters.adapter(folder / 'tuned', model)}"),
+        *("--engine-arg", "max_loras=1", "--engine-arg", "max_lora_rank=8"),
         *("--engine-arg", "logits_processors=tests.support.puppet:PuppetV2"),
         *("--engine-arg", "max_num_seqs=4", "--engine-arg", "max_num_batched_tokens=256"),
         *("--speculative-config", '{"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3}'),
         *("--speculative-config", "prompt_lookup_min=1"),
-        model=models.pieces(folder / "model", context=256),
+        model=model,
         environment=V2_ON_CPU,
     )
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import replies
+from tests.support import adapters, replies
 from tests.support.data import ROOT
 from tests.support.moves import TEXT, Stream, assert_alike, sampled_requests
 from tests.support.server import ENVIRONMENT, SIDE_BY_SIDE, V2_ON_CPU, eventually
@@ -115,3 +115,25 @@ def test_replies_outlive_a_killed_engine_unchanged(speculating):
     for name, stream in streams.items():
         assert_alike(stream.result(), calm[name], name)
     eventually(lambda: speculating.metric("ray_drystream_moves_total") == len(streams))
+
+
+def test_an_adapter_beside_its_base_gives_the_scores_and_tokens_of_its_merged_weights(speculating, tmp_path):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    prompt = [300 + index * index % 7 for index in range(20)]
+
+    def expected(folder):
+        model = AutoModelForCausalLM.from_pretrained(folder)
+        tokens = model.generate(torch.tensor([prompt]), max_new_tokens=6, do_sample=False)
+        logprobs = model(tokens).logits[0, :-1].log_softmax(-1)
+        return pytest.approx(logprobs.gather(1, tokens[0, 1:, None]).flatten().tolist(), abs=1e-3)
+
+    def served(name):
+        body = {"prompt": prompt, "echo": True, "logprobs": 0, "max_tokens": 6, "temperature": 0}
+        return speculating.post("/v1/completions", model=name, **body)["choices"][0]["logprobs"]["token_logprobs"][1:]
+
+    merged = adapters.merged(tmp_path / "merged", speculating.model, speculating.folder / "tuned")
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(served, ["base", "tuned"] * 2))
+    assert together == [expected(speculating.model.folder), expected(merged)] * 2

@@ -81,6 +81,13 @@ def test_a_folder_of_an_unknown_user_is_no_folder(model):
         resolvers(model, "~nobody9/sql")
 
 
+def test_the_output_layer_cannot_be_adapted_under_speculation(model, tmp_path):
+    entry = str(adapter(tmp_path, model, head=True))
+    assert len(resolvers(model, entry)) == 2
+    with pytest.raises(ConfigError, match="it adapts lm_head"):
+        resolvers(model, entry, speculative_config={"method": "ngram"})
+
+
 def test_the_rank_limit_is_the_engines(model, tmp_path):
     entry = str(adapter(tmp_path, model, rank=16))
     with pytest.raises(ConfigError, match="max_lora_rank is 8"):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 from drystream import ConfigError
 from drystream.app import build
@@ -181,6 +182,12 @@ def test_the_serve_builder_validates(tiny, args, message):
 @pytest.mark.parametrize("file", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda file: file.name)
 def test_the_ready_configurations_load(file):
     assert load_config({}, {}, file).dry_multiplier > 0
+
+
+@pytest.mark.parametrize("file", sorted((ROOT / "tests/cases/format-1/configs").iterdir()), ids=lambda file: file.name)
+def test_the_configurations_of_the_first_release_load_whole(file):
+    config = load_config({}, {}, file)
+    assert config.engine_settings() | config.live_settings() == yaml.safe_load(file.read_text())
 
 
 def test_every_setting_is_documented():

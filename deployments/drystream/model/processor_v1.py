@@ -61,6 +61,10 @@ class DryProcessorV1(LogitsProcessor):
             from drystream.model.seeds_cpu import spare_generators_of_split_prompts
 
             spare_generators_of_split_prompts()
+            if vllm_config.lora_config:
+                from drystream.model.adapters_cpu import replace_lora_operations
+
+                replace_lora_operations()
         self._histories = Histories(vllm_config.scheduler_config.max_num_seqs, model.max_model_len)
         self._stages = _stages_for(device, self._histories, model.get_vocab_size())
         self._requests: dict[int, _Request] = {}

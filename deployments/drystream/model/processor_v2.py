@@ -14,6 +14,10 @@ from drystream.model.stages_gpu import GpuStages
 class DryProcessor(LogitsProcessor):
     def __init__(self, vllm_config: VllmConfig, req_states: LogitsProcRequestState) -> None:
         score_in_slices_on_v2()
+        if vllm_config.lora_config and req_states.device.type == "cpu":
+            from drystream.model.adapters_cpu import replace_lora_operations
+
+            replace_lora_operations()
         # vLLM makes us before it measures the free memory, so its KV cache leaves room for these.
         history = req_states.all_token_ids.gpu
         slots, max_length = history.shape

@@ -48,6 +48,9 @@ def check_adapter(folder: Path, adapter: AdapterConfig, profile: Profile) -> Non
     factors = _read_factors(folder / ADAPTER_WEIGHTS)
     _check_ranks(settings, factors, profile.config.engine_args)
     for module, (down, up) in factors.items():
+        if module.endswith("lm_head") and profile.config.speculative_config:
+            # vLLM takes the rows of a draft for other requests, and would give them one another's adapters.
+            raise ConfigError("it adapts lm_head, which vLLM cannot combine with speculative_config")
         _check_sizes(module, down[-1], up[0], profile.model_config)
 
 

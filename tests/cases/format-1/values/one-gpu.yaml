@@ -1,0 +1,8 @@
+# Qwen3 8B on one 24 GB GPU for each replica.
+gpus: 1
+config:
+  model: Qwen/Qwen3-8B
+  ctx_size: 16384
+  dry_multiplier: 0.8
+  scaling:
+    model: {max_replicas: 4}

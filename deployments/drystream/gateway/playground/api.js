@@ -15,7 +15,8 @@ export async function fetchModelNames() {
 }
 
 export async function fetchProps() {
-  const response = await send(`props?${new URLSearchParams(modelField())}`);
+  const { model } = modelField();
+  const response = await send(model ? `props?${new URLSearchParams({ model })}` : "props");
   return response.json();
 }
 

@@ -6,6 +6,7 @@ from drystream.messages import Json
 # They do not follow from the adapters at hand, or adding one would restart the engine.
 _DEFAULTS = {"enable_lora": True, "max_lora_rank": 64, "max_loras": 4}
 _RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
+_VLLMS_DEFAULT_RANK = 16
 
 
 def with_room_for_adapters(arguments: Json) -> Json:
@@ -13,11 +14,16 @@ def with_room_for_adapters(arguments: Json) -> Json:
     return {key: value for key, value in _DEFAULTS.items() if key not in arguments} | arguments
 
 
+def highest_rank(arguments: Json) -> int:
+    rank: int = arguments.get("max_lora_rank", _VLLMS_DEFAULT_RANK)
+    return rank
+
+
 def check_room_for_adapters(arguments: Json) -> None:
     """vLLM would refuse these only once it has its GPUs. Raises ValueError."""
     if not arguments.get("enable_lora"):
         return
-    rank = arguments.get("max_lora_rank", 16)
+    rank = highest_rank(arguments)
     if rank not in _RANKS:
         raise ValueError(f"max_lora_rank must be one of {', '.join(map(str, _RANKS))}, not {show(rank)}")
     in_a_batch = arguments.get("max_loras", 1)

@@ -18,7 +18,7 @@ def replace_lora_operations() -> None:
 def _product(inputs: Tensor, weights: Tensor, slots: Tensor, dtype: torch.dtype) -> Tensor:
     """Each row times its slot's matrix, or zeros if it has none."""
     result = torch.zeros((len(inputs), weights.shape[-2]), dtype=dtype)
-    slots = slots[: len(inputs)]  # vLLM's own warm-up has more slots than rows
+    slots = slots[: len(inputs)]
     for slot in set(slots.tolist()) - {-1}:
         (rows,) = torch.where(slots == slot)
         matrix = weights[slot].reshape(weights.shape[-2:])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
+from drystream.config.lora import highest_rank
 from drystream.config.schema import AdapterConfig
 from drystream.errors import ConfigError, show
 from drystream.messages import Json
@@ -14,7 +15,6 @@ from drystream.resolver.profile import Profile
 
 Shape = list[int]
 
-_VLLMS_DEFAULT_RANK = 16
 # Each of these changes what an adapter means, and vLLM has none of them.
 _UNSUPPORTED_OPTIONS = (
     "use_dora",
@@ -46,7 +46,7 @@ def check_adapter(folder: Path, adapter: AdapterConfig, profile: Profile) -> Non
     _check_options(settings)
     _check_base(settings.get("base_model_name_or_path"), adapter, profile)
     factors = _read_factors(folder / ADAPTER_WEIGHTS)
-    _check_ranks(settings, factors, profile.config.engine_args)
+    _check_ranks(settings, factors, highest_rank(profile.config.engine_args))
     for module, (down, up) in factors.items():
         if module.endswith("lm_head") and profile.config.speculative_config:
             # vLLM takes the rows of a draft for other requests, and would give them one another's adapters.
@@ -113,10 +113,9 @@ def _read_factors(file: Path) -> dict[str, tuple[Shape, Shape]]:
     return {module: (found["A"], found["B"]) for module, found in sides.items()}
 
 
-def _check_ranks(settings: Json, factors: dict[str, tuple[Shape, Shape]], engine_args: Json) -> None:
+def _check_ranks(settings: Json, factors: dict[str, tuple[Shape, Shape]], limit: int) -> None:
     by_module = settings.get("rank_pattern") or {}
     declared = [settings["r"], *by_module.values()]
-    limit = engine_args.get("max_lora_rank", _VLLMS_DEFAULT_RANK)
     for rank in declared:
         if type(rank) is not int or rank < 1:
             raise ConfigError(f"its rank is {show(rank)}, which is no positive integer")

@@ -1,8 +1,5 @@
 """An adapter is a resolver of its own on its base model's profile, whose jobs name the adapter's weights."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from drystream.config import LiveConfig
 from drystream.config.schema import AdapterConfig
 from drystream.errors import ConfigError
@@ -19,19 +16,13 @@ def all_resolvers(profile: Profile, config: LiveConfig) -> list[Resolver]:
 
 
 def adapter_resolver(profile: Profile, config: LiveConfig, name: str) -> Resolver:
-    with _blaming(name):
+    try:
         if not profile.config.engine_args.get("enable_lora"):
             raise ConfigError("the engine takes no adapters without engine_args.enable_lora")
         weights = _find_weights(config.adapters[name], profile)
         return Resolver(profile, config.for_adapter(name), weights)
-
-
-@contextmanager
-def _blaming(adapter: str) -> Iterator[None]:
-    try:
-        yield
     except ConfigError as error:
-        raise ConfigError(f"adapters.{adapter}: {error}") from None
+        raise ConfigError(f"adapters.{name}: {error}") from None
 
 
 def _find_weights(adapter: AdapterConfig, profile: Profile) -> Adapter:

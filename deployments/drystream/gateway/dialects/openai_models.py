@@ -16,22 +16,25 @@ router = APIRouter(tags=["OpenAI"])
 async def models(request: HttpRequest) -> Response:
     visit = visit_of(request)
     await visit.catalog.refresh_health()
-    return json_response({"object": "list", "data": [_describe(request, offer) for offer in visit.offers.values()]})
+    visible = visit.offers
+    entries = [_describe(request, offer, visible) for offer in visible.values()]
+    return json_response({"object": "list", "data": entries})
 
 
 @router.get("/models/{model_id:path}")
 async def model(request: HttpRequest, model_id: str) -> Response:
     if not model_id:
         return await models(request)
-    offer = visit_of(request).find(model_id)
+    visit = visit_of(request)
+    offer = visit.find(model_id)
     await offer.service.health.refresh()
-    return json_response(_describe(request, offer))
+    return json_response(_describe(request, offer, visit.offers))
 
 
-def _describe(request: HttpRequest, offer: Offer) -> Json:
+def _describe(request: HttpRequest, offer: Offer, visible: dict[str, Offer]) -> Json:
     entry = {"id": offer.name, "object": "model", "created": request.app.state.started, "owned_by": "drystream"}
     if card := offer.service.health.card:
         entry |= {"max_model_len": card.n_ctx, "meta": card._asdict()}
-    if offer.parent in visit_of(request).offers:
+    if offer.parent in visible:
         entry["parent"] = offer.parent
     return entry

@@ -2,7 +2,7 @@
 #   docker build -f cluster/Dockerfile -t drystream:0.1.0-gpu .
 #   docker build -f cluster/Dockerfile -t drystream:0.1.0-cpu --build-arg DEVICE=cpu .
 # The wheels bring CUDA's libraries and compiler, and the node brings the driver.
-FROM python:3.11-slim-bookworm
+FROM python:3.11-slim-bookworm AS dependencies
 ARG DEVICE=gpu
 
 # Triton and vLLM on CPU compile at run time. KubeRay's probes use wget, and the cluster launcher ssh and rsync.
@@ -10,15 +10,21 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends g++ libnuma1 openssh-client rsync wget \
     && rm -rf /var/lib/apt/lists/*
 
-COPY pyproject.toml README.md constraints.txt cpu-overrides.txt /source/
-COPY deployments /source/deployments
+COPY pyproject.toml constraints.txt cpu-overrides.txt /source/
 RUN pip install --no-cache-dir uv \
     && uv pip install --system --no-cache --compile-bytecode --constraints /source/constraints.txt \
-       $([ "$DEVICE" = cpu ] && echo --overrides /source/cpu-overrides.txt) "/source[$DEVICE]"
+       $([ "$DEVICE" = cpu ] && echo --overrides /source/cpu-overrides.txt) \
+       --requirements /source/pyproject.toml --extra "$DEVICE"
 
 # FlashInfer and DeepGEMM compile at run time too, and look for a toolkit in this folder.
 COPY cluster/link-cuda-toolkit /source/
 RUN [ "$DEVICE" = cpu ] || bash /source/link-cuda-toolkit /usr/local/cuda
+
+# The source comes last, so that after a change to it a node pulls a few megabytes.
+FROM dependencies
+COPY README.md /source/
+COPY deployments /source/deployments
+RUN uv pip install --system --no-cache --compile-bytecode --no-deps /source
 
 # A few kernels insist on ~/.cache.
 RUN useradd --create-home --uid 1000 drystream \

@@ -49,6 +49,21 @@ secrets:
   apiKey: {name: "", key: api-key}
   # Holds Ray's token under auth_token. With no name, KubeRay makes one for each cluster.
   rayToken: {name: ""}
+  redisPassword: {name: "", key: password}
+
+# A Redis or Valkey of yours, as HOST:PORT or rediss://HOST:PORT. With it, the workers serve on while the head is replaced.
+redis:
+  address: ""
+  username: ""
+
+handover:
+  # How long a worker that is evicted, or a cluster that is being replaced, serves on while its replacement starts.
+  seconds: 600
+  # A new cluster takes over only once each model has loaded, with as many replicas as the old cluster has.
+  warmUp: true
+
+# Any new value moves the service to a new cluster, as to leave a cordoned node or to read a changed Secret.
+restart: ""
 
 # Any volume source, mounted at /cache for weights and compiled kernels. Empty is an emptyDir.
 cacheVolume: {}
@@ -73,7 +88,10 @@ cpuWorkers:
   nodeSelector: {}
   tolerations: []
 
-# One worker group for each key, if gpus is above 0. Set one to null to drop it.
+# One worker group for each key, if gpus is above 0. Set one to null to drop it. Every group has the defaults below.
+# Any group of workers also takes these two:
+#   priority: of groups that fit equally well, Ray adds a pod to the one with the highest. The default is 0.
+#   idleTimeoutSeconds: how long a pod stays after its last replica has gone. The default is 60.
 gpuWorkers:
   gpu:
     # 0 is one replica's tensor-parallel size. With config.models, it is one group for each size of pod.
@@ -83,6 +101,7 @@ gpuWorkers:
     resources:
       requests: {cpu: 4, memory: 32Gi}
     nodeSelector: {}
+    # This one is added to any list that does not name its key.
     tolerations:
       - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
 
@@ -101,11 +120,14 @@ securityContext:
 # Runs `drystream check` before an install or an upgrade.
 check:
   enabled: true
+  # This includes pulling the image.
+  timeoutSeconds: 600
 
-# One budget each for the head, the CPU workers and the GPU workers.
+# Without redis.address, the head may not be evicted.
 disruptionBudget:
   enabled: true
-  minAvailable: 1
+  # The CPU workers, and the GPU workers, that evictions leave. Null is 1 where there are always two, and otherwise 0.
+  minAvailable: null
 
 networkPolicy:
   enabled: false
@@ -145,6 +167,11 @@ podMonitor:
 dashboard:
   enabled: false
   labels: {grafana_dashboard: "1"}
+
+# A PrometheusRule, which relies on the PodMonitor's labels.
+alerts:
+  enabled: false
+  labels: {}
 
 # Merged over the RayService's spec. Maps merge, and lists replace.
 rayService: {}

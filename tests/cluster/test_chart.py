@@ -12,6 +12,7 @@ from drystream.config import Config, EngineConfig, load_config
 from drystream.config.models import DOOR_SETTINGS
 from drystream.serve_config import NODE_ENVIRONMENT, application_config, applications
 from tests.support import chart, models
+from tests.support.chart import ray_pods
 from tests.support.data import ROOT, shared
 from tests.support.server import eventually, run_command
 
@@ -22,11 +23,12 @@ each_example = pytest.mark.parametrize(
 )
 EVERYTHING = {
     "gpus": 2,
-    "secrets": {"rayToken": {"name": "ray"}, "apiKey": {"name": "key"}},
+    "secrets": {"rayToken": {"name": "ray"}, "apiKey": {"name": "key"}, "redisPassword": {"name": "redis"}},
     "networkPolicy": {"enabled": True, "clients": [{"podSelector": {}}], "scrapers": [{"namespaceSelector": {}}]},
     "ingress": {"enabled": True, "host": "llm.example", "tlsSecretName": "tls"},
     "dashboard": {"enabled": True},
-    "gpuWorkers": {"spot": {"gpusPerPod": 8}},
+    "redis": {"address": "redis:6379", "username": "ray"},
+    "gpuWorkers": {"spot": {"gpusPerPod": 8, "priority": 1, "idleTimeoutSeconds": 0}},
     "rayService": {
         "upgradeStrategy": {"type": "None"},
         "rayClusterConfig": {"autoscalerOptions": {"idleTimeoutSeconds": 5}},
@@ -53,11 +55,6 @@ def checked_config(objects, folder):
     file = folder / "config.yaml"
     file.write_text(objects["Job"]["spec"]["template"]["metadata"]["annotations"]["drystream/config"])
     return file
-
-
-def ray_pods(objects):
-    cluster = objects["RayService"]["spec"]["rayClusterConfig"]
-    return [group["template"] for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"])]
 
 
 @each_example
@@ -113,7 +110,7 @@ def test_the_chart_divides_a_config_as_the_command_does(tmp_path, example):
     objects = chart.render(example)
     rendered = chart.serve_config(objects)
     ServeDeploySchema.model_validate(rendered)
-    assert rendered["applications"] == applications(load_config({}, {}, checked_config(objects, tmp_path)))
+    assert chart.served_applications(objects) == applications(load_config({}, {}, checked_config(objects, tmp_path)))
 
 
 def test_the_chart_knows_every_engine_setting_and_node_variable():
@@ -206,7 +203,7 @@ def test_the_chart_completes_models_and_adapters_as_the_command_does(kubectl, tm
     objects = chart.render(gpus=1, config=config)
     rendered = chart.serve_config(objects)
     ServeDeploySchema.model_validate(rendered)
-    assert rendered["applications"] == applications(load_config({}, {}, checked_config(objects, tmp_path)))
+    assert chart.served_applications(objects) == applications(load_config({}, {}, checked_config(objects, tmp_path)))
     assert dry_run(kubectl, chart.template(gpus=1, config=config).stdout).returncode == 0
 
 
@@ -215,7 +212,7 @@ def test_the_values_of_the_first_release_give_one_application(tmp_path, file):
     objects = chart.render(file)
     config = load_config({}, {}, checked_config(objects, tmp_path))
     assert config.model == yaml.safe_load(file.read_text())["config"]["model"]
-    assert chart.serve_config(objects)["applications"] == [application_config(config)]
+    assert chart.served_applications(objects) == [application_config(config)]
 
 
 def test_the_chart_knows_the_settings_of_the_door():
@@ -245,12 +242,14 @@ def test_models_of_any_size_come_without_a_new_cluster():
 
 
 def test_each_grace_period_covers_the_one_inside_it():
-    objects = chart.render(gpus=1, config={"drain_timeout": 900})
+    objects = chart.render(gpus=1, config={"drain_timeout": 900}, handover={"seconds": 100})
     replica = chart.serve_config(objects)["applications"][0]["deployments"][-1]["graceful_shutdown_timeout_s"]
-    for pod in ray_pods(objects):
+    head, *workers = ray_pods(objects)
+    assert 900 == replica < head["spec"]["terminationGracePeriodSeconds"]
+    assert replica < objects["RayService"]["spec"]["rayClusterDeletionDelaySeconds"]
+    for pod in workers:
         node = int(pod["spec"]["containers"][0]["env"][0]["value"])
-        cluster = objects["RayService"]["spec"]["rayClusterDeletionDelaySeconds"]
-        assert 900 == replica < node < pod["spec"]["terminationGracePeriodSeconds"] < cluster
+        assert 100 + replica < node < pod["spec"]["terminationGracePeriodSeconds"]
 
 
 def test_the_check_job_fails_on_a_bad_breaker(tmp_path):
@@ -299,7 +298,7 @@ def test_a_template_or_a_family_changes_only_the_args(tmp_path, config):
     assert application_args(after) == application_args(before) | config
     assert ray_pods(after) == ray_pods(before)
     checked = load_config({}, {}, checked_config(after, tmp_path))
-    assert chart.serve_config(after)["applications"] == [application_config(checked)]
+    assert chart.served_applications(after) == [application_config(checked)]
 
 
 def test_the_files_for_ray_without_kubernetes_are_valid():

@@ -33,6 +33,7 @@ def test_the_cpu_example_serves_and_takes_live_changes(tmp_path):
         for deployment in serve_config["applications"][0]["deployments"]:
             if deployment["name"] in only_for:
                 deployment["user_config"] |= only_for[deployment["name"]]
+        serve_config["applications"][-1]["args"]["service"] = service.url  # where the warm-up asks for the old size
         cluster.deploy(serve_config | {"http_options": {"host": "127.0.0.1", "port": service.port}})
         return objects
 
@@ -57,7 +58,9 @@ def test_the_cpu_example_serves_and_takes_live_changes(tmp_path):
         eventually(lambda: service.health() == 503, 400)
         eventually(lambda: "Loading model" in service.http.get("/health").text, 400)  # until then, the proxy answers
         assert service.http.get("/health").json()["model"] == "starting"
+        assert cluster.application("warm-up")["status"] == "DEPLOYING"
         eventually(lambda: service.health() == 200, 400, pause=1)
+        eventually(lambda: cluster.application("warm-up")["status"] == "RUNNING")
         assert subprocess.check_output([sys.executable, *helm_test[1:], service.url], text=True).startswith(", I was")
         *tokens, text = params()["dry_sequence_breakers"]
         assert [service.post("/detokenize", tokens=[token])["content"] for token in tokens] == ["\n", '"', ",", "\\"]

@@ -32,6 +32,7 @@ def test_health_is_503_while_the_model_loads(smol):
     assert seen[0] == 503
     assert seen == sorted(seen, reverse=True)
     assert smol.http.get("/health").json() == {"status": "ok", "model": "ready"}
+    assert list(smol.http.get("/replicas").json().values()) == [1]
 
 
 def test_the_server_and_rays_own_services_listen_on_loopback(smol):

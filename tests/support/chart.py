@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 import yaml
 
+from drystream.kubernetes.demand import WARM_UP_APPLICATION
 from tests.support.data import ROOT, lacking
 from tests.support.server import eventually, free_port
 
@@ -23,9 +24,9 @@ def _find(program):
     return shutil.which(program) or lacking(f"needs {program}; .ci/run shows how to install it")
 
 
-def template(example=None, release="demo", flags=(), **values):
+def template(example=None, release="demo", flags=(), folder=CHART, **values):
     files = ["--values", example] if example else []
-    return run("helm", "template", release, CHART, *files, "--values", "-", *flags, input=json.dumps(values))
+    return run("helm", "template", release, folder, *files, "--values", "-", *flags, input=json.dumps(values))
 
 
 def render(example=None, **values):
@@ -37,6 +38,16 @@ def render(example=None, **values):
 
 def serve_config(objects):
     return yaml.safe_load(objects["RayService"]["spec"]["serveConfigV2"])
+
+
+def served_applications(objects):
+    """Those that `drystream serve` would make too."""
+    return [each for each in serve_config(objects)["applications"] if each["name"] != WARM_UP_APPLICATION]
+
+
+def ray_pods(objects):
+    cluster = objects["RayService"]["spec"]["rayClusterConfig"]
+    return [group["template"] for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"])]
 
 
 @contextmanager

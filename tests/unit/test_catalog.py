@@ -35,7 +35,7 @@ class ResolverOnly:
         self._name, self._resolver = name, resolver
 
     async def model_status(self):
-        return ModelStatus("ready", is_deployed=True)
+        return ModelStatus("ready", is_deployed=True, replicas=len(self._name))
 
     async def ask_resolver(self, method, *arguments):
         profile = self._resolver.profile
@@ -101,6 +101,13 @@ def test_a_body_is_held_to_its_own_models_limits(catalog):
             client.post("/tokenize", json={"content": "a" * size, "model": name}).status_code for name in MODELS
         ]
         assert statuses == [413, 418]
+
+
+def test_replicas_are_counted_for_the_models_that_a_key_may_use(catalog):
+    client = serve(catalog, "ann's", api_keys=KEYS)
+    assert client.get("/replicas").json() == {"pieces": 6, "qwen3": 5}
+    assert client.get("/replicas", headers={"x-api-key": "bob's"}).json() == {}
+    assert client.get("/replicas", headers={"x-api-key": ""}).status_code == 401
 
 
 def test_a_key_learns_nothing_of_models_that_it_may_not_use(catalog):

@@ -8,6 +8,7 @@ from ray.serve._private.proxy_router import ProxyRouter
 from starlette.responses import PlainTextResponse
 from starlette.testclient import TestClient
 
+from drystream.gateway.connection_age import ConnectionAges
 from drystream.gateway.proxy import GatewayMiddleware
 
 
@@ -39,3 +40,14 @@ class EchoingProxy:
 def test_other_applications_are_left_alone(routes, path, outcome):
     client = TestClient(GatewayMiddleware(EchoingProxy(routes)))
     assert outcome in client.get(path, headers={"x-session-id": "a"}).text
+
+
+def test_kuberay_keeps_no_connection_open():
+    client = TestClient(GatewayMiddleware(EchoingProxy({"gateway": "/"})))
+    assert client.get("/-/healthz").headers["connection"] == "close"
+
+
+def test_a_connection_ends_with_its_first_request_after_15_seconds():
+    requests = [(0, "a"), (14, "a"), (14, "b"), (15, "a"), (16, "b"), (17, "a"), (99, "b")]
+    ages = ConnectionAges(iter(time for time, _ in requests).__next__)
+    assert [time for time, client in requests if ages.is_last_request(client)] == [15, 99]

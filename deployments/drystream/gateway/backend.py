@@ -24,6 +24,7 @@ class ModelStatus(NamedTuple):
     """Its builder failed, so it has no deployments."""
     resolver_may_sleep: bool = False
     card: ModelCard | None = None
+    replicas: int = 0
 
 
 class Backend(Protocol):

@@ -25,6 +25,7 @@ class Health:
     ) -> None:
         self.model: ModelState = "starting"
         self.card: ModelCard | None = None
+        self.replicas = 0
         self.is_unbuilt = False
         self.is_serving = False
         """Once true, always true: a model that scales to zero or restarts is still being served."""
@@ -49,6 +50,7 @@ class Health:
             status = await self._model_status()
             self.model = status.state
             self.card = status.card or self.card
+            self.replicas = status.replicas
             self.is_unbuilt = status.is_unbuilt
             if status.is_deployed and not self.is_serving:
                 if not status.resolver_may_sleep:

@@ -5,19 +5,21 @@ Requests for other applications behind the same proxy pass untouched.
 """
 
 import re
+from functools import partial
 from typing import Any
 
 from starlette.middleware import Middleware
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from drystream.errors import UnavailableError
 from drystream.gateway.connection import Connection
+from drystream.gateway.connection_age import ConnectionAges
 from drystream.gateway.dialects.errors import error_response
 
 # With no route to go by, only its path says that a request is ours. The application may have had a prefix.
 GATEWAY_PATH = re.compile(
     r"/((v1/)?(chat/completions|responses|models|messages|messages/count_tokens)|v1/completions|v1/models/.+"
-    r"|completions?|tokenize|detokenize|apply-template|props|health|docs|openapi\.json|breakers)$"
+    r"|completions?|tokenize|detokenize|apply-template|props|health|replicas|docs|openapi\.json|breakers)$"
     r"|^/$"  # the playground
 )
 
@@ -35,6 +37,7 @@ _PASSED_HEADERS = frozenset(
         b"access-control-request-private-network",
     }
 )
+_PROXY_HEALTH_PATH = "/-/healthz"
 _REQUEST_ID = b"x-request-id"
 # The ID travels with every chunk of the engine's output, and Serve fails on one that is not UTF-8.
 _LONGEST_REQUEST_ID = 128
@@ -44,8 +47,13 @@ class GatewayMiddleware:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
         self._routes = _route_table(app)
+        self._ages = ConnectionAges()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] == _PROXY_HEALTH_PATH:
+            # KubeRay would keep a connection open for ever, and a head that is leaving waits for all of them.
+            await self._app(scope, receive, partial(_send_and_close, send))
+            return
         app = self._app_for(scope["path"].removeprefix(scope["root_path"]))
         if app is None:
             await self._app(scope, receive, send)
@@ -55,10 +63,13 @@ class GatewayMiddleware:
         if request_id:
             plain_id = request_id[:_LONGEST_REQUEST_ID].decode("ascii", "ignore")
             scope["headers"].append((_REQUEST_ID, plain_id.encode()))
-        if scope["type"] == "http":
-            await Connection(receive, send, {_REQUEST_ID: request_id} if request_id else {}).serve(app, scope)
-        else:
+        if scope["type"] != "http":
             await self._app(scope, receive, send)
+            return
+        reply_headers = {_REQUEST_ID: request_id} if request_id else {}
+        if self._ages.is_last_request(scope["client"]):
+            reply_headers[b"connection"] = b"close"
+        await Connection(receive, send, reply_headers).serve(app, scope)
 
     def _app_for(self, path: str) -> ASGIApp | None:
         """None if the request is not the gateway's."""
@@ -70,6 +81,12 @@ class GatewayMiddleware:
         if own_path is None or gateway_is_elsewhere:
             return None
         return error_response(own_path[0], UnavailableError("the server is starting or shutting down"))
+
+
+async def _send_and_close(send: Send, message: Message) -> None:
+    if message["type"] == "http.response.start":
+        message = {**message, "headers": [*message["headers"], (b"connection", b"close")]}
+    await send(message)
 
 
 def _route_table(app: Any) -> Any:

@@ -22,16 +22,21 @@ def model_status(application: Json | None) -> ModelStatus:
         is_deployed=state == "ready" or (state != "failing" and model["status"] in _SETTLED),
         resolver_may_sleep=_may_sleep(resolver),
         card=ModelCard(**card) if card else None,
+        replicas=running_replicas(model),
     )
 
 
+def running_replicas(deployment: Json) -> int:
+    return sum(replica["state"] in ("RUNNING", "PENDING_MIGRATION") for replica in deployment["replicas"])
+
+
 def _state(deployment: Json) -> ModelState:
-    replicas = {replica["state"] for replica in deployment["replicas"]}
-    if replicas & {"RUNNING", "PENDING_MIGRATION"}:
+    if running_replicas(deployment):
         return "ready"
     if deployment["status"] in _FAILING:
         return "failing"
-    if deployment["status"] in ("UPDATING", "UPSCALING") or replicas - {"STOPPING"}:
+    is_loading = any(replica["state"] != "STOPPING" for replica in deployment["replicas"])
+    if is_loading or deployment["status"] in ("UPDATING", "UPSCALING"):
         return "starting"
     return "scaled to zero"
 

@@ -65,8 +65,9 @@ class ModelDeployment:
     async def reconfigure(self, card: Json) -> None:
         """Its `user_config` is the model's card, which the gateway reads from Serve's controller."""
 
-    async def wake(self) -> None:
+    async def wake(self, seconds: float = 0) -> None:
         """Waiting for this call keeps up the demand that a cold start needs."""
+        await asyncio.sleep(seconds)
 
     async def check_health(self) -> None:
         if self._engine.dead:

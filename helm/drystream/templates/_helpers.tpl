@@ -3,12 +3,27 @@
 {{- ternary .Release.Name (printf "%s-drystream" .Release.Name) (contains "drystream" .Release.Name) | trunc 47 | trimSuffix "-" -}}
 {{- end }}
 
+{{/* The one that clients use. */}}
 {{- define "drystream.service" -}}
 {{- if (.Values.cpuService).enabled -}}
 {{- printf "%s-cpu-svc" (include "drystream.name" .) -}}
 {{- else -}}
-{{- dig "serveService" "metadata" "name" (printf "%s-serve-svc" (include "drystream.name" .)) .Values.rayService -}}
+{{- include "drystream.serveService" . -}}
 {{- end -}}
+{{- end }}
+
+{{/* KubeRay's, which it switches from the old cluster to the new one. */}}
+{{- define "drystream.serveService" -}}
+{{- dig "serveService" "metadata" "name" (printf "%s-serve-svc" (include "drystream.name" .)) .Values.rayService -}}
+{{- end }}
+
+{{/* An upgrade with --reuse-values does not read values.yaml, so a value that an earlier chart lacked needs its default here. */}}
+{{- define "drystream.handoverSeconds" -}}
+{{- .Values.handover | default dict | dig "seconds" 600 | int -}}
+{{- end }}
+
+{{- define "drystream.metricsSelector" -}}
+{{- printf "namespace=%q,drystream_release=%q" .Release.Namespace .Release.Name -}}
 {{- end }}
 
 {{- define "drystream.labels" -}}

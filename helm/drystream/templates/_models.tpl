@@ -62,38 +62,3 @@ allowed_origins api_key_sha256 api_keys playground send_timeout share_prefix_cac
 {{- end -}}
 {{- keys $byDevice | first | default $default -}}
 {{- end }}
-
-{{/*
-Takes the root, and gives the GPU worker groups as a JSON list of {name, gpus, minReplicas, values}.
-
-With several models, a group without gpusPerPod becomes one for each size of pod. KubeRay replaces the cluster unless
-a new group comes last, so the sizes ascend, and the powers of two are there before a model needs them.
-*/}}
-{{- define "drystream.gpuGroups" -}}
-{{- $config := include "drystream.config" . | fromJson -}}
-{{- $usual := $config.tensor_parallel_size | default 1 | int -}}
-{{- $sizes := list $usual -}}
-{{- range include "drystream.models" . | fromJson -}}
-  {{- $sizes = append $sizes (.tensor_parallel_size | default 1 | int) -}}
-{{- end -}}
-{{- $largest := .Values.maxGpusPerPod | default 1 -}}
-{{- range $sizes }}{{ $largest = max $largest . }}{{ end -}}
-{{- $groups := list -}}
-{{- $divided := dict -}}
-{{- range $name, $group := .Values.gpuWorkers -}}
-  {{- if and $group $config.models (not $group.gpusPerPod) -}}
-    {{- $_ := set $divided $name $group -}}
-  {{- else if $group -}}
-    {{- $groups = append $groups (dict "name" $name "gpus" ($group.gpusPerPod | default $usual) "minReplicas" $group.minReplicas "values" $group) -}}
-  {{- end -}}
-{{- end -}}
-{{- range $size := untilStep 1 (add1 $largest | int) 1 -}}
-  {{- if has $size (concat $sizes (list 1 2 4 8 16)) -}}
-    {{- range $name, $group := $divided -}}
-      {{- $warm := ternary $group.minReplicas 0 (eq $size $usual) -}}
-      {{- $groups = append $groups (dict "name" (printf "%s-x%d" $name $size) "gpus" $size "minReplicas" $warm "values" $group) -}}
-    {{- end -}}
-  {{- end -}}
-{{- end -}}
-{{- toJson $groups -}}
-{{- end }}

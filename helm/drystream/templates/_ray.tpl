@@ -1,21 +1,28 @@
-{{/* Takes the root, the group's values, the container's resources and the pod's role. */}}
+{{/* Takes the root and a group. */}}
 {{- define "drystream.rayPod" -}}
-{{- $drain := int .root.Values.config.drain_timeout -}}
+{{- $values := .root.Values -}}
+{{- $isHead := eq .group.role "head" -}}
+{{- $drain := int $values.config.drain_timeout -}}
+{{/* Serve stops a replica once its replacement runs, or else drain_timeout before the node's own time is up. */}}
+{{- $nodeDrain := add (include "drystream.handoverSeconds" .root) $drain 15 -}}
 metadata:
   labels:
     {{- include "drystream.rayPodLabels" .root | nindent 4 }}
-    drystream/role: {{ .role }}
+    drystream/role: {{ .group.role }}
+  # KubeRay starts a new cluster when one of these changes, and the old one serves until that is ready.
   annotations:
     {{- if (include "drystream.config" .root | fromJson).models }}
     # Each model is replaced in place, since a new cluster would restart all the others.
     drystream/model: several
     {{- else }}
-    # With this, another model gets a cluster of its own, and the old one serves until it is ready.
-    drystream/model: {{ pick .root.Values.config "model" "revision" "tokenizer" "tokenizer_revision" | toJson | quote }}
+    drystream/model: {{ pick $values.config "model" "revision" "tokenizer" "tokenizer_revision" | toJson | quote }}
     {{- end }}
+    # It overlooks a change to the tolerations themselves.
+    drystream/tolerations: {{ .group.tolerations | default list | toJson | quote }}
+    drystream/restart: {{ $values.restart | default "" | toJson | quote }}
 spec:
   {{- include "drystream.pod" .root | nindent 2 }}
-  terminationGracePeriodSeconds: {{ add $drain 30 }}
+  terminationGracePeriodSeconds: {{ ternary (add $drain 30) (add $nodeDrain 15) $isHead }}
   nodeSelector: {{ .group.nodeSelector | default dict | toJson }}
   tolerations: {{ .group.tolerations | default list | toJson }}
   {{- with .group.affinity }}
@@ -27,9 +34,14 @@ spec:
   containers:
     - name: ray
       {{- include "drystream.container" .root | nindent 6 }}
-      resources: {{ toJson .resources }}
+      resources: {{ toJson .group.resources }}
+      {{- if $isHead }}
+      lifecycle:
+        preStop:
+          exec: {command: [python, -m, drystream.kubernetes.head_exit]}
+      {{- end }}
       env:
-        - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: {{ add $drain 15 | quote }}}
+        - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: {{ ternary 0 $nodeDrain $isHead | quote }}}
         - {name: RAY_SERVE_USE_GRPC_BY_DEFAULT, value: "1"}
         - {name: RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD, value: "0"}
         - {name: RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP, value: "0"}
@@ -41,7 +53,7 @@ spec:
       ports:
         - {name: serve, containerPort: 8000}
         - {name: metrics, containerPort: 8080}
-        {{- if eq .role "head" }}
+        {{- if $isHead }}
         - {name: gcs-server, containerPort: 6379}
         - {name: dashboard, containerPort: 8265}
         {{- end }}
@@ -49,6 +61,25 @@ spec:
         - {name: cache, mountPath: /cache}
   volumes:
     - {{ include "drystream.cacheVolume" .root }}
+{{- end }}
+
+{{/* Takes the root and a group of workers. */}}
+{{- define "drystream.workerGroup" -}}
+groupName: {{ quote .group.name }}
+replicas: {{ int .group.minReplicas }}
+minReplicas: {{ int .group.minReplicas }}
+maxReplicas: {{ int .group.maxReplicas }}
+{{- range $key, $value := pick .group "priority" "idleTimeoutSeconds" }}
+{{ $key }}: {{ int $value }}
+{{- end }}
+{{- if eq .group.role "gpu" }}
+# The gateway and the resolver avoid this label, so that they keep no GPU node alive.
+labels: {drystream/gpu: "true"}
+rayStartParams: {}
+{{- else }}
+rayStartParams: {num-gpus: "0"}
+{{- end }}
+template: {{- include "drystream.rayPod" . | nindent 2 }}
 {{- end }}
 
 {{- define "drystream.rayServiceSpec" -}}
@@ -62,35 +93,27 @@ rayClusterConfig:
     {{- with .Values.secrets.rayToken.name }}
     secretName: {{ quote . }}
     {{- end }}
+  {{- with (.Values.redis).address }}
+  gcsFaultToleranceOptions:
+    redisAddress: {{ quote . }}
+    {{- with $.Values.redis.username }}
+    redisUsername: {value: {{ quote . }}}
+    {{- end }}
+    {{- with ($.Values.secrets.redisPassword).name }}
+    redisPassword:
+      valueFrom:
+        secretKeyRef: {name: {{ quote . }}, key: {{ $.Values.secrets.redisPassword.key | default "password" | quote }}}
+    {{- end }}
+  {{- end }}
   enableInTreeAutoscaling: true
   autoscalerOptions:
     version: v2
     securityContext: {{ toJson .Values.securityContext }}
   headGroupSpec:
     rayStartParams: {num-cpus: "0", num-gpus: "0"}
-    template: {{- include "drystream.rayPod" (dict "root" . "group" .Values.head "resources" .Values.head.resources "role" "head") | nindent 6 }}
+    template: {{- include "drystream.rayPod" (dict "root" . "group" (set (deepCopy .Values.head) "role" "head")) | nindent 6 }}
   workerGroupSpecs:
-    {{- with .Values.cpuWorkers }}
-    - groupName: cpu
-      replicas: {{ int .minReplicas }}
-      minReplicas: {{ int .minReplicas }}
-      maxReplicas: {{ int .maxReplicas }}
-      rayStartParams: {num-gpus: "0"}
-      template: {{- include "drystream.rayPod" (dict "root" $ "group" . "resources" .resources "role" "cpu") | nindent 8 }}
-    {{- end }}
-    {{- if eq (include "drystream.device" .) "gpu" }}
-    {{- range include "drystream.gpuGroups" . | fromJsonArray }}
-    {{- $group := .values }}
-    {{- $gpus := dict "nvidia.com/gpu" (int .gpus) }}
-    {{- $resources := mergeOverwrite (dict "requests" (dict "cpu" 4) "limits" $gpus) (deepCopy ($group.resources | default dict)) }}
-    - groupName: {{ quote .name }}
-      replicas: {{ .minReplicas | default 0 | int }}
-      minReplicas: {{ .minReplicas | default 0 | int }}
-      maxReplicas: {{ dig "maxReplicas" 16 $group | int }}
-      # The gateway and the resolver avoid this label, so that they keep no GPU node alive.
-      labels: {drystream/gpu: "true"}
-      rayStartParams: {}
-      template: {{- include "drystream.rayPod" (dict "root" $ "group" $group "resources" $resources "role" "gpu") | nindent 8 }}
-    {{- end }}
+    {{- range prepend (include "drystream.gpuGroups" . | fromJsonArray) (include "drystream.cpuGroup" . | fromJson) }}
+    - {{- include "drystream.workerGroup" (dict "root" $ "group" .) | nindent 6 }}
     {{- end }}
 {{- end }}

@@ -11,6 +11,8 @@ metadata:
     helm.sh/hook-output-log-policy: hook-failed
 spec:
   backoffLimit: 0
+  # A pod that cannot be scheduled, or cannot pull its image, never fails by itself.
+  activeDeadlineSeconds: {{ .Values.check.timeoutSeconds | default 600 | int }}
   template:
     metadata:
       annotations:

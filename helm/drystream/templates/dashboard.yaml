@@ -1,5 +1,5 @@
 {{- if .Values.dashboard.enabled }}
-{{- $release := printf "namespace=%q,drystream_release=%q" .Release.Namespace .Release.Name }}
+{{- $release := include "drystream.metricsSelector" . }}
 {{- $panels := list }}
 {{- range $index, $panel := .Files.Get "dashboard-panels.yaml" | fromYamlArray }}
   {{- $targets := list }}

@@ -1,6 +1,4 @@
-{{- if .Values.disruptionBudget.enabled }}
-{{- range $role := list "head" "cpu" "gpu" }}
-{{- if or (ne $role "gpu") (eq (include "drystream.config" $ | fromJson).device "gpu") }}
+{{- range $role, $kept := include "drystream.budgets" . | fromJson }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -8,14 +6,11 @@ metadata:
   name: {{ include "drystream.name" $ }}-{{ $role }}
   labels: {{- include "drystream.labels" $ | nindent 4 }}
 spec:
-  # Not maxUnavailable, which needs a scale subresource that a RayCluster lacks.
-  minAvailable: {{ ternary 1 (int $.Values.disruptionBudget.minAvailable) (eq $role "head") }}
+  minAvailable: {{ int $kept }}
   # A GPU pod that holds only a later pipeline stage has no Serve proxy, and so never counts as ready.
   unhealthyPodEvictionPolicy: {{ ternary "IfHealthyBudget" "AlwaysAllow" (eq $role "gpu") }}
   selector:
     matchLabels:
       {{- include "drystream.rayPodLabels" $ | nindent 6 }}
       drystream/role: {{ $role }}
-{{- end }}
-{{- end }}
 {{- end }}

@@ -1,6 +1,11 @@
+{{- $own := .Values.rayService -}}
+{{/* Groups or applications of your own are not ours to judge. */}}
+{{- if not (or $own.serveConfigV2 ($own.rayClusterConfig).workerGroupSpecs (($own.rayClusterConfig).headGroupSpec).rayStartParams) }}
+{{- include "drystream.requireRoom" . }}
+{{- end }}
 apiVersion: ray.io/v1
 kind: RayService
 metadata:
   name: {{ include "drystream.name" . }}
   labels: {{- include "drystream.labels" . | nindent 4 }}
-spec: {{- mergeOverwrite (include "drystream.rayServiceSpec" . | fromYaml) .Values.rayService | toYaml | nindent 2 }}
+spec: {{- mergeOverwrite (include "drystream.rayServiceSpec" . | fromYaml) $own | toYaml | nindent 2 }}

@@ -1,4 +1,4 @@
-"""llama.cpp's routes that describe the server."""
+"""The routes that describe the server. All but `/replicas` are llama.cpp's."""
 
 from fastapi import APIRouter
 from starlette.requests import Request as HttpRequest
@@ -28,6 +28,15 @@ async def health(request: HttpRequest) -> Response:
         return json_response({"status": "ok"} | states)
     error = UnavailableError("Loading model")
     return json_response(llama_error(error) | states, error.status, {"Retry-After": str(error.retry_after)})
+
+
+@router.get("/replicas")
+async def replicas(request: HttpRequest) -> Response:
+    """How many replicas each model has running."""
+    visit = visit_of(request)
+    await visit.catalog.refresh_health()
+    models = [offer for offer in visit.offers.values() if offer.adapter is None]
+    return json_response({model.name: model.service.health.replicas for model in models})
 
 
 @router.get("/props")

@@ -1,0 +1,88 @@
+{{/*
+Takes the root, and gives the GPU worker groups as a JSON list. Each is its values with every default, and its name.
+
+With several models, a group without gpusPerPod becomes one for each size of pod. KubeRay replaces the cluster unless
+a new group comes last, so the sizes ascend, and the powers of two are there before a model needs them.
+*/}}
+{{- define "drystream.gpuGroups" -}}
+{{- $config := include "drystream.config" . | fromJson -}}
+{{- $usual := $config.tensor_parallel_size | default 1 | int -}}
+{{- $sizes := list $usual -}}
+{{- range include "drystream.models" . | fromJson -}}
+  {{- $sizes = append $sizes (.tensor_parallel_size | default 1 | int) -}}
+{{- end -}}
+{{- $largest := .Values.maxGpusPerPod | default 1 -}}
+{{- range $sizes }}{{ $largest = max $largest . }}{{ end -}}
+{{- $groups := list -}}
+{{- $divided := dict -}}
+{{- range $name, $group := ternary .Values.gpuWorkers dict (eq (include "drystream.device" .) "gpu") -}}
+  {{- if kindIs "invalid" $group -}}
+  {{- else if and $config.models (not $group.gpusPerPod) -}}
+    {{- $_ := set $divided $name $group -}}
+  {{- else -}}
+    {{- $groups = append $groups (include "drystream.gpuGroup" (list $name $group ($group.gpusPerPod | default $usual)) | fromJson) -}}
+  {{- end -}}
+{{- end -}}
+{{- range $size := untilStep 1 (add1 $largest | int) 1 -}}
+  {{- if has $size (concat $sizes (list 1 2 4 8 16)) -}}
+    {{- range $name, $values := $divided -}}
+      {{- $group := include "drystream.gpuGroup" (list $name $values $size) | fromJson -}}
+      {{- $_ := set $group "name" (printf "%s-x%d" $name $size) -}}
+      {{- if ne $size $usual }}{{ $_ := set $group "minReplicas" 0 }}{{ end -}}
+      {{- $groups = append $groups $group -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- toJson $groups -}}
+{{- end }}
+
+{{/* Takes a key of gpuWorkers, its values and the GPUs of a pod. The defaults are those of `gpu` in values.yaml. */}}
+{{- define "drystream.gpuGroup" -}}
+{{- $name := index . 0 -}}
+{{- $group := dict "name" $name "place" (printf "gpuWorkers.%s" $name) "role" "gpu" "minReplicas" 0 "maxReplicas" 16 -}}
+{{- $_ := set $group "resources" (dict "requests" dict "limits" (dict "nvidia.com/gpu" (index . 2 | int))) -}}
+{{- include "drystream.overlay" (list $group (index . 1 | deepCopy)) -}}
+{{- $requests := $group.resources.requests | default dict -}}
+{{- range $resource, $amount := dict "cpu" 4 "memory" "32Gi" -}}
+  {{/* Kubernetes takes a limit for the request. */}}
+  {{- if not (or (hasKey $requests $resource) (hasKey $group.resources.limits $resource)) -}}
+    {{- $_ := set $requests $resource $amount -}}
+  {{- end -}}
+{{- end -}}
+{{- $_ := set $group.resources "requests" $requests -}}
+{{- $tolerations := $group.tolerations | default list -}}
+{{- $keys := list -}}
+{{- range $tolerations }}{{ $keys = append $keys .key }}{{ end -}}
+{{- if not (has "nvidia.com/gpu" $keys) -}}
+  {{- $tolerations = append $tolerations (dict "key" "nvidia.com/gpu" "operator" "Exists" "effect" "NoSchedule") -}}
+{{- end -}}
+{{- set $group "tolerations" $tolerations | toJson -}}
+{{- end }}
+
+{{/* Takes the root, and gives the CPU workers in the same form. */}}
+{{- define "drystream.cpuGroup" -}}
+{{- $group := dict "name" "cpu" "place" "cpuWorkers" "role" "cpu" "minReplicas" 0 "maxReplicas" 0 -}}
+{{- include "drystream.overlay" (list $group (deepCopy .Values.cpuWorkers)) -}}
+{{- toJson $group -}}
+{{- end }}
+
+{{/* Takes a group, and gives the CPUs that Ray counts in one of its pods. */}}
+{{- define "drystream.cpusOfPod" -}}
+{{- (.resources).limits | default dict | dig "cpu" ((.resources).requests | default dict | dig "cpu" 0) | include "drystream.quantity" | float64 | ceil -}}
+{{- end }}
+
+{{/* Takes a group, and gives the GPUs that KubeRay counts in one of its pods. */}}
+{{- define "drystream.gpusOfPod" -}}
+{{- $gpus := 0 -}}
+{{- range $resource, $amount := .resources.limits -}}
+  {{- if regexMatch "gpu$|/mig-" $resource }}{{ $gpus = max $gpus $amount }}{{ end -}}
+{{- end -}}
+{{- $gpus -}}
+{{- end }}
+
+{{/* Takes a quantity such as 500m or 4Gi, and gives it as a number. */}}
+{{- define "drystream.quantity" -}}
+{{- $units := dict "m" 1e-3 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 0x400 "Mi" 0x100000 "Gi" 0x40000000 "Ti" 0x10000000000 -}}
+{{- $unit := regexFind "[A-Za-z]*$" (toString .) -}}
+{{- mulf (toString . | trimSuffix $unit) (dig $unit 1 $units) -}}
+{{- end }}

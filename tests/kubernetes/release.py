@@ -1,0 +1,138 @@
+"""One Helm release, as its operator sees it through helm and kubectl."""
+
+import json
+
+import httpx
+
+from tests.kubernetes.load import KEY, read_stream
+from tests.support import chart
+from tests.support.server import eventually
+
+NAMESPACE = "llm"
+NAME = "demo-drystream"
+_NOT_OURS = {
+    "configmap/kube-root-ca.crt",
+    "serviceaccount/default",
+    "secret/api-key",
+    "secret/ray-token",
+    "secret/redis",
+}
+VALUES = chart.ROOT / "tests/kubernetes/values.yaml"
+
+
+def _succeed(result):
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def kubectl(*arguments, namespace=NAMESPACE, **options):
+    where = ["--namespace", namespace] if namespace else []
+    return _succeed(chart.run("kubectl", *where, *arguments, **options))
+
+
+def get(*arguments):
+    return json.loads(kubectl("get", *arguments, "--output", "json"))
+
+
+def names(objects):
+    return {each["metadata"]["name"] for each in objects}
+
+
+def wait_for(condition, seconds=400):
+    return eventually(condition, seconds, pause=2)
+
+
+class Release:
+    def __init__(self, volume):
+        self.volume = volume
+
+    def helm(self, *arguments, **options):
+        return chart.run("helm", "--namespace", NAMESPACE, *arguments, **options)
+
+    def must(self, *arguments, **options):
+        return _succeed(self.helm(*arguments, **options))
+
+    def install(self, folder=chart.CHART, **values):
+        values["cacheVolume"] = {"hostPath": {"path": str(self.volume)}}
+        return self.must("install", "demo", folder, "--values", VALUES, "--values", "-", input=json.dumps(values))
+
+    def try_upgrade(self, *flags, **values):
+        arguments = ["upgrade", "demo", chart.CHART, "--reuse-values", "--values", "-", *flags]
+        return self.helm(*arguments, input=json.dumps(values))
+
+    def upgrade(self, *flags, **values):
+        return _succeed(self.try_upgrade(*flags, **values))
+
+    def uninstall(self):
+        self.must("uninstall", "demo")
+        wait_for(lambda: not self.pods())
+        wait_for(lambda: everything() == _NOT_OURS, 90)
+
+    @property
+    def status(self):
+        return get("rayservice", NAME).get("status", {})
+
+    @property
+    def cluster(self):
+        """The name of the one that serves."""
+        return self.status.get("activeServiceStatus", {}).get("rayClusterName")
+
+    @property
+    def next_cluster(self):
+        return self.status.get("pendingServiceStatus", {}).get("rayClusterName")
+
+    @property
+    def url(self):
+        return f"http://{get('service', f'{NAME}-serve-svc')['spec']['clusterIP']}:8000"
+
+    def ask(self, route):
+        return httpx.get(self.url + route, headers=KEY, timeout=60).json()
+
+    def text_of(self, model):
+        with httpx.Client(base_url=self.url, headers=KEY, timeout=300) as client:
+            return read_stream(client, model).text
+
+    def pods(self, role="head,cpu,gpu", cluster=None):
+        selector = f"drystream/role in ({role})" + (f",ray.io/cluster={cluster}" if cluster else "")
+        return get("pods", "--selector", selector)["items"]
+
+    def head(self, cluster=None):
+        (pod,) = self.pods("head", cluster or self.cluster)
+        return pod
+
+    def replicas(self, deployment, application="drystream", cluster=None):
+        """The address of each running replica's pod, by the replica's ID."""
+        url = f"http://{self.head(cluster)['status']['podIP']}:8265/api/serve/applications/"
+        details = httpx.get(url, headers={"Authorization": "Bearer the-token"}, timeout=60).json()
+        deployments = details["applications"].get(application, {}).get("deployments", {})
+        replicas = deployments.get(deployment, {}).get("replicas", [])
+        return {each["replica_id"]: each["node_ip"] for each in replicas if each["state"] == "RUNNING"}
+
+    def pod_of(self, deployment, application="drystream"):
+        (address,) = self.replicas(deployment, application).values()
+        (name,) = names(pod for pod in self.pods() if pod["status"].get("podIP") == address)
+        return name
+
+    def wait_until_ready(self):
+        kubectl("wait", f"rayservice/{NAME}", "--for", "condition=Ready", "--timeout", "6m")
+
+    def wait_for_switch(self, old_cluster):
+        wait_for(lambda: self.cluster != old_cluster)
+
+    def wait_until_gone(self, cluster):
+        wait_for(lambda: not self.pods(cluster=cluster))
+
+
+def evict(pod):
+    """As a node drain does. Says whether the budgets allowed it."""
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+    path = f"/api/v1/namespaces/{NAMESPACE}/pods/{pod}/eviction"
+    result = chart.run("kubectl", "create", "--raw", path, "--filename", "-", input=json.dumps(eviction))
+    assert result.returncode == 0 or "disruption budget" in result.stderr, result.stderr
+    return result.returncode == 0
+
+
+def everything():
+    """Every object in the namespace, of any kind but events."""
+    kinds = kubectl("api-resources", "--namespaced", "--verbs", "list", "--output", "name").split()
+    return set(kubectl("get", ",".join(kind for kind in kinds if "events" not in kind), "--output", "name").split())

@@ -1,0 +1,54 @@
+"""When a new cluster may take over, and the calls that get it there."""
+
+import math
+
+import pytest
+
+from drystream.kubernetes.demand import WARM_UP_APPLICATION, Demand
+
+UNBUILT = {"deployments": {}}
+GATEWAY = {"deployments": {"gateway": {}}}
+
+
+def application(*replicas, most=8, target=32):
+    scaling = {"max_replicas": most, "target_ongoing_requests": target}
+    model = {"replicas": [{"state": state} for state in replicas], "deployment_config": {"autoscaling_config": scaling}}
+    return {"deployments": {"model": model}}
+
+
+def observe(demand, **applications):
+    named = {name.replace("_", "-"): each for name, each in applications.items()}
+    demand.observe(named | {WARM_UP_APPLICATION: UNBUILT})
+    return demand.is_met
+
+
+def test_a_model_has_to_load_once_and_may_then_sleep():
+    demand = Demand()
+    assert not observe(demand, drystream=GATEWAY, drystream_a=UNBUILT, drystream_b=UNBUILT)
+    assert not observe(demand, drystream=GATEWAY, drystream_a=application("RUNNING"), drystream_b=application())
+    assert demand.calls == {"drystream-a": 0, "drystream-b": 16}
+    assert not observe(demand, drystream=GATEWAY, drystream_a=application(), drystream_b=application("STARTING"))
+    assert observe(demand, drystream=GATEWAY, drystream_a=application(), drystream_b=application("RUNNING"))
+
+
+def test_a_sole_model_matches_the_old_one_whatever_its_name():
+    demand = Demand()
+    demand.old_replicas = {"org/old": 3}
+    assert not observe(demand, drystream=application("RUNNING", "RUNNING", "STARTING"))
+    assert observe(demand, drystream=application("RUNNING", "RUNNING", most=2))
+
+
+def test_a_model_that_is_ready_keeps_its_replicas_while_it_waits_for_another():
+    demand = Demand()
+    demand.old_replicas = {"a": 1, "b:8b": 2, "gone": 5}
+    demand.observe({"drystream-a": application("RUNNING"), "drystream-b_8b": application("RUNNING")})
+    assert (demand.is_met, demand.calls) == (False, {"drystream-a": 16, "drystream-b_8b": 48})
+
+
+@pytest.mark.parametrize("target", [1, 2, 2.5, 32, 200])
+@pytest.mark.parametrize("replicas", [1, 2, 7])
+def test_the_calls_make_serve_choose_that_many_replicas(replicas, target):
+    demand = Demand()
+    demand.old_replicas = {"a": replicas}
+    observe(demand, drystream=application(target=target))
+    assert math.ceil(demand.calls["drystream"] / target) == replicas

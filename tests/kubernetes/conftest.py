@@ -27,7 +27,7 @@ def _make_volume(folder):
         models.pieces(folder / name)
     weights = load_file(folder / "b/model.safetensors")
     save_file(weights | {"lm_head.weight": -weights["lm_head.weight"]}, folder / "b/model.safetensors")
-    (folder / "broken/model.safetensors").write_bytes(b"cut short")
+    os.truncate(folder / "broken/model.safetensors", 10_000)
     (folder / "python").mkdir(exist_ok=True)
     for module in ("kubernetes/slow_steps.py", "support/quick_start/sitecustomize.py"):
         shutil.copy(ROOT / "tests" / module, folder / "python")
@@ -62,12 +62,7 @@ def alerts(release, tmp_path_factory):
     pods = {
         "job_name": "pods",
         "authorization": {"credentials": "the-token"},
-        "kubernetes_sd_configs": [{"role": "pod", "kubeconfig_file": os.environ["KUBECONFIG"]}],
-        "relabel_configs": [
-            {"source_labels": ["__meta_kubernetes_pod_container_port_name"], "regex": "metrics", "action": "keep"},
-            {"source_labels": ["__meta_kubernetes_namespace"], "target_label": "namespace"},
-            {"source_labels": ["__meta_kubernetes_pod_label_drystream_release"], "target_label": "drystream_release"},
-        ],
+        "file_sd_configs": [{"files": ["pods.json"]}],
     }
     every = {"scrape_interval": "10s", "evaluation_interval": "5s"}
     config = {"global": every, "rule_files": ["rules.yaml"], "scrape_configs": [pods]}
@@ -75,6 +70,11 @@ def alerts(release, tmp_path_factory):
     command = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=error"]
 
     def active():
+        # Debian's Prometheus cannot look for pods itself.
+        targets = [f"{pod['status']['podIP']}:8080" for pod in release.pods() if "podIP" in pod["status"]]
+        labels = {"namespace": NAMESPACE, "drystream_release": "demo"}
+        (folder / "new").write_text(json.dumps([{"targets": targets, "labels": labels}]))
+        (folder / "new").rename(folder / "pods.json")
         found = httpx.get("http://127.0.0.1:9090/api/v1/alerts", timeout=60).json()["data"]["alerts"]
         return {alert["labels"]["alertname"] for alert in found}
 

@@ -180,7 +180,14 @@ up() {
   pgrep -P $! >"$STATE/init.pid"
   await "$SELF" run kubectl wait node/node --for condition=Ready --timeout 1s
   await "$SELF" run kubectl get serviceaccount default
-  tar -c -C "$FOLDER/images" . | "$SELF" run ctr --namespace k8s.io images import - >/dev/null
+  import_images
+}
+
+# Leaves out the layers that containerd has from an earlier run.
+import_images() {
+  local ctr=("$SELF" run ctr --namespace k8s.io)
+  "${ctr[@]}" content list --quiet | sed s/sha256:// >"$STATE/known-layers"
+  tar -c -C "$FOLDER/images" --exclude-from "$STATE/known-layers" . | "${ctr[@]}" images import - >/dev/null
 }
 
 # The end of the first process ends every process in its namespace, and their mounts with them.

@@ -65,7 +65,7 @@ class Release:
 
     def uninstall(self):
         self.must("uninstall", "demo")
-        wait_for(lambda: not self.pods())
+        wait_for(lambda: not self.pods(), 150)  # far less than a worker would wait for a replacement
         wait_for(lambda: everything() == _NOT_OURS, 90)
 
     @property

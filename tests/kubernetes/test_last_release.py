@@ -20,7 +20,7 @@ def test_upgrade_rollback_and_uninstall(release, step, texts, tmp_path):
     # That release never asks a client to reconnect, so a kept connection would end with its cluster.
     cluster = release.cluster
     with step("Upgrading from the last release", Load(release.url, keep_alive=False), [texts["a"]]):
-        notes = release.upgrade(image={"tag": "now"})
+        notes = release.upgrade("--force-conflicts", image={"tag": "now"})
         release.wait_for_switch(cluster)
     assert "can wait for ever on a CPU worker" in notes, "--reuse-values keeps that release's budget"
     assert release.ask("/replicas") == {"/cache/a": 1}

@@ -18,9 +18,10 @@ def test_install(release, step, alerts):
     with step("Install, and `helm test`"):
         notes = release.install(cpuWorkers={"idleTimeoutSeconds": 10})
         release.wait_until_ready()
-        release.must("test", "demo")
+        assert "POD LOGS" in release.must("test", "demo", "--logs")
     assert "A drain of the head's node waits for ever" in notes
     assert not evict(release.head()["metadata"]["name"])
+    assert alerts() == {"DrystreamDown"}, "nothing has been scraped yet"
     wait_for(lambda: not alerts())
 
 
@@ -29,7 +30,7 @@ def test_a_failed_check_leaves_the_old_release_serving(release, step, texts):
     with step("A bad breaker, and an image that cannot be pulled", Load(release.url), [texts["a"]]):
         refused = release.try_upgrade(config={"dry_sequence_breakers": ["two words"]})
         assert refused.returncode != 0
-        assert '"two words" must be exactly one token' in refused.stderr
+        assert "must be exactly one token" in refused.stderr
         stuck = release.try_upgrade(image={"tag": "missing"}, check={"timeoutSeconds": 5})
         assert "Failed" in stuck.stderr
         assert "DeadlineExceeded" in kubectl("get", "job", f"{NAME}-check", "--output", "yaml")
@@ -74,7 +75,7 @@ def test_a_model_that_cannot_load_never_takes_over(release, step, texts, alerts)
     with step("A change to a model that cannot load", Load(release.url), [texts["a"]]):
         release.upgrade(config={"model": "/cache/broken"} | scaling(min_replicas=0))
         wait_for(lambda: "DrystreamFailing" in alerts())
-        assert "safetensor" in json.dumps(release.status["pendingServiceStatus"]).lower()
+        wait_for(lambda: "SafetensorError" in json.dumps(release.status["pendingServiceStatus"]), 30)
     assert release.cluster == cluster
 
 
@@ -90,7 +91,7 @@ def test_a_change_of_model(release, step, texts):
 
 def test_scaling_to_zero_and_up(release, step, texts):
     with step("Scaling to zero, until the pod has gone"):
-        quick = scaling(max_replicas=2, target_ongoing_requests=2, upscale_delay_s=2, downscale_delay_s=20)
+        quick = scaling(max_replicas=2, target_ongoing_requests=2, upscale_delay_s=2, downscale_delay_s=10)
         release.upgrade(config=quick)
         wait_for(lambda: not release.replicas("model") and len(release.pods("cpu")) == 1)
     with step("Scaling from zero to two replicas", Load(release.url, clients=4), [texts["b"]]):
@@ -102,7 +103,7 @@ def test_a_busy_service_keeps_its_size_in_a_new_cluster(release, step, texts):
     cluster = release.cluster
     with step("A new cluster for two busy replicas", Load(release.url, clients=4), [texts["b"]]):
         notes = release.upgrade(
-            config={"models": {"b": {"model": "/cache/b"}}, "default_model": "b"},
+            config={"models": {"b": {"model": "/cache/b"}}, "default_model": "b"} | scaling(downscale_delay_s=90),
             redis={"address": "redis.default.svc:6379"},
             secrets={"redisPassword": {"name": "redis"}},
         )

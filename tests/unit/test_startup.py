@@ -103,6 +103,7 @@ def test_the_engines_own_error_is_told_from_the_replicas(tmp_path):
     log, exit_seen = tmp_path / "worker.out", RuntimeError("See root cause above.")
     log.write_text("RuntimeError: Traceback (most recent call last):\n")
     assert explain(exit_seen, EngineConfig(), [log]) == "vLLM did not start: See root cause above."
+    assert explain(MemoryError(), EngineConfig(), [log]) == "vLLM did not start: MemoryError"
     log.write_text(
         "(EngineCore pid=7) WARNING [import_utils.py:1] ImportError: an optional module\n"
         "(EngineCore pid=7) ERROR [core.py:1] ValueError: too small\n"

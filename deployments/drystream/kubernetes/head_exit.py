@@ -49,7 +49,7 @@ def _stop_serve() -> None:
         # Removing the applications lets their streams finish, which shutting Serve down would not.
         listening = {"host": "0.0.0.0", "port": _SERVE_PORT}
         serve.put(_SERVE_API, json={"http_options": listening, "applications": []}).raise_for_status()
-        while any(each["deployments"] for each in serve.get(_SERVE_API).json()["applications"].values()):
+        while serve.get(_SERVE_API).json()["applications"]:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
         serve.delete(_SERVE_API).raise_for_status()
 

@@ -11,7 +11,6 @@ scaling is changed.
 import asyncio
 import logging
 import os
-import time
 from typing import Any
 
 import httpx
@@ -32,21 +31,17 @@ class _Done:
 
 
 def build(args: Json) -> serve.Application:
-    """`service` is the URL at which the old cluster answers, and `seconds` how long to try to match its size."""
+    """`service` is the URL at which the old cluster answers, and `seconds` how long to wait for each replica."""
     asyncio.run(_warm_up(args["service"], args["seconds"]))
     done: serve.Deployment = serve.deployment(_Done, name="done", autoscaling_config={"min_replicas": 0})
     return done.bind()
 
 
 async def _warm_up(service: str, seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    demand = Demand()
+    demand = Demand(seconds)
     callers: dict[str, _Callers] = {}
     while True:
-        if time.monotonic() < deadline:
-            await _read_old_cluster(service, demand)
-        else:
-            demand.old_replicas = {}
+        await _read_old_cluster(service, demand)
         demand.observe(await asyncio.to_thread(read_applications))
         if demand.is_met:
             return  # asyncio.run cancels the calls

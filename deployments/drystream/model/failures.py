@@ -16,7 +16,7 @@ _NO_MEMORY = "No available memory for the cache blocks"
 
 def explain(error: Exception, config: EngineConfig, logs: Iterable[Path]) -> str:
     """The engine is a process of its own. It prints its error to `logs`, and we get only its exit."""
-    cause = _logged_engine_error(logs) or str(error)
+    cause = _logged_engine_error(logs) or str(error) or type(error).__name__
     cause = " ".join(cause.split())
     remedy = f"give the cache more memory with {_memory_setting(config)}"
     too_long, longest = _TOO_LONG.search(cause), _LONGEST.search(cause)

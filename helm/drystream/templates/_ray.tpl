@@ -108,6 +108,8 @@ rayClusterConfig:
   enableInTreeAutoscaling: true
   autoscalerOptions:
     version: v2
+    # As the container's first process it would ignore SIGTERM, and keep the head pod for its whole grace period.
+    args: ["trap exit TERM; $KUBERAY_GEN_AUTOSCALER_START_CMD & wait $!"]
     securityContext: {{ toJson .Values.securityContext }}
   headGroupSpec:
     rayStartParams: {num-cpus: "0", num-gpus: "0"}

@@ -13,6 +13,8 @@ spec:
   backoffLimit: 0
   # A pod that cannot be scheduled, or cannot pull its image, never fails by itself.
   activeDeadlineSeconds: {{ .Values.check.timeoutSeconds | default 600 | int }}
+  # Helm does not uninstall hooks, so one that failed goes after a day.
+  ttlSecondsAfterFinished: 86400
   template:
     metadata:
       annotations:

@@ -8,4 +8,6 @@ kind: RayService
 metadata:
   name: {{ include "drystream.name" . }}
   labels: {{- include "drystream.labels" . | nindent 4 }}
+  # Left to add this itself, KubeRay rewrites the worker groups and so owns them, and Helm 4 then refuses every upgrade.
+  finalizers: [ray.io/rayservice-finalizer]
 spec: {{- mergeOverwrite (include "drystream.rayServiceSpec" . | fromYaml) $own | toYaml | nindent 2 }}

@@ -7,7 +7,8 @@ metadata:
     drystream/test: {{ .Release.Name | quote }}
   annotations:
     helm.sh/hook: test
-    helm.sh/hook-delete-policy: before-hook-creation
+    # Helm does not uninstall hooks, but an earlier one than 4.2 would delete this before it reads the logs.
+    helm.sh/hook-delete-policy: before-hook-creation{{ if semverCompare ">=4.2.0-0" .Capabilities.HelmVersion.Version }},hook-succeeded{{ end }}
 spec:
   {{- include "drystream.pod" . | nindent 2 }}
   restartPolicy: Never

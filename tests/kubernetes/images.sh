@@ -68,11 +68,24 @@ ENTRYPOINT ["/pause", "-P"]
 EOF
 }
 
+# A push to an OCI layout spends minutes compressing each large layer, unless the layout has that layer already.
+export_dependencies() {
+  local layers=$K8S_DIR/images/blobs/sha256 stamp
+  stamp=$K8S_DIR/images/dependencies-$(buildah images --quiet localhost/dependencies)
+  [ ! -e "$stamp" ] || return 0
+  rm -rf "$K8S_DIR/images"
+  mkdir -p "$layers"
+  buildah push --quiet --disable-compression localhost/dependencies "dir:$layers"
+  rm "$layers/manifest.json" "$layers/version"
+  touch "$stamp"
+}
+
 buildah inspect --type image localhost/base >/dev/null 2>&1 || build_base
 build_drystream
 build_operator
 build_redis
 build_pause
+export_dependencies
 for image in drystream:now drystream:released "kuberay:$KUBERAY_VERSION" redis:7 pause:1; do
-  buildah push --quiet --disable-compression "localhost/$image" "oci:$K8S_DIR/images:localhost/$image"
+  buildah push --quiet "localhost/$image" "oci:$K8S_DIR/images:localhost/$image"
 done

@@ -32,7 +32,7 @@ class _Done:
 
 def build(args: Json) -> serve.Application:
     """`service` is the URL at which the old cluster answers, and `seconds` how long to wait for each replica."""
-    asyncio.run(_warm_up(args["service"], args["seconds"]))
+    asyncio.run(_warm_up(args["service"], args["seconds"]))  # which cancels the calls at its end
     done: serve.Deployment = serve.deployment(_Done, name="done", autoscaling_config={"min_replicas": 0})
     return done.bind()
 
@@ -40,24 +40,22 @@ def build(args: Json) -> serve.Application:
 async def _warm_up(service: str, seconds: float) -> None:
     demand = Demand(seconds)
     callers: dict[str, _Callers] = {}
-    while True:
-        await _read_old_cluster(service, demand)
-        demand.observe(await asyncio.to_thread(read_applications))
-        if demand.is_met:
-            return  # asyncio.run cancels the calls
-        for application, count in demand.calls.items():
-            if application not in callers:
-                callers[application] = _Callers(application)
-            callers[application].keep(count)
-        await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+    key = {b"x-api-key": os.environ.get("DRYSTREAM_API_KEY", "").strip().encode()}
+    async with httpx.AsyncClient(base_url=service, headers=key, trust_env=False) as old_cluster:
+        while not demand.is_met:
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+            await _read_size(old_cluster, demand)
+            demand.observe(await asyncio.to_thread(read_applications))
+            for application, count in demand.calls.items():
+                if application not in callers:
+                    callers[application] = _Callers(application)
+                callers[application].keep(count)
 
 
-async def _read_old_cluster(service: str, demand: Demand) -> None:
-    """A first install has none, and one that misses a look still has the size that it had."""
-    key = os.environ.get("DRYSTREAM_API_KEY", "").strip()
+async def _read_size(old_cluster: httpx.AsyncClient, demand: Demand) -> None:
+    """A first install has no old cluster, and one that misses a look still has the size that it had."""
     try:
-        async with httpx.AsyncClient(trust_env=False) as client:
-            response = await client.get(f"{service}/replicas", headers={b"x-api-key": key.encode()})
+        response = await old_cluster.get("/replicas")
         demand.old_replicas = response.raise_for_status().json()
     except httpx.HTTPError as error:
         logger.info("The size of an old cluster is not known: %s", error)

@@ -1,6 +1,7 @@
 """One Helm release, as its operator sees it through helm and kubectl."""
 
 import json
+from contextlib import suppress
 
 import httpx
 
@@ -115,6 +116,11 @@ class Release:
 
     def wait_until_ready(self):
         kubectl("wait", f"rayservice/{NAME}", "--for", "condition=Ready", "--timeout", "6m")
+        wait_for(self._is_reachable, 30)  # the service is new, and kube-proxy takes a moment to route to it
+
+    def _is_reachable(self):
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{self.url}/health").is_success
 
     def wait_for_switch(self, old_cluster):
         wait_for(lambda: self.cluster != old_cluster)

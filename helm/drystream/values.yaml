@@ -126,7 +126,7 @@ check:
 # Without redis.address, the head may not be evicted.
 disruptionBudget:
   enabled: true
-  # The CPU workers, and the GPU workers, that evictions leave. Null is 1 where there are always two, and otherwise 0.
+  # The CPU workers, and the GPU workers, that evictions leave. Null is 1 for GPU workers that are never fewer than two.
   minAvailable: null
 
 networkPolicy:

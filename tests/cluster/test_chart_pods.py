@@ -13,6 +13,7 @@ pytestmark = pytest.mark.full
 
 GPU_TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
 SPOT_TOLERATION = {"key": "spot", "operator": "Exists"}
+ASLEEP = {"scaling": {"model": {"min_replicas": 0}}}
 REDIS = {"address": "redis:6379"}
 
 
@@ -49,6 +50,12 @@ def resources(**parts):
     return {"resources": parts}
 
 
+@pytest.mark.parametrize("name", ["gpu", "spot"])
+def test_null_removes_a_groups_memory_request(name):
+    group = groups(gpus=1, gpuWorkers={name: resources(requests={"memory": None})})[name]
+    assert group["template"]["spec"]["containers"][0]["resources"]["requests"] == {"cpu": 4}
+
+
 @pytest.mark.parametrize(
     ("values", "named"),
     [
@@ -70,13 +77,26 @@ def resources(**parts):
             },
             ["config.models.a has gpus: 32", "allows 16"],
         ),
-        ({"gpus": 2, "config": scaling(model=17)}, ["min_replicas is 34", "allows 32"]),
+        ({"gpus": 2, "config": scaling(model=17)}, ["gpus needs 34", "allows 32"]),
+        (
+            {"gpus": 1, "config": {"models": {"a": {}, "b": ASLEEP}}, "gpuWorkers": {"gpu": {"maxReplicas": 1}}},
+            ["gpus needs 2", "allows 1"],
+        ),
+        (
+            {
+                "gpus": 1,
+                "config": scaling(model=2) | {"cpus": {"model": 4}},
+                "gpuWorkers": {"gpu": {"gpusPerPod": 2, "maxReplicas": 1}},
+            },
+            ["config.cpus.model needs 8", "have 4"],
+        ),
+        ({"gpus": 2, "gpuWorkers": {"a": resources(requests={"nvidia.com/gpu": 1})}}, ["gpu is 1", "which is 2"]),
         ({"gpus": 1, "config": {"cpus": {"model": 8}}}, ["config.cpus.model is 8", "gpuWorkers", "4 CPUs"]),
         ({"config": {"cpus": {"model": 2.5}}}, ["config.cpus.model is 2.5", "cpuWorkers", "2 CPUs"]),
         ({"gpus": 1, "config": {"cpus": {"gateway": 3}}}, ["config.cpus.gateway is 3", "2 CPUs"]),
         ({"config": {"models": {"a": {"cpus": {"resolver": 3}}}}}, ["config.models.a.cpus.resolver is 3", "2 CPUs"]),
         ({"cpuWorkers": {"maxReplicas": 1}, "config": scaling(model=2)}, ["3 CPUs", "cpuWorkers.maxReplicas is 1"]),
-        ({"cpuWorkers": {"minReplicas": 0, "maxReplicas": 0}}, ["cpuWorkers.maxReplicas is 0", "gateway"]),
+        ({"cpuWorkers": {"minReplicas": 0, "maxReplicas": 0}}, ["cpuWorkers.maxReplicas is 0", "config.cpus needs 2"]),
         ({"cpuWorkers": {"minReplicas": 9}}, ["cpuWorkers.minReplicas is 9", "maxReplicas of 8"]),
         ({"gpus": 1, "gpuWorkers": {"a": {"minReplicas": 17}}}, ["gpuWorkers.a.minReplicas is 17", "16"]),
         ({"cpuWorkers": resources(requests={"cpu": "2500m"})}, ["requests.cpu is 2500m", "limits.cpu, which is 2"]),
@@ -98,6 +118,13 @@ def test_what_can_never_be_scheduled_is_refused_with_both_values(values, named):
         {"cpuWorkers": resources(requests={"cpu": "0.5", "memory": 8589934592})},
         {"head": resources(requests={"memory": "4096Mi"}), "gpuWorkers": None},
         {"head": {"resources": None}},
+        {"head": resources(requests={"memory": "100Gi"}, limits={"memory": "1Pi", "cpu": None})},
+        {"gpus": 1, "gpuWorkers": {"gpu": resources(limits={"cpu": None}), "spot": resources(limits=None)}},
+        {
+            "gpus": 1,
+            "config": {"cpus": {"gateway": 0, "resolver": 0}},
+            "cpuWorkers": {"minReplicas": 0, "maxReplicas": 0},
+        },
         {"gpus": 8, "gpuWorkers": {name: {"gpusPerPod": 4, "maxReplicas": 1} for name in ("gpu", "spot")}},
         {"gpus": 1, "gpuWorkers": {"gpu": resources(limits={"nvidia.com/gpu": 0, "nvidia.com/mig-3g.40gb": "1"})}},
         {"gpus": 1, "gpuWorkers": {"gpu": {"maxReplicas": 0}, "big": resources(requests={"cpu": 16})}},
@@ -140,8 +167,8 @@ def install(folder=chart.CHART, **values):
         ({"gpus": 1}, {"head": 1}, ["head's node waits for ever"]),
         ({"gpus": 1, "redis": REDIS}, {}, []),
         ({"disruptionBudget": {"enabled": False}}, {}, ["takes the service down"]),
-        ({"redis": REDIS, "cpuWorkers": {"minReplicas": 2}}, {}, []),
-        ({"redis": REDIS, "cpuWorkers": {"minReplicas": 2}, "config": scaling(gateway=2)}, {"cpu": 1}, []),
+        ({"redis": REDIS, "cpuWorkers": {"minReplicas": 2}, "config": scaling(gateway=2)}, {}, []),
+        ({"redis": REDIS, "gpus": 2, "gpuWorkers": {"gpu": {"gpusPerPod": 1}}}, {}, []),
         ({"redis": REDIS, "gpus": 2, "config": scaling(model=2)}, {"gpu": 1}, []),
         ({"redis": REDIS, "gpus": 1, "config": scaling(model=2), "gpuWorkers": {"gpu": {"gpusPerPod": 2}}}, {}, []),
         (
@@ -154,7 +181,7 @@ def install(folder=chart.CHART, **values):
 def test_no_drain_is_held_up_without_a_word(values, budgets, warnings):
     found, notes = install(**values)
     assert found == budgets
-    said = [line for line in notes.splitlines() if "drain" in line]
+    said = [line for line in notes.splitlines() if " drain " in line]
     assert all(warning in line for warning, line in zip(warnings, said, strict=True))
 
 

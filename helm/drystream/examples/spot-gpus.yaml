@@ -5,6 +5,8 @@ config:
   ctx_size: 16384
   # A reply whose node is taken waits this long for another.
   cold_start_timeout: 600
+  # More than half a CPU worker, so that the two gateways cannot share one.
+  cpus: {gateway: 1.5}
   scaling:
     model: {min_replicas: 2, max_replicas: 8}
     gateway: {min_replicas: 2}

@@ -20,18 +20,20 @@ default, workers have one only where there is always a second pod to serve.
 {{/* Takes the root, and gives the fewest pods of each role that can be counted on to be ready, as JSON. */}}
 {{- define "drystream.fewestWorkers" -}}
 {{- $config := include "drystream.config" . | fromJson -}}
-{{/* A worker is ready only while it has a replica, and Serve spreads a deployment's replicas. */}}
-{{- $fewest := dict "cpu" (min .Values.cpuWorkers.minReplicas $config.scaling.gateway.min_replicas | max 1) -}}
+{{/* A worker is ready only while it has a replica's first process, and Serve may put small replicas together. */}}
+{{- $fewest := dict "cpu" 1 -}}
 {{- if eq (include "drystream.device" .) "gpu" -}}
   {{- $largestPod := 1 -}}
   {{- range include "drystream.gpuGroups" . | fromJsonArray -}}
     {{- $largestPod = max $largestPod (include "drystream.gpusOfPod" .) -}}
   {{- end -}}
   {{- $gpus := 0 -}}
+  {{- $replicas := 0 -}}
   {{- range include "drystream.models" . | fromJson | default (dict "" $config) -}}
     {{- $gpus = add $gpus (mul (.tensor_parallel_size | default 1) .scaling.model.min_replicas) -}}
+    {{- $replicas = add $replicas .scaling.model.min_replicas -}}
   {{- end -}}
-  {{- $_ := set $fewest "gpu" (divf $gpus $largestPod | ceil) -}}
+  {{- $_ := set $fewest "gpu" (divf $gpus $largestPod | ceil | min $replicas) -}}
 {{- end -}}
 {{- toJson $fewest -}}
 {{- end }}

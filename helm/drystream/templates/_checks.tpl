@@ -33,8 +33,10 @@
 {{- $resources := last . | default dict -}}
 {{- range $resource, $limit := $resources.limits -}}
   {{- $request := get ($resources.requests | default dict) $resource | default 0 -}}
-  {{- if gt (include "drystream.quantity" $request | float64) (include "drystream.quantity" $limit | float64) -}}
-    {{- fail (printf "%s.resources: requests.%s is %v, above limits.%s, which is %v" $place $resource $request $resource $limit) -}}
+  {{- $excess := subf (include "drystream.quantity" $request) (include "drystream.quantity" ($limit | default 0)) -}}
+  {{/* A device's request has to equal its limit. */}}
+  {{- if and $request $limit (or (gt $excess 0.0) (and (lt $excess 0.0) (contains "/" $resource))) -}}
+    {{- fail (printf "%s.resources: requests.%s is %v, which does not fit limits.%s, which is %v" $place $resource $request $resource $limit) -}}
   {{- end -}}
 {{- end -}}
 {{- end }}
@@ -43,8 +45,8 @@
 {{- $group := first . -}}
 {{- $inPod := include "drystream.cpusOfPod" $group | float64 -}}
 {{- if not $inPod }}{{ fail "cpuWorkers.resources has neither requests.cpu nor limits.cpu, and Ray's autoscaler needs one" }}{{ end -}}
-{{- if not $group.maxReplicas }}{{ fail "cpuWorkers.maxReplicas is 0, but config.scaling.gateway needs a CPU worker" }}{{ end -}}
 {{- $total := 0.0 -}}
+{{- $largestSleeper := 0.0 -}}
 {{- range last . -}}
   {{- $name := index . 1 -}}
   {{- $config := index . 2 -}}
@@ -52,25 +54,32 @@
   {{- if gt $cpus $inPod -}}
     {{- fail (printf "%s.cpus.%s is %v, but cpuWorkers.resources gives a pod %v CPUs" (first .) $name $cpus $inPod) -}}
   {{- end -}}
-  {{- $total = addf $total (mulf $cpus (dig "scaling" $name "min_replicas" 1 $config)) -}}
+  {{- $fewest := dig "scaling" $name "min_replicas" 1 $config -}}
+  {{- $total = addf $total (mulf $cpus $fewest) -}}
+  {{- if not $fewest }}{{ $largestSleeper = maxf $largestSleeper $cpus }}{{ end -}}
 {{- end -}}
+{{- $total = addf $total $largestSleeper -}}
 {{- if gt $total (mulf $inPod $group.maxReplicas) -}}
-  {{- fail (printf "config.cpus times each min_replicas is %v CPUs, but cpuWorkers.maxReplicas is %v, with %v CPUs in a pod" $total $group.maxReplicas $inPod) -}}
+  {{- fail (printf "config.cpus needs %v CPUs, for every min_replicas and one replica from zero, but cpuWorkers.maxReplicas is %v, with %v CPUs in a pod" $total $group.maxReplicas $inPod) -}}
 {{- end -}}
 {{- end }}
 
 {{- define "drystream.requireGpuWorkers" -}}
 {{- $ceiling := 0 -}}
 {{- $mostCpus := 0.0 -}}
+{{- $allCpus := 0.0 -}}
 {{- $ceilings := list -}}
 {{- range first . -}}
   {{- $gpus := include "drystream.gpusOfPod" . -}}
   {{- $ceiling = add $ceiling (mul $gpus .maxReplicas) -}}
   {{- $ceilings = append $ceilings (printf "%s.maxReplicas is %v with %v in a pod" .place .maxReplicas $gpus) -}}
+  {{- $allCpus = addf $allCpus (mulf (include "drystream.cpusOfPod" .) .maxReplicas) -}}
   {{- if .maxReplicas }}{{ $mostCpus = maxf $mostCpus (include "drystream.cpusOfPod" .) }}{{ end -}}
 {{- end -}}
 {{- $allowed := printf "gpuWorkers allows %d (%s)" $ceiling (join ", " $ceilings | default "it has no group") -}}
 {{- $total := 0 -}}
+{{- $totalCpus := 0.0 -}}
+{{- $largestSleeper := 0 -}}
 {{- range $place, $model := last . -}}
   {{- $gpus := mul ($model.tensor_parallel_size | default 1) ($model.pipeline_parallel_size | default 1) -}}
   {{- if gt $gpus $ceiling -}}
@@ -80,9 +89,16 @@
   {{- if gt $cpus $mostCpus -}}
     {{- fail (printf "%s.cpus.model is %v, but the resources in gpuWorkers give a pod at most %v CPUs" $place $cpus $mostCpus) -}}
   {{- end -}}
-  {{- $total = add $total (mul $gpus (dig "scaling" "model" "min_replicas" 1 $model)) -}}
+  {{- $fewest := dig "scaling" "model" "min_replicas" 1 $model -}}
+  {{- $total = add $total (mul $gpus $fewest) -}}
+  {{- $totalCpus = addf $totalCpus (mulf $cpus $fewest) -}}
+  {{- if not $fewest }}{{ $largestSleeper = max $largestSleeper $gpus }}{{ end -}}
 {{- end -}}
-{{- if gt (int $total) (int $ceiling) -}}
-  {{- fail (printf "gpus times scaling.model.min_replicas is %d GPUs, but %s" $total $allowed) -}}
+{{- $total = add $total $largestSleeper -}}
+{{- if gt $total $ceiling -}}
+  {{- fail (printf "gpus needs %d GPUs, for every min_replicas and one replica from zero, but %s" $total $allowed) -}}
+{{- end -}}
+{{- if gt $totalCpus $allCpus -}}
+  {{- fail (printf "config.cpus.model needs %v CPUs for every min_replicas, but all pods of gpuWorkers have %v" $totalCpus $allCpus) -}}
 {{- end -}}
 {{- end }}

@@ -40,16 +40,17 @@ a new group comes last, so the sizes ascend, and the powers of two are there bef
 {{- define "drystream.gpuGroup" -}}
 {{- $name := index . 0 -}}
 {{- $group := dict "name" $name "place" (printf "gpuWorkers.%s" $name) "role" "gpu" "minReplicas" 0 "maxReplicas" 16 -}}
-{{- $_ := set $group "resources" (dict "requests" dict "limits" (dict "nvidia.com/gpu" (index . 2 | int))) -}}
 {{- include "drystream.overlay" (list $group (index . 1 | deepCopy)) -}}
-{{- $requests := $group.resources.requests | default dict -}}
-{{- range $resource, $amount := dict "cpu" 4 "memory" "32Gi" -}}
-  {{/* Kubernetes takes a limit for the request. */}}
-  {{- if not (or (hasKey $requests $resource) (hasKey $group.resources.limits $resource)) -}}
-    {{- $_ := set $requests $resource $amount -}}
-  {{- end -}}
-{{- end -}}
-{{- $_ := set $group.resources "requests" $requests -}}
+{{- $resources := $group.resources | default dict -}}
+{{- $limits := $resources.limits | default dict -}}
+{{- include "drystream.dropNulls" $limits -}}
+{{- if not (hasKey $limits "nvidia.com/gpu") }}{{ $_ := set $limits "nvidia.com/gpu" (index . 2 | int) }}{{ end -}}
+{{/* If `gpu` lacks the memory of values.yaml, a null has removed it. Kubernetes takes a limit for a missing request. */}}
+{{- $requests := ternary (dict "cpu" 4) (dict "cpu" 4 "memory" "32Gi") (eq $name "gpu") -}}
+{{- range keys $limits }}{{ $_ := unset $requests . }}{{ end -}}
+{{- include "drystream.overlay" (list $requests ($resources.requests | default dict)) -}}
+{{- include "drystream.dropNulls" $requests -}}
+{{- $_ := set $group "resources" (set (set $resources "limits" $limits) "requests" $requests) -}}
 {{- $tolerations := $group.tolerations | default list -}}
 {{- $keys := list -}}
 {{- range $tolerations }}{{ $keys = append $keys .key }}{{ end -}}
@@ -68,7 +69,7 @@ a new group comes last, so the sizes ascend, and the powers of two are there bef
 
 {{/* Takes a group, and gives the CPUs that Ray counts in one of its pods. */}}
 {{- define "drystream.cpusOfPod" -}}
-{{- (.resources).limits | default dict | dig "cpu" ((.resources).requests | default dict | dig "cpu" 0) | include "drystream.quantity" | float64 | ceil -}}
+{{- coalesce ((.resources).limits).cpu ((.resources).requests).cpu | default 0 | include "drystream.quantity" | float64 | ceil -}}
 {{- end }}
 
 {{/* Takes a group, and gives the GPUs that KubeRay counts in one of its pods. */}}
@@ -82,7 +83,8 @@ a new group comes last, so the sizes ascend, and the powers of two are there bef
 
 {{/* Takes a quantity such as 500m or 4Gi, and gives it as a number. */}}
 {{- define "drystream.quantity" -}}
-{{- $units := dict "m" 1e-3 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 0x400 "Mi" 0x100000 "Gi" 0x40000000 "Ti" 0x10000000000 -}}
+{{- $units := dict "n" 1e-9 "u" 1e-6 "m" 1e-3 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "P" 1e15 "E" 1e18 -}}
+{{- $units = merge $units (dict "Ki" 0x1p10 "Mi" 0x1p20 "Gi" 0x1p30 "Ti" 0x1p40 "Pi" 0x1p50 "Ei" 0x1p60) -}}
 {{- $unit := regexFind "[A-Za-z]*$" (toString .) -}}
 {{- mulf (toString . | trimSuffix $unit) (dig $unit 1 $units) -}}
 {{- end }}

@@ -1,6 +1,7 @@
 {{- $own := .Values.rayService -}}
 {{/* Groups or applications of your own are not ours to judge. */}}
-{{- if not (or $own.serveConfigV2 ($own.rayClusterConfig).workerGroupSpecs (($own.rayClusterConfig).headGroupSpec).rayStartParams) }}
+{{- $headResources := pick ((($own.rayClusterConfig).headGroupSpec).rayStartParams | default dict) "num-cpus" "num-gpus" -}}
+{{- if not (or $own.serveConfigV2 ($own.rayClusterConfig).workerGroupSpecs $headResources) }}
 {{- include "drystream.requireRoom" . }}
 {{- end }}
 apiVersion: ray.io/v1

@@ -104,7 +104,9 @@ class Release:
     def replicas(self, deployment, application="drystream", cluster=None):
         """The address of each running replica's pod, by the replica's ID."""
         url = f"http://{self.head(cluster)['status']['podIP']}:8265/api/serve/applications/"
-        details = httpx.get(url, headers={"Authorization": "Bearer the-token"}, timeout=60).json()
+        # A new head is ready a few seconds before its dashboard listens.
+        with httpx.Client(transport=httpx.HTTPTransport(retries=7), timeout=60) as client:
+            details = client.get(url, headers={"Authorization": "Bearer the-token"}).json()
         deployments = details["applications"].get(application, {}).get("deployments", {})
         replicas = deployments.get(deployment, {}).get("replicas", [])
         return {each["replica_id"]: each["node_ip"] for each in replicas if each["state"] == "RUNNING"}

@@ -51,3 +51,14 @@ def test_a_connection_ends_with_its_first_request_after_15_seconds():
     requests = [(0, "a"), (14, "a"), (14, "b"), (15, "a"), (16, "b"), (17, "a"), (99, "b")]
     ages = ConnectionAges(iter(time for time, _ in requests).__next__)
     assert [time for time, client in requests if ages.is_last_request(client)] == [15, 99]
+
+
+def test_the_reply_on_an_old_connection_closes_it(monkeypatch):
+    class ReadingProxy(EchoingProxy):
+        async def __call__(self, scope, receive, send):
+            await receive()  # a body that is left unread closes a connection too
+            await super().__call__(scope, receive, send)
+
+    monkeypatch.setattr("drystream.gateway.proxy.ConnectionAges", lambda: ConnectionAges(iter([0, 15]).__next__))
+    client = TestClient(GatewayMiddleware(ReadingProxy({"gateway": "/"})))
+    assert [client.get("/props").headers.get("connection") for _ in range(2)] == [None, "close"]

@@ -1,6 +1,5 @@
 """A steady load of greedy streams, and the count of those that failed or changed."""
 
-import json
 import threading
 import time
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from itertools import pairwise
 import httpx
 
 from tests.support import models
+from tests.support.server import sse_events
 
 KEY = {"x-api-key": "the-key"}
 _LETTERS = [models.sentencepiece_tokenizer().token_to_id(letter) for letter in "abcdefghijklmnopqrstuvwxyz"]
@@ -61,11 +61,8 @@ def read_stream(client, model=None):
 
 def _read_events(response, reply):
     finish_reason = None
-    for line in response.iter_lines():
-        if not line.startswith("data: {"):
-            continue
+    for event in sse_events(response.iter_lines()):
         reply.times.append(time.monotonic())
-        event = json.loads(line.removeprefix("data: "))
         if "error" in event:
             raise ValueError(event["error"])
         for choice in event["choices"]:

@@ -97,13 +97,13 @@ class Release:
         selector = f"drystream/role in ({role})" + (f",ray.io/cluster={cluster}" if cluster else "")
         return get("pods", "--selector", selector)["items"]
 
-    def head(self, cluster=None):
-        (pod,) = self.pods("head", cluster or self.cluster)
+    def head(self):
+        (pod,) = self.pods("head", self.cluster)
         return pod
 
-    def replicas(self, deployment, application="drystream", cluster=None):
+    def replicas(self, deployment, application="drystream"):
         """The address of each running replica's pod, by the replica's ID."""
-        url = f"http://{self.head(cluster)['status']['podIP']}:8265/api/serve/applications/"
+        url = f"http://{self.head()['status']['podIP']}:8265/api/serve/applications/"
         # A new head is ready a few seconds before its dashboard listens.
         with httpx.Client(transport=httpx.HTTPTransport(retries=7), timeout=60) as client:
             details = client.get(url, headers={"Authorization": "Bearer the-token"}).json()
@@ -111,8 +111,8 @@ class Release:
         replicas = deployments.get(deployment, {}).get("replicas", [])
         return {each["replica_id"]: each["node_ip"] for each in replicas if each["state"] == "RUNNING"}
 
-    def pod_of(self, deployment, application="drystream"):
-        (address,) = self.replicas(deployment, application).values()
+    def pod_of(self, deployment):
+        (address,) = self.replicas(deployment).values()
         (name,) = names(pod for pod in self.pods() if pod["status"].get("podIP") == address)
         return name
 

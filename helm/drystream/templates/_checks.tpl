@@ -4,9 +4,9 @@
 {{- $cpuGroup := include "drystream.cpuGroup" . | fromJson -}}
 {{- $gpuGroups := include "drystream.gpuGroups" . | fromJsonArray -}}
 {{- $isOnGpus := eq (include "drystream.device" .) "gpu" -}}
-{{- include "drystream.requireLimitsAboveRequests" (list "head" .Values.head.resources) -}}
+{{- include "drystream.requireRequestsToFitLimits" (list "head" .Values.head.resources) -}}
 {{- range prepend $gpuGroups $cpuGroup -}}
-  {{- include "drystream.requireLimitsAboveRequests" (list .place .resources) -}}
+  {{- include "drystream.requireRequestsToFitLimits" (list .place .resources) -}}
   {{- if gt (int .minReplicas) (int .maxReplicas) -}}
     {{- fail (printf "%s.minReplicas is %v, above its maxReplicas of %v" .place .minReplicas .maxReplicas) -}}
   {{- end -}}
@@ -28,7 +28,7 @@
 {{- if $isOnGpus }}{{ include "drystream.requireGpuWorkers" (list $gpuGroups $models) }}{{ end -}}
 {{- end }}
 
-{{- define "drystream.requireLimitsAboveRequests" -}}
+{{- define "drystream.requireRequestsToFitLimits" -}}
 {{- $place := first . -}}
 {{- $resources := last . | default dict -}}
 {{- range $resource, $limit := $resources.limits -}}
@@ -73,8 +73,9 @@
   {{- $gpus := include "drystream.gpusOfPod" . -}}
   {{- $ceiling = add $ceiling (mul $gpus .maxReplicas) -}}
   {{- $ceilings = append $ceilings (printf "%s.maxReplicas is %v with %v in a pod" .place .maxReplicas $gpus) -}}
-  {{- $allCpus = addf $allCpus (mulf (include "drystream.cpusOfPod" .) .maxReplicas) -}}
-  {{- if .maxReplicas }}{{ $mostCpus = maxf $mostCpus (include "drystream.cpusOfPod" .) }}{{ end -}}
+  {{- $cpus := include "drystream.cpusOfPod" . -}}
+  {{- $allCpus = addf $allCpus (mulf $cpus .maxReplicas) -}}
+  {{- if .maxReplicas }}{{ $mostCpus = maxf $mostCpus $cpus }}{{ end -}}
 {{- end -}}
 {{- $allowed := printf "gpuWorkers allows %d (%s)" $ceiling (join ", " $ceilings | default "it has no group") -}}
 {{- $total := 0 -}}

@@ -15,9 +15,11 @@ a new group comes last, so the sizes ascend, and the powers of two are there bef
 {{- range $sizes }}{{ $largest = max $largest . }}{{ end -}}
 {{- $groups := list -}}
 {{- $divided := dict -}}
-{{- range $name, $group := ternary .Values.gpuWorkers dict (eq (include "drystream.device" .) "gpu") -}}
-  {{- if kindIs "invalid" $group -}}
-  {{- else if and $config.models (not $group.gpusPerPod) -}}
+{{- $workers := dict -}}
+{{- if eq (include "drystream.device" .) "gpu" }}{{ $workers = .Values.gpuWorkers | default dict | deepCopy }}{{ end -}}
+{{- include "drystream.dropNulls" $workers -}}
+{{- range $name, $group := $workers -}}
+  {{- if and $config.models (not $group.gpusPerPod) -}}
     {{- $_ := set $divided $name $group -}}
   {{- else -}}
     {{- $groups = append $groups (include "drystream.gpuGroup" (list $name $group ($group.gpusPerPod | default $usual)) | fromJson) -}}

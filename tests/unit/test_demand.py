@@ -1,9 +1,12 @@
 """When a new cluster may take over, and the calls that get it there."""
 
+import asyncio
 import math
 
+import httpx
 import pytest
 
+from drystream.kubernetes import warm_up
 from drystream.kubernetes.demand import WARM_UP_APPLICATION, Demand
 
 UNBUILT = {"deployments": {}}
@@ -60,3 +63,11 @@ def test_the_calls_make_serve_choose_that_many_replicas(replicas, target):
     demand.old_replicas = {"a": replicas}
     observe(demand, drystream=application(target=target))
     assert math.ceil(demand.calls["drystream"] / target) == replicas
+
+
+def test_an_old_cluster_that_refuses_the_key_is_warned_of(monkeypatch, caplog):
+    monkeypatch.setattr(warm_up.logger, "propagate", True)
+    refusing = httpx.MockTransport(lambda request: httpx.Response(401))
+    old_cluster = httpx.AsyncClient(base_url="http://old", transport=refusing)
+    asyncio.run(warm_up._read_size(old_cluster, Demand(60)))
+    assert any(record.levelname == "WARNING" and "401" in record.getMessage() for record in caplog.records)

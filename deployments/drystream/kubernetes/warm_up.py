@@ -57,6 +57,8 @@ async def _read_size(old_cluster: httpx.AsyncClient, demand: Demand) -> None:
     try:
         response = await old_cluster.get("/replicas")
         demand.old_replicas = response.raise_for_status().json()
+    except httpx.HTTPStatusError as error:
+        logger.warning("The old cluster did not give its size, so this one may start smaller: %s", error)
     except httpx.HTTPError as error:
         logger.info("The size of an old cluster is not known: %s", error)
 

@@ -6,6 +6,7 @@ import shutil
 import pytest
 import yaml
 
+from drystream.config.scaling import Cpus
 from tests.support import chart
 from tests.support.data import ROOT
 
@@ -134,6 +135,16 @@ def test_what_can_never_be_scheduled_is_refused_with_both_values(values, named):
 def test_what_just_fits_is_accepted(values):
     result = chart.template(**values)
     assert result.returncode == 0, result.stderr
+
+
+def test_the_checks_assume_the_cpus_that_the_server_reserves():
+    cpus = Cpus()
+    on_cpus = chart.template(config=scaling(model=100, gateway=10))
+    assert f"needs {100 * cpus.model + 10 * cpus.gateway + cpus.resolver:g} CPUs" in on_cpus.stderr
+
+    one_pod = {"gpu": {"gpusPerPod": 8, "maxReplicas": 1}}
+    on_gpus = chart.template(gpus=1, config=scaling(model=8), gpuWorkers=one_pod)
+    assert f"config.cpus.model needs {8 * cpus.model:g} CPUs" in on_gpus.stderr
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,7 @@ def test_with_redis_the_workers_serve_on_without_the_head(release, step, texts):
 
 def test_scaling_back_to_zero(release, step, texts):
     with step("Scaling one model back to zero", Load(release.url, model="a"), [texts["a"]]):
-        release.upgrade("--no-hooks", config={"top_k": 9})
+        release.upgrade("--no-hooks", config={"top_k": 9} | scaling(downscale_delay_s=10))
         wait_for(lambda: release.ask("/props?model=a")["default_generation_settings"]["params"]["top_k"] == 9)
         wait_for(lambda: release.ask("/replicas") == {"a": 1, "b": 0} and len(release.pods("cpu")) == 2)
 

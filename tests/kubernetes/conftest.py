@@ -55,7 +55,7 @@ def texts(release):
 
 @pytest.fixture(scope="session")
 def alerts(release, tmp_path_factory):
-    """A Prometheus that scrapes as the PodMonitor says. Gives a function that names the alerts that it raises."""
+    """A Prometheus that scrapes as the PodMonitor says. Gives a function that names its pending or firing alerts."""
     folder = tmp_path_factory.mktemp("prometheus")
     rules = chart.render(alerts={"enabled": True}, flags=["--namespace", NAMESPACE])["PrometheusRule"]["spec"]
     (folder / "rules.yaml").write_text(yaml.safe_dump(rules))

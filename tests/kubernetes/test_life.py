@@ -71,11 +71,12 @@ def test_deleting_and_evicting_workers(release, step, texts):
 
 
 def test_a_model_that_cannot_load_never_takes_over(release, step, texts, alerts):
+    wait_for(lambda: "DrystreamFailing" not in alerts())  # the killed pod made it pending until the next scrape
     cluster = release.cluster
     with step("A change to a model that cannot load", Load(release.url), [texts["a"]]):
         release.upgrade(config={"model": "/cache/broken"} | scaling(min_replicas=0))
         wait_for(lambda: "DrystreamFailing" in alerts())
-        wait_for(lambda: "SafetensorError" in json.dumps(release.status["pendingServiceStatus"]), 30)
+        wait_for(lambda: "SafetensorError" in json.dumps(release.status["pendingServiceStatus"]))
     assert release.cluster == cluster
 
 

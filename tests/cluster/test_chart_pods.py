@@ -196,6 +196,11 @@ def test_no_drain_is_held_up_without_a_word(values, budgets, warnings):
     assert all(warning in line for warning, line in zip(warnings, said, strict=True))
 
 
+def test_no_container_is_process_1_which_would_ignore_sigterm():
+    pods = chart.ray_pods(chart.render(gpus=1))
+    assert [pod["spec"].get("shareProcessNamespace") for pod in pods] == [True, True, True]
+
+
 def test_reuse_values_gets_the_defaults_of_values_that_the_first_release_lacked(tmp_path):
     """With that flag, Helm renders our templates over the old chart's values.yaml."""
     folder = shutil.copytree(chart.CHART, tmp_path / "drystream")

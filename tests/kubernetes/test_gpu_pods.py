@@ -27,6 +27,10 @@ def pod_of_group(release, group):
     return next((pod for pod in release.pods("gpu") if pod["metadata"]["labels"]["ray.io/group"] == group), None)
 
 
+def waits_for_head(pod):
+    return any("running" in each["state"] for each in pod["status"].get("initContainerStatuses", []))
+
+
 def test_spot_comes_first_and_a_second_group_is_scheduled(release, step, gpu_node):
     groups = {
         "gpu": None,
@@ -59,4 +63,8 @@ def test_spot_comes_first_and_a_second_group_is_scheduled(release, step, gpu_nod
 
     release.upgrade("--no-hooks", gpuWorkers={"on-demand": {"tolerations": [SPOT_TOLERATION]}})
     wait_for(lambda: release.next_cluster != cluster, 60)
+
+    # The taint keeps the new head pending, so only SIGTERM can end this worker's wait for it.
+    release.upgrade("--no-hooks", cpuWorkers={"tolerations": [{"key": GPU, "operator": "Exists"}]})
+    wait_for(lambda: any(map(waits_for_head, release.pods("cpu"))), 60)
     release.uninstall()

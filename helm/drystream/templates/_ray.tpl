@@ -22,6 +22,8 @@ metadata:
     drystream/restart: {{ $values.restart | default "" | toJson | quote }}
 spec:
   {{- include "drystream.pod" .root | nindent 2 }}
+  # KubeRay adds the autoscaler and a wait for the head. As process 1, each would ignore SIGTERM for this whole period.
+  shareProcessNamespace: true
   terminationGracePeriodSeconds: {{ ternary (add $drain 30) (add $nodeDrain 15) $isHead }}
   nodeSelector: {{ .group.nodeSelector | default dict | toJson }}
   tolerations: {{ .group.tolerations | default list | toJson }}
@@ -108,8 +110,6 @@ rayClusterConfig:
   enableInTreeAutoscaling: true
   autoscalerOptions:
     version: v2
-    # As the container's first process it would ignore SIGTERM, and keep the head pod for its whole grace period.
-    args: ["trap exit TERM; $KUBERAY_GEN_AUTOSCALER_START_CMD & wait $!"]
     securityContext: {{ toJson .Values.securityContext }}
   headGroupSpec:
     rayStartParams: {num-cpus: "0", num-gpus: "0"}

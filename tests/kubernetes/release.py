@@ -39,7 +39,7 @@ def names(objects):
     return {each["metadata"]["name"] for each in objects}
 
 
-def wait_for(condition, seconds=400):
+def wait_for(condition, seconds=600):
     return eventually(condition, seconds, pause=2)
 
 

@@ -4,6 +4,7 @@ image: {repository: localhost/drystream, tag: now}
 config:
   model: /cache/a
   drain_timeout: 30
+  cold_start_timeout: 280 # from zero, a request waits for a pod as well as an engine
   cpus: {model: 2} # a whole pod, so that each replica has its own
   engine_args:
     logits_processors: ["slow_steps:SlowSteps"]

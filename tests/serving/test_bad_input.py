@@ -203,6 +203,6 @@ def test_schemathesis_finds_no_server_error(pieces):
     with pieces.saying("Short."):
         result = subprocess.run(command, cwd=pieces.folder, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-4000:]
-    routes = httpx.get(f"{pieces.url}/openapi.json", headers={"x-api-key": API_KEY}).json()["paths"]
+    routes = pieces.http.get("/openapi.json").json()["paths"]
     operations = sum(len(methods) for methods in routes.values())
     assert f"Tested: {operations}" in result.stdout

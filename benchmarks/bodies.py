@@ -47,8 +47,18 @@ CASES = [
     ("too long: IDs", "/v1/completions", '{"prompt":%s}', lambda: array("300")),
     ("too long: zeros", "/completion", '{"prompt":%s}', lambda: array("0")),
     ("too long: emoji", "/v1/messages", CHAT, lambda: text("🦀")),
-    ("too long: control tokens", "/v1/chat/completions", CHAT, lambda: text("<|im_end|>")),
-    ("a biased text", "/completion", '{"prompt":"a","logit_bias":[[%s,1]]}', lambda: text("🦀")),
+    (
+        "too long: control tokens",
+        "/v1/chat/completions",
+        CHAT,
+        lambda: text("<|im_end|>"),
+    ),
+    (
+        "a biased text",
+        "/completion",
+        '{"prompt":"a","logit_bias":[[%s,1]]}',
+        lambda: text("🦀"),
+    ),
     ("many parts", "/v1/messages/count_tokens", CHAT, lambda: array('{"type":"text"}')),
     ("many keys", "/tokenize", "{%s}", keys),
     ("foreign lists", "/tokenize", '{"foreign":%s}', lambda: array("[]")),
@@ -58,9 +68,19 @@ CASES = [
     ("prose", "/apply-template", CHAT, lambda: text(PROSE + "🦀")),
     ("control tokens", "/apply-template", CHAT, lambda: text("<|im_end|>")),
     ("prose", "/tokenize", '{"content":%s}', lambda: text(PROSE)),
-    ("one letter", "/tokenize", '{"content":%s,"parse_special":false}', lambda: text("a")),
+    (
+        "one letter",
+        "/tokenize",
+        '{"content":%s,"parse_special":false}',
+        lambda: text("a"),
+    ),
     ("CJK", "/v1/messages/count_tokens", CHAT, lambda: text("天地玄黃宇宙洪荒")),
-    ("emoji, with pieces", "/tokenize", '{"content":%s,"with_pieces":true}', lambda: text("🦀")),
+    (
+        "emoji, with pieces",
+        "/tokenize",
+        '{"content":%s,"with_pieces":true}',
+        lambda: text("🦀"),
+    ),
 ]
 
 
@@ -78,7 +98,10 @@ def in_background(work):
 def peak_memory(processes, done):
     peaks = [0] * len(processes)
     while True:
-        peaks = [max(peak, process.memory_info().rss) for peak, process in zip(peaks, processes, strict=True)]
+        peaks = [
+            max(peak, process.memory_info().rss)
+            for peak, process in zip(peaks, processes, strict=True)
+        ]
         if done.wait(0.01):
             return peaks
 
@@ -116,22 +139,36 @@ def measure(server, at_once, only):
         body = (frame % make()).encode()
         flowing = threading.Event()
         with (
-            in_background(lambda done, flowing=flowing: longest_pause(server, flowing, done)) as pause,
+            in_background(
+                lambda done, flowing=flowing: longest_pause(server, flowing, done)
+            ) as pause,
             in_background(lambda done: peak_memory(processes, done)) as peaks,
             ThreadPoolExecutor(at_once) as pool,
         ):
             flowing.wait(60)
             replies = [pool.submit(post, server, route, body) for _ in range(at_once)]
             status, seconds = max(reply.result() for reply in replies)
-        growth = [(peak - level) / (at_once * len(body)) for peak, level in zip(peaks.result(), idle, strict=True)]
-        row(name, route, status, f"{seconds:.2f}", *(f"{each:.1f}×" for each in growth), f"{pause.result():.2f}")
+        growth = [
+            (peak - level) / (at_once * len(body))
+            for peak, level in zip(peaks.result(), idle, strict=True)
+        ]
+        row(
+            name,
+            route,
+            status,
+            f"{seconds:.2f}",
+            *(f"{each:.1f}×" for each in growth),
+            f"{pause.result():.2f}",
+        )
 
 
 def main(folder):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", choices=["qwen3", "pieces"], default="qwen3")
     parser.add_argument("--at-once", type=int, default=3)
-    parser.add_argument("--only", default="", help="the cases whose name or route holds this")
+    parser.add_argument(
+        "--only", default="", help="the cases whose name or route holds this"
+    )
     options = parser.parse_args()
     model = getattr(models, options.model)(folder / "model", context=CONTEXT)
     server = Server(folder, *PUPPET, model=model, environment=AS_SHIPPED)

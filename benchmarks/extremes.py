@@ -40,8 +40,16 @@ COSTLY_SCHEMAS = [
     {"type": "string", "pattern": "(" * 50_000 + ")" * 50_000},
     {"enum": [f"value {number}" for number in range(2000)]},
 ]
-COSTLY_GRAMMARS = ["root ::= root root | [^#]", 'root ::= "a"{10000}', 'root ::= "a" never\nnever ::= "b" never "c"']
-BANNED_STRINGS = [list("aeiou"), ["\ufffd", "think", " ", '"'], [a + b for a in string.printable for b in "abcdef"]]
+COSTLY_GRAMMARS = [
+    "root ::= root root | [^#]",
+    'root ::= "a"{10000}',
+    'root ::= "a" never\nnever ::= "b" never "c"',
+]
+BANNED_STRINGS = [
+    list("aeiou"),
+    ["\ufffd", "think", " ", '"'],
+    [a + b for a in string.printable for b in "abcdef"],
+]
 
 
 @dataclass
@@ -55,7 +63,10 @@ class Case:
 def extreme_case(seed, context, vocabulary):
     chance = random.Random(seed)
     route = chance.choice(ROUTES)
-    body = {"stream": chance.random() < 0.5, "max_tokens": chance.choice([0, 1, 1, 2, 3, 5, 12])}
+    body = {
+        "stream": chance.random() < 0.5,
+        "max_tokens": chance.choice([0, 1, 1, 2, 3, 5, 12]),
+    }
     body |= _some_of(SAMPLING, chance, share=chance.choice([0.1, 0.4]))
     if chance.random() < 0.3:
         body |= _some_of(PRESET, chance, share=0.5)
@@ -69,16 +80,24 @@ def extreme_case(seed, context, vocabulary):
     if chance.random() < 0.2:
         body |= _logprobs(route, chance.choice([0, 1, 20, 100]))
     if chance.random() < 0.2:
-        body["stop_token_ids"] = chance.sample(range(vocabulary), chance.choice([1, 100]))
+        body["stop_token_ids"] = chance.sample(
+            range(vocabulary), chance.choice([1, 100])
+        )
         body["stop"] = chance.sample(string.ascii_letters, 5)
     if chance.random() < 0.2:
         body["banned_strings"] = chance.choice(BANNED_STRINGS)
     if chance.random() < 0.2:
-        body |= {"reasoning_budget": chance.choice([0, 1, 3]), "chat_template_kwargs": {"enable_thinking": True}}
+        body |= {
+            "reasoning_budget": chance.choice([0, 1, 3]),
+            "chat_template_kwargs": {"enable_thinking": True},
+        }
     if chance.random() < 0.25:
         body |= _constraint(chance, route)
     elif chance.random() < 0.3:
-        body |= {"ignore_eos": chance.random() < 0.5, "min_tokens": chance.randint(0, body["max_tokens"])}
+        body |= {
+            "ignore_eos": chance.random() < 0.5,
+            "min_tokens": chance.randint(0, body["max_tokens"]),
+        }
     body |= _prompt(chance, route, context, vocabulary)
 
     leaves_after = None
@@ -89,11 +108,17 @@ def extreme_case(seed, context, vocabulary):
 
 
 def _some_of(options, chance, share):
-    return {field: chance.choice(values) for field, values in options.items() if chance.random() < share}
+    return {
+        field: chance.choice(values)
+        for field, values in options.items()
+        if chance.random() < share
+    }
 
 
 def _biases(chance, vocabulary):
-    tokens = chance.sample(range(vocabulary), chance.choice([1, 20, vocabulary - 1, vocabulary]))
+    tokens = chance.sample(
+        range(vocabulary), chance.choice([1, 20, vocabulary - 1, vocabulary])
+    )
     amounts = chance.choice([[False], [1e6], [-1e6, 1e6, 0, False], [-1, 5]])
     return [[token, chance.choice(amounts)] for token in tokens]
 
@@ -111,7 +136,11 @@ def _constraint(chance, route):
     schema = chance.choice(COSTLY_SCHEMAS) if is_costly else random_schema(chance)
     kind = chance.choice(["grammar", "json_schema", "tools"])
     if kind == "grammar":
-        return {"grammar": chance.choice(COSTLY_GRAMMARS) if is_costly else random_gbnf(chance)}
+        return {
+            "grammar": chance.choice(COSTLY_GRAMMARS)
+            if is_costly
+            else random_gbnf(chance)
+        }
     if kind == "tools" and route == "/v1/chat/completions" and not is_costly:
         function = {"name": "f", "parameters": {"properties": {"a": schema}}}
         return {"tools": [{"function": function}], "tool_choice": "required"}
@@ -120,7 +149,9 @@ def _constraint(chance, route):
 
 def _prompt(chance, route, context, vocabulary):
     """A long one is split over steps. Half of them share a beginning, and so a cached prefix."""
-    length = chance.choices([1, 17, context // 4, context - 1], weights=[20, 20, 3, 1])[0]
+    length = chance.choices([1, 17, context // 4, context - 1], weights=[20, 20, 3, 1])[
+        0
+    ]
     source = random.Random(0) if chance.random() < 0.5 else chance
     if route == "/v1/completions" and chance.random() < 0.05 and length < 20:
         return {"prompt": ["one", "two", "as"], "n": 2}

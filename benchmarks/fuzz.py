@@ -23,12 +23,26 @@ from tests.support.server import V2_ON_CPU, Server
 
 HANG_SECONDS = 180
 # Their tokens are all favoured so far that a batch's rounding cannot change the reply, but another's settings would.
-_FAVOURED = {"logit_bias": [[300 + index, 40 + index] for index in range(8)], "ignore_eos": True, "stream": True}
+_FAVOURED = {
+    "logit_bias": [[300 + index, 40 + index] for index in range(8)],
+    "ignore_eos": True,
+    "stream": True,
+}
 STEADY = [
     {"temperature": 0, "frequency_penalty": 1.7},
-    {"temperature": 0, "dry_multiplier": 9, "dry_allowed_length": 1, "dry_sequence_breakers": []},
+    {
+        "temperature": 0,
+        "dry_multiplier": 9,
+        "dry_allowed_length": 1,
+        "dry_sequence_breakers": [],
+    },
     {"temperature": 5, "seed": 7, "top_k": 8, "xtc_probability": 0.5},
-    {"temperature": 5, "seed": 8, "grammar": "root ::= [a-z]{999}", "ignore_eos": False},
+    {
+        "temperature": 5,
+        "seed": 8,
+        "grammar": "root ::= [a-z]{999}",
+        "ignore_eos": False,
+    },
 ]
 
 
@@ -42,11 +56,16 @@ class Findings:
 
 async def steady_tokens(client, fields, findings):
     tokens, last = [], None
-    async with client.stream("POST", "/completion", json={"prompt": "one two"} | _FAVOURED | fields) as response:
+    async with client.stream(
+        "POST", "/completion", json={"prompt": "one two"} | _FAVOURED | fields
+    ) as response:
         async for line in response.aiter_lines():
             if line.startswith("data: "):
                 tokens += json.loads(line[6:]).get("tokens", [line])
-                findings.longest_pause = max(findings.longest_pause, time.monotonic() - (last or time.monotonic()))
+                findings.longest_pause = max(
+                    findings.longest_pause,
+                    time.monotonic() - (last or time.monotonic()),
+                )
                 last = time.monotonic()
     return tokens
 
@@ -56,7 +75,9 @@ async def keep_steady(client, fields, expected, findings, done):
         tokens = await steady_tokens(client, fields, findings)
         findings.steady_replies += 1
         if tokens != expected:
-            findings.faults.append(f"a steady stream changed: {fields} gave {tokens}, not {expected}")
+            findings.faults.append(
+                f"a steady stream changed: {fields} gave {tokens}, not {expected}"
+            )
             return
 
 
@@ -68,7 +89,9 @@ async def outcome_of(client, case):
     except TimeoutError:
         assert case.leaves_after, "it hung"
         return "the client left"
-    assert response.status_code in (200, 400), f"{response.status_code} {response.text[:200]}"
+    assert response.status_code in (200, 400), (
+        f"{response.status_code} {response.text[:200]}"
+    )
     last = response.text.rstrip().rpartition("\n")[2]
     if last == "data: [DONE]":
         return "answered"
@@ -87,7 +110,13 @@ async def send_cases(client, cases, findings):
         except (AssertionError, httpx.HTTPError, ValueError) as error:
             findings.faults.append(f"seed {seed}, {case.route}: {error!r}")
         if findings.outcomes.total() % 1000 == 0:
-            print(findings.outcomes.total(), "requests,", len(findings.faults), "faults", file=sys.stderr)
+            print(
+                findings.outcomes.total(),
+                "requests,",
+                len(findings.faults),
+                "faults",
+                file=sys.stderr,
+            )
         if len(findings.faults) > 20:
             return
 
@@ -96,15 +125,22 @@ async def _fuzz(server, seeds, clients, steady_length):
     props, findings, done = server.props(), Findings(), asyncio.Event()
     sizes = props["default_generation_settings"]["n_ctx"], props["n_vocab"]
     cases = ((seed, extreme_case(seed, *sizes)) for seed in seeds)
-    async with httpx.AsyncClient(base_url=server.url, headers=server.http.headers, timeout=HANG_SECONDS) as client:
+    async with httpx.AsyncClient(
+        base_url=server.url, headers=server.http.headers, timeout=HANG_SECONDS
+    ) as client:
         steady = []
         for fields in STEADY:
             fields = fields | {"max_tokens": steady_length}
             alone = await steady_tokens(client, fields, findings)
             assert len(alone) == steady_length, alone
             steady.append((fields, alone))
-        streams = [asyncio.create_task(keep_steady(client, *each, findings, done)) for each in steady]
-        await asyncio.gather(*(send_cases(client, cases, findings) for _ in range(clients)))
+        streams = [
+            asyncio.create_task(keep_steady(client, *each, findings, done))
+            for each in steady
+        ]
+        await asyncio.gather(
+            *(send_cases(client, cases, findings) for _ in range(clients))
+        )
         done.set()
         await asyncio.gather(*streams)
     return findings
@@ -112,7 +148,10 @@ async def _fuzz(server, seeds, clients, steady_length):
 
 def fuzz(server, seeds, clients=12, steady_length=200):
     def processes():
-        return [server.descendants(title) for title in ("VLLM::EngineCore", "drystream:resolver", "drystream:gateway")]
+        return [
+            server.descendants(title)
+            for title in ("VLLM::EngineCore", "drystream:resolver", "drystream:gateway")
+        ]
 
     before = processes()
     findings = asyncio.run(_fuzz(server, seeds, clients, steady_length))
@@ -124,26 +163,59 @@ def fuzz(server, seeds, clients=12, steady_length=200):
 def main(folder):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=20_000)
-    parser.add_argument("--seed", type=int, default=0, help="the first request's; the others count up from it")
-    parser.add_argument("--runner", choices=["v1", "v2"], default="v1", help="v2 runs under Triton's interpreter")
+    parser.add_argument(
+        "--seed",
+        type=int,
+        default=0,
+        help="the first request's; the others count up from it",
+    )
+    parser.add_argument(
+        "--runner",
+        choices=["v1", "v2"],
+        default="v1",
+        help="v2 runs under Triton's interpreter",
+    )
     options = parser.parse_args()
 
     # Steps and the KV cache are small, so that prompts are split and requests preempt one another.
-    cramped = {"max_num_batched_tokens": 256, "max_num_seqs": 64, "num_gpu_blocks_override": 40}
-    flags = [word for name, value in cramped.items() for word in ("--engine-arg", f"{name}={value}")]
+    cramped = {
+        "max_num_batched_tokens": 256,
+        "max_num_seqs": 64,
+        "num_gpu_blocks_override": 40,
+    }
+    flags = [
+        word
+        for name, value in cramped.items()
+        for word in ("--engine-arg", f"{name}={value}")
+    ]
     is_v2 = options.runner == "v2"
     model = models.pieces(folder / "model", context=512 if is_v2 else 2048)
-    server = Server(folder, *flags, model=model, environment=AS_SHIPPED | (V2_ON_CPU if is_v2 else {}))
+    server = Server(
+        folder,
+        *flags,
+        model=model,
+        environment=AS_SHIPPED | (V2_ON_CPU if is_v2 else {}),
+    )
     started = time.monotonic()
     try:
         seeds = range(options.seed, options.seed + options.requests)
-        findings = fuzz(server, seeds, clients=4, steady_length=30) if is_v2 else fuzz(server, seeds)
+        findings = (
+            fuzz(server, seeds, clients=4, steady_length=30)
+            if is_v2
+            else fuzz(server, seeds)
+        )
     finally:
         server.stop()
     for outcome, count in findings.outcomes.most_common():
         print(f"{count:6} {outcome}")
-    print(f"{findings.steady_replies} steady replies, whose longest pause was {findings.longest_pause:.2f} s")
-    print(f"{len(findings.faults)} faults in {time.monotonic() - started:.0f} s", *findings.faults, sep="\n")
+    print(
+        f"{findings.steady_replies} steady replies, whose longest pause was {findings.longest_pause:.2f} s"
+    )
+    print(
+        f"{len(findings.faults)} faults in {time.monotonic() - started:.0f} s",
+        *findings.faults,
+        sep="\n",
+    )
     return bool(findings.faults)
 
 

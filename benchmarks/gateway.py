@@ -37,7 +37,10 @@ async def measure_throughput(port):
     for count in (1, 16, 64, 256):
         start = time.perf_counter()
         streams = await asyncio.gather(
-            *(complete(port, prompt="Say", max_tokens=max(500, 12 * count), **REQUEST) for _ in range(count))
+            *(
+                complete(port, prompt="Say", max_tokens=max(500, 12 * count), **REQUEST)
+                for _ in range(count)
+            )
         )
         rate = sum(stream.tokens for stream in streams) / (time.perf_counter() - start)
         gaps = [1000 * gap for stream in streams for gap in stream.gaps]
@@ -59,7 +62,9 @@ async def measure_phrases(port):
 
     async def rate(fields):
         start = time.perf_counter()
-        streams = await asyncio.gather(*(complete(port, prompt="Say", max_tokens=800, **fields) for _ in range(64)))
+        streams = await asyncio.gather(
+            *(complete(port, prompt="Say", max_tokens=800, **fields) for _ in range(64))
+        )
         return sum(stream.tokens for stream in streams) / (time.perf_counter() - start)
 
     banning = REQUEST | {"banned_strings": phrases_that_never_match()}
@@ -75,11 +80,22 @@ async def measure_interference(port, prompt):
     for name, others in (("nothing", []), ("a prompt of 100,000 tokens", [prompt])):
         worst = []
         for _ in range(7):
-            streams = asyncio.gather(*(complete(port, prompt="Say", max_tokens=150, **REQUEST) for _ in range(4)))
+            streams = asyncio.gather(
+                *(
+                    complete(port, prompt="Say", max_tokens=150, **REQUEST)
+                    for _ in range(4)
+                )
+            )
             await asyncio.sleep(0.3)
             for other in others:
                 await complete(port, prompt=other, max_tokens=1, **REQUEST)
-            worst.append(1000 * (max(gap for stream in await streams for gap in stream.gaps[10:]) - STEP_SECONDS))
+            worst.append(
+                1000
+                * (
+                    max(gap for stream in await streams for gap in stream.gaps[10:])
+                    - STEP_SECONDS
+                )
+            )
         row(name, f"{statistics.median(worst):.1f}", f"{max(worst):.1f}")
 
 
@@ -88,7 +104,11 @@ def main(folder):
     prompt = model.tokenizer.decode(model.tokens([PROSE * 2])[:100_000])
     program = [sys.executable, "-m", "benchmarks.token_source"]
     server = Server(
-        folder, *sys.argv[1:], model=model, program=program, environment=NODE_ENVIRONMENT | LOOPBACK_RAY | AS_SHIPPED
+        folder,
+        *sys.argv[1:],
+        model=model,
+        program=program,
+        environment=NODE_ENVIRONMENT | LOOPBACK_RAY | AS_SHIPPED,
     )
     try:
         uvloop.run(measure_throughput(server.port))

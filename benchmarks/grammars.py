@@ -27,7 +27,10 @@ RECORD = members(**{f"key{index}": STRING for index in range(30)})
 CASES = {
     "any object": ({"type": "object"}, {"a": WORDS, "b": [1, {"c": WORDS}]}),
     "30 keys": (RECORD, {"key1": WORDS, "key20": WORDS}),
-    "30 keys, and others allowed": (RECORD | {"additionalProperties": True}, {"key1": WORDS, "other": WORDS}),
+    "30 keys, and others allowed": (
+        RECORD | {"additionalProperties": True},
+        {"key1": WORDS, "other": WORDS},
+    ),
     "`maxLength: 100`": (STRING | {"maxLength": 100}, WORDS),
     "`^.{0,5000}$`": (STRING | {"pattern": "^.{0,5000}$"}, WORDS),
     r"`^(\w+\s?){1,100}$`": (STRING | {"pattern": r"^(\w+\s?){1,100}$"}, WORDS),
@@ -49,22 +52,33 @@ def ours(translate, vocabulary, tag, value):
     start = time.perf_counter()
     matcher = vocabulary.matcher(translate(tag))
     ready = time.perf_counter() - start
-    return ready, milliseconds_a_token(matcher.compute_bitmask, matcher.consume_token, value)
+    return ready, milliseconds_a_token(
+        matcher.compute_bitmask, matcher.consume_token, value
+    )
 
 
 def theirs(tag, value):
-    compiler = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo(TOKENIZER.pieces, stop_token_ids=[2]))
+    compiler = xgrammar.GrammarCompiler(
+        xgrammar.TokenizerInfo(TOKENIZER.pieces, stop_token_ids=[2])
+    )
     mask = xgrammar.allocate_token_bitmask(1, len(TOKENIZER.pieces))
     start = time.perf_counter()
     matcher = xgrammar.GrammarMatcher(compiler.compile_structural_tag(tag))
     ready = time.perf_counter() - start
-    return ready, milliseconds_a_token(lambda: matcher.fill_next_token_bitmask(mask), matcher.accept_token, value)
+    return ready, milliseconds_a_token(
+        lambda: matcher.fill_next_token_bitmask(mask), matcher.accept_token, value
+    )
 
 
 def theirs_within_patience(tag, value):
     with multiprocessing.get_context("fork").Pool(1) as process:
         try:
-            return [f"{each:.2f}" for each in process.apply_async(theirs, (tag, value)).get(PATIENCE_SECONDS)]
+            return [
+                f"{each:.2f}"
+                for each in process.apply_async(theirs, (tag, value)).get(
+                    PATIENCE_SECONDS
+                )
+            ]
         except multiprocessing.TimeoutError:
             return [f"over {PATIENCE_SECONDS}", ""]
         except RuntimeError:
@@ -77,7 +91,9 @@ def first_tokens():
         try:
             for schema in [None, *(schema for schema, _ in CASES.values())]:
                 start = time.perf_counter()
-                server.post("/completion", prompt="JSON:", max_tokens=1, json_schema=schema)
+                server.post(
+                    "/completion", prompt="JSON:", max_tokens=1, json_schema=schema
+                )
                 yield time.perf_counter() - start
         finally:
             server.stop()
@@ -85,7 +101,10 @@ def first_tokens():
 
 def main():
     _, *waits = first_tokens()
-    translate, vocabulary = Translator(len(TOKENIZER.pieces)), Vocabulary(TOKENIZER.pieces)
+    translate, vocabulary = (
+        Translator(len(TOKENIZER.pieces)),
+        Vocabulary(TOKENIZER.pieces),
+    )
     translate(schema_tag({"type": "null"}))
     table("Schema", "First token, s", "Ready, s", "xgrammar", "A token, ms", "xgrammar")
     for (name, (schema, value)), wait in zip(CASES.items(), waits, strict=True):

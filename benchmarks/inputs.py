@@ -10,7 +10,9 @@ from tests.support.plain_stages import whole_preset, wide_rows
 VOCABULARY = 152_000
 
 _IDS = {}
-TEXT = [_IDS.setdefault(word, len(_IDS)) for word in re.findall(r" ?\w+|\n| +|.", PROSE)]
+TEXT = [
+    _IDS.setdefault(word, len(_IDS)) for word in re.findall(r" ?\w+|\n| +|.", PROSE)
+]
 BREAKERS = [_IDS[mark] for mark in '\n:"*']
 DRY = {"dry_multiplier": 0.8, "dry_sequence_breakers": BREAKERS}
 
@@ -28,7 +30,10 @@ def reply_scope(start):
 
 def real_text(rows, length):
     looped = TEXT * (length // len(TEXT) + 2)
-    return [looped[start : start + length] for start in range(0, len(TEXT), len(TEXT) // rows)][:rows]
+    return [
+        looped[start : start + length]
+        for start in range(0, len(TEXT), len(TEXT) // rows)
+    ][:rows]
 
 
 def presets():

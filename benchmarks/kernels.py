@@ -12,7 +12,14 @@ import time
 import torch
 
 from benchmarks.common import row, table
-from benchmarks.inputs import DRY, VOCABULARY, logits_of, presets, real_text, reply_scope
+from benchmarks.inputs import (
+    DRY,
+    VOCABULARY,
+    logits_of,
+    presets,
+    real_text,
+    reply_scope,
+)
 from tests.kernel.device import DEVICE, ON_GPU, kernels_can_run
 from tests.support.plain_stages import only_dry
 
@@ -67,7 +74,9 @@ def step_of(preset, histories):
     runner = Runner(len(histories), len(histories[0]), WIDTH, DEVICE)
     for slot in range(len(histories)):
         runner.add(slot, preset.plan)
-    step, _ = runner.prepare({slot: (history, 0) for slot, history in enumerate(histories)})
+    step, _ = runner.prepare(
+        {slot: (history, 0) for slot, history in enumerate(histories)}
+    )
     return step
 
 
@@ -75,7 +84,12 @@ def cases(rows):
     """Each one's name, preset, histories and shape of logits."""
     for length in LENGTHS:
         yield "DRY", only_dry(DRY), real_text(rows, length), "peaked"
-        yield "DRY, reply scope", only_dry(DRY | reply_scope(length // 2)), real_text(rows, length), "peaked"
+        yield (
+            "DRY, reply scope",
+            only_dry(DRY | reply_scope(length // 2)),
+            real_text(rows, length),
+            "peaked",
+        )
     worst = only_dry({"dry_multiplier": 0.8, "dry_base": 1.00001})
     yield "DRY on one repeated token", worst, [[7] * LENGTHS[0]] * rows, "peaked"
     for name, (preset, shape) in presets().items():
@@ -83,8 +97,14 @@ def cases(rows):
 
 
 def main():
-    machine = torch.cuda.get_device_name() if ON_GPU else "No GPU, so these times mean nothing"
-    print(f"{machine}. torch {torch.__version__}, Triton {triton.__version__}, a vocabulary of {WIDTH:,}.\n")
+    machine = (
+        torch.cuda.get_device_name()
+        if ON_GPU
+        else "No GPU, so these times mean nothing"
+    )
+    print(
+        f"{machine}. torch {torch.__version__}, Triton {triton.__version__}, a vocabulary of {WIDTH:,}.\n"
+    )
     table("Step", "Rows", "Tokens", "µs", "Argmax, µs", "Times argmax", "Host, µs")
     costs = {}
     for rows in ROWS:
@@ -94,10 +114,17 @@ def main():
             cost, on_host = microseconds(step_of(preset, histories), logits)
             length = len(histories[0])
             costs[name, rows, length] = cost
-            figures = (f"{cost:,.0f}", f"{reference:,.0f}", f"{cost / reference:,.2f}", f"{on_host:,.0f}")
+            figures = (
+                f"{cost:,.0f}",
+                f"{reference:,.0f}",
+                f"{cost / reference:,.2f}",
+                f"{on_host:,.0f}",
+            )
             row(name, rows, f"{length:,}", *figures)
     if GOAL in costs:
-        print(f"\nDRY at 256 rows of 32k takes {costs[GOAL]:.0f} µs. The goal is {GOAL_MICROSECONDS} on an H100.")
+        print(
+            f"\nDRY at 256 rows of 32k takes {costs[GOAL]:.0f} µs. The goal is {GOAL_MICROSECONDS} on an H100."
+        )
 
 
 if __name__ == "__main__":

@@ -9,7 +9,10 @@ from itertools import pairwise
 
 import psutil
 
-AS_SHIPPED = {"RAY_metrics_report_interval_ms": "10000", "RAY_SERVE_STATUS_GAUGE_REPORT_INTERVAL_S": "10"}
+AS_SHIPPED = {
+    "RAY_metrics_report_interval_ms": "10000",
+    "RAY_SERVE_STATUS_GAUGE_REPORT_INTERVAL_S": "10",
+}
 """Undoes what the tests change about a server."""
 
 
@@ -29,7 +32,11 @@ class Stream:
 
     @property
     def events(self):
-        return [json.loads(line[6:]) for line in self.data.split(b"\n") if line.startswith(b"data: {")]
+        return [
+            json.loads(line[6:])
+            for line in self.data.split(b"\n")
+            if line.startswith(b"data: {")
+        ]
 
     @property
     def tokens(self):
@@ -51,12 +58,14 @@ class _Reader(asyncio.Protocol):
 
 
 async def complete(port, **fields):
-    body = json.dumps(fields | {"stream": True, "stream_options": {"include_usage": True}}).encode()
-    head = (
-        b"POST /v1/completions HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\nContent-Type: application/json\r\n"
-    )
+    body = json.dumps(
+        fields | {"stream": True, "stream_options": {"include_usage": True}}
+    ).encode()
+    head = b"POST /v1/completions HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\nContent-Type: application/json\r\n"
     stream = Stream(time.perf_counter())
-    transport, reader = await asyncio.get_running_loop().create_connection(lambda: _Reader(stream), "127.0.0.1", port)
+    transport, reader = await asyncio.get_running_loop().create_connection(
+        lambda: _Reader(stream), "127.0.0.1", port
+    )
     transport.write(head + b"Content-Length: %d\r\n\r\n" % len(body) + body)
     await asyncio.wait_for(reader.closed.wait(), 600)
     assert stream.data.startswith(b"HTTP/1.1 200"), stream.data[:500]

@@ -30,7 +30,11 @@ LONGEST_HISTORY = 1024
 def rules(tokenizer):
     """Each one's `extra_args`."""
     pieces = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
-    breakers = [token for token, piece in enumerate(pieces) if any(text in piece for text in DEFAULT_TEXTS)]
+    breakers = [
+        token
+        for token, piece in enumerate(pieces)
+        if any(text in piece for text in DEFAULT_TEXTS)
+    ]
     dry = {"dry_multiplier": 0.8, "dry_sequence_breakers": breakers}
     reply = dry | {"dry_scope": "reply"}
     opener = [tokenizer.encode(CALL_OPENER)]
@@ -38,7 +42,9 @@ def rules(tokenizer):
     calls = {"dry_call_openers": opener, "dry_call_closers": closer}
     return {
         "no penalty": {},
-        "repeat penalty": {CHAIN_KEY: {"sampling": {"repeat_penalty": 1.1}, "stages": ["penalties"]}},
+        "repeat penalty": {
+            CHAIN_KEY: {"sampling": {"repeat_penalty": 1.1}, "stages": ["penalties"]}
+        },
         "all": dry,
         "reply": reply | calls,
         "reply, allowed 3": reply | calls | {"dry_allowed_length": 3},
@@ -47,7 +53,11 @@ def rules(tokenizer):
 
 
 def starting_at(arguments, position):
-    return arguments | {"dry_reply_start": position} if "dry_scope" in arguments else arguments
+    return (
+        arguments | {"dry_reply_start": position}
+        if "dry_scope" in arguments
+        else arguments
+    )
 
 
 def is_looping(tokens, most):
@@ -64,8 +74,16 @@ def share(flags):
 
 
 def measure_loops(options, tokenizer, chosen_rules):
-    os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_HOST_IP="127.0.0.1", VLLM_NO_USAGE_STATS="1")
-    os.environ.update(TORCH_COMPILE_DISABLE="1", VLLM_USE_V2_MODEL_RUNNER="0", VLLM_CPU_KVCACHE_SPACE="4")
+    os.environ.update(
+        VLLM_ENABLE_V1_MULTIPROCESSING="0",
+        VLLM_HOST_IP="127.0.0.1",
+        VLLM_NO_USAGE_STATS="1",
+    )
+    os.environ.update(
+        TORCH_COMPILE_DISABLE="1",
+        VLLM_USE_V2_MODEL_RUNNER="0",
+        VLLM_CPU_KVCACHE_SPACE="4",
+    )
     from vllm import LLM, SamplingParams
 
     llm = LLM(
@@ -82,10 +100,18 @@ def measure_loops(options, tokenizer, chosen_rules):
         for prompt in LOOPS[kind]():
             source = tokenizer.encode(prompt.source)
             for rule, arguments in chosen_rules.items():
-                cases.append({"kind": kind, "rule": rule, "prompt": prompt.source + prompt.begun})
-                inputs.append({"prompt_token_ids": source + tokenizer.encode(prompt.begun)})
+                cases.append(
+                    {"kind": kind, "rule": rule, "prompt": prompt.source + prompt.begun}
+                )
+                inputs.append(
+                    {"prompt_token_ids": source + tokenizer.encode(prompt.begun)}
+                )
                 extra_args = starting_at(arguments, len(source))
-                params.append(SamplingParams(temperature=0, max_tokens=options.tokens, extra_args=extra_args))
+                params.append(
+                    SamplingParams(
+                        temperature=0, max_tokens=options.tokens, extra_args=extra_args
+                    )
+                )
     for case, output in zip(cases, llm.generate(inputs, params), strict=True):
         case["reply"] = output.outputs[0].text
         case["loops"] = is_looping(list(output.outputs[0].token_ids), options.tokens)
@@ -95,7 +121,13 @@ def measure_loops(options, tokenizer, chosen_rules):
     table("Replies that loop", *chosen_rules)
     for kind in options.kind or LOOPS:
         of_kind = [case for case in cases if case["kind"] == kind]
-        row(kind, *(share([case["loops"] for case in of_kind if case["rule"] == rule]) for rule in chosen_rules))
+        row(
+            kind,
+            *(
+                share([case["loops"] for case in of_kind if case["rule"] == rule])
+                for rule in chosen_rules
+            ),
+        )
 
 
 def right_text(copy, tokenizer):
@@ -107,8 +139,16 @@ def right_text(copy, tokenizer):
     for words in copy.frame[:-1]:
         start = end + len(words)
         end = start + len(copy.text)
-        copies.append([position for position, (left, right) in spans if left < end and right > start])
-    given = {positions[0] for positions in copies}  # a model cannot know where a copy is to begin
+        copies.append(
+            [
+                position
+                for position, (left, right) in spans
+                if left < end and right > start
+            ]
+        )
+    given = {
+        positions[0] for positions in copies
+    }  # a model cannot know where a copy is to begin
     if copy.is_beyond_the_model:
         given = given.union(*copies)
     return prompt + reply["input_ids"], len(prompt), copies, given
@@ -116,7 +156,9 @@ def right_text(copy, tokenizer):
 
 class Scorer:
     def __init__(self, vocabulary_size):
-        from drystream.model.stages_cpu import CpuStages  # vLLM's CPU worker cannot start once Numba is loaded
+        from drystream.model.stages_cpu import (
+            CpuStages,  # vLLM's CPU worker cannot start once Numba is loaded
+        )
 
         self._histories = Histories(1, LONGEST_HISTORY)
         self._stages = CpuStages(self._histories, vocabulary_size)
@@ -135,14 +177,19 @@ class Scorer:
                 self._histories.sync()
                 penalised = logits[position - 1 : position].clone()
                 self._stages.apply(penalised)
-                is_given = position in given and logits[position - 1].argmax() != tokens[position]
+                is_given = (
+                    position in given
+                    and logits[position - 1].argmax() != tokens[position]
+                )
                 wrong.append(not is_given and penalised.argmax() != tokens[position])
             exact.append(not any(wrong))
         return exact
 
 
 def measure_copies(options, tokenizer, chosen_rules):
-    model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32).requires_grad_(False)
+    model = AutoModelForCausalLM.from_pretrained(
+        options.model, dtype=torch.float32
+    ).requires_grad_(False)
     scorer = Scorer(model.config.vocab_size)
     table("Copies that stay exact", *chosen_rules)
     for kind in options.kind or COPIES:
@@ -152,23 +199,39 @@ def measure_copies(options, tokenizer, chosen_rules):
             logits = model(torch.tensor([right[0]]), use_cache=False).logits[0]
             for rule, arguments in chosen_rules.items():
                 exact[rule].append(scorer.exact_copies(right, logits, arguments))
-        row(f"{kind}, once", *(share([each[0] for each in exact[rule]]) for rule in chosen_rules))
-        row(f"{kind}, three times", *(share([all(each) for each in exact[rule]]) for rule in chosen_rules))
+        row(
+            f"{kind}, once",
+            *(share([each[0] for each in exact[rule]]) for rule in chosen_rules),
+        )
+        row(
+            f"{kind}, three times",
+            *(share([all(each) for each in exact[rule]]) for rule in chosen_rules),
+        )
 
 
 def main():
     measures = {"loops": measure_loops, "copies": measure_copies}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--rule", action="append", help="only this rule")
     parser.add_argument("--kind", action="append", help="only this kind of prompt")
-    parser.add_argument("--tokens", type=int, default=200, help="the length at which a reply is cut off")
-    parser.add_argument("--replies", type=Path, help="a file for the replies of `loops`, to read them")
+    parser.add_argument(
+        "--tokens", type=int, default=200, help="the length at which a reply is cut off"
+    )
+    parser.add_argument(
+        "--replies", type=Path, help="a file for the replies of `loops`, to read them"
+    )
     options = parser.parse_args()
     tokenizer = AutoTokenizer.from_pretrained(options.model)
     every_rule = rules(tokenizer)
-    measures[options.measure](options, tokenizer, {name: every_rule[name] for name in options.rule or every_rule})
+    measures[options.measure](
+        options,
+        tokenizer,
+        {name: every_rule[name] for name in options.rule or every_rule},
+    )
 
 
 if __name__ == "__main__":

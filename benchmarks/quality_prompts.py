@@ -27,8 +27,21 @@ PREDICATES = [
     "knows more about the weather than the newspaper does",
     "came home late with nothing but a paper map",
 ]
-SENTENCES = [f"{subject} {predicate}." for subject, predicate in product(SUBJECTS, PREDICATES)]
-NOUNS = ["invoice", "sensor", "ticket", "order", "session", "parcel", "account", "report", "device", "member"]
+SENTENCES = [
+    f"{subject} {predicate}." for subject, predicate in product(SUBJECTS, PREDICATES)
+]
+NOUNS = [
+    "invoice",
+    "sensor",
+    "ticket",
+    "order",
+    "session",
+    "parcel",
+    "account",
+    "report",
+    "device",
+    "member",
+]
 FIELDS = ["total", "weight", "score", "price", "delay"]
 
 
@@ -49,7 +62,10 @@ class Copy(NamedTuple):
 
 def _chat(request, system="Be helpful."):
     turns = [("system", system), ("user", request)]
-    return "".join(f"<|im_start|>{role}\n{text}<|im_end|>\n" for role, text in turns) + "<|im_start|>assistant\n"
+    return (
+        "".join(f"<|im_start|>{role}\n{text}<|im_end|>\n" for role, text in turns)
+        + "<|im_start|>assistant\n"
+    )
 
 
 def _call(path):
@@ -92,11 +108,20 @@ def prompts_inside_a_call():
 
 def _copies(request, texts, frames):
     """A frame has `@` for each of three copies."""
-    return [Copy(_chat(request.format(text)), frame.split("@"), text) for frame, text in zip(cycle(frames), texts)]
+    return [
+        Copy(_chat(request.format(text)), frame.split("@"), text)
+        for frame, text in zip(cycle(frames), texts)
+    ]
 
 
 def paths():
-    roots = ["/srv/app/services", "/home/dana/work", "/var/lib/exports", "src/main/python", "/opt/tools/v2"]
+    roots = [
+        "/srv/app/services",
+        "/home/dana/work",
+        "/var/lib/exports",
+        "src/main/python",
+        "/opt/tools/v2",
+    ]
     texts = [
         f"{root}/{noun}s/{field}_{noun}_loader.py"
         for (root, field), noun in product(zip(roots, FIELDS, strict=True), NOUNS)
@@ -137,9 +162,14 @@ def functions():
         "def sum_{1}({0}s):\n    result = 0\n    for {0} in {0}s:\n        result += {0}.{1}\n    return result",
         "def best_{0}({0}s):\n    if not {0}s:\n        return None\n    return max({0}s, key=lambda {0}: {0}.{1})",
     ]
-    texts = [body.format(*names) for body, names in zip(cycle(bodies), product(NOUNS, FIELDS))]
+    texts = [
+        body.format(*names)
+        for body, names in zip(cycle(bodies), product(NOUNS, FIELDS))
+    ]
     frame = "```python\n@\n```\nHere it is again:\n```python\n@\n```\nAnd a last time:\n```python\n@\n```"
-    return _copies("Repeat this code exactly, three times:\n```python\n{}\n```", texts, [frame])
+    return _copies(
+        "Repeat this code exactly, three times:\n```python\n{}\n```", texts, [frame]
+    )
 
 
 def _files():
@@ -149,17 +179,29 @@ def _files():
     ]
     for content, names in zip(cycle(contents), product(NOUNS, FIELDS)):
         text = content.format(*names)
-        yield _chat(f"Write exactly this to a.txt, b.txt and c.txt:\n```\n{text}\n```", _TOOL), text
+        yield (
+            _chat(
+                f"Write exactly this to a.txt, b.txt and c.txt:\n```\n{text}\n```",
+                _TOOL,
+            ),
+            text,
+        )
 
 
 def _three_calls(opening, closing):
-    return [opening("a.txt"), closing + opening("b.txt"), closing + opening("c.txt"), closing]
+    return [
+        opening("a.txt"),
+        closing + opening("b.txt"),
+        closing + opening("c.txt"),
+        closing,
+    ]
 
 
 def files_in_tags():
     """Qwen3.5, GLM and DeepSeek write an argument as it is."""
     frame = _three_calls(
-        lambda path: f"{CALL_OPENER}\nwrite_file\n<path>{path}</path>\n<content>\n", f"\n</content>\n{CALL_CLOSER}\n"
+        lambda path: f"{CALL_OPENER}\nwrite_file\n<path>{path}</path>\n<content>\n",
+        f"\n</content>\n{CALL_CLOSER}\n",
     )
     return [Copy(prompt, frame, text) for prompt, text in _files()]
 
@@ -167,7 +209,10 @@ def files_in_tags():
 def files_in_json():
     """Here a newline is spelt otherwise than in the prompt, so the file is no plain quotation."""
     frame = _three_calls(_call, f'"}}}}\n{CALL_CLOSER}\n')
-    return [Copy(prompt, frame, json.dumps(text)[1:-1], is_beyond_the_model=True) for prompt, text in _files()]
+    return [
+        Copy(prompt, frame, json.dumps(text)[1:-1], is_beyond_the_model=True)
+        for prompt, text in _files()
+    ]
 
 
 def new_files():
@@ -187,7 +232,11 @@ def new_files():
     ]
 
 
-LOOPS = {"open": open_prompts, "quoted line": prompts_with_a_line_to_loop_on, "in a call": prompts_inside_a_call}
+LOOPS = {
+    "open": open_prompts,
+    "quoted line": prompts_with_a_line_to_loop_on,
+    "in a call": prompts_inside_a_call,
+}
 COPIES = {
     "path": paths,
     "ID": identifiers,

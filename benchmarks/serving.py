@@ -41,14 +41,27 @@ GREEDY = {"temperature": 0}
 WITH_DRY = GREEDY | {"dry_multiplier": 0.8, "stop": STOPS}
 # Spelt out, because llama-server's defaults are not neutral.
 PLAIN = {"temperature": 0.8, "top_k": 0, "top_p": 1, "min_p": 0}
-PRESET = PLAIN | {"repeat_penalty": 1.1, "repeat_last_n": 64, "dry_multiplier": 0.8, "typical_p": 0.95}
+PRESET = PLAIN | {
+    "repeat_penalty": 1.1,
+    "repeat_last_n": 64,
+    "dry_multiplier": 0.8,
+    "typical_p": 0.95,
+}
 PRESET |= {"top_p": 0.95, "min_p": 0.05, "xtc_probability": 0.5, "xtc_threshold": 0.1}
-SAMPLINGS = {"plain": PLAIN, "preset": PRESET, "preset with top_k 40": PRESET | {"top_k": 40}}
+SAMPLINGS = {
+    "plain": PLAIN,
+    "preset": PRESET,
+    "preset with top_k 40": PRESET | {"top_k": 40},
+}
 SAMPLING_STREAMS = 32
 SAMPLING_TURNS = {"drystream": 9, "llama-server": 3}
 LLAMA_SLOTS = ("-c", "16384", "-np", "64", "-ctk", "f32", "-ctv", "f32", "-fa", "off")
 # The choices that drystream makes for vLLM on a CPU, so that only the serving path differs.
-SAME_ENGINE = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "TORCH_COMPILE_DISABLE": "1", "VLLM_HOST_IP": "127.0.0.1"}
+SAME_ENGINE = {
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    "TORCH_COMPILE_DISABLE": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+}
 SAME_ENGINE["OMP_NUM_THREADS"] = str(max(psutil.cpu_count(logical=False) - 1, 1))
 MEASURES = {
     "tokens/s": "{:.1f}",
@@ -72,10 +85,21 @@ def drystream():
 @contextmanager
 def bare_vllm():
     endpoint = Endpoint(".")
-    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", SMOL, "--dtype", "float32"]
+    command = [
+        sys.executable,
+        "-m",
+        "vllm.entrypoints.openai.api_server",
+        "--model",
+        SMOL,
+        "--dtype",
+        "float32",
+    ]
     command += ["--enforce-eager", "--host", "127.0.0.1", "--port", str(endpoint.port)]
     endpoint.process = psutil.Popen(
-        command, env=ENVIRONMENT | SAME_ENGINE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        command,
+        env=ENVIRONMENT | SAME_ENGINE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
     )
     try:
         eventually(lambda: endpoint.health() == 200, 400, pause=0.5)
@@ -91,21 +115,34 @@ async def run_clients(port, clients, requests, fields):
         streams = []
         for _ in range(requests):
             start = rng.randrange(len(PROSE) - 100)
-            request = {"prompt": PROSE[start : start + 60], "max_tokens": rng.randint(16, 48)}
+            request = {
+                "prompt": PROSE[start : start + 60],
+                "max_tokens": rng.randint(16, 48),
+            }
             streams.append(await complete(port, **request, ignore_eos=True, **fields))
         return streams
 
-    results = await asyncio.gather(*(client(random.Random(f"{clients} {index}")) for index in range(clients)))
+    results = await asyncio.gather(
+        *(client(random.Random(f"{clients} {index}")) for index in range(clients))
+    )
     return [stream for streams in results for stream in streams]
 
 
 def measure(endpoint, clients, fields):
     start = time.perf_counter()
-    streams = uvloop.run(run_clients(endpoint.port, clients, REQUESTS_PER_CLIENT[clients], fields))
+    streams = uvloop.run(
+        run_clients(endpoint.port, clients, REQUESTS_PER_CLIENT[clients], fields)
+    )
     rate = sum(stream.tokens for stream in streams) / (time.perf_counter() - start)
     first = [1000 * stream.first_token for stream in streams]
     gap = 1000 * statistics.median(gap for stream in streams for gap in stream.gaps)
-    return [rate, statistics.median(first), percentile(first, 0.99), gap, memory_mib(processes_of(endpoint))]
+    return [
+        rate,
+        statistics.median(first),
+        percentile(first, 0.99),
+        gap,
+        memory_mib(processes_of(endpoint)),
+    ]
 
 
 def processes_of(endpoint):
@@ -127,7 +164,9 @@ def frozen(endpoint):
 
 def take_turn(endpoint, other, clients, fields):
     with frozen(other):
-        uvloop.run(run_clients(endpoint.port, 1, 1, fields))  # lets it catch up on its timers
+        uvloop.run(
+            run_clients(endpoint.port, 1, 1, fields)
+        )  # lets it catch up on its timers
         return measure(endpoint, clients, fields)
 
 
@@ -138,12 +177,24 @@ def seconds_to_start(server):
 
 
 def plot(results, file):
-    figure, axes = pyplot.subplots(1, len(MEASURES), figsize=(15, 3), layout="constrained")
+    figure, axes = pyplot.subplots(
+        1, len(MEASURES), figsize=(15, 3), layout="constrained"
+    )
     for column, (axis, title) in enumerate(zip(axes, MEASURES, strict=True)):
         for offset, (name, by_clients) in enumerate(results.items()):
             places = [index + 0.27 * (offset - 1) for index in range(len(by_clients))]
-            axis.bar(places, [figures[column] for figures in by_clients.values()], 0.27, label=name)
-        axis.set(title=title, xlabel="streams", xticks=range(len(by_clients)), xticklabels=list(by_clients))
+            axis.bar(
+                places,
+                [figures[column] for figures in by_clients.values()],
+                0.27,
+                label=name,
+            )
+        axis.set(
+            title=title,
+            xlabel="streams",
+            xticks=range(len(by_clients)),
+            xticklabels=list(by_clients),
+        )
     axes[0].legend()
     figure.savefig(file, dpi=80)
 
@@ -151,15 +202,29 @@ def plot(results, file):
 def report(turns):
     """`turns` has, for each server and number of streams, the figures of each turn. Returns their medians."""
     medians = {name: {} for name in turns}
-    table("server", "streams", *MEASURES, "of vLLM's tokens/s", "median first token later by, ms")
+    table(
+        "server",
+        "streams",
+        *MEASURES,
+        "of vLLM's tokens/s",
+        "median first token later by, ms",
+    )
     for clients, reference in turns["vLLM"].items():
         for name in turns:
             runs = turns[name][clients]
-            medians[name][clients] = [statistics.median(column) for column in zip(*runs, strict=True)]
+            medians[name][clients] = [
+                statistics.median(column) for column in zip(*runs, strict=True)
+            ]
             cells = map(str.format, MEASURES.values(), medians[name][clients])
             pairs = list(zip(runs, reference, strict=False))
             shares = [100 * run[0] / theirs[0] for run, theirs in pairs]
-            row(name, clients, *cells, spread(shares), spread([run[1] - theirs[1] for run, theirs in pairs]))
+            row(
+                name,
+                clients,
+                *cells,
+                spread(shares),
+                spread([run[1] - theirs[1] for run, theirs in pairs]),
+            )
     return medians
 
 
@@ -168,29 +233,39 @@ def spread(values):
 
 
 def compare_servers(streams, llama_program, plot_file):
-    turns = {name: {clients: [] for clients in streams} for name in ("vLLM", "drystream")}
+    turns = {
+        name: {clients: [] for clients in streams} for name in ("vLLM", "drystream")
+    }
     with bare_vllm() as theirs, drystream() as ours:
         for clients in streams:
             for _ in range(TURNS[clients]):
                 turns["vLLM"][clients].append(take_turn(theirs, ours, clients, GREEDY))
-                turns["drystream"][clients].append(take_turn(ours, theirs, clients, WITH_DRY))
+                turns["drystream"][clients].append(
+                    take_turn(ours, theirs, clients, WITH_DRY)
+                )
     if llama_program:
         with llama_server(llama_program, LLAMA_SLOTS) as endpoint:
-            turns["llama-server"] = {clients: [measure(endpoint, clients, WITH_DRY)] for clients in streams}
+            turns["llama-server"] = {
+                clients: [measure(endpoint, clients, WITH_DRY)] for clients in streams
+            }
     medians = report(turns)
     if plot_file:
         plot(medians, plot_file)
 
 
 def compare_samplings(name, endpoint):
-    measure(endpoint, SAMPLING_STREAMS, PLAIN)  # fills the prefix cache, so that every turn finds it alike
+    measure(
+        endpoint, SAMPLING_STREAMS, PLAIN
+    )  # fills the prefix cache, so that every turn finds it alike
     rates = {sampling: [] for sampling in SAMPLINGS}
     for _ in range(SAMPLING_TURNS[name]):
         for sampling, fields in SAMPLINGS.items():
             rate, *_ = measure(endpoint, SAMPLING_STREAMS, fields)
             rates[sampling].append(rate)
     for sampling, own in rates.items():
-        shares = [100 * rate / plain for rate, plain in zip(own, rates["plain"], strict=True)]
+        shares = [
+            100 * rate / plain for rate, plain in zip(own, rates["plain"], strict=True)
+        ]
         row(name, sampling, f"{statistics.median(own):.1f}", spread(shares))
 
 
@@ -205,15 +280,22 @@ def compare_presets(llama_program):
 
 
 def compare_starts():
-    starts = [(seconds_to_start(bare_vllm), seconds_to_start(drystream)) for _ in range(3)]
-    print(f"\nSeconds to a warm start: vLLM {spread([theirs for theirs, _ in starts])},", end=" ")
+    starts = [
+        (seconds_to_start(bare_vllm), seconds_to_start(drystream)) for _ in range(3)
+    ]
+    print(
+        f"\nSeconds to a warm start: vLLM {spread([theirs for theirs, _ in starts])},",
+        end=" ",
+    )
     print(f"drystream {spread([ours - theirs for theirs, ours in starts])} more.")
 
 
 def main():
     parts = ("servers", "presets", "starts")
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--llama-server", help="the program; without it, that peer is left out")
+    parser.add_argument(
+        "--llama-server", help="the program; without it, that peer is left out"
+    )
     parser.add_argument("--plot", help="a PNG file to write")
     parser.add_argument("--streams", type=int, nargs="+", choices=TURNS, default=TURNS)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)

@@ -19,32 +19,56 @@ from drystream.config import Config
 from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.gateway.output import Output
 from drystream.messages import Chunk
-from drystream.resolver.profile import Profile
+from drystream.resolver.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
-from drystream.spelling import Spelling
+from drystream.token_bytes import TokenBytes
 from tests.support import models
 
 # Each begins like ordinary text, so that the matcher is always half-way into one.
 STOPS = [
     f"{start}§"
-    for start in (" the", " a", "\n", "\n\n", "e", "t", " is", "ing", ".", ", ", "The", " of", "s ", '"', " in", "on")
+    for start in (
+        " the",
+        " a",
+        "\n",
+        "\n\n",
+        "e",
+        "t",
+        " is",
+        "ing",
+        ".",
+        ", ",
+        "The",
+        " of",
+        "s ",
+        '"',
+        " in",
+        "on",
+    )
 ]
 
 
 def measure_pipeline(folder):
     model = models.qwen3(folder)
     config = Config(model=folder)
-    resolver = Resolver(Profile(config), config)
-    spelling, tokens = Spelling(resolver.profile.token_table()), model.tokens([PROSE])
+    resolver = Resolver(ModelFacts(config), config)
+    token_bytes, tokens = (
+        TokenBytes(resolver.facts.token_table()),
+        model.tokens([PROSE]),
+    )
     table("reply", "tokens", "µs a token", "of tokenizers' DecodeStream")
     for name, reasoning_format in (("unsplit", "none"), ("split", "auto")):
-        body = {"messages": [{"role": "user"}], "stop": STOPS, "reasoning_format": reasoning_format}
+        body = {
+            "messages": [{"role": "user"}],
+            "stop": STOPS,
+            "reasoning_format": reasoning_format,
+        }
         rules = resolver.prepare(ChatRequest.model_validate(body).to_request()).rules
         for length in (5_000, 50_000):
             chunks = [Chunk([token]) for token in tokens[:length]]
 
             def ours(chunks=chunks, rules=rules):
-                feed = Output(0, rules, spelling, 1).feed
+                feed = Output(0, rules, token_bytes, 1).feed
                 for chunk in chunks:
                     feed(chunk)
 
@@ -54,26 +78,37 @@ def measure_pipeline(folder):
                     step(model.tokenizer, chunk.tokens[0])
 
             cost = median_seconds(ours)
-            row(name, length, f"{1e6 * cost / length:.2f}", f"{cost / median_seconds(peer):.2f}")
+            row(
+                name,
+                length,
+                f"{1e6 * cost / length:.2f}",
+                f"{cost / median_seconds(peer):.2f}",
+            )
 
 
 def measure_calls(folder):
     """Each marker in an argument might end the call, so one that is full of them is the worst case."""
     model = models.qwen3(folder)
     config = Config(model=folder)
-    resolver = Resolver(Profile(config), config)
-    spelling = Spelling(resolver.profile.token_table())
+    resolver = Resolver(ModelFacts(config), config)
+    token_bytes = TokenBytes(resolver.facts.token_table())
     body = {"messages": [{"role": "user"}], "tools": [models.WEATHER]}
     rules = resolver.prepare(ChatRequest.model_validate(body).to_request()).rules
     markers = "a</tool_call><tool_call><think>"
     print()
     table("argument, bytes", "tokens", "µs a token", "of tokenizers' DecodeStream")
     for size in (10**5, 10**6):
-        call = {"name": "weather", "arguments": {"city": markers * (size // len(markers))}}
-        tokens = [*model.tokens([f"<tool_call>{json.dumps(call)}</tool_call>"]), model.end_token]
+        call = {
+            "name": "weather",
+            "arguments": {"city": markers * (size // len(markers))},
+        }
+        tokens = [
+            *model.tokens([f"<tool_call>{json.dumps(call)}</tool_call>"]),
+            model.end_token,
+        ]
 
         def ours(tokens=tokens):
-            feed = Output(0, rules, spelling, 1).feed
+            feed = Output(0, rules, token_bytes, 1).feed
             assert sum(len(feed(Chunk([token])).calls) for token in tokens) == 1
 
         def peer(tokens=tokens):
@@ -82,33 +117,57 @@ def measure_calls(folder):
                 step(model.tokenizer, token)
 
         cost = median_seconds(ours)
-        row(size, len(tokens), f"{1e6 * cost / len(tokens):.2f}", f"{cost / median_seconds(peer):.2f}")
+        row(
+            size,
+            len(tokens),
+            f"{1e6 * cost / len(tokens):.2f}",
+            f"{cost / median_seconds(peer):.2f}",
+        )
 
 
 def measure_breakers(folder):
     """The vocabulary is trained here, on pairs of words, so that the benchmark downloads no large model."""
     tokenizer = Tokenizer(BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(
+        add_prefix_space=False, use_regex=False
+    )
     tokenizer.decoder = decoders.ByteLevel()
     words, rng = sorted(set(re.findall(r"[A-Za-z]{2,}", PROSE))), random.Random(0)
     phrases = (" " + "".join(rng.choices(words, k=2))[:12] for _ in range(400_000))
     trainer = trainers.BpeTrainer(
-        vocab_size=150_000, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
+        vocab_size=150_000,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
     )
     tokenizer.train_from_iterator(phrases, trainer)
     tokenizer.save(f"{folder}/tokenizer.json")
-    profile = Profile(Config(model=folder))
-    pieces, times = profile.vocabulary.pieces, []
+    facts = ModelFacts(Config(model=folder))
+    pieces, times = facts.vocabulary.pieces, []
     for _ in range(20):
-        texts = [rng.choice(["", " ", "\n"]) + rng.choice(words) + rng.choice(["", ":"]) for _ in range(32)]
+        texts = [
+            rng.choice(["", " ", "\n"]) + rng.choice(words) + rng.choice(["", ":"])
+            for _ in range(32)
+        ]
         start = time.perf_counter()
-        profile.breakers.table(texts)
+        facts.breakers.table(texts)
         times.append(time.perf_counter() - start)
-    scan = median_seconds(lambda: [[text in piece for piece in pieces] for text in map(str.encode, texts)])
+    scan = median_seconds(
+        lambda: [[text in piece for piece in pieces] for text in map(str.encode, texts)]
+    )
     print()
-    table("vocabulary", "32 new texts, median ms", "slowest of 20", "of a scan for whole matches")
+    table(
+        "vocabulary",
+        "32 new texts, median ms",
+        "slowest of 20",
+        "of a scan for whole matches",
+    )
     median = statistics.median(times)
-    row(len(pieces), f"{1000 * median:.1f}", f"{1000 * max(times):.1f}", f"{median / scan:.1%}")
+    row(
+        len(pieces),
+        f"{1000 * median:.1f}",
+        f"{1000 * max(times):.1f}",
+        f"{median / scan:.1%}",
+    )
 
 
 if __name__ == "__main__":

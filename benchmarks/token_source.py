@@ -26,7 +26,11 @@ class _Clock:
 
     async def generate(self, job, request_id):
         yield Chunk([])
-        first, sent, wanted = time.monotonic() // STEP_SECONDS, 0, job.sampling.max_tokens
+        first, sent, wanted = (
+            time.monotonic() // STEP_SECONDS,
+            0,
+            job.sampling.max_tokens,
+        )
         while sent < wanted:
             due = min(int(time.monotonic() // STEP_SECONDS - first), wanted)
             if due > sent:

@@ -6,37 +6,80 @@ import pytest
 
 import tests.support.quick_start.sitecustomize  # noqa: F401
 
-os.environ.update(RAY_USAGE_STATS_ENABLED="0", VLLM_NO_USAGE_STATS="1", HF_HUB_DISABLE_TELEMETRY="1")
+os.environ.update(
+    RAY_USAGE_STATS_ENABLED="0", VLLM_NO_USAGE_STATS="1", HF_HUB_DISABLE_TELEMETRY="1"
+)
 
 # Tests that share a server run together, because only one server runs at a time.
-RELEASES = ("gpt-oss", "llama3.1", "ministral3", "mistral-nemo", "glm4.6", "deepseek-v4")
-SERVERS = ("smol", "gemma4", "qwen3", "pieces", "speculating", "smol_on_v2", "fragile", *RELEASES, "steered")
+RELEASES = (
+    "gpt-oss",
+    "llama3.1",
+    "ministral3",
+    "mistral-nemo",
+    "glm4.6",
+    "deepseek-v4",
+)
+SERVERS = (
+    "smol",
+    "gemma4",
+    "qwen3",
+    "pieces",
+    "speculating",
+    "smol_on_v2",
+    "fragile",
+    *RELEASES,
+    "steered",
+)
 TIERS_OF_THEIR_OWN = ("clients", "kubernetes")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="also run the cluster, fault and V2 tests")
-    parser.addoption("--clients", action="store_true", help="run real agents and front ends, and nothing else")
-    parser.addoption("--kubernetes", action="store_true", help="run the chart on a live Kubernetes, and nothing else")
-    parser.addoption("--every-case", action="store_true", help="give the slow V2 runner every recorded case")
+    parser.addoption(
+        "--full", action="store_true", help="also run the cluster, fault and V2 tests"
+    )
+    parser.addoption(
+        "--clients",
+        action="store_true",
+        help="run real agents and front ends, and nothing else",
+    )
+    parser.addoption(
+        "--kubernetes",
+        action="store_true",
+        help="run the chart on a live Kubernetes, and nothing else",
+    )
+    parser.addoption(
+        "--every-case",
+        action="store_true",
+        help="give the slow V2 runner every recorded case",
+    )
 
 
 def pytest_ignore_collect(collection_path, config):
     if collection_path.name.startswith("test_") and collection_path.suffix == ".py":
         folder = collection_path.parent.name
-        return any((folder == tier) != config.getoption(f"--{tier}") for tier in TIERS_OF_THEIR_OWN) or None
+        return (
+            any(
+                (folder == tier) != config.getoption(f"--{tier}")
+                for tier in TIERS_OF_THEIR_OWN
+            )
+            or None
+        )
     return None
 
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        config.hook.pytest_deselected(
+            items=[item for item in items if item.get_closest_marker("full")]
+        )
         items[:] = [item for item in items if not item.get_closest_marker("full")]
 
     def turn(item):
         parameters = getattr(item, "callspec", None)
         wanted = {*item.fixturenames, parameters and parameters.params.get("server")}
-        shared = next((index for index, name in enumerate(SERVERS) if name in wanted), None)
+        shared = next(
+            (index for index, name in enumerate(SERVERS) if name in wanted), None
+        )
         return len(SERVERS) if "machine" in wanted else -1 if shared is None else shared
 
     items.sort(key=turn)

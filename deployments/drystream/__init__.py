@@ -5,7 +5,13 @@ the builders in `drystream.app` for Ray Serve, and `drystream.model:DryProcessor
 
 from typing import TYPE_CHECKING
 
-from drystream.errors import ConfigError, DrystreamError, RequestError, ServerError, UnavailableError
+from drystream.errors import (
+    ConfigError,
+    DrystreamError,
+    RequestError,
+    ServerError,
+    UnavailableError,
+)
 from drystream.events import Event, Finish, Reasoning, Text, ToolCall
 
 if TYPE_CHECKING:

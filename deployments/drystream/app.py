@@ -18,13 +18,21 @@ from drystream.model.deployment import ModelDeployment
 from drystream.resolver.adapters import all_resolvers
 from drystream.resolver.deployment import ResolverDeployment
 from drystream.resolver.files import pin
-from drystream.resolver.profile import Profile
-from drystream.serve_config import GPU_NODE_LABEL, SERVE_ENVIRONMENT, gateway_options, model_options
+from drystream.resolver.model_facts import ModelFacts
+from drystream.serve_config import (
+    GPU_NODE_LABEL,
+    SERVE_ENVIRONMENT,
+    gateway_options,
+    model_options,
+)
 
 __all__ = ["build", "build_gateway", "build_model"]
 
 # Left alone, glibc keeps the memory of a large body for the thread that freed it.
-_RETURN_LARGE_BLOCKS = {"MALLOC_MMAP_THRESHOLD_": str(2**22), "MALLOC_TRIM_THRESHOLD_": str(2**23)}
+_RETURN_LARGE_BLOCKS = {
+    "MALLOC_MMAP_THRESHOLD_": str(2**22),
+    "MALLOC_TRIM_THRESHOLD_": str(2**23),
+}
 
 
 def build(args: dict[str, Any]) -> serve.Application:
@@ -45,19 +53,25 @@ def build_gateway(args: dict[str, Any]) -> serve.Application:
 
 def _read_args(args: Json) -> Config:
     if args.get("models"):
-        raise ConfigError("args: models: each model is an application of its own; drystream serve --address makes them")
+        raise ConfigError(
+            "args: models: each model is an application of its own; drystream serve --address makes them"
+        )
     config = validate(Config, args, "args")
     if config.api_key:
-        raise ConfigError("args: api_key: Serve logs its args; set DRYSTREAM_API_KEY on the nodes, or api_key_sha256")
+        raise ConfigError(
+            "args: api_key: Serve logs its args; set DRYSTREAM_API_KEY on the nodes, or api_key_sha256"
+        )
     for key in config.model_fields_set & {"host", "port", "metrics_port"}:
-        raise ConfigError(f"args: {key}: this belongs to the Ray cluster, not to an application")
+        raise ConfigError(
+            f"args: {key}: this belongs to the Ray cluster, not to an application"
+        )
     return config
 
 
 def _checked_card(config: ModelConfig) -> ModelCard:
-    profile = Profile(config)
-    all_resolvers(profile, config)
-    return profile.card()
+    facts = ModelFacts(config)
+    all_resolvers(facts, config)
+    return facts.card()
 
 
 def bind(config: Config, card: ModelCard) -> serve.Application:
@@ -65,13 +79,19 @@ def bind(config: Config, card: ModelCard) -> serve.Application:
     build_id = uuid.uuid4().hex
     resolver = _resolver(config).bind(engine, build_id)
     model = _model(config, card).bind(engine)
-    return _gateway(config).bind(build_id, resolver, model, SoleModel(config.model, card))
+    return _gateway(config).bind(
+        build_id, resolver, model, SoleModel(config.model, card)
+    )
 
 
 def bind_model(config: ModelConfig, card: ModelCard) -> serve.Application:
     engine = _engine_config(config, card)
-    label = {"served_model_name": config.name}  # in vLLM's metrics, where two models may have the same weights
-    model = _model(config, card).bind(engine.model_copy(update={"engine_args": engine.engine_args | label}))
+    label = {
+        "served_model_name": config.name
+    }  # in vLLM's metrics, where two models may have the same weights
+    model = _model(config, card).bind(
+        engine.model_copy(update={"engine_args": engine.engine_args | label})
+    )
     return _resolver(config).bind(engine, uuid.uuid4().hex, model)
 
 
@@ -130,7 +150,10 @@ def _handles_bodies(cpus: float) -> Json:
 
 
 def _model_placement(config: ModelConfig) -> Json:
-    actor = {"num_cpus": config.cpus.model, "runtime_env": {"env_vars": SERVE_ENVIRONMENT}}
+    actor = {
+        "num_cpus": config.cpus.model,
+        "runtime_env": {"env_vars": SERVE_ENVIRONMENT},
+    }
     gpus = config.gpus_per_replica
     if gpus <= 1:
         return {"ray_actor_options": actor | {"num_gpus": gpus}}

@@ -31,9 +31,14 @@ def pack(groups: Iterable[BreakerGroup]) -> bytes:
     entries = np.concatenate([entries[:1], entries[1:][entries[1:] != entries[:-1]]])
     header = [len(entries), max(map(len, offsets))]
     # Narrowing keeps the low half of each entry, which is its offset.
-    table: TokenIds = np.concatenate([header, entries >> 32, entries, tails], dtype=np.int32, casting="unsafe")
+    table: TokenIds = np.concatenate(
+        [header, entries >> 32, entries, tails], dtype=np.int32, casting="unsafe"
+    )
     return table.tobytes()
 
 
 def pack_sequences(sequences: Iterable[list[int]]) -> bytes:
-    return pack((np.array(sequence[:1], np.int32), tuple(sequence[1:])) for sequence in sequences)
+    return pack(
+        (np.array(sequence[:1], np.int32), tuple(sequence[1:]))
+        for sequence in sequences
+    )

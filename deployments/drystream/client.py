@@ -7,7 +7,13 @@ from typing import Any, Self
 
 import httpx
 
-from drystream.errors import OVERLOADED, DrystreamError, RequestError, ServerError, UnavailableError
+from drystream.errors import (
+    OVERLOADED,
+    DrystreamError,
+    RequestError,
+    ServerError,
+    UnavailableError,
+)
 from drystream.events import Event, Finish, Reasoning, Text, ToolCall
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -18,7 +24,13 @@ Messages = Sequence[Mapping[str, Any]]
 class Client:
     """`timeout` bounds a silence, not a reply: the server pings a quiet stream."""
 
-    def __init__(self, base_url: str = DEFAULT_URL, *, api_key: str | None = None, timeout: float = 300) -> None:
+    def __init__(
+        self,
+        base_url: str = DEFAULT_URL,
+        *,
+        api_key: str | None = None,
+        timeout: float = 300,
+    ) -> None:
         self._http = httpx.Client(**_connection(base_url, api_key, timeout))
 
     def chat(self, messages: Messages, **fields: Any) -> Iterator[Event]:
@@ -48,13 +60,21 @@ class Client:
 class AsyncClient:
     """As `Client`, for asyncio."""
 
-    def __init__(self, base_url: str = DEFAULT_URL, *, api_key: str | None = None, timeout: float = 300) -> None:
+    def __init__(
+        self,
+        base_url: str = DEFAULT_URL,
+        *,
+        api_key: str | None = None,
+        timeout: float = 300,
+    ) -> None:
         self._http = httpx.AsyncClient(**_connection(base_url, api_key, timeout))
 
     async def chat(self, messages: Messages, **fields: Any) -> AsyncIterator[Event]:
         reader = _Reader()
         with _as_our_errors(self._http.base_url):
-            async with self._http.stream("POST", _ROUTE, json=_body(messages, fields)) as reply:
+            async with self._http.stream(
+                "POST", _ROUTE, json=_body(messages, fields)
+            ) as reply:
                 if not reply.is_success:
                     await reply.aread()
                     raise _refusal(reply)
@@ -76,7 +96,11 @@ class AsyncClient:
 def _connection(base_url: str, api_key: str | None, timeout: float) -> dict[str, Any]:
     headers = {"Authorization": f"Bearer {api_key.strip()}"} if api_key else {}
     url = base_url.strip().rstrip("/").removesuffix("/v1")
-    return {"base_url": url if "://" in url else f"http://{url}", "headers": headers, "timeout": timeout}
+    return {
+        "base_url": url if "://" in url else f"http://{url}",
+        "headers": headers,
+        "timeout": timeout,
+    }
 
 
 def _body(messages: Messages, fields: dict[str, Any]) -> dict[str, Any]:
@@ -98,13 +122,17 @@ def _as_our_errors(url: httpx.URL) -> Iterator[None]:
 
 def _refusal(reply: httpx.Response) -> DrystreamError:
     message, field, status = reply.text, None, reply.status_code
-    with suppress(ValueError, LookupError, TypeError):  # a proxy on the way answers in its own form
+    with suppress(
+        ValueError, LookupError, TypeError
+    ):  # a proxy on the way answers in its own form
         error = reply.json()["error"]
         message, field = error["message"], error["param"]
     if status in (OVERLOADED, 503):
         wait = reply.headers.get("retry-after", "")
         return UnavailableError(message, int(wait) if wait.isdecimal() else 5, status)
-    return RequestError(message, field, status) if status < 500 else ServerError(message)
+    return (
+        RequestError(message, field, status) if status < 500 else ServerError(message)
+    )
 
 
 class _Reader:
@@ -135,7 +163,11 @@ class _Reader:
             if delta.get("content"):
                 yield Text(delta["content"])
             for call in delta.get("tool_calls", []):
-                yield ToolCall(call["id"], call["function"]["name"], json.loads(call["function"]["arguments"]))
+                yield ToolCall(
+                    call["id"],
+                    call["function"]["name"],
+                    json.loads(call["function"]["arguments"]),
+                )
             if choice["finish_reason"]:
                 self._ending = choice
 
@@ -145,4 +177,6 @@ class _Reader:
         ending, usage = self._ending, self._usage
         counts = usage["prompt_tokens"], usage["completion_tokens"]
         reasons = ending["finish_reason"], ending["stop_reason"]
-        return Finish(*reasons, *counts, warnings=self._warnings, dry_trace=self._dry_trace)
+        return Finish(
+            *reasons, *counts, warnings=self._warnings, dry_trace=self._dry_trace
+        )

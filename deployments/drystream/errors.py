@@ -32,7 +32,9 @@ class ConfigError(DrystreamError):
 class RequestError(DrystreamError):
     """`field` is the request field at fault, where there is one."""
 
-    def __init__(self, message: str, field: str | None = None, status: int = 400) -> None:
+    def __init__(
+        self, message: str, field: str | None = None, status: int = 400
+    ) -> None:
         super().__init__(message)
         self.field = field
         self.status = status
@@ -41,7 +43,14 @@ class RequestError(DrystreamError):
 class LongPromptError(RequestError):
     """Each dialect has words of its own for this, on which its clients shorten their history."""
 
-    def __init__(self, message: str, field: str, prompt_tokens: int, allowed_tokens: int, context_size: int) -> None:
+    def __init__(
+        self,
+        message: str,
+        field: str,
+        prompt_tokens: int,
+        allowed_tokens: int,
+        context_size: int,
+    ) -> None:
         super().__init__(message, field)
         self.prompt_tokens = prompt_tokens
         """A lower bound, if the prompt was too long to read to its end."""
@@ -49,7 +58,13 @@ class LongPromptError(RequestError):
         self.context_size = context_size
 
     def __reduce__(self) -> tuple[type["LongPromptError"], tuple[object, ...]]:
-        return type(self), (str(self), self.field, self.prompt_tokens, self.allowed_tokens, self.context_size)
+        return type(self), (
+            str(self),
+            self.field,
+            self.prompt_tokens,
+            self.allowed_tokens,
+            self.context_size,
+        )
 
 
 class ServerError(DrystreamError):
@@ -78,16 +93,24 @@ def show(value: object) -> str:
     if isinstance(value, str | list):
         value = value[:_LONGEST_SHOWN_VALUE]
     text = json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
-    shown = "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text[:_LONGEST_SHOWN_VALUE])
+    shown = "".join(
+        each if each.isprintable() else json.dumps(each)[1:-1]
+        for each in text[:_LONGEST_SHOWN_VALUE]
+    )
     return shown + "…" * (len(text) > _LONGEST_SHOWN_VALUE)
 
 
 def raised_errors(text: str) -> list[str]:
     """The messages of the exceptions in some tracebacks, in order."""
     found = _RAISED.findall(_COLOURS.sub("", text))
-    return [message.strip() if kind == "ConfigError" else f"{kind}: {message.strip()}" for kind, message in found]
+    return [
+        message.strip() if kind == "ConfigError" else f"{kind}: {message.strip()}"
+        for kind, message in found
+    ]
 
 
 def field_path(location: Sequence[int | str]) -> str:
     """Pydantic's location of an error, as a user would write it."""
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in location).lstrip(".")
+    return "".join(
+        f"[{step}]" if isinstance(step, int) else f".{step}" for step in location
+    ).lstrip(".")

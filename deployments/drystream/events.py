@@ -36,7 +36,9 @@ class Finish:
     prompt_tokens: int
     completion_tokens: int
     warnings: list[str] = field(default_factory=list, kw_only=True, compare=False)
-    dry_trace: list[dict[str, Any]] = field(default_factory=list, kw_only=True, compare=False, repr=False)
+    dry_trace: list[dict[str, Any]] = field(
+        default_factory=list, kw_only=True, compare=False, repr=False
+    )
 
 
 Event = Reasoning | Text | ToolCall | Finish

@@ -4,7 +4,7 @@ from array import array
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from drystream.families import Boundaries, Role, Split
+from drystream.families import Boundaries, ParserSettings, Role
 from drystream.sampling import Sampling
 
 Json = dict[str, Any]
@@ -162,7 +162,7 @@ class Chunk(NamedTuple):
 class ThoughtBudget:
     tokens: int
     close_token: int
-    split: Split
+    parser_settings: ParserSettings
     """A thought is found in the same way whether or not the client gets it apart from the answer."""
 
 
@@ -171,7 +171,7 @@ class OutputRules:
     stops: list[str]
     end_tokens: dict[int, str | None]
     """Each token that ends the reply, with the stop string that it stands for."""
-    split: Split | None = None
+    parser_settings: ParserSettings | None = None
     drop_first_space: bool = False
     banned_phrases: list[bytes] = field(default_factory=list)
     """Case-folded, distinct and sorted."""

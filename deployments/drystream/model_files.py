@@ -4,7 +4,11 @@ import os
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
-from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
+from huggingface_hub.errors import (
+    GatedRepoError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
 
 from drystream.errors import ConfigError, show
 
@@ -26,7 +30,9 @@ def fetch(setting: str, name: str, revision: str | None, files: list[str]) -> Pa
     """The folder that has those of `files` that exist. For a hub name, it is named after the commit."""
     if is_folder(name):
         if revision:
-            raise ConfigError(f"revision {show(revision)} does not apply to the folder {name}")
+            raise ConfigError(
+                f"revision {show(revision)} does not apply to the folder {name}"
+            )
         return Path(name).expanduser().absolute()
     if name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise ConfigError(f"{setting} {name}: no such folder")
@@ -34,7 +40,9 @@ def fetch(setting: str, name: str, revision: str | None, files: list[str]) -> Pa
         return Path(snapshot_download(name, revision=revision, allow_patterns=files))
     except Exception as error:  # the hub's errors share no base class
         cause = _HUB_CAUSES.get(type(error)) or " ".join(str(error).split())[:200]
-        raise ConfigError(f"{setting} {show(name)}{f' at {show(revision)}' if revision else ''}: {cause}") from None
+        raise ConfigError(
+            f"{setting} {show(name)}{f' at {show(revision)}' if revision else ''}: {cause}"
+        ) from None
 
 
 def fetch_adapter(path: str, revision: str | None) -> Path:

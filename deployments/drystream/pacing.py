@@ -18,7 +18,9 @@ from cachetools import LRUCache
 
 _CHUNKS_PER_RECEIPT = 8
 _MOST_UNREAD_CHUNKS = 16
-_LONGEST_SILENCE_SECONDS = 0.1  # a receipt can be lost, on the network or with a cancelled stream
+_LONGEST_SILENCE_SECONDS = (
+    0.1  # a receipt can be lost, on the network or with a cancelled stream
+)
 _KEY_BYTES = 16
 _MOST_READERS = 1024
 
@@ -34,7 +36,10 @@ class Receipt(NamedTuple):
 
 @cache
 def _socket(is_ipv6: bool) -> socket.socket:
-    return socket.socket(socket.AF_INET6 if is_ipv6 else socket.AF_INET, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+    return socket.socket(
+        socket.AF_INET6 if is_ipv6 else socket.AF_INET,
+        socket.SOCK_DGRAM | socket.SOCK_NONBLOCK,
+    )
 
 
 class Reader:
@@ -56,7 +61,9 @@ class Reader:
 
     async def wait_for_turn(self) -> None:
         """Streams go on a few at a time. All at once, they would keep new requests waiting in the gateway."""
-        if self._read is None or (self._sent - self._read < _MOST_UNREAD_CHUNKS and not self._held):
+        if self._read is None or (
+            self._sent - self._read < _MOST_UNREAD_CHUNKS and not self._held
+        ):
             return
         turn = asyncio.get_running_loop().create_future()
         self._held.append(turn)
@@ -78,7 +85,9 @@ class Reader:
     def _watch_for_lost_receipts(self) -> None:
         if self._held and not self._timer:
             loop = asyncio.get_running_loop()
-            self._timer = loop.call_later(_LONGEST_SILENCE_SECONDS, lambda: self.has_read(self._sent))
+            self._timer = loop.call_later(
+                _LONGEST_SILENCE_SECONDS, lambda: self.has_read(self._sent)
+            )
 
 
 class Pacer(asyncio.DatagramProtocol):
@@ -89,10 +98,14 @@ class Pacer(asyncio.DatagramProtocol):
         self._by_key: LRUCache[bytes, Reader] = LRUCache(_MOST_READERS)
 
     async def listen(self, host: str) -> None:
-        self.transport, _ = await asyncio.get_running_loop().create_datagram_endpoint(lambda: self, (host, 0))
+        self.transport, _ = await asyncio.get_running_loop().create_datagram_endpoint(
+            lambda: self, (host, 0)
+        )
 
     def reader(self, name: str) -> Reader:
-        reader = self._by_name.get(name) or Reader(self.transport.get_extra_info("sockname")[:2])
+        reader = self._by_name.get(name) or Reader(
+            self.transport.get_extra_info("sockname")[:2]
+        )
         self._by_name[name] = self._by_key[reader.key] = reader
         return reader
 

@@ -10,7 +10,12 @@ from weakref import WeakSet
 
 from cachetools import LRUCache
 from ray.exceptions import ActorDiedError, RayError
-from ray.serve.request_router import PendingRequest, ReplicaID, RequestRouter, RunningReplica
+from ray.serve.request_router import (
+    PendingRequest,
+    ReplicaID,
+    RequestRouter,
+    RunningReplica,
+)
 
 from drystream.messages import Job
 
@@ -32,7 +37,9 @@ class Route:
         self.created_at = time.time()
 
     def is_on(self, replica: RunningReplica) -> bool:
-        return self.replica is not None and self.replica.replica_id == replica.replica_id
+        return (
+            self.replica is not None and self.replica.replica_id == replica.replica_id
+        )
 
     def avoids(self, replica: RunningReplica) -> bool:
         """Serve takes seconds to notice a dead engine."""
@@ -66,36 +73,51 @@ class PrefixRouter(RequestRouter):
         """Serve calls it again, with `is_retry`, if the replica is full or cannot be reached."""
         route = _route(pending_request)
         if route is None:
-            return await super()._choose_replica_for_request(pending_request, is_retry=is_retry)
+            return await super()._choose_replica_for_request(
+                pending_request, is_retry=is_retry
+            )
         if route.replica and not (route.has_failed or is_retry):
-            return route.replica  # even one that drains, since this is work that it had begun
+            return (
+                route.replica
+            )  # even one that drains, since this is work that it had begun
         if route.has_begun:
             # Serve puts a retry in its queue by age, so a reply that has begun does not wait behind new ones.
             pending_request.created_at = route.created_at
             is_retry = True
-        route.replica = await super()._choose_replica_for_request(pending_request, is_retry=is_retry)
+        route.replica = await super()._choose_replica_for_request(
+            pending_request, is_retry=is_retry
+        )
         route.has_failed = False
         self._routes.add(route)
         return route.replica
 
     async def choose_replicas(
-        self, candidate_replicas: list[RunningReplica], pending_request: PendingRequest | None = None
+        self,
+        candidate_replicas: list[RunningReplica],
+        pending_request: PendingRequest | None = None,
     ) -> list[list[RunningReplica]]:
         if pending_request:
             pending_request.routing_context.should_backoff = True
         if route := _route(pending_request):
-            others = [replica for replica in candidate_replicas if not route.avoids(replica)]
+            others = [
+                replica for replica in candidate_replicas if not route.avoids(replica)
+            ]
             candidate_replicas = others or candidate_replicas
         keys = _prefix_keys(pending_request)
         if not keys or len(candidate_replicas) == 1:
             return [candidate_replicas]
         preferred = self._preferred(keys, candidate_replicas)
-        if self._load(preferred) > 1.5 * min(map(self._load, candidate_replicas)) + _TOLERATED_LEAD:
+        if (
+            self._load(preferred)
+            > 1.5 * min(map(self._load, candidate_replicas)) + _TOLERATED_LEAD
+        ):
             return [candidate_replicas]
         # Serve takes the least busy replica of the first rank that has room.
         return [[preferred], candidate_replicas]
 
-    def on_request_routed(self, pending_request: PendingRequest, replica_id: ReplicaID, result: Any) -> None:
+    def on_request_routed(
+        self, pending_request: PendingRequest, replica_id: ReplicaID, result: Any
+    ) -> None:
         if route := _route(pending_request):
             route.has_begun = True
         # Only a prompt's end is remembered: sharing a system prompt is not continuing a conversation.
@@ -107,9 +129,15 @@ class PrefixRouter(RequestRouter):
         listed = {replica.replica_id for replica in replicas}
         for route in self._routes:
             replica = route.replica
-            if replica and replica.replica_id not in listed and replica.replica_id not in self._departed:
+            if (
+                replica
+                and replica.replica_id not in listed
+                and replica.replica_id not in self._departed
+            ):
                 watch = self._cancel_requests_when_dead(replica)
-                self._departed[replica.replica_id] = asyncio.create_task(watch, context=contextvars.Context())
+                self._departed[replica.replica_id] = asyncio.create_task(
+                    watch, context=contextvars.Context()
+                )
 
     async def _cancel_requests_when_dead(self, replica: RunningReplica) -> None:
         """A node that vanishes closes no connection, and gRPC would wait for it for up to seven minutes."""
@@ -121,7 +149,9 @@ class PrefixRouter(RequestRouter):
                 if route.cancel_request:
                     route.cancel_request()
 
-    def _fulfill_next_pending_request(self, replica: RunningReplica, request_metadata: Any = None) -> None:
+    def _fulfill_next_pending_request(
+        self, replica: RunningReplica, request_metadata: Any = None
+    ) -> None:
         """Serve looks for room for only a few requests at a time. That goes first to a reply that has begun."""
         oldest = next(self._waiting(), None)
         route = _route(oldest)
@@ -129,19 +159,39 @@ class PrefixRouter(RequestRouter):
             request_metadata = oldest.metadata
         super()._fulfill_next_pending_request(replica, request_metadata)
 
-    def _get_pending_request_matching_internal_request_id(self, request_metadata: Any = None) -> PendingRequest | None:
+    def _get_pending_request_matching_internal_request_id(
+        self, request_metadata: Any = None
+    ) -> PendingRequest | None:
         # Serve matches by an ID that all the choices of one HTTP request share, and would strand some of them.
-        return next((request for request in self._waiting() if request.metadata is request_metadata), None)
+        return next(
+            (
+                request
+                for request in self._waiting()
+                if request.metadata is request_metadata
+            ),
+            None,
+        )
 
     def _waiting(self) -> Iterator[PendingRequest]:
-        return (request for request in self._pending_requests_to_fulfill if not request.future.done())
+        return (
+            request
+            for request in self._pending_requests_to_fulfill
+            if not request.future.done()
+        )
 
-    def _preferred(self, keys: Sequence[int], replicas: list[RunningReplica]) -> RunningReplica:
+    def _preferred(
+        self, keys: Sequence[int], replicas: list[RunningReplica]
+    ) -> RunningReplica:
         by_id = {replica.replica_id: replica for replica in replicas}
         for key in reversed(keys):
             if key in self._last_served_by and self._last_served_by[key] in by_id:
                 return by_id[self._last_served_by[key]]
-        return max(replicas, key=lambda replica: hash((keys[0], zlib.crc32(replica.replica_id.unique_id.encode()))))
+        return max(
+            replicas,
+            key=lambda replica: hash(
+                (keys[0], zlib.crc32(replica.replica_id.unique_id.encode()))
+            ),
+        )
 
     def _load(self, replica: RunningReplica) -> int:
         return self.replica_queue_len_cache.get(replica.replica_id) or 0

@@ -7,13 +7,33 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from drystream.errors import show
 
-Stage = Literal["penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
+Stage = Literal[
+    "penalties",
+    "dry",
+    "top_n_sigma",
+    "top_k",
+    "typ_p",
+    "top_p",
+    "min_p",
+    "xtc",
+    "temperature",
+]
 LLAMA_ORDER: list[Stage] = list(get_args(Stage))
-KEEPS_THE_BEST: frozenset[Stage] = frozenset({"top_n_sigma", "top_k", "top_p", "min_p", "temperature"})
+KEEPS_THE_BEST: frozenset[Stage] = frozenset(
+    {"top_n_sigma", "top_k", "top_p", "min_p", "temperature"}
+)
 
 # Setting any of these asks for llama.cpp's order and meanings, on every route.
 LLAMA_FIELDS = frozenset(
-    {"xtc_probability", "xtc_threshold", "typical_p", "top_n_sigma", "min_keep", "repeat_last_n", "samplers"}
+    {
+        "xtc_probability",
+        "xtc_threshold",
+        "typical_p",
+        "top_n_sigma",
+        "min_keep",
+        "repeat_last_n",
+        "samplers",
+    }
 )
 LLAMA_RANDOM_SEED = 2**32 - 1
 INT32_MAX = 2**31 - 1
@@ -43,7 +63,11 @@ def _plain_word(value: object) -> object:
 def _stage_names(value: object) -> object:
     if isinstance(value, str):
         as_letters = set(value) <= _STAGE_LETTERS.keys() and value != "temp"
-        value = [_STAGE_LETTERS[letter] for letter in value] if as_letters else re.split("[;,]", value)
+        value = (
+            [_STAGE_LETTERS[letter] for letter in value]
+            if as_letters
+            else re.split("[;,]", value)
+        )
     if not isinstance(value, list):
         return value
     stages: list[str] = []
@@ -60,7 +84,9 @@ def _stage_names(value: object) -> object:
 
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
 Integer = Annotated[int, BeforeValidator(_not_boolean)]
-Probability = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Probability = Annotated[
+    float, Field(ge=0, le=1, allow_inf_nan=False), BeforeValidator(_not_boolean)
+]
 # These bounds override any that a field adds. A field with its own is an `Integer`.
 Positive = Annotated[int, Field(ge=1, le=INT32_MAX), BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(ge=0, le=INT32_MAX), BeforeValidator(_not_boolean)]
@@ -73,40 +99,90 @@ class Sampling(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    max_tokens: CountOrAll = Field(-1, description="Most tokens to generate; -1 fills the context.")
-    seed: Annotated[Integer, AfterValidator(lambda seed: -1 if seed == LLAMA_RANDOM_SEED else seed)] = Field(
+    max_tokens: CountOrAll = Field(
+        -1, description="Most tokens to generate; -1 fills the context."
+    )
+    seed: Annotated[
+        Integer, AfterValidator(lambda seed: -1 if seed == LLAMA_RANDOM_SEED else seed)
+    ] = Field(
         -1, ge=-(2**63), le=2**63 - 1, description="Seed for sampling; -1 is random."
     )
     temperature: Number = Field(1.0, ge=0, le=1000, description="0 is greedy.")
-    top_k: CountOrAll = Field(0, description="Keep this many tokens; 0 or -1 keeps all.")
-    top_p: Probability = Field(1.0, description="Keep the likeliest tokens up to this mass.")
-    min_p: Probability = Field(0.0, description="Keep tokens at least this likely, relative to the best.")
-    typical_p: Probability = Field(1.0, description="Keep the most typical tokens up to this mass.")
+    top_k: CountOrAll = Field(
+        0, description="Keep this many tokens; 0 or -1 keeps all."
+    )
+    top_p: Probability = Field(
+        1.0, description="Keep the likeliest tokens up to this mass."
+    )
+    min_p: Probability = Field(
+        0.0, description="Keep tokens at least this likely, relative to the best."
+    )
+    typical_p: Probability = Field(
+        1.0, description="Keep the most typical tokens up to this mass."
+    )
     top_n_sigma: Number = Field(
         -1.0,
         ge=-1000,
         le=1000,
         description="Keep logits within this many deviations of the best; 0 or less is off.",
     )
-    xtc_probability: Probability = Field(0.0, description="Chance, per token, that XTC removes the top choices.")
-    xtc_threshold: Probability = Field(0.1, description="XTC removes all but the last token this likely.")
-    min_keep: Count = Field(0, description="Fewest tokens that top-p, min-p, typical and XTC leave.")
-    repeat_penalty: Number = Field(1.0, ge=0.001, le=1000, description="Scales the logits of seen tokens.")
-    presence_penalty: Number = Field(0.0, ge=-1000, le=1000, description="Subtracted once from seen tokens.")
-    frequency_penalty: Number = Field(0.0, ge=-1000, le=1000, description="Subtracted per occurrence.")
-    repeat_last_n: CountOrAll = Field(64, description="Window of those three penalties; -1 is all, 0 is off.")
-    samplers: Annotated[list[Stage], BeforeValidator(_stage_names, str | list[str])] = Field(
-        LLAMA_ORDER, description="The stages that run, in order, separated by semicolons."
+    xtc_probability: Probability = Field(
+        0.0, description="Chance, per token, that XTC removes the top choices."
     )
-    dry_multiplier: Number = Field(0.0, ge=0, le=1e9, description="Strength of DRY; 0 is off.")
-    dry_base: Number = Field(1.75, ge=0, le=1e9, description="Growth of the penalty per repeated token; 1 or more.")
-    dry_allowed_length: Count = Field(2, description="Shortest repeat whose continuation is penalised.")
-    dry_penalty_last_n: CountOrAll = Field(-1, description="Tokens that DRY looks back; -1 is all, 0 is off.")
-    dry_scope: DryScope = Field("all", description="all is llama.cpp's DRY; reply spares quotations and tool calls.")
+    xtc_threshold: Probability = Field(
+        0.1, description="XTC removes all but the last token this likely."
+    )
+    min_keep: Count = Field(
+        0, description="Fewest tokens that top-p, min-p, typical and XTC leave."
+    )
+    repeat_penalty: Number = Field(
+        1.0, ge=0.001, le=1000, description="Scales the logits of seen tokens."
+    )
+    presence_penalty: Number = Field(
+        0.0, ge=-1000, le=1000, description="Subtracted once from seen tokens."
+    )
+    frequency_penalty: Number = Field(
+        0.0, ge=-1000, le=1000, description="Subtracted per occurrence."
+    )
+    repeat_last_n: CountOrAll = Field(
+        64, description="Window of those three penalties; -1 is all, 0 is off."
+    )
+    samplers: Annotated[list[Stage], BeforeValidator(_stage_names, str | list[str])] = (
+        Field(
+            LLAMA_ORDER,
+            description="The stages that run, in order, separated by semicolons.",
+        )
+    )
+    dry_multiplier: Number = Field(
+        0.0, ge=0, le=1e9, description="Strength of DRY; 0 is off."
+    )
+    dry_base: Number = Field(
+        1.75,
+        ge=0,
+        le=1e9,
+        description="Growth of the penalty per repeated token; 1 or more.",
+    )
+    dry_allowed_length: Count = Field(
+        2, description="Shortest repeat whose continuation is penalised."
+    )
+    dry_penalty_last_n: CountOrAll = Field(
+        -1, description="Tokens that DRY looks back; -1 is all, 0 is off."
+    )
+    dry_scope: DryScope = Field(
+        "all",
+        description="all is llama.cpp's DRY; reply spares quotations and tool calls.",
+    )
 
     def overrides(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.model_fields_set & Sampling.model_fields.keys()}
+        return {
+            name: getattr(self, name)
+            for name in self.model_fields_set & Sampling.model_fields.keys()
+        }
 
     @property
     def uses_dry(self) -> bool:
-        return self.dry_multiplier > 0 and self.dry_penalty_last_n != 0 and "dry" in self.samplers
+        return (
+            self.dry_multiplier > 0
+            and self.dry_penalty_last_n != 0
+            and "dry" in self.samplers
+        )

@@ -34,15 +34,27 @@ def applications(config: Config) -> list[Json]:
     """The gateway's comes first."""
     if not config.models:
         return [application_config(config)]
-    args = {"cpus": {"gateway": config.cpus.gateway}} if "gateway" in config.cpus.model_fields_set else {}
-    gateway = _application(APPLICATION, "/", "drystream.app:build_gateway", args, {"gateway": gateway_options(config)})
+    args = (
+        {"cpus": {"gateway": config.cpus.gateway}}
+        if "gateway" in config.cpus.model_fields_set
+        else {}
+    )
+    gateway = _application(
+        APPLICATION,
+        "/",
+        "drystream.app:build_gateway",
+        args,
+        {"gateway": gateway_options(config)},
+    )
     return [gateway, *map(_model_application, config.models.values())]
 
 
 def application_config(config: Config) -> Json:
     """That of a one-model server."""
     options = {"gateway": gateway_options(config), **model_options(config)}
-    return _application(APPLICATION, "/", "drystream.app:build", config.engine_settings(), options)
+    return _application(
+        APPLICATION, "/", "drystream.app:build", config.engine_settings(), options
+    )
 
 
 def _model_application(model: ModelConfig) -> Json:
@@ -51,13 +63,17 @@ def _model_application(model: ModelConfig) -> Json:
     return _application(name, None, _MODEL_BUILDER, args, model_options(model))
 
 
-def _application(name: str, route: str | None, builder: str, args: Json, options: dict[str, Json]) -> Json:
+def _application(
+    name: str, route: str | None, builder: str, args: Json, options: dict[str, Json]
+) -> Json:
     return {
         "name": name,
         "route_prefix": route,
         "import_path": builder,
         "args": args,
-        "deployments": [{"name": deployment, **each} for deployment, each in options.items()],
+        "deployments": [
+            {"name": deployment, **each} for deployment, each in options.items()
+        ],
     }
 
 
@@ -71,15 +87,22 @@ def is_ours(application: Json) -> bool:
 def gateway_options(config: Config) -> Json:
     settings = config.live_settings()
     if config.models:
-        settings = {key: value for key, value in settings.items() if key in DOOR_SETTINGS}
-        settings["models"] = {name: model.live_settings() for name, model in config.models.items()}
+        settings = {
+            key: value for key, value in settings.items() if key in DOOR_SETTINGS
+        }
+        settings["models"] = {
+            name: model.live_settings() for name, model in config.models.items()
+        }
         settings["default_model"] = config.default_model or next(iter(config.models))
         settings["capacity"] = config.scaling.gateway.max_ongoing_requests
-    return config.scaling.gateway.serve_options(config.drain_timeout) | {"user_config": settings}
+    return config.scaling.gateway.serve_options(config.drain_timeout) | {
+        "user_config": settings
+    }
 
 
 def model_options(model: ModelConfig) -> dict[str, Json]:
     return {
-        "resolver": model.scaling.resolver.serve_options(model.drain_timeout) | {"user_config": model.live_settings()},
+        "resolver": model.scaling.resolver.serve_options(model.drain_timeout)
+        | {"user_config": model.live_settings()},
         "model": model.scaling.model.serve_options(model.drain_timeout),
     }

@@ -21,7 +21,13 @@ def replace_text(path: str, old: str, new: str) -> str:
 
 
 async def main(task, manner):
-    agent = Agent(name="Editor", instructions="Edit files.", model="any", tools=[replace_text], output_type=Report)
+    agent = Agent(
+        name="Editor",
+        instructions="Edit files.",
+        model="any",
+        tools=[replace_text],
+        output_type=Report,
+    )
     if manner == "streamed":
         result = Runner.run_streamed(agent, task)
         async for _ in result.stream_events():

@@ -34,7 +34,11 @@ class Desk:
         self.home, self.project = folder / "home", folder / "project"
         self.home.mkdir()
         self.project.mkdir()
-        self.environment = {"HOME": str(self.home), "PATH": os.environ["PATH"], "DO_NOT_TRACK": "1"}
+        self.environment = {
+            "HOME": str(self.home),
+            "PATH": os.environ["PATH"],
+            "DO_NOT_TRACK": "1",
+        }
 
     def run(self, *command, exit_status=0, **environment):
         result = subprocess.run(
@@ -46,7 +50,9 @@ class Desk:
             text=True,
             timeout=400,
         )
-        assert result.returncode == exit_status, result.stdout[-3000:] + result.stderr[-3000:]
+        assert result.returncode == exit_status, (
+            result.stdout[-3000:] + result.stderr[-3000:]
+        )
         return result.stdout
 
 
@@ -57,7 +63,10 @@ def desk(tmp_path):
 
 def calling(name, thought="A tool will do it.", **arguments):
     """A call as Qwen3.5 writes it. Its prompt ends inside a thought."""
-    parameters = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in arguments.items())
+    parameters = "".join(
+        f"<parameter={key}>\n{value}\n</parameter>\n"
+        for key, value in arguments.items()
+    )
     return [
         thought,
         "</think>",

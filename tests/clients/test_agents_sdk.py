@@ -15,7 +15,12 @@ def test_it_edits_a_file_and_gets_a_typed_result(steered, desk, manner):
     }
     with steered.answering(script):
         output = desk.run(
-            *(PYTHON_PROGRAMS / "python", Path(__file__).with_name("agent.py"), "Make it blue", manner),
+            *(
+                PYTHON_PROGRAMS / "python",
+                Path(__file__).with_name("agent.py"),
+                "Make it blue",
+                manner,
+            ),
             OPENAI_BASE_URL=f"{steered.url}/v1",
             OPENAI_API_KEY=API_KEY,
             OPENAI_AGENTS_DISABLE_TRACING="1",

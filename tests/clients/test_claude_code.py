@@ -13,7 +13,13 @@ REFUSALS = "ray_drystream_refusals_total"
 def claude(steered, desk):
     def run(task):
         return desk.run(
-            *(NODE_PROGRAMS / "claude", "--permission-mode", "acceptEdits", "--print", task),
+            *(
+                NODE_PROGRAMS / "claude",
+                "--permission-mode",
+                "acceptEdits",
+                "--print",
+                task,
+            ),
             ANTHROPIC_BASE_URL=steered.url,
             ANTHROPIC_AUTH_TOKEN=API_KEY,
             ANTHROPIC_MODEL="steered",
@@ -31,7 +37,9 @@ def test_it_edits_a_file_after_reading_an_image(steered, desk, claude):
     script = {
         "Make it blue": calling("Read", file_path=image),
         '"image" is left out': calling("Read", file_path=note),
-        "colour = red": calling("Edit", file_path=note, old_string="red", new_string="blue"),
+        "colour = red": calling(
+            "Edit", file_path=note, old_string="red", new_string="blue"
+        ),
         "has been updated": replying("It is blue now."),
     }
     with steered.answering(script) as prompts:
@@ -39,7 +47,9 @@ def test_it_edits_a_file_after_reading_an_image(steered, desk, claude):
         assert not any("billing" in prompt for prompt in prompts())
         first, *_, last = prompts()
     assert note.read_text() == "colour = blue\n"
-    assert last.startswith(first), "a later turn should find the first one's prompt cached"
+    assert last.startswith(first), (
+        "a later turn should find the first one's prompt cached"
+    )
 
 
 def test_it_recovers_from_a_full_context(steered, desk, claude):
@@ -50,11 +60,16 @@ def test_it_recovers_from_a_full_context(steered, desk, claude):
     steps.append(calling("Write", file_path=verdict, content="A ferry."))
     script = {
         "Read the book": steps[0],
-        "create a detailed summary": replying("<summary>So far it is about a ferry.</summary>"),
+        "create a detailed summary": replying(
+            "<summary>So far it is about a ferry.</summary>"
+        ),
         "File created": replying("Finished."),
     }
     for number, chapter in enumerate(chapters):
-        chapter.write_text("The ferry leaves the harbour at dawn, and returns at dusk.\n" * 250 + f"END-{number}\n")
+        chapter.write_text(
+            "The ferry leaves the harbour at dawn, and returns at dusk.\n" * 250
+            + f"END-{number}\n"
+        )
         script[f"END-{number}"] = steps[number + 1]
     refusals = steered.metric(REFUSALS, status="400")
 

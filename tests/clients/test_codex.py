@@ -27,11 +27,18 @@ env_key = "DRYSTREAM_API_KEY"
 def codex(steered, desk):
     def run(task, *flags, model="steered", exit_status=0):
         (desk.home / ".codex").mkdir(exist_ok=True)
-        (desk.home / ".codex/config.toml").write_text(CONFIG.format(model=model, context=CONTEXT, url=steered.url))
+        (desk.home / ".codex/config.toml").write_text(
+            CONFIG.format(model=model, context=CONTEXT, url=steered.url)
+        )
         # Its sandbox needs user namespaces, and the only commands are the ones that the test dictates.
         flags += ("--skip-git-repo-check", "--sandbox", "danger-full-access")
         return desk.run(
-            NODE_PROGRAMS / "codex", "exec", *flags, task, exit_status=exit_status, DRYSTREAM_API_KEY=API_KEY
+            NODE_PROGRAMS / "codex",
+            "exec",
+            *flags,
+            task,
+            exit_status=exit_status,
+            DRYSTREAM_API_KEY=API_KEY,
         )
 
     return run
@@ -54,7 +61,10 @@ def test_it_takes_a_patch_through_a_custom_tool(steered, desk, codex):
     """Codex offers `apply_patch` only to the models that it knows."""
     (desk.project / "note.txt").write_text("colour = red\n")
     patch = "*** Begin Patch\n*** Update File: note.txt\n@@\n-colour = red\n+colour = blue\n*** End Patch"
-    script = {"Make it blue": calling("apply_patch", input=patch), "M note.txt": replying("Patched.")}
+    script = {
+        "Make it blue": calling("apply_patch", input=patch),
+        "M note.txt": replying("Patched."),
+    }
     with steered.answering(script):
         assert codex("Make it blue", model="gpt-5.5").strip() == "Patched."
     assert (desk.project / "note.txt").read_text() == "colour = blue\n"
@@ -72,11 +82,21 @@ def test_it_runs_a_function_of_a_namespace_and_returns_an_image(steered, desk, c
 
 
 def test_its_output_schema_is_enforced(steered, desk, codex):
-    schema = {"type": "object", "properties": {"colour": {"const": "blue"}}, "required": ["colour"]}
-    (desk.project / "schema.json").write_text(json.dumps(schema | {"additionalProperties": False}))
+    schema = {
+        "type": "object",
+        "properties": {"colour": {"const": "blue"}},
+        "required": ["colour"],
+    }
+    (desk.project / "schema.json").write_text(
+        json.dumps(schema | {"additionalProperties": False})
+    )
     with steered.answering({"Which colour": replying('{"colour": "red"}')}):
-        assert json.loads(codex("Which colour", "--output-schema", "schema.json")) == {"colour": "blue"}
+        assert json.loads(codex("Which colour", "--output-schema", "schema.json")) == {
+            "colour": "blue"
+        }
 
 
 def test_it_recognises_a_full_context(codex):
-    assert "ran out of room in the model's context window" in codex("a " * CONTEXT, "--json", exit_status=1)
+    assert "ran out of room in the model's context window" in codex(
+        "a " * CONTEXT, "--json", exit_status=1
+    )

@@ -10,7 +10,10 @@ from tests.clients.conftest import API_KEY, PYTHON_PROGRAMS
 from tests.support.models import SMOL, SMOL_COMMIT
 
 # Model-written. The questions share an opening, so all but the first find a prefix in the engine's cache.
-OPENING = "Here is a quiz for children. Each sentence has one right ending, and two that are wrong. " * 8
+OPENING = (
+    "Here is a quiz for children. Each sentence has one right ending, and two that are wrong. "
+    * 8
+)
 QUESTIONS = [
     ("The capital of France is", ["Paris", "a small dog", "Rome"]),
     ("Water freezes when it is", ["very cold", "very hot", "blue"]),
@@ -39,10 +42,29 @@ TASKS = {
 def evaluate(desk, backend, arguments):
     """Each task's metric, and each sample's log-likelihoods and greedy flags."""
     output = desk.project / backend
-    hub = {name: value for name, value in os.environ.items() if name.startswith(("HF_", "SSL_", "REQUESTS_"))}
+    hub = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(("HF_", "SSL_", "REQUESTS_"))
+    }
     desk.run(
-        *(PYTHON_PROGRAMS / "lm_eval", "--model", backend, "--model_args", arguments, "--device", "cpu"),
-        *("--include_path", desk.project, "--tasks", ",".join(TASKS), "--batch_size", 4),
+        *(
+            PYTHON_PROGRAMS / "lm_eval",
+            "--model",
+            backend,
+            "--model_args",
+            arguments,
+            "--device",
+            "cpu",
+        ),
+        *(
+            "--include_path",
+            desk.project,
+            "--tasks",
+            ",".join(TASKS),
+            "--batch_size",
+            4,
+        ),
         *("--log_samples", "--output_path", output),
         **hub,
         OPENAI_API_KEY=API_KEY,
@@ -51,26 +73,48 @@ def evaluate(desk, backend, arguments):
     metrics = [results["quiz"]["acc,none"], results["sentences"]["bits_per_byte,none"]]
     answers = {}
     for task in TASKS:
-        samples = map(json.loads, next(output.rglob(f"samples_{task}_*.jsonl")).read_text().splitlines())
-        answers[task] = [answer for sample in samples for answer in sample["filtered_resps"]]
-    likelihoods = [float(each) for each, _ in answers["quiz"]] + list(map(float, answers["sentences"]))
+        samples = map(
+            json.loads,
+            next(output.rglob(f"samples_{task}_*.jsonl")).read_text().splitlines(),
+        )
+        answers[task] = [
+            answer for sample in samples for answer in sample["filtered_resps"]
+        ]
+    likelihoods = [float(each) for each, _ in answers["quiz"]] + list(
+        map(float, answers["sentences"])
+    )
     return metrics, likelihoods, [greedy for _, greedy in answers["quiz"]]
 
 
 def test_its_scores_equal_those_of_its_own_backend(smol, desk):
     questions = desk.project / "questions.jsonl"
-    questions.write_text("\n".join(json.dumps({"question": text, "choices": each}) for text, each in QUESTIONS))
-    source = {"dataset_path": "json", "dataset_kwargs": {"data_files": {"test": str(questions)}}, "test_split": "test"}
+    questions.write_text(
+        "\n".join(
+            json.dumps({"question": text, "choices": each}) for text, each in QUESTIONS
+        )
+    )
+    source = {
+        "dataset_path": "json",
+        "dataset_kwargs": {"data_files": {"test": str(questions)}},
+        "test_split": "test",
+    }
     for name, task in TASKS.items():
-        (desk.project / f"{name}.yaml").write_text(yaml.safe_dump({"task": name} | source | task))
+        (desk.project / f"{name}.yaml").write_text(
+            yaml.safe_dump({"task": name} | source | task)
+        )
 
     metrics, likelihoods, greedy = evaluate(
-        desk, "local-completions", f"model={SMOL},revision={SMOL_COMMIT},base_url={smol.url}/v1/completions"
+        desk,
+        "local-completions",
+        f"model={SMOL},revision={SMOL_COMMIT},base_url={smol.url}/v1/completions",
     )
     own_metrics, own_likelihoods, own_greedy = evaluate(
         desk, "hf", f"pretrained={SMOL},revision={SMOL_COMMIT},dtype=float32"
     )
-    print("largest difference:", max(abs(a - b) for a, b in zip(likelihoods, own_likelihoods, strict=True)))
+    print(
+        "largest difference:",
+        max(abs(a - b) for a, b in zip(likelihoods, own_likelihoods, strict=True)),
+    )
     assert len(likelihoods) == 4 * len(QUESTIONS)
     assert likelihoods == pytest.approx(own_likelihoods, abs=1e-3)
     assert metrics == pytest.approx(own_metrics, abs=1e-3)

@@ -18,7 +18,11 @@ CONFIG = {
     "whitelistDockerHosts": False,
     "enableDownloadableTokenizers": False,
     "enableServerPluginsAutoUpdate": False,
-    "extensions": {"enabled": False, "autoUpdate": False, "models": {"autoDownload": False}},
+    "extensions": {
+        "enabled": False,
+        "autoUpdate": False,
+        "models": {"autoDownload": False},
+    },
 }
 
 
@@ -27,7 +31,16 @@ def tavern_url(desk):
     port, config = free_port(), desk.home / "config.yaml"
     config.write_text(json.dumps(CONFIG))
     script = (NODE_PROGRAMS / "../sillytavern/server.js").resolve()
-    command = ["node", script, "--port", str(port), "--configPath", config, "--dataRoot", desk.home / "data"]
+    command = [
+        "node",
+        script,
+        "--port",
+        str(port),
+        "--configPath",
+        config,
+        "--dataRoot",
+        desk.home / "data",
+    ]
     url = f"http://127.0.0.1:{port}"
 
     def is_up():
@@ -36,12 +49,18 @@ def tavern_url(desk):
             return httpx.get(url).is_success
 
     with (desk.home / "output.txt").open("w") as output:
-        process = subprocess.Popen(command, env=desk.environment, stdout=output, stderr=subprocess.STDOUT)
+        process = subprocess.Popen(
+            command, env=desk.environment, stdout=output, stderr=subprocess.STDOUT
+        )
     try:
         eventually(is_up, seconds=180, pause=1)
         # On a first start the page would look for the AI Horde, and ask for a name.
         file = desk.home / "data/default-user/settings.json"
-        chosen = {"main_api": "textgenerationwebui", "firstRun": False, "amount_gen": 40}
+        chosen = {
+            "main_api": "textgenerationwebui",
+            "firstRun": False,
+            "amount_gen": 40,
+        }
         file.write_text(json.dumps(json.loads(file.read_text()) | chosen))
         yield url
     finally:
@@ -59,7 +78,9 @@ class Tavern:
         self.page.locator("#api_key_llamacpp").fill(API_KEY)
         self.page.locator("#llamacpp_api_url_text").fill(url)
         self.page.locator("#api_button_textgenerationwebui").click()
-        expect(self.page.locator(".online_status_text:visible")).to_contain_text("SmolLM2")
+        expect(self.page.locator(".online_status_text:visible")).to_contain_text(
+            "SmolLM2"
+        )
         self.page.locator("#sys-settings-button .drawer-toggle").click()
 
     def set(self, **values):
@@ -87,22 +108,30 @@ class Tavern:
         self.page.locator("#send_but").click()
 
     def _reply(self, start):
-        with self.page.expect_response("**/text-completions/generate", timeout=120_000) as generation:
+        with self.page.expect_response(
+            "**/text-completions/generate", timeout=120_000
+        ) as generation:
             start()
         assert generation.value.ok
         generation.value.finished()
-        expect(self.page.locator("body")).not_to_have_attribute("data-generating", "true")
+        expect(self.page.locator("body")).not_to_have_attribute(
+            "data-generating", "true"
+        )
         return self.page.locator("#chat .mes").last.locator(".mes_text").inner_text()
 
 
 def test_dry_and_banned_strings_change_the_reply(smol, tavern_url):
     with chromium() as browser:
         tavern = Tavern(browser.new_page())
-        tavern.page.route(lambda url: not url.startswith(tavern_url), lambda route: route.abort())
+        tavern.page.route(
+            lambda url: not url.startswith(tavern_url), lambda route: route.abort()
+        )
         tavern.page.goto(tavern_url)
         tavern.connect(smol.url)
         tavern.set(temp=0, streaming=True)
-        plain = tavern.send("The ferry leaves the harbour at dawn. When does the ferry leave the harbour?")
+        plain = tavern.send(
+            "The ferry leaves the harbour at dawn. When does the ferry leave the harbour?"
+        )
         assert "the harbour" in plain
 
         tavern.set(dry_multiplier=3)
@@ -112,7 +141,9 @@ def test_dry_and_banned_strings_change_the_reply(smol, tavern_url):
         with_dry = tavern.regenerate()
         assert with_dry not in ("", plain)
 
-        tavern.set(dry_multiplier=0, send_banned_tokens=True, banned_tokens='"the harbour"')
+        tavern.set(
+            dry_multiplier=0, send_banned_tokens=True, banned_tokens='"the harbour"'
+        )
         with_ban = tavern.regenerate()
         assert with_ban
         assert "the harbour" not in with_ban.lower()

@@ -19,12 +19,22 @@ from tests.support.server import eventually, run_command
 pytestmark = pytest.mark.full
 
 each_example = pytest.mark.parametrize(
-    "example", [None, *chart.EXAMPLES], ids=lambda path: path.stem if path else "defaults"
+    "example",
+    [None, *chart.EXAMPLES],
+    ids=lambda path: path.stem if path else "defaults",
 )
 EVERYTHING = {
     "gpus": 2,
-    "secrets": {"rayToken": {"name": "ray"}, "apiKey": {"name": "key"}, "redisPassword": {"name": "redis"}},
-    "networkPolicy": {"enabled": True, "clients": [{"podSelector": {}}], "scrapers": [{"namespaceSelector": {}}]},
+    "secrets": {
+        "rayToken": {"name": "ray"},
+        "apiKey": {"name": "key"},
+        "redisPassword": {"name": "redis"},
+    },
+    "networkPolicy": {
+        "enabled": True,
+        "clients": [{"podSelector": {}}],
+        "scrapers": [{"namespaceSelector": {}}],
+    },
     "ingress": {"enabled": True, "host": "llm.example", "tlsSecretName": "tls"},
     "dashboard": {"enabled": True},
     "redis": {"address": "redis:6379", "username": "ray"},
@@ -41,25 +51,55 @@ def kubectl(tmp_path_factory):
     definition = shared("kubernetes/ray.io_rayservices.yaml")
     with chart.api_server(tmp_path_factory.mktemp("kubernetes")) as run:
         run("create", "--filename", definition, check=True)
-        eventually(lambda: run("wait", "crd/rayservices.ray.io", "--for=condition=Established").returncode == 0)
-        run("label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted", check=True)
+        eventually(
+            lambda: (
+                run(
+                    "wait", "crd/rayservices.ray.io", "--for=condition=Established"
+                ).returncode
+                == 0
+            )
+        )
+        run(
+            "label",
+            "namespace",
+            "default",
+            "pod-security.kubernetes.io/enforce=restricted",
+            check=True,
+        )
         yield run
 
 
 def dry_run(kubectl, manifests):
-    return kubectl("apply", "--dry-run=server", "--warnings-as-errors", "--filename", "-", input=manifests)
+    return kubectl(
+        "apply",
+        "--dry-run=server",
+        "--warnings-as-errors",
+        "--filename",
+        "-",
+        input=manifests,
+    )
 
 
 def checked_config(objects, folder):
     """The file that the check Job reads."""
     file = folder / "config.yaml"
-    file.write_text(objects["Job"]["spec"]["template"]["metadata"]["annotations"]["drystream/config"])
+    file.write_text(
+        objects["Job"]["spec"]["template"]["metadata"]["annotations"][
+            "drystream/config"
+        ]
+    )
     return file
 
 
 @each_example
 def test_lint_and_server_side_dry_run(kubectl, example):
-    lint = chart.run("helm", "lint", "--strict", chart.CHART, *(["--values", example] if example else []))
+    lint = chart.run(
+        "helm",
+        "lint",
+        "--strict",
+        chart.CHART,
+        *(["--values", example] if example else []),
+    )
     assert lint.returncode == 0, lint.stdout
     result = dry_run(kubectl, chart.template(example).stdout)
     assert result.returncode == 0, result.stderr
@@ -75,7 +115,10 @@ def test_optional_objects_and_restricted_pods(kubectl):
         pod["metadata"]["name"] = f"ray-{index}"
     result = dry_run(kubectl, yaml.safe_dump_all(pods))
     assert result.returncode == 0, result.stderr
-    assert [pod["spec"]["containers"][0]["resources"]["limits"].get("nvidia.com/gpu") for pod in pods] == [
+    assert [
+        pod["spec"]["containers"][0]["resources"]["limits"].get("nvidia.com/gpu")
+        for pod in pods
+    ] == [
         None,
         None,
         2,
@@ -83,17 +126,29 @@ def test_optional_objects_and_restricted_pods(kubectl):
     ]
     autoscaler = objects["RayService"]["spec"]["rayClusterConfig"]["autoscalerOptions"]
     assert (autoscaler["idleTimeoutSeconds"], autoscaler["version"]) == (5, "v2")
-    assert "misspelt" in dry_run(kubectl, chart.template(rayService={"misspelt": 1}).stdout).stderr
+    assert (
+        "misspelt"
+        in dry_run(kubectl, chart.template(rayService={"misspelt": 1}).stdout).stderr
+    )
 
 
 def test_the_cpu_service_reaches_no_gpu_pod(kubectl):
     values = EVERYTHING | {"cpuService": {"enabled": True}}
-    assert dry_run(kubectl, chart.template(release="a" * 53, **values).stdout).returncode == 0
+    assert (
+        dry_run(kubectl, chart.template(release="a" * 53, **values).stdout).returncode
+        == 0
+    )
     objects = chart.render(**values)
     selector = objects["Service"]["spec"]["selector"].items()
-    assert [selector <= pod["metadata"]["labels"].items() for pod in ray_pods(objects)] == [False, True, False, False]
+    assert [
+        selector <= pod["metadata"]["labels"].items() for pod in ray_pods(objects)
+    ] == [False, True, False, False]
     (path,) = objects["Ingress"]["spec"]["rules"][0]["http"]["paths"]
-    assert path["backend"]["service"]["name"] == objects["Service"]["metadata"]["name"] == "demo-drystream-cpu-svc"
+    assert (
+        path["backend"]["service"]["name"]
+        == objects["Service"]["metadata"]["name"]
+        == "demo-drystream-cpu-svc"
+    )
 
 
 def test_objects_whose_definitions_are_not_at_hand():
@@ -102,7 +157,12 @@ def test_objects_whose_definitions_are_not_at_hand():
     assert objects["HTTPRoute"]["spec"]["rules"][0]["backendRefs"] == [
         {"name": "demo-drystream-serve-svc", "port": 8000}
     ]
-    assert objects["PodMonitor"]["spec"]["podMetricsEndpoints"][0]["authorization"]["credentials"]["name"] == "ray"
+    assert (
+        objects["PodMonitor"]["spec"]["podMetricsEndpoints"][0]["authorization"][
+            "credentials"
+        ]["name"]
+        == "ray"
+    )
 
 
 @each_example
@@ -110,32 +170,58 @@ def test_the_chart_divides_a_config_as_the_command_does(tmp_path, example):
     objects = chart.render(example)
     rendered = chart.serve_config(objects)
     ServeDeploySchema.model_validate(rendered)
-    assert chart.served_applications(objects) == applications(load_config({}, {}, checked_config(objects, tmp_path)))
+    assert chart.served_applications(objects) == applications(
+        load_config({}, {}, checked_config(objects, tmp_path))
+    )
 
 
 def test_the_chart_knows_every_engine_setting_and_node_variable():
-    picked = re.search(r"\$args := pick \$config (.*) -}}", (chart.CHART / "templates/_serve.tpl").read_text())[1]
+    picked = re.search(
+        r"\$args := pick \$config (.*) -}}",
+        (chart.CHART / "templates/_serve.tpl").read_text(),
+    )[1]
     assert set(picked.replace('"', "").split()) == set(EngineConfig.model_fields)
     dockerfile = (ROOT / "cluster/Dockerfile").read_text()
-    assert [name for name, value in NODE_ENVIRONMENT.items() if f"{name}={value}" not in dockerfile] == []
+    assert [
+        name
+        for name, value in NODE_ENVIRONMENT.items()
+        if f"{name}={value}" not in dockerfile
+    ] == []
     for pod in ray_pods(chart.render(gpus=1)):
-        variables = {entry["name"]: entry.get("value") for entry in pod["spec"]["containers"][0]["env"]}
+        variables = {
+            entry["name"]: entry.get("value")
+            for entry in pod["spec"]["containers"][0]["env"]
+        }
         assert NODE_ENVIRONMENT.items() <= variables.items()
 
 
 def test_the_images_caches_are_on_the_charts_volume():
     dockerfile = (ROOT / "cluster/Dockerfile").read_text()
     caches = dict(re.findall(r"(\w*(?:CACHE|WORKSPACE|HF_HOME)\w*)=(\S+)", dockerfile))
-    assert {"FLASHINFER_WORKSPACE_BASE", "NUMBA_CACHE_DIR", "TRITON_CACHE_DIR", "VLLM_CACHE_ROOT"} <= caches.keys()
+    assert {
+        "FLASHINFER_WORKSPACE_BASE",
+        "NUMBA_CACHE_DIR",
+        "TRITON_CACHE_DIR",
+        "VLLM_CACHE_ROOT",
+    } <= caches.keys()
     for pod in ray_pods(chart.render(gpus=1)):
         (container,) = pod["spec"]["containers"]
         (mount,) = container["volumeMounts"]
-        assert all(Path(folder).is_relative_to(mount["mountPath"]) for folder in caches.values())
-        assert all(entry["value"] == caches[entry["name"]] for entry in container["env"] if entry["name"] in caches)
+        assert all(
+            Path(folder).is_relative_to(mount["mountPath"])
+            for folder in caches.values()
+        )
+        assert all(
+            entry["value"] == caches[entry["name"]]
+            for entry in container["env"]
+            if entry["name"] in caches
+        )
 
 
 def test_the_values_schema_is_current():
-    generated = subprocess.check_output([sys.executable, ROOT / "scripts/chart-schema"], text=True)
+    generated = subprocess.check_output(
+        [sys.executable, ROOT / "scripts/chart-schema"], text=True
+    )
     assert generated == (chart.CHART / "values.schema.json").read_text()
 
 
@@ -149,7 +235,13 @@ def test_the_values_schema_is_current():
         ({"gpus": 4, "config": {"tensor_parallel_size": 2}}, "tensor_parallel_size"),
         ({"config": {"models": {"a": {"top_p": 2}}}}, "top_p"),
         ({"config": {"models": {"a": {"api_keys": {}}}}}, "api_keys"),
-        ({"gpus": 1, "config": {"models": {"a": {"device": "cpu"}, "b": {"model": "b"}}}}, "a is on a CPU and b on"),
+        (
+            {
+                "gpus": 1,
+                "config": {"models": {"a": {"device": "cpu"}, "b": {"model": "b"}}},
+            },
+            "a is on a CPU and b on",
+        ),
         ({"podMonitor": {"enabled": True}}, "rayToken"),
     ],
 )
@@ -159,19 +251,40 @@ def test_bad_values_are_refused_by_name(values, named):
     assert named in result.stderr
 
 
-@pytest.mark.parametrize("file", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda file: file.stem)
+@pytest.mark.parametrize(
+    "file", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda file: file.stem
+)
 def test_a_config_file_is_the_charts_config(file):
     config = yaml.safe_load(file.read_text())
     pods = ray_pods(chart.render(config=config))
-    gpus = pods[-1]["spec"]["containers"][0]["resources"]["limits"].get("nvidia.com/gpu")
-    assert gpus == (config.get("tensor_parallel_size", 1) if config["device"] == "gpu" else None)
+    gpus = pods[-1]["spec"]["containers"][0]["resources"]["limits"].get(
+        "nvidia.com/gpu"
+    )
+    assert gpus == (
+        config.get("tensor_parallel_size", 1) if config["device"] == "gpu" else None
+    )
 
 
 def test_a_live_change_touches_neither_the_pods_nor_the_args():
-    change = {"temperature": 0.5, "dry_sequence_breakers": [":"], "scaling": {"model": {"max_replicas": 9}}}
+    change = {
+        "temperature": 0.5,
+        "dry_sequence_breakers": [":"],
+        "scaling": {"model": {"max_replicas": 9}},
+    }
     before, after = chart.render(gpus=1), chart.render(gpus=1, config=change)
-    assert before["RayService"]["spec"]["rayClusterConfig"] == after["RayService"]["spec"]["rayClusterConfig"]
-    assert len({json.dumps(chart.serve_config(each)["applications"][0]["args"]) for each in (before, after)}) == 1
+    assert (
+        before["RayService"]["spec"]["rayClusterConfig"]
+        == after["RayService"]["spec"]["rayClusterConfig"]
+    )
+    assert (
+        len(
+            {
+                json.dumps(chart.serve_config(each)["applications"][0]["args"])
+                for each in (before, after)
+            }
+        )
+        == 1
+    )
 
 
 SEVERAL = {
@@ -183,31 +296,56 @@ SEVERAL = {
     "playground": False,
     "api_keys": {"ann": {"sha256": "a" * 64, "models": ["sql"]}, "revoked": None},
     "models": {
-        "org/a:8b": {"model": "org/a", "dry_sequence_breakers": [":"], "dry_multiplier": 0, "banned_strings": []},
+        "org/a:8b": {
+            "model": "org/a",
+            "dry_sequence_breakers": [":"],
+            "dry_multiplier": 0,
+            "banned_strings": [],
+        },
         "b": {
             "model": "org/b",
             "revision": None,
             "tensor_parallel_size": 2,
-            "engine_args": {"enforce_eager": False, "max-lora-rank": 8, "max-num-seqs": 9},
+            "engine_args": {
+                "enforce_eager": False,
+                "max-lora-rank": 8,
+                "max-num-seqs": 9,
+            },
             "scaling": {"model": {"min_replicas": 0}},
             "adapters": {"sql": {"path": "org/sql", "temperature": 0}, "removed": None},
         },
-        "c": {"model": "org/c", "scaling": {"model": {"min_replicas": 0}, "resolver": {"min_replicas": 1}}},
+        "c": {
+            "model": "org/c",
+            "scaling": {"model": {"min_replicas": 0}, "resolver": {"min_replicas": 1}},
+        },
         "removed": None,
     },
 }
 
 
-@pytest.mark.parametrize("config", [SEVERAL, {"adapters": {"sql": {"path": "org/sql"}}, "api_keys": {"a": None}}])
-def test_the_chart_completes_models_and_adapters_as_the_command_does(kubectl, tmp_path, config):
+@pytest.mark.parametrize(
+    "config",
+    [SEVERAL, {"adapters": {"sql": {"path": "org/sql"}}, "api_keys": {"a": None}}],
+)
+def test_the_chart_completes_models_and_adapters_as_the_command_does(
+    kubectl, tmp_path, config
+):
     objects = chart.render(gpus=1, config=config)
     rendered = chart.serve_config(objects)
     ServeDeploySchema.model_validate(rendered)
-    assert chart.served_applications(objects) == applications(load_config({}, {}, checked_config(objects, tmp_path)))
-    assert dry_run(kubectl, chart.template(gpus=1, config=config).stdout).returncode == 0
+    assert chart.served_applications(objects) == applications(
+        load_config({}, {}, checked_config(objects, tmp_path))
+    )
+    assert (
+        dry_run(kubectl, chart.template(gpus=1, config=config).stdout).returncode == 0
+    )
 
 
-@pytest.mark.parametrize("file", sorted((ROOT / "tests/cases/format-1/values").iterdir()), ids=lambda file: file.stem)
+@pytest.mark.parametrize(
+    "file",
+    sorted((ROOT / "tests/cases/format-1/values").iterdir()),
+    ids=lambda file: file.stem,
+)
 def test_the_values_of_the_first_release_give_one_application(tmp_path, file):
     objects = chart.render(file)
     config = load_config({}, {}, checked_config(objects, tmp_path))
@@ -216,16 +354,24 @@ def test_the_values_of_the_first_release_give_one_application(tmp_path, file):
 
 
 def test_the_chart_knows_the_settings_of_the_door():
-    assert " ".join(sorted(DOOR_SETTINGS)) in (chart.CHART / "templates/_models.tpl").read_text()
+    assert (
+        " ".join(sorted(DOOR_SETTINGS))
+        in (chart.CHART / "templates/_models.tpl").read_text()
+    )
 
 
 def test_models_of_any_size_come_without_a_new_cluster():
     """KubeRay keeps a cluster whose only change is more groups at the end."""
 
     def groups(*sizes, **values):
-        entries = {f"m{index}": {"model": f"org/{index}", "tensor_parallel_size": n} for index, n in enumerate(sizes)}
+        entries = {
+            f"m{index}": {"model": f"org/{index}", "tensor_parallel_size": n}
+            for index, n in enumerate(sizes)
+        }
         workers = {"spot": {"minReplicas": 1}}
-        objects = chart.render(gpus=1, config={"models": entries}, gpuWorkers=workers, **values)
+        objects = chart.render(
+            gpus=1, config={"models": entries}, gpuWorkers=workers, **values
+        )
         cluster = objects["RayService"]["spec"]["rayClusterConfig"]
         return [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]
 
@@ -237,13 +383,19 @@ def test_models_of_any_size_come_without_a_new_cluster():
     assert small == large[: len(small)]
     assert large == groups(1, 4, 2) == groups(2, maxGpusPerPod=4)
     assert list(map(describe, large[2:])) == [
-        (f"{name}-x{size}", size, int((name, size) == ("spot", 1))) for size in (1, 2, 4) for name in ("gpu", "spot")
+        (f"{name}-x{size}", size, int((name, size) == ("spot", 1)))
+        for size in (1, 2, 4)
+        for name in ("gpu", "spot")
     ]
 
 
 def test_each_grace_period_covers_the_one_inside_it():
-    objects = chart.render(gpus=1, config={"drain_timeout": 900}, handover={"seconds": 100})
-    replica = chart.serve_config(objects)["applications"][0]["deployments"][-1]["graceful_shutdown_timeout_s"]
+    objects = chart.render(
+        gpus=1, config={"drain_timeout": 900}, handover={"seconds": 100}
+    )
+    replica = chart.serve_config(objects)["applications"][0]["deployments"][-1][
+        "graceful_shutdown_timeout_s"
+    ]
     head, *workers = ray_pods(objects)
     assert 900 == replica < head["spec"]["terminationGracePeriodSeconds"]
     assert replica < objects["RayService"]["spec"]["rayClusterDeletionDelaySeconds"]
@@ -253,8 +405,15 @@ def test_each_grace_period_covers_the_one_inside_it():
 
 
 def test_the_check_job_fails_on_a_bad_breaker(tmp_path):
-    objects = chart.render(config={"revision": models.SMOL_COMMIT, "dry_sequence_breakers": ["$(two words)"]})
-    program, *arguments, _ = objects["Job"]["spec"]["template"]["spec"]["containers"][0]["command"]
+    objects = chart.render(
+        config={
+            "revision": models.SMOL_COMMIT,
+            "dry_sequence_breakers": ["$(two words)"],
+        }
+    )
+    program, *arguments, _ = objects["Job"]["spec"]["template"]["spec"]["containers"][
+        0
+    ]["command"]
     result = run_command(*arguments, checked_config(objects, tmp_path))
     assert (program, result.returncode) == ("drystream", 1)
     assert '"$(two words)" must be exactly one token' in result.stderr
@@ -270,20 +429,30 @@ def application_args(objects):
     return chart.serve_config(objects)["applications"][0]["args"]
 
 
-@pytest.mark.parametrize(("mark", "line_end"), [("", "\n"), ("\ufeff", "\r\n")], ids=["clean", "windows"])
-def test_a_template_given_with_the_release_stays_text(kubectl, tmp_path, mark, line_end):
+@pytest.mark.parametrize(
+    ("mark", "line_end"), [("", "\n"), ("\ufeff", "\r\n")], ids=["clean", "windows"]
+)
+def test_a_template_given_with_the_release_stays_text(
+    kubectl, tmp_path, mark, line_end
+):
     clean = "  {{ bos_token }}<｜User｜> \n---\n\t# 'a': \"\\n\" $(HOME) <no value> 🦀 \x7f \x85 \u2028\n\n"
     saved = mark + clean.replace("\n", line_end)
     flags = set_template(tmp_path, saved.encode())
-    objects = chart.render(flags=flags, config={"model": str(models.pieces(tmp_path / "model").folder)})
+    objects = chart.render(
+        flags=flags, config={"model": str(models.pieces(tmp_path / "model").folder)}
+    )
     assert application_args(objects)["chat_template_text"] == saved
-    checked = run_command("check", "--json", "--config", checked_config(objects, tmp_path))
+    checked = run_command(
+        "check", "--json", "--config", checked_config(objects, tmp_path)
+    )
     assert json.loads(checked.stdout)["chat_template"] == clean
     result = dry_run(kubectl, chart.template(flags=flags).stdout)
     assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.parametrize("content", [b"", b"caf\xe9", "{{ messages }}".encode("utf-16")])
+@pytest.mark.parametrize(
+    "content", [b"", b"caf\xe9", "{{ messages }}".encode("utf-16")]
+)
 def test_a_template_that_is_empty_or_not_utf8_is_refused(tmp_path, content):
     result = chart.template(flags=set_template(tmp_path, content))
     assert result.returncode != 0
@@ -291,7 +460,12 @@ def test_a_template_that_is_empty_or_not_utf8_is_refused(tmp_path, content):
 
 
 @pytest.mark.parametrize(
-    "config", [{"chat_template_text": "{{ messages }}"}, {"chat_template_file": "/cache/a.jinja"}, {"family": "none"}]
+    "config",
+    [
+        {"chat_template_text": "{{ messages }}"},
+        {"chat_template_file": "/cache/a.jinja"},
+        {"family": "none"},
+    ],
 )
 def test_a_template_or_a_family_changes_only_the_args(tmp_path, config):
     before, after = chart.render(), chart.render(config=config)
@@ -308,7 +482,11 @@ def test_the_files_for_ray_without_kubernetes_are_valid():
     (application,) = ServeDeploySchema.model_validate(
         yaml.safe_load((ROOT / "cluster/serve.yaml").read_text())
     ).applications
-    resolver = next(deployment for deployment in application.deployments if deployment.name == "resolver")
+    resolver = next(
+        deployment
+        for deployment in application.deployments
+        if deployment.name == "resolver"
+    )
     assert Config(**application.args, **resolver.user_config) == load_config(
         {}, {}, ROOT / "configs/qwen3-one-gpu.yaml"
     )

@@ -23,11 +23,18 @@ def cluster(**values):
 
 
 def groups(**values):
-    return {group.pop("groupName"): group for group in cluster(**values)["workerGroupSpecs"]}
+    return {
+        group.pop("groupName"): group for group in cluster(**values)["workerGroupSpecs"]
+    }
 
 
 def scaling(**replicas):
-    return {"scaling": {name: {"min_replicas": count, "max_replicas": count} for name, count in replicas.items()}}
+    return {
+        "scaling": {
+            name: {"min_replicas": count, "max_replicas": count}
+            for name, count in replicas.items()
+        }
+    }
 
 
 def test_every_gpu_group_has_the_defaults_of_the_first():
@@ -36,8 +43,13 @@ def test_every_gpu_group_has_the_defaults_of_the_first():
 
 
 def test_a_groups_own_values_win_and_leave_it_schedulable():
-    own = {"tolerations": [SPOT_TOLERATION], "resources": {"limits": {"memory": "16Gi"}}}
-    spot = groups(gpus=1, gpuWorkers={"spot": own | {"priority": 2, "idleTimeoutSeconds": 0}})["spot"]
+    own = {
+        "tolerations": [SPOT_TOLERATION],
+        "resources": {"limits": {"memory": "16Gi"}},
+    }
+    spot = groups(
+        gpus=1, gpuWorkers={"spot": own | {"priority": 2, "idleTimeoutSeconds": 0}}
+    )["spot"]
     pod = spot["template"]["spec"]
     assert (spot["priority"], spot["idleTimeoutSeconds"]) == (2, 0)
     assert pod["tolerations"] == [SPOT_TOLERATION, GPU_TOLERATION]
@@ -53,21 +65,32 @@ def resources(**parts):
 
 @pytest.mark.parametrize("name", ["gpu", "spot"])
 def test_null_removes_a_groups_memory_request(name):
-    group = groups(gpus=1, gpuWorkers={name: resources(requests={"memory": None})})[name]
-    assert group["template"]["spec"]["containers"][0]["resources"]["requests"] == {"cpu": 4}
+    group = groups(gpus=1, gpuWorkers={name: resources(requests={"memory": None})})[
+        name
+    ]
+    assert group["template"]["spec"]["containers"][0]["resources"]["requests"] == {
+        "cpu": 4
+    }
 
 
 @pytest.mark.parametrize(
     ("values", "named"),
     [
-        ({"gpus": 1, "gpuWorkers": {"gpu": None}}, ["gpus: 1", "gpuWorkers", "no group"]),
+        (
+            {"gpus": 1, "gpuWorkers": {"gpu": None}},
+            ["gpus: 1", "gpuWorkers", "no group"],
+        ),
         ({"config": {"device": "gpu"}, "gpuWorkers": None}, ["gpus: 1", "no group"]),
         (
             {"gpus": 8, "gpuWorkers": {"gpu": {"gpusPerPod": 2, "maxReplicas": 3}}},
             ["gpus: 8", "gpuWorkers.gpu.maxReplicas is 3"],
         ),
         (
-            {"gpus": 4, "config": {"pipeline_parallel_size": 2}, "gpuWorkers": {"gpu": {"maxReplicas": 1}}},
+            {
+                "gpus": 4,
+                "config": {"pipeline_parallel_size": 2},
+                "gpuWorkers": {"gpu": {"maxReplicas": 1}},
+            },
             ["gpus: 4", "allows 2"],
         ),
         (
@@ -80,7 +103,11 @@ def test_null_removes_a_groups_memory_request(name):
         ),
         ({"gpus": 2, "config": scaling(model=17)}, ["gpus needs 34", "allows 32"]),
         (
-            {"gpus": 1, "config": {"models": {"a": {}, "b": ASLEEP}}, "gpuWorkers": {"gpu": {"maxReplicas": 1}}},
+            {
+                "gpus": 1,
+                "config": {"models": {"a": {}, "b": ASLEEP}},
+                "gpuWorkers": {"gpu": {"maxReplicas": 1}},
+            },
             ["gpus needs 2", "allows 1"],
         ),
         (
@@ -91,18 +118,54 @@ def test_null_removes_a_groups_memory_request(name):
             },
             ["config.cpus.model needs 8", "have 4"],
         ),
-        ({"gpus": 2, "gpuWorkers": {"a": resources(requests={"nvidia.com/gpu": 1})}}, ["gpu is 1", "which is 2"]),
-        ({"gpus": 1, "config": {"cpus": {"model": 8}}}, ["config.cpus.model is 8", "gpuWorkers", "4 CPUs"]),
-        ({"config": {"cpus": {"model": 2.5}}}, ["config.cpus.model is 2.5", "cpuWorkers", "2 CPUs"]),
-        ({"gpus": 1, "config": {"cpus": {"gateway": 3}}}, ["config.cpus.gateway is 3", "2 CPUs"]),
-        ({"config": {"models": {"a": {"cpus": {"resolver": 3}}}}}, ["config.models.a.cpus.resolver is 3", "2 CPUs"]),
-        ({"cpuWorkers": {"maxReplicas": 1}, "config": scaling(model=2)}, ["3 CPUs", "cpuWorkers.maxReplicas is 1"]),
-        ({"cpuWorkers": {"minReplicas": 0, "maxReplicas": 0}}, ["cpuWorkers.maxReplicas is 0", "config.cpus needs 2"]),
-        ({"cpuWorkers": {"minReplicas": 9}}, ["cpuWorkers.minReplicas is 9", "maxReplicas of 8"]),
-        ({"gpus": 1, "gpuWorkers": {"a": {"minReplicas": 17}}}, ["gpuWorkers.a.minReplicas is 17", "16"]),
-        ({"cpuWorkers": resources(requests={"cpu": "2500m"})}, ["requests.cpu is 2500m", "limits.cpu, which is 2"]),
-        ({"head": resources(requests={"memory": "4300M"})}, ["head.resources", "4300M", "4Gi"]),
-        ({"gpus": 1, "gpuWorkers": {"gpu": resources(limits={"memory": "16Gi"})}}, ["gpuWorkers.gpu", "32Gi", "16Gi"]),
+        (
+            {"gpus": 2, "gpuWorkers": {"a": resources(requests={"nvidia.com/gpu": 1})}},
+            ["gpu is 1", "which is 2"],
+        ),
+        (
+            {"gpus": 1, "config": {"cpus": {"model": 8}}},
+            ["config.cpus.model is 8", "gpuWorkers", "4 CPUs"],
+        ),
+        (
+            {"config": {"cpus": {"model": 2.5}}},
+            ["config.cpus.model is 2.5", "cpuWorkers", "2 CPUs"],
+        ),
+        (
+            {"gpus": 1, "config": {"cpus": {"gateway": 3}}},
+            ["config.cpus.gateway is 3", "2 CPUs"],
+        ),
+        (
+            {"config": {"models": {"a": {"cpus": {"resolver": 3}}}}},
+            ["config.models.a.cpus.resolver is 3", "2 CPUs"],
+        ),
+        (
+            {"cpuWorkers": {"maxReplicas": 1}, "config": scaling(model=2)},
+            ["3 CPUs", "cpuWorkers.maxReplicas is 1"],
+        ),
+        (
+            {"cpuWorkers": {"minReplicas": 0, "maxReplicas": 0}},
+            ["cpuWorkers.maxReplicas is 0", "config.cpus needs 2"],
+        ),
+        (
+            {"cpuWorkers": {"minReplicas": 9}},
+            ["cpuWorkers.minReplicas is 9", "maxReplicas of 8"],
+        ),
+        (
+            {"gpus": 1, "gpuWorkers": {"a": {"minReplicas": 17}}},
+            ["gpuWorkers.a.minReplicas is 17", "16"],
+        ),
+        (
+            {"cpuWorkers": resources(requests={"cpu": "2500m"})},
+            ["requests.cpu is 2500m", "limits.cpu, which is 2"],
+        ),
+        (
+            {"head": resources(requests={"memory": "4300M"})},
+            ["head.resources", "4300M", "4Gi"],
+        ),
+        (
+            {"gpus": 1, "gpuWorkers": {"gpu": resources(limits={"memory": "16Gi"})}},
+            ["gpuWorkers.gpu", "32Gi", "16Gi"],
+        ),
     ],
 )
 def test_what_can_never_be_scheduled_is_refused_with_both_values(values, named):
@@ -115,21 +178,58 @@ def test_what_can_never_be_scheduled_is_refused_with_both_values(values, named):
     "values",
     [
         {"cpuWorkers": {"maxReplicas": 1}},
-        {"cpuWorkers": resources(requests={"cpu": "1500m"}, limits={"cpu": None}), "config": {"cpus": {"model": 2}}},
+        {
+            "cpuWorkers": resources(requests={"cpu": "1500m"}, limits={"cpu": None}),
+            "config": {"cpus": {"model": 2}},
+        },
         {"cpuWorkers": resources(requests={"cpu": "0.5", "memory": 8589934592})},
         {"head": resources(requests={"memory": "4096Mi"}), "gpuWorkers": None},
         {"head": {"resources": None}},
-        {"head": resources(requests={"memory": "100Gi"}, limits={"memory": "1Pi", "cpu": None})},
-        {"gpus": 1, "gpuWorkers": {"gpu": resources(limits={"cpu": None}), "spot": resources(limits=None)}},
+        {
+            "head": resources(
+                requests={"memory": "100Gi"}, limits={"memory": "1Pi", "cpu": None}
+            )
+        },
+        {
+            "gpus": 1,
+            "gpuWorkers": {
+                "gpu": resources(limits={"cpu": None}),
+                "spot": resources(limits=None),
+            },
+        },
         {
             "gpus": 1,
             "config": {"cpus": {"gateway": 0, "resolver": 0}},
             "cpuWorkers": {"minReplicas": 0, "maxReplicas": 0},
         },
-        {"gpus": 8, "gpuWorkers": {name: {"gpusPerPod": 4, "maxReplicas": 1} for name in ("gpu", "spot")}},
-        {"gpus": 1, "gpuWorkers": {"gpu": resources(limits={"nvidia.com/gpu": 0, "nvidia.com/mig-3g.40gb": "1"})}},
-        {"gpus": 1, "gpuWorkers": {"gpu": {"maxReplicas": 0}, "big": resources(requests={"cpu": 16})}},
-        {"gpus": 1, "gpuWorkers": None, "rayService": {"rayClusterConfig": {"workerGroupSpecs": [{"groupName": "a"}]}}},
+        {
+            "gpus": 8,
+            "gpuWorkers": {
+                name: {"gpusPerPod": 4, "maxReplicas": 1} for name in ("gpu", "spot")
+            },
+        },
+        {
+            "gpus": 1,
+            "gpuWorkers": {
+                "gpu": resources(
+                    limits={"nvidia.com/gpu": 0, "nvidia.com/mig-3g.40gb": "1"}
+                )
+            },
+        },
+        {
+            "gpus": 1,
+            "gpuWorkers": {
+                "gpu": {"maxReplicas": 0},
+                "big": resources(requests={"cpu": 16}),
+            },
+        },
+        {
+            "gpus": 1,
+            "gpuWorkers": None,
+            "rayService": {
+                "rayClusterConfig": {"workerGroupSpecs": [{"groupName": "a"}]}
+            },
+        },
     ],
 )
 def test_what_just_fits_is_accepted(values):
@@ -140,7 +240,10 @@ def test_what_just_fits_is_accepted(values):
 def test_the_checks_assume_the_cpus_that_the_server_reserves():
     cpus = Cpus()
     on_cpus = chart.template(config=scaling(model=100, gateway=10))
-    assert f"needs {100 * cpus.model + 10 * cpus.gateway + cpus.resolver:g} CPUs" in on_cpus.stderr
+    assert (
+        f"needs {100 * cpus.model + 10 * cpus.gateway + cpus.resolver:g} CPUs"
+        in on_cpus.stderr
+    )
 
     one_pod = {"gpu": {"gpusPerPod": 8, "maxReplicas": 1}}
     on_gpus = chart.template(gpus=1, config=scaling(model=8), gpuWorkers=one_pod)
@@ -157,18 +260,29 @@ def test_the_checks_assume_the_cpus_that_the_server_reserves():
     ],
 )
 def test_a_change_shows_where_kuberay_looks_for_one(change):
-    before, after = (chart.ray_pods(chart.render(gpus=1, **values)) for values in ({}, change))
+    before, after = (
+        chart.ray_pods(chart.render(gpus=1, **values)) for values in ({}, change)
+    )
     assert [pod["metadata"] for pod in before] != [pod["metadata"] for pod in after]
 
 
 def install(folder=chart.CHART, **values):
     """The budgets by role, and the notes."""
     flags = ["--dry-run=client", "--output", "json", "--values", "-"]
-    result = chart.run("helm", "install", "demo", folder, *flags, input=json.dumps(values))
+    result = chart.run(
+        "helm", "install", "demo", folder, *flags, input=json.dumps(values)
+    )
     assert result.returncode == 0, result.stderr
     release = json.loads(result.stdout)
-    specs = [each["spec"] for each in yaml.safe_load_all(release["manifest"]) if each["kind"] == "PodDisruptionBudget"]
-    budgets = {spec["selector"]["matchLabels"]["drystream/role"]: spec["minAvailable"] for spec in specs}
+    specs = [
+        each["spec"]
+        for each in yaml.safe_load_all(release["manifest"])
+        if each["kind"] == "PodDisruptionBudget"
+    ]
+    budgets = {
+        spec["selector"]["matchLabels"]["drystream/role"]: spec["minAvailable"]
+        for spec in specs
+    }
     return budgets, release["info"]["notes"]
 
 
@@ -178,12 +292,34 @@ def install(folder=chart.CHART, **values):
         ({"gpus": 1}, {"head": 1}, ["head's node waits for ever"]),
         ({"gpus": 1, "redis": REDIS}, {}, []),
         ({"disruptionBudget": {"enabled": False}}, {}, ["takes the service down"]),
-        ({"redis": REDIS, "cpuWorkers": {"minReplicas": 2}, "config": scaling(gateway=2)}, {}, []),
+        (
+            {
+                "redis": REDIS,
+                "cpuWorkers": {"minReplicas": 2},
+                "config": scaling(gateway=2),
+            },
+            {},
+            [],
+        ),
         ({"redis": REDIS, "gpus": 2, "gpuWorkers": {"gpu": {"gpusPerPod": 1}}}, {}, []),
         ({"redis": REDIS, "gpus": 2, "config": scaling(model=2)}, {"gpu": 1}, []),
-        ({"redis": REDIS, "gpus": 1, "config": scaling(model=2), "gpuWorkers": {"gpu": {"gpusPerPod": 2}}}, {}, []),
         (
-            {"redis": REDIS, "gpus": 1, "config": scaling(model=2), "disruptionBudget": {"minAvailable": 1}},
+            {
+                "redis": REDIS,
+                "gpus": 1,
+                "config": scaling(model=2),
+                "gpuWorkers": {"gpu": {"gpusPerPod": 2}},
+            },
+            {},
+            [],
+        ),
+        (
+            {
+                "redis": REDIS,
+                "gpus": 1,
+                "config": scaling(model=2),
+                "disruptionBudget": {"minAvailable": 1},
+            },
             {"cpu": 1, "gpu": 1},
             ["for ever on a CPU worker"],
         ),
@@ -198,15 +334,25 @@ def test_no_drain_is_held_up_without_a_word(values, budgets, warnings):
 
 def test_no_container_is_process_1_which_would_ignore_sigterm():
     pods = chart.ray_pods(chart.render(gpus=1))
-    assert [pod["spec"].get("shareProcessNamespace") for pod in pods] == [True, True, True]
+    assert [pod["spec"].get("shareProcessNamespace") for pod in pods] == [
+        True,
+        True,
+        True,
+    ]
 
 
-def test_reuse_values_gets_the_defaults_of_values_that_the_first_release_lacked(tmp_path):
+def test_reuse_values_gets_the_defaults_of_values_that_the_first_release_lacked(
+    tmp_path,
+):
     """With that flag, Helm renders our templates over the old chart's values.yaml."""
     folder = shutil.copytree(chart.CHART, tmp_path / "drystream")
     shutil.copy(ROOT / "tests/cases/format-1/values/values.yaml", folder)
     kept = {"gpus": 1, "disruptionBudget": {"minAvailable": 1}}
-    assert chart.template(folder=folder, **kept).stdout == chart.template(**kept).stdout != ""
+    assert (
+        chart.template(folder=folder, **kept).stdout
+        == chart.template(**kept).stdout
+        != ""
+    )
     assert install(folder, **kept) == install(**kept)
 
 

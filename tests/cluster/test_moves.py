@@ -27,13 +27,20 @@ def test_streams_outlive_a_drain_that_runs_out_and_a_node_that_falls_silent(tmp_
         )
         http = {"host": "127.0.0.1", "port": service.port}
         cluster.deploy(
-            {"applications": [application_config(config)], "http_options": http, "proxy_location": "HeadOnly"}
+            {
+                "applications": [application_config(config)],
+                "http_options": http,
+                "proxy_location": "HeadOnly",
+            }
         )
 
     def start_streams():
         """Their prompts differ, so that every replica gets some."""
         requests = list(sampled_requests(service, length=100).values()) * 3
-        return [Stream(service, route, body | {"prompt": f"{i} abc"}) for i, (route, body) in enumerate(requests)]
+        return [
+            Stream(service, route, body | {"prompt": f"{i} abc"})
+            for i, (route, body) in enumerate(requests)
+        ]
 
     def outlive(fault):
         with slowed(service, 0.2):
@@ -52,7 +59,11 @@ def test_streams_outlive_a_drain_that_runs_out_and_a_node_that_falls_silent(tmp_
     def silence_a_node():
         """Stopped processes close no connection, like a machine that has lost its power."""
         replica, _ = cluster.replicas("model")
-        raylet = next(each for each in psutil.Process(replica["pid"]).parents() if each.name() == "raylet")
+        raylet = next(
+            each
+            for each in psutil.Process(replica["pid"]).parents()
+            if each.name() == "raylet"
+        )
         assert raylet in cluster.process.children(recursive=True)
         for process in (raylet, *raylet.children(recursive=True)):
             process.suspend()
@@ -60,7 +71,11 @@ def test_streams_outlive_a_drain_that_runs_out_and_a_node_that_falls_silent(tmp_
     model_nodes = [{"num_cpus": 1, "labels": {GPU_NODE_LABEL: "true"}}] * 3
     with ray_cluster(tmp_path, [{"num_cpus": 0}, *model_nodes]) as cluster:
         deploy(replicas=3)
-        eventually(lambda: len(cluster.replicas("model")) == 3 and service.health() == 200, 400, pause=1)
+        eventually(
+            lambda: len(cluster.replicas("model")) == 3 and service.health() == 200,
+            400,
+            pause=1,
+        )
         calm = [stream.result() for stream in start_streams()]
         outlive(scale_down)
         assert "Moving the request" in cluster.log_of("gateway")

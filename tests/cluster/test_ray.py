@@ -14,7 +14,15 @@ from drystream.config.keys import key_digest
 from drystream.serve_config import GPU_NODE_LABEL, application_config
 from tests.support import chart, models, replies
 from tests.support.ray_cluster import ray_cluster
-from tests.support.server import LOOPBACK_RAY, PUPPET, Endpoint, eventually, free_port, run_command, scrape
+from tests.support.server import (
+    LOOPBACK_RAY,
+    PUPPET,
+    Endpoint,
+    eventually,
+    free_port,
+    run_command,
+    scrape,
+)
 
 pytestmark = [pytest.mark.full, pytest.mark.usefixtures("machine")]
 
@@ -28,18 +36,29 @@ def test_the_cpu_example_serves_and_takes_live_changes(tmp_path):
 
     def deploy(only_for=(), **config):
         """`only_for` gives a deployment settings of its own, as a Serve config written by hand may."""
-        objects = chart.render(chart.CHART / "examples/cpu.yaml", config={"revision": models.SMOL_COMMIT} | config)
+        objects = chart.render(
+            chart.CHART / "examples/cpu.yaml",
+            config={"revision": models.SMOL_COMMIT} | config,
+        )
         serve_config = chart.serve_config(objects)
         for deployment in serve_config["applications"][0]["deployments"]:
             if deployment["name"] in only_for:
                 deployment["user_config"] |= only_for[deployment["name"]]
-        serve_config["applications"][-1]["args"]["service"] = service.url  # where the warm-up asks for the old size
-        cluster.deploy(serve_config | {"http_options": {"host": "127.0.0.1", "port": service.port}})
+        serve_config["applications"][-1]["args"]["service"] = (
+            service.url
+        )  # where the warm-up asks for the old size
+        cluster.deploy(
+            serve_config | {"http_options": {"host": "127.0.0.1", "port": service.port}}
+        )
         return objects
 
     def replica_process(deployment):
         (replica,) = eventually(lambda: cluster.replicas(deployment))
-        return next(child for child in cluster.process.children(recursive=True) if child.pid == replica["pid"])
+        return next(
+            child
+            for child in cluster.process.children(recursive=True)
+            if child.pid == replica["pid"]
+        )
 
     def asks_for_key():
         status = httpx.get(f"{service.url}/v1/models", timeout=60).status_code
@@ -47,27 +66,43 @@ def test_the_cpu_example_serves_and_takes_live_changes(tmp_path):
         return status == 401
 
     def rejected_gauges():
-        samples = [each for each in scrape(metrics_port) if each.name == "ray_drystream_config_rejected"]
+        samples = [
+            each
+            for each in scrape(metrics_port)
+            if each.name == "ray_drystream_config_rejected"
+        ]
         return {(each.labels["deployment"], each.value) for each in samples}
 
     def params():
         return service.props()["default_generation_settings"]["params"]
 
-    with ray_cluster(tmp_path, [HEAD, {"num_cpus": 2, "metrics_export_port": metrics_port}]) as cluster:
+    with ray_cluster(
+        tmp_path, [HEAD, {"num_cpus": 2, "metrics_export_port": metrics_port}]
+    ) as cluster:
         *helm_test, _ = deploy()["Pod"]["spec"]["containers"][0]["command"]
         eventually(lambda: service.health() == 503, 400)
-        eventually(lambda: "Loading model" in service.http.get("/health").text, 400)  # until then, the proxy answers
+        eventually(
+            lambda: "Loading model" in service.http.get("/health").text, 400
+        )  # until then, the proxy answers
         assert service.http.get("/health").json()["model"] == "starting"
         assert cluster.application("warm-up")["status"] == "DEPLOYING"
         eventually(lambda: service.health() == 200, 400, pause=1)
         eventually(lambda: cluster.application("warm-up")["status"] == "RUNNING")
-        assert subprocess.check_output([sys.executable, *helm_test[1:], service.url], text=True).startswith(", I was")
+        assert subprocess.check_output(
+            [sys.executable, *helm_test[1:], service.url], text=True
+        ).startswith(", I was")
         *tokens, text = params()["dry_sequence_breakers"]
-        assert [service.post("/detokenize", tokens=[token])["content"] for token in tokens] == ["\n", '"', ",", "\\"]
+        assert [
+            service.post("/detokenize", tokens=[token])["content"] for token in tokens
+        ] == ["\n", '"', ",", "\\"]
         assert text == "User:"
 
         model = [replica["pid"] for replica in cluster.replicas("model")]
-        deploy(temperature=0.25, dry_sequence_breakers=[":"], scaling={"model": {"max_replicas": 3}})
+        deploy(
+            temperature=0.25,
+            dry_sequence_breakers=[":"],
+            scaling={"model": {"max_replicas": 3}},
+        )
         eventually(lambda: params()["temperature"] == 0.25)
         good = params()
         assert good["dry_sequence_breakers"] == [42, "User:"]
@@ -75,19 +110,33 @@ def test_the_cpu_example_serves_and_takes_live_changes(tmp_path):
         key = {"api_key_sha256": key_digest("secret")}
         service.http.headers["Authorization"] = "Bearer secret"
         deploy({"gateway": key}, temperature=0.5, dry_sequence_breakers=["two words"])
-        assert '"two words" must be exactly one token' in eventually(lambda: service.props()["config_error"])
+        assert '"two words" must be exactly one token' in eventually(
+            lambda: service.props()["config_error"]
+        )
         eventually(lambda: rejected_gauges() == {("gateway", 1), ("resolver", 1)})
         assert (params(), asks_for_key()) == (good, False)
 
         replica_process("resolver").kill()
         replica_process("gateway").kill()
         eventually(lambda: service.health() == 200, 90)
-        assert (params(), asks_for_key()) == (good, False), "replicas that start later should have the same settings"
+        assert (params(), asks_for_key()) == (good, False), (
+            "replicas that start later should have the same settings"
+        )
         assert "two words" in service.props()["config_error"]
-        assert service.post("/completion", prompt="a", n_predict=1)["generation_settings"]["temperature"] == 0.25
+        assert (
+            service.post("/completion", prompt="a", n_predict=1)["generation_settings"][
+                "temperature"
+            ]
+            == 0.25
+        )
 
         deploy({"gateway": key | {"send_timeout": -1}}, temperature=0.5)
-        eventually(lambda: "the gateway's user_config: send_timeout" in service.props()["config_error"])
+        eventually(
+            lambda: (
+                "the gateway's user_config: send_timeout"
+                in service.props()["config_error"]
+            )
+        )
         assert (params(), asks_for_key()) == (good, False)
 
         # Only the gateway's settings change now, and the resolver is not there to judge them at once.
@@ -95,7 +144,9 @@ def test_the_cpu_example_serves_and_takes_live_changes(tmp_path):
         resolver.suspend()
         deploy({"gateway": key}, temperature=0.5)
         eventually(lambda: cluster.replicas("gateway", ("UPDATING",)))
-        assert service.http.get("/docs", headers={"Authorization": ""}).status_code == 200
+        assert (
+            service.http.get("/docs", headers={"Authorization": ""}).status_code == 200
+        )
         resolver.resume()
         eventually(lambda: params()["temperature"] == 0.5 and asks_for_key())
         assert service.props()["config_error"] is None
@@ -106,12 +157,28 @@ def test_the_cpu_example_serves_and_takes_live_changes(tmp_path):
 def test_replicas_go_from_zero_to_two_and_back_with_no_failed_request(tmp_path):
     model = models.pieces(tmp_path / "model", context=4096)
     service = Endpoint(tmp_path, model, api_key="secret")
-    scaling = {"min_replicas": 0, "max_replicas": 2, "target_ongoing_requests": 2, "upscale_delay_s": 1}
+    scaling = {
+        "min_replicas": 0,
+        "max_replicas": 2,
+        "target_ongoing_requests": 2,
+        "upscale_delay_s": 1,
+    }
     scaling |= {"downscale_delay_s": 10}
 
     def deploy(*flags, **changes):
-        flags += tuple(f"--scaling=model.{key}={value}" for key, value in (scaling | changes).items())
-        flags += ("--address", cluster.dashboard, "--model", model.folder, "--port", service.port, "--api-key=secret")
+        flags += tuple(
+            f"--scaling=model.{key}={value}"
+            for key, value in (scaling | changes).items()
+        )
+        flags += (
+            "--address",
+            cluster.dashboard,
+            "--model",
+            model.folder,
+            "--port",
+            service.port,
+            "--api-key=secret",
+        )
         result = run_command("serve", *flags, *PUPPET, environment=LOOPBACK_RAY)
         assert result.returncode == 0, result.stderr
 
@@ -123,43 +190,78 @@ def test_replicas_go_from_zero_to_two_and_back_with_no_failed_request(tmp_path):
 
     def keep_asking(until):
         while not until.is_set():
-            assert replies.completion(service, True, **service.say("a" * 30, pause=0.1))["content"] == "a" * 30
+            assert (
+                replies.completion(service, True, **service.say("a" * 30, pause=0.1))[
+                    "content"
+                ]
+                == "a" * 30
+            )
 
-    with ray_cluster(tmp_path, [HEAD, {"num_cpus": 3}]) as cluster, ThreadPoolExecutor(8) as pool:
+    with (
+        ray_cluster(tmp_path, [HEAD, {"num_cpus": 3}]) as cluster,
+        ThreadPoolExecutor(8) as pool,
+    ):
         deploy("--cold-start-timeout=2")
         eventually(lambda: service.health() == 200)
-        assert (models_running(), service.props()["default_generation_settings"]["n_ctx"]) == (0, 4096)
+        assert (
+            models_running(),
+            service.props()["default_generation_settings"]["n_ctx"],
+        ) == (0, 4096)
         eventually(lambda: model_state() == "scaled to zero")
-        assert service.http.get("/props", headers={"Authorization": ""}).status_code == 401
+        assert (
+            service.http.get("/props", headers={"Authorization": ""}).status_code == 401
+        )
 
         cold = service.http.post("/completion", json={"prompt": "a", "stream": True})
-        assert (cold.status_code, cold.headers["retry-after"], service.health()) == (503, "10", 200)
+        assert (cold.status_code, cold.headers["retry-after"], service.health()) == (
+            503,
+            "10",
+            200,
+        )
         eventually(lambda: model_state() == "starting")
         deploy()
-        eventually(lambda: models_running() == 1, 300)  # the one request that gave up has started it
+        eventually(
+            lambda: models_running() == 1, 300
+        )  # the one request that gave up has started it
         eventually(lambda: model_state() == "ready")
 
         enough = threading.Event()
         load = [pool.submit(keep_asking, enough) for _ in range(8)]
         try:
-            eventually(lambda: models_running() == 2 or any(task.done() for task in load), 300, pause=1)
+            eventually(
+                lambda: models_running() == 2 or any(task.done() for task in load),
+                300,
+                pause=1,
+            )
             deploy(min_replicas=2)
         finally:
             enough.set()
         assert [task.exception() for task in load] == [None] * 8
 
-        hits = [hit for hits in pool.map(lambda seed: converse(service, seed), range(24)) for hit in hits]
+        hits = [
+            hit
+            for hits in pool.map(lambda seed: converse(service, seed), range(24))
+            for hit in hits
+        ]
         print(f"later turns that found their prefix cached: {sum(hits)} of {len(hits)}")
         assert sum(hits) >= 0.9 * len(hits)
 
         # Both replicas are busy when one has to go.
         streams = [
-            pool.submit(replies.completion, service, True, prompt=str(index) * 20, **service.say("b" * 150, pause=0.1))
+            pool.submit(
+                replies.completion,
+                service,
+                True,
+                prompt=str(index) * 20,
+                **service.say("b" * 150, pause=0.1),
+            )
             for index in range(8)
         ]
         deploy(max_replicas=1)
         assert [stream.result()["content"] for stream in streams] == ["b" * 150] * 8
-        eventually(lambda: not cluster.replicas("model", ("RUNNING", "STOPPING")), 120, pause=1)
+        eventually(
+            lambda: not cluster.replicas("model", ("RUNNING", "STOPPING")), 120, pause=1
+        )
         assert service.health() == 200
         eventually(lambda: model_state() == "scaled to zero")
 
@@ -169,30 +271,61 @@ def converse(service, seed):
     rng, hits, previous = random.Random(seed), [], 0
     messages = [{"role": "system", "content": "Shared by every conversation. " * 6}]
     for _ in range(4):
-        messages.append({"role": "user", "content": "".join(rng.choices("abcdef", k=300))})
-        body = {"messages": messages} if seed % 2 else {"prompt": "".join(message["content"] for message in messages)}
-        usage = service.post("/v1/chat/completions" if seed % 2 else "/v1/completions", **body, max_tokens=1)["usage"]
+        messages.append(
+            {"role": "user", "content": "".join(rng.choices("abcdef", k=300))}
+        )
+        body = (
+            {"messages": messages}
+            if seed % 2
+            else {"prompt": "".join(message["content"] for message in messages)}
+        )
+        usage = service.post(
+            "/v1/chat/completions" if seed % 2 else "/v1/completions",
+            **body,
+            max_tokens=1,
+        )["usage"]
         if previous:
-            hits.append(usage["prompt_tokens_details"]["cached_tokens"] > previous - 128 - 16)  # whole blocks only
+            hits.append(
+                usage["prompt_tokens_details"]["cached_tokens"] > previous - 128 - 16
+            )  # whole blocks only
         previous = usage["prompt_tokens"]
     return hits
 
 
 def test_placement_of_tensor_and_pipeline_parallel_replicas(tmp_path):
     model = models.pieces(tmp_path / "model")
-    gpu_nodes = [{"num_cpus": 8, "num_gpus": count, "labels": {GPU_NODE_LABEL: "true"}} for count in (4, 4)]
+    gpu_nodes = [
+        {"num_cpus": 8, "num_gpus": count, "labels": {GPU_NODE_LABEL: "true"}}
+        for count in (4, 4)
+    ]
     http = {"host": "127.0.0.1", "port": Endpoint(tmp_path).port}
     with ray_cluster(tmp_path, [{"num_cpus": 1}, *gpu_nodes]) as cluster:
-        with_gpus = {node["node_id"] for node in cluster.state("nodes") if "GPU" in node["resources_total"]}
+        with_gpus = {
+            node["node_id"]
+            for node in cluster.state("nodes")
+            if "GPU" in node["resources_total"]
+        }
         for shards, stages in ((2, 1), (4, 1), (4, 2)):
             config = Config(
-                model=str(model.folder), device="gpu", tensor_parallel_size=shards, pipeline_parallel_size=stages
+                model=str(model.folder),
+                device="gpu",
+                tensor_parallel_size=shards,
+                pipeline_parallel_size=stages,
             )
-            cluster.deploy({"applications": [application_config(config)], "http_options": http})
+            cluster.deploy(
+                {"applications": [application_config(config)], "http_options": http}
+            )
             group, *_ = eventually(
-                lambda: [g for g in cluster.state("placement_groups") if g["state"] == "CREATED"], 90
+                lambda: [
+                    g
+                    for g in cluster.state("placement_groups")
+                    if g["state"] == "CREATED"
+                ],
+                90,
             )
-            assert [bundle["unit_resources"]["GPU"] for bundle in group["bundles"]] == [1] * shards * stages
+            assert [bundle["unit_resources"]["GPU"] for bundle in group["bundles"]] == [
+                1
+            ] * shards * stages
             assert len({bundle["node_id"] for bundle in group["bundles"]}) == stages
             for name in ("gateway", "resolver"):
                 (replica,) = eventually(lambda: cluster.replicas(name), 60)  # noqa: B023
@@ -202,9 +335,20 @@ def test_placement_of_tensor_and_pipeline_parallel_replicas(tmp_path):
 
 def test_the_resolver_refuses_a_bad_breaker_on_a_first_deployment(tmp_path):
     model = models.pieces(tmp_path / "model")
-    config = Config(model=str(model.folder), dry_sequence_breakers=["ab"], scaling={"model": {"min_replicas": 0}})
+    config = Config(
+        model=str(model.folder),
+        dry_sequence_breakers=["ab"],
+        scaling={"model": {"min_replicas": 0}},
+    )
     with ray_cluster(tmp_path, [{"num_cpus": 1}]) as cluster:
         http = {"host": "127.0.0.1", "port": Endpoint(tmp_path).port}
-        cluster.deploy({"applications": [application_config(config)], "http_options": http})
-        eventually(lambda: cluster.application().get("status") == "DEPLOY_FAILED", 120, pause=1)
-        assert '"ab" must be exactly one token' in cluster.application()["deployments"]["resolver"]["message"]
+        cluster.deploy(
+            {"applications": [application_config(config)], "http_options": http}
+        )
+        eventually(
+            lambda: cluster.application().get("status") == "DEPLOY_FAILED", 120, pause=1
+        )
+        assert (
+            '"ab" must be exactly one token'
+            in cluster.application()["deployments"]["resolver"]["message"]
+        )

@@ -14,5 +14,8 @@ DEVICE = torch.device("cuda" if ON_GPU else "cpu")
 @contextmanager
 def kernels_can_run():
     """Triton reads this variable both when it defines a kernel and when it runs one."""
-    with mock.patch.dict(os.environ, {} if ON_GPU else {"TRITON_INTERPRET": "1"}), np.errstate(all="ignore"):
+    with (
+        mock.patch.dict(os.environ, {} if ON_GPU else {"TRITON_INTERPRET": "1"}),
+        np.errstate(all="ignore"),
+    ):
         yield

@@ -9,7 +9,9 @@ of its own, away from Triton's interpreter.
 
 import sys
 
-sys.modules.update(dict.fromkeys(["vllm", "ray", "pydantic", "httpx", "numba", "tokenizers"]))  # unimportable
+sys.modules.update(
+    dict.fromkeys(["vllm", "ray", "pydantic", "httpx", "numba", "tokenizers"])
+)  # unimportable
 
 import json  # noqa: E402
 import random  # noqa: E402
@@ -61,7 +63,10 @@ def stand_in_for_a_gpu(architecture):
 def operations_of_two_steps(runner, presets, length, drafts):
     """Those of the step that admits all the requests, and those of the next."""
     tokens = [0] * length
-    step, rows = runner.prepare({0: (tokens, drafts)} | dict.fromkeys(range(1, len(presets)), (tokens[:9], drafts)))
+    step, rows = runner.prepare(
+        {0: (tokens, drafts)}
+        | dict.fromkeys(range(1, len(presets)), (tokens[:9], drafts))
+    )
     logits = torch.empty((len(rows), VOCABULARY), device=DEVICE)
     operations.clear()
     with Recording():
@@ -76,15 +81,29 @@ def operations_of_two_steps(runner, presets, length, drafts):
 def main(architecture):
     stand_in_for_a_gpu(architecture)
     runner = Runner(1024, 32_768, VOCABULARY, DEVICE)
-    report = {"compiled at the start": [kernel.name for kernel in compiled], "preset": {}, "any orders": {}}
+    report = {
+        "compiled at the start": [kernel.name for kernel in compiled],
+        "preset": {},
+        "any orders": {},
+    }
     rng = random.Random(0)
-    for requests, length, drafts in ((1, 1, 0), (17, 1001, 0), (256, 32_768, 0), (1024, 32_768, 4)):
+    for requests, length, drafts in (
+        (1, 1, 0),
+        (17, 1001, 0),
+        (256, 32_768, 0),
+        (1024, 32_768, 4),
+    ):
         batches = {
-            "preset": [plain_stages.whole_preset(top_k=slot % 2 * 40) for slot in range(requests)],
+            "preset": [
+                plain_stages.whole_preset(top_k=slot % 2 * 40)
+                for slot in range(requests)
+            ],
             "any orders": [plain_stages.random_preset(rng) for _ in range(requests)],
         }
         for name, presets in batches.items():
-            report[name][requests] = operations_of_two_steps(runner, presets, length, drafts)
+            report[name][requests] = operations_of_two_steps(
+                runner, presets, length, drafts
+            )
     report["compiled in all"] = [kernel.name for kernel in compiled]
     report["largest allocation in a step"] = max(allocations)
     print(json.dumps(report))

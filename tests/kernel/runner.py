@@ -11,7 +11,9 @@ class Runner:
     def __init__(self, slots, max_length, vocabulary_size, device):
         self.device = device
         # As in vLLM, committed tokens are in host memory, and stale ones lie past every end.
-        self.committed = torch.ones((slots, max_length), dtype=torch.int32, pin_memory=device.type == "cuda")
+        self.committed = torch.ones(
+            (slots, max_length), dtype=torch.int32, pin_memory=device.type == "cuda"
+        )
         self.mirror = HistoryMirror(self.committed, device)
         self.stages = GpuStages(slots, max_length, vocabulary_size, device)
 
@@ -28,10 +30,14 @@ class Runner:
         for slot, (tokens, drafts) in requests.items():
             committed = len(tokens) - drafts
             self.committed[slot, :committed] = torch.as_tensor(tokens[:committed])
-            rows += [(slot, committed + draft - 1, draft, tokens[committed + draft - 1]) for draft in range(drafts + 1)]
+            rows += [
+                (slot, committed + draft - 1, draft, tokens[committed + draft - 1])
+                for draft in range(drafts + 1)
+            ]
         kinds = (torch.int64, torch.int64, torch.int32, torch.int32)
         columns = [
-            torch.tensor(column, dtype=kind) for column, kind in zip(zip(*rows, strict=True), kinds, strict=True)
+            torch.tensor(column, dtype=kind)
+            for column, kind in zip(zip(*rows, strict=True), kinds, strict=True)
         ]
         columns = [column.to(self.device) for column in columns]
         longest = max(len(tokens) for tokens, _ in requests.values())

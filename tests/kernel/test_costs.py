@@ -20,7 +20,9 @@ AMPERE, HOPPER, BLACKWELL = 80, 90, 100
 
 @cache
 def dry_run(architecture):
-    environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
+    environment = {
+        key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"
+    }
     result = subprocess.run(
         [sys.executable, "-m", "tests.kernel.dry_run", str(architecture)],
         env=environment | {"PYTHONPATH": str(ROOT / "deployments")},
@@ -33,18 +35,31 @@ def dry_run(architecture):
 
 
 @pytest.mark.parametrize(
-    "architecture", [HOPPER, *(pytest.param(other, marks=pytest.mark.full) for other in (AMPERE, BLACKWELL))]
+    "architecture",
+    [
+        HOPPER,
+        *(pytest.param(other, marks=pytest.mark.full) for other in (AMPERE, BLACKWELL)),
+    ],
 )
 def test_each_kernel_compiles_at_the_start_and_never_again(architecture):
     report = dry_run(architecture)
-    assert sorted(report["compiled at the start"]) == sorted(report["compiled in all"]) == KERNELS
+    assert (
+        sorted(report["compiled at the start"])
+        == sorted(report["compiled in all"])
+        == KERNELS
+    )
 
 
 def test_a_preset_takes_four_launches_whatever_the_batch():
     by_batch = dry_run(HOPPER)["preset"]
     assert list(by_batch) == ["1", "17", "256", "1024"]
     for steps in by_batch.values():
-        assert steps["steady"] == ["_catch_up", "_penalise_rows", "_dry_rows", "_filter_rows"]
+        assert steps["steady"] == [
+            "_catch_up",
+            "_penalise_rows",
+            "_dry_rows",
+            "_filter_rows",
+        ]
         assert len(steps["admitting"]) <= 11
 
 
@@ -58,7 +73,9 @@ def test_a_step_allocates_nothing_that_the_kv_cache_could_crowd_out():
     assert 0 < dry_run(HOPPER)["largest allocation in a step"] <= 2**20
 
 
-@pytest.mark.skipif(not ON_GPU, reason="needs a GPU; without one, the dry run stands in for this")
+@pytest.mark.skipif(
+    not ON_GPU, reason="needs a GPU; without one, the dry run stands in for this"
+)
 def test_a_step_never_waits_for_the_device():
     preset = whole_preset()
     preset.stages.insert(0, "bias")

@@ -35,7 +35,9 @@ def check_step(runner, requests, presets, logits_of, borderline=0):
     step(logits)
     for row, (slot, length) in enumerate(rows):
         history = requests[slot][0][:length]
-        plain_stages.assert_sampled_alike(logits[row].cpu().numpy(), before[row], history, presets[slot], borderline)
+        plain_stages.assert_sampled_alike(
+            logits[row].cpu().numpy(), before[row], history, presets[slot], borderline
+        )
     return logits
 
 
@@ -62,7 +64,9 @@ def test_dry_equals_the_plain_rule(seed, blocks):
     rng = random.Random(seed)
     torch.manual_seed(seed)
     runner = Runner(4, 160, plain_dry.VOCABULARY, DEVICE)
-    check_random_batches(rng, runner, lambda: only_dry(plain_dry.random_arguments(rng)), dry_logits)
+    check_random_batches(
+        rng, runner, lambda: only_dry(plain_dry.random_arguments(rng)), dry_logits
+    )
 
 
 @pytest.mark.parametrize("seed", range(80 if ON_GPU else 8))
@@ -72,18 +76,29 @@ def test_dry_in_the_reply_scope_equals_the_plain_rule(seed, blocks):
     runner = Runner(4, 160, plain_dry.VOCABULARY, DEVICE)
 
     def random_preset():
-        return only_dry(plain_dry.random_arguments(rng) | plain_dry.random_scope(rng, 60))
+        return only_dry(
+            plain_dry.random_arguments(rng) | plain_dry.random_scope(rng, 60)
+        )
 
     check_random_batches(rng, runner, random_preset, dry_logits)
 
 
 def test_each_draft_row_finds_its_own_section(blocks):
-    boundaries = {"dry_section_markers": [[8]], "dry_call_openers": [[9, 10]], "dry_call_closers": [[11]]}
+    boundaries = {
+        "dry_section_markers": [[8]],
+        "dry_call_openers": [[9, 10]],
+        "dry_call_closers": [[11]],
+    }
     preset = only_dry({"dry_multiplier": 1} | scope_of("reply", 1) | boundaries)
     runner = Runner(1, 160, plain_dry.VOCABULARY, DEVICE)
     runner.add(0, preset.plan)
     drafts = [9, 10, 2, 2, 2, 11, 3, 3, 3, 8, 3, 3, 3]
-    logits = check_step(runner, {0: ([0] + [1] * 70 + drafts, len(drafts))}, [preset], lambda: np.zeros(12, np.float32))
+    logits = check_step(
+        runner,
+        {0: ([0] + [1] * 70 + drafts, len(drafts))},
+        [preset],
+        lambda: np.zeros(12, np.float32),
+    )
     assert np.flatnonzero(logits.any(1).cpu()).tolist() == [0, 9]
 
 
@@ -92,7 +107,10 @@ def test_any_stages_in_any_orders_equal_the_plain_rule(seed, blocks):
     rng = random.Random(seed)
     runner = Runner(4, 160, 300, DEVICE)
     check_random_batches(
-        rng, runner, lambda: plain_stages.random_preset(rng), lambda: plain_stages.random_logits(rng, 300)
+        rng,
+        runner,
+        lambda: plain_stages.random_preset(rng),
+        lambda: plain_stages.random_logits(rng, 300),
     )
 
 
@@ -105,13 +123,26 @@ def test_a_whole_vocabulary_may_be_candidates(shape, top_k):
     runner.add(0, preset.plan)
     row = plain_stages.wide_rows(size)[shape]
     few = shape == "peaked" or top_k
-    logits = check_step(runner, {0: ([1, 2, 3, 1, 2], 0)}, [preset], lambda: row, borderline=0 if few else 4)
+    logits = check_step(
+        runner,
+        {0: ([1, 2, 3, 1, 2], 0)},
+        [preset],
+        lambda: row,
+        borderline=0 if few else 4,
+    )
     assert few or logits.isfinite().sum() > 0.8 * size
 
 
 @pytest.mark.parametrize("stage", ["top_k", "typ_p", "top_p", "min_p", "xtc"])
 def test_a_cut_that_falls_exactly_between_equal_logits(stage):
-    settings = StageSettings(top_k=3, typical_p=0.5, top_p=0.5, min_p=1, xtc_probability=1, xtc_threshold=0.25)
+    settings = StageSettings(
+        top_k=3,
+        typical_p=0.5,
+        top_p=0.5,
+        min_p=1,
+        xtc_probability=1,
+        xtc_threshold=0.25,
+    )
     preset = Preset([stage], settings)
     runner = Runner(1, 16, 4, DEVICE)
     runner.add(0, preset.plan)
@@ -120,22 +151,35 @@ def test_a_cut_that_falls_exactly_between_equal_logits(stage):
 
 @pytest.mark.parametrize("bias", [{}, {1: 2.0, 2: 1.0}])
 def test_a_ban_holds_in_one_row_of_a_draft_and_before_the_filters(bias):
-    preset = Preset(["bias", "top_k"], StageSettings(top_k=1), bias=bias, ban=Ban(3, (2, 3)))
+    preset = Preset(
+        ["bias", "top_k"], StageSettings(top_k=1), bias=bias, ban=Ban(3, (2, 3))
+    )
     runner = Runner(1, 16, 4, DEVICE)
     runner.add(0, preset.plan)
-    logits = check_step(runner, {0: ([0, 0, 0, 0], 2)}, [preset], lambda: np.array([0, 1, 5, 9], np.float32))
+    logits = check_step(
+        runner,
+        {0: ([0, 0, 0, 0], 2)},
+        [preset],
+        lambda: np.array([0, 1, 5, 9], np.float32),
+    )
     assert logits.argmax(1).tolist() == [3, 1, 3]
 
 
 PERIODIC = {
     "one token": lambda n: [0] * n,
     "a short run after a long one": lambda n: [0] * (2 * n // 3) + [1] + [0] * (n // 3),
-    "nested periods": lambda n: ([0] * 70 + [1]) * (n // 106) + [2] + ([0] * 70 + [1]) * (n // 212) + [0] * 69,
+    "nested periods": lambda n: (
+        ([0] * 70 + [1]) * (n // 106) + [2] + ([0] * 70 + [1]) * (n // 212) + [0] * 69
+    ),
 }
 
 
 def scope_of(scope, reply_start):
-    return {"dry_scope": "reply", "dry_reply_start": reply_start} if scope == "reply" else {}
+    return (
+        {"dry_scope": "reply", "dry_reply_start": reply_start}
+        if scope == "reply"
+        else {}
+    )
 
 
 @pytest.mark.parametrize("scope", ["all", "reply"])
@@ -148,9 +192,13 @@ def test_long_matches_at_the_real_sizes(shape, scope):
 
 
 def test_a_history_of_many_blocks_at_the_real_sizes():
-    tokens = random.Random(0).choices(range(plain_dry.VOCABULARY), k=32_768 if ON_GPU else 9000)
+    tokens = random.Random(0).choices(
+        range(plain_dry.VOCABULARY), k=32_768 if ON_GPU else 9000
+    )
     preset = Preset(
-        ["penalties", "dry"], StageSettings(frequency_penalty=0.01, repeat_last_n=-1), {"dry_multiplier": 1}
+        ["penalties", "dry"],
+        StageSettings(frequency_penalty=0.01, repeat_last_n=-1),
+        {"dry_multiplier": 1},
     )
     runner = Runner(1, len(tokens), plain_dry.VOCABULARY, DEVICE)
     runner.add(0, preset.plan)
@@ -162,12 +210,20 @@ def test_a_history_of_many_blocks_at_the_real_sizes():
 @pytest.mark.parametrize("shape", PERIODIC)
 def test_work_is_linear_on_periodic_history(shape, scope, monkeypatch):
     reads, read = [], matches_gpu.token_at
-    monkeypatch.setattr(matches_gpu, "token_at", lambda *arguments: reads.append(1) or read(*arguments))
+    monkeypatch.setattr(
+        matches_gpu, "token_at", lambda *arguments: reads.append(1) or read(*arguments)
+    )
     monkeypatch.setattr(dry_gpu, "_SIZES", {"WIDE": 128, "BLOCK": 128, "SHORT": 8})
 
     def work(length):
         runner = Runner(1, 2 * length, 4, DEVICE)
-        runner.add(0, only_dry({"dry_multiplier": 1.0, "dry_base": 1.0001} | scope_of(scope, length // 2)).plan)
+        runner.add(
+            0,
+            only_dry(
+                {"dry_multiplier": 1.0, "dry_base": 1.0001}
+                | scope_of(scope, length // 2)
+            ).plan,
+        )
         step, _ = runner.prepare({0: (PERIODIC[shape](length), 0)})
         reads.clear()
         step(torch.zeros(1, 4))
@@ -183,14 +239,21 @@ def test_more_rows_than_programs(monkeypatch, blocks):
     preset = whole_preset(top_k=40, frequency_penalty=0.2, min_p=1e-6)
     runner = Runner(1, 16, 300, DEVICE)
     runner.add(0, preset.plan)
-    check_step(runner, {0: ([1, 2, 3, 4] * 4, 4)}, [preset], lambda: plain_stages.random_logits(rng, 300))
+    check_step(
+        runner,
+        {0: ([1, 2, 3, 4] * 4, 4)},
+        [preset],
+        lambda: plain_stages.random_logits(rng, 300),
+    )
 
 
 def test_the_mirror_reads_a_token_once_and_keeps_no_rejected_draft():
     rng = random.Random(0)
     runner = Runner(2, 64, plain_dry.VOCABULARY, DEVICE)
     settings = StageSettings(frequency_penalty=1, repeat_last_n=-1)
-    preset = Preset(["penalties", "dry"], settings, {"dry_multiplier": 1, "dry_allowed_length": 1})
+    preset = Preset(
+        ["penalties", "dry"], settings, {"dry_multiplier": 1, "dry_allowed_length": 1}
+    )
     runner.add(1, preset.plan)
     tokens = []
     for _ in range(8):
@@ -202,7 +265,9 @@ def test_the_mirror_reads_a_token_once_and_keeps_no_rejected_draft():
         logits = torch.zeros(len(rows), plain_dry.VOCABULARY, device=DEVICE)
         step(logits)
         for result, (_, length) in zip(logits.cpu().numpy(), rows, strict=True):
-            plain_stages.assert_sampled_alike(result, np.zeros(len(result)), (tokens + drafts)[:length], preset)
+            plain_stages.assert_sampled_alike(
+                result, np.zeros(len(result)), (tokens + drafts)[:length], preset
+            )
 
 
 def test_the_v1_runner_on_a_device_as_output_grows_and_is_taken_back(blocks):
@@ -217,21 +282,31 @@ def test_the_v1_runner_on_a_device_as_output_grows_and_is_taken_back(blocks):
         for kept, added in ((0, 0), (0, 1), (1, 9), (2, 1)):
             output[kept:] = rng.choices(range(3), k=added)
             histories.sync()
-            before = np.random.default_rng(added).normal(0, 1, (2, 300)).astype(np.float32)
+            before = (
+                np.random.default_rng(added).normal(0, 1, (2, 300)).astype(np.float32)
+            )
             logits = torch.tensor(before, device=DEVICE)
             stages.apply(logits)
             np.testing.assert_array_equal(logits[0].cpu(), before[0])
-            plain_stages.assert_sampled_alike(logits[1].cpu().numpy(), before[1], prompt + output, preset)
+            plain_stages.assert_sampled_alike(
+                logits[1].cpu().numpy(), before[1], prompt + output, preset
+            )
 
 
 def test_dry_allows_for_a_repeat_penalty_that_comes_later():
     history = [1, 2, 3, 1, 2, 4, 1, 2]
-    preset = Preset(["penalties", "dry"], StageSettings(repeat_penalty=1.5, repeat_last_n=-1), {"dry_multiplier": 2})
+    preset = Preset(
+        ["penalties", "dry"],
+        StageSettings(repeat_penalty=1.5, repeat_last_n=-1),
+        {"dry_multiplier": 2},
+    )
     plan = only_dry(preset.dry).plan
     runner = Runner(1, 16, 5, DEVICE)
     runner.add(0, replace(plan, dry=replace(plan.dry, later_repeat_penalty=1.5)))
     step, _ = runner.prepare({0: (history, 0)})
     logits = torch.tensor([[1.0, 1, 1, 1, 9]], device=DEVICE)
     step(logits)
-    finished = plain_stages.sampled_logits(logits[0].cpu().numpy(), history, Preset(["penalties"], preset.settings))
+    finished = plain_stages.sampled_logits(
+        logits[0].cpu().numpy(), history, Preset(["penalties"], preset.settings)
+    )
     plain_stages.assert_sampled_alike(finished, [1, 1, 1, 1, 9], history, preset)

@@ -26,7 +26,10 @@ def _make_volume(folder):
     for name in ("a", "b", "broken"):
         models.pieces(folder / name)
     weights = load_file(folder / "b/model.safetensors")
-    save_file(weights | {"lm_head.weight": -weights["lm_head.weight"]}, folder / "b/model.safetensors")
+    save_file(
+        weights | {"lm_head.weight": -weights["lm_head.weight"]},
+        folder / "b/model.safetensors",
+    )
     os.truncate(folder / "broken/model.safetensors", 10_000)
     (folder / "python").mkdir(exist_ok=True)
     for module in ("kubernetes/slow_steps.py", "support/quick_start/sitecustomize.py"):
@@ -38,8 +41,19 @@ def _make_volume(folder):
 def release():
     for file in sorted(shared("kubernetes").glob("*.yaml")):
         kubectl("apply", "--server-side", "--filename", file, namespace=None)
-    kubectl("apply", "--filename", Path(__file__).with_name("services.yaml"), namespace=None)
-    kubectl("wait", "pods", "--all", "--for", "condition=Ready", "--timeout", "2m", namespace="default")
+    kubectl(
+        "apply", "--filename", Path(__file__).with_name("services.yaml"), namespace=None
+    )
+    kubectl(
+        "wait",
+        "pods",
+        "--all",
+        "--for",
+        "condition=Ready",
+        "--timeout",
+        "2m",
+        namespace="default",
+    )
     volume = Path(os.environ["K8S_DIR"]) / "state/volume"
     if not volume.exists():
         _make_volume(volume)
@@ -57,7 +71,9 @@ def texts(release):
 def alerts(release, tmp_path_factory):
     """A Prometheus that scrapes as the PodMonitor says. Gives a function that names its pending or firing alerts."""
     folder = tmp_path_factory.mktemp("prometheus")
-    rules = chart.render(alerts={"enabled": True}, flags=["--namespace", NAMESPACE])["PrometheusRule"]["spec"]
+    rules = chart.render(alerts={"enabled": True}, flags=["--namespace", NAMESPACE])[
+        "PrometheusRule"
+    ]["spec"]
     (folder / "rules.yaml").write_text(yaml.safe_dump(rules))
     pods = {
         "job_name": "pods",
@@ -67,18 +83,33 @@ def alerts(release, tmp_path_factory):
     every = {"scrape_interval": "10s", "evaluation_interval": "5s"}
     config = {"global": every, "rule_files": ["rules.yaml"], "scrape_configs": [pods]}
     (folder / "prometheus.yml").write_text(json.dumps(config))
-    command = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=error"]
+    command = [
+        "prometheus",
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+        "--log.level=error",
+    ]
 
     def active():
         # Debian's Prometheus cannot look for pods itself.
-        targets = [f"{pod['status']['podIP']}:8080" for pod in release.pods() if "podIP" in pod["status"]]
+        targets = [
+            f"{pod['status']['podIP']}:8080"
+            for pod in release.pods()
+            if "podIP" in pod["status"]
+        ]
         labels = {"namespace": NAMESPACE, "drystream_release": "demo"}
-        (folder / "new").write_text(json.dumps([{"targets": targets, "labels": labels}]))
+        (folder / "new").write_text(
+            json.dumps([{"targets": targets, "labels": labels}])
+        )
         (folder / "new").rename(folder / "pods.json")
-        found = httpx.get("http://127.0.0.1:9090/api/v1/alerts", timeout=60).json()["data"]["alerts"]
+        found = httpx.get("http://127.0.0.1:9090/api/v1/alerts", timeout=60).json()[
+            "data"
+        ]["alerts"]
         return {alert["labels"]["alertname"] for alert in found}
 
-    with subprocess.Popen([*command, "--web.listen-address=127.0.0.1:9090"], cwd=folder) as prometheus:
+    with subprocess.Popen(
+        [*command, "--web.listen-address=127.0.0.1:9090"], cwd=folder
+    ) as prometheus:
         yield active
         prometheus.terminate()
 
@@ -93,10 +124,16 @@ def _step(title, load=None, texts=()):
     with load:
         yield
     failures = [reply.failure for reply in load.replies if reply.failure]
-    changed = [reply.text for reply in load.replies if not reply.failure and reply.text not in texts]
+    changed = [
+        reply.text
+        for reply in load.replies
+        if not reply.failure and reply.text not in texts
+    ]
     pause = max(reply.longest_pause for reply in load.replies)
     counts = f"{len(load.replies)} | {len(failures)} | {len(changed)}"
-    _FIGURES.append(f"| {title} | {time.monotonic() - start:.0f} s | {counts} | {pause:.0f} s |")
+    _FIGURES.append(
+        f"| {title} | {time.monotonic() - start:.0f} s | {counts} | {pause:.0f} s |"
+    )
     assert (failures, changed) == ([], [])
 
 
@@ -108,5 +145,8 @@ def step():
 
 def pytest_terminal_summary(terminalreporter):
     if _FIGURES:
-        heading = ["| Step | Time | Replies | Failed | Changed | Longest pause |", "|---|---|---|---|---|---|"]
+        heading = [
+            "| Step | Time | Replies | Failed | Changed | Longest pause |",
+            "|---|---|---|---|---|---|",
+        ]
         terminalreporter.write_line("\n".join(["", *heading, *_FIGURES]))

@@ -11,7 +11,10 @@ from tests.support import models
 from tests.support.server import sse_events
 
 KEY = {"x-api-key": "the-key"}
-_LETTERS = [models.sentencepiece_tokenizer().token_to_id(letter) for letter in "abcdefghijklmnopqrstuvwxyz"]
+_LETTERS = [
+    models.sentencepiece_tokenizer().token_to_id(letter)
+    for letter in "abcdefghijklmnopqrstuvwxyz"
+]
 _BODY = {
     "prompt": "Hello world",
     "max_tokens": 30,
@@ -27,7 +30,10 @@ def right_text(folder):
     import torch
     from transformers import LlamaForCausalLM
 
-    model, tokenizer = LlamaForCausalLM.from_pretrained(folder), models.sentencepiece_tokenizer()
+    model, tokenizer = (
+        LlamaForCausalLM.from_pretrained(folder),
+        models.sentencepiece_tokenizer(),
+    )
     tokens = tokenizer.encode(_BODY["prompt"]).ids
     for _ in range(_BODY["max_tokens"]):
         logits = model(torch.tensor([tokens])).logits[0, -1]
@@ -44,13 +50,17 @@ class Reply:
 
     @property
     def longest_pause(self):
-        return max((later - earlier for earlier, later in pairwise(self.times)), default=0)
+        return max(
+            (later - earlier for earlier, later in pairwise(self.times)), default=0
+        )
 
 
 def read_stream(client, model=None):
     reply = Reply()
     try:
-        with client.stream("POST", "/v1/completions", json=_BODY | {"model": model}) as response:
+        with client.stream(
+            "POST", "/v1/completions", json=_BODY | {"model": model}
+        ) as response:
             if response.is_error:
                 raise ValueError(f"{response.status_code}: {response.read().decode()}")
             _read_events(response, reply)
@@ -79,7 +89,10 @@ class Load:
         self.replies = []
         self._stopping = threading.Event()
         headers = KEY if keep_alive else KEY | {"connection": "close"}
-        self._threads = [threading.Thread(target=self._ask, args=(url, headers, model)) for _ in range(clients)]
+        self._threads = [
+            threading.Thread(target=self._ask, args=(url, headers, model))
+            for _ in range(clients)
+        ]
 
     def _ask(self, url, headers, model):
         with httpx.Client(base_url=url, headers=headers, timeout=300) as client:

@@ -55,10 +55,27 @@ class Release:
 
     def install(self, folder=chart.CHART, **values):
         values["cacheVolume"] = {"hostPath": {"path": str(self.volume)}}
-        return self.must("install", "demo", folder, "--values", VALUES, "--values", "-", input=json.dumps(values))
+        return self.must(
+            "install",
+            "demo",
+            folder,
+            "--values",
+            VALUES,
+            "--values",
+            "-",
+            input=json.dumps(values),
+        )
 
     def try_upgrade(self, *flags, **values):
-        arguments = ["upgrade", "demo", chart.CHART, "--reuse-values", "--values", "-", *flags]
+        arguments = [
+            "upgrade",
+            "demo",
+            chart.CHART,
+            "--reuse-values",
+            "--values",
+            "-",
+            *flags,
+        ]
         return self.helm(*arguments, input=json.dumps(values))
 
     def upgrade(self, *flags, **values):
@@ -66,7 +83,9 @@ class Release:
 
     def uninstall(self):
         self.must("uninstall", "demo")
-        wait_for(lambda: not self.pods(), 150)  # far less than a worker would wait for a replacement
+        wait_for(
+            lambda: not self.pods(), 150
+        )  # far less than a worker would wait for a replacement
         wait_for(lambda: everything() == _NOT_OURS, 90)
 
     @property
@@ -94,7 +113,9 @@ class Release:
             return read_stream(client, model).text
 
     def pods(self, role="head,cpu,gpu", cluster=None):
-        selector = f"drystream/role in ({role})" + (f",ray.io/cluster={cluster}" if cluster else "")
+        selector = f"drystream/role in ({role})" + (
+            f",ray.io/cluster={cluster}" if cluster else ""
+        )
         return get("pods", "--selector", selector)["items"]
 
     def head(self):
@@ -105,20 +126,36 @@ class Release:
         """The address of each running replica's pod, by the replica's ID."""
         url = f"http://{self.head()['status']['podIP']}:8265/api/serve/applications/"
         # A new head is ready a few seconds before its dashboard listens.
-        with httpx.Client(transport=httpx.HTTPTransport(retries=7), timeout=60) as client:
-            details = client.get(url, headers={"Authorization": "Bearer the-token"}).json()
-        deployments = details["applications"].get(application, {}).get("deployments", {})
+        with httpx.Client(
+            transport=httpx.HTTPTransport(retries=7), timeout=60
+        ) as client:
+            details = client.get(
+                url, headers={"Authorization": "Bearer the-token"}
+            ).json()
+        deployments = (
+            details["applications"].get(application, {}).get("deployments", {})
+        )
         replicas = deployments.get(deployment, {}).get("replicas", [])
-        return {each["replica_id"]: each["node_ip"] for each in replicas if each["state"] == "RUNNING"}
+        return {
+            each["replica_id"]: each["node_ip"]
+            for each in replicas
+            if each["state"] == "RUNNING"
+        }
 
     def pod_of(self, deployment):
         (address,) = self.replicas(deployment).values()
-        (name,) = names(pod for pod in self.pods() if pod["status"].get("podIP") == address)
+        (name,) = names(
+            pod for pod in self.pods() if pod["status"].get("podIP") == address
+        )
         return name
 
     def wait_until_ready(self):
-        kubectl("wait", f"rayservice/{NAME}", "--for", "condition=Ready", "--timeout", "6m")
-        wait_for(self._is_reachable, 30)  # the service is new, and kube-proxy takes a moment to route to it
+        kubectl(
+            "wait", f"rayservice/{NAME}", "--for", "condition=Ready", "--timeout", "6m"
+        )
+        wait_for(
+            self._is_reachable, 30
+        )  # the service is new, and kube-proxy takes a moment to route to it
 
     def _is_reachable(self):
         with suppress(httpx.TransportError):
@@ -133,14 +170,35 @@ class Release:
 
 def evict(pod):
     """As a node drain does. Says whether the budgets allowed it."""
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod},
+    }
     path = f"/api/v1/namespaces/{NAMESPACE}/pods/{pod}/eviction"
-    result = chart.run("kubectl", "create", "--raw", path, "--filename", "-", input=json.dumps(eviction))
+    result = chart.run(
+        "kubectl",
+        "create",
+        "--raw",
+        path,
+        "--filename",
+        "-",
+        input=json.dumps(eviction),
+    )
     assert result.returncode == 0 or "disruption budget" in result.stderr, result.stderr
     return result.returncode == 0
 
 
 def everything():
     """Every object in the namespace, of any kind but events."""
-    kinds = kubectl("api-resources", "--namespaced", "--verbs", "list", "--output", "name").split()
-    return set(kubectl("get", ",".join(kind for kind in kinds if "events" not in kind), "--output", "name").split())
+    kinds = kubectl(
+        "api-resources", "--namespaced", "--verbs", "list", "--output", "name"
+    ).split()
+    return set(
+        kubectl(
+            "get",
+            ",".join(kind for kind in kinds if "events" not in kind),
+            "--output",
+            "name",
+        ).split()
+    )

@@ -27,24 +27,39 @@ def test_install(release, step, alerts):
 
 def test_a_failed_check_leaves_the_old_release_serving(release, step, texts):
     generation = get("rayservice", NAME)["metadata"]["generation"]
-    with step("A bad breaker, and an image that cannot be pulled", Load(release.url), [texts["a"]]):
+    with step(
+        "A bad breaker, and an image that cannot be pulled",
+        Load(release.url),
+        [texts["a"]],
+    ):
         refused = release.try_upgrade(config={"dry_sequence_breakers": ["two words"]})
         assert refused.returncode != 0
         assert "must be exactly one token" in refused.stderr
-        stuck = release.try_upgrade(image={"tag": "missing"}, check={"timeoutSeconds": 5})
+        stuck = release.try_upgrade(
+            image={"tag": "missing"}, check={"timeoutSeconds": 5}
+        )
         assert "Failed" in stuck.stderr
-        assert "DeadlineExceeded" in kubectl("get", "job", f"{NAME}-check", "--output", "yaml")
+        assert "DeadlineExceeded" in kubectl(
+            "get", "job", f"{NAME}-check", "--output", "yaml"
+        )
     assert get("rayservice", NAME)["metadata"]["generation"] == generation
 
 
 def test_a_change_of_defaults_restarts_nothing(release, step, texts):
     def processes():
-        return names(release.pods()), [release.replicas(each) for each in ("gateway", "resolver", "model")]
+        return names(release.pods()), [
+            release.replicas(each) for each in ("gateway", "resolver", "model")
+        ]
 
     before = processes()
     with step("A change of defaults", Load(release.url), [texts["a"]]):
         release.upgrade(config={"top_k": 7})
-        wait_for(lambda: release.ask("/props")["default_generation_settings"]["params"]["top_k"] == 7)
+        wait_for(
+            lambda: (
+                release.ask("/props")["default_generation_settings"]["params"]["top_k"]
+                == 7
+            )
+        )
     assert processes() == before
 
 
@@ -71,12 +86,18 @@ def test_deleting_and_evicting_workers(release, step, texts):
 
 
 def test_a_model_that_cannot_load_never_takes_over(release, step, texts, alerts):
-    wait_for(lambda: "DrystreamFailing" not in alerts())  # the killed pod made it pending until the next scrape
+    wait_for(
+        lambda: "DrystreamFailing" not in alerts()
+    )  # the killed pod made it pending until the next scrape
     cluster = release.cluster
     with step("A change to a model that cannot load", Load(release.url), [texts["a"]]):
         release.upgrade(config={"model": "/cache/broken"} | scaling(min_replicas=0))
         wait_for(lambda: "DrystreamFailing" in alerts())
-        wait_for(lambda: "SafetensorError" in json.dumps(release.status["pendingServiceStatus"]))
+        wait_for(
+            lambda: (
+                "SafetensorError" in json.dumps(release.status["pendingServiceStatus"])
+            )
+        )
     assert release.cluster == cluster
 
 
@@ -85,26 +106,42 @@ def test_a_change_of_model(release, step, texts):
     with step("A change of model", load, [texts["a"], texts["b"]]):
         release.upgrade(config={"model": "/cache/b"})
         release.wait_for_switch(cluster)
-        assert len(release.replicas("model")) == 1, "its min_replicas is 0, but it has loaded"
+        assert len(release.replicas("model")) == 1, (
+            "its min_replicas is 0, but it has loaded"
+        )
         release.wait_until_gone(cluster)
     assert (load.replies[0].text, load.replies[-1].text) == (texts["a"], texts["b"])
 
 
 def test_scaling_to_zero_and_up(release, step, texts):
     with step("Scaling to zero, until the pod has gone"):
-        quick = scaling(max_replicas=2, target_ongoing_requests=2, upscale_delay_s=2, downscale_delay_s=10)
+        quick = scaling(
+            max_replicas=2,
+            target_ongoing_requests=2,
+            upscale_delay_s=2,
+            downscale_delay_s=10,
+        )
         release.upgrade(config=quick)
-        wait_for(lambda: not release.replicas("model") and len(release.pods("cpu")) == 1)
-    with step("Scaling from zero to two replicas", Load(release.url, clients=4), [texts["b"]]):
+        wait_for(
+            lambda: not release.replicas("model") and len(release.pods("cpu")) == 1
+        )
+    with step(
+        "Scaling from zero to two replicas", Load(release.url, clients=4), [texts["b"]]
+    ):
         wait_for(lambda: len(set(release.replicas("model").values())) == 2)
     assert len(release.pods("cpu")) == 3
 
 
 def test_a_busy_service_keeps_its_size_in_a_new_cluster(release, step, texts):
     cluster = release.cluster
-    with step("A new cluster for two busy replicas", Load(release.url, clients=4), [texts["b"]]):
+    with step(
+        "A new cluster for two busy replicas",
+        Load(release.url, clients=4),
+        [texts["b"]],
+    ):
         notes = release.upgrade(
-            config={"models": {"b": {"model": "/cache/b"}}, "default_model": "b"} | scaling(downscale_delay_s=90),
+            config={"models": {"b": {"model": "/cache/b"}}, "default_model": "b"}
+            | scaling(downscale_delay_s=90),
             redis={"address": "redis.default.svc:6379"},
             secrets={"redisPassword": {"name": "redis"}},
         )
@@ -117,19 +154,42 @@ def test_a_busy_service_keeps_its_size_in_a_new_cluster(release, step, texts):
 def test_a_second_model_joins_the_running_cluster(release, step, texts):
     cluster, replicas = release.cluster, release.replicas("model", "drystream-b")
     with step("Adding a second model", Load(release.url, clients=4), [texts["b"]]):
-        release.upgrade(config={"models": {"a": {"model": "/cache/a"} | scaling(min_replicas=1, max_replicas=1)}})
+        release.upgrade(
+            config={
+                "models": {
+                    "a": {"model": "/cache/a"} | scaling(min_replicas=1, max_replicas=1)
+                }
+            }
+        )
         wait_for(lambda: release.ask("/replicas") == {"a": 1, "b": 2})
         assert release.text_of("a") == texts["a"]
-    assert (release.cluster, release.replicas("model", "drystream-b")) == (cluster, replicas)
+    assert (release.cluster, release.replicas("model", "drystream-b")) == (
+        cluster,
+        replicas,
+    )
 
 
 def test_with_redis_the_workers_serve_on_without_the_head(release, step, texts):
     def wait_for_new_head(old_head):
-        wait_for(lambda: (heads := names(release.pods("head"))) and old_head not in heads)
-        kubectl("wait", "pods", "--selector", "drystream/role=head", "--for", "condition=Ready", "--timeout", "5m")
+        wait_for(
+            lambda: (heads := names(release.pods("head"))) and old_head not in heads
+        )
+        kubectl(
+            "wait",
+            "pods",
+            "--selector",
+            "drystream/role=head",
+            "--for",
+            "condition=Ready",
+            "--timeout",
+            "5m",
+        )
         wait_for(lambda: release.replicas("model", "drystream-a"))
 
-    head, replicas = release.head()["metadata"]["name"], release.replicas("model", "drystream-a")
+    head, replicas = (
+        release.head()["metadata"]["name"],
+        release.replicas("model", "drystream-a"),
+    )
     with step("Evicting the head", Load(release.url, model="a"), [texts["a"]]):
         assert evict(head)
         wait_for_new_head(head)
@@ -137,21 +197,51 @@ def test_with_redis_the_workers_serve_on_without_the_head(release, step, texts):
     release.upgrade("--no-hooks", rayService={"excludeHeadPodFromServeSvc": True})
     wait_for(lambda: release.head()["metadata"]["labels"]["ray.io/serve"] == "false")
     head = release.head()["metadata"]["name"]
-    with step("Killing a head that takes no connections", Load(release.url, model="a"), [texts["a"]]):
+    with step(
+        "Killing a head that takes no connections",
+        Load(release.url, model="a"),
+        [texts["a"]],
+    ):
         kubectl("delete", "pod", head, "--grace-period=1")
         wait_for_new_head(head)
     assert release.replicas("model", "drystream-a") == replicas
 
 
 def test_scaling_back_to_zero(release, step, texts):
-    with step("Scaling one model back to zero", Load(release.url, model="a"), [texts["a"]]):
-        release.upgrade("--no-hooks", config={"top_k": 9} | scaling(downscale_delay_s=10))
-        wait_for(lambda: release.ask("/props?model=a")["default_generation_settings"]["params"]["top_k"] == 9)
-        wait_for(lambda: release.ask("/replicas") == {"a": 1, "b": 0} and len(release.pods("cpu")) == 2)
+    with step(
+        "Scaling one model back to zero", Load(release.url, model="a"), [texts["a"]]
+    ):
+        release.upgrade(
+            "--no-hooks", config={"top_k": 9} | scaling(downscale_delay_s=10)
+        )
+        wait_for(
+            lambda: (
+                release.ask("/props?model=a")["default_generation_settings"]["params"][
+                    "top_k"
+                ]
+                == 9
+            )
+        )
+        wait_for(
+            lambda: (
+                release.ask("/replicas") == {"a": 1, "b": 0}
+                and len(release.pods("cpu")) == 2
+            )
+        )
 
 
 def test_uninstall(release, step):
     with step("Uninstall, until nothing is left"):
         release.uninstall()
-    stored = kubectl("exec", "redis", "--", "redis-cli", "-a", "the-password", "keys", "*", namespace="default")
+    stored = kubectl(
+        "exec",
+        "redis",
+        "--",
+        "redis-cli",
+        "-a",
+        "the-password",
+        "keys",
+        "*",
+        namespace="default",
+    )
     assert stored.split() == []

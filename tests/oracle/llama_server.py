@@ -16,8 +16,19 @@ def llama_server(program, arguments=EXACT):
     with tempfile.TemporaryDirectory() as folder:
         weights, endpoint = Path(folder, "smol.gguf"), Endpoint(folder)
         to_gguf.main(str(weights))
-        command = [program, "-m", weights, "--host", "127.0.0.1", "--port", str(endpoint.port), *arguments]
-        endpoint.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        command = [
+            program,
+            "-m",
+            weights,
+            "--host",
+            "127.0.0.1",
+            "--port",
+            str(endpoint.port),
+            *arguments,
+        ]
+        endpoint.process = subprocess.Popen(
+            command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
         try:
             eventually(lambda: endpoint.health() == 200, 120)
             yield endpoint

@@ -18,14 +18,23 @@ from tests.support.models import SMOL, SMOL_COMMIT
 def interleave_rotary_halves(weight, heads):
     """Hugging Face stores each head's two rotary halves apart; ggml wants them in pairs."""
     rows, columns = weight.shape
-    return weight.view(heads, 2, rows // heads // 2, columns).transpose(1, 2).reshape(rows, columns)
+    return (
+        weight.view(heads, 2, rows // heads // 2, columns)
+        .transpose(1, 2)
+        .reshape(rows, columns)
+    )
 
 
 def main(out):
     files = ["*.json", "model.safetensors"]
-    folder = Path(snapshot_download(SMOL, revision=SMOL_COMMIT, allow_patterns=files, ignore_patterns=["*/*"]))
+    folder = Path(
+        snapshot_download(
+            SMOL, revision=SMOL_COMMIT, allow_patterns=files, ignore_patterns=["*/*"]
+        )
+    )
     config, tokenizer, tokenizer_config = (
-        json.loads((folder / name).read_text()) for name in ("config.json", "tokenizer.json", "tokenizer_config.json")
+        json.loads((folder / name).read_text())
+        for name in ("config.json", "tokenizer.json", "tokenizer_config.json")
     )
     heads, kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
 
@@ -47,9 +56,14 @@ def main(out):
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(sorted(vocab, key=vocab.get))
     writer.add_token_types(
-        [gguf.TokenType.CONTROL if i in control else gguf.TokenType.NORMAL for i in range(len(vocab))]
+        [
+            gguf.TokenType.CONTROL if i in control else gguf.TokenType.NORMAL
+            for i in range(len(vocab))
+        ]
     )
-    writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
+    writer.add_token_merges(
+        [m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]]
+    )
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
@@ -61,7 +75,9 @@ def main(out):
             weight = interleave_rotary_halves(weight, heads)
         elif name.endswith("k_proj.weight"):
             weight = interleave_rotary_halves(weight, kv_heads)
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), weight.float().numpy())
+        writer.add_tensor(
+            names.get_name(name, try_suffixes=(".weight",)), weight.float().numpy()
+        )
 
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -12,7 +12,14 @@ from tests.support.server import PUPPET, V2_ON_CPU, Server
 API_KEY = "correct horse"
 ORIGIN = "https://chat.example"
 STALL_TIMEOUT = 5
-SMOL_FLAGS = ("--revision", models.SMOL_COMMIT, "--dry-multiplier", "0.8", "--dry-sequence-breaker", r"\n")
+SMOL_FLAGS = (
+    "--revision",
+    models.SMOL_COMMIT,
+    "--dry-multiplier",
+    "0.8",
+    "--dry-sequence-breaker",
+    r"\n",
+)
 
 
 def _template(name, own):
@@ -23,7 +30,13 @@ def _template(name, own):
 
 def _smol(folder, *flags, environment=None):
     flags += SMOL_FLAGS
-    return Server(folder, *flags, "--engine-arg", "logprobs_mode=processed_logprobs", environment=environment)
+    return Server(
+        folder,
+        *flags,
+        "--engine-arg",
+        "logprobs_mode=processed_logprobs",
+        environment=environment,
+    )
 
 
 def _smol_on_v2(folder):
@@ -31,8 +44,17 @@ def _smol_on_v2(folder):
 
 
 def _gemma4(folder):
-    model = models.gemma4(folder / "model", _template("gemma4-31b.jinja", "gemma4.jinja"))
-    restrictions = ["--banned-string", "a tapestry, woven", "--reasoning-budget", 300, "--max-rewinds", 8]
+    model = models.gemma4(
+        folder / "model", _template("gemma4-31b.jinja", "gemma4.jinja")
+    )
+    restrictions = [
+        "--banned-string",
+        "a tapestry, woven",
+        "--reasoning-budget",
+        300,
+        "--max-rewinds",
+        8,
+    ]
     return Server(folder, *PUPPET, *restrictions, "--playground", "false", model=model)
 
 
@@ -40,17 +62,36 @@ def _qwen3(folder):
     model = models.qwen3(folder / "model", _template("qwen3.jinja", "qwen3.jinja"))
     own_template = model.folder / "chat_template.jinja"
     template = own_template.rename(folder / "replacement.jinja")
-    own_template.write_text("{{ raise_exception('this template should have been replaced') }}")
+    own_template.write_text(
+        "{{ raise_exception('this template should have been replaced') }}"
+    )
     config = folder / "config.yaml"
-    config.write_text("alias: tiny\nkeep_alive_interval: 0.3\nsend_timeout: 2\nallowed_origins: " + ORIGIN)
-    return Server(folder, *PUPPET, "--config", config, "--chat-template-file", template, model=model)
+    config.write_text(
+        "alias: tiny\nkeep_alive_interval: 0.3\nsend_timeout: 2\nallowed_origins: "
+        + ORIGIN
+    )
+    return Server(
+        folder,
+        *PUPPET,
+        "--config",
+        config,
+        "--chat-template-file",
+        template,
+        model=model,
+    )
 
 
 def _pieces(folder):
     # Nine blocks hold one full context, so a few long requests preempt one another.
     cramped = ["--engine-arg", "num_gpu_blocks_override=9"]
     return Server(
-        folder, *PUPPET, *cramped, "--allowed-origins", ORIGIN, model=models.pieces(folder / "model"), api_key=API_KEY
+        folder,
+        *PUPPET,
+        *cramped,
+        "--allowed-origins",
+        ORIGIN,
+        model=models.pieces(folder / "model"),
+        api_key=API_KEY,
     )
 
 
@@ -58,11 +99,24 @@ def _speculating(folder):
     model = models.pieces(folder / "model", context=256)
     return Server(
         folder,
-        *("--alias", "base", "--adapters", f"tuned={adapters.adapter(folder / 'tuned', model)}"),
+        *(
+            "--alias",
+            "base",
+            "--adapters",
+            f"tuned={adapters.adapter(folder / 'tuned', model)}",
+        ),
         *("--engine-arg", "max_loras=1", "--engine-arg", "max_lora_rank=8"),
         *("--engine-arg", "logits_processors=tests.support.puppet:PuppetV2"),
-        *("--engine-arg", "max_num_seqs=4", "--engine-arg", "max_num_batched_tokens=256"),
-        *("--speculative-config", '{"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3}'),
+        *(
+            "--engine-arg",
+            "max_num_seqs=4",
+            "--engine-arg",
+            "max_num_batched_tokens=256",
+        ),
+        *(
+            "--speculative-config",
+            '{"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3}',
+        ),
         *("--speculative-config", "prompt_lookup_min=1"),
         model=model,
         environment=V2_ON_CPU,
@@ -70,15 +124,26 @@ def _speculating(folder):
 
 
 def _fragile(folder):
-    queues = ["--scaling", "model.max_ongoing_requests=16", "--scaling", "model.max_queued_requests=16"]
+    queues = [
+        "--scaling",
+        "model.max_ongoing_requests=16",
+        "--scaling",
+        "model.max_queued_requests=16",
+    ]
     impatient = ["--stall-timeout", STALL_TIMEOUT, "--keep-alive-interval", 1]
     model = models.pieces(folder / "model", context=8192)
-    tuned = ["--adapters", f"tuned={adapters.adapter(folder / 'tuned', model)}", "--engine-arg", "max_lora_rank=8"]
+    tuned = [
+        "--adapters",
+        f"tuned={adapters.adapter(folder / 'tuned', model)}",
+        "--engine-arg",
+        "max_lora_rank=8",
+    ]
     return Server(folder, *PUPPET, *queues, *impatient, *tuned, model=model)
 
 
 STARTERS = {
-    start.__name__[1:]: start for start in (_smol, _gemma4, _qwen3, _pieces, _speculating, _smol_on_v2, _fragile)
+    start.__name__[1:]: start
+    for start in (_smol, _gemma4, _qwen3, _pieces, _speculating, _smol_on_v2, _fragile)
 }
 
 
@@ -90,7 +155,9 @@ def _server_fixture(name):
     return pytest.fixture(name=name)(lambda servers: servers.get(name, STARTERS[name]))
 
 
-smol, gemma4, qwen3, pieces, speculating, smol_on_v2, fragile = map(_server_fixture, STARTERS)
+smol, gemma4, qwen3, pieces, speculating, smol_on_v2, fragile = map(
+    _server_fixture, STARTERS
+)
 STARTERS |= {name: partial(_release, name) for name in RELEASES}
 
 
@@ -101,12 +168,16 @@ def server(request, servers):
 
 
 on_both_runners = pytest.mark.parametrize(
-    "server", ["smol", pytest.param("smol_on_v2", marks=pytest.mark.full)], indirect=True
+    "server",
+    ["smol", pytest.param("smol_on_v2", marks=pytest.mark.full)],
+    indirect=True,
 )
 
 
 @pytest.fixture
 def recorded_cases(request):
     """Under Triton's interpreter all of them take minutes, so the V2 runner gets a quarter."""
-    sampled = request.node.callspec.params["server"] == "smol_on_v2" and not request.config.getoption("--every-case")
+    sampled = request.node.callspec.params[
+        "server"
+    ] == "smol_on_v2" and not request.config.getoption("--every-case")
     return lambda name: cases(name)[:: 4 if sampled else 1]

@@ -68,14 +68,21 @@ def refusal(server, route, body, status=400):
         expected_keys |= {"param", "code"} if "v1" in route else {"code"}
     if reply["error"]["type"] == "exceed_context_size_error":
         expected_keys |= {"n_prompt_tokens", "n_ctx"}
-    assert (set(reply["error"]), reply.get("type")) == (expected_keys, "error" if "messages" in route else None)
+    assert (set(reply["error"]), reply.get("type")) == (
+        expected_keys,
+        "error" if "messages" in route else None,
+    )
     return reply["error"]["message"]
 
 
-@pytest.mark.parametrize(("field", "value"), BAD_FIELDS, ids=lambda value: repr(value)[:20])
+@pytest.mark.parametrize(
+    ("field", "value"), BAD_FIELDS, ids=lambda value: repr(value)[:20]
+)
 def test_a_bad_field_is_refused_by_name_on_every_route(qwen3, field, value):
     for route, body in ROUTES.items():
-        assert refusal(qwen3, route, body | {"stream": True, field: value}).startswith(field)
+        assert refusal(qwen3, route, body | {"stream": True, field: value}).startswith(
+            field
+        )
 
 
 @pytest.mark.parametrize(
@@ -92,18 +99,58 @@ def test_a_bad_field_is_refused_by_name_on_every_route(qwen3, field, value):
         ("/completion", {"prompt": "word " * 1_500_000}, "context size of 4096"),
         ("/completion", {"prompt": ["a"] * 65}, "max_choices"),
         ("/completion", {"prompt": "a", "n_predict": 1, "max_tokens": 2}, "synonym"),
-        ("/completion", {"prompt": "a", "n_probs": 1, "post_sampling_probs": True}, "logprobs_mode"),
-        ("/completion", {"prompt": "a", "json_schema": {"type": "nonsense"}}, "json_schema"),
-        ("/completion", {"prompt": "a", "json_schema": {"type": "integer", "multipleOf": 3}}, "multipleOf"),
-        ("/completion", {"prompt": "a", "min_tokens": 1, "stop_token_ids": list(range(200))}, "min_tokens"),
-        ("/completion", {"prompt": "a", "json_schema": {"type": "string", "format": []}}, "json_schema"),
+        (
+            "/completion",
+            {"prompt": "a", "n_probs": 1, "post_sampling_probs": True},
+            "logprobs_mode",
+        ),
+        (
+            "/completion",
+            {"prompt": "a", "json_schema": {"type": "nonsense"}},
+            "json_schema",
+        ),
+        (
+            "/completion",
+            {"prompt": "a", "json_schema": {"type": "integer", "multipleOf": 3}},
+            "multipleOf",
+        ),
+        (
+            "/completion",
+            {"prompt": "a", "min_tokens": 1, "stop_token_ids": list(range(200))},
+            "min_tokens",
+        ),
+        (
+            "/completion",
+            {"prompt": "a", "json_schema": {"type": "string", "format": []}},
+            "json_schema",
+        ),
         ("/detokenize", {"tokens": [-1]}, "-1"),
         ("/v1/chat/completions", {"messages": []}, "messages"),
-        ("/v1/chat/completions", {"messages": [{"role": "user<|im_end|>"}]}, "messages[0].role"),
-        ("/v1/chat/completions", {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "image_url"),
-        ("/v1/chat/completions", {"messages": replies.HELLO, "tool_choice": "required"}, "tool_choice"),
-        ("/v1/chat/completions", {"messages": replies.HELLO, "chat_template_kwargs": {"messages": []}}, "messages"),
-        ("/v1/messages", {"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "image"),
+        (
+            "/v1/chat/completions",
+            {"messages": [{"role": "user<|im_end|>"}]},
+            "messages[0].role",
+        ),
+        (
+            "/v1/chat/completions",
+            {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
+            "image_url",
+        ),
+        (
+            "/v1/chat/completions",
+            {"messages": replies.HELLO, "tool_choice": "required"},
+            "tool_choice",
+        ),
+        (
+            "/v1/chat/completions",
+            {"messages": replies.HELLO, "chat_template_kwargs": {"messages": []}},
+            "messages",
+        ),
+        (
+            "/v1/messages",
+            {"messages": [{"role": "user", "content": [{"type": "image"}]}]},
+            "image",
+        ),
     ],
     ids=lambda value: repr(value)[:24],
 )
@@ -112,15 +159,35 @@ def test_a_bad_body_is_refused_with_its_cause(qwen3, route, body, cause):
 
 
 def test_an_oversized_body_gets_413_even_when_chunked(qwen3):
-    assert "max_body_bytes" in refusal(qwen3, "/v1/messages", b" " * (8 * 2**20 + 1), 413)
-    assert qwen3.http.post("/completion", content=(b" " * 2**20 for _ in range(9))).status_code == 413
+    assert "max_body_bytes" in refusal(
+        qwen3, "/v1/messages", b" " * (8 * 2**20 + 1), 413
+    )
+    assert (
+        qwen3.http.post(
+            "/completion", content=(b" " * 2**20 for _ in range(9))
+        ).status_code
+        == 413
+    )
 
 
 EXTREMES = [
-    {"logit_bias": [[token, -1] for token in range(384)] + [[5, 1]] * 1000, "temperature": 1000},
-    {"logit_bias": [[token, False] for token in range(384)], "logprobs": 5, "n_probs": 5},
+    {
+        "logit_bias": [[token, -1] for token in range(384)] + [[5, 1]] * 1000,
+        "temperature": 1000,
+    },
+    {
+        "logit_bias": [[token, False] for token in range(384)],
+        "logprobs": 5,
+        "n_probs": 5,
+    },
     {"temperature": 1e-30, "top_p": 0, "top_k": 2**31 - 1, "min_p": 1},
-    {"dry_multiplier": 1e9, "dry_base": 1e9, "dry_allowed_length": 0, "temperature": 0.01, "repeat_penalty": 0.001},
+    {
+        "dry_multiplier": 1e9,
+        "dry_base": 1e9,
+        "dry_allowed_length": 0,
+        "temperature": 0.01,
+        "repeat_penalty": 0.001,
+    },
     {
         "min_keep": 2**31 - 1,
         "min_p": 0.5,
@@ -135,28 +202,45 @@ EXTREMES = [
 ]
 
 
-@pytest.mark.parametrize("server", ["pieces", pytest.param("speculating", marks=pytest.mark.full)], indirect=True)
+@pytest.mark.parametrize(
+    "server",
+    ["pieces", pytest.param("speculating", marks=pytest.mark.full)],
+    indirect=True,
+)
 @pytest.mark.parametrize("route", ["/completion", "/v1/completions"])
 def test_extreme_settings_do_not_kill_the_engine(server, route):
     engines = server.descendants("VLLM::EngineCore")
     for fields in EXTREMES:
-        response = server.http.post(route, json={"prompt": "one one one", "max_tokens": 3} | fields)
-        assert response.status_code in ((200, 400) if "grammar" in fields else (200,)), (fields.keys(), response.text)
+        response = server.http.post(
+            route, json={"prompt": "one one one", "max_tokens": 3} | fields
+        )
+        assert response.status_code in (
+            (200, 400) if "grammar" in fields else (200,)
+        ), (fields.keys(), response.text)
     assert server.descendants("VLLM::EngineCore") == engines != []
 
 
 def test_a_grammar_that_would_stall_the_batch_is_ended(qwen3):
     ambiguous = "root ::= root root | [^\\n]"
-    body = {"prompt": "Say", "grammar": ambiguous, "max_tokens": 200} | qwen3.say("a", repeat=True)
+    body = {"prompt": "Say", "grammar": ambiguous, "max_tokens": 200} | qwen3.say(
+        "a", repeat=True
+    )
     assert "fast enough" in refusal(qwen3, "/completion", body)
 
 
 @pytest.mark.full
 def test_rewinds_buy_such_a_grammar_no_more_time(qwen3):
     (other,) = qwen3.model.tokens(["b"])
-    body = {"prompt": "Say", "grammar": "root ::= root root | [^\\n]", "max_tokens": 200, "logit_bias": {other: 100}}
+    body = {
+        "prompt": "Say",
+        "grammar": "root ::= root root | [^\\n]",
+        "max_tokens": 200,
+        "logit_bias": {other: 100},
+    }
     reply = qwen3.http.post(
-        "/completion", json=body | {"banned_strings": ["a"]} | qwen3.say("a", repeat=True), timeout=20
+        "/completion",
+        json=body | {"banned_strings": ["a"]} | qwen3.say("a", repeat=True),
+        timeout=20,
     )
     assert "fast enough" in reply.text or "no other token" in reply.text
 
@@ -164,16 +248,31 @@ def test_rewinds_buy_such_a_grammar_no_more_time(qwen3):
 def test_more_biases_than_vllm_can_hold(qwen3):
     (yes,) = qwen3.model.tokens(["yes"])
     bias = {str(token): -1 for token in range(3000)} | {str(yes): 100}
-    assert replies.completion(qwen3, False, logit_bias=bias, max_tokens=1)["content"] == "yes"
+    assert (
+        replies.completion(qwen3, False, logit_bias=bias, max_tokens=1)["content"]
+        == "yes"
+    )
 
 
-@pytest.mark.parametrize("route", ["/props", "/v1/models", "/docs", "/openapi.json", "/v1/messages", "/unknown"])
+@pytest.mark.parametrize(
+    "route",
+    ["/props", "/v1/models", "/docs", "/openapi.json", "/v1/messages", "/unknown"],
+)
 def test_the_key_guards_everything_but_health(pieces, route):
     def status(headers):
         return httpx.get(pieces.url + route, headers=headers).status_code
 
-    assert status({}) == status({"Authorization": "Bearer wrong"}) == status({"x-api-key": b"\xff"}) == 401
-    assert status({"Authorization": f"bearer {API_KEY}"}) == status({"x-api-key": API_KEY}) != 401
+    assert (
+        status({})
+        == status({"Authorization": "Bearer wrong"})
+        == status({"x-api-key": b"\xff"})
+        == 401
+    )
+    assert (
+        status({"Authorization": f"bearer {API_KEY}"})
+        == status({"x-api-key": API_KEY})
+        != 401
+    )
     assert httpx.get(f"{pieces.url}/health").status_code == 200
 
 
@@ -184,24 +283,37 @@ def test_cors_allows_only_the_listed_origins_and_needs_no_key(pieces):
             "Access-Control-Request-Method": "POST",
             "Access-Control-Request-Headers": "authorization",
         }
-        return httpx.options(f"{pieces.url}/completion", headers=headers).headers.get("access-control-allow-origin")
+        return httpx.options(f"{pieces.url}/completion", headers=headers).headers.get(
+            "access-control-allow-origin"
+        )
 
     assert (allowed(ORIGIN), allowed("https://other.example")) == (ORIGIN, None)
 
 
 @pytest.mark.full
 def test_schemathesis_finds_no_server_error(pieces):
-    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{pieces.url}/openapi.json", "--seed=1"]
+    command = [
+        Path(sys.executable).with_name("schemathesis"),
+        "run",
+        f"{pieces.url}/openapi.json",
+        "--seed=1",
+    ]
     command += [
         "--checks=not_a_server_error",
         "--max-examples=60",
         "--phases=fuzzing",
         "--request-timeout=120",
     ]
-    command += ["--generation-database=none", "--suppress-health-check=all", f"--header=x-api-key: {API_KEY}"]
+    command += [
+        "--generation-database=none",
+        "--suppress-health-check=all",
+        f"--header=x-api-key: {API_KEY}",
+    ]
     environment = ENVIRONMENT | {"SCHEMATHESIS_HOOKS": "tests.support.short_replies"}
     with pieces.saying("Short."):
-        result = subprocess.run(command, cwd=pieces.folder, env=environment, capture_output=True, text=True)
+        result = subprocess.run(
+            command, cwd=pieces.folder, env=environment, capture_output=True, text=True
+        )
     assert result.returncode == 0, result.stdout[-4000:]
     routes = pieces.http.get("/openapi.json").json()["paths"]
     operations = sum(len(methods) for methods in routes.values())

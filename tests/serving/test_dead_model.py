@@ -45,7 +45,9 @@ def test_a_long_step_that_computes_is_left_to_finish(fragile):
 
 def test_a_frozen_engine_is_failing_until_it_is_replaced_and_its_streams_go_on(fragile):
     assert model_state(fragile) == "ready"
-    first, events = start_stream(fragile, "/completion", **fragile.say("a" * 60, pause=0.05))
+    first, events = start_stream(
+        fragile, "/completion", **fragile.say("a" * 60, pause=0.05)
+    )
     (engine,) = fragile.descendants("VLLM::EngineCore")
     engine.suspend()
     eventually(lambda: not is_alive(engine))

@@ -35,7 +35,9 @@ def test_a_real_model_stops_going_round_on_a_line_of_its_prompt(smol):
 def test_props_show_the_scope(smol):
     assert smol.props()["default_generation_settings"]["params"]["dry_scope"] == "all"
     assert (
-        smol.post("/completion", prompt="a", n_predict=1, dry_scope="reply")["generation_settings"]["dry_scope"]
+        smol.post("/completion", prompt="a", n_predict=1, dry_scope="reply")[
+            "generation_settings"
+        ]["dry_scope"]
         == "reply"
     )
 
@@ -45,7 +47,9 @@ def test_the_answer_may_quote_the_thought_but_not_itself(qwen3):
 
     def answer(text, scope):
         say = qwen3.say("<think>", idea, "</think>", text)
-        return replies.chat(qwen3, True, **FIERCE, dry_scope=scope, max_tokens=40, **say)["content"]
+        return replies.chat(
+            qwen3, True, **FIERCE, dry_scope=scope, max_tokens=40, **say
+        )["content"]
 
     assert answer(idea, "reply") == idea != answer(idea, "all")
     loop = " ten brown jugs by a door" * 2
@@ -53,26 +57,45 @@ def test_the_answer_may_quote_the_thought_but_not_itself(qwen3):
 
 
 def _first_call_of_each_model():
-    calling = [case for case in cases("families") + cases("calls") if case["expect"]["tool_calls"]]
+    calling = [
+        case
+        for case in cases("families") + cases("calls")
+        if case["expect"]["tool_calls"]
+    ]
     return {case["model"]: case for case in reversed(calling)}.values()
 
 
 @pytest.mark.parametrize(
     ("server", "case"),
     [
-        on({"qwen3.5": "pieces"}.get(case["model"], case["model"]), case, id=case["model"])
+        on(
+            {"qwen3.5": "pieces"}.get(case["model"], case["model"]),
+            case,
+            id=case["model"],
+        )
         for case in _first_call_of_each_model()
     ],
     indirect=["server"],
 )
 def test_nothing_is_penalised_inside_a_familys_call(server, case):
     def acts_at_the_end_of_the_call(scope):
-        body = {"messages": replies.HELLO} | replies.case_request(case) | server.say(*case["say"])
-        dry = {"dry_multiplier": 1, "dry_allowed_length": 0, "dry_scope": scope, "dry_trace": True}
+        body = (
+            {"messages": replies.HELLO}
+            | replies.case_request(case)
+            | server.say(*case["say"])
+        )
+        dry = {
+            "dry_multiplier": 1,
+            "dry_allowed_length": 0,
+            "dry_scope": scope,
+            "dry_trace": True,
+        }
         reply = server.post(CHAT, **body, **dry, max_tokens=400)
         # The last two tokens are the end of the turn and, at most, the call's closer.
         inside = reply["usage"]["total_tokens"] - 3
-        return inside in [entry["position"] for entry in reply["choices"][0]["dry_trace"]]
+        return inside in [
+            entry["position"] for entry in reply["choices"][0]["dry_trace"]
+        ]
 
     assert acts_at_the_end_of_the_call("all")
     assert not acts_at_the_end_of_the_call("reply")
@@ -80,9 +103,17 @@ def test_nothing_is_penalised_inside_a_familys_call(server, case):
 
 def test_a_file_of_repeats_comes_through_a_call_and_all_is_warned_of(qwen3):
     city = "la " * 12
-    say = qwen3.say("<tool_call>", f'{{"name": "weather", "arguments": {{"city": "{city}"}}}}', "</tool_call>")
-    body = {"messages": replies.HELLO, "tools": [WEATHER], "max_tokens": 40} | FIERCE | say
-    assert replies.chat(qwen3, True, **body, dry_scope="reply")["tool_calls"] == [["weather", {"city": city}]]
+    say = qwen3.say(
+        "<tool_call>",
+        f'{{"name": "weather", "arguments": {{"city": "{city}"}}}}',
+        "</tool_call>",
+    )
+    body = (
+        {"messages": replies.HELLO, "tools": [WEATHER], "max_tokens": 40} | FIERCE | say
+    )
+    assert replies.chat(qwen3, True, **body, dry_scope="reply")["tool_calls"] == [
+        ["weather", {"city": city}]
+    ]
     assert "warnings" not in qwen3.post(CHAT, **body, dry_scope="reply")
 
     spoilt = qwen3.post(CHAT, **body)
@@ -91,5 +122,7 @@ def test_a_file_of_repeats_comes_through_a_call_and_all_is_warned_of(qwen3):
     assert warning.startswith("dry_scope: ")
     assert '"reply"' in warning
     assert "warnings" not in qwen3.post(
-        CHAT, **body | {"dry_multiplier": 0, "dry_allowed_length": 2, "dry_sequence_breakers": None}
+        CHAT,
+        **body
+        | {"dry_multiplier": 0, "dry_allowed_length": 2, "dry_sequence_breakers": None},
     )

@@ -16,12 +16,27 @@ from tests.support.server import Server
 pytestmark = pytest.mark.full
 
 # Left alone, vLLM would divide a whole card into millions of this model's tiny blocks.
-SMALL_CACHE = ("--engine-arg", "num_gpu_blocks_override=4096", "--engine-arg", "gpu_memory_utilization=0.3")
+SMALL_CACHE = (
+    "--engine-arg",
+    "num_gpu_blocks_override=4096",
+    "--engine-arg",
+    "gpu_memory_utilization=0.3",
+)
 FIRST_START_SECONDS = 1800  # on a GPU, every kernel has to be compiled
 BEST, SECOND, THIRD = 300, 301, 302
 RANKED = {"logit_bias": {BEST: 100, SECOND: 70, THIRD: 40}, "max_tokens": 8}
-EVEN = {"logit_bias": dict.fromkeys(range(300, 320), 100), "max_tokens": 16, "temperature": 2}
-PRESET = {"repeat_penalty": 1.01, "dry_multiplier": 0.01, "typical_p": 0.95, "top_p": 0.95, "min_p": 0.05}
+EVEN = {
+    "logit_bias": dict.fromkeys(range(300, 320), 100),
+    "max_tokens": 16,
+    "temperature": 2,
+}
+PRESET = {
+    "repeat_penalty": 1.01,
+    "dry_multiplier": 0.01,
+    "typical_p": 0.95,
+    "top_p": 0.95,
+    "min_p": 0.05,
+}
 PRESET |= {"xtc_probability": 0.5, "temperature": 0.8}
 
 
@@ -37,7 +52,9 @@ def server(machine, tmp_path_factory):
 
 
 def tokens(server, **fields):
-    return server.post("/completion", **{"prompt": "one two"} | fields, return_tokens=True)["tokens"]
+    return server.post(
+        "/completion", **{"prompt": "one two"} | fields, return_tokens=True
+    )["tokens"]
 
 
 def text_of(server, token_ids):
@@ -76,24 +93,34 @@ def test_penalties_look_only_at_their_window(server):
 
 
 def test_xtc_removes_the_top_choices(server):
-    hot_first = {"samplers": ["top_k", "temperature", "xtc"], "top_k": 3, "temperature": 1000}
+    hot_first = {
+        "samplers": ["top_k", "temperature", "xtc"],
+        "top_k": 3,
+        "temperature": 1000,
+    }
     assert tokens(server, **RANKED | hot_first, xtc_probability=1) == [THIRD] * 8
 
 
 def test_a_seed_repeats_a_reply(server):
-    first, again, other = (tokens(server, **EVEN, seed=seed, top_k=20) for seed in (1, 1, 2))
+    first, again, other = (
+        tokens(server, **EVEN, seed=seed, top_k=20) for seed in (1, 1, 2)
+    )
     assert first == again != other
 
 
 def test_logprobs(server):
-    (choice,) = server.post("/v1/completions", prompt="one", max_tokens=2, logprobs=3, ignore_eos=True)["choices"]
+    (choice,) = server.post(
+        "/v1/completions", prompt="one", max_tokens=2, logprobs=3, ignore_eos=True
+    )["choices"]
     assert len(choice["logprobs"]["token_logprobs"]) == 2
     assert all(-30 < logprob <= 0 for logprob in choice["logprobs"]["token_logprobs"])
 
 
 def test_a_schema_holds_under_a_preset(server):
     schema = {"enum": ["yes", "no"]}
-    reply = server.post("/completion", prompt="one", json_schema=schema, max_tokens=50, **PRESET)
+    reply = server.post(
+        "/completion", prompt="one", json_schema=schema, max_tokens=50, **PRESET
+    )
     assert json.loads(reply["content"]) in schema["enum"]
 
 
@@ -107,11 +134,15 @@ def test_a_mixed_batch_keeps_its_requests_apart(server):
     kinds = [PRESET, {"temperature": 0}, {"dry_multiplier": 0.001}, {"top_k": 3}]
 
     def reply(token):
-        return tokens(server, **kinds[token % len(kinds)], logit_bias={token: 100}, max_tokens=8)
+        return tokens(
+            server, **kinds[token % len(kinds)], logit_bias={token: 100}, max_tokens=8
+        )
 
     favourites = range(270, 334)
     with ThreadPoolExecutor(len(favourites)) as pool:
-        assert list(pool.map(reply, favourites)) == [[token] * 8 for token in favourites]
+        assert list(pool.map(reply, favourites)) == [
+            [token] * 8 for token in favourites
+        ]
 
 
 @pytest.mark.skipif(not ON_GPU, reason="vLLM watches for this only on a GPU")

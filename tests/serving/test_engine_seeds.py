@@ -6,7 +6,13 @@ import pytest
 
 
 def tokens(server, prompt, seed, count=12):
-    body = {"prompt": prompt, "seed": seed, "temperature": 0.8, "max_tokens": count, "ignore_eos": True}
+    body = {
+        "prompt": prompt,
+        "seed": seed,
+        "temperature": 0.8,
+        "max_tokens": count,
+        "ignore_eos": True,
+    }
     return server.post("/completion", **body, return_tokens=True)["tokens"]
 
 
@@ -21,7 +27,11 @@ def test_a_seeded_prompt_that_is_split_over_steps(fragile):
 
 
 def test_seeded_requests_that_preempt_one_another(pieces):
-    prompts = [[300 + (index * step) % 47 for index in range(250)] for step in range(1, 5)]
+    prompts = [
+        [300 + (index * step) % 47 for index in range(250)] for step in range(1, 5)
+    ]
     with ThreadPoolExecutor(4) as pool:
-        together = list(pool.map(lambda prompt: tokens(pieces, prompt, seed=1, count=150), prompts))
+        together = list(
+            pool.map(lambda prompt: tokens(pieces, prompt, seed=1, count=150), prompts)
+        )
     assert together == [tokens(pieces, prompt, seed=1, count=150) for prompt in prompts]

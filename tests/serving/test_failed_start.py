@@ -33,37 +33,59 @@ def error_of_engine(folder, model, *flags):
 
 
 def test_a_bad_breaker_fails_before_ray_starts(model):
-    result = run_command("serve", "--model", model.folder, "--dry-sequence-breaker", " Hello world")
-    assert '" Hello world" must be exactly one token, but it is 2 tokens: " Hello"=' in error_of(result)
+    result = run_command(
+        "serve", "--model", model.folder, "--dry-sequence-breaker", " Hello world"
+    )
+    assert (
+        '" Hello world" must be exactly one token, but it is 2 tokens: " Hello"='
+        in error_of(result)
+    )
     assert "Starting Ray" not in result.stderr
 
 
 def test_a_port_in_use_fails_before_ray_starts(model):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
-        assert f"127.0.0.1:{port}" in error_of(run_command("serve", "--model", model.folder, "--port", port))
+        assert f"127.0.0.1:{port}" in error_of(
+            run_command("serve", "--model", model.folder, "--port", port)
+        )
 
 
 def test_a_missing_compiler_is_named(model):
-    result = run_command("serve", "--model", model.folder, "--port", free_port(), environment={"CXX": "no-such-c++"})
+    result = run_command(
+        "serve",
+        "--model",
+        model.folder,
+        "--port",
+        free_port(),
+        environment={"CXX": "no-such-c++"},
+    )
     assert "no-such-c++" in error_of(result)
 
 
 @pytest.mark.full
-def test_an_engine_that_cannot_start_says_why_and_the_other_models_are_served(machine, model, tmp_path):
+def test_an_engine_that_cannot_start_says_why_and_the_other_models_are_served(
+    machine, model, tmp_path
+):
     entries = ["bad.engine_args.max_num_seq=2", "idle.scaling.model.min_replicas=0"]
     server = Server(tmp_path, *(f"--models={entry}" for entry in entries), model=model)
     try:
-        assert re.search(r"error: models\.bad: .* did you mean max_num_seqs\?", server.output)
+        assert re.search(
+            r"error: models\.bad: .* did you mean max_num_seqs\?", server.output
+        )
         assert "Traceback" not in server.output
-        assert server.post("/tokenize", model="idle", content="Hello")["tokens"] == model.tokens([" Hello"])
+        assert server.post("/tokenize", model="idle", content="Hello")[
+            "tokens"
+        ] == model.tokens([" Hello"])
         assert server.http.get("/health").json()["models"]["idle"] == "scaled to zero"
     finally:
         assert server.stop() == []
 
 
 @pytest.mark.full
-def test_a_context_too_long_for_the_cache_is_told_the_size_that_fits(machine, model, tmp_path):
+def test_a_context_too_long_for_the_cache_is_told_the_size_that_fits(
+    machine, model, tmp_path
+):
     """The command prints the message of Serve's status, which is also what KubeRay shows."""
     small_cache = ("--engine-arg", "num_gpu_blocks_override=3")
     error = error_of_engine(tmp_path, model, *small_cache)
@@ -72,9 +94,14 @@ def test_a_context_too_long_for_the_cache_is_told_the_size_that_fits(machine, mo
     fitting = int(re.search(r"set ctx_size to (\d+) or less", error)[1])
     server = Server(tmp_path, *small_cache, "--ctx-size", fitting, model=model)
     try:
-        reply = server.post("/completion", prompt=[300] * (fitting - 2), ignore_eos=True)
+        reply = server.post(
+            "/completion", prompt=[300] * (fitting - 2), ignore_eos=True
+        )
         assert reply["tokens_predicted"] == 2
         # This is the first request that the metrics have seen: the warm-up's are left out.
-        assert eventually(lambda: server.metric("ray_vllm_prompt_tokens_total")) == fitting - 2
+        assert (
+            eventually(lambda: server.metric("ray_vllm_prompt_tokens_total"))
+            == fitting - 2
+        )
     finally:
         server.stop()

@@ -31,32 +31,52 @@ BEFORE_THE_ANSWER = {"gpt-oss": "<|channel|>final<|message|>"}
 
 def on(server, *values, **options):
     """A server that is started for one family alone belongs to the full run."""
-    return pytest.param(server, *values, marks=[pytest.mark.full] * (server in RELEASES), **options)
+    return pytest.param(
+        server, *values, marks=[pytest.mark.full] * (server in RELEASES), **options
+    )
 
 
 def on_each(names):
-    return pytest.mark.parametrize(("server", "name"), [on(name, name, id=name) for name in names], indirect=["server"])
+    return pytest.mark.parametrize(
+        ("server", "name"),
+        [on(name, name, id=name) for name in names],
+        indirect=["server"],
+    )
 
 
 @both_ways
 @pytest.mark.parametrize(
     ("server", "case"),
     [
-        on({"qwen3.5": "pieces"}.get(case["model"], case["model"]), case, id=case["name"])
+        on(
+            {"qwen3.5": "pieces"}.get(case["model"], case["model"]),
+            case,
+            id=case["name"],
+        )
         for case in cases("calls") + cases("families")
     ],
     indirect=["server"],
 )
 def test_recorded_case(server, case, streamed):
     for ask in (replies.chat, replies.message):
-        reply = ask(server, streamed, **replies.case_request(case) | server.say(*case["say"]), max_tokens=400)
-        assert reply | {"content": reply["content"].strip()} == case["expect"], ask.__name__
+        reply = ask(
+            server,
+            streamed,
+            **replies.case_request(case) | server.say(*case["say"]),
+            max_tokens=400,
+        )
+        assert reply | {"content": reply["content"].strip()} == case["expect"], (
+            ask.__name__
+        )
 
 
 @on_each(RELEASES)
 def test_the_family_is_found_with_no_warning(server, name):
     props = server.props()
-    assert (props["family"], props["chat_template_caps"]) == (FAMILIES[name], {"supports_tools": True})
+    assert (props["family"], props["chat_template_caps"]) == (
+        FAMILIES[name],
+        {"supports_tools": True},
+    )
     assert "cannot be parsed" not in server.output
 
 
@@ -65,19 +85,39 @@ def test_a_required_call_is_enforced_after_the_thought(server, name):
     thought = THOUGHTS.get(name, [])
     say = server.say(*thought, "I would rather not.")
     named = {"type": "function", "function": {"name": "switch"}}
-    for demand in ({"tools": [SWITCH], "tool_choice": "required"}, {"tools": [WEATHER, SWITCH], "tool_choice": named}):
-        reply = replies.chat(server, True, **demand, parallel_tool_calls=False, max_tokens=300, **THINKING, **say)
+    for demand in (
+        {"tools": [SWITCH], "tool_choice": "required"},
+        {"tools": [WEATHER, SWITCH], "tool_choice": named},
+    ):
+        reply = replies.chat(
+            server,
+            True,
+            **demand,
+            parallel_tool_calls=False,
+            max_tokens=300,
+            **THINKING,
+            **say,
+        )
         ((called, arguments),) = reply["tool_calls"]
-        assert (reply["reasoning"], reply["content"].strip(), called) == ("plan" * bool(thought), "", "switch")
+        assert (reply["reasoning"], reply["content"].strip(), called) == (
+            "plan" * bool(thought),
+            "",
+            "switch",
+        )
         assert is_switch(arguments)
 
 
 @on_each(RELEASES)
 def test_response_format_applies_after_the_thought(server, name):
     thought = THOUGHTS.get(name, [])
-    wanted = {"type": "json_schema", "json_schema": {"name": "switch", "schema": SWITCH_SCHEMA}}
+    wanted = {
+        "type": "json_schema",
+        "json_schema": {"name": "switch", "schema": SWITCH_SCHEMA},
+    }
     say = server.say(*thought, "Not JSON.")
-    reply = replies.chat(server, False, response_format=wanted, max_tokens=900, **THINKING, **say)
+    reply = replies.chat(
+        server, False, response_format=wanted, max_tokens=900, **THINKING, **say
+    )
     assert reply["reasoning"] == "plan" * bool(thought)
     assert is_switch(json.loads(reply["content"]))
 
@@ -104,7 +144,14 @@ def test_parallel_calls_go_back_in_the_history(server, name):
         {"role": "tool", "tool_call_id": call["id"], "content": weather}
         for call, weather in zip(calls, ("sleet", "sunny"), strict=True)
     ]
-    body = {"messages": [*replies.HELLO, {"role": "assistant", "tool_calls": calls}, *results], "tools": [WEATHER]}
+    body = {
+        "messages": [
+            *replies.HELLO,
+            {"role": "assistant", "tool_calls": calls},
+            *results,
+        ],
+        "tools": [WEATHER],
+    }
     prompt = server.post("/apply-template", **body)["prompt"]
     assert all(word in prompt for word in ("Oslo", "Rome", "sleet", "sunny"))
     for ask in (replies.chat, replies.message):
@@ -114,12 +161,18 @@ def test_parallel_calls_go_back_in_the_history(server, name):
 
 @both_ways
 def test_a_repair_is_a_warning_and_is_counted(qwen3, streamed):
-    say = qwen3.say("<tool_call>", "{'name': 'weather', 'parameters': {'days': 2}}", "</tool_call>")
+    say = qwen3.say(
+        "<tool_call>", "{'name': 'weather', 'parameters': {'days': 2}}", "</tool_call>"
+    )
     body = {"messages": replies.HELLO, "tools": [WEATHER]} | say
     before = qwen3.metric("ray_drystream_warnings_total", kind="repaired")
     route = "/v1/chat/completions"
     chunks = qwen3.stream(route, **body) if streamed else [qwen3.post(route, **body)]
     (warning,) = {warning for chunk in chunks for warning in chunk.get("warnings", [])}
     assert warning.startswith("tools: the model's call to")
-    assert warning.endswith("was repaired, because it had other quotes and it had parameters for arguments")
-    eventually(lambda: qwen3.metric("ray_drystream_warnings_total", kind="repaired") > before)
+    assert warning.endswith(
+        "was repaired, because it had other quotes and it had parameters for arguments"
+    )
+    eventually(
+        lambda: qwen3.metric("ray_drystream_warnings_total", kind="repaired") > before
+    )

@@ -8,7 +8,13 @@ import httpx
 import pytest
 
 from tests.support import replies
-from tests.support.moves import Stream, assert_alike, sampled_requests, scripted_requests, slowed
+from tests.support.moves import (
+    Stream,
+    assert_alike,
+    sampled_requests,
+    scripted_requests,
+    slowed,
+)
 from tests.support.server import eventually, is_alive, sse_events
 
 pytestmark = pytest.mark.full
@@ -19,8 +25,12 @@ EITHER = {"prompt": "Say", "messages": replies.HELLO}
 
 def start_stream(server, route, **fields):
     """A stream whose first event has arrived."""
-    request = server.http.build_request("POST", route, json=EITHER | fields | {"stream": True})
-    events = sse_events(server.http.send(request, stream=True).raise_for_status().iter_lines())
+    request = server.http.build_request(
+        "POST", route, json=EITHER | fields | {"stream": True}
+    )
+    events = sse_events(
+        server.http.send(request, stream=True).raise_for_status().iter_lines()
+    )
     return next(events), events
 
 
@@ -33,7 +43,9 @@ def test_500_disconnects_leave_no_request_in_the_engine(fragile):
                 # Leave at every stage: before the resolver, in the queue, and mid-stream.
                 async with asyncio.timeout(0.002 * (index % 150)):
                     await client.post(
-                        ROUTES[index % 4], json=body | {"stream": index % 3 > 0, "n": 1 + (index % 8 == 1)}
+                        ROUTES[index % 4],
+                        json=body
+                        | {"stream": index % 3 > 0, "n": 1 + (index % 8 == 1)},
                     )
             except TimeoutError:
                 return 1
@@ -42,7 +54,11 @@ def test_500_disconnects_leave_no_request_in_the_engine(fragile):
     async def storm():
         crowd = asyncio.Semaphore(12)
         async with httpx.AsyncClient(base_url=fragile.url) as client:
-            return sum(await asyncio.gather(*(come_and_go(client, index, crowd) for index in range(520))))
+            return sum(
+                await asyncio.gather(
+                    *(come_and_go(client, index, crowd) for index in range(520))
+                )
+            )
 
     assert asyncio.run(storm()) >= 500
     fragile.wait_until_idle()
@@ -52,45 +68,72 @@ def test_500_disconnects_leave_no_request_in_the_engine(fragile):
 def test_overload_gets_429_with_retry_after_and_the_rest_complete(fragile):
     body = EITHER | fragile.say("a" * 20, pause=0.1)
     with ThreadPoolExecutor(64) as pool:
-        responses = list(pool.map(lambda _: fragile.http.post("/v1/completions", json=body), range(64)))
+        responses = list(
+            pool.map(
+                lambda _: fragile.http.post("/v1/completions", json=body), range(64)
+            )
+        )
     refused = [response for response in responses if response.status_code != 200]
     assert 0 < len(refused) <= 64 - 16
-    assert {(each.status_code, each.headers["retry-after"], each.json()["error"]["type"]) for each in refused} == {
-        (429, "1", "rate_limit_error")
-    }
-    assert {each.json()["choices"][0]["text"] for each in responses if each.status_code == 200} == {"a" * 20}
+    assert {
+        (each.status_code, each.headers["retry-after"], each.json()["error"]["type"])
+        for each in refused
+    } == {(429, "1", "rate_limit_error")}
+    assert {
+        each.json()["choices"][0]["text"]
+        for each in responses
+        if each.status_code == 200
+    } == {"a" * 20}
 
 
 def test_a_reply_that_goes_back_is_not_starved_by_a_full_queue(fragile):
     """Its rewind gives its place away. Only one other place ever comes free, and new requests keep coming."""
     goes_back = {"banned_strings": ["b"], "logit_bias": [[fragile.model.id("a"), 100]]}
-    first, events = start_stream(fragile, "/completion", **goes_back, **fragile.say("a" * 40, "b", pause=0.1))
-    _, ends_later = start_stream(fragile, "/completion", **fragile.say("a" * 70, pause=0.1))
+    first, events = start_stream(
+        fragile, "/completion", **goes_back, **fragile.say("a" * 40, "b", pause=0.1)
+    )
+    _, ends_later = start_stream(
+        fragile, "/completion", **fragile.say("a" * 70, pause=0.1)
+    )
     endless = EITHER | fragile.say("a", repeat=True, pause=0.1)
 
     async def read_beside_a_crowd():
         async with httpx.AsyncClient(base_url=fragile.url, timeout=None) as client:
             reading, crowd = asyncio.create_task(asyncio.to_thread(list, events)), []
             while not reading.done() and len(crowd) < 1000:
-                crowd.append(asyncio.create_task(client.post("/v1/completions", json=endless)))
+                crowd.append(
+                    asyncio.create_task(client.post("/v1/completions", json=endless))
+                )
                 await asyncio.sleep(0.04)
-            statuses = {request.result().status_code for request in crowd if request.done()}
+            statuses = {
+                request.result().status_code for request in crowd if request.done()
+            }
             for request in crowd:
                 request.cancel()
             assert reading.done()
             assert statuses == {429}
             return reading.result()
 
-    assert "".join(event["content"] for event in [first, *asyncio.run(read_beside_a_crowd())]) == "a" * 41
+    assert (
+        "".join(
+            event["content"] for event in [first, *asyncio.run(read_beside_a_crowd())]
+        )
+        == "a" * 41
+    )
     assert list(ends_later)[-1]["stop"]
     fragile.wait_until_idle()
 
 
 def test_killing_the_resolver_harms_no_stream(fragile):
-    first, events = start_stream(fragile, "/completion", **fragile.say("a" * 60, pause=0.05))
+    first, events = start_stream(
+        fragile, "/completion", **fragile.say("a" * 60, pause=0.05)
+    )
     (resolver,) = fragile.descendants("drystream:resolver")
     resolver.kill()
-    assert replies.completion(fragile, False, **fragile.say("waited"))["content"] == "waited"
+    assert (
+        replies.completion(fragile, False, **fragile.say("waited"))["content"]
+        == "waited"
+    )
     assert "".join(event["content"] for event in [first, *events]) == "a" * 60
 
 
@@ -101,21 +144,29 @@ def test_every_kind_of_reply_outlives_a_killed_model_unchanged(fragile, victim):
     requests = sampled_requests(fragile) | scripted_requests(fragile)
     route, greedy = requests["greedy"]
     requests["with an adapter"] = (route, greedy | {"model": "tuned"})
-    calm = {name: Stream(fragile, *request).result() for name, request in requests.items()}
+    calm = {
+        name: Stream(fragile, *request).result() for name, request in requests.items()
+    }
     assert calm["in a call"][0]["tool_calls"]
     assert calm["in a thought"][0]["reasoning_content"]
     assert len({str(reply) for reply in calm.values()}) == len(calm)
 
     with ThreadPoolExecutor(1) as pool, slowed(fragile, 0.1):
-        whole = pool.submit(replies.completion, fragile, False, **fragile.say("b" * 100))
-        streams = {name: Stream(fragile, *request) for name, request in requests.items()}
+        whole = pool.submit(
+            replies.completion, fragile, False, **fragile.say("b" * 100)
+        )
+        streams = {
+            name: Stream(fragile, *request) for name, request in requests.items()
+        }
         eventually(lambda: streams["greedy"].events_read > 25, pause=0.02)
         fragile.descendants(victim)[0].kill()
     for name, stream in streams.items():
         assert_alike(stream.result(), calm[name], name)
         assert stream.longest_keep_alive_run >= 3, f"{name} was not interrupted"
     assert whole.result() == {"content": "b" * 100, "finish_reason": "stop"}
-    eventually(lambda: fragile.metric("ray_drystream_moves_total") >= moves + len(streams) + 2)
+    eventually(
+        lambda: fragile.metric("ray_drystream_moves_total") >= moves + len(streams) + 2
+    )
     eventually(lambda: not is_alive(engine))
 
 
@@ -125,25 +176,42 @@ def test_a_request_that_brings_engines_down_gets_two_and_then_an_error(fragile):
     assert last["error"]["message"] == "the engine died"
     assert "".join(event["choices"][0]["text"] for event in earlier) == "a" * 40
     assert not any(event["choices"][0]["finish_reason"] for event in earlier)
-    assert replies.completion(fragile, False, **fragile.say("fine"))["content"] == "fine"
+    assert (
+        replies.completion(fragile, False, **fragile.say("fine"))["content"] == "fine"
+    )
     assert (fragile.folder / "crashes").read_text() == "xx"
 
 
 def test_sigterm_drains(fragile, servers):
     # The last phrase comes seconds into the drain, and its rewind needs the replica that is draining.
     goes_back = {"banned_strings": ["b"], "logit_bias": [[fragile.model.id("a"), 100]]}
-    first, events = start_stream(fragile, "/completion", **goes_back, **fragile.say("a" * 90, "b", "a" * 9, pause=0.1))
+    first, events = start_stream(
+        fragile,
+        "/completion",
+        **goes_back,
+        **fragile.say("a" * 90, "b", "a" * 9, pause=0.1),
+    )
     processes = fragile.descendants()
     fragile.process.send_signal(signal.SIGTERM)
     eventually(lambda: fragile.health() != 200)
-    kinds = {"/completion": "unavailable_error", "/v1/completions": "server_error", "/v1/messages": "overloaded_error"}
+    kinds = {
+        "/completion": "unavailable_error",
+        "/v1/completions": "server_error",
+        "/v1/messages": "overloaded_error",
+    }
     for route, kind in kinds.items():
         reply = fragile.http.post(route, json=EITHER, headers={"x-request-id": "late"})
         assert (reply.status_code, reply.json()["error"]["type"]) == (503, kind)
-        assert (reply.headers["retry-after"], reply.headers["x-request-id"]) == ("5", "late")
+        assert (reply.headers["retry-after"], reply.headers["x-request-id"]) == (
+            "5",
+            "late",
+        )
     assert fragile.health() == 503
     *chunks, last = [first, *events]
-    assert ("".join(chunk["content"] for chunk in chunks), last["stop_type"]) == ("a" * 100, "eos")
+    assert ("".join(chunk["content"] for chunk in chunks), last["stop_type"]) == (
+        "a" * 100,
+        "eos",
+    )
     assert fragile.process.wait(60) == 0
     assert not any(map(is_alive, processes))
     servers.stop()

@@ -6,7 +6,17 @@ from contextlib import contextmanager
 
 import pytest
 
-from benchmarks.bodies import CALL, CHAT, PROCESSES, TOOL, array, in_background, keys, peak_memory, text
+from benchmarks.bodies import (
+    CALL,
+    CHAT,
+    PROCESSES,
+    TOOL,
+    array,
+    in_background,
+    keys,
+    peak_memory,
+    text,
+)
 from benchmarks.common import PROSE
 from tests.serving.test_bad_input import refusal
 
@@ -19,7 +29,10 @@ def memory_grows_less_than(server, most):
     levels = [process.memory_info().rss for process in processes]
     with in_background(lambda done: peak_memory(processes, done)) as peaks:
         yield
-    growth = {name: peak - level for name, peak, level in zip(PROCESSES, peaks.result(), levels, strict=True)}
+    growth = {
+        name: peak - level
+        for name, peak, level in zip(PROCESSES, peaks.result(), levels, strict=True)
+    }
     assert max(growth.values()) < most, growth
 
 
@@ -27,18 +40,39 @@ def memory_grows_less_than(server, most):
 def test_a_long_text_has_the_tokens_of_the_whole(server):
     content = PROSE[:70_000] + "a" * 40_001 + "猫🦀" * 9000
     expected = server.model.tokenizer.encode(content).ids
-    assert server.post("/tokenize", content=content, add_special=True) == {"tokens": expected}
-    entries = server.post("/tokenize", content=content, add_special=True, parse_special=False, with_pieces=True)
+    assert server.post("/tokenize", content=content, add_special=True) == {
+        "tokens": expected
+    }
+    entries = server.post(
+        "/tokenize",
+        content=content,
+        add_special=True,
+        parse_special=False,
+        with_pieces=True,
+    )
     assert [entry["id"] for entry in entries["tokens"]] == expected
 
 
-@pytest.mark.parametrize("server", ["qwen3", pytest.param("pieces", marks=pytest.mark.full)], indirect=True)
+@pytest.mark.parametrize(
+    "server", ["qwen3", pytest.param("pieces", marks=pytest.mark.full)], indirect=True
+)
 def test_encoding_takes_little_memory_on_every_route(server):
-    content = "天地玄黃" * 80_000  # 1 MB, for which the tokenizer by itself takes over 150 MB
+    content = (
+        "天地玄黃" * 80_000
+    )  # 1 MB, for which the tokenizer by itself takes over 150 MB
     with memory_grows_less_than(server, 80 * MIB), ThreadPoolExecutor(3) as pool:
         tokens = pool.submit(server.post, "/tokenize", content=content)
-        count = pool.submit(server.post, "/v1/messages/count_tokens", messages=[{"role": "user", "content": content}])
-        bias = pool.submit(refusal, server, "/completion", {"prompt": "a", "logit_bias": [[content, 1]]})
+        count = pool.submit(
+            server.post,
+            "/v1/messages/count_tokens",
+            messages=[{"role": "user", "content": content}],
+        )
+        bias = pool.submit(
+            refusal,
+            server,
+            "/completion",
+            {"prompt": "a", "logit_bias": [[content, 1]]},
+        )
     assert 0 < count.result()["input_tokens"] - len(tokens.result()["tokens"]) < 100
     assert "max_logit_bias" in bias.result()
 
@@ -46,9 +80,14 @@ def test_encoding_takes_little_memory_on_every_route(server):
 @pytest.mark.full
 def test_a_reply_of_200_mb_is_never_held_whole(qwen3):
     body = f'{{"content":{text("🦀")},"with_pieces":true}}'.encode()
-    with memory_grows_less_than(qwen3, 190 * MIB), qwen3.http.stream("POST", "/tokenize", content=body) as reply:
+    with (
+        memory_grows_less_than(qwen3, 190 * MIB),
+        qwen3.http.stream("POST", "/tokenize", content=body) as reply,
+    ):
         entries = sum(part.count(b"}") for part in reply.iter_raw()) - 1
-    assert entries == body.count("🦀".encode()) * len(qwen3.model.tokenizer.encode("🦀"))
+    assert entries == body.count("🦀".encode()) * len(
+        qwen3.model.tokenizer.encode("🦀")
+    )
 
 
 @pytest.mark.parametrize(
@@ -56,10 +95,25 @@ def test_a_reply_of_200_mb_is_never_held_whole(qwen3):
     [
         ("/v1/messages", CHAT, lambda: array('{"type":"text"}'), "messages: "),
         ("/v1/chat/completions", TOOL, lambda: array("0"), "tools: "),
-        ("/v1/chat/completions", CALL, lambda: array("{}"), "messages[0].tool_calls[0].function.arguments: "),
+        (
+            "/v1/chat/completions",
+            CALL,
+            lambda: array("{}"),
+            "messages[0].tool_calls[0].function.arguments: ",
+        ),
         ("/completion", '{"prompt":[%s]}', lambda: array("[]"), "prompt: "),
-        ("/completion", '{"prompt":"a","dry_sequence_breakers":"%s"}', lambda: array("[]"), "dry_sequence_breakers: "),
-        ("/tokenize", "{%s}", lambda: ",".join(f'"{key}":[{"{}," * 99}0]' for key in range(9000)), "the request"),
+        (
+            "/completion",
+            '{"prompt":"a","dry_sequence_breakers":"%s"}',
+            lambda: array("[]"),
+            "dry_sequence_breakers: ",
+        ),
+        (
+            "/tokenize",
+            "{%s}",
+            lambda: ",".join(f'"{key}":[{"{}," * 99}0]' for key in range(9000)),
+            "the request",
+        ),
     ],
     ids=["parts", "schema", "arguments", "prompt", "breakers", "spread"],
 )
@@ -71,26 +125,41 @@ def test_millions_of_tiny_values_are_refused_unparsed(qwen3, route, frame, make,
     assert "262144 JSON keys and values (max_json_values)" in message
 
 
-@pytest.mark.parametrize("frame", ['{"prompt":%s}', '{"prompt":["a",%s]}'], ids=["alone", "in a batch"])
+@pytest.mark.parametrize(
+    "frame", ['{"prompt":%s}', '{"prompt":["a",%s]}'], ids=["alone", "in a batch"]
+)
 def test_millions_of_prompt_ids_are_refused_unparsed(qwen3, frame):
     body = (frame % array("300")).encode()
     with memory_grows_less_than(qwen3, 80 * MIB):
         message = refusal(qwen3, "/v1/completions", body)
-    assert message.startswith("prompt: it has more token IDs than a context size of 4096 allows.")
+    assert message.startswith(
+        "prompt: it has more token IDs than a context size of 4096 allows."
+    )
 
 
 def test_a_foreign_key_is_ignored_whatever_it_holds(qwen3):
     body = f'{{"foreign":{array("{}")},"content":"a"}}'
     with memory_grows_less_than(qwen3, 80 * MIB):
-        assert qwen3.http.post("/tokenize", content=body).json() == {"tokens": qwen3.model.tokens(["a"])}
+        assert qwen3.http.post("/tokenize", content=body).json() == {
+            "tokens": qwen3.model.tokens(["a"])
+        }
 
 
 def test_any_number_of_foreign_keys_is_ignored(qwen3):
-    reply = qwen3.http.post("/completion", content=f'{{{keys()},"prompt":"a","max_tokens":1}}')
+    reply = qwen3.http.post(
+        "/completion", content=f'{{{keys()},"prompt":"a","max_tokens":1}}'
+    )
     assert (reply.status_code, len(reply.json()["warnings"]) <= 21) == (200, True)
 
 
 def test_token_ids_and_punctuation_in_text_are_not_counted_as_values(qwen3):
-    assert qwen3.post("/detokenize", tokens=qwen3.model.tokens(["a"]) * 300_000) == {"content": "a" * 300_000}
+    assert qwen3.post("/detokenize", tokens=qwen3.model.tokens(["a"]) * 300_000) == {
+        "content": "a" * 300_000
+    }
     content = json.dumps([{"a": "\\"}] * 100_000)
-    assert content in qwen3.post("/apply-template", messages=[{"role": "user", "content": content}])["prompt"]
+    assert (
+        content
+        in qwen3.post(
+            "/apply-template", messages=[{"role": "user", "content": content}]
+        )["prompt"]
+    )

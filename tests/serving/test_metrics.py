@@ -30,23 +30,39 @@ def test_our_metrics_count(gemma4):
 
 def test_the_gauge_of_refused_settings_outlives_the_reload(gemma4):
     time.sleep(3)  # Ray keeps a gauge for two exports
-    eventually(lambda: "ray_drystream_config_rejected" in {sample.name for sample in scrape(gemma4.metrics_port)})
+    eventually(
+        lambda: (
+            "ray_drystream_config_rejected"
+            in {sample.name for sample in scrape(gemma4.metrics_port)}
+        )
+    )
 
 
 @pytest.mark.full
 def test_every_metric_of_the_dashboard_is_in_a_real_scrape(gemma4):
     gemma4.http.get("/unknown")
     (text,) = chart.render(dashboard={"enabled": True})["ConfigMap"]["data"].values()
-    queries = [target["expr"] for panel in json.loads(text)["panels"] for target in panel["targets"]]
+    queries = [
+        target["expr"]
+        for panel in json.loads(text)["panels"]
+        for target in panel["targets"]
+    ]
     wanted = set(re.findall(r"(\w+)\{", " ".join(queries)))
     assert len(wanted) > 10
-    wanted.remove("ray_drystream_moves_total")  # it takes a fault, so test_faults.py reads it
+    wanted.remove(
+        "ray_drystream_moves_total"
+    )  # it takes a fault, so test_faults.py reads it
 
     def missing():
         # vLLM sets its gauges only while it works, and counts cache hits only in whole blocks.
         messages = [{"role": "user", "content": "Hello " * 130}]
         replies.chat(
-            gemma4, False, messages=messages, top_a=0.5, banned_strings=["."], **gemma4.say("<channel|>", "Done.")
+            gemma4,
+            False,
+            messages=messages,
+            top_a=0.5,
+            banned_strings=["."],
+            **gemma4.say("<channel|>", "Done."),
         )
         return wanted - {sample.name for sample in scrape(gemma4.metrics_port)}
 

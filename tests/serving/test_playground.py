@@ -33,16 +33,28 @@ def playground(browser):
         playground = Playground(context.new_page())
         yield playground
     assert playground.faults == []
-    assert len({httpx.URL(request.url).netloc for request in playground.requests}) == 1, "it called another host"
+    assert (
+        len({httpx.URL(request.url).netloc for request in playground.requests}) == 1
+    ), "it called another host"
 
 
 def paste_in_a_shell(command, folder, **environment):
     """Returns the answer that curl printed."""
     if shutil.which("curl") is None:
         lacking("needs curl on PATH")
-    options = {"cwd": folder, "env": {"PATH": os.environ["PATH"]} | environment, "timeout": 60}
-    output = subprocess.run(["sh"], input=command, capture_output=True, text=True, check=True, **options).stdout
-    choices = [choice for event in sse_events(output.split("\n")) for choice in event["choices"]]
+    options = {
+        "cwd": folder,
+        "env": {"PATH": os.environ["PATH"]} | environment,
+        "timeout": 60,
+    }
+    output = subprocess.run(
+        ["sh"], input=command, capture_output=True, text=True, check=True, **options
+    ).stdout
+    choices = [
+        choice
+        for event in sse_events(output.split("\n"))
+        for choice in event["choices"]
+    ]
     return "".join(choice["delta"].get("content", "") for choice in choices)
 
 
@@ -55,8 +67,12 @@ def copy_as_curl(side):
 def test_a_real_model_with_the_servers_defaults(smol, playground):
     case = cases("dry_greedy")[0]
     playground.open(smol.url)
-    (newline,) = smol.props()["default_generation_settings"]["params"]["dry_sequence_breakers"]
-    expect(playground.page.locator("#breakers > li")).to_have_text([rf'"\n" token {newline}×'])
+    (newline,) = smol.props()["default_generation_settings"]["params"][
+        "dry_sequence_breakers"
+    ]
+    expect(playground.page.locator("#breakers > li")).to_have_text(
+        [rf'"\n" token {newline}×']
+    )
 
     playground.field("Completion").check()
     playground.fill(Prompt=case["request"]["prompt"], Temperature=0, Max_tokens=32)
@@ -66,14 +82,21 @@ def test_a_real_model_with_the_servers_defaults(smol, playground):
     without_dry = smol.post("/completion", **request, dry_multiplier=0)["content"]
     assert playground.answers() == [without_dry, case["content"]]
     assert without_dry != case["content"]
-    assert playground.off.locator("mark").count() == 0 < playground.on.locator("mark.avoided").count()
+    assert (
+        playground.off.locator("mark").count()
+        == 0
+        < playground.on.locator("mark.avoided").count()
+    )
     assert playground.notices() == []
 
 
 def test_the_setting_turns_the_page_off(gemma4):
     for route in ("/", "/playground/main.js"):
         response = gemma4.http.get(route)
-        assert (response.status_code, response.json()["error"]["message"]) == (404, f"GET {route}: Not Found")
+        assert (response.status_code, response.json()["error"]["message"]) == (
+            404,
+            f"GET {route}: Not Found",
+        )
 
 
 def test_only_changes_are_sent_and_a_chat_goes_on(qwen3, playground):
@@ -84,7 +107,12 @@ def test_only_changes_are_sent_and_a_chat_goes_on(qwen3, playground):
     playground.run(script)
 
     hello = {"role": "user", "content": "Hello"}
-    common = {"messages": [hello], "seed": script["seed"], "stream": True, "stream_options": {"include_usage": True}}
+    common = {
+        "messages": [hello],
+        "seed": script["seed"],
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
     on_side = common | {"dry_multiplier": 0.8, "dry_trace": True}
     assert playground.last_bodies() == [common | {"dry_multiplier": 0}, on_side]
     assert playground.notices() == []
@@ -102,9 +130,24 @@ def test_only_changes_are_sent_and_a_chat_goes_on(qwen3, playground):
     playground.run()
 
     off, on = playground.last_bodies()
-    assert [message["content"] for message in on["messages"]] == ["Be brief.", "Hello", HTML, "More"]
-    assert [message["role"] for message in on["messages"]] == ["system", "user", "assistant", "user"]
-    assert on == off | {"dry_multiplier": 0.8, "dry_trace": True, "dry_base": 2, "dry_scope": "reply"}
+    assert [message["content"] for message in on["messages"]] == [
+        "Be brief.",
+        "Hello",
+        HTML,
+        "More",
+    ]
+    assert [message["role"] for message in on["messages"]] == [
+        "system",
+        "user",
+        "assistant",
+        "user",
+    ]
+    assert on == off | {
+        "dry_multiplier": 0.8,
+        "dry_trace": True,
+        "dry_base": 2,
+        "dry_scope": "reply",
+    }
     assert off.keys() == {*common, "dry_multiplier", "temperature", "max_tokens"}
     assert off["temperature"] == 0.5
     assert off["seed"] >= 0
@@ -112,23 +155,44 @@ def test_only_changes_are_sent_and_a_chat_goes_on(qwen3, playground):
 
 def test_the_page_works_whatever_the_server_turns_off(qwen3, playground):
     props = qwen3.props() | {"config_error": "top_p is 2"}
-    turned_off = {"samplers": ["penalties", "temperature"], "dry_penalty_last_n": 0, "reasoning_format": "none"}
+    turned_off = {
+        "samplers": ["penalties", "temperature"],
+        "dry_penalty_last_n": 0,
+        "reasoning_format": "none",
+    }
     props["default_generation_settings"]["params"] |= turned_off
     playground.page.route("**/props", lambda route: route.fulfill(json=props))
     playground.open(qwen3.url)
     playground.run(qwen3.say("Yes"))
 
     off, on = playground.last_bodies()
-    assert (on["samplers"], on["dry_penalty_last_n"]) == (["penalties", "dry", "temperature"], -1)
+    assert (on["samplers"], on["dry_penalty_last_n"]) == (
+        ["penalties", "dry", "temperature"],
+        -1,
+    )
     assert off["reasoning_format"] == on["reasoning_format"] == "auto"
-    assert playground.notices() == ["Warning: The server refused its newest settings: top_p is 2"]
+    assert playground.notices() == [
+        "Warning: The server refused its newest settings: top_p is 2"
+    ]
 
 
 def test_marks_explain_themselves_to_the_pointer_and_the_keyboard(qwen3, playground):
     page, keyboard = playground.page, playground.page.keyboard
     playground.open(qwen3.url)
     playground.fill(
-        Seed=qwen3.say("<think>", "a", " b", " c", " a", " b", " c", " d", "</think>", *COLOURS, *WEATHER)["seed"]
+        Seed=qwen3.say(
+            "<think>",
+            "a",
+            " b",
+            " c",
+            " a",
+            " b",
+            " c",
+            " d",
+            "</think>",
+            *COLOURS,
+            *WEATHER,
+        )["seed"]
     )
     playground.field("Message").focus()
     keyboard.type("Go")
@@ -141,8 +205,12 @@ def test_marks_explain_themselves_to_the_pointer_and_the_keyboard(qwen3, playgro
     assert playground.answers() == ["".join(COLOURS + WEATHER)] * 2
 
     marks.first.hover()
-    expect(playground.explanation).to_contain_text("Avoided a repeat red blue green", use_inner_text=True)
-    expect(playground.explanation).to_contain_text("Penalty 0.8 after a match of 2 tokens")
+    expect(playground.explanation).to_contain_text(
+        "Avoided a repeat red blue green", use_inner_text=True
+    )
+    expect(playground.explanation).to_contain_text(
+        "Penalty 0.8 after a match of 2 tokens"
+    )
     page.mouse.move(0, 0)
     expect(playground.explanation).to_be_hidden()
 
@@ -185,12 +253,21 @@ def test_stops_cut_marks_short(qwen3, playground):
 def test_breakers_show_their_tokens_and_take_effect(qwen3, playground):
     playground.open(qwen3.url)
     rows = playground.page.locator("#breakers > li")
-    assert rows.locator("summary code").all_text_contents() == [r'"\n"', '":"', r'"\""', '"*"']
+    assert rows.locator("summary code").all_text_contents() == [
+        r'"\n"',
+        '":"',
+        r'"\""',
+        '"*"',
+    ]
     rows.first.locator("summary").click()
-    expect(rows.first.get_by_text(rf'"\n"{qwen3.model.id("Ċ")}', exact=True)).to_be_visible()
+    expect(
+        rows.first.get_by_text(rf'"\n"{qwen3.model.id("Ċ")}', exact=True)
+    ).to_be_visible()
 
     playground.add("New breaker", "x" * 41)
-    expect(playground.page.locator("#breaker-notices")).to_contain_text("is 41 bytes long; the limit is 40")
+    expect(playground.page.locator("#breaker-notices")).to_contain_text(
+        "is 41 bytes long; the limit is 40"
+    )
     playground.field("Kind of breaker").select_option("Token ID")
     playground.add("New breaker", "blue")
     assert playground.notices() == ['Error: "blue" is not a token ID.']
@@ -202,7 +279,10 @@ def test_breakers_show_their_tokens_and_take_effect(qwen3, playground):
     playground.fill(Message="Go")
     playground.run(qwen3.say(*COLOURS, *WEATHER))
     off, on = playground.last_bodies()
-    assert (off.get("dry_sequence_breakers"), on["dry_sequence_breakers"]) == (None, ["\n", ":", '"', blue])
+    assert (off.get("dry_sequence_breakers"), on["dry_sequence_breakers"]) == (
+        None,
+        ["\n", ":", '"', blue],
+    )
     assert playground.on.locator(".answer mark").all_text_contents() == [" cold"]
 
     playground.button("Reset settings").click()
@@ -214,7 +294,9 @@ def test_warnings_errors_and_the_stop_button(qwen3, playground):
     playground.open(qwen3.url)
     playground.fill(Message="Go", Look_back=0)
     playground.run(qwen3.say("Yes"))
-    expect(playground.on.get_by_role("alert")).to_contain_text("Warning: dry_multiplier: it had no effect")
+    expect(playground.on.get_by_role("alert")).to_contain_text(
+        "Warning: dry_multiplier: it had no effect"
+    )
     expect(playground.off.get_by_role("alert")).to_be_empty()
 
     playground.fill(Look_back="", Base="<b>steep</b>")
@@ -228,7 +310,9 @@ def test_warnings_errors_and_the_stop_button(qwen3, playground):
     playground.field("Seed").press("Enter")
     expect(playground.on.locator(".answer")).to_contain_text("on on on")
     playground.button("Stop").press("Enter")
-    expect(playground.page.get_by_role("status")).to_contain_text(["Stopped", "Stopped"])
+    expect(playground.page.get_by_role("status")).to_contain_text(
+        ["Stopped", "Stopped"]
+    )
     expect(playground.button("Run both")).to_be_focused()
     assert playground.notices() == []
     qwen3.wait_until_idle()
@@ -239,34 +323,57 @@ def test_failures_between_the_page_and_the_server_are_shown(qwen3, playground):
     half = "data: " + json.dumps({"choices": [{"delta": {"content": "Half"}}]}) + "\n\n"
     failures = {
         "HTTP 503: Too busy": {"status": 503, "body": "Too busy"},
-        "the replica failed": {"body": half + 'data: {"error": {"message": "the replica failed"}}\n\n'},
+        "the replica failed": {
+            "body": half + 'data: {"error": {"message": "the replica failed"}}\n\n'
+        },
         "The connection broke before the reply was complete.": {"body": half},
     }
     for message, response in failures.items():
-        playground.page.route("**/completions", lambda route, _, response=response: route.fulfill(**response))
+        playground.page.route(
+            "**/completions",
+            lambda route, _, response=response: route.fulfill(**response),
+        )
         playground.run()
         assert playground.notices() == [f"Error: {message}"] * 2
     assert playground.answers() == ["Half", "Half"]
 
 
-def test_curl_is_safe_to_paste_under_a_prefix_with_no_clipboard(qwen3, playground, tmp_path):
+def test_curl_is_safe_to_paste_under_a_prefix_with_no_clipboard(
+    qwen3, playground, tmp_path
+):
     def as_a_proxy(route):
-        route.fulfill(response=route.fetch(url=route.request.url.replace("/it's/", "/")))
+        route.fulfill(
+            response=route.fetch(url=route.request.url.replace("/it's/", "/"))
+        )
 
     playground.page.route("**/it's/**", as_a_proxy)
     playground.page.add_init_script("delete Navigator.prototype.clipboard")
     playground.open(f"{qwen3.url}/it's/")
-    playground.fill(Message="'; touch a; ' $(touch b) `touch c` \\ !! \"\nEND\ntouch d\n\t\x7f\x1b\u202e🦀")
+    playground.fill(
+        Message="'; touch a; ' $(touch b) `touch c` \\ !! \"\nEND\ntouch d\n\t\x7f\x1b\u202e🦀"
+    )
     playground.run(qwen3.say("Safe."))
-    assert all(request.url.startswith(f"{qwen3.url}/it's/") for request in playground.requests)
+    assert all(
+        request.url.startswith(f"{qwen3.url}/it's/") for request in playground.requests
+    )
 
     command = copy_as_curl(playground.on)
     assert command.replace("\n", "").isprintable()
     assert "Authorization" not in command
     echo = 'curl() { echo "$2"; cat; }\n'
-    pasted = subprocess.run(["sh"], input=echo + command, capture_output=True, text=True, cwd=tmp_path, check=True)
+    pasted = subprocess.run(
+        ["sh"],
+        input=echo + command,
+        capture_output=True,
+        text=True,
+        cwd=tmp_path,
+        check=True,
+    )
     url, body = pasted.stdout.split("\n", 1)
-    assert (url, json.loads(body)) == (f"{qwen3.url}/it's/v1/chat/completions", playground.last_bodies()[1])
+    assert (url, json.loads(body)) == (
+        f"{qwen3.url}/it's/v1/chat/completions",
+        playground.last_bodies()[1],
+    )
     assert list(tmp_path.iterdir()) == []
 
 
@@ -301,7 +408,9 @@ def test_the_page_asks_for_the_key_and_curl_leaves_it_out(pieces, playground, tm
     page.goto(pieces.url)
     expect(playground.field("API key")).to_be_focused()
     page.keyboard.press("Escape")
-    expect(page.locator("#page-notices")).to_contain_text("the API key is missing or wrong")
+    expect(page.locator("#page-notices")).to_contain_text(
+        "the API key is missing or wrong"
+    )
     playground.button("Try again").press("Enter")
     playground.add("API key", "wrong")
     expect(page.get_by_role("dialog")).to_contain_text("The server refused that key.")
@@ -319,7 +428,9 @@ def test_the_page_asks_for_the_key_and_curl_leaves_it_out(pieces, playground, tm
 
 
 @pytest.mark.parametrize(
-    "breakers", [["x" * 41], [10**6], [-1], [1.5], 7, list(range(257))], ids=lambda each: str(each)[:9]
+    "breakers",
+    [["x" * 41], [10**6], [-1], [1.5], 7, list(range(257))],
+    ids=lambda each: str(each)[:9],
 )
 def test_breakers_are_refused_as_when_generating(pieces, breakers):
     body = {"prompt": "Say", "dry_sequence_breakers": breakers}

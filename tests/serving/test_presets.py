@@ -10,7 +10,9 @@ PEEK = {"n_predict": 1, "n_probs": 100, "post_sampling_probs": True}
 
 
 def distribution(server, **request):
-    (position,) = server.post("/completion", **request | PEEK)["completion_probabilities"]
+    (position,) = server.post("/completion", **request | PEEK)[
+        "completion_probabilities"
+    ]
     return {str(entry["id"]): entry["prob"] for entry in position["top_probs"]}
 
 
@@ -20,48 +22,89 @@ def test_the_sampled_distribution_equals_llama_servers(server, recorded_cases):
         ours, theirs = distribution(server, **case["request"]), case["probabilities"]
         # Two full lists may end differently, among tokens that are about equally likely.
         unlisted = min(theirs.values()) if len(theirs) == len(ours) == 100 else 0
-        return max(abs(ours.get(token, unlisted) - theirs.get(token, unlisted)) for token in ours | theirs)
+        return max(
+            abs(ours.get(token, unlisted) - theirs.get(token, unlisted))
+            for token in ours | theirs
+        )
 
     recorded = recorded_cases("presets")
     with ThreadPoolExecutor(16) as pool:
         errors = list(pool.map(error, recorded))
     print(f"largest difference in {len(errors)} presets: {max(errors):.1e}")
-    assert [(case["request"], error) for case, error in zip(recorded, errors, strict=True) if error > 1e-3] == []
+    assert [
+        (case["request"], error)
+        for case, error in zip(recorded, errors, strict=True)
+        if error > 1e-3
+    ] == []
 
 
 @on_both_runners
-def test_greedy_runs_with_windowed_penalties_give_llama_servers_tokens(server, recorded_cases):
+def test_greedy_runs_with_windowed_penalties_give_llama_servers_tokens(
+    server, recorded_cases
+):
     recorded = recorded_cases("windowed_greedy")
     with ThreadPoolExecutor(16) as pool:
-        replies = pool.map(lambda case: server.post("/completion", **case["request"], return_tokens=True), recorded)
-    assert [reply["tokens"] for reply in replies] == [case["tokens"] for case in recorded]
+        replies = pool.map(
+            lambda case: server.post(
+                "/completion", **case["request"], return_tokens=True
+            ),
+            recorded,
+        )
+    assert [reply["tokens"] for reply in replies] == [
+        case["tokens"] for case in recorded
+    ]
 
 
 def test_openai_routes_keep_vllms_order_until_a_llama_field_is_set(smol):
     preset = {"prompt": "She opened the door and saw", "temperature": 2, "min_p": 0.2}
 
     def candidates(**fields):
-        reply = smol.post("/v1/completions", **preset | fields, max_tokens=1, logprobs=100)
+        reply = smol.post(
+            "/v1/completions", **preset | fields, max_tokens=1, logprobs=100
+        )
         return len(reply["choices"][0]["logprobs"]["top_logprobs"][0])
 
     temperature_last = len(distribution(smol, **preset))
     assert candidates() > temperature_last == candidates(xtc_probability=0)
-    assert candidates(samplers=["temperature", "min_p"]) == candidates() < candidates(temperature=2.01, min_p=0.19)
+    assert (
+        candidates(samplers=["temperature", "min_p"])
+        == candidates()
+        < candidates(temperature=2.01, min_p=0.19)
+    )
 
 
 def test_a_value_that_vllm_refuses_still_has_vllms_meaning(pieces):
     def text(**fields):
-        body = {"prompt": list(range(3, 370)), "max_tokens": 60, "temperature": 0, "ignore_eos": True}
-        return pieces.post("/v1/completions", **body, repeat_penalty=1.2, **fields)["choices"][0]["text"]
+        body = {
+            "prompt": list(range(3, 370)),
+            "max_tokens": 60,
+            "temperature": 0,
+            "ignore_eos": True,
+        }
+        return pieces.post("/v1/completions", **body, repeat_penalty=1.2, **fields)[
+            "choices"
+        ][0]["text"]
 
     # vLLM takes a penalty up to 2, and counts it over the output alone.
-    assert text(frequency_penalty=2) == text(frequency_penalty=2.000001) != text(frequency_penalty=2, repeat_last_n=-1)
+    assert (
+        text(frequency_penalty=2)
+        == text(frequency_penalty=2.000001)
+        != text(frequency_penalty=2, repeat_last_n=-1)
+    )
 
 
 def test_a_seed_makes_xtc_repeatable_in_any_batch(pieces):
     def tokens(seed):
-        body = {"prompt": "one", "n_predict": 40, "temperature": 0, "xtc_probability": 0.5, "xtc_threshold": 0.02}
-        return pieces.post("/completion", **body, seed=seed, ignore_eos=True, return_tokens=True)["tokens"]
+        body = {
+            "prompt": "one",
+            "n_predict": 40,
+            "temperature": 0,
+            "xtc_probability": 0.5,
+            "xtc_threshold": 0.02,
+        }
+        return pieces.post(
+            "/completion", **body, seed=seed, ignore_eos=True, return_tokens=True
+        )["tokens"]
 
     alone = [tokens(seed) for seed in range(3)]
     with ThreadPoolExecutor(6) as pool:
@@ -72,7 +115,11 @@ def test_a_seed_makes_xtc_repeatable_in_any_batch(pieces):
 @on_both_runners
 def test_a_flat_distribution_keeps_most_of_the_vocabulary(server):
     """So hot that all tokens are about equally likely, and so the best one's share tells how many are left."""
-    flat = {"prompt": "She opened the door and saw", "temperature": 1000, "dry_multiplier": 0}
+    flat = {
+        "prompt": "She opened the door and saw",
+        "temperature": 1000,
+        "dry_multiplier": 0,
+    }
     flat["samplers"] = ["temperature", "typ_p", "top_p", "min_p", "xtc"]
 
     def best_share(**filters):

@@ -15,13 +15,24 @@ from tests.support.server import ENVIRONMENT, SIDE_BY_SIDE, V2_ON_CPU, eventuall
 pytestmark = pytest.mark.full
 
 # With a few tokens favoured, the random model repeats itself, and n-gram drafts have something to find.
-PLAIN = {"prompt": [300, 301, 302, 303, 301, 300] * 3, "max_tokens": 20, "temperature": 0, "ignore_eos": True}
+PLAIN = {
+    "prompt": [300, 301, 302, 303, 301, 300] * 3,
+    "max_tokens": 20,
+    "temperature": 0,
+    "ignore_eos": True,
+}
 PLAIN |= {"logit_bias": {300: 9, 301: 8, 302: 8, 303: 7}}
-DRY = PLAIN | {"dry_multiplier": 0.6, "dry_base": 1.4, "dry_allowed_length": 3, "dry_sequence_breakers": []}
+DRY = PLAIN | {
+    "dry_multiplier": 0.6,
+    "dry_base": 1.4,
+    "dry_allowed_length": 3,
+    "dry_sequence_breakers": [],
+}
 REQUESTS = [
     PLAIN,
     DRY,
-    DRY | {"dry_sequence_breakers": [303], "dry_allowed_length": 1, "dry_multiplier": 3},
+    DRY
+    | {"dry_sequence_breakers": [303], "dry_allowed_length": 1, "dry_multiplier": 3},
     DRY | {"repetition_penalty": 1.2, "dry_multiplier": 2},
     DRY | {"dry_scope": "reply", "dry_allowed_length": 1, "dry_multiplier": 3},
 ]
@@ -31,7 +42,14 @@ ACCEPTED = "ray_vllm_spec_decode_num_accepted_tokens_total"
 def in_plain_vllm(folder, environment, processor):
     """The tokens of REQUESTS from vLLM alone, with no speculation."""
     result = subprocess.run(
-        [sys.executable, "-m", "tests.support.plain_vllm", folder, processor, json.dumps(REQUESTS)],
+        [
+            sys.executable,
+            "-m",
+            "tests.support.plain_vllm",
+            folder,
+            processor,
+            json.dumps(REQUESTS),
+        ],
         env=ENVIRONMENT | SIDE_BY_SIDE | environment,
         cwd=ROOT,
         capture_output=True,
@@ -43,15 +61,21 @@ def in_plain_vllm(folder, environment, processor):
 
 def test_both_runners_give_the_same_tokens_with_and_without_speculation(speculating):
     def tokens(request):
-        return speculating.post("/completion", **request, repeat_last_n=-1, return_tokens=True)["tokens"]
+        return speculating.post(
+            "/completion", **request, repeat_last_n=-1, return_tokens=True
+        )["tokens"]
 
     with_dry = [tokens(request) for request in REQUESTS[1:]]
     eventually(lambda: speculating.metric(ACCEPTED) > 0)
     speculated = [tokens(PLAIN), *with_dry]
-    assert len(set(map(tuple, speculated))) == len(REQUESTS), "each setting should change the output"
+    assert len(set(map(tuple, speculated))) == len(REQUESTS), (
+        "each setting should change the output"
+    )
     folder = speculating.model.folder
     with ThreadPoolExecutor() as pool:
-        on_v2 = pool.submit(in_plain_vllm, folder, V2_ON_CPU, "drystream.model:DryProcessor")
+        on_v2 = pool.submit(
+            in_plain_vllm, folder, V2_ON_CPU, "drystream.model:DryProcessor"
+        )
         on_v1 = pool.submit(in_plain_vllm, folder, {}, "drystream.model:DryProcessorV1")
     assert on_v2.result() == speculated
     assert on_v1.result() == speculated
@@ -59,32 +83,61 @@ def test_both_runners_give_the_same_tokens_with_and_without_speculation(speculat
 
 def test_stages_see_each_draft_rows_own_history(speculating):
     """One token per request leaves no room for a draft, and so gives the reference."""
-    request = DRY | {"repeat_last_n": 5, "frequency_penalty": 0.3, "top_k": 6, "min_p": 0.01, "max_tokens": 12}
-    request |= {"xtc_probability": 0.3, "xtc_threshold": 0.05, "seed": 5, "return_tokens": True}
+    request = DRY | {
+        "repeat_last_n": 5,
+        "frequency_penalty": 0.3,
+        "top_k": 6,
+        "min_p": 0.01,
+        "max_tokens": 12,
+    }
+    request |= {
+        "xtc_probability": 0.3,
+        "xtc_threshold": 0.05,
+        "seed": 5,
+        "return_tokens": True,
+    }
     stepwise = []
     while len(stepwise) < request["max_tokens"]:
         step = {"prompt": request["prompt"] + stepwise, "max_tokens": 1}
         stepwise += speculating.post("/completion", **request | step)["tokens"]
-    other = {"prompt": [310, 311] * 5}  # shares the batch, so that rows and slots differ
-    batch = speculating.post("/completion", **request | {"prompt": [other["prompt"], request["prompt"]]})
+    other = {
+        "prompt": [310, 311] * 5
+    }  # shares the batch, so that rows and slots differ
+    batch = speculating.post(
+        "/completion", **request | {"prompt": [other["prompt"], request["prompt"]]}
+    )
     assert batch[1]["tokens"] == stepwise
 
 
 def test_min_p_works_under_speculation(speculating):
     body = {"prompt": "one two one two one", "max_tokens": 6, "ignore_eos": True}
-    assert replies.completion(speculating, False, **body, min_p=1) == replies.completion(
-        speculating, False, **body, temperature=0
-    )
+    assert replies.completion(
+        speculating, False, **body, min_p=1
+    ) == replies.completion(speculating, False, **body, temperature=0)
 
 
 def test_stops_and_channels_when_one_step_delivers_several_tokens(speculating):
     pieces = ["<think>", "plan", "</think>", "Yes END no"]
     # The reply is in the prompt already, so nearly every draft is accepted.
-    messages = [*replies.HELLO, {"role": "assistant", "content": "".join(pieces)}, *replies.HELLO]
-    chunks = speculating.stream("/completion", prompt="Yes END no " * 2, stop="END", **speculating.say("Yes END no"))
+    messages = [
+        *replies.HELLO,
+        {"role": "assistant", "content": "".join(pieces)},
+        *replies.HELLO,
+    ]
+    chunks = speculating.stream(
+        "/completion",
+        prompt="Yes END no " * 2,
+        stop="END",
+        **speculating.say("Yes END no"),
+    )
     assert max(len(chunk["tokens"]) for chunk in chunks) > 1
-    assert ("".join(chunk["content"] for chunk in chunks), chunks[-1]["tokens_predicted"]) == ("Yes ", 7)
-    reply = replies.chat(speculating, True, messages=messages, stop="END", **speculating.say(*pieces))
+    assert (
+        "".join(chunk["content"] for chunk in chunks),
+        chunks[-1]["tokens_predicted"],
+    ) == ("Yes ", 7)
+    reply = replies.chat(
+        speculating, True, messages=messages, stop="END", **speculating.say(*pieces)
+    )
     assert (reply["reasoning"], reply["content"]) == ("plan", "Yes ")
 
 
@@ -93,11 +146,18 @@ def test_a_ban_and_a_budget_under_speculation(speculating):
     second_choice = {"logit_bias": {speculating.model.id("x"): 100}}
     say = speculating.say("Yes END no E")
     reply = replies.completion(
-        speculating, True, prompt="Yes END no " * 2, banned_strings=["end"], **second_choice, **say
+        speculating,
+        True,
+        prompt="Yes END no " * 2,
+        banned_strings=["end"],
+        **second_choice,
+        **say,
     )
     assert reply["content"] == "Yes xND no E"
     say = speculating.say("<think>", "abc", "7")
-    reply = replies.chat(speculating, True, reasoning_budget=2, json_schema={"const": 7}, **say)
+    reply = replies.chat(
+        speculating, True, reasoning_budget=2, json_schema={"const": 7}, **say
+    )
     assert (reply["reasoning"], reply["content"]) == ("ab", "7")
 
 
@@ -106,18 +166,35 @@ def test_replies_outlive_a_killed_engine_unchanged(speculating):
     sampled = sampled_requests(speculating, length=12)
     names = ("penalties and DRY", "min_tokens", "grammar")
     requests = {name: (TEXT, sampled[name][1] | {"temperature": 0}) for name in names}
-    requests["seeded"] = TEXT, {"prompt": [1], "seed": 3, "temperature": 2, "presence_penalty": 1000, "max_tokens": 12}
-    streams = {name: Stream(speculating, *request) for name, request in requests.items()}
+    requests["seeded"] = (
+        TEXT,
+        {
+            "prompt": [1],
+            "seed": 3,
+            "temperature": 2,
+            "presence_penalty": 1000,
+            "max_tokens": 12,
+        },
+    )
+    streams = {
+        name: Stream(speculating, *request) for name, request in requests.items()
+    }
     calm = {name: stream.result() for name, stream in streams.items()}
-    streams = {name: Stream(speculating, *request) for name, request in requests.items()}
-    eventually(lambda: all(stream.events_read for stream in streams.values()), pause=0.02)
+    streams = {
+        name: Stream(speculating, *request) for name, request in requests.items()
+    }
+    eventually(
+        lambda: all(stream.events_read for stream in streams.values()), pause=0.02
+    )
     speculating.descendants("VLLM::EngineCore")[0].kill()
     for name, stream in streams.items():
         assert_alike(stream.result(), calm[name], name)
     eventually(lambda: speculating.metric("ray_drystream_moves_total") == len(streams))
 
 
-def test_an_adapter_beside_its_base_gives_the_scores_and_tokens_of_its_merged_weights(speculating, tmp_path):
+def test_an_adapter_beside_its_base_gives_the_scores_and_tokens_of_its_merged_weights(
+    speculating, tmp_path
+):
     import torch
     from transformers import AutoModelForCausalLM
 
@@ -125,15 +202,29 @@ def test_an_adapter_beside_its_base_gives_the_scores_and_tokens_of_its_merged_we
 
     def expected(folder):
         model = AutoModelForCausalLM.from_pretrained(folder)
-        tokens = model.generate(torch.tensor([prompt]), max_new_tokens=6, do_sample=False)
+        tokens = model.generate(
+            torch.tensor([prompt]), max_new_tokens=6, do_sample=False
+        )
         logprobs = model(tokens).logits[0, :-1].log_softmax(-1)
-        return pytest.approx(logprobs.gather(1, tokens[0, 1:, None]).flatten().tolist(), abs=1e-3)
+        return pytest.approx(
+            logprobs.gather(1, tokens[0, 1:, None]).flatten().tolist(), abs=1e-3
+        )
 
     def served(name):
-        body = {"prompt": prompt, "echo": True, "logprobs": 0, "max_tokens": 6, "temperature": 0}
-        return speculating.post("/v1/completions", model=name, **body)["choices"][0]["logprobs"]["token_logprobs"][1:]
+        body = {
+            "prompt": prompt,
+            "echo": True,
+            "logprobs": 0,
+            "max_tokens": 6,
+            "temperature": 0,
+        }
+        return speculating.post("/v1/completions", model=name, **body)["choices"][0][
+            "logprobs"
+        ]["token_logprobs"][1:]
 
-    merged = adapters.merged(tmp_path / "merged", speculating.model, speculating.folder / "tuned")
+    merged = adapters.merged(
+        tmp_path / "merged", speculating.model, speculating.folder / "tuned"
+    )
     with ThreadPoolExecutor(4) as pool:
         together = list(pool.map(served, ["base", "tuned"] * 2))
     assert together == [expected(speculating.model.folder), expected(merged)] * 2

@@ -50,7 +50,13 @@ def kernel_variants(folder, speculation):
 def test_requests_launch_only_kernel_variants_that_the_warm_up_did(machine, tmp_path):
     """Triton's interpreter uses one core, so the runs with and without speculation go side by side."""
     with ThreadPoolExecutor() as pool:
-        runs = list(pool.map(kernel_variants, [tmp_path / "plain", tmp_path / "speculating"], [{}, NGRAM]))
+        runs = list(
+            pool.map(
+                kernel_variants,
+                [tmp_path / "plain", tmp_path / "speculating"],
+                [{}, NGRAM],
+            )
+        )
     for variants in runs:
         assert any("_apply_grammar_bitmask_kernel" in each for each in variants["warm"])
         assert variants["cold"] == []

@@ -36,12 +36,16 @@ def test_a_plain_request_has_no_list(qwen3, route):
 
 @pytest.mark.parametrize("route", ROUTES[:3])
 def test_of_several_choices_the_last_to_end_carries_them(qwen3, route):
-    *earlier, last = qwen3.stream(route, **PLAIN | IDLE | {"prompt": ["a", "b"], "n": 2})
+    *earlier, last = qwen3.stream(
+        route, **PLAIN | IDLE | {"prompt": ["a", "b"], "n": 2}
+    )
     assert (streamed_warnings(earlier), last["warnings"]) == ([], WARNINGS)
 
 
 def test_each_result_in_llamas_list_carries_them(qwen3):
-    assert [result["warnings"] for result in qwen3.post("/completion", **PLAIN | IDLE, n=2)] == [WARNINGS] * 2
+    assert [
+        result["warnings"] for result in qwen3.post("/completion", **PLAIN | IDLE, n=2)
+    ] == [WARNINGS] * 2
 
 
 def test_the_sdks_read_a_stream_with_warnings(qwen3):
@@ -50,8 +54,13 @@ def test_the_sdks_read_a_stream_with_warnings(qwen3):
         client = openai.OpenAI(base_url=f"{qwen3.url}/v1", api_key="unused")
         with client.chat.completions.stream(**ask) as stream:
             chunks = [event.chunk for event in stream if event.type == "chunk"]
-            assert (stream.get_final_completion().choices[0].message.content, chunks[-1].warnings) == ("Hi.", WARNINGS)
-        with anthropic.Anthropic(base_url=qwen3.url, api_key="unused").messages.stream(**ask) as stream:
+            assert (
+                stream.get_final_completion().choices[0].message.content,
+                chunks[-1].warnings,
+            ) == ("Hi.", WARNINGS)
+        with anthropic.Anthropic(base_url=qwen3.url, api_key="unused").messages.stream(
+            **ask
+        ) as stream:
             (ending,) = [event for event in stream if event.type == "message_delta"]
             assert (stream.get_final_text(), ending.warnings) == ("Hi.", WARNINGS)
 
@@ -63,5 +72,7 @@ def test_routine_fields_and_settings_sent_back_get_none(qwen3):
 
 
 def test_a_flood_of_unknown_keys_gets_a_short_list(qwen3):
-    reply = qwen3.post("/completion", **PLAIN, **dict.fromkeys(map(str, range(200_000)), 1))
+    reply = qwen3.post(
+        "/completion", **PLAIN, **dict.fromkeys(map(str, range(200_000)), 1)
+    )
     assert len(reply["warnings"]) == 21

@@ -6,20 +6,31 @@ import shutil
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-MODULES = [f"model.layers.0.{name}_proj" for name in ("self_attn.q", "self_attn.v", "self_attn.o", "mlp.down")]
+MODULES = [
+    f"model.layers.0.{name}_proj"
+    for name in ("self_attn.q", "self_attn.v", "self_attn.o", "mlp.down")
+]
 
 
-def adapter(folder, model, seed=1, rank=4, modules=MODULES, size=64, head=False, **settings):
+def adapter(
+    folder, model, seed=1, rank=4, modules=MODULES, size=64, head=False, **settings
+):
     """With `head`, it adapts the output layer too."""
     folder.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(seed)
     weights = {}
     outputs = dict.fromkeys(modules, size)
     if head:
-        outputs["lm_head"] = json.loads((model.folder / "config.json").read_text())["vocab_size"]
+        outputs["lm_head"] = json.loads((model.folder / "config.json").read_text())[
+            "vocab_size"
+        ]
     for module, count in outputs.items():
-        weights[f"base_model.model.{module}.lora_A.weight"] = rng.normal(0, 0.15, (rank, size)).astype(np.float32)
-        weights[f"base_model.model.{module}.lora_B.weight"] = rng.normal(0, 0.15, (count, rank)).astype(np.float32)
+        weights[f"base_model.model.{module}.lora_A.weight"] = rng.normal(
+            0, 0.15, (rank, size)
+        ).astype(np.float32)
+        weights[f"base_model.model.{module}.lora_B.weight"] = rng.normal(
+            0, 0.15, (count, rank)
+        ).astype(np.float32)
     save_file(weights, folder / "adapter_model.safetensors")
     usual = {
         "peft_type": "LORA",
@@ -37,8 +48,15 @@ def merged(folder, model, adapter_folder):
     settings = json.loads((adapter_folder / "adapter_config.json").read_text())
     factors = load_file(adapter_folder / "adapter_model.safetensors")
     weights = load_file(folder / "model.safetensors")
-    for module in {name.removeprefix("base_model.model.").partition(".lora_")[0] for name in factors}:
-        down, up = (factors[f"base_model.model.{module}.lora_{side}.weight"] for side in "AB")
-        weights[f"{module}.weight"] += settings["lora_alpha"] / settings["r"] * up @ down
+    for module in {
+        name.removeprefix("base_model.model.").partition(".lora_")[0]
+        for name in factors
+    }:
+        down, up = (
+            factors[f"base_model.model.{module}.lora_{side}.weight"] for side in "AB"
+        )
+        weights[f"{module}.weight"] += (
+            settings["lora_alpha"] / settings["r"] * up @ down
+        )
     save_file(weights, folder / "model.safetensors")
     return folder

@@ -24,7 +24,9 @@ def chromium():
     if path is None:
         lacking("needs chromium on PATH")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=["--disable-gpu", *_STAY_OFF_THE_NETWORK])
+        browser = playwright.chromium.launch(
+            executable_path=path, args=["--disable-gpu", *_STAY_OFF_THE_NETWORK]
+        )
         yield browser
         browser.close()
 
@@ -82,5 +84,9 @@ class Playground:
 
     def last_bodies(self):
         """The off side's, then the on side's."""
-        bodies = [request.post_data_json for request in self.requests if request.url.endswith("/completions")]
+        bodies = [
+            request.post_data_json
+            for request in self.requests
+            if request.url.endswith("/completions")
+        ]
         return sorted(bodies[-2:], key=lambda body: "dry_trace" in body)

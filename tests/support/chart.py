@@ -17,23 +17,44 @@ EXAMPLES = sorted((CHART / "examples").glob("*.yaml"))
 
 
 def run(program, *arguments, **options):
-    return subprocess.run([_find(program), *map(str, arguments)], capture_output=True, text=True, **options)
+    return subprocess.run(
+        [_find(program), *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        **options,
+    )
 
 
 def _find(program):
-    return shutil.which(program) or lacking(f"needs {program}; .ci/run shows how to install it")
+    return shutil.which(program) or lacking(
+        f"needs {program}; .ci/run shows how to install it"
+    )
 
 
 def template(example=None, release="demo", flags=(), folder=CHART, **values):
     files = ["--values", example] if example else []
-    return run("helm", "template", release, folder, *files, "--values", "-", *flags, input=json.dumps(values))
+    return run(
+        "helm",
+        "template",
+        release,
+        folder,
+        *files,
+        "--values",
+        "-",
+        *flags,
+        input=json.dumps(values),
+    )
 
 
 def render(example=None, **values):
     """The chart's objects by kind."""
     result = template(example, **values)
     assert result.returncode == 0, result.stderr
-    return {document["kind"]: document for document in yaml.safe_load_all(result.stdout) if document}
+    return {
+        document["kind"]: document
+        for document in yaml.safe_load_all(result.stdout)
+        if document
+    }
 
 
 def serve_config(objects):
@@ -42,12 +63,19 @@ def serve_config(objects):
 
 def served_applications(objects):
     """Those that `drystream serve` would make too."""
-    return [each for each in serve_config(objects)["applications"] if each["name"] != WARM_UP_APPLICATION]
+    return [
+        each
+        for each in serve_config(objects)["applications"]
+        if each["name"] != WARM_UP_APPLICATION
+    ]
 
 
 def ray_pods(objects):
     cluster = objects["RayService"]["spec"]["rayClusterConfig"]
-    return [group["template"] for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"])]
+    return [
+        group["template"]
+        for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"])
+    ]
 
 
 @contextmanager
@@ -58,7 +86,12 @@ def api_server(folder):
     (folder / "tokens.csv").write_text(f"{token},admin,1,system:masters\n")
     run("openssl", "genrsa", "-out", folder / "accounts.key", "2048", check=True)
     etcd = [
-        *("--data-dir", folder / "etcd", "--listen-peer-urls", f"http://127.0.0.1:{peer}"),
+        *(
+            "--data-dir",
+            folder / "etcd",
+            "--listen-peer-urls",
+            f"http://127.0.0.1:{peer}",
+        ),
         *(
             "--listen-client-urls",
             f"http://127.0.0.1:{client}",
@@ -67,21 +100,45 @@ def api_server(folder):
         ),
     ]
     apiserver = [
-        *(f"--etcd-servers=http://127.0.0.1:{client}", f"--secure-port={secure}", f"--cert-dir={folder}"),
-        *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"),
-        *(f"--token-auth-file={folder / 'tokens.csv'}", "--service-account-issuer=https://127.0.0.1"),
-        *(f"--service-account-{flag}={folder / 'accounts.key'}" for flag in ("key-file", "signing-key-file")),
+        *(
+            f"--etcd-servers=http://127.0.0.1:{client}",
+            f"--secure-port={secure}",
+            f"--cert-dir={folder}",
+        ),
+        *(
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+        ),
+        *(
+            f"--token-auth-file={folder / 'tokens.csv'}",
+            "--service-account-issuer=https://127.0.0.1",
+        ),
+        *(
+            f"--service-account-{flag}={folder / 'accounts.key'}"
+            for flag in ("key-file", "signing-key-file")
+        ),
         "--disable-admission-plugins=ServiceAccount",  # no controller is there to make the default one
     ]
 
     def kubectl(*arguments, **options):
-        connection = [f"--server=https://127.0.0.1:{secure}", f"--token={token}", "--insecure-skip-tls-verify"]
-        return run("kubectl", *connection, f"--cache-dir={folder}", *arguments, **options)
+        connection = [
+            f"--server=https://127.0.0.1:{secure}",
+            f"--token={token}",
+            "--insecure-skip-tls-verify",
+        ]
+        return run(
+            "kubectl", *connection, f"--cache-dir={folder}", *arguments, **options
+        )
 
     with ExitStack() as stack:
         for program, arguments in (("etcd", etcd), ("kube-apiserver", apiserver)):
             log = stack.enter_context((folder / f"{program}.log").open("w"))
-            process = stack.enter_context(subprocess.Popen([_find(program), *arguments], stdout=log, stderr=log))
+            process = stack.enter_context(
+                subprocess.Popen([_find(program), *arguments], stdout=log, stderr=log)
+            )
             stack.callback(process.kill)
-        eventually(lambda: kubectl("get", "--raw", "/readyz").returncode == 0, 90, pause=1)
+        eventually(
+            lambda: kubectl("get", "--raw", "/readyz").returncode == 0, 90, pause=1
+        )
         yield kubectl

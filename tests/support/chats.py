@@ -12,7 +12,13 @@ from tests.support.models import sentencepiece_tokenizer
 
 def control_names(name):
     release = MODELS[name]
-    names = [release.begin, *release.ends, *release.special, *release.ordinary, "<|im_start|>"]
+    names = [
+        release.begin,
+        *release.ends,
+        *release.special,
+        *release.ordinary,
+        "<|im_start|>",
+    ]
     return [name for name in dict.fromkeys(names) if name]
 
 
@@ -31,7 +37,10 @@ def encoder_for(template, controls, echoed=()):
     tokenizer.add_special_tokens(list(controls))
     vocabulary = Vocabulary(json.loads(tokenizer.to_str()))
     encoder = ChatEncoder(
-        vocabulary, template, set(map(vocabulary.id_of, controls)), set(map(vocabulary.id_of, echoed))
+        vocabulary,
+        template,
+        set(map(vocabulary.id_of, controls)),
+        set(map(vocabulary.id_of, echoed)),
     )
     return encoder, vocabulary
 
@@ -50,7 +59,11 @@ def assistant(text, *calls, thought=""):
 
 
 def call(call_id, name, arguments):
-    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+    return {
+        "id": call_id,
+        "type": "function",
+        "function": {"name": name, "arguments": arguments},
+    }
 
 
 def result(call_id, text):

@@ -12,7 +12,10 @@ ONE_PIXEL_PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGNgYPg
 
 
 def cases(name):
-    return [json.loads(line) for line in (ROOT / "tests/cases" / f"{name}.jsonl").read_text().splitlines()]
+    return [
+        json.loads(line)
+        for line in (ROOT / "tests/cases" / f"{name}.jsonl").read_text().splitlines()
+    ]
 
 
 def lacking(reason):
@@ -21,5 +24,7 @@ def lacking(reason):
 
 def shared(path):
     if not (SHARED / path).exists():
-        lacking(f"needs ../shared/{path}, a third-party file that the project does not ship")
+        lacking(
+            f"needs ../shared/{path}, a third-party file that the project does not ship"
+        )
     return SHARED / path

@@ -5,7 +5,14 @@ from dataclasses import dataclass, replace
 from tokenizers import AddedToken
 
 from tests.support.data import shared
-from tests.support.models import GEMMA_MARKERS, GEMMA_OTHERS, QWEN_MARKERS, TEMPLATES, TinyModel, smol_tokenizer
+from tests.support.models import (
+    GEMMA_MARKERS,
+    GEMMA_OTHERS,
+    QWEN_MARKERS,
+    TEMPLATES,
+    TinyModel,
+    smol_tokenizer,
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,9 @@ _GEMMA = Release(
     special=GEMMA_MARKERS + GEMMA_OTHERS,
     ordinary=[],
 )
-_QWEN = Release(template="qwen3", begin=None, ends=["<|im_end|>"], special=[], ordinary=QWEN_MARKERS)
+_QWEN = Release(
+    template="qwen3", begin=None, ends=["<|im_end|>"], special=[], ordinary=QWEN_MARKERS
+)
 _HARMONY = Release(
     template="gpt-oss",
     begin="<|startoftext|>",
@@ -67,7 +76,9 @@ _SMALL_TOKENS = [
     "[ARGS]",
     "[CALL_ID]",
 ]
-_MINISTRAL = replace(_NEMO, template="ministral3", special=[*_SMALL_TOKENS, "[THINK]", "[/THINK]"])
+_MINISTRAL = replace(
+    _NEMO, template="ministral3", special=[*_SMALL_TOKENS, "[THINK]", "[/THINK]"]
+)
 _GLM = Release(
     template="glm4.6",
     begin=None,
@@ -114,9 +125,15 @@ MODELS = {
     "mistral-small3.2": _own("mistral-small3.2", _NEMO, special=_SMALL_TOKENS),
     "glm4.7": _own("glm4.7", _GLM),
     # V3.2's vocabulary keeps the call tokens of V3.1, although its template has no use for them.
-    "deepseek-v3.2": _own("deepseek-v3.2", _DEEPSEEK, ordinary=_DEEPSEEK.ordinary + _DEEPSEEK_CALL_TOKENS),
-    "deepseek-v3.1": _own("deepseek-v3.1", _DEEPSEEK, ordinary=_DEEPSEEK_TOKENS + _DEEPSEEK_CALL_TOKENS),
-    "deepseek-r1": _own("deepseek-r1", _DEEPSEEK, ordinary=_DEEPSEEK_TOKENS + _DEEPSEEK_CALL_TOKENS),
+    "deepseek-v3.2": _own(
+        "deepseek-v3.2", _DEEPSEEK, ordinary=_DEEPSEEK.ordinary + _DEEPSEEK_CALL_TOKENS
+    ),
+    "deepseek-v3.1": _own(
+        "deepseek-v3.1", _DEEPSEEK, ordinary=_DEEPSEEK_TOKENS + _DEEPSEEK_CALL_TOKENS
+    ),
+    "deepseek-r1": _own(
+        "deepseek-r1", _DEEPSEEK, ordinary=_DEEPSEEK_TOKENS + _DEEPSEEK_CALL_TOKENS
+    ),
     "own-harmony": _own("own-harmony", _HARMONY),
     "own-llama3": _own("own-llama3", _LLAMA),
     "own-mistral": _own("own-mistral", _MINISTRAL),
@@ -128,7 +145,12 @@ def tokenizer_of(name):
     tokenizer = smol_tokenizer()
     special = [release.begin, *release.ends, *release.special]
     tokenizer.add_special_tokens([token for token in dict.fromkeys(special) if token])
-    tokenizer.add_tokens([AddedToken(token, special=False, normalized=False) for token in release.ordinary])
+    tokenizer.add_tokens(
+        [
+            AddedToken(token, special=False, normalized=False)
+            for token in release.ordinary
+        ]
+    )
     return tokenizer
 
 
@@ -144,4 +166,6 @@ def build(name, folder, template=None, context=4096):
     release = MODELS[name]
     if template is None:
         template = template_of(name)
-    return TinyModel(folder, tokenizer_of(name), template, release.begin, release.ends, context)
+    return TinyModel(
+        folder, tokenizer_of(name), template, release.begin, release.ends, context
+    )

@@ -15,7 +15,19 @@ from drystream.resolver.grammar.pool import Translators
 
 MARKERS = [f"{index}marker>".encode() for index in range(7)]
 PIECES = [bytes([byte]) for byte in range(0xF5)]
-PIECES += [b"ab", b"aa", b'",', b'":', b'"}', b"\n\n", b" ]", "é".encode(), b"</", b"parameter", b"</parameter>"]
+PIECES += [
+    b"ab",
+    b"aa",
+    b'",',
+    b'":',
+    b'"}',
+    b"\n\n",
+    b" ]",
+    "é".encode(),
+    b"</",
+    b"parameter",
+    b"</parameter>",
+]
 PIECES += [*MARKERS, b"", b"<end>"]
 END = len(PIECES) - 1
 
@@ -25,7 +37,14 @@ def tag(part):
 
 
 def schema_tag(schema, **options):
-    return tag({"type": "json_schema", "json_schema": schema, "max_whitespace_cnt": 2, **options})
+    return tag(
+        {
+            "type": "json_schema",
+            "json_schema": schema,
+            "max_whitespace_cnt": 2,
+            **options,
+        }
+    )
 
 
 def gbnf_tag(grammar):
@@ -40,7 +59,9 @@ class Translator:
         self.pool = Translators(vocabulary_size)
 
     def __call__(self, structural_tag):
-        return self.runner.run(self.pool.translate(Constraint("grammar", structural_tag))).lark
+        return self.runner.run(
+            self.pool.translate(Constraint("grammar", structural_tag))
+        ).lark
 
     def close(self):
         for worker in self.pool._idle:
@@ -51,13 +72,17 @@ class Translator:
 
 @cache
 def _libraries():
-    compiler = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo(PIECES, stop_token_ids=[END]), max_threads=1)
+    compiler = xgrammar.GrammarCompiler(
+        xgrammar.TokenizerInfo(PIECES, stop_token_ids=[END]), max_threads=1
+    )
     return compiler, Vocabulary(PIECES)
 
 
 def follow(lark, end_tokens=(END,), budget=None):
     vocabulary = _libraries()[1]
-    return Grammar(vocabulary.matcher(lark), vocabulary, end_tokens, budget or Budget(len(PIECES)))
+    return Grammar(
+        vocabulary.matcher(lark), vocabulary, end_tokens, budget or Budget(len(PIECES))
+    )
 
 
 def allowed(fill):
@@ -72,8 +97,18 @@ def allowed_in(mask):
 
 def _may_become_text(data):
     """xgrammar also lets through overlong forms and surrogates, which are not UTF-8."""
-    endings = [b"", *(second + b"\x80" * more for second in (b"\x80", b"\xa0") for more in range(3))]
-    return any((data + ending).decode(errors="ignore").encode() == data + ending for ending in endings)
+    endings = [
+        b"",
+        *(
+            second + b"\x80" * more
+            for second in (b"\x80", b"\xa0")
+            for more in range(3)
+        ),
+    ]
+    return any(
+        (data + ending).decode(errors="ignore").encode() == data + ending
+        for ending in endings
+    )
 
 
 def assert_same_language(structural_tag, lark, walks=4, steps=50, seed=0):
@@ -83,16 +118,26 @@ def assert_same_language(structural_tag, lark, walks=4, steps=50, seed=0):
     for _ in range(walks):
         theirs, ours, text = xgrammar.GrammarMatcher(compiled), follow(lark), b""
         for _ in range(steps):
-            expected, found = allowed(theirs.fill_next_token_bitmask), allowed(ours.fill_bitmask)
+            expected, found = (
+                allowed(theirs.fill_next_token_bitmask),
+                allowed(ours.fill_bitmask),
+            )
             # xgrammar's masks are precomputed, and now and then wrong. Its parser has the last word.
             for token in expected ^ found:
                 if token in found or _may_become_text(text + PIECES[token]):
-                    assert (token in found) == theirs.fork().accept_token(token), (text, PIECES[token], structural_tag)
+                    assert (token in found) == theirs.fork().accept_token(token), (
+                        text,
+                        PIECES[token],
+                        structural_tag,
+                    )
             options = sorted(found - {END})
             if not options:
                 break
             # Punctuation leads out of strings, and so to the rest of the grammar.
-            weights = [30 if PIECES[each][:1] in b'"]}</>ab' or PIECES[each] in MARKERS else 1 for each in options]
+            weights = [
+                30 if PIECES[each][:1] in b'"]}</>ab' or PIECES[each] in MARKERS else 1
+                for each in options
+            ]
             (token,) = chance.choices(options, weights)
             assert theirs.accept_token(token)
             assert ours.accept_tokens("", [token])

@@ -38,8 +38,13 @@ def variant(kernel, arguments, keywords):
     for each in compiled.params:
         value = values.get(each.name, each.default)
         if not each.is_constexpr:
-            by_value, by_alignment = not each.do_not_specialize, not each.do_not_specialize_on_alignment
-            value = native_specialize_impl(BaseBackend, value, False, by_value, by_alignment)
+            by_value, by_alignment = (
+                not each.do_not_specialize,
+                not each.do_not_specialize_on_alignment,
+            )
+            value = native_specialize_impl(
+                BaseBackend, value, False, by_value, by_alignment
+            )
         key[each.name] = value
     return f"{kernel.fn.__module__}.{kernel.fn.__name__} {key}"
 
@@ -52,7 +57,9 @@ def run_and_log(kernel, *arguments, run=InterpretedFunction.run, **keywords):
     return run(kernel, *arguments, **keywords)
 
 
-InterpretedFunction.run = run_and_log  # vLLM's processes are spawned, and so import this module too
+InterpretedFunction.run = (
+    run_and_log  # vLLM's processes are spawned, and so import this module too
+)
 
 
 def launched():
@@ -65,7 +72,19 @@ def client_jobs(identity):
     def job(**settings):
         prompt = array("i", [300, 301, 302] * 4)
         sampling = Sampling(max_tokens=5, **settings)
-        return Job(identity, prompt, sampling, False, pack_sequences([]), [2], 0, {}, None, None, array("Q"))
+        return Job(
+            identity,
+            prompt,
+            sampling,
+            False,
+            pack_sequences([]),
+            [2],
+            0,
+            {},
+            None,
+            None,
+            array("Q"),
+        )
 
     grammar = Constraint("grammar", lark="start: /[0-9]{99}/")
     return [
@@ -76,8 +95,13 @@ def client_jobs(identity):
         job(min_p=0.2, dry_multiplier=2),
         replace(job(), logit_bias={5: 1, 6: -1}, min_tokens=4),
         replace(job(temperature=0.5), constraint=grammar, min_tokens=2),
-        replace(job(top_k=5, xtc_probability=0.5, repeat_penalty=1.2), llama_order=True),
-        *(replace(job(temperature=0.5), logprobs=count) for count in (0, 3, 10, 20, 63, 100)),
+        replace(
+            job(top_k=5, xtc_probability=0.5, repeat_penalty=1.2), llama_order=True
+        ),
+        *(
+            replace(job(temperature=0.5), logprobs=count)
+            for count in (0, 3, 10, 20, 63, 100)
+        ),
     ]
 
 

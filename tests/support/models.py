@@ -16,7 +16,14 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The recorded cases hold for these weights only, wherever the branch moves.
 SMOL_COMMIT = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
 TEMPLATES = Path(__file__).parent / "templates"
-QWEN_MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"]
+QWEN_MARKERS = [
+    "<think>",
+    "</think>",
+    "<tool_call>",
+    "</tool_call>",
+    "<tool_response>",
+    "</tool_response>",
+]
 GEMMA_MARKERS = [
     "<|channel>",
     "<channel|>",
@@ -26,13 +33,24 @@ GEMMA_MARKERS = [
     "<|tool_response>",
     "<tool_response|>",
 ]
-GEMMA_OTHERS = ["<bos>", "<eos>", "<|turn>", "<turn|>", "<|tool>", "<tool|>", "<|think|>"]
+GEMMA_OTHERS = [
+    "<bos>",
+    "<eos>",
+    "<|turn>",
+    "<turn|>",
+    "<|tool>",
+    "<tool|>",
+    "<|think|>",
+]
 WEATHER = {
     "type": "function",
     "function": {
         "name": "weather",
         "description": "Forecast",
-        "parameters": {"type": "object", "properties": {"city": {"type": "string"}, "days": {"type": "integer"}}},
+        "parameters": {
+            "type": "object",
+            "properties": {"city": {"type": "string"}, "days": {"type": "integer"}},
+        },
     },
 }
 
@@ -42,7 +60,9 @@ def _ordinary(names):
 
 
 def smol_tokenizer():
-    return Tokenizer.from_file(hf_hub_download(SMOL, "tokenizer.json", revision=SMOL_COMMIT))
+    return Tokenizer.from_file(
+        hf_hub_download(SMOL, "tokenizer.json", revision=SMOL_COMMIT)
+    )
 
 
 def sentencepiece_tokenizer():
@@ -51,14 +71,36 @@ def sentencepiece_tokenizer():
     for word in ("▁Hello", "▁world", "▁the", "▁one", "▁two", "as"):
         merges += [(word[:length], word[length]) for length in range(1, len(word))]
     names = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
-    names += ["▁", *string.ascii_letters, *string.digits, *string.punctuation, *map("".join, merges)]
+    names += [
+        "▁",
+        *string.ascii_letters,
+        *string.digits,
+        *string.punctuation,
+        *map("".join, merges),
+    ]
     vocabulary = {name: index for index, name in enumerate(dict.fromkeys(names))}
-    tokenizer = Tokenizer(models.BPE(vocabulary, list(dict.fromkeys(merges)), unk_token="<unk>", byte_fallback=True))
-    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
-    tokenizer.decoder = decoders.Sequence(
-        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+    tokenizer = Tokenizer(
+        models.BPE(
+            vocabulary,
+            list(dict.fromkeys(merges)),
+            unk_token="<unk>",
+            byte_fallback=True,
+        )
     )
-    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    )
+    tokenizer.decoder = decoders.Sequence(
+        [
+            decoders.Replace("▁", " "),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Strip(" ", 1, 0),
+        ]
+    )
+    tokenizer.post_processor = processors.TemplateProcessing(
+        "<s> $A", special_tokens=[("<s>", 1)]
+    )
     tokenizer.add_special_tokens(["<unk>", "<s>", "</s>", "<|im_start|>", "<|im_end|>"])
     return tokenizer
 
@@ -71,9 +113,18 @@ class TinyModel:
         self.end_token = tokenizer.token_to_id(ends[-1])
         tokenizer.save(str(self.folder / "tokenizer.json"))
         (self.folder / "chat_template.jinja").write_text(template)
-        size = -(-tokenizer.get_vocab_size() // 64) * 64  # padded, as real embeddings are
-        self._write("tokenizer_config", tokenizer_class="PreTrainedTokenizerFast", bos_token=begin, eos_token=ends[0])
-        self._write("generation_config", eos_token_id=list(map(tokenizer.token_to_id, ends)))
+        size = (
+            -(-tokenizer.get_vocab_size() // 64) * 64
+        )  # padded, as real embeddings are
+        self._write(
+            "tokenizer_config",
+            tokenizer_class="PreTrainedTokenizerFast",
+            bos_token=begin,
+            eos_token=ends[0],
+        )
+        self._write(
+            "generation_config", eos_token_id=list(map(tokenizer.token_to_id, ends))
+        )
         self._write(
             "config",
             architectures=["LlamaForCausalLM"],
@@ -90,12 +141,24 @@ class TinyModel:
         squares = [f"self_attn.{name}_proj" for name in "qkvo"] + [
             f"mlp.{name}_proj" for name in ("gate", "up", "down")
         ]
-        norms = ["model.norm", "model.layers.0.input_layernorm", "model.layers.0.post_attention_layernorm"]
-        weights = {f"model.layers.0.{name}": rng.normal(0, 0.05, (64, 64)) for name in squares}
-        weights |= {"model.embed_tokens": rng.normal(0, 1, (size, 64)), "lm_head": rng.normal(0, 0.3, (size, 64))}
+        norms = [
+            "model.norm",
+            "model.layers.0.input_layernorm",
+            "model.layers.0.post_attention_layernorm",
+        ]
+        weights = {
+            f"model.layers.0.{name}": rng.normal(0, 0.05, (64, 64)) for name in squares
+        }
+        weights |= {
+            "model.embed_tokens": rng.normal(0, 1, (size, 64)),
+            "lm_head": rng.normal(0, 0.3, (size, 64)),
+        }
         weights |= {name: np.ones(64) for name in norms}
         save_file(
-            {f"{name}.weight": each.astype(np.float32) for name, each in weights.items()},
+            {
+                f"{name}.weight": each.astype(np.float32)
+                for name, each in weights.items()
+            },
             self.folder / "model.safetensors",
         )
 
@@ -110,7 +173,10 @@ class TinyModel:
         vocabulary, tokens = _vocabulary(self.folder), []
         for piece in pieces:
             if isinstance(piece, dict):
-                tokens += [vocabulary.pieces.index(bytes([byte])) for byte in bytes.fromhex(piece["bytes"])]
+                tokens += [
+                    vocabulary.pieces.index(bytes([byte]))
+                    for byte in bytes.fromhex(piece["bytes"])
+                ]
             else:
                 tokens += vocabulary.encode_bare(piece)
         return tokens
@@ -124,13 +190,17 @@ def _vocabulary(folder):
 def gemma4(folder, template=TEMPLATES / "gemma4.jinja"):
     tokenizer = smol_tokenizer()
     tokenizer.add_special_tokens(GEMMA_MARKERS + GEMMA_OTHERS)
-    return TinyModel(folder, tokenizer, template.read_text(), "<bos>", ["<eos>", "<turn|>"])
+    return TinyModel(
+        folder, tokenizer, template.read_text(), "<bos>", ["<eos>", "<turn|>"]
+    )
 
 
 def qwen3(folder, template=TEMPLATES / "qwen3.jinja", context=4096):
     tokenizer = smol_tokenizer()
     tokenizer.add_tokens(_ordinary(QWEN_MARKERS))
-    return TinyModel(folder, tokenizer, template.read_text(), None, ["<|im_end|>"], context)
+    return TinyModel(
+        folder, tokenizer, template.read_text(), None, ["<|im_end|>"], context
+    )
 
 
 def pieces(folder, context=1024):
@@ -138,5 +208,10 @@ def pieces(folder, context=1024):
     tokenizer = sentencepiece_tokenizer()
     tokenizer.add_tokens(_ordinary(QWEN_MARKERS))
     return TinyModel(
-        folder, tokenizer, (TEMPLATES / "qwen3_5.jinja").read_text(), "<s>", ["</s>", "<|im_end|>"], context
+        folder,
+        tokenizer,
+        (TEMPLATES / "qwen3_5.jinja").read_text(),
+        "<s>",
+        ["</s>", "<|im_end|>"],
+        context,
     )

@@ -12,23 +12,49 @@ from tests.support.models import WEATHER
 
 CHAT = "/v1/chat/completions"
 TEXT = "/v1/completions"
-_NAMES = {"type": "array", "items": {"type": "string", "pattern": "^[a-z]{20}$"}, "minItems": 3, "maxItems": 3}
+_NAMES = {
+    "type": "array",
+    "items": {"type": "string", "pattern": "^[a-z]{20}$"},
+    "minItems": 3,
+    "maxItems": 3,
+}
 
 
 def sampled_requests(server, length=70):
     """For the `pieces` model. A few tokens are favoured, so that it repeats itself and the penalties matter."""
     favoured = {server.model.id(letter): 9 for letter in "abcdef"}
-    plain = {"prompt": "abcabd" * 3, "max_tokens": length, "logit_bias": favoured, "ignore_eos": True}
+    plain = {
+        "prompt": "abcabd" * 3,
+        "max_tokens": length,
+        "logit_bias": favoured,
+        "ignore_eos": True,
+    }
     greedy = plain | {"temperature": 0}
     seeded = plain | {"temperature": 1.5, "seed": 7}
-    eager_to_end = {"logit_bias": favoured | {server.model.end_token: 50}, "ignore_eos": False}
+    eager_to_end = {
+        "logit_bias": favoured | {server.model.end_token: 50},
+        "ignore_eos": False,
+    }
     dry = {"dry_multiplier": 1, "dry_allowed_length": 1, "dry_sequence_breakers": []}
-    penalties = {"presence_penalty": 0.7, "frequency_penalty": 0.3, "repeat_penalty": 1.1}
+    penalties = {
+        "presence_penalty": 0.7,
+        "frequency_penalty": 0.3,
+        "repeat_penalty": 1.1,
+    }
     return {
         "greedy": (TEXT, greedy),
-        "seeded, with logprobs and n": (TEXT, seeded | {"top_k": 5, "top_p": 0.9, "logprobs": 2, "n": 2}),
-        "penalties and DRY": (TEXT, seeded | penalties | dry | {"dry_scope": "reply", "dry_trace": True}),
-        "llama.cpp's stages": (TEXT, seeded | penalties | dry | {"xtc_probability": 0.5, "repeat_last_n": 20}),
+        "seeded, with logprobs and n": (
+            TEXT,
+            seeded | {"top_k": 5, "top_p": 0.9, "logprobs": 2, "n": 2},
+        ),
+        "penalties and DRY": (
+            TEXT,
+            seeded | penalties | dry | {"dry_scope": "reply", "dry_trace": True},
+        ),
+        "llama.cpp's stages": (
+            TEXT,
+            seeded | penalties | dry | {"xtc_probability": 0.5, "repeat_last_n": 20},
+        ),
         "min_tokens": (TEXT, greedy | eager_to_end | {"min_tokens": length - 5}),
         "grammar": (TEXT, seeded | {"json_schema": _NAMES, "ignore_eos": False}),
         "banned phrases": (TEXT, seeded | {"banned_strings": ["ABC", "fed", "aaaa"]}),
@@ -37,11 +63,18 @@ def sampled_requests(server, length=70):
 
 def scripted_requests(server):
     long = " the one" * 35
-    call = ["<tool_call>", f"<function=weather><parameter=city>{long}</parameter></function>", "</tool_call>"]
+    call = [
+        "<tool_call>",
+        f"<function=weather><parameter=city>{long}</parameter></function>",
+        "</tool_call>",
+    ]
     hello = {"messages": replies.HELLO}
     return {
         "in a thought": (CHAT, hello | server.say("<think>", long, "</think>", "Yes")),
-        "under a budget": (CHAT, hello | server.say("<think>", long) | {"reasoning_budget": 60}),
+        "under a budget": (
+            CHAT,
+            hello | server.say("<think>", long) | {"reasoning_budget": 60},
+        ),
         "in a call": (CHAT, hello | server.say(*call) | {"tools": [WEATHER]}),
     }
 
@@ -74,7 +107,9 @@ class Stream:
             for line in response.raise_for_status().iter_lines():
                 if line.startswith(": keep-alive"):
                     keep_alives += 1
-                    self.longest_keep_alive_run = max(self.longest_keep_alive_run, keep_alives)
+                    self.longest_keep_alive_run = max(
+                        self.longest_keep_alive_run, keep_alives
+                    )
                 elif line.startswith("data: {"):
                     keep_alives = 0
                     self._events.append(json.loads(line.removeprefix("data: ")))
@@ -93,10 +128,16 @@ class Stream:
             for key in ("tokens", "token_logprobs"):
                 parts[key] += (choice["logprobs"] or {}).get(key, [])
             parts["dry_trace"] += choice.get("dry_trace", [])
-            parts["tool_calls"] += [call["function"] for call in delta.get("tool_calls", [])]
+            parts["tool_calls"] += [
+                call["function"] for call in delta.get("tool_calls", [])
+            ]
             parts["finish_reason"] += filter(None, [choice["finish_reason"]])
-        usage = {key: [last["usage"][key]] for key in ("prompt_tokens", "completion_tokens")}
-        return {index: dict(parts) for index, parts in sorted(reply.items())} | {"usage": usage}
+        usage = {
+            key: [last["usage"][key]] for key in ("prompt_tokens", "completion_tokens")
+        }
+        return {index: dict(parts) for index, parts in sorted(reply.items())} | {
+            "usage": usage
+        }
 
 
 def assert_alike(reply, expected, name):
@@ -104,4 +145,6 @@ def assert_alike(reply, expected, name):
     assert reply.keys() == expected.keys(), name
     for index, parts in expected.items():
         for key, value in parts.items():
-            assert reply[index][key] == (pytest.approx(value, abs=1e-3) if key == "token_logprobs" else value), name
+            assert reply[index][key] == (
+                pytest.approx(value, abs=1e-3) if key == "token_logprobs" else value
+            ), name

@@ -8,10 +8,20 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from drystream.model.dry_settings import DrySettings
-from drystream.model.plan import Ban, Plan, StageSettings
+from drystream.model.plan import Ban, SamplingPlan, StageSettings
 from tests.support import plain_dry
 
-STAGES = ["penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
+STAGES = [
+    "penalties",
+    "dry",
+    "top_n_sigma",
+    "top_k",
+    "typ_p",
+    "top_p",
+    "min_p",
+    "xtc",
+    "temperature",
+]
 
 
 @dataclass
@@ -24,7 +34,13 @@ class Preset:
 
     @property
     def plan(self):
-        return Plan(tuple(self.stages), self.settings, DrySettings.parse(self.dry), self.bias, self.ban)
+        return SamplingPlan(
+            tuple(self.stages),
+            self.settings,
+            DrySettings.parse(self.dry),
+            self.bias,
+            self.ban,
+        )
 
 
 def only_dry(arguments):
@@ -44,7 +60,11 @@ def whole_preset(top_k=0, **changes):
         xtc_threshold=0.1,
         temperature=0.8,
     )
-    stages = [stage for stage in STAGES if stage != "top_n_sigma" and (stage != "top_k" or top_k)]
+    stages = [
+        stage
+        for stage in STAGES
+        if stage != "top_n_sigma" and (stage != "top_k" or top_k)
+    ]
     return Preset(stages, settings._replace(**changes), {"dry_multiplier": 0.8})
 
 
@@ -62,9 +82,16 @@ def _penalties(logits, history, settings):
     start = 0 if last_n < 0 else max(len(history) - last_n, 0)
     counted = history[max(start, int(settings.first_counted)) :]
     for token in set(history[start:]):
-        logits[token] *= 1 / settings.repeat_penalty if logits[token] > 0 else settings.repeat_penalty
+        logits[token] *= (
+            1 / settings.repeat_penalty
+            if logits[token] > 0
+            else settings.repeat_penalty
+        )
         if token in counted:
-            logits[token] -= counted.count(token) * settings.frequency_penalty + settings.presence_penalty
+            logits[token] -= (
+                counted.count(token) * settings.frequency_penalty
+                + settings.presence_penalty
+            )
 
 
 def _survivors(stage, logits, settings, position):
@@ -82,15 +109,24 @@ def _survivors(stage, logits, settings, position):
             surprise = np.log(total) - (logits - logits[0])
             entropy = (weights * surprise).sum() / total
             order = np.argsort(abs(surprise - entropy), kind="stable")
-            return order[: max((weights[order].cumsum() <= settings.typical_p * total).sum() + 1, min_keep)]
+            return order[
+                : max(
+                    (weights[order].cumsum() <= settings.typical_p * total).sum() + 1,
+                    min_keep,
+                )
+            ]
         case "top_p":
-            return ranks[: max((weights.cumsum() < settings.top_p * total).sum() + 1, min_keep)]
+            return ranks[
+                : max((weights.cumsum() < settings.top_p * total).sum() + 1, min_keep)
+            ]
         case "min_p":
             return ranks[: max((weights >= settings.min_p).sum(), min_keep)]
         case "xtc":
             removed = max((weights >= settings.xtc_threshold * total).sum() - 1, 0)
             acts = chance(settings.chance_seed, position) < settings.xtc_probability
-            return ranks[removed:] if acts and len(logits) - removed >= min_keep else ranks
+            return (
+                ranks[removed:] if acts and len(logits) - removed >= min_keep else ranks
+            )
         case "temperature":
             return ranks[:1]
 
@@ -110,9 +146,13 @@ def sampled_logits(logits, history, preset):
             logits /= preset.settings.temperature
         elif alive := np.isfinite(logits).sum():
             tokens = np.argsort(-logits, kind="stable")[:alive]
-            staying = tokens[_survivors(stage, logits[tokens], preset.settings, len(history))]
+            staying = tokens[
+                _survivors(stage, logits[tokens], preset.settings, len(history))
+            ]
             logits[np.setdiff1d(tokens, staying)] = -np.inf
-        logits = logits.astype(np.float32).astype(np.float64)  # so that both see the same ties
+        logits = logits.astype(np.float32).astype(
+            np.float64
+        )  # so that both see the same ties
     return logits
 
 
@@ -120,8 +160,16 @@ def assert_sampled_alike(actual, logits, history, preset, borderline=0):
     """Up to `borderline` tokens, which lie on a cut to within rounding, may fall on either side."""
     expected = sampled_logits(logits, history, preset)
     disputed = np.isfinite(actual) != np.isfinite(expected)
-    assert disputed.sum() <= borderline, f"tokens {np.flatnonzero(disputed)[:20]} under {preset} after {history[-200:]}"
-    np.testing.assert_allclose(actual[~disputed], expected[~disputed], 1e-5, 1e-5, err_msg=f"{preset} {history[-200:]}")
+    assert disputed.sum() <= borderline, (
+        f"tokens {np.flatnonzero(disputed)[:20]} under {preset} after {history[-200:]}"
+    )
+    np.testing.assert_allclose(
+        actual[~disputed],
+        expected[~disputed],
+        1e-5,
+        1e-5,
+        err_msg=f"{preset} {history[-200:]}",
+    )
 
 
 def random_preset(rng):
@@ -152,15 +200,23 @@ def random_preset(rng):
         preset.dry = plain_dry.random_arguments(rng) | {"dry_base": 1.01}
     if rng.random() < 0.3:
         preset.stages = ["bias", *stages]
-        preset.bias = {token: rng.choice([-np.inf, -2.1, 3.3]) for token in rng.sample(range(plain_dry.VOCABULARY), 4)}
-        preset.ban = Ban(rng.randrange(60), (*rng.sample(range(plain_dry.VOCABULARY), 3), min(preset.bias)))
+        preset.bias = {
+            token: rng.choice([-np.inf, -2.1, 3.3])
+            for token in rng.sample(range(plain_dry.VOCABULARY), 4)
+        }
+        preset.ban = Ban(
+            rng.randrange(60),
+            (*rng.sample(range(plain_dry.VOCABULARY), 3), min(preset.bias)),
+        )
     return preset
 
 
 def random_logits(rng, size):
     """Peaked or flat, perhaps with the ties of bfloat16, perhaps with most tokens masked by a grammar."""
     numbers = np.random.default_rng(rng.getrandbits(32))
-    logits = numbers.normal(rng.choice([-20, 0, 10]), rng.choice([0, 0.1, 1, 3, 12]), size)
+    logits = numbers.normal(
+        rng.choice([-20, 0, 10]), rng.choice([0, 0.1, 1, 3, 12]), size
+    )
     if rng.random() < 0.4:
         logits = np.round(logits * 4) / 4
     logits[numbers.random(size) < rng.choice([0, 0, 0.1, 0.98])] = -np.inf

@@ -5,7 +5,11 @@ import os
 import sys
 from pathlib import Path
 
-os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_HOST_IP="127.0.0.1", TORCH_COMPILE_DISABLE="1")
+os.environ.update(
+    VLLM_ENABLE_V1_MULTIPROCESSING="0",
+    VLLM_HOST_IP="127.0.0.1",
+    TORCH_COMPILE_DISABLE="1",
+)
 
 from vllm import LLM, SamplingParams
 
@@ -20,11 +24,21 @@ llm = LLM(
 )
 params = [
     SamplingParams(
-        **{key: value for key, value in request.items() if key not in ("prompt", "logit_bias") and "dry_" not in key},
+        **{
+            key: value
+            for key, value in request.items()
+            if key not in ("prompt", "logit_bias") and "dry_" not in key
+        },
         logit_bias={int(token): bias for token, bias in request["logit_bias"].items()},
-        extra_args={key: value for key, value in request.items() if key.startswith("dry_")},
+        extra_args={
+            key: value for key, value in request.items() if key.startswith("dry_")
+        },
     )
     for request in requests
 ]
-outputs = llm.generate([{"prompt_token_ids": request["prompt"]} for request in requests], params)
-Path(folder, f"{processor}.json").write_text(json.dumps([list(output.outputs[0].token_ids) for output in outputs]))
+outputs = llm.generate(
+    [{"prompt_token_ids": request["prompt"]} for request in requests], params
+)
+Path(folder, f"{processor}.json").write_text(
+    json.dumps([list(output.outputs[0].token_ids) for output in outputs])
+)

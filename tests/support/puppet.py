@@ -25,12 +25,16 @@ def _script(params, prompt=None):
         return None
     script = json.loads(file.read_text()) | {"kept": count_kept(params)}
     if "by_cue" in script:
-        script["tokens"] = _answer_to_last_cue(script, prompt[: len(prompt) - script["kept"]])
+        script["tokens"] = _answer_to_last_cue(
+            script, prompt[: len(prompt) - script["kept"]]
+        )
     return script
 
 
 def _answer_to_last_cue(script, prompt):
-    text = Tokenizer.from_file(script["tokenizer"]).decode(prompt, skip_special_tokens=False)
+    text = Tokenizer.from_file(script["tokenizer"]).decode(
+        prompt, skip_special_tokens=False
+    )
     with (SCRIPTS / "prompts.jsonl").open("a") as prompts:
         print(json.dumps(text), file=prompts)
     cue = max(script["by_cue"], key=text.rfind)
@@ -65,15 +69,26 @@ class Puppet(LogitsProcessor):
         process_dict_updates(
             self._rows,
             batch_update,
-            lambda params, prompt, output: (script, output) if (script := _script(params, prompt)) else None,
+            lambda params, prompt, output: (
+                (script, output) if (script := _script(params, prompt)) else None
+            ),
         )
 
     def apply(self, logits):
         (SCRIPTS / "last-step").touch()
         for row, (script, output) in self._rows.items():
             _steer(logits, row, script, len(output))
-        time.sleep(max([_common_pause(), *(script["pause"] for script, _ in self._rows.values())]))
-        busy_until = time.monotonic() + max((script["work"] for script, _ in self._rows.values()), default=0)
+        time.sleep(
+            max(
+                [
+                    _common_pause(),
+                    *(script["pause"] for script, _ in self._rows.values()),
+                ]
+            )
+        )
+        busy_until = time.monotonic() + max(
+            (script["work"] for script, _ in self._rows.values()), default=0
+        )
         while time.monotonic() < busy_until:
             pass
         return logits
@@ -89,7 +104,11 @@ class PuppetV2(v2.LogitsProcessor):
         return self._slots[req_idx] is not None
 
     def apply(self, logits, ctx):
-        for row, (slot, position) in enumerate(zip(ctx.expanded_idx_mapping.tolist(), ctx.pos.tolist(), strict=True)):
+        for row, (slot, position) in enumerate(
+            zip(ctx.expanded_idx_mapping.tolist(), ctx.pos.tolist(), strict=True)
+        ):
             if script := self._slots.get(slot):
-                _steer(logits, row, script, position + 1 - int(self._prompt_lengths[slot]))
+                _steer(
+                    logits, row, script, position + 1 - int(self._prompt_lengths[slot])
+                )
         return logits

@@ -11,7 +11,9 @@ def speed_up(interpreter):
 def _skip_unread_overflow_checks(interpreter):
     """They repeat each integer operation in 64 bits, for an assertion that only the debug mode makes."""
     builder = interpreter.interpreter_builder
-    builder.options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
+    builder.options = dataclasses.replace(
+        builder.options, sanitize_overflow=builder.options.debug
+    )
 
 
 def _patch_the_language_once_a_launch(interpreter):
@@ -28,4 +30,7 @@ def _patch_the_language_once_a_launch(interpreter):
         patches.clear()
         return launch(*arguments, **keywords)
 
-    interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_once, launch_afresh
+    interpreter._patch_lang, interpreter.GridExecutor.__call__ = (
+        patch_once,
+        launch_afresh,
+    )

@@ -21,11 +21,36 @@ _PROPERTIES = {
 }
 _SCHEMA = {"type": "object", "properties": _PROPERTIES}
 TOOLS = [
-    {"type": "function", "function": {"name": name, "description": "A tool", "parameters": _SCHEMA}}
+    {
+        "type": "function",
+        "function": {"name": name, "description": "A tool", "parameters": _SCHEMA},
+    }
     for name in ("save", "find")
 ]
-WORDS = ["ferry", " two words", "3.10", "true", "é🦀", "\n", " ", '"', "'", "\\", "\\n", *"{}[],:<>", ", note: ", "<b>"]
-_CONTENT = re.compile("|".join([*_PROPERTIES, "save|find|left|right|[Tt]rue|[Ff]alse|null|None|[-.0-9]|{}|\\[]"]))
+WORDS = [
+    "ferry",
+    " two words",
+    "3.10",
+    "true",
+    "é🦀",
+    "\n",
+    " ",
+    '"',
+    "'",
+    "\\",
+    "\\n",
+    *"{}[],:<>",
+    ", note: ",
+    "<b>",
+]
+_CONTENT = re.compile(
+    "|".join(
+        [
+            *_PROPERTIES,
+            "save|find|left|right|[Tt]rue|[Ff]alse|null|None|[-.0-9]|{}|\\[]",
+        ]
+    )
+)
 _PLACE = re.compile(r"zq(\d+)qz")
 _TAG = re.compile(r"<[^<>]+>")
 
@@ -40,12 +65,20 @@ def random_calls(chance, words, most):
         return "".join(chance.choices(words, k=chance.randint(0, 4)))
 
     def anything(depth):
-        options = [text, lambda: chance.randint(-9, 99), lambda: chance.choice([True, False])]
-        options += [lambda: members(depth - 1), lambda: [anything(depth - 1)]] * bool(depth)
+        options = [
+            text,
+            lambda: chance.randint(-9, 99),
+            lambda: chance.choice([True, False]),
+        ]
+        options += [lambda: members(depth - 1), lambda: [anything(depth - 1)]] * bool(
+            depth
+        )
         return chance.choice(options)()
 
     def members(depth):
-        return {key: anything(depth) for key in ("left", "right") if chance.random() < 0.7}
+        return {
+            key: anything(depth) for key in ("left", "right") if chance.random() < 0.7
+        }
 
     def arguments():
         values = {
@@ -57,9 +90,15 @@ def random_calls(chance, words, most):
             "tags": [text() for _ in range(chance.randint(0, 2))],
             "more": members(2),
         }
-        return {key: values[key] for key in chance.sample(list(values), chance.randint(0, 4))}
+        return {
+            key: values[key]
+            for key in chance.sample(list(values), chance.randint(0, 4))
+        }
 
-    return [[chance.choice(["save", "find"]), arguments()] for _ in range(chance.randint(1, most))]
+    return [
+        [chance.choice(["save", "find"]), arguments()]
+        for _ in range(chance.randint(1, most))
+    ]
 
 
 class Written(NamedTuple):
@@ -80,11 +119,17 @@ def write(model, calls):
             spellings = [json.dumps(value, ensure_ascii=False)[1:-1], value]
             part = next(each for each in spellings if text.startswith(each + following))
         else:
-            structure += [range(len(tokens) + each.start, len(tokens) + each.stop) for each in _structure(model, part)]
+            structure += [
+                range(len(tokens) + each.start, len(tokens) + each.stop)
+                for each in _structure(model, part)
+            ]
         tokens += model.tokens([part])
         text = text.removeprefix(part)
     assert not text
-    return Written(tokens, [each for each in structure if not _leaves_a_valid_call(model, tokens, each)])
+    return Written(
+        tokens,
+        [each for each in structure if not _leaves_a_valid_call(model, tokens, each)],
+    )
 
 
 def _leaves_a_valid_call(model, tokens, lost):
@@ -103,15 +148,25 @@ def _leaves_a_valid_call(model, tokens, lost):
 
 def _structure(model, skeleton):
     encoding = model.tokenizer.encode(skeleton)
-    is_marker = model.resolver.profile.chat_encoder.control_ids.__contains__
-    for index, (token, (start, end)) in enumerate(zip(encoding.ids, encoding.offsets, strict=True)):
+    is_marker = model.resolver.facts.chat_encoder.control_ids.__contains__
+    for index, (token, (start, end)) in enumerate(
+        zip(encoding.ids, encoding.offsets, strict=True)
+    ):
         text = skeleton[start:end]
-        joins_two_numbers = skeleton[start - 1 : start].isdigit() and skeleton[end : end + 1].isdigit()
-        if is_marker(token) or (text.strip() and not _CONTENT.search(text) and not joins_two_numbers):
+        joins_two_numbers = (
+            skeleton[start - 1 : start].isdigit() and skeleton[end : end + 1].isdigit()
+        )
+        if is_marker(token) or (
+            text.strip() and not _CONTENT.search(text) and not joins_two_numbers
+        ):
             yield range(index, index + 1)
     starts, ends = zip(*encoding.offsets, strict=True) if encoding.ids else ((), ())
     for tag in _TAG.finditer(skeleton):
-        if tag.start() in starts and tag.end() in ends and ends.index(tag.end()) > starts.index(tag.start()):
+        if (
+            tag.start() in starts
+            and tag.end() in ends
+            and ends.index(tag.end()) > starts.index(tag.start())
+        ):
             yield range(starts.index(tag.start()), ends.index(tag.end()) + 1)
 
 
@@ -131,20 +186,33 @@ def _with_places(calls, strings):
 
 def _reply_text(model, calls):
     """From where the template's turn parts from its prompt, to before the token that ends it."""
-    profile = model.resolver.profile
+    facts = model.resolver.facts
     past = [
-        {"id": f"abcdefgh{letter}", "type": "function", "function": {"name": name, "arguments": arguments}}
+        {
+            "id": f"abcdefgh{letter}",
+            "type": "function",
+            "function": {"name": name, "arguments": arguments},
+        }
         for letter, (name, arguments) in zip("xyz", calls, strict=False)
     ]
     turn = {"role": "assistant", "content": "", "tool_calls": past}
     off = {"enable_thinking": False}
-    prompt = profile.chat_encoder.render(Chat(replies.HELLO, TOOLS, template_kwargs=off))
-    history = profile.chat_encoder.render(
-        Chat([*replies.HELLO, turn], TOOLS, template_kwargs=off, add_generation_prompt=False)
+    prompt = facts.chat_encoder.render(Chat(replies.HELLO, TOOLS, template_kwargs=off))
+    history = facts.chat_encoder.render(
+        Chat(
+            [*replies.HELLO, turn],
+            TOOLS,
+            template_kwargs=off,
+            add_generation_prompt=False,
+        )
     )
     encoding = model.tokenizer.encode(history)
-    shared = sum(takewhile(bool, map(eq, model.tokenizer.encode(prompt).ids, encoding.ids)))
-    ends = {*profile.end_tokens, profile.markers.handover}
-    last = next((i for i in range(shared, len(encoding.ids)) if encoding.ids[i] in ends), None)
+    shared = sum(
+        takewhile(bool, map(eq, model.tokenizer.encode(prompt).ids, encoding.ids))
+    )
+    ends = {*facts.end_tokens, facts.markers.handover}
+    last = next(
+        (i for i in range(shared, len(encoding.ids)) if encoding.ids[i] in ends), None
+    )
     start = len(prompt) if history.startswith(prompt) else encoding.offsets[shared][0]
     return history[start : encoding.offsets[last][0] if last else None]

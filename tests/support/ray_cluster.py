@@ -10,7 +10,14 @@ import psutil
 
 from drystream.serve_config import NODE_ENVIRONMENT
 from tests.support.data import ROOT
-from tests.support.server import ENVIRONMENT, LOOPBACK_RAY, eventually, free_port, kill_all, ray_token
+from tests.support.server import (
+    ENVIRONMENT,
+    LOOPBACK_RAY,
+    eventually,
+    free_port,
+    kill_all,
+    ray_token,
+)
 
 
 class RayCluster:
@@ -24,19 +31,36 @@ class RayCluster:
         assert response.is_success, response.text
 
     def application(self, name="drystream"):
-        return self._http.get("/api/serve/applications/").json()["applications"].get(name, {})
+        return (
+            self._http.get("/api/serve/applications/")
+            .json()["applications"]
+            .get(name, {})
+        )
 
     def replicas(self, deployment, states=("RUNNING",), application="drystream"):
-        replicas = self.application(application).get("deployments", {}).get(deployment, {}).get("replicas", [])
+        replicas = (
+            self.application(application)
+            .get("deployments", {})
+            .get(deployment, {})
+            .get("replicas", [])
+        )
         return [replica for replica in replicas if replica["state"] in states]
 
     def log_of(self, deployment):
         (replica,) = self.replicas(deployment)
-        wanted = {"node_id": replica["node_id"], "filename": replica["log_file_path"].lstrip("/"), "lines": -1}
-        return self._http.get("/api/v0/logs/file", params=wanted).raise_for_status().text
+        wanted = {
+            "node_id": replica["node_id"],
+            "filename": replica["log_file_path"].lstrip("/"),
+            "lines": -1,
+        }
+        return (
+            self._http.get("/api/v0/logs/file", params=wanted).raise_for_status().text
+        )
 
     def state(self, kind):
-        return self._http.get(f"/api/v0/{kind}", params={"detail": True}).json()["data"]["result"]["result"]
+        return self._http.get(f"/api/v0/{kind}", params={"detail": True}).json()[
+            "data"
+        ]["result"]["result"]
 
     def clear(self):
         self.deploy({"applications": []})
@@ -47,10 +71,21 @@ class RayCluster:
 def ray_cluster(folder, nodes):
     """The first of `nodes` is the head. Each holds arguments for `ray.cluster_utils.Cluster.add_node`."""
     port = free_port()
-    nodes = [nodes[0] | {"dashboard_port": port, "dashboard_host": "127.0.0.1", "include_dashboard": True}, *nodes[1:]]
+    nodes = [
+        nodes[0]
+        | {
+            "dashboard_port": port,
+            "dashboard_host": "127.0.0.1",
+            "include_dashboard": True,
+        },
+        *nodes[1:],
+    ]
     process = psutil.Popen(
         [sys.executable, "-m", "tests.support.ray_cluster", json.dumps(nodes)],
-        env=ENVIRONMENT | LOOPBACK_RAY | NODE_ENVIRONMENT | {"PUPPET_SCRIPTS": str(folder), "RAY_AUTH_MODE": "token"},
+        env=ENVIRONMENT
+        | LOOPBACK_RAY
+        | NODE_ENVIRONMENT
+        | {"PUPPET_SCRIPTS": str(folder), "RAY_AUTH_MODE": "token"},
         cwd=ROOT,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -65,12 +100,16 @@ def ray_cluster(folder, nodes):
 
 
 if __name__ == "__main__":
-    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+    from ray._private.authentication.authentication_token_setup import (
+        ensure_token_if_auth_enabled,
+    )
     from ray.cluster_utils import Cluster
 
     ensure_token_if_auth_enabled(create_token_if_missing=True)
     cluster = Cluster()
     for node in json.loads(sys.argv[1]):
-        cluster.add_node(object_store_memory=2**27, dashboard_agent_listen_port=0, **node)
+        cluster.add_node(
+            object_store_memory=2**27, dashboard_agent_listen_port=0, **node
+        )
     print("started", flush=True)
     sys.stdin.read()

@@ -2,32 +2,57 @@
 
 import json
 
-OPENAI_REASONS = {"end_turn": "stop", "stop_sequence": "stop", "max_tokens": "length", "tool_use": "tool_calls"}
+OPENAI_REASONS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "max_tokens": "length",
+    "tool_use": "tool_calls",
+}
 HELLO = [{"role": "user", "content": "Hello"}]
 
 
 def _reply(content, reasoning, calls, reason):
-    return {"content": content, "reasoning": reasoning, "tool_calls": calls, "finish_reason": reason}
+    return {
+        "content": content,
+        "reasoning": reasoning,
+        "tool_calls": calls,
+        "finish_reason": reason,
+    }
 
 
 def completion(server, streamed, **body):
     body = {"prompt": "Say"} | body
-    chunks = server.stream("/v1/completions", **body) if streamed else [server.post("/v1/completions", **body)]
+    chunks = (
+        server.stream("/v1/completions", **body)
+        if streamed
+        else [server.post("/v1/completions", **body)]
+    )
     choices = [chunk["choices"][0] for chunk in chunks]
-    return {"content": "".join(choice["text"] for choice in choices), "finish_reason": choices[-1]["finish_reason"]}
+    return {
+        "content": "".join(choice["text"] for choice in choices),
+        "finish_reason": choices[-1]["finish_reason"],
+    }
 
 
 def chat(server, streamed, **body):
     route, body = "/v1/chat/completions", {"messages": HELLO} | body
     choices = [
-        chunk["choices"][0] for chunk in (server.stream(route, **body) if streamed else [server.post(route, **body)])
+        chunk["choices"][0]
+        for chunk in (
+            server.stream(route, **body) if streamed else [server.post(route, **body)]
+        )
     ]
     parts = [choice["delta" if streamed else "message"] for choice in choices]
-    functions = [call["function"] for part in parts for call in part.get("tool_calls", [])]
+    functions = [
+        call["function"] for part in parts for call in part.get("tool_calls", [])
+    ]
     return _reply(
         "".join(part.get("content") or "" for part in parts),
         "".join(part.get("reasoning_content", "") for part in parts),
-        [[function["name"], json.loads(function["arguments"])] for function in functions],
+        [
+            [function["name"], json.loads(function["arguments"])]
+            for function in functions
+        ],
         choices[-1]["finish_reason"],
     )
 
@@ -35,26 +60,42 @@ def chat(server, streamed, **body):
 def message(server, streamed, **body):
     """Takes the fields of an OpenAI chat request, and asks the Anthropic route."""
     body = to_anthropic({"messages": HELLO, "max_tokens": 200} | body)
-    reply = collect_message(server.stream("/v1/messages", **body)) if streamed else server.post("/v1/messages", **body)
+    reply = (
+        collect_message(server.stream("/v1/messages", **body))
+        if streamed
+        else server.post("/v1/messages", **body)
+    )
     blocks = reply["content"]
     return _reply(
         "".join(block.get("text", "") for block in blocks),
         "".join(block.get("thinking", "") for block in blocks),
-        [[block["name"], block["input"]] for block in blocks if block["type"] == "tool_use"],
+        [
+            [block["name"], block["input"]]
+            for block in blocks
+            if block["type"] == "tool_use"
+        ],
         OPENAI_REASONS[reply["stop_reason"]],
     )
 
 
 def collect_message(events):
     """Also checks the order: one block open at a time, between the message's start and its end."""
-    start, *middle, ending, stop = [event for event in events if event["type"] != "ping"]
-    assert (start["type"], ending["type"], stop["type"]) == ("message_start", "message_delta", "message_stop")
+    start, *middle, ending, stop = [
+        event for event in events if event["type"] != "ping"
+    ]
+    assert (start["type"], ending["type"], stop["type"]) == (
+        "message_start",
+        "message_delta",
+        "message_stop",
+    )
     blocks, is_open = [], False
     for event in middle:
         assert is_open == (event["type"] != "content_block_start")
         if event["type"] == "content_block_start":
             blocks.append(event["content_block"])
-        elif event["type"] == "content_block_delta" and "partial_json" in event["delta"]:
+        elif (
+            event["type"] == "content_block_delta" and "partial_json" in event["delta"]
+        ):
             blocks[-1]["input"] = json.loads(event["delta"]["partial_json"])
         elif event["type"] == "content_block_delta":
             kind = event["delta"]["type"].removesuffix("_delta")
@@ -68,24 +109,44 @@ def collect_message(events):
 def to_anthropic(body):
     def turn(message):
         if message["role"] == "tool":
-            result = {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": message["content"]}
+            result = {
+                "type": "tool_result",
+                "tool_use_id": message["tool_call_id"],
+                "content": message["content"],
+            }
             return {"role": "user", "content": [result]}
         uses = [
-            {"type": "tool_use", "id": call["id"], "name": function["name"], "input": json.loads(function["arguments"])}
+            {
+                "type": "tool_use",
+                "id": call["id"],
+                "name": function["name"],
+                "input": json.loads(function["arguments"]),
+            }
             for call in message.get("tool_calls", [])
             for function in [call["function"]]
         ]
         return {"role": message["role"], "content": uses or message["content"]}
 
-    body = dict(body, messages=list(map(turn, body["messages"])), stop_sequences=body.pop("stop", []))
+    body = dict(
+        body,
+        messages=list(map(turn, body["messages"])),
+        stop_sequences=body.pop("stop", []),
+    )
     body.pop("stop", None)
     functions = [tool["function"] for tool in body.get("tools", [])]
     body["tools"] = [
-        {"name": f["name"], "description": f["description"], "input_schema": f["parameters"]} for f in functions
+        {
+            "name": f["name"],
+            "description": f["description"],
+            "input_schema": f["parameters"],
+        }
+        for f in functions
     ]
     if kwargs := body.pop("chat_template_kwargs", None):
         body["thinking"] = (
-            {"type": "enabled", "budget_tokens": 1024} if kwargs["enable_thinking"] else {"type": "disabled"}
+            {"type": "enabled", "budget_tokens": 1024}
+            if kwargs["enable_thinking"]
+            else {"type": "disabled"}
         )
     return body
 

@@ -19,7 +19,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.data import ROOT
 
 COMMAND = str(Path(sys.executable).with_name("drystream"))
-ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith("DRYSTREAM_")} | {
+ENVIRONMENT = {
+    key: value for key, value in os.environ.items() if not key.startswith("DRYSTREAM_")
+} | {
     "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests/support/quick_start'}",
     "RAY_USAGE_STATS_ENABLED": "0",
     "VLLM_NO_USAGE_STATS": "1",
@@ -57,7 +59,13 @@ def eventually(condition, seconds=30, pause=0.2):
 
 def run_command(*arguments, environment=None, **options):
     command = [COMMAND, *map(str, arguments)]
-    return subprocess.run(command, env=ENVIRONMENT | (environment or {}), capture_output=True, text=True, **options)
+    return subprocess.run(
+        command,
+        env=ENVIRONMENT | (environment or {}),
+        capture_output=True,
+        text=True,
+        **options,
+    )
 
 
 def is_alive(process):
@@ -79,12 +87,22 @@ def sse_events(lines):
 
 
 def scrape(port):
-    text = httpx.get(f"http://127.0.0.1:{port}/metrics", headers=ray_token()).raise_for_status().text
-    return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+    text = (
+        httpx.get(f"http://127.0.0.1:{port}/metrics", headers=ray_token())
+        .raise_for_status()
+        .text
+    )
+    return [
+        sample
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    ]
 
 
 def ray_token():
-    return {"Authorization": f"Bearer {(Path.home() / '.ray/auth_token').read_text().strip()}"}
+    return {
+        "Authorization": f"Bearer {(Path.home() / '.ray/auth_token').read_text().strip()}"
+    }
 
 
 class Endpoint:
@@ -96,7 +114,9 @@ class Endpoint:
         self.folder, self.model, self.port = Path(folder), model, free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=180, limits=httpx.Limits())
+        self.http = httpx.Client(
+            base_url=self.url, headers=headers, timeout=180, limits=httpx.Limits()
+        )
 
     def health(self):
         with suppress(httpx.TransportError):
@@ -122,14 +142,22 @@ class Endpoint:
         """
         seed = next(self._seeds)
         tokens = self.model.tokens(pieces) + [self.model.end_token] * (not repeat)
-        script = {"tokens": tokens, "repeat": repeat, "pause": pause, "work": work, "crash_at": crash_at}
+        script = {
+            "tokens": tokens,
+            "repeat": repeat,
+            "pause": pause,
+            "work": work,
+            "crash_at": crash_at,
+        }
         (self.folder / f"{seed}.json").write_text(json.dumps(script))
         return {"seed": seed, "temperature": 0}
 
     @contextmanager
     def saying(self, *pieces):
         """Makes the model say this to every request that has no seed."""
-        script = (self.folder / f"{self.say(*pieces)['seed']}.json").rename(self.folder / "None.json")
+        script = (self.folder / f"{self.say(*pieces)['seed']}.json").rename(
+            self.folder / "None.json"
+        )
         try:
             yield
         finally:
@@ -140,24 +168,50 @@ class Endpoint:
         """Makes the model answer whichever cue stands last in its prompt. Gives a function that lists those prompts."""
         prompts = self.folder / "prompts.jsonl"
         prompts.write_text("")
-        by_cue = {cue: [*self.model.tokens(pieces), self.model.end_token] for cue, pieces in pieces_by_cue.items()}
+        by_cue = {
+            cue: [*self.model.tokens(pieces), self.model.end_token]
+            for cue, pieces in pieces_by_cue.items()
+        }
         with self.saying("There is no cue."):
             file = self.folder / "None.json"
-            cues = {"by_cue": by_cue, "tokenizer": str(self.model.folder / "tokenizer.json")}
+            cues = {
+                "by_cue": by_cue,
+                "tokenizer": str(self.model.folder / "tokenizer.json"),
+            }
             file.write_text(json.dumps(json.loads(file.read_text()) | cues))
             yield lambda: list(map(json.loads, prompts.read_text().splitlines()))
 
     def wait_until_idle(self, seconds=15):
         """The puppet touches a file at each step of the engine."""
-        eventually(lambda: time.time() - (self.folder / "last-step").stat().st_mtime > 1, seconds)
+        eventually(
+            lambda: time.time() - (self.folder / "last-step").stat().st_mtime > 1,
+            seconds,
+        )
 
 
 class Server(Endpoint):
-    def __init__(self, folder, *arguments, model=None, environment=None, api_key=None, wait=True, program=(COMMAND,)):
+    def __init__(
+        self,
+        folder,
+        *arguments,
+        model=None,
+        environment=None,
+        api_key=None,
+        wait=True,
+        program=(COMMAND,),
+    ):
         super().__init__(folder, model, api_key)
         self.metrics_port = free_port()
         self._output = self.folder / "output.txt"
-        command = [*program, "serve", "--port", self.port, "--metrics-port", self.metrics_port, *arguments]
+        command = [
+            *program,
+            "serve",
+            "--port",
+            self.port,
+            "--metrics-port",
+            self.metrics_port,
+            *arguments,
+        ]
         command += ["--model", model.folder] if model else []
         command += ["--api-key", api_key] if api_key else []
         with self._output.open("w") as output:
@@ -191,11 +245,17 @@ class Server(Endpoint):
     @property
     def ray_address(self):
         (raylet,) = self.descendants("--raylet_socket_name")
-        return next(word for word in raylet.cmdline() if word.startswith("--gcs-address=")).partition("=")[2]
+        return next(
+            word for word in raylet.cmdline() if word.startswith("--gcs-address=")
+        ).partition("=")[2]
 
     def logs(self, pattern="*"):
         folder = Path(self.output.partition("Logs: ")[2].splitlines()[0])
-        return "\n".join(file.read_text(errors="replace") for file in folder.rglob(pattern) if file.is_file())
+        return "\n".join(
+            file.read_text(errors="replace")
+            for file in folder.rglob(pattern)
+            if file.is_file()
+        )
 
     def descendants(self, title=""):
         found = []
@@ -207,7 +267,11 @@ class Server(Endpoint):
 
     def metric(self, name, **labels):
         samples = scrape(self.metrics_port)
-        return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
+        return sum(
+            each.value
+            for each in samples
+            if each.name == name and labels.items() <= each.labels.items()
+        )
 
     def stop(self):
         """Presses Ctrl-C, which a terminal sends to the whole group. Returns the processes that outlived it."""
@@ -218,6 +282,8 @@ class Server(Endpoint):
         os.killpg(self.process.pid, signal.SIGINT)
         with suppress(psutil.TimeoutExpired):
             self.process.wait(60)
-        left = [process for process in (self.process, *descendants) if is_alive(process)]
+        left = [
+            process for process in (self.process, *descendants) if is_alive(process)
+        ]
         kill_all(left)
         return left

@@ -9,11 +9,17 @@ _MOST_TOKENS = 8
 
 
 def _allows_a_long_reply(value):
-    return value is None or (type(value) in (int, float) and (value == -1 or _MOST_TOKENS < value < 2**31))
+    return value is None or (
+        type(value) in (int, float) and (value == -1 or _MOST_TOKENS < value < 2**31)
+    )
 
 
 @schemathesis.hook
 def map_body(context, body):
-    if isinstance(body, dict) and all(_allows_a_long_reply(body.get(field)) for field in _LENGTH_FIELDS):
-        return {key: value for key, value in body.items() if key not in _LENGTH_FIELDS} | {"max_tokens": _MOST_TOKENS}
+    if isinstance(body, dict) and all(
+        _allows_a_long_reply(body.get(field)) for field in _LENGTH_FIELDS
+    ):
+        return {
+            key: value for key, value in body.items() if key not in _LENGTH_FIELDS
+        } | {"max_tokens": _MOST_TOKENS}
     return body

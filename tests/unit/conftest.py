@@ -3,7 +3,7 @@ from functools import cache
 import pytest
 
 from drystream.config import Config
-from drystream.resolver.profile import Profile
+from drystream.resolver.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
 from tests.support import family_models, models
 
@@ -33,4 +33,4 @@ def release(tmp_path_factory):
 
 def resolver_for(folder, **settings):
     config = Config(model=str(folder), **settings)
-    return Resolver(Profile(config), config)
+    return Resolver(ModelFacts(config), config)

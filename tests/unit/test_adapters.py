@@ -10,7 +10,7 @@ from drystream import ConfigError
 from drystream.config import Config, validate
 from drystream.messages import Adapter, Request
 from drystream.resolver.adapters import all_resolvers
-from drystream.resolver.profile import Profile
+from drystream.resolver.model_facts import ModelFacts
 from tests.support.adapters import adapter
 
 
@@ -20,8 +20,10 @@ def model(tiny):
 
 
 def resolvers(model, entry, **settings):
-    config = validate(Config, {"model": str(model.folder), "adapters": {"sql": entry}} | settings, "")
-    return all_resolvers(Profile(config), config)
+    config = validate(
+        Config, {"model": str(model.folder), "adapters": {"sql": entry}} | settings, ""
+    )
+    return all_resolvers(ModelFacts(config), config)
 
 
 @pytest.mark.parametrize(
@@ -33,8 +35,14 @@ def resolvers(model, entry, **settings):
         ({"r": 8}, r"its rank is 8, but .* has the shapes \[4, 64\] and \[64, 4\]"),
         ({"r": "4"}, "no positive integer"),
         ({"size": 32}, "has 32 inputs, but in its base it has 64"),
-        ({"modules": ["model.layers.1.self_attn.q_proj"]}, "it adapts layer 1, but its base has only 1"),
-        ({"modules": ["transformer.h.0.attn.c_attn"]}, "c_attn.*which its base does not have"),
+        (
+            {"modules": ["model.layers.1.self_attn.q_proj"]},
+            "it adapts layer 1, but its base has only 1",
+        ),
+        (
+            {"modules": ["transformer.h.0.attn.c_attn"]},
+            "c_attn.*which its base does not have",
+        ),
         ({"modules": ["layers.0.self_attn.q_proj"]}, "which its base does not have"),
         ({"modules": ["model.visual.blocks.0.qkv"]}, "which its base does not have"),
         ({"lora_alpha": None}, "its lora_alpha is null"),
@@ -48,7 +56,9 @@ def resolvers(model, entry, **settings):
         ({"init_lora_weights": "pissa"}, "cannot serve its init_lora_weights"),
     ],
 )
-def test_an_adapter_that_does_not_fit_is_refused_by_name(model, tmp_path, fault, message):
+def test_an_adapter_that_does_not_fit_is_refused_by_name(
+    model, tmp_path, fault, message
+):
     with pytest.raises(ConfigError, match=rf"^adapters\.sql: .*{message}"):
         resolvers(model, str(adapter(tmp_path, model, **fault)))
 
@@ -61,13 +71,37 @@ def rewrite(file, change):
     ("name", "damage", "message"),
     [
         ("adapter_config.json", os.unlink, "has no adapter_config.json"),
-        ("adapter_config.json", lambda file: file.write_text("{"), "adapter_config.json: "),
-        ("adapter_config.json", lambda file: file.write_text("{}"), "adapter_config.json has no r"),
+        (
+            "adapter_config.json",
+            lambda file: file.write_text("{"),
+            "adapter_config.json: ",
+        ),
+        (
+            "adapter_config.json",
+            lambda file: file.write_text("{}"),
+            "adapter_config.json has no r",
+        ),
         ("adapter_model.safetensors", os.unlink, "has no adapter_model.safetensors"),
-        ("adapter_model.safetensors", lambda file: os.truncate(file, 4000), "cannot be read"),
-        ("adapter_model.safetensors", lambda file: file.write_text("version https://git-lfs"), "cannot be read"),
-        ("adapter_model.safetensors", lambda file: rewrite(file, lambda w: dict(list(w.items())[1:])), "only one of"),
-        ("adapter_model.safetensors", lambda file: rewrite(file, lambda w: w | {"x": np.ones(1)}), "no LoRA matrix"),
+        (
+            "adapter_model.safetensors",
+            lambda file: os.truncate(file, 4000),
+            "cannot be read",
+        ),
+        (
+            "adapter_model.safetensors",
+            lambda file: file.write_text("version https://git-lfs"),
+            "cannot be read",
+        ),
+        (
+            "adapter_model.safetensors",
+            lambda file: rewrite(file, lambda w: dict(list(w.items())[1:])),
+            "only one of",
+        ),
+        (
+            "adapter_model.safetensors",
+            lambda file: rewrite(file, lambda w: w | {"x": np.ones(1)}),
+            "no LoRA matrix",
+        ),
     ],
 )
 def test_so_is_one_whose_files_are_damaged(model, tmp_path, name, damage, message):
@@ -94,25 +128,45 @@ def test_the_rank_limit_is_the_engines(model, tmp_path):
         resolvers(model, entry, engine_args={"max-lora-rank": 8})
 
 
-@pytest.mark.parametrize("named", [None, "org/{}", "/hub/models--org--{}/snapshots/0a1b/", "C:\\models\\{}"])
+@pytest.mark.parametrize(
+    "named", [None, "org/{}", "/hub/models--org--{}/snapshots/0a1b/", "C:\\models\\{}"]
+)
 def test_a_copy_of_its_base_will_do(model, tmp_path, named):
     base = named and named.format(model.folder.name.upper())
-    assert resolvers(model, str(adapter(tmp_path, model, base_model_name_or_path=base)))[1].name == "sql"
+    assert (
+        resolvers(model, str(adapter(tmp_path, model, base_model_name_or_path=base)))[
+            1
+        ].name
+        == "sql"
+    )
 
 
 def test_and_so_will_one_that_the_operator_vouches_for(model, tmp_path):
     folder = adapter(tmp_path, model, base_model_name_or_path="org/name-4bit")
-    assert resolvers(model, {"path": str(folder), "base": "org/name-4bit"})[1].name == "sql"
+    assert (
+        resolvers(model, {"path": str(folder), "base": "org/name-4bit"})[1].name
+        == "sql"
+    )
 
 
 def test_its_defaults_lie_over_the_models(model, tmp_path):
-    entry = {"path": str(adapter(tmp_path, model)), "temperature": 0, "dry_sequence_breaker_text": ["Bob"]}
-    both = resolvers(model, entry, temperature=0.5, top_k=7, dry_sequence_breakers=["\n"])
-    assert [(each.defaults.temperature, each.defaults.top_k, each.breakers) for each in both] == [
+    entry = {
+        "path": str(adapter(tmp_path, model)),
+        "temperature": 0,
+        "dry_sequence_breaker_text": ["Bob"],
+    }
+    both = resolvers(
+        model, entry, temperature=0.5, top_k=7, dry_sequence_breakers=["\n"]
+    )
+    assert [
+        (each.defaults.temperature, each.defaults.top_k, each.breakers) for each in both
+    ] == [
         (0.5, 7, [13]),
         (0, 7, ["Bob"]),
     ]
-    with pytest.raises(ConfigError, match=r'^adapters\.sql: .*"ab" must be exactly one token'):
+    with pytest.raises(
+        ConfigError, match=r'^adapters\.sql: .*"ab" must be exactly one token'
+    ):
         resolvers(model, entry | {"dry_sequence_breakers": ["ab"]})
 
 
@@ -120,11 +174,17 @@ def test_the_router_tells_adapters_their_versions_and_keys_apart(model, tmp_path
     base, old = resolvers(model, str(adapter(tmp_path, model)))
     os.utime(tmp_path / "adapter_model.safetensors", (0, 2**32))
     _, new = resolvers(model, str(tmp_path))
-    jobs = [each.prepare(Request([["Hi"]], cache_salt=salt)).jobs[0] for each in (base, old, new) for salt in "ab"]
+    jobs = [
+        each.prepare(Request([["Hi"]], cache_salt=salt)).jobs[0]
+        for each in (base, old, new)
+        for salt in "ab"
+    ]
     assert len({tuple(job.prefix_keys) for job in jobs}) == 6
 
 
 def test_one_from_the_hub_is_pinned_to_its_commit(model, tmp_path, monkeypatch):
     snapshot = adapter(tmp_path / "0a1b", model)
-    monkeypatch.setattr("drystream.model_files.snapshot_download", lambda name, **_: snapshot)
+    monkeypatch.setattr(
+        "drystream.model_files.snapshot_download", lambda name, **_: snapshot
+    )
     assert resolvers(model, "org/sql")[1].adapter == Adapter("org/sql", "0a1b")

@@ -61,16 +61,24 @@ def test_every_word_reaches_the_prompt_once(name):
     for tools in ([], [WEATHER])[: 1 + template(name).takes_tools]:
         for letters in HISTORIES.split():
             text = render(name, letters, tools=tools)
-            assert [text.count(f"word{index}.") for index in range(len(letters))] == [1] * len(letters), letters
+            assert [text.count(f"word{index}.") for index in range(len(letters))] == [
+                1
+            ] * len(letters), letters
             assert ("Forecast" in text) == bool(tools), letters
-            spoken = [text.index(f"word{index}.") for index, letter in enumerate(letters) if letter not in "sd"]
+            spoken = [
+                text.index(f"word{index}.")
+                for index, letter in enumerate(letters)
+                if letter not in "sd"
+            ]
             assert spoken == sorted(spoken), letters
 
 
 @pytest.mark.parametrize("name", [*MODELS, *UNSEEN])
 def test_a_prefill_stays_last(name):
     for letters in ("a", "sdusa", "sucrsa"):
-        assert render(name, letters, continue_final_message=True).endswith(f"word{len(letters) - 1}.")
+        assert render(name, letters, continue_final_message=True).endswith(
+            f"word{len(letters) - 1}."
+        )
 
 
 def test_a_lone_prefill_is_not_taken_for_the_question():
@@ -83,7 +91,10 @@ def test_a_tool_loop_with_system_messages_keeps_its_prefix_and_its_thoughts(name
     messages = history("sduscrscrs")
     messages[4]["reasoning_content"] = "Look it up."
     shorter, longer = (
-        template(name).render(Chat(messages[:length], [WEATHER], add_generation_prompt=False)) for length in (7, 10)
+        template(name).render(
+            Chat(messages[:length], [WEATHER], add_generation_prompt=False)
+        )
+        for length in (7, 10)
     )
     assert longer.startswith(shorter)
     assert "Look it up." in longer
@@ -110,7 +121,13 @@ def test_a_result_without_its_call_does_not_pass_for_the_users_words():
     ],
 )
 def test_a_history_that_the_template_takes_is_unchanged(name, histories):
-    options = {"chat_template": template_of(name), "add_generation_prompt": True, **named_tokens(name)}
+    options = {
+        "chat_template": template_of(name),
+        "add_generation_prompt": True,
+        **named_tokens(name),
+    }
     for letters in histories.split():
-        (expected,), _ = render_jinja_template([history(letters)], tools=[WEATHER], **options)
+        (expected,), _ = render_jinja_template(
+            [history(letters)], tools=[WEATHER], **options
+        )
         assert render(name, letters, tools=[WEATHER]) == expected, letters

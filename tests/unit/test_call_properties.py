@@ -19,15 +19,19 @@ each_release = pytest.mark.parametrize("name", MODELS)
 def samples(model, name, with_markers):
     """Random calls, their tokens, and a function that reads tokens."""
     chance = random.Random(f"{name} {with_markers}")
-    profile = model.resolver.profile
+    facts = model.resolver.facts
     # These end a value or the turn wherever they stand, so no model can write them inside an argument.
     unwritable = {'<|"|>', "<|tool_response>", "</arg_value>"}
-    markers = [profile.vocabulary.pieces[token].decode() for token in profile.markers.roles] * with_markers
+    markers = [
+        facts.vocabulary.pieces[token].decode() for token in facts.markers.roles
+    ] * with_markers
     words = WORDS + [marker for marker in markers if marker not in unwritable] * 2
     read = reader(model, tools=TOOLS, chat_template_kwargs={"enable_thinking": False})
 
     def calls_in(tokens, is_cut=False):
-        reply = read([Chunk(tokens if is_cut else [*tokens, model.end_token], last=True)])
+        reply = read(
+            [Chunk(tokens if is_cut else [*tokens, model.end_token], last=True)]
+        )
         return [[call.name, call.arguments] for call in reply.calls], reply
 
     for _ in range(ROUNDS):
@@ -46,22 +50,30 @@ def test_what_a_template_writes_is_read_back(release, name, with_markers):
     model = release(name)
     for calls, written, calls_in in samples(model, name, with_markers):
         found, reply = calls_in(written.tokens)
-        assert (found, reply.text.strip(), reply.reasoning) == (calls, "", ""), model.tokenizer.decode(
-            written.tokens, False
+        assert (found, reply.text.strip(), reply.reasoning) == (calls, "", ""), (
+            model.tokenizer.decode(written.tokens, False)
         )
 
 
 @each_release
 @pytest.mark.parametrize("with_markers", [False, True], ids=["plain", "markers"])
-def test_a_lost_piece_of_structure_gives_the_right_call_or_none(release, name, with_markers):
+def test_a_lost_piece_of_structure_gives_the_right_call_or_none(
+    release, name, with_markers
+):
     model, repaired = release(name), 0
     for calls, written, calls_in in samples(model, name, with_markers):
         for lost in written.structure:
             tokens = written.tokens[: lost.start] + written.tokens[lost.stop :]
             found, _ = calls_in(tokens)
-            assert is_among(found, calls), (model.tokenizer.decode(tokens, False), found)
+            assert is_among(found, calls), (
+                model.tokenizer.decode(tokens, False),
+                found,
+            )
             if not with_markers:  # a marker in a faulty call leaves it open which call that marker belongs to
-                assert len(found) >= len(calls) - 1, (model.tokenizer.decode(tokens, False), found)
+                assert len(found) >= len(calls) - 1, (
+                    model.tokenizer.decode(tokens, False),
+                    found,
+                )
             repaired += found == calls
     assert repaired
 
@@ -78,22 +90,39 @@ def test_a_call_that_is_cut_off_is_never_made(release, name):
 @each_release
 def test_shuffled_pieces_of_calls_leak_no_marker_whatever_the_batching(release, name):
     model, chance = release(name), random.Random(name)
-    markers = model.resolver.profile.markers.roles
-    never_shown = {model.tokenizer.id_to_token(token) for token in markers} - {"<think>", "</think>"}
+    markers = model.resolver.facts.markers.roles
+    never_shown = {model.tokenizer.id_to_token(token) for token in markers} - {
+        "<think>",
+        "</think>",
+    }
     calls = write(model, random_calls(chance, ["ferry"], most_calls(name))).tokens
     read = reader(model, tools=TOOLS, stop=["ferry"])
 
     def a_piece():
         start = chance.randrange(len(calls))
-        return chance.choice([calls, calls[:start], calls[start : start + 4], [chance.choice(list(markers))]])
+        return chance.choice(
+            [
+                calls,
+                calls[:start],
+                calls[start : start + 4],
+                [chance.choice(list(markers))],
+            ]
+        )
 
     def outline(reply):
-        return reply.text, reply.reasoning, [call.arguments for call in reply.calls], reply.finish
+        return (
+            reply.text,
+            reply.reasoning,
+            [call.arguments for call in reply.calls],
+            reply.finish,
+        )
 
     for _ in range(8 * ROUNDS):
-        tokens = [token for _ in range(chance.randint(1, 6)) for token in a_piece()] + [model.end_token]
+        tokens = [token for _ in range(chance.randint(1, 6)) for token in a_piece()] + [
+            model.end_token
+        ]
         whole = read([Chunk(tokens, last=True)])
         assert outline(read(batches(chance, tokens))) == outline(whole)
-        assert not any(marker in whole.text + whole.reasoning for marker in never_shown), model.tokenizer.decode(
-            tokens, False
-        )
+        assert not any(
+            marker in whole.text + whole.reasoning for marker in never_shown
+        ), model.tokenizer.decode(tokens, False)

@@ -23,7 +23,14 @@ ON = {"chat_template_kwargs": {"enable_thinking": True}}
 
 
 def tools(schema=FIND):
-    return {"tools": [{"type": "function", "function": {"name": "find", "description": "", "parameters": schema}}]}
+    return {
+        "tools": [
+            {
+                "type": "function",
+                "function": {"name": "find", "description": "", "parameters": schema},
+            }
+        ]
+    }
 
 
 def gemma(body):
@@ -50,7 +57,9 @@ def dsml(body):
     return f'<｜DSML｜invoke name="find">\n{body}\n</｜DSML｜invoke>'
 
 
-@pytest.mark.parametrize("case", cases("calls") + cases("families"), ids=lambda case: case["name"])
+@pytest.mark.parametrize(
+    "case", cases("calls") + cases("families"), ids=lambda case: case["name"]
+)
 def test_recorded_case(release, case):
     reply = say(release(case["model"]), case["say"], **replies.case_request(case))
     assert reply | {"content": reply["content"].strip()} == case["expect"]
@@ -78,51 +87,126 @@ def test_recorded_case(release, case):
         ("qwen3", hermes('{"query": "a"'), {"query": "a"}),
         ("qwen3", hermes('{"query": "a"}}'), {"query": "a"}),
         ("qwen3", hermes('{"limit": ""}'), {}),
-        ("qwen3", '{"name": "find", "arguments": {"limit": 1}}\n</tool_call>', {"limit": 1}),
-        ("qwen3", '<tool_call>```json\n{"name": "find", "args": {"limit": 1}}\n```</tool_call>', {"limit": 1}),
+        (
+            "qwen3",
+            '{"name": "find", "arguments": {"limit": 1}}\n</tool_call>',
+            {"limit": 1},
+        ),
+        (
+            "qwen3",
+            '<tool_call>```json\n{"name": "find", "args": {"limit": 1}}\n```</tool_call>',
+            {"limit": 1},
+        ),
         ("qwen3.5", hermes('{"limit": 1}'), {"limit": 1}),
-        ("qwen3.5", xml(parameter("limit", 1)).replace("</function>\n", ""), {"limit": 1}),
-        ("qwen3.5", xml(parameter("limit", 1)).removesuffix("</tool_call>"), {"limit": 1}),
+        (
+            "qwen3.5",
+            xml(parameter("limit", 1)).replace("</function>\n", ""),
+            {"limit": 1},
+        ),
+        (
+            "qwen3.5",
+            xml(parameter("limit", 1)).removesuffix("</tool_call>"),
+            {"limit": 1},
+        ),
         ("gemma4", gemma(f"{{tags:[{Q}a{Q},{Q}b{Q}}}"), {"tags": ["a", "b"]}),
         ("qwen3", hermes("null"), {}),
         ("qwen3", hermes('{"query": "def f():"'), {"query": "def f():"}),
-        ("qwen3.5", xml("<parameter=query>a<parameter=limit>2</parameter>\n"), {"query": "a", "limit": 2}),
+        (
+            "qwen3.5",
+            xml("<parameter=query>a<parameter=limit>2</parameter>\n"),
+            {"query": "a", "limit": 2},
+        ),
         ("qwen3.5", xml("<parameter=query>\na\n</query>\n"), {"query": "a"}),
-        ("llama3.1", '{"name": "find", "parameters": {"limit": "3", "query": "3"}};', {"limit": 3, "query": "3"}),
-        ("deepseek-v4", dsml('<｜DSML｜parameter name="query" string="true">a</parameter>'), {"query": "a"}),
-        ("gpt-oss", harmony("<|channel|>commentary to=functions.find", "{'limit': 1"), {"limit": 1}),
+        (
+            "llama3.1",
+            '{"name": "find", "parameters": {"limit": "3", "query": "3"}};',
+            {"limit": 3, "query": "3"},
+        ),
+        (
+            "deepseek-v4",
+            dsml('<｜DSML｜parameter name="query" string="true">a</parameter>'),
+            {"query": "a"},
+        ),
+        (
+            "gpt-oss",
+            harmony("<|channel|>commentary to=functions.find", "{'limit': 1"),
+            {"limit": 1},
+        ),
         ("llama3.1", '{"name": "find", "arguments": {"limit": 1}}', {"limit": 1}),
         ("ministral3", '[TOOL_CALLS]find{"limit": 1}', {"limit": 1}),
         ("ministral3", 'find[ARGS]{"limit": 1}', {"limit": 1}),
-        ("mistral-nemo", '[TOOL_CALLS][{"name": "find", "arguments": {"limit": 1}}', {"limit": 1}),
-        ("glm4.6", "<tool_call>find\n<arg_key>query</arg_key>\n<arg_value>a\n</tool_call>", {"query": "a"}),
-        ("glm4.7", "find<arg_key>limit</arg_key><arg_value>1</arg_value></tool_call>", {"limit": 1}),
-        ("deepseek-v4", dsml('<｜DSML｜parameter name="query" string="true">a'), {"query": "a"}),
-        ("deepseek-v3.1", '<｜tool▁call▁begin｜>find<｜tool▁sep｜>{"limit": 1}<｜tool▁calls▁end｜>', {"limit": 1}),
+        (
+            "mistral-nemo",
+            '[TOOL_CALLS][{"name": "find", "arguments": {"limit": 1}}',
+            {"limit": 1},
+        ),
+        (
+            "glm4.6",
+            "<tool_call>find\n<arg_key>query</arg_key>\n<arg_value>a\n</tool_call>",
+            {"query": "a"},
+        ),
+        (
+            "glm4.7",
+            "find<arg_key>limit</arg_key><arg_value>1</arg_value></tool_call>",
+            {"limit": 1},
+        ),
+        (
+            "deepseek-v4",
+            dsml('<｜DSML｜parameter name="query" string="true">a'),
+            {"query": "a"},
+        ),
+        (
+            "deepseek-v3.1",
+            '<｜tool▁call▁begin｜>find<｜tool▁sep｜>{"limit": 1}<｜tool▁calls▁end｜>',
+            {"limit": 1},
+        ),
     ],
 )
 def test_a_call_with_one_reading_is_repaired(release, name, text, arguments):
     model = release(name)
     reply, output = read_whole(model, text)
-    assert ([call.arguments for call in reply.calls], reply.text.strip()) == ([arguments], "")
+    assert ([call.arguments for call in reply.calls], reply.text.strip()) == (
+        [arguments],
+        "",
+    )
     assert output.calls[0].repairs
 
 
 def read_whole(model, text, **body):
     read = reader(model, **tools() | OFF | body)
-    return read([Chunk([*model.tokens([text]), model.end_token], last=True)]), read.output
+    return read(
+        [Chunk([*model.tokens([text]), model.end_token], last=True)]
+    ), read.output
 
 
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("gpt-oss", harmony(" to=functions.find<|channel|>commentary json", '{"limit": 1}')),
-        ("gpt-oss", harmony("<|channel|>analysis to=functions.find code", '{"limit": 1}')),
-        ("gpt-oss", harmony("<|channel|>commentary to=functions.find<|channel|>commentary", '{"limit": 1}')),
-        ("llama3.1", '<|python_tag|>{"type": "function", "name": "find", "parameters": {"limit": 1}}<|eom_id|>'),
         (
             "gpt-oss",
-            harmony("<|channel|>commentary to=assistant<|channel|>commentary to=functions.find", '{"limit": 1}'),
+            harmony(" to=functions.find<|channel|>commentary json", '{"limit": 1}'),
+        ),
+        (
+            "gpt-oss",
+            harmony("<|channel|>analysis to=functions.find code", '{"limit": 1}'),
+        ),
+        (
+            "gpt-oss",
+            harmony(
+                "<|channel|>commentary to=functions.find<|channel|>commentary",
+                '{"limit": 1}',
+            ),
+        ),
+        (
+            "llama3.1",
+            '<|python_tag|>{"type": "function", "name": "find", "parameters": {"limit": 1}}<|eom_id|>',
+        ),
+        (
+            "gpt-oss",
+            harmony(
+                "<|channel|>commentary to=assistant<|channel|>commentary to=functions.find",
+                '{"limit": 1}',
+            ),
         ),
         ("llama3.1", '<function=find>{"limit": 1}</function>'),
         ("mistral-small3.2", '[TOOL_CALLS]find[CALL_ID]a1b2c3d4e[ARGS]{"limit": 1}'),
@@ -138,7 +222,10 @@ def read_whole(model, text, **body):
 )
 def test_a_familys_other_forms_need_no_repair(release, name, text):
     reply, output = read_whole(release(name), text)
-    assert ([call[:] for call in output.calls], reply.text) == ([("find", {"limit": 1}, ())], "")
+    assert ([call[:] for call in output.calls], reply.text) == (
+        [("find", {"limit": 1}, ())],
+        "",
+    )
 
 
 @pytest.mark.parametrize(
@@ -152,10 +239,16 @@ def test_a_familys_other_forms_need_no_repair(release, name, text):
         ("qwen3", hermes(r'{"query": "C:\new\dir"}')),
         ("qwen3", hermes('{"limit": 1, "limit": 2}')),
         ("qwen3", hermes(r'{"query": "\ud801"}')),
-        ("qwen3", '<tool_call>{"name": "find", "arguments": {}, "parameters": {"limit": 1}}</tool_call>'),
+        (
+            "qwen3",
+            '<tool_call>{"name": "find", "arguments": {}, "parameters": {"limit": 1}}</tool_call>',
+        ),
         ("qwen3", 'Like this:\n{"name": "find", "arguments": {}}'),
         ("qwen3.5", xml(parameter("tags", '["a", "b'))),
-        ("qwen3.5", xml(parameter("query", "a") + "parameter=note>\nb\n</parameter>\n")),
+        (
+            "qwen3.5",
+            xml(parameter("query", "a") + "parameter=note>\nb\n</parameter>\n"),
+        ),
         ("qwen3.5", "<tool_call>\n<function=find>\n<parameter=query>\nfer"),
         ("gemma4", gemma("{limit:2 exact=true}")),
         ("gemma4", gemma("{limit:.5}")),
@@ -163,8 +256,14 @@ def test_a_familys_other_forms_need_no_repair(release, name, text):
         ("qwen3", 'Use <tool_call>{"name": "find"} to call it.'),
         ("qwen3.5", xml(parameter("query", "a") + "</parameter>\n")),
         ("qwen3.5", xml("<parameter=query>\na\n</parameter1>\n")),
-        ("qwen3.5", xml(f"<parameter=query>\nSee </tool_call>\n{xml('')}\nand so on\n")),
-        ("glm4.7", "<tool_call>find<arg_key>query</arg_key><arg_value>a</arg_key></tool_call>"),
+        (
+            "qwen3.5",
+            xml(f"<parameter=query>\nSee </tool_call>\n{xml('')}\nand so on\n"),
+        ),
+        (
+            "glm4.7",
+            "<tool_call>find<arg_key>query</arg_key><arg_value>a</arg_key></tool_call>",
+        ),
         ("llama3.1", '{"name": "find", "parameters": {}} is how I would call it.'),
         ("llama3.1", 'Like this:\n{"name": "find", "parameters": {}}'),
         ("gpt-oss", harmony("<|channel|>commentary to=functions.other", "{}")),
@@ -186,8 +285,16 @@ def test_a_call_with_two_readings_or_none_stays_text(release, name, text):
     [
         ("gemma4", gemma("{limit:1}"), f"<|tool_call>call:find{{query:{Q}fer"),
         ("qwen3", hermes('{"limit": 1}'), hermes('{"query": "a" "note": "b}')),
-        ("qwen3.5", xml(parameter("limit", 1)), "<tool_call>\n<function=find>\n<parameter=query>\nfer"),
-        ("ministral3", '[TOOL_CALLS]find[ARGS]{"limit": 1}', '[TOOL_CALLS]find[ARGS]{"query": "a{'),
+        (
+            "qwen3.5",
+            xml(parameter("limit", 1)),
+            "<tool_call>\n<function=find>\n<parameter=query>\nfer",
+        ),
+        (
+            "ministral3",
+            '[TOOL_CALLS]find[ARGS]{"limit": 1}',
+            '[TOOL_CALLS]find[ARGS]{"query": "a{',
+        ),
     ],
 )
 def test_a_broken_call_leaves_both_neighbours_alone(release, name, good, broken):
@@ -216,21 +323,47 @@ def test_tags_quoted_in_a_value_are_data(release, value):
     ("name", "text", "calls", "content"),
     [
         ("ministral3", "[TOOL_CALLS]find[ARGS]{}\n\nI've asked.", [{}], "I've asked."),
-        ("qwen3.5", "Let me look. " + xml("").removeprefix("<tool_call>\n"), [{}], "Let me look."),
-        ("qwen3.5", xml(parameter("limit", 1) + "</function>\n<function=find>\n"), [{"limit": 1}, {}], ""),
+        (
+            "qwen3.5",
+            "Let me look. " + xml("").removeprefix("<tool_call>\n"),
+            [{}],
+            "Let me look.",
+        ),
+        (
+            "qwen3.5",
+            xml(parameter("limit", 1) + "</function>\n<function=find>\n"),
+            [{"limit": 1}, {}],
+            "",
+        ),
         ("gemma4", gemma("{opts:{a=b:1}}"), [{"opts": {"a=b": 1}}], ""),
-        ("mistral-nemo", '[TOOL_CALLS][{"name": "other"}, {"name": "find"}]', [{}], '{"name": "other"}'),
+        (
+            "mistral-nemo",
+            '[TOOL_CALLS][{"name": "other"}, {"name": "find"}]',
+            [{}],
+            '{"name": "other"}',
+        ),
     ],
 )
 def test_calls_beside_other_text(release, name, text, calls, content):
     reply, _ = read_whole(release(name), text)
-    assert ([call.arguments for call in reply.calls], reply.text.strip()) == (calls, content)
+    assert ([call.arguments for call in reply.calls], reply.text.strip()) == (
+        calls,
+        content,
+    )
 
 
 @pytest.mark.parametrize(
     ("schema", "text", "value"),
     [
-        ({"properties": {"v": {"allOf": [{"type": ["string", "number"]}, {"type": "string"}]}}}, "3.10", "3.10"),
+        (
+            {
+                "properties": {
+                    "v": {"allOf": [{"type": ["string", "number"]}, {"type": "string"}]}
+                }
+            },
+            "3.10",
+            "3.10",
+        ),
         (
             {
                 "allOf": [{"anyOf": [{"$ref": "#/$defs/a~1b"}]}],
@@ -242,37 +375,65 @@ def test_calls_beside_other_text(release, name, text, calls, content):
         (
             {
                 "$ref": "#/$defs/a",
-                "$defs": {"a": {"$ref": "#/$defs/b"}, "b": {"properties": {"v": {"type": "string"}}}},
+                "$defs": {
+                    "a": {"$ref": "#/$defs/b"},
+                    "b": {"properties": {"v": {"type": "string"}}},
+                },
             },
             "true",
             "true",
         ),
-        ({"properties": {"v": {"anyOf": [{"$ref": "#/properties/v"}, {"type": "string"}]}}}, "7", "7"),
+        (
+            {
+                "properties": {
+                    "v": {"anyOf": [{"$ref": "#/properties/v"}, {"type": "string"}]}
+                }
+            },
+            "7",
+            "7",
+        ),
         ({"additionalProperties": {"type": "string"}}, "7", "7"),
-        ({"properties": {"v": {"oneOf": [{"type": "integer"}, {"type": "string"}]}}}, "7", 7),
+        (
+            {"properties": {"v": {"oneOf": [{"type": "integer"}, {"type": "string"}]}}},
+            "7",
+            7,
+        ),
         ({"properties": {"v": {"type": ["string", "null"]}}}, "", ""),
         ({"properties": {"v": {"type": "integer"}}}, "2.0", 2),
     ],
 )
 def test_a_value_is_typed_by_the_whole_schema(release, schema, text, value):
-    reply, _ = read_whole(release("qwen3.5"), xml(parameter("v", text)), **tools(schema))
+    reply, _ = read_whole(
+        release("qwen3.5"), xml(parameter("v", text)), **tools(schema)
+    )
     assert repr(reply.calls[0].arguments) == repr({"v": value})
 
 
 @pytest.mark.parametrize(
-    ("ending", "max_tokens", "is_made"), [("", None, True), ("</think>", None, False), (" and more" * 30, 40, False)]
+    ("ending", "max_tokens", "is_made"),
+    [("", None, True), ("</think>", None, False), (" and more" * 30, 40, False)],
 )
-def test_a_call_in_a_thought_is_made_only_if_the_turn_ends_in_it(release, ending, max_tokens, is_made):
+def test_a_call_in_a_thought_is_made_only_if_the_turn_ends_in_it(
+    release, ending, max_tokens, is_made
+):
     text = f"<think>Plan {hermes('{}')} then{ending}"
     reply = say(release("qwen3"), [text], **tools(), max_tokens=max_tokens)
     assert (reply["tool_calls"], reply["content"]) == ([["find", {}]] * is_made, "")
-    assert ('"find"' in reply["reasoning"], "then" in reply["reasoning"]) == (not is_made, True)
+    assert ('"find"' in reply["reasoning"], "then" in reply["reasoning"]) == (
+        not is_made,
+        True,
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "text", "content", "reasoning"),
     [
-        ("qwen3", "<think>a</think>Use <think> and </think> so.</think>", "Use <think> and </think> so.", "a"),
+        (
+            "qwen3",
+            "<think>a</think>Use <think> and </think> so.</think>",
+            "Use <think> and </think> so.",
+            "a",
+        ),
         ("gemma4", "Use <|channel>a<channel|> so.", "Use  so.", "a"),
         ("glm4.6", "\n<think>a</think>\nSo.", "So.", "a"),
         ("deepseek-v4", "a</think>1 < 2 </b> <", "1 < 2 </b> <", "a"),
@@ -282,9 +443,19 @@ def test_a_call_in_a_thought_is_made_only_if_the_turn_ends_in_it(release, ending
             "Wait. So.",
             "",
         ),
-        ("gpt-oss", "<|channel|>analysis<|message|>a<|channel|>final<|message|>So.", "So.", "a"),
+        (
+            "gpt-oss",
+            "<|channel|>analysis<|message|>a<|channel|>final<|message|>So.",
+            "So.",
+            "a",
+        ),
         ("gpt-oss", "<|channel|>final code is done.", "code is done.", ""),
-        ("gpt-oss", "<|channel|>analysis<|message|>Use <|end|>.<|end|><|channel|>final<|message|>So.", "So.", "Use."),
+        (
+            "gpt-oss",
+            "<|channel|>analysis<|message|>Use <|end|>.<|end|><|channel|>final<|message|>So.",
+            "So.",
+            "Use.",
+        ),
         ("gpt-oss", "So, with no header.", "So, with no header.", ""),
     ],
 )
@@ -295,7 +466,11 @@ def test_thought_and_answer(release, name, text, content, reasoning):
 
 def test_a_header_that_is_cut_off_does_not_show(release):
     model = release("gpt-oss")
-    tokens = model.tokens(["<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>final<|message|>"])
+    tokens = model.tokens(
+        [
+            "<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>final<|message|>"
+        ]
+    )
     for length in range(1, len(tokens) + 1):
         assert reader(model)([Chunk(tokens[:length], last=True)]).text == ""
 
@@ -313,39 +488,76 @@ def test_a_header_that_is_cut_off_does_not_show(release):
 )
 def test_text_after_a_mentioned_call_does_not_wait_for_the_end(release, name, mention):
     model = release(name)
-    reply = reader(model, **tools(), **ON)([Chunk(model.tokens([mention, " or not?" * 60, " No."]))])
+    reply = reader(model, **tools(), **ON)(
+        [Chunk(model.tokens([mention, " or not?" * 60, " No."]))]
+    )
     assert (reply.reasoning + reply.text).endswith("or not? No.")
 
 
 def test_a_thought_marker_that_continues_an_answer_is_text(release):
-    prefill = {"messages": [*replies.HELLO, {"role": "assistant", "content": "It opens with `"}]}
-    reply = say(release("qwen3"), ["<think>`."], **prefill, continue_final_message=True, add_generation_prompt=False)
+    prefill = {
+        "messages": [
+            *replies.HELLO,
+            {"role": "assistant", "content": "It opens with `"},
+        ]
+    }
+    reply = say(
+        release("qwen3"),
+        ["<think>`."],
+        **prefill,
+        continue_final_message=True,
+        add_generation_prompt=False,
+    )
     assert reply["content"] == "<think>`."
 
 
 def test_text_that_was_held_as_a_call_keeps_its_logprobs(release):
     model = release("llama3.1")
     tokens = [*model.tokens(['{"name": "Ada"}']), model.end_token]
-    reply = reader(model, **tools())(Chunk([token], logprobs=[Candidates(-token, [])]) for token in tokens)
-    assert [(each.token, each.value) for each in reply.logprobs] == [(token, -token) for token in tokens[:-1]]
+    reply = reader(model, **tools())(
+        Chunk([token], logprobs=[Candidates(-token, [])]) for token in tokens
+    )
+    assert [(each.token, each.value) for each in reply.logprobs] == [
+        (token, -token) for token in tokens[:-1]
+    ]
 
 
 @pytest.mark.parametrize(
     ("name", "call", "markers"),
     [
-        ("gemma4", gemma(f"{{query:{Q}%s{Q}}}"), "}<tool_call|><|tool_call>call:find{<channel|>"),
+        (
+            "gemma4",
+            gemma(f"{{query:{Q}%s{Q}}}"),
+            "}<tool_call|><|tool_call>call:find{<channel|>",
+        ),
         ("qwen3", hermes('{"query": "%s"}'), "}}</tool_call><tool_call><think>"),
-        ("qwen3.5", xml(parameter("query", "%s")), "</parameter></tool_call><tool_call></think>"),
-        ("ministral3", '[TOOL_CALLS]find[ARGS]{"query": "%s"}', "[TOOL_CALLS]find[ARGS]{}"),
-        ("gpt-oss", harmony(" to=functions.find", '{"query": "%s"}'), "<|end|><|start|>"),
+        (
+            "qwen3.5",
+            xml(parameter("query", "%s")),
+            "</parameter></tool_call><tool_call></think>",
+        ),
+        (
+            "ministral3",
+            '[TOOL_CALLS]find[ARGS]{"query": "%s"}',
+            "[TOOL_CALLS]find[ARGS]{}",
+        ),
+        (
+            "gpt-oss",
+            harmony(" to=functions.find", '{"query": "%s"}'),
+            "<|end|><|start|>",
+        ),
         (
             "deepseek-v4",
-            dsml('<｜DSML｜parameter name="query" string="true">%s</｜DSML｜parameter>'),
+            dsml(
+                '<｜DSML｜parameter name="query" string="true">%s</｜DSML｜parameter>'
+            ),
             "</｜DSML｜invoke>",
         ),
     ],
 )
-def test_an_argument_full_of_markers_is_read_a_few_times_at_most(release, monkeypatch, name, call, markers):
+def test_an_argument_full_of_markers_is_read_a_few_times_at_most(
+    release, monkeypatch, name, call, markers
+):
     lengths, initialise = [], reading.CallText.__init__
 
     def counting(self, text, *others):

@@ -19,13 +19,22 @@ from drystream.resolver import report
 from tests.support.replies import HELLO
 
 POSTS = [
-    *("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens"),
+    *(
+        "/v1/chat/completions",
+        "/v1/completions",
+        "/v1/responses",
+        "/v1/messages",
+        "/v1/messages/count_tokens",
+    ),
     *("/completion", "/tokenize", "/detokenize", "/apply-template", "/breakers"),
 ]
 BODY = {"messages": HELLO, "input": "Hi", "max_tokens": 1}
 ADAPTERS = {"tuned": {"path": "path"}}
 MODELS = {"pieces": {"max_body_bytes": 1000}, "qwen3": {"adapters": ADAPTERS}}
-KEYS = {"ann": {"sha256": key_digest("ann's")}, "bob": {"sha256": key_digest("bob's"), "models": ["tuned"]}}
+KEYS = {
+    "ann": {"sha256": key_digest("ann's")},
+    "bob": {"sha256": key_digest("bob's"), "models": ["tuned"]},
+}
 
 
 class ResolverOnly:
@@ -38,18 +47,24 @@ class ResolverOnly:
         return ModelStatus("ready", is_deployed=True, replicas=len(self._name))
 
     async def ask_resolver(self, method, *arguments):
-        profile = self._resolver.profile
+        facts = self._resolver.facts
         if method == "props":
             return report.props(self._resolver, "adapters.secret: it is bad")
         if method in ("table_id", "token_table"):
-            return profile.table_id if method == "table_id" else profile.token_table()
+            return facts.table_id if method == "table_id" else facts.token_table()
         salt = getattr(arguments[0], "cache_salt", None)
-        raise RequestError(f"asked {self._name} for {arguments[-1]} with {salt}", status=418)
+        raise RequestError(
+            f"asked {self._name} for {arguments[-1]} with {salt}", status=418
+        )
 
 
 @pytest.fixture
 def catalog(tiny):
-    return Catalog(lambda entry: ResolverOnly(entry, tiny[entry or "pieces"].resolver), Mock(), None)
+    return Catalog(
+        lambda entry: ResolverOnly(entry, tiny[entry or "pieces"].resolver),
+        Mock(),
+        None,
+    )
 
 
 def serve(catalog, key=None, **settings):
@@ -67,15 +82,27 @@ def test_every_route_reads_the_name(catalog, route):
     body = BODY if route == "/v1/responses" else BODY | {"prompt": "Hi"}
     unknown = client.post(route, json=body | {"model": "gpt-5"})
     assert unknown.status_code == 404
-    assert message(unknown) == 'model: "gpt-5" is not served here; the models are: pieces, qwen3, tuned'
+    assert (
+        message(unknown)
+        == 'model: "gpt-5" is not served here; the models are: pieces, qwen3, tuned'
+    )
     assert client.post(route, json=body | {"model": 7}).status_code == 400
     if route == "/detokenize":
-        texts = [client.post(route, json={"tokens": [198], "model": name}).json()["content"] for name in MODELS]
+        texts = [
+            client.post(route, json={"tokens": [198], "model": name}).json()["content"]
+            for name in MODELS
+        ]
         assert texts == ["\ufffd", "\n"]
         return
-    for name, asked in {None: "pieces for None", "": "pieces for None", " tuned ": "qwen3 for tuned"}.items():
+    for name, asked in {
+        None: "pieces for None",
+        "": "pieces for None",
+        " tuned ": "qwen3 for tuned",
+    }.items():
         assert asked in message(client.post(route, json=body | {"model": name}))
-    assert "qwen3 for None" in message(client.post(route, params={"model": "qwen3"}, json=body | {"model": ""}))
+    assert "qwen3 for None" in message(
+        client.post(route, params={"model": "qwen3"}, json=body | {"model": ""})
+    )
 
 
 def test_a_server_with_one_name_ignores_the_field_until_it_has_an_adapter(catalog):
@@ -84,13 +111,21 @@ def test_a_server_with_one_name_ignores_the_field_until_it_has_an_adapter(catalo
     assert client.post("/tokenize", json={"model": ["any"]}).status_code == 418
     assert client.get("/props?model=any").status_code == 200
     assert client.get("/health").json() == {"status": "ok", "model": "ready"}
-    catalog.serve_one(LiveConfig(alias="base", adapters=ADAPTERS), "org/name", ModelCard(8, 9))
-    assert message(client.get("/props?model=any")).endswith("the models are: base, tuned")
+    catalog.serve_one(
+        LiveConfig(alias="base", adapters=ADAPTERS), "org/name", ModelCard(8, 9)
+    )
+    assert message(client.get("/props?model=any")).endswith(
+        "the models are: base, tuned"
+    )
 
 
 def test_the_default_model_comes_first(catalog):
     client = serve(catalog, default_model="qwen3")
-    assert [each["id"] for each in client.get("/v1/models").json()["data"]] == ["qwen3", "tuned", "pieces"]
+    assert [each["id"] for each in client.get("/v1/models").json()["data"]] == [
+        "qwen3",
+        "tuned",
+        "pieces",
+    ]
     assert "qwen3 for None" in message(client.post("/tokenize", json={}))
 
 
@@ -98,7 +133,10 @@ def test_a_body_is_held_to_its_own_models_limits(catalog):
     client = serve(catalog)
     for size in (2000, 100_000):
         statuses = [
-            client.post("/tokenize", json={"content": "a" * size, "model": name}).status_code for name in MODELS
+            client.post(
+                "/tokenize", json={"content": "a" * size, "model": name}
+            ).status_code
+            for name in MODELS
         ]
         assert statuses == [413, 418]
 
@@ -114,26 +152,43 @@ def test_a_key_learns_nothing_of_models_that_it_may_not_use(catalog):
     client = serve(catalog, "bob's", api_keys=KEYS)
     assert "qwen3 for tuned" in message(client.post("/v1/messages", json=BODY))
     assert client.get("/health").json()["models"] == {"tuned": "ready"}
-    assert client.get("/health", headers={"x-api-key": ""}).json() == {"status": "ok", "models": {}}
+    assert client.get("/health", headers={"x-api-key": ""}).json() == {
+        "status": "ok",
+        "models": {},
+    }
     for route in ("/v1/models", "/v1/models/tuned"):
         assert "qwen3" not in client.get(route).text
-    assert client.get("/props").json()["config_error"] == "the newest settings were refused"
+    assert (
+        client.get("/props").json()["config_error"]
+        == "the newest settings were refused"
+    )
     for ask in (
         lambda name: client.get(f"/v1/models/{name}"),
         lambda name: client.get(f"/props?model={name}"),
         lambda name: client.post("/v1/messages", json=BODY | {"model": name}),
     ):
         forbidden, absent = ask("qwen3"), ask("qwen4")
-        assert (forbidden.status_code, forbidden.text) == (404, absent.text.replace("qwen4", "qwen3"))
+        assert (forbidden.status_code, forbidden.text) == (
+            404,
+            absent.text.replace("qwen4", "qwen3"),
+        )
 
 
 @pytest.mark.parametrize(
     ("key", "settings", "salt"),
-    [("ann's", {}, "ann"), ("ann's", {"share_prefix_cache": True}, None), ("single", {}, None)],
+    [
+        ("ann's", {}, "ann"),
+        ("ann's", {"share_prefix_cache": True}, None),
+        ("single", {}, None),
+    ],
 )
 def test_a_named_key_has_a_cache_of_its_own(catalog, key, settings, salt):
-    client = serve(catalog, key, api_keys=KEYS, api_key_sha256=key_digest("single"), **settings)
-    assert message(client.post("/v1/messages", json=BODY | {"cache_salt": "bob"})).endswith(f"with {salt}")
+    client = serve(
+        catalog, key, api_keys=KEYS, api_key_sha256=key_digest("single"), **settings
+    )
+    assert message(
+        client.post("/v1/messages", json=BODY | {"cache_salt": "bob"})
+    ).endswith(f"with {salt}")
 
 
 def test_removing_the_last_key_does_not_open_the_server(catalog):
@@ -144,12 +199,23 @@ def test_removing_the_last_key_does_not_open_the_server(catalog):
 
 
 def test_a_keys_cap_counts_only_its_requests_in_flight(catalog):
-    client = serve(catalog, "ann's", api_keys=KEYS | {"ann": KEYS["ann"] | {"max_ongoing_requests": 1}})
-    assert [client.post(route, content="{").status_code for route in ("/tokenize", "/absent") * 2] == [400, 404] * 2
+    client = serve(
+        catalog,
+        "ann's",
+        api_keys=KEYS | {"ann": KEYS["ann"] | {"max_ongoing_requests": 1}},
+    )
+    assert [
+        client.post(route, content="{").status_code
+        for route in ("/tokenize", "/absent") * 2
+    ] == [400, 404] * 2
     Visit(catalog, *catalog.find_key("ann's")).enter()
     refused = client.get("/props")
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
-    assert client.get("/props", headers={"x-api-key": "bob's"}).status_code == client.get("/health").status_code == 200
+    assert (
+        client.get("/props", headers={"x-api-key": "bob's"}).status_code
+        == client.get("/health").status_code
+        == 200
+    )
 
 
 def test_models_that_are_stuck_leave_the_others_room_at_the_gateway(catalog):
@@ -163,12 +229,20 @@ def test_models_that_are_stuck_leave_the_others_room_at_the_gateway(catalog):
                 return count
         return 100
 
-    assert [asyncio.run(admitted(name)) for name in ("qwen3", "tuned", "pieces")] == [75, 0, 25]
+    assert [asyncio.run(admitted(name)) for name in ("qwen3", "tuned", "pieces")] == [
+        75,
+        0,
+        25,
+    ]
 
 
 def deployment(status, *replicas, min_replicas=0):
     config = {"autoscaling_config": {"min_replicas": min_replicas}}
-    return {"status": status, "replicas": [{"state": state} for state in replicas], "deployment_config": config}
+    return {
+        "status": status,
+        "replicas": [{"state": state} for state in replicas],
+        "deployment_config": config,
+    }
 
 
 @pytest.mark.parametrize(
@@ -182,4 +256,7 @@ def deployment(status, *replicas, min_replicas=0):
     ],
 )
 def test_a_models_state(model, resolver, state):
-    assert model_status({"deployments": {"model": model, "resolver": resolver}}).state == state
+    assert (
+        model_status({"deployments": {"model": model, "resolver": resolver}}).state
+        == state
+    )

@@ -8,7 +8,7 @@ from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.gateway.dialects.openai_completions import CompletionRequest
 from drystream.gateway.output import Delta, Output
 from drystream.messages import Candidates, Chunk
-from drystream.spelling import Spelling
+from drystream.token_bytes import TokenBytes
 from tests.support import replies
 from tests.support.data import cases
 from tests.support.models import GEMMA_MARKERS, QWEN_MARKERS, WEATHER
@@ -26,16 +26,22 @@ TYPED = {
     },
     "$defs": {"amount": {"type": "number"}},
 }
-TOOLS = {"tools": [{"type": "function", "function": {"name": "weather", "parameters": TYPED}}]}
+TOOLS = {
+    "tools": [
+        {"type": "function", "function": {"name": "weather", "parameters": TYPED}}
+    ]
+}
 
 
 def reader(model, schema=ChatRequest, **body):
     """A function from chunks to the whole reply. Its `output` is what read the last one."""
-    rules = model.resolver.prepare(schema.model_validate({"messages": replies.HELLO} | body).to_request()).rules
-    spelling = Spelling(model.resolver.profile.token_table())
+    rules = model.resolver.prepare(
+        schema.model_validate({"messages": replies.HELLO} | body).to_request()
+    ).rules
+    token_bytes = TokenBytes(model.resolver.facts.token_table())
 
     def read(chunks):
-        output, whole = Output(0, rules, spelling, 1), Delta(0, [], [])
+        output, whole = Output(0, rules, token_bytes, 1), Delta(0, [], [])
         read.output = output
         for chunk in chunks:
             whole.extend(output.feed(chunk))
@@ -48,7 +54,9 @@ def reader(model, schema=ChatRequest, **body):
 
 def say(model, pieces, schema=ChatRequest, **body):
     tokens = [*model.tokens(pieces), model.end_token][: body.get("max_tokens")]
-    reply = reader(model, schema, **body)(Chunk([token], last=i == len(tokens)) for i, token in enumerate(tokens, 1))
+    reply = reader(model, schema, **body)(
+        Chunk([token], last=i == len(tokens)) for i, token in enumerate(tokens, 1)
+    )
     calls = [[call.name, call.arguments] for call in reply.calls]
     return {
         "content": reply.text,
@@ -62,7 +70,10 @@ def say(model, pieces, schema=ChatRequest, **body):
 def test_recorded_case_on_our_own_templates(tiny, case):
     is_chat = case["route"] != "/v1/completions"
     reply = say(
-        tiny[case["model"]], case["say"], ChatRequest if is_chat else CompletionRequest, **replies.case_request(case)
+        tiny[case["model"]],
+        case["say"],
+        ChatRequest if is_chat else CompletionRequest,
+        **replies.case_request(case),
     )
     reply["content"] = reply["content"].strip() if is_chat else reply["content"]
     assert {key: reply[key] for key in case["expect"]} == case["expect"]
@@ -77,7 +88,12 @@ FRAGMENTS = {
         f"{Q}}}<tool_call|>",
         f"<|tool_call>call:weather{{city:{Q}",
     ],
-    "qwen3": [*QWEN_MARKERS, '{"name": "weather", "arguments": {"city": "', '"}}', '<tool_call>{"name": "weather"}'],
+    "qwen3": [
+        *QWEN_MARKERS,
+        '{"name": "weather", "arguments": {"city": "',
+        '"}}',
+        '<tool_call>{"name": "weather"}',
+    ],
     "pieces": [
         *QWEN_MARKERS,
         "<tool_call><function=weather>",
@@ -93,10 +109,24 @@ FRAGMENTS = {
 @pytest.mark.parametrize("tools", [[], [WEATHER]], ids=["no tools", "tools"])
 def test_no_marker_leaks_and_batching_changes_nothing(tiny, name, thinking, tools):
     model, rng = tiny[name], random.Random(name)
-    read = reader(model, tools=tools, stop=["END"], chat_template_kwargs={"enable_thinking": thinking})
+    read = reader(
+        model,
+        tools=tools,
+        stop=["END"],
+        chat_template_kwargs={"enable_thinking": thinking},
+    )
     words = [
         model.tokens([piece])
-        for piece in [*FRAGMENTS[name], " one", "\n", " ", "E", "ND", {"bytes": "f09f"}, {"bytes": "a680"}]
+        for piece in [
+            *FRAGMENTS[name],
+            " one",
+            "\n",
+            " ",
+            "E",
+            "ND",
+            {"bytes": "f09f"},
+            {"bytes": "a680"},
+        ]
     ]
 
     def outline(reply):
@@ -110,15 +140,23 @@ def test_no_marker_leaks_and_batching_changes_nothing(tiny, name, thinking, tool
 
     calls = 0
     for _ in range(1500):
-        tokens = [token for word in rng.choices(words, k=rng.randint(1, 12)) for token in word]
+        tokens = [
+            token for word in rng.choices(words, k=rng.randint(1, 12)) for token in word
+        ]
         whole = read([Chunk(tokens, last=True)])
         assert outline(read(batches(rng, tokens))) == outline(whole)
         before_a_named_marker = whole.text.partition("<think>")[0]
         assert not whole.text.lstrip().startswith("<think>")
-        assert not any(marker in before_a_named_marker + whole.reasoning for marker in GEMMA_MARKERS + QWEN_MARKERS)
-        assert not any(marker in whole.text for marker in GEMMA_MARKERS + QWEN_MARKERS[2:])
+        assert not any(
+            marker in before_a_named_marker + whole.reasoning
+            for marker in GEMMA_MARKERS + QWEN_MARKERS
+        )
+        assert not any(
+            marker in whole.text for marker in GEMMA_MARKERS + QWEN_MARKERS[2:]
+        )
         assert "END" not in "".join(
-            e.text if isinstance(e, Text) else "|" * isinstance(e, ToolCall) for e in whole.events
+            e.text if isinstance(e, Text) else "|" * isinstance(e, ToolCall)
+            for e in whole.events
         )
         calls += len(whole.calls)
     assert bool(calls) == bool(tools)
@@ -128,10 +166,31 @@ def test_no_marker_leaks_and_batching_changes_nothing(tiny, name, thinking, tool
     ("pieces", "content", "reasoning"),
     [
         (["<|channel>", "thought", "<channel|>", "Done."], "Done.", ""),
-        (["<|channel>", "thought", "ful", "<channel|>", "Done."], "Done.", "thoughtful"),
+        (
+            ["<|channel>", "thought", "ful", "<channel|>", "Done."],
+            "Done.",
+            "thoughtful",
+        ),
         (["<|channel>", "th"], "", "th"),
-        (["<|channel>", "thought\n \n", "a", " \n", "b \n", "<channel|>", "\n ", " Done. "], "Done. ", "a \nb"),
-        (["<|channel>", "thought\na ", "<|channel>", "thought\nb", "<channel|>"], "", "a b"),
+        (
+            [
+                "<|channel>",
+                "thought\n \n",
+                "a",
+                " \n",
+                "b \n",
+                "<channel|>",
+                "\n ",
+                " Done. ",
+            ],
+            "Done. ",
+            "a \nb",
+        ),
+        (
+            ["<|channel>", "thought\na ", "<|channel>", "thought\nb", "<channel|>"],
+            "",
+            "a b",
+        ),
         (["One", "<|channel>", "thought\na", "<channel|>", " two"], "One two", "a"),
         (["<|channel>", "a", {"bytes": "f09f"}, "<channel|>", "b"], "b", "a\ufffd"),
         (["<|channel>", "a", {"bytes": "f09f"}], "", "a\ufffd"),
@@ -145,7 +204,10 @@ def test_edges_of_a_thought(tiny, pieces, content, reasoning):
 
 
 def xml(**parameters):
-    body = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in parameters.items())
+    body = "".join(
+        f"<parameter={key}>\n{value}\n</parameter>\n"
+        for key, value in parameters.items()
+    )
     return f"<tool_call>\n<function=weather>\n{body}</function>\n</tool_call>"
 
 
@@ -169,10 +231,22 @@ def xml(**parameters):
             '<tool_call>{"name": "weather", "arguments": {"a": "\\"</tool_call>"}}</tool_call>\n',
             {"a": '"</tool_call>'},
         ),
-        ("qwen3", '<tool_call>{"arguments": "{\\"days\\": 2}", "name": "weather"}</tool_call>', {"days": 2}),
+        (
+            "qwen3",
+            '<tool_call>{"arguments": "{\\"days\\": 2}", "name": "weather"}</tool_call>',
+            {"days": 2},
+        ),
         ("pieces", xml(days="soon", hot="null"), {"days": "soon", "hot": None}),
-        ("pieces", xml(city="007", days="2", hot="True"), {"city": "007", "days": 2, "hot": True}),
-        ("pieces", xml(city="12", tags='["a"]', limit="None"), {"city": "12", "tags": ["a"], "limit": None}),
+        (
+            "pieces",
+            xml(city="007", days="2", hot="True"),
+            {"city": "007", "days": 2, "hot": True},
+        ),
+        (
+            "pieces",
+            xml(city="12", tags='["a"]', limit="None"),
+            {"city": "12", "tags": ["a"], "limit": None},
+        ),
         (
             "pieces",
             xml(city=" two\n<think></tool_call>\n", limit="2"),
@@ -188,9 +262,17 @@ def test_arguments_are_typed_and_keep_their_markers(tiny, name, text, arguments)
 @pytest.mark.parametrize(
     ("name", "text", "content"),
     [
-        ("gemma4", f"<|tool_call>call:weather{{city {Q}Oslo{Q}}}<tool_call|>", 'call:weather{city "Oslo"}'),
+        (
+            "gemma4",
+            f"<|tool_call>call:weather{{city {Q}Oslo{Q}}}<tool_call|>",
+            'call:weather{city "Oslo"}',
+        ),
         ("gemma4", "<|tool_call>call:other{}<tool_call|>", "call:other{}"),
-        ("gemma4", "<|tool_call>call:weather{days:1e999}<tool_call|>", "call:weather{days:1e999}"),
+        (
+            "gemma4",
+            "<|tool_call>call:weather{days:1e999}<tool_call|>",
+            "call:weather{days:1e999}",
+        ),
         ("gemma4", "<|tool_call>call:weather{days:1", "call:weather{days:1"),
         ("gemma4", "<|tool_call>one<|tool_call>two", "onetwo"),
         (
@@ -198,8 +280,16 @@ def test_arguments_are_typed_and_keep_their_markers(tiny, name, text, arguments)
             '<tool_call>{"name": "weather", "arguments": []}</tool_call>',
             '{"name": "weather", "arguments": []}',
         ),
-        ("qwen3", '<tool_call>{"name": "weather", "days": 2}</tool_call>', '{"name": "weather", "days": 2}'),
-        ("pieces", "<tool_call><function=weather>soon</function></tool_call>", "<function=weather>soon</function>"),
+        (
+            "qwen3",
+            '<tool_call>{"name": "weather", "days": 2}</tool_call>',
+            '{"name": "weather", "days": 2}',
+        ),
+        (
+            "pieces",
+            "<tool_call><function=weather>soon</function></tool_call>",
+            "<function=weather>soon</function>",
+        ),
     ],
 )
 def test_a_malformed_call_is_text(tiny, name, text, content):
@@ -211,7 +301,9 @@ def test_a_malformed_call_is_text(tiny, name, text, content):
     }
 
 
-@pytest.mark.parametrize(("after", "content"), [(["\n"], "One"), (["\n", "two"], "One\ntwo")])
+@pytest.mark.parametrize(
+    ("after", "content"), [(["\n"], "One"), (["\n", "two"], "One\ntwo")]
+)
 def test_whitespace_after_a_call_is_answer_only_if_text_follows(tiny, after, content):
     assert say(tiny["pieces"], ["One", xml(), *after], **TOOLS)["content"] == content
 
@@ -221,32 +313,54 @@ def test_what_was_held_for_a_stop_is_released_when_a_split_reply_ends(tiny):
 
 
 def test_a_sentencepiece_answer_loses_only_its_first_space(tiny):
-    assert say(tiny["pieces"], [" Hello", " world"], reasoning_format="none")["content"] == "Hello world"
+    assert (
+        say(tiny["pieces"], [" Hello", " world"], reasoning_format="none")["content"]
+        == "Hello world"
+    )
 
 
 def test_an_unsplit_reply_prints_markers_but_no_other_special_token(tiny):
-    reply = say(tiny["gemma4"], ["<|channel>", "a", "<|turn>", "b"], reasoning_format="none")
+    reply = say(
+        tiny["gemma4"], ["<|channel>", "a", "<|turn>", "b"], reasoning_format="none"
+    )
     assert reply["content"] == "<|channel>ab"
 
 
 def test_logprobs_cover_exactly_the_answer_that_is_sent(tiny):
     model = tiny["gemma4"]
-    tokens = model.tokens(["<|channel>", "thought\nplan", "<channel|>", "a", " something", " else"])
+    tokens = model.tokens(
+        ["<|channel>", "thought\nplan", "<channel|>", "a", " something", " else"]
+    )
     chunks = (Chunk([token], logprobs=[Candidates(-1, [])]) for token in tokens)
     reply = reader(model, stop=["thing el"])(chunks)
     assert [logprob.text for logprob in reply.logprobs] == ["a", " some"]
 
 
 def test_without_parallel_calls_the_reply_ends_at_the_first(tiny):
-    assert len(say(tiny["pieces"], [xml(), xml()], **TOOLS, parallel_tool_calls=False)["tool_calls"]) == 1
+    assert (
+        len(
+            say(tiny["pieces"], [xml(), xml()], **TOOLS, parallel_tool_calls=False)[
+                "tool_calls"
+            ]
+        )
+        == 1
+    )
 
 
 def test_a_marker_in_constrained_json_does_not_divert_the_rest(tiny):
-    reply = say(tiny["qwen3"], ['{"a": "', "<think>", "<tool_call>", 'b"}'], response_format={"type": "json_object"})
+    reply = say(
+        tiny["qwen3"],
+        ['{"a": "', "<think>", "<tool_call>", 'b"}'],
+        response_format={"type": "json_object"},
+    )
     assert reply["content"] == '{"a": "<think>b"}'
 
 
 def test_a_typed_open_marker_does_not_start_a_thought(tiny):
     for role in ("user", "assistant"):
-        reply = say(tiny["qwen3"], ["Done."], messages=[{"role": role, "content": "<think>"}, *replies.HELLO])
+        reply = say(
+            tiny["qwen3"],
+            ["Done."],
+            messages=[{"role": role, "content": "<think>"}, *replies.HELLO],
+        )
         assert reply["content"] == "Done."

@@ -45,34 +45,65 @@ def family_line(resolver):
 @pytest.mark.parametrize("name", family_models.MODELS)
 def test_each_release_is_found_by_its_template(release, name):
     resolver = release(name).resolver
-    assert family_line(resolver).startswith(f"{EXPECTED[name]}, because the chat template has ")
+    assert family_line(resolver).startswith(
+        f"{EXPECTED[name]}, because the chat template has "
+    )
     assert report.warnings(resolver) == []
 
 
 def test_the_setting_overrides_detection_and_a_wrong_one_is_a_warning(tiny):
     folder = tiny["qwen3"].folder
-    overridden = resolver_for(folder, family="qwen3.5", chat_template_text=(TEMPLATES / "qwen3.jinja").read_text())
+    overridden = resolver_for(
+        folder,
+        family="qwen3.5",
+        chat_template_text=(TEMPLATES / "qwen3.jinja").read_text(),
+    )
     assert family_line(overridden) == "qwen3.5, because the setting family says so"
-    assert overridden.profile.config.identity != resolver_for(folder).profile.config.identity
-    assert "cannot be parsed as those of glm" in report.warnings(resolver_for(folder, family="glm"))[-1]
+    assert (
+        overridden.facts.config.identity != resolver_for(folder).facts.config.identity
+    )
+    assert (
+        "cannot be parsed as those of glm"
+        in report.warnings(resolver_for(folder, family="glm"))[-1]
+    )
 
 
 def test_with_no_family_nothing_is_split_and_tools_are_refused(tiny):
     resolver = resolver_for(tiny["qwen3"].folder, family="none")
-    assert resolver.prepare(ChatRequest(messages=replies.HELLO).to_request()).rules.split is None
+    assert (
+        resolver.prepare(
+            ChatRequest(messages=replies.HELLO).to_request()
+        ).rules.parser_settings
+        is None
+    )
     assert "requests with tools get 400" in report.warnings(resolver)[0]
     with pytest.raises(RequestError, match="tool calls"):
-        resolver.prepare(ChatRequest.model_validate({"messages": replies.HELLO, "tools": [WEATHER]}).to_request())
+        resolver.prepare(
+            ChatRequest.model_validate(
+                {"messages": replies.HELLO, "tools": [WEATHER]}
+            ).to_request()
+        )
 
 
 def test_a_template_with_known_markers_around_foreign_calls_is_a_warning(tiny):
-    (warning,) = report.warnings(resolver_for(tiny["qwen3"].folder, chat_template_text=FOREIGN_CALLS))
+    (warning,) = report.warnings(
+        resolver_for(tiny["qwen3"].folder, chat_template_text=FOREIGN_CALLS)
+    )
     assert "they will come back as text" in warning
 
 
 def test_only_the_families_name_a_marker():
     package = Path(families.__file__).parents[1]
-    names = {name for family in families.FAMILIES.values() for name in (*family.token_names, family.handover) if name}
+    names = {
+        name
+        for family in families.FAMILIES.values()
+        for name in (*family.token_names, family.handover)
+        if name
+    }
     any_name = re.compile("|".join(map(re.escape, names)))
-    others = [file for file in package.rglob("*.py") if "families" not in file.relative_to(package).parts]
+    others = [
+        file
+        for file in package.rglob("*.py")
+        if "families" not in file.relative_to(package).parts
+    ]
     assert [file.name for file in others if any_name.search(file.read_text())] == []

@@ -15,13 +15,21 @@ LOOP = "red fox " * 6
 
 
 def job_of(model, **fields):
-    body = {"messages": [user("Hello")], "dry_multiplier": 1, "dry_scope": "reply"} | fields
+    body = {
+        "messages": [user("Hello")],
+        "dry_multiplier": 1,
+        "dry_scope": "reply",
+    } | fields
     return model.resolver.prepare(validate_body(body, ChatRequest).to_request()).jobs[0]
 
 
 def is_penalised(job, output):
     """Whether DRY acts anywhere along this output."""
-    arguments = {"dry_scope": "reply", "dry_reply_start": job.reply_scope.start, "dry_allowed_length": 6}
+    arguments = {
+        "dry_scope": "reply",
+        "dry_reply_start": job.reply_scope.start,
+        "dry_allowed_length": 6,
+    }
     arguments |= zip(BOUNDARY_KEYS, job.reply_scope.boundaries, strict=True)
     # Only the prompt's end is kept, because the plain rule is slow.
     cut = max(job.reply_scope.start - 20, 0)
@@ -53,5 +61,7 @@ def test_an_earlier_turn_is_source_and_a_continued_one_is_not(tiny):
     turns = [user("Hello"), assistant(LOOP.strip())]
     more = model.tokens([" red fox" * 2])
     assert not is_penalised(job_of(model, messages=[*turns, user("Again")]), more)
-    continued = job_of(model, messages=turns, continue_final_message=True, add_generation_prompt=False)
+    continued = job_of(
+        model, messages=turns, continue_final_message=True, add_generation_prompt=False
+    )
     assert is_penalised(continued, more)

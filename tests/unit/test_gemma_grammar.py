@@ -9,20 +9,38 @@ from transformers import AutoTokenizer
 from drystream.gateway.dialects.openai_chat import ChatRequest
 from tests.support import replies
 
-NODE = {"type": "object", "properties": {"next": {"$ref": "#/$defs/node"}, "n": {"type": "number"}}, "required": ["n"]}
+NODE = {
+    "type": "object",
+    "properties": {"next": {"$ref": "#/$defs/node"}, "n": {"type": "number"}},
+    "required": ["n"],
+}
 TREE = {"properties": {"root": {"$ref": "#/$defs/node"}}, "$defs": {"node": NODE}}
 EITHER = {
     "properties": {"a": {"type": "integer"}, "b": {"type": "string"}},
     "anyOf": [{"required": ["a"]}, {"required": ["b"]}],
 }
-MAP = {"properties": {"m": {"type": "object", "properties": {}, "additionalProperties": {"type": "string"}}}}
-LIST = {"properties": {"l": {"type": "array", "items": {"type": ["boolean", "null"]}, "minItems": 1}}}
+MAP = {
+    "properties": {
+        "m": {
+            "type": "object",
+            "properties": {},
+            "additionalProperties": {"type": "string"},
+        }
+    }
+}
+LIST = {
+    "properties": {
+        "l": {"type": "array", "items": {"type": ["boolean", "null"]}, "minItems": 1}
+    }
+}
 
 
 @pytest.fixture(scope="module")
 def compiler(tiny):
     return xgrammar.GrammarCompiler(
-        xgrammar.TokenizerInfo.from_huggingface(AutoTokenizer.from_pretrained(tiny["gemma4"].folder))
+        xgrammar.TokenizerInfo.from_huggingface(
+            AutoTokenizer.from_pretrained(tiny["gemma4"].folder)
+        )
     )
 
 
@@ -39,8 +57,12 @@ def compiler(tiny):
 )
 def test_schema(tiny, compiler, schema, allowed, forbidden):
     model, tool = tiny["gemma4"], {"function": {"name": "f", "parameters": schema}}
-    request = ChatRequest(messages=replies.HELLO, tools=[tool], tool_choice="required").to_request()
-    grammar = compiler.compile_structural_tag(model.resolver.prepare(request).jobs[0].constraint.structural_tag)
+    request = ChatRequest(
+        messages=replies.HELLO, tools=[tool], tool_choice="required"
+    ).to_request()
+    grammar = compiler.compile_structural_tag(
+        model.resolver.prepare(request).jobs[0].constraint.structural_tag
+    )
 
     def accepts(arguments):
         tokens = model.tokens(["<|tool_call>", "call:f", arguments, "<tool_call|>"])

@@ -54,7 +54,10 @@ def translate():
         ),
         members(a={"type": "string", "maxLength": 4}, b={}, c={"type": "integer"}),
         members(a={"type": "null"}) | {"additionalProperties": True},
-        members(pattern={"const": {"pattern": "a{3}"}}, enum={"type": "string", "pattern": "a{3}"}),
+        members(
+            pattern={"const": {"pattern": "a{3}"}},
+            enum={"type": "string", "pattern": "a{3}"},
+        ),
     ],
     ids=json.dumps,
 )
@@ -88,13 +91,18 @@ def test_a_pattern_keeps_its_language(translate, pattern):
     ],
 )
 def test_gbnf_that_a_greedy_lexer_would_misread_keeps_its_language(translate, grammar):
-    assert_same_language(gbnf_tag(grammar), translate(gbnf_tag(grammar)), walks=10, steps=20)
+    assert_same_language(
+        gbnf_tag(grammar), translate(gbnf_tag(grammar)), walks=10, steps=20
+    )
 
 
 @pytest.mark.parametrize("seed", range(RANDOM_CASES))
 def test_random_grammars_keep_their_language(translate, seed):
     chance = random.Random(seed)
-    for tag, steps in ((gbnf_tag(random_gbnf(chance)), 8), (schema_tag(random_schema(chance)), 40)):
+    for tag, steps in (
+        (gbnf_tag(random_gbnf(chance)), 8),
+        (schema_tag(random_schema(chance)), 40),
+    ):
         assert_same_language(tag, translate(tag), walks=3, steps=steps, seed=seed)
 
 
@@ -107,9 +115,18 @@ def markers_of(family):
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_calls_and_thoughts_keep_their_language(translate, family, thought):
     markers = markers_of(family)
-    schemas = {"f": members(a=STRING, b={"type": "array", "items": {"enum": ["a", "b"]}}), "g": members(a={})}
-    tools = [{"function": {"name": name, "parameters": schema}} for name, schema in schemas.items()]
-    for request in (Request(Chat([], tools, "required")), Request(Chat([], tools), json_schema=schemas["f"])):
+    schemas = {
+        "f": members(a=STRING, b={"type": "array", "items": {"enum": ["a", "b"]}}),
+        "g": members(a={}),
+    }
+    tools = [
+        {"function": {"name": name, "parameters": schema}}
+        for name, schema in schemas.items()
+    ]
+    for request in (
+        Request(Chat([], tools, "required")),
+        Request(Chat([], tools), json_schema=schemas["f"]),
+    ):
         tag = build_constraint(request, markers, thought, [END], 10**5).structural_tag
         assert_same_language(tag, translate(tag), steps=120)
 
@@ -121,7 +138,8 @@ def test_calls_and_thoughts_keep_their_language(translate, family, thought):
         {"type": "string", "pattern": "^.{0,5000}$"},
         {"type": "string", "maxLength": 10**6},
         members(**{f"key{index}": STRING for index in range(2000)}),
-        members(**{f"key{index}": {} for index in range(20)}) | {"minProperties": 2, "additionalProperties": True},
+        members(**{f"key{index}": {} for index in range(20)})
+        | {"minProperties": 2, "additionalProperties": True},
     ],
     ids=["words", "dots", "maxLength", "keys", "free values"],
 )
@@ -130,10 +148,19 @@ def test_a_schema_that_does_not_refer_to_itself_is_one_lexeme(translate, schema)
 
 
 def test_strings_stay_lexemes_beside_recursion(translate):
-    lark = translate(schema_tag(members(a=STRING, b={"$ref": "#"}, c={"type": "array", "items": STRING})))
+    lark = translate(
+        schema_tag(
+            members(a=STRING, b={"$ref": "#"}, c={"type": "array", "items": STRING})
+        )
+    )
     bodies = dict(line.split(": ", 1) for line in lark.splitlines()[1:])
     any_character = {name for name, body in bodies.items() if "10ffff" in body}
-    read_by_the_parser = {word for name, body in bodies.items() if name.startswith("rule") for word in body.split()}
+    read_by_the_parser = {
+        word
+        for name, body in bodies.items()
+        if name.startswith("rule")
+        for word in body.split()
+    }
     assert any_character
     assert any_character.isdisjoint(read_by_the_parser)
 
@@ -148,9 +175,17 @@ def test_a_free_value_can_be_as_deep_as_any_body(translate, opening, closing):
 @pytest.mark.full
 def test_sixty_tools_with_free_values_are_read(translate, family):
     markers = markers_of(family)
-    parameters = [members(**{f"a{index}": STRING, "b": {"type": "object"}, "c": {}}) for index in range(60)]
-    tools = [{"function": {"name": f"f{index}", "parameters": each}} for index, each in enumerate(parameters)]
-    constraint = build_constraint(Request(Chat([], tools, "required")), markers, "possible", [END], 10**5)
+    parameters = [
+        members(**{f"a{index}": STRING, "b": {"type": "object"}, "c": {}})
+        for index in range(60)
+    ]
+    tools = [
+        {"function": {"name": f"f{index}", "parameters": each}}
+        for index, each in enumerate(parameters)
+    ]
+    constraint = build_constraint(
+        Request(Chat([], tools, "required")), markers, "possible", [END], 10**5
+    )
     assert allowed(follow(translate(constraint.structural_tag)).fill_bitmask)
 
 
@@ -172,7 +207,11 @@ def test_options_that_make_llguidance_panic_keep_their_language(translate):
 
 
 def test_a_list_written_as_recursion_can_be_any_length(translate):
-    grammar = follow(translate(gbnf_tag('root ::= "(" root ")" | "a" rest\nrest ::= "" | "," "a" rest')))
+    grammar = follow(
+        translate(
+            gbnf_tag('root ::= "(" root ")" | "a" rest\nrest ::= "" | "," "a" rest')
+        )
+    )
     assert grammar.accept_tokens("", [*b"(a", *b",a" * 5000, *b")", END])
     assert grammar.is_terminated()
 
@@ -180,7 +219,10 @@ def test_a_list_written_as_recursion_can_be_any_length(translate):
 @pytest.mark.parametrize(
     ("tag", "cause"),
     [
-        (schema_tag({"type": "string", "pattern": "(" * 50_000 + ")" * 50_000}), "nested too deeply"),
+        (
+            schema_tag({"type": "string", "pattern": "(" * 50_000 + ")" * 50_000}),
+            "nested too deeply",
+        ),
         (schema_tag({"type": "string", "pattern": r"\bword{2,3}"}), "Word boundary"),
         (schema_tag({"type": "string", "pattern": "a{3,2}"}), "bound"),
         (gbnf_tag("root ::= root"), "no text"),
@@ -198,7 +240,9 @@ def test_a_bad_grammar_is_refused_and_the_next_is_read(translate, tag, cause):
 def explosive(salt):
     """Each rule doubles the one after it."""
     rules = [f"r{index} ::= r{index + 1} r{index + 1}" for index in range(40)]
-    return gbnf_tag("\n".join([f'root ::= "{salt}" r0', *rules, 'r40 ::= "(" root ")" | "a"']))
+    return gbnf_tag(
+        "\n".join([f'root ::= "{salt}" r0', *rules, 'r40 ::= "(" root ")" | "a"'])
+    )
 
 
 def test_a_burst_with_one_slow_grammar_reads_it_once(translate, monkeypatch):
@@ -207,21 +251,35 @@ def test_a_burst_with_one_slow_grammar_reads_it_once(translate, monkeypatch):
 
     async def burst():
         constraint = Constraint("", gbnf_tag('root ::= "burst"'))
-        return await asyncio.gather(*(translate.pool.translate(constraint) for _ in range(10)))
+        return await asyncio.gather(
+            *(translate.pool.translate(constraint) for _ in range(10))
+        )
 
     answers = translate.runner.run(burst())
-    assert (len({each.lark for each in answers}), len({each.owner for each in answers})) == (1, 10)
+    assert (
+        len({each.lark for each in answers}),
+        len({each.owner for each in answers}),
+    ) == (1, 10)
 
 
 @pytest.mark.full
-def test_costly_grammars_let_an_ordinary_one_pass_and_too_many_are_turned_away(translate, monkeypatch):
+def test_costly_grammars_let_an_ordinary_one_pass_and_too_many_are_turned_away(
+    translate, monkeypatch
+):
     monkeypatch.setattr(pool, "_SLOW_AT_ONCE", 2)
 
     async def race():
-        costly = [asyncio.create_task(translate.pool.translate(Constraint("", explosive(salt)))) for salt in "xyz"]
+        costly = [
+            asyncio.create_task(
+                translate.pool.translate(Constraint("", explosive(salt)))
+            )
+            for salt in "xyz"
+        ]
         await asyncio.sleep(0)
         await translate.pool.translate(Constraint("", gbnf_tag('root ::= "ordinary"')))
-        (ended,), running = await asyncio.wait(costly, return_when=asyncio.FIRST_COMPLETED)
+        (ended,), running = await asyncio.wait(
+            costly, return_when=asyncio.FIRST_COMPLETED
+        )
         for task in running:
             task.cancel()
         await asyncio.wait(running)
@@ -247,7 +305,9 @@ def test_each_end_token_is_allowed_only_where_the_grammar_is_complete(translate)
 
 def test_a_draft_can_be_tried_and_taken_back(translate):
     marker = PIECES.index(MARKERS[0])
-    grammar = follow(translate(gbnf_tag(f'root ::= ExcludeToken({marker})* Token({marker}) "ab"')))
+    grammar = follow(
+        translate(gbnf_tag(f'root ::= ExcludeToken({marker})* Token({marker}) "ab"'))
+    )
     draft = [ord("x"), PIECES.index(b"aa"), marker, ord("a"), ord("b")]
     before = allowed(grammar.fill_bitmask)
     assert grammar.validate_tokens([*draft, END]) == draft
@@ -261,7 +321,10 @@ def test_a_draft_can_be_tried_and_taken_back(translate):
 
 @pytest.mark.full
 def test_a_spent_budget_rejects_the_next_token_of_all_who_share_it(translate):
-    budget, lark = Budget(len(PIECES)), translate(gbnf_tag('root ::= x\nx ::= x x | "a" | "b"'))
+    budget, lark = (
+        Budget(len(PIECES)),
+        translate(gbnf_tag('root ::= x\nx ::= x x | "a" | "b"')),
+    )
     costly, other = follow(lark, budget=budget), follow(lark, budget=budget)
     steps = 0
     while allowed(costly.fill_bitmask) and costly.accept_tokens("", [ord("a")]):
@@ -276,8 +339,14 @@ def test_a_spent_budget_rejects_the_next_token_of_all_who_share_it(translate):
         (members(n={"type": ["null", "integer"], "multipleOf": 2}), ["multipleOf"]),
         ({"$defs": {"enum": {"type": "array", "uniqueItems": True}}}, ["uniqueItems"]),
         ({"type": "string", "format": "colour"}, ['the format "colour"']),
-        ({"type": "string", "pattern": "a", "maxLength": 2}, ["pattern beside maxLength"]),
-        ({"type": "object", "propertyNames": {"pattern": "a", "minLength": 2}}, ["pattern beside minLength"]),
+        (
+            {"type": "string", "pattern": "a", "maxLength": 2},
+            ["pattern beside maxLength"],
+        ),
+        (
+            {"type": "object", "propertyNames": {"pattern": "a", "minLength": 2}},
+            ["pattern beside minLength"],
+        ),
         ({"anyOf": [{"allOf": [STRING, STRING]}]}, ["allOf with several schemas"]),
         ({"const": {"type": "integer", "multipleOf": 2}}, []),
         (members(multipleOf={"type": "string", "format": "uuid"}), []),

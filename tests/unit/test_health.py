@@ -18,7 +18,9 @@ def test_a_flood_shares_one_look_and_does_not_wait_for_a_slow_one():
 
     async def flood():
         health = Health(hanging_status, reach_resolver)
-        await asyncio.wait_for(asyncio.gather(*(health.refresh() for _ in range(1000))), 3)
+        await asyncio.wait_for(
+            asyncio.gather(*(health.refresh() for _ in range(1000))), 3
+        )
         await asyncio.sleep(0.6)
         await asyncio.wait_for(health.refresh(), 0.2)
         return health.model, health.is_serving
@@ -29,7 +31,12 @@ def test_a_flood_shares_one_look_and_does_not_wait_for_a_slow_one():
 
 def test_a_look_that_fails_keeps_what_the_last_one_saw(monkeypatch):
     monkeypatch.setattr("drystream.gateway.health._SECONDS_BETWEEN_LOOKS", 0)
-    answers = [ModelStatus("starting", False), ModelStatus("ready", True), None, ModelStatus("failing", False)]
+    answers = [
+        ModelStatus("starting", False),
+        ModelStatus("ready", True),
+        None,
+        ModelStatus("failing", False),
+    ]
 
     async def status():
         if answer := answers.pop(0):
@@ -43,4 +50,9 @@ def test_a_look_that_fails_keeps_what_the_last_one_saw(monkeypatch):
             seen.append((health.model, health.is_serving))
         return seen
 
-    assert asyncio.run(watch()) == [("starting", False), ("ready", True), ("ready", True), ("failing", True)]
+    assert asyncio.run(watch()) == [
+        ("starting", False),
+        ("ready", True),
+        ("ready", True),
+        ("failing", True),
+    ]

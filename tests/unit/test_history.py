@@ -12,20 +12,41 @@ from drystream.messages import Chat
 from drystream.resolver import reshape
 from drystream.resolver.template import ChatTemplate
 from tests.support import family_models
-from tests.support.chats import assistant, call, chat_template, named_tokens, result, user
+from tests.support.chats import (
+    assistant,
+    call,
+    chat_template,
+    named_tokens,
+    result,
+    user,
+)
 from tests.support.family_models import MODELS, template_of
 from tests.support.models import WEATHER
 from tests.unit.conftest import resolver_for
 
 FIRST, SECOND = "call_" + "a" * 24, "call_" + "b" * 24
 SYSTEM = {"role": "system", "content": "Be brief."}
-CALLS = [call(FIRST, "weather", {"city": "Tromsø"}), call(SECOND, "clock", {"zone": "Lima"})]
+CALLS = [
+    call(FIRST, "weather", {"city": "Tromsø"}),
+    call(SECOND, "clock", {"zone": "Lima"}),
+]
 RESULTS = [result(FIRST, "sleet"), result(SECOND, "midday")]
 TOOLS = [WEATHER, {"type": "function", "function": {"name": "clock"}}]
-LOOP = [SYSTEM, user("Outside?"), assistant("One moment.", *CALLS, thought="Look it up."), *RESULTS]
+LOOP = [
+    SYSTEM,
+    user("Outside?"),
+    assistant("One moment.", *CALLS, thought="Look it up."),
+    *RESULTS,
+]
 
 NO_TEXT_BESIDE_CALLS = {"mistral-nemo", "mistral-small3.2"}
-NO_PAST_THOUGHTS = {"llama3.1", "own-llama3", "deepseek-v3.1", "deepseek-r1", *NO_TEXT_BESIDE_CALLS}
+NO_PAST_THOUGHTS = {
+    "llama3.1",
+    "own-llama3",
+    "deepseek-v3.1",
+    "deepseek-r1",
+    *NO_TEXT_BESIDE_CALLS,
+}
 ONE_CALL = ["gpt-oss", "own-harmony", "llama3.1", "own-llama3"]
 
 
@@ -34,18 +55,41 @@ def openai(messages, **fields):
     for message in sent:
         for each in message.get("tool_calls", []):
             each["function"]["arguments"] = json.dumps(each["function"]["arguments"])
-    return ChatRequest.model_validate({"messages": sent, "tools": TOOLS} | fields).to_chat()
+    return ChatRequest.model_validate(
+        {"messages": sent, "tools": TOOLS} | fields
+    ).to_chat()
 
 
 def anthropic(*after_results, **fields):
     """The same chat as `LOOP`."""
-    reply = [{"type": "thinking", "thinking": "Look it up."}, {"type": "text", "text": "One moment."}]
+    reply = [
+        {"type": "thinking", "thinking": "Look it up."},
+        {"type": "text", "text": "One moment."},
+    ]
     for each in CALLS:
         function = each["function"]
-        reply.append({"type": "tool_use", "id": each["id"], "name": function["name"], "input": function["arguments"]})
-    blocks = [{"type": "tool_result", "tool_use_id": r["tool_call_id"], "content": r["content"]} for r in RESULTS]
+        reply.append(
+            {
+                "type": "tool_use",
+                "id": each["id"],
+                "name": function["name"],
+                "input": function["arguments"],
+            }
+        )
+    blocks = [
+        {
+            "type": "tool_result",
+            "tool_use_id": r["tool_call_id"],
+            "content": r["content"],
+        }
+        for r in RESULTS
+    ]
     blocks += [{"type": "text", "text": text} for text in after_results]
-    weather = {"name": "weather", "description": "Forecast", "input_schema": WEATHER["function"]["parameters"]}
+    weather = {
+        "name": "weather",
+        "description": "Forecast",
+        "input_schema": WEATHER["function"]["parameters"],
+    }
     body = {
         "system": SYSTEM["content"],
         "messages": [user("Outside?"), assistant(reply), user(blocks)],
@@ -77,40 +121,75 @@ def test_a_tool_loop_reaches_the_prompt_from_both_dialects(name):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_chat_goes_on_after_its_calls(name):
     assert in_order(render(name, anthropic("And now?")), "Lima", "midday", "And now?")
-    again = [*LOOP, assistant("Wet.", thought="Say so."), user("Later?"), assistant("", CALLS[0]), result(FIRST, "dry")]
-    assert in_order(render(name, openai(again)), "midday", "Wet.", "Later?", "Tromsø", "dry")
-    prefilled = openai([*LOOP, assistant("It is", thought="Say so.")], continue_final_message=True)
+    again = [
+        *LOOP,
+        assistant("Wet.", thought="Say so."),
+        user("Later?"),
+        assistant("", CALLS[0]),
+        result(FIRST, "dry"),
+    ]
+    assert in_order(
+        render(name, openai(again)), "midday", "Wet.", "Later?", "Tromsø", "dry"
+    )
+    prefilled = openai(
+        [*LOOP, assistant("It is", thought="Say so.")], continue_final_message=True
+    )
     assert render(name, prefilled).endswith("It is")
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_turns_need_not_alternate(name):
-    messages = [assistant("Welcome."), user("One."), user("Two."), assistant(""), user("Three.")]
+    messages = [
+        assistant("Welcome."),
+        user("One."),
+        user("Two."),
+        assistant(""),
+        user("Three."),
+    ]
     messages += [assistant("Four."), assistant("Five."), user("Six.")]
     text = render(name, openai(messages, tools=[]))
-    assert in_order(text, "Welcome.", "One.", "Two.", "Three.", "Four.", "Five.", "Six.")
+    assert in_order(
+        text, "Welcome.", "One.", "Two.", "Three.", "Four.", "Five.", "Six."
+    )
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_calls_need_no_ids(name):
     calls = [each | {"id": ""} for each in CALLS]
-    text = render(name, openai([user("Outside?"), assistant("", *calls), result("", "sleet"), result("", "midday")]))
+    text = render(
+        name,
+        openai(
+            [
+                user("Outside?"),
+                assistant("", *calls),
+                result("", "sleet"),
+                result("", "midday"),
+            ]
+        ),
+    )
     assert in_order(text, "Tromsø", "sleet", "midday")
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("parameters", [None, {}, {"type": "object"}, {"properties": {"zone": {}}}])
+@pytest.mark.parametrize(
+    "parameters", [None, {}, {"type": "object"}, {"properties": {"zone": {}}}]
+)
 def test_a_tool_needs_only_a_name(name, parameters):
     tool = {"function": {"name": "clock", "parameters": parameters}}
     assert "clock" in render(name, openai([user("Time?")], tools=[tool]))
 
 
-@pytest.mark.parametrize("parameters", [None, {"type": "object"}, {"properties": {"zone": {}}}])
+@pytest.mark.parametrize(
+    "parameters", [None, {"type": "object"}, {"properties": {"zone": {}}}]
+)
 def test_a_template_that_needs_every_part_of_a_tool_gets_them(parameters):
     source = """{% for tool in tools %}{{ tool.function.name }}
         {% for each in tool.function.parameters.properties.values() %}{{ each.description + '.' }}{% endfor %}
     {% endfor %}"""
-    chat = openai([user("Time?")], tools=[{"function": {"name": "clock", "parameters": parameters}}])
+    chat = openai(
+        [user("Time?")],
+        tools=[{"function": {"name": "clock", "parameters": parameters}}],
+    )
     assert "clock" in ChatTemplate(source, "", {}).render(chat)
 
 
@@ -122,41 +201,78 @@ def test_each_result_follows_its_own_call(name):
 
 @pytest.mark.parametrize(
     ("call_ids", "result_ids", "order"),
-    [("ab", "b", "a b 0"), ("ab", "xyz", "a 0 b 1 2"), ("aa", "aa", "a 0 a 1"), ("ab", "aba", "a 0 2 b 1")],
+    [
+        ("ab", "b", "a b 0"),
+        ("ab", "xyz", "a 0 b 1 2"),
+        ("aa", "aa", "a 0 a 1"),
+        ("ab", "aba", "a 0 2 b 1"),
+    ],
 )
 def test_pairing_loses_no_call_and_no_result(call_ids, result_ids, order):
     calls = [call(each, "f", {}) for each in call_ids]
     results = [result(each, str(index)) for index, each in enumerate(result_ids)]
     paired = reshape.one_call_at_a_time([assistant("", *calls), *results])
-    assert [message["content"] or message["tool_calls"][0]["id"] for message in paired] == order.split()
+    assert [
+        message["content"] or message["tool_calls"][0]["id"] for message in paired
+    ] == order.split()
 
 
 def test_short_ids_match_and_stay_the_same():
     def ids(messages):
-        return re.findall(r"\[(?:CALL_ID|TOOL_RESULTS)\](\w+)", render("mistral-small3.2", openai(messages)))
+        return re.findall(
+            r"\[(?:CALL_ID|TOOL_RESULTS)\](\w+)",
+            render("mistral-small3.2", openai(messages)),
+        )
 
     first, second, *of_results = ids(LOOP)
     assert first != second
     assert of_results == [first, second]
-    later = [assistant("", call("abcDEF123", "clock", {})), result("abcDEF123", "night")]
+    later = [
+        assistant("", call("abcDEF123", "clock", {})),
+        result("abcDEF123", "night"),
+    ]
     assert ids(LOOP + later) == [first, second, first, second, "abcDEF123", "abcDEF123"]
 
 
-@pytest.mark.parametrize("name", ["gemma4", "qwen3", "qwen3.5", "glm4.6", "glm4.7", "deepseek-v4"])
+@pytest.mark.parametrize(
+    "name", ["gemma4", "qwen3", "qwen3.5", "glm4.6", "glm4.7", "deepseek-v4"]
+)
 def test_a_template_that_needs_nothing_gets_the_chat_as_it_came(name):
-    messages = [*LOOP, user("One."), user("Two."), assistant(""), user("Three."), *LOOP[2:]]
-    options = {"chat_template": template_of(name), "add_generation_prompt": True, **named_tokens(name)}
-    (expected,), _ = render_jinja_template([messages], tools=TOOLS, enable_thinking=True, **options)
-    assert render(name, Chat(messages, TOOLS, template_kwargs={"enable_thinking": True})) == expected
+    messages = [
+        *LOOP,
+        user("One."),
+        user("Two."),
+        assistant(""),
+        user("Three."),
+        *LOOP[2:],
+    ]
+    options = {
+        "chat_template": template_of(name),
+        "add_generation_prompt": True,
+        **named_tokens(name),
+    }
+    (expected,), _ = render_jinja_template(
+        [messages], tools=TOOLS, enable_thinking=True, **options
+    )
+    assert (
+        render(name, Chat(messages, TOOLS, template_kwargs={"enable_thinking": True}))
+        == expected
+    )
 
 
 def test_a_second_template_for_tools_is_probed_by_itself():
-    template = ChatTemplate(template_of("glm4.7"), template_of("deepseek-v3.1"), named_tokens("deepseek-v3.1"))
+    template = ChatTemplate(
+        template_of("glm4.7"),
+        template_of("deepseek-v3.1"),
+        named_tokens("deepseek-v3.1"),
+    )
     assert "<arg_value>Lima" in template.render(openai(LOOP, tools=[]))
     assert '{"zone": "Lima"}' in template.render(openai(LOOP))
 
 
-@pytest.mark.parametrize("name", ["deepseek-v3.1", "deepseek-v3.2", "deepseek-v4", "glm4.7"])
+@pytest.mark.parametrize(
+    "name", ["deepseek-v3.1", "deepseek-v3.2", "deepseek-v4", "glm4.7"]
+)
 def test_every_way_to_ask_for_a_thought_reaches_the_switch(name):
     def thinks(chat):
         return render(name, chat).endswith("<think>")
@@ -180,12 +296,23 @@ def test_a_model_that_always_thinks_gets_the_least_effort(name):
 
 @pytest.mark.parametrize("default", ["none", "high"])
 def test_an_effort_can_be_the_only_switch(default):
-    source = "{{ 'off' if reasoning_effort | default('" + default + "') == 'none' else 'on' }}"
+    source = (
+        "{{ 'off' if reasoning_effort | default('"
+        + default
+        + "') == 'none' else 'on' }}"
+    )
     template = ChatTemplate(source, "", {})
     for wanted, text in ((True, "on"), (False, "off")):
-        assert template.render(Chat([user("Go")], template_kwargs={"enable_thinking": wanted})) == text
+        assert (
+            template.render(
+                Chat([user("Go")], template_kwargs={"enable_thinking": wanted})
+            )
+            == text
+        )
 
 
 def test_a_budget_of_nothing_overrules_the_effort(tmp_path):
     resolver = resolver_for(family_models.build("own-harmony", tmp_path).folder)
-    assert "Reasoning: low" in resolver.apply_template(openai(LOOP, reasoning_effort="high", reasoning_budget=0))
+    assert "Reasoning: low" in resolver.apply_template(
+        openai(LOOP, reasoning_effort="high", reasoning_budget=0)
+    )

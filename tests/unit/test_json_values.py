@@ -35,21 +35,37 @@ def test_counts_and_members_agree_with_a_parser(monkeypatch, block_bytes):
         rng = random.Random(seed)
         body = {key: random_value(rng, 3) for key in "abc"}
         text = json.dumps(body, ensure_ascii=seed % 2, indent=seed % 3 or None).encode()
-        assert json_values.count_values(text) == held_by(body) <= json_values.most_values(text)
+        assert (
+            json_values.count_values(text)
+            == held_by(body)
+            <= json_values.most_values(text)
+        )
         members = json_values.long_members(text)
-        assert {member.key: json.loads(text[member.start : member.end]) for member in members} == body
+        assert {
+            member.key: json.loads(text[member.start : member.end])
+            for member in members
+        } == body
         for member in members:
-            assert member.values - held_by(body[member.key]) in (1, 2)  # its colon, and the comma after it
+            assert member.values - held_by(body[member.key]) in (
+                1,
+                2,
+            )  # its colon, and the comma after it
 
 
 IDS = list(range(30_000))
 
 
 def parse(text, context=None):
-    return parse_object(bytearray(text.encode()), json_values.ValueBudget(4096), context)
+    return parse_object(
+        bytearray(text.encode()), json_values.ValueBudget(4096), context
+    )
 
 
-@pytest.mark.parametrize("prompt", [IDS, [IDS, IDS], ["text", *IDS], [-1, *IDS]], ids=["one", "batch", "mix", "bad"])
+@pytest.mark.parametrize(
+    "prompt",
+    [IDS, [IDS, IDS], ["text", *IDS], [-1, *IDS]],
+    ids=["one", "batch", "mix", "bad"],
+)
 def test_token_ids_are_read_however_many(prompt):
     body = {"before": [1, 2], "prompt": prompt, "after": "]"}
     assert parse(json.dumps(body, indent=1), context=len(IDS) + 3) == body

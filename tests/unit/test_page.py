@@ -13,18 +13,28 @@ from drystream.config.keys import key_digest
 from drystream.gateway.api import create_app
 from drystream.gateway.catalog import Catalog
 from drystream.messages import ModelCard
-from drystream.resolver.breaker_matches import MOST_SEQUENCES, MOST_TOKENS, match_breakers
+from drystream.resolver.breaker_matches import (
+    MOST_SEQUENCES,
+    MOST_TOKENS,
+    match_breakers,
+)
 
 FILES = sorted(Path(gateway.__file__).with_name("playground").iterdir())
 
 
 @pytest.fixture(scope="module")
 def app():
-    return create_app(Catalog(connect=Mock(), metrics=Mock(), key_from_environment=None))
+    return create_app(
+        Catalog(connect=Mock(), metrics=Mock(), key_from_environment=None)
+    )
 
 
 def client_of(app, prefix="", **settings):
-    app.state.catalog.serve_one(LiveConfig(api_key_sha256=key_digest("key"), **settings), "tiny", ModelCard(8, 8))
+    app.state.catalog.serve_one(
+        LiveConfig(api_key_sha256=key_digest("key"), **settings),
+        "tiny",
+        ModelCard(8, 8),
+    )
     return TestClient(app, root_path=prefix)
 
 
@@ -60,7 +70,11 @@ def test_nothing_else_is(app, request_line):
 def test_the_setting_is_live(app):
     assert client_of(app).get("/").status_code == 200
     client = client_of(app, playground=False)
-    assert client.get("/").status_code == client.get("/playground/main.js").status_code == 401
+    assert (
+        client.get("/").status_code
+        == client.get("/playground/main.js").status_code
+        == 401
+    )
     assert client.get("/", headers={"x-api-key": "key"}).status_code == 404
 
 
@@ -71,18 +85,27 @@ def test_a_bare_prefix_leads_to_the_page(app):
 
 def test_a_breakers_matches_are_counted_and_only_the_first_are_listed(tiny):
     model = tiny["qwen3"]
-    pieces = model.resolver.profile.vocabulary.pieces
+    pieces = model.resolver.facts.vocabulary.pieces
     token, letter, phrase = match_breakers(model.resolver, [198, "e", "e z", "e"])
 
-    assert (token["breaker"], token["tokens"], token["sequences"]) == (198, [{"id": 198, "piece": "\n"}], [])
+    assert (token["breaker"], token["tokens"], token["sequences"]) == (
+        198,
+        [{"id": 198, "piece": "\n"}],
+        [],
+    )
     containing = [index for index, piece in enumerate(pieces) if b"e" in piece]
     assert letter["token_count"] == len(containing)
     assert [each["id"] for each in letter["tokens"]] == containing[:MOST_TOKENS]
     assert phrase["sequence_count"] > len(phrase["sequences"]) == MOST_SEQUENCES
-    assert all("".join(each["piece"] for each in sequence).endswith("e z") for sequence in phrase["sequences"])
+    assert all(
+        "".join(each["piece"] for each in sequence).endswith("e z")
+        for sequence in phrase["sequences"]
+    )
 
 
 def test_no_list_means_the_servers_breakers_and_an_empty_one_means_none(tiny):
     resolver = tiny["qwen3"].resolver
-    assert [match["breaker"] for match in match_breakers(resolver, None)] == resolver.breakers
+    assert [
+        match["breaker"] for match in match_breakers(resolver, None)
+    ] == resolver.breakers
     assert match_breakers(resolver, []) == []

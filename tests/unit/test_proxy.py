@@ -14,11 +14,17 @@ from drystream.gateway.proxy import GatewayMiddleware
 
 class EchoingProxy:
     def __init__(self, routes):
-        self.proxy_router = ProxyRouter(lambda deployment, _: SimpleNamespace(deployment_name=deployment.name))
-        self.proxy_router.update_routes({DeploymentID(name, name): EndpointInfo(routes[name]) for name in routes})
+        self.proxy_router = ProxyRouter(
+            lambda deployment, _: SimpleNamespace(deployment_name=deployment.name)
+        )
+        self.proxy_router.update_routes(
+            {DeploymentID(name, name): EndpointInfo(routes[name]) for name in routes}
+        )
 
     async def __call__(self, scope, receive, send):
-        outcome = "untouched" if b"x-session-id" in dict(scope["headers"]) else "cleaned"
+        outcome = (
+            "untouched" if b"x-session-id" in dict(scope["headers"]) else "cleaned"
+        )
         await PlainTextResponse(outcome)(scope, receive, send)
 
 
@@ -48,9 +54,20 @@ def test_kuberay_keeps_no_connection_open():
 
 
 def test_a_connection_ends_with_its_first_request_after_15_seconds():
-    requests = [(0, "a"), (14, "a"), (14, "b"), (15, "a"), (16, "b"), (17, "a"), (99, "b")]
+    requests = [
+        (0, "a"),
+        (14, "a"),
+        (14, "b"),
+        (15, "a"),
+        (16, "b"),
+        (17, "a"),
+        (99, "b"),
+    ]
     ages = ConnectionAges(iter(time for time, _ in requests).__next__)
-    assert [time for time, client in requests if ages.is_last_request(client)] == [15, 99]
+    assert [time for time, client in requests if ages.is_last_request(client)] == [
+        15,
+        99,
+    ]
 
 
 def test_the_reply_on_an_old_connection_closes_it(monkeypatch):
@@ -59,6 +76,12 @@ def test_the_reply_on_an_old_connection_closes_it(monkeypatch):
             await receive()  # a body that is left unread closes a connection too
             await super().__call__(scope, receive, send)
 
-    monkeypatch.setattr("drystream.gateway.proxy.ConnectionAges", lambda: ConnectionAges(iter([0, 15]).__next__))
+    monkeypatch.setattr(
+        "drystream.gateway.proxy.ConnectionAges",
+        lambda: ConnectionAges(iter([0, 15]).__next__),
+    )
     client = TestClient(GatewayMiddleware(ReadingProxy({"gateway": "/"})))
-    assert [client.get("/props").headers.get("connection") for _ in range(2)] == [None, "close"]
+    assert [client.get("/props").headers.get("connection") for _ in range(2)] == [
+        None,
+        "close",
+    ]

@@ -19,9 +19,9 @@ from tests.unit.test_config import from_file
 
 @pytest.fixture
 def prepare(tiny):
-    def run(fields, schema=ChatRequest, profile=tiny["qwen3"].resolver.profile, **defaults):
+    def run(fields, schema=ChatRequest, facts=tiny["qwen3"].resolver.facts, **defaults):
         body = validate_body({"prompt": "a", "messages": HELLO} | fields, schema)
-        prepared = Resolver(profile, LiveConfig(**defaults)).prepare(body.to_request())
+        prepared = Resolver(facts, LiveConfig(**defaults)).prepare(body.to_request())
         return prepared, [notice.text for notice in body.notices(prepared.inert)]
 
     return run
@@ -36,7 +36,10 @@ def prepare(tiny):
         ({"banned_strings": []}, []),
         ({"banned_strings": ""}, []),
         ({"banned_strings": "[]"}, []),
-        ({"banned_strings": ["B, c", " a", "b, C", "", None, "[x"]}, [b" a", b"[x", b"b, c"]),
+        (
+            {"banned_strings": ["B, c", " a", "b, C", "", None, "[x"]},
+            [b" a", b"[x", b"b, c"],
+        ),
         ({"banned_strings": ' ["a\\n",\r\n "B"]\n'}, [b"a\n", b"b"]),
         ({"banned_strings": '"a", "b",'}, [b"a", b"b"]),
         ({"banned_strings": "one, two"}, [b"one, two"]),
@@ -57,13 +60,24 @@ def test_phrases_in_a_request(prepare, fields, phrases):
         ({"reasoning_budget_tokens": 20.0}, 20),
         ({"thinking_budget_tokens": 2**40}, 2**31 - 1),
         ({"reasoning_budget": -1, "thinking_token_budget": 5}, 5),
-        ({"reasoning_budget": 7, "thinking_token_budget": -1, "thinking": {"budget_tokens": 8}}, 7),
+        (
+            {
+                "reasoning_budget": 7,
+                "thinking_token_budget": -1,
+                "thinking": {"budget_tokens": 8},
+            },
+            7,
+        ),
     ],
 )
 def test_the_budget_in_a_request(prepare, fields, budget):
     prepared, warnings = prepare(fields, reasoning_budget=9)
     (enforced,) = prepared.thought_budgets
-    assert (enforced.tokens if enforced else -1, prepared.settings["reasoning_budget"], warnings) == (
+    assert (
+        enforced.tokens if enforced else -1,
+        prepared.settings["reasoning_budget"],
+        warnings,
+    ) == (
         budget,
         budget,
         [],
@@ -82,7 +96,9 @@ def test_the_budget_in_a_request(prepare, fields, budget):
         ("reasoning_budget", "high", '"high" is neither'),
     ],
 )
-def test_a_value_that_cannot_be_read_is_still_accepted_and_named(prepare, field, value, named):
+def test_a_value_that_cannot_be_read_is_still_accepted_and_named(
+    prepare, field, value, named
+):
     _, (warning,) = prepare({field: value})
     assert warning.startswith(f"{field}: ")
     assert named in warning
@@ -92,9 +108,17 @@ def test_a_budget_that_cannot_be_enforced_says_so(prepare):
     without_markers = resolver_for(SMOL, revision=SMOL_COMMIT, reasoning_budget=5)
     assert "no markers for a thought" in report.warnings(without_markers)[0]
     for fields, options, reason in (
-        ({}, {"profile": without_markers.profile}, "no markers"),
-        ({"grammar": 'root ::= "<think>" [a-z]* "</think>"'}, {}, "spells out the thought"),
-        ({"json_schema": {"type": "string"}}, {"schema": CompletionRequest}, "from the first token"),
+        ({}, {"facts": without_markers.facts}, "no markers"),
+        (
+            {"grammar": 'root ::= "<think>" [a-z]* "</think>"'},
+            {},
+            "spells out the thought",
+        ),
+        (
+            {"json_schema": {"type": "string"}},
+            {"schema": CompletionRequest},
+            "from the first token",
+        ),
     ):
         prepared, (warning,) = prepare(fields | {"thinking_token_budget": 3}, **options)
         assert prepared.thought_budgets == [None]
@@ -104,7 +128,10 @@ def test_a_budget_that_cannot_be_enforced_says_so(prepare):
 
 def test_limits_take_shared_lists_and_name_themselves(prepare):
     shared = [f"a phrase that people ban, number {index}" for index in range(5000)]
-    assert len(prepare({"banned_strings": json.dumps(shared)})[0].rules.banned_phrases) == 5000
+    assert (
+        len(prepare({"banned_strings": json.dumps(shared)})[0].rules.banned_phrases)
+        == 5000
+    )
     for phrases, limit in (
         (shared * 3, "max_banned_strings"),
         (["é" * 513], "max_banned_string_bytes"),
@@ -118,11 +145,32 @@ def test_limits_take_shared_lists_and_name_themselves(prepare):
 
 def test_a_file_a_variable_and_flags_give_the_same_phrases(tmp_path):
     expected = ["well, well", " ça"]
-    assert from_file(tmp_path, '\ufeffbanned_strings:\r\n- well, well\r\n- " ça"\r\n').banned_strings == expected
-    assert load_config({}, {"DRYSTREAM_BANNED_STRINGS": json.dumps(expected)}, None).banned_strings == expected
-    for flags in (expected, ["\ufeff" + json.dumps(expected, indent=1)], ['["well, well"]', " ça"]):
-        assert load_config({"banned_strings": flags}, {}, None).banned_strings == expected
-    assert from_file(tmp_path, "banned-string: a", flags={"banned_strings": ["[]"]}).banned_strings == []
+    assert (
+        from_file(
+            tmp_path, '\ufeffbanned_strings:\r\n- well, well\r\n- " ça"\r\n'
+        ).banned_strings
+        == expected
+    )
+    assert (
+        load_config(
+            {}, {"DRYSTREAM_BANNED_STRINGS": json.dumps(expected)}, None
+        ).banned_strings
+        == expected
+    )
+    for flags in (
+        expected,
+        ["\ufeff" + json.dumps(expected, indent=1)],
+        ['["well, well"]', " ça"],
+    ):
+        assert (
+            load_config({"banned_strings": flags}, {}, None).banned_strings == expected
+        )
+    assert (
+        from_file(
+            tmp_path, "banned-string: a", flags={"banned_strings": ["[]"]}
+        ).banned_strings
+        == []
+    )
 
 
 @pytest.mark.parametrize(

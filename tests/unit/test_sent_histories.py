@@ -22,24 +22,51 @@ def text(words):
 
 @pytest.mark.parametrize(
     ("sent", "shown"),
-    [('{"query": ', '{"query": '), ("[1]", "[1]"), ('"a"', '"a"'), ("null", "null"), ([1], "[1]"), (3, "3")],
+    [
+        ('{"query": ', '{"query": '),
+        ("[1]", "[1]"),
+        ('"a"', '"a"'),
+        ("null", "null"),
+        ([1], "[1]"),
+        (3, "3"),
+    ],
 )
 def test_arguments_that_are_no_object_stay_as_text(sent, shown):
     use = {"type": "tool_use", "id": "1", "name": "find", "input": sent}
-    for schema, message in ((ChatRequest, assistant("", call("1", "find", sent))), (MessagesRequest, assistant([use]))):
+    for schema, message in (
+        (ChatRequest, assistant("", call("1", "find", sent))),
+        (MessagesRequest, assistant([use])),
+    ):
         chat, warnings = read(schema, message)
-        assert chat.messages == [assistant("", call("1", "find", {"invalid_arguments": shown}))]
+        assert chat.messages == [
+            assistant("", call("1", "find", {"invalid_arguments": shown}))
+        ]
         assert len(warnings) == 1
 
 
-@pytest.mark.parametrize("kind", ["image", "image_url", "document", "search_result", "something_new"])
+@pytest.mark.parametrize(
+    "kind", ["image", "image_url", "document", "search_result", "something_new"]
+)
 def test_any_part_of_a_result_becomes_a_note_in_its_place(kind):
-    parts = [text("Before."), {"type": kind, "data": "AAAA"}, {"type": kind}, text("After.")]
+    parts = [
+        text("Before."),
+        {"type": kind, "data": "AAAA"},
+        {"type": kind},
+        text("After."),
+    ]
     block = {"type": "tool_result", "tool_use_id": "1", "content": parts}
-    for schema, message in ((ChatRequest, result("1", parts)), (MessagesRequest, user([block]))):
+    for schema, message in (
+        (ChatRequest, result("1", parts)),
+        (MessagesRequest, user([block])),
+    ):
         chat, warnings = read(schema, message)
         before, note, _, after = chat.messages[0]["content"].split("\n")
-        assert (before, after, kind in note, "AAAA" in note) == ("Before.", "After.", True, False)
+        assert (before, after, kind in note, "AAAA" in note) == (
+            "Before.",
+            "After.",
+            True,
+            False,
+        )
         assert len(warnings) == 1
         with pytest.raises(RequestError, match=kind):
             read(schema, user(parts))
@@ -58,7 +85,12 @@ def test_the_billing_line_leaves_a_system_message_and_no_other(system):
     expected = [{"role": "system", "content": "Be brief."}, user(BILLING)]
     assert read(MessagesRequest, user(BILLING), system=system)[0].messages == expected
     for schema in (MessagesRequest, ChatRequest):
-        assert read(schema, {"role": "system", "content": system}, user(BILLING))[0].messages == expected
+        assert (
+            read(schema, {"role": "system", "content": system}, user(BILLING))[
+                0
+            ].messages
+            == expected
+        )
 
 
 def test_a_system_message_may_quote_the_billing_line():
@@ -67,18 +99,31 @@ def test_a_system_message_may_quote_the_billing_line():
 
 
 def test_a_server_tools_blocks_are_left_out():
-    searched = [{"type": "server_tool_use", "input": {}}, {"type": "web_search_tool_result", "content": {"error": 1}}]
-    chat, warnings = read(MessagesRequest, assistant([*searched, text("Found.") | {"tool": "stray"}]))
+    searched = [
+        {"type": "server_tool_use", "input": {}},
+        {"type": "web_search_tool_result", "content": {"error": 1}},
+    ]
+    chat, warnings = read(
+        MessagesRequest, assistant([*searched, text("Found.") | {"tool": "stray"}])
+    )
     assert (chat.messages, len(warnings)) == ([assistant("Found.")], 2)
 
 
 def test_a_turn_can_add_and_remove_tools():
-    defined = {"type": "tool_definition", "definition": {"name": "late", "input_schema": {"type": "object"}}}
+    defined = {
+        "type": "tool_definition",
+        "definition": {"name": "late", "input_schema": {"type": "object"}},
+    }
     changes = [
         {"type": "tool_addition", "tool": defined},
         {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "early"}},
     ]
-    chat, _ = read(MessagesRequest, user("Go"), {"role": "system", "content": changes}, tools=[{"name": "early"}])
+    chat, _ = read(
+        MessagesRequest,
+        user("Go"),
+        {"role": "system", "content": changes},
+        tools=[{"name": "early"}],
+    )
     assert [tool["function"]["name"] for tool in chat.tools] == ["early", "late"]
     assert (
         chat.messages[-1]["content"]

@@ -26,7 +26,9 @@ class Host:
 
 
 def survivors(logits, stage, **settings):
-    (row,) = Host(1, len(logits)).step([logits], [[0]], [Preset([stage], StageSettings(**settings))])
+    (row,) = Host(1, len(logits)).step(
+        [logits], [[0]], [Preset([stage], StageSettings(**settings))]
+    )
     return np.flatnonzero(np.isfinite(row)).tolist()
 
 
@@ -38,7 +40,13 @@ def test_a_batch_of_any_stages_in_any_orders_equals_the_plain_rule(seed):
         logits = [plain_stages.random_logits(rng, 300) for _ in range(8)]
         histories = [plain_dry.random_history(rng, 80) for _ in range(8)]
         presets = [plain_stages.random_preset(rng) for _ in range(8)]
-        for case in zip(host.step(logits, histories, presets), logits, histories, presets, strict=True):
+        for case in zip(
+            host.step(logits, histories, presets),
+            logits,
+            histories,
+            presets,
+            strict=True,
+        ):
             plain_stages.assert_sampled_alike(*case)
 
 
@@ -51,7 +59,9 @@ def test_a_whole_vocabulary_may_be_candidates(top_k):
     for (name, logits), result in zip(rows.items(), results, strict=True):
         few = name == "peaked" or top_k == 40
         assert few or np.isfinite(result).sum() > 110_000
-        plain_stages.assert_sampled_alike(result, logits, history, preset, borderline=0 if few else 4)
+        plain_stages.assert_sampled_alike(
+            result, logits, history, preset, borderline=0 if few else 4
+        )
 
 
 def test_equal_logits_are_cut_where_llama_cpp_cuts_them():
@@ -59,7 +69,10 @@ def test_equal_logits_are_cut_where_llama_cpp_cuts_them():
     assert survivors([1, 1, 1, 1], "top_p", top_p=0.5) == [0, 1]
     assert survivors([1, 1, 1, 1], "typ_p", typical_p=0.5) == [0, 1, 2]
     assert survivors([9, 1, 1, 1], "min_p", min_p=0.5, min_keep=2) == [0, 1]
-    assert survivors([5, 5, 5, 0], "xtc", xtc_probability=1, xtc_threshold=0.2) == [2, 3]
+    assert survivors([5, 5, 5, 0], "xtc", xtc_probability=1, xtc_threshold=0.2) == [
+        2,
+        3,
+    ]
 
 
 @pytest.mark.parametrize("broken", [np.nan, np.inf, -np.inf])
@@ -67,8 +80,15 @@ def test_a_broken_row_harms_no_other(broken):
     rng = random.Random(0)
     host = Host(2, 300)
     for _ in range(50):
-        logits, preset = plain_stages.random_logits(rng, 300), plain_stages.random_preset(rng)
+        logits, preset = (
+            plain_stages.random_logits(rng, 300),
+            plain_stages.random_preset(rng),
+        )
         spoilt = np.where(np.arange(300) < rng.choice([1, 300]), broken, logits)
         with np.errstate(invalid="ignore"):
-            _, result = host.step([spoilt, logits], [[1, 2, 1]] * 2, [plain_stages.random_preset(rng), preset])
+            _, result = host.step(
+                [spoilt, logits],
+                [[1, 2, 1]] * 2,
+                [plain_stages.random_preset(rng), preset],
+            )
         plain_stages.assert_sampled_alike(result, logits, [1, 2, 1], preset)

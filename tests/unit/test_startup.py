@@ -18,7 +18,7 @@ from drystream.model import toolkit
 from drystream.model.failures import explain
 from drystream.model.startup import vllm_config_for
 from drystream.resolver import report
-from drystream.resolver.profile import Profile
+from drystream.resolver.model_facts import ModelFacts
 from tests.support.data import ROOT
 from tests.unit.conftest import resolver_for
 
@@ -34,7 +34,9 @@ def folder(tiny):
     return str(tiny["pieces"].folder)
 
 
-@pytest.mark.parametrize(("card", "gib", "sizes"), [("H100", 80, (1024, 8192)), ("L4", 24, (256, 2048))])
+@pytest.mark.parametrize(
+    ("card", "gib", "sizes"), [("H100", 80, (1024, 8192)), ("L4", 24, (256, 2048))]
+)
 def test_the_scheduler_gets_the_sizes_of_vllm_serve(folder, card, gib, sizes):
     platform = mock.Mock(wraps=arg_utils.current_platform, device_type="cpu")
     platform.is_cpu = lambda: False
@@ -48,22 +50,28 @@ def test_the_scheduler_gets_the_sizes_of_vllm_serve(folder, card, gib, sizes):
 @pytest.mark.parametrize("engine_args", [{}, {"max_num_seqs": 7}])
 def test_total_slots_is_what_the_scheduler_takes(folder, engine_args):
     resolver = resolver_for(folder, engine_args=engine_args)
-    scheduler = vllm_config_for(resolver.profile.config).scheduler_config
+    scheduler = vllm_config_for(resolver.facts.config).scheduler_config
     assert report.props(resolver)["total_slots"] == scheduler.max_num_seqs
 
 
 def test_the_speculation_example_keeps_async_scheduling(folder, monkeypatch):
-    example = yaml.safe_load((ROOT / "configs/gemma4-multi-gpu.yaml").read_text())["speculative_config"]
-    assert yaml.safe_dump(example, default_flow_style=True, sort_keys=False).strip() in (
-        (ROOT / "docs/configuration.md").read_text()
-    )
+    example = yaml.safe_load((ROOT / "configs/gemma4-multi-gpu.yaml").read_text())[
+        "speculative_config"
+    ]
+    assert yaml.safe_dump(
+        example, default_flow_style=True, sort_keys=False
+    ).strip() in ((ROOT / "docs/configuration.md").read_text())
     monkeypatch.setenv("VLLM_USE_V2_MODEL_RUNNER", "1")
     monkeypatch.setattr("vllm.config.vllm.HAS_TRITON", True)
     # The CPU platform would turn it off for every method.
-    monkeypatch.setattr(type(arg_utils.current_platform), "check_and_update_config", mock.Mock())
+    monkeypatch.setattr(
+        type(arg_utils.current_platform), "check_and_update_config", mock.Mock()
+    )
 
     def is_async(speculation):
-        config = vllm_config_for(EngineConfig(model=folder, speculative_config=speculation))
+        config = vllm_config_for(
+            EngineConfig(model=folder, speculative_config=speculation)
+        )
         return config.scheduler_config.async_scheduling
 
     assert is_async(example)
@@ -71,7 +79,10 @@ def test_the_speculation_example_keeps_async_scheduling(folder, monkeypatch):
 
 
 def test_speculation_on_the_v1_runner_is_refused(folder):
-    config = EngineConfig(model=folder, speculative_config={"method": "ngram", "num_speculative_tokens": 2})
+    config = EngineConfig(
+        model=folder,
+        speculative_config={"method": "ngram", "num_speculative_tokens": 2},
+    )
     with pytest.raises(ConfigError, match="cannot combine speculation"):
         vllm_config_for(config)
 
@@ -87,28 +98,54 @@ def test_speculation_on_the_v1_runner_is_refused(folder):
 def test_nested_hf_overrides_merge_as_in_vllm(folder, tmp_path, overrides):
     file = shutil.copytree(folder, tmp_path / "model") / "config.json"
     text_config = json.loads(file.read_text())
-    outer = {"architectures": ["LlamaForCausalLM"], "model_type": "llava"}  # a kind that has a text_config
-    file.write_text(json.dumps(outer | {"vocab_size": text_config["vocab_size"], "text_config": text_config}))
+    outer = {
+        "architectures": ["LlamaForCausalLM"],
+        "model_type": "llava",
+    }  # a kind that has a text_config
+    file.write_text(
+        json.dumps(
+            outer
+            | {"vocab_size": text_config["vocab_size"], "text_config": text_config}
+        )
+    )
     theirs = ModelConfig(str(file.parent), hf_overrides=overrides)
-    ours = Profile(EngineConfig(model=str(file.parent), engine_args={"hf_overrides": overrides}))
-    assert (ours.context, ours.vocabulary_size) == (theirs.max_model_len, theirs.get_vocab_size())
+    ours = ModelFacts(
+        EngineConfig(model=str(file.parent), engine_args={"hf_overrides": overrides})
+    )
+    assert (ours.context, ours.vocabulary_size) == (
+        theirs.max_model_len,
+        theirs.get_vocab_size(),
+    )
 
 
 def test_hf_overrides_of_the_wrong_shape_are_named(folder):
-    with pytest.raises(ConfigError, match=r"hf_overrides\.text_config must be a mapping, not 5"):
-        Profile(EngineConfig(model=folder, engine_args={"hf_overrides": {"text_config": 5}}))
+    with pytest.raises(
+        ConfigError, match=r"hf_overrides\.text_config must be a mapping, not 5"
+    ):
+        ModelFacts(
+            EngineConfig(model=folder, engine_args={"hf_overrides": {"text_config": 5}})
+        )
 
 
 def test_the_engines_own_error_is_told_from_the_replicas(tmp_path):
     log, exit_seen = tmp_path / "worker.out", RuntimeError("See root cause above.")
     log.write_text("RuntimeError: Traceback (most recent call last):\n")
-    assert explain(exit_seen, EngineConfig(), [log]) == "vLLM did not start: See root cause above."
-    assert explain(MemoryError(), EngineConfig(), [log]) == "vLLM did not start: MemoryError"
+    assert (
+        explain(exit_seen, EngineConfig(), [log])
+        == "vLLM did not start: See root cause above."
+    )
+    assert (
+        explain(MemoryError(), EngineConfig(), [log])
+        == "vLLM did not start: MemoryError"
+    )
     log.write_text(
         "(EngineCore pid=7) WARNING [import_utils.py:1] ImportError: an optional module\n"
         "(EngineCore pid=7) ERROR [core.py:1] ValueError: too small\n"
     )
-    assert explain(exit_seen, EngineConfig(), [log]) == "vLLM did not start: ValueError: too small"
+    assert (
+        explain(exit_seen, EngineConfig(), [log])
+        == "vLLM did not start: ValueError: too small"
+    )
 
 
 @pytest.fixture
@@ -127,15 +164,25 @@ def flashinfer_in_a_worker(cuda_home):
         return find_spec("flashinfer") is not None
 
 
-def test_with_no_toolkit_vllm_avoids_what_needs_nvcc_and_the_cost_is_told(folder, cuda_home):
-    config = vllm_config_for(EngineConfig(model=folder, device="gpu", engine_args={"enforce_eager": True}))
-    assert os.environ["VLLM_USE_FLASHINFER_SAMPLER"] == os.environ["VLLM_USE_DEEP_GEMM"] == "0"
+def test_with_no_toolkit_vllm_avoids_what_needs_nvcc_and_the_cost_is_told(
+    folder, cuda_home
+):
+    config = vllm_config_for(
+        EngineConfig(model=folder, device="gpu", engine_args={"enforce_eager": True})
+    )
+    assert (
+        os.environ["VLLM_USE_FLASHINFER_SAMPLER"]
+        == os.environ["VLLM_USE_DEEP_GEMM"]
+        == "0"
+    )
     assert config.additional_config["gdn_prefill_backend"] == "triton"
     assert not flashinfer_in_a_worker(cuda_home)
     assert "FlashInfer is off" in toolkit.toolkit_warning()
 
 
-def test_with_a_toolkit_nothing_is_turned_off_and_ninja_is_found(cuda_home, monkeypatch):
+def test_with_a_toolkit_nothing_is_turned_off_and_ninja_is_found(
+    cuda_home, monkeypatch
+):
     (cuda_home / "bin").mkdir()
     (cuda_home / "bin/nvcc").touch()
     monkeypatch.setenv("PATH", str(cuda_home))
@@ -159,5 +206,9 @@ def test_prebuilt_flashinfer_needs_no_toolkit(cuda_home):
 def test_a_users_own_variables_win(cuda_home):
     os.environ.update(VLLM_USE_FLASHINFER_SAMPLER="1", VLLM_USE_DEEP_GEMM="1")
     toolkit.avoid_missing_tools()
-    assert os.environ["VLLM_USE_FLASHINFER_SAMPLER"] == os.environ["VLLM_USE_DEEP_GEMM"] == "1"
+    assert (
+        os.environ["VLLM_USE_FLASHINFER_SAMPLER"]
+        == os.environ["VLLM_USE_DEEP_GEMM"]
+        == "1"
+    )
     assert flashinfer_in_a_worker(cuda_home)

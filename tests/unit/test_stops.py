@@ -6,19 +6,34 @@ from drystream.gateway.automaton import State
 from drystream.gateway.output import Output
 from drystream.gateway.stops import StopMatcher
 from drystream.messages import Chunk, OutputRules, TokenTable
-from drystream.spelling import Spelling
+from drystream.token_bytes import TokenBytes
 
 CHARACTERS = "aab é🦀"
-PIECES = [b"", b"\xff", b"\xf0\x9f", b"\xa6", b"\x80", b"\x80a", b"\xc3", b"\xa9", b"aba", b"ab", b"b a", b"aaaa"]
+PIECES = [
+    b"",
+    b"\xff",
+    b"\xf0\x9f",
+    b"\xa6",
+    b"\x80",
+    b"\x80a",
+    b"\xc3",
+    b"\xa9",
+    b"aba",
+    b"ab",
+    b"b a",
+    b"aaaa",
+]
 PIECES += [character.encode() for character in CHARACTERS]
-SPELLING = Spelling(TokenTable("", PIECES, frozenset(), {}))
+TOKEN_BYTES = TokenBytes(TokenTable("", PIECES, frozenset(), {}))
 
 
 def whole_text_search(tokens, stops):
     text = b""
     for count, token in enumerate(tokens, start=1):
         text += PIECES[token]
-        if starts := [text.find(stop.encode()) for stop in stops if stop.encode() in text]:
+        if starts := [
+            text.find(stop.encode()) for stop in stops if stop.encode() in text
+        ]:
             return text[: min(starts)].decode(errors="replace"), "stop", count
     return text.decode(errors="replace"), "length", len(tokens)
 
@@ -32,7 +47,10 @@ def batches(rng, tokens):
 
 
 def random_case(rng):
-    stops = ["".join(rng.choices(CHARACTERS, k=rng.randint(1, 7))) for _ in range(rng.randint(0, 5))]
+    stops = [
+        "".join(rng.choices(CHARACTERS, k=rng.randint(1, 7)))
+        for _ in range(rng.randint(0, 5))
+    ]
     return rng.choices(range(len(PIECES)), k=rng.randint(1, 40)), stops
 
 
@@ -41,13 +59,17 @@ def test_any_batching_equals_a_whole_text_search(seed):
     rng = random.Random(seed)
     for _ in range(1000):
         tokens, stops = random_case(rng)
-        output, text = Output(0, OutputRules(stops, {}), SPELLING, 1), ""
+        output, text = Output(0, OutputRules(stops, {}), TOKEN_BYTES, 1), ""
         for chunk in batches(rng, tokens):
             delta = output.feed(chunk)
             text += delta.text
             if delta.finish:
                 break
-        assert (text, delta.finish.reason, delta.finish.completion_tokens) == whole_text_search(tokens, stops)
+        assert (
+            text,
+            delta.finish.reason,
+            delta.finish.completion_tokens,
+        ) == whole_text_search(tokens, stops)
 
 
 def test_only_what_can_still_become_a_stop_is_held_back():
@@ -59,13 +81,19 @@ def test_only_what_can_still_become_a_stop_is_held_back():
             if matcher.write(PIECES[token]):
                 break
             written, released = written + PIECES[token], released + matcher.read()
-            beginnings = [n for n in range(len(written) + 1) if any(s.encode().startswith(written[n:]) for s in stops)]
+            beginnings = [
+                n
+                for n in range(len(written) + 1)
+                if any(s.encode().startswith(written[n:]) for s in stops)
+            ]
             assert released == written[: min(beginnings, default=len(written))]
 
 
 def test_work_is_linear_under_long_overlapping_stops(monkeypatch):
     added, add = [], State.add_transition
-    monkeypatch.setattr(State, "add_transition", lambda *arguments: added.append(1) or add(*arguments))
+    monkeypatch.setattr(
+        State, "add_transition", lambda *arguments: added.append(1) or add(*arguments)
+    )
     matcher = StopMatcher(["a" * length + "b" for length in range(3990, 4000)])
     assert not any(matcher.write(b"aaaa") for _ in range(50_000))
     assert len(added) == 4000  # after which each byte is one dictionary look-up

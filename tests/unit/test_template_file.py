@@ -12,10 +12,12 @@ from drystream import ConfigError, app
 from drystream.cli import remote
 from drystream.config import Config, load_config, validate
 from drystream.resolver.files import ModelFiles, pin
-from drystream.resolver.profile import Profile
+from drystream.resolver.model_facts import ModelFacts
 from tests.support.server import run_command
 
-TEMPLATE = "{% for message in messages %}\n<｜User｜>{{ message.content }}\n{% endfor %}\n"
+TEMPLATE = (
+    "{% for message in messages %}\n<｜User｜>{{ message.content }}\n{% endfor %}\n"
+)
 FROM_WINDOWS = codecs.BOM_UTF8 + TEMPLATE.replace("\n", "\r\n").encode()
 
 
@@ -32,11 +34,13 @@ def file(tmp_path):
 
 
 def template_of(config):
-    return Profile(config).template.source
+    return ModelFacts(config).template.source
 
 
 def test_check_shows_the_files_template(model, file):
-    result = run_command("check", "--json", "--model", model, "--chat-template-file", file)
+    result = run_command(
+        "check", "--json", "--model", model, "--chat-template-file", file
+    )
     assert json.loads(result.stdout)["chat_template"] == TEMPLATE
 
 
@@ -60,7 +64,10 @@ def test_files_as_people_save_and_name_them(model, file, monkeypatch, name):
 
 
 def test_text_is_taken_as_its_file_would_be(model):
-    assert template_of(Config(model=model, chat_template_text=FROM_WINDOWS.decode())) == TEMPLATE
+    assert (
+        template_of(Config(model=model, chat_template_text=FROM_WINDOWS.decode()))
+        == TEMPLATE
+    )
 
 
 @pytest.mark.parametrize(
@@ -76,18 +83,28 @@ def test_text_is_taken_as_its_file_would_be(model):
 )
 def test_a_bad_file_is_named_with_the_cause(model, file, content, cause):
     file.write_bytes(content)
-    with pytest.raises(ConfigError, match=f"chat_template_file {re.escape(str(file))}: .*{cause}"):
+    with pytest.raises(
+        ConfigError, match=f"chat_template_file {re.escape(str(file))}: .*{cause}"
+    ):
         pin(Config(model=model, chat_template_file=str(file)))
 
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("missing.jinja", "No such file"), ("~no-such-user/chat.jinja", "No such file"), ("folder", "Is a directory")],
+    [
+        ("missing.jinja", "No such file"),
+        ("~no-such-user/chat.jinja", "No such file"),
+        ("folder", "Is a directory"),
+    ],
 )
-def test_a_path_that_is_no_file_is_named_with_the_cause(model, tmp_path, monkeypatch, name, cause):
+def test_a_path_that_is_no_file_is_named_with_the_cause(
+    model, tmp_path, monkeypatch, name, cause
+):
     (tmp_path / "folder").mkdir()
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(ConfigError, match=re.escape(f"chat_template_file {tmp_path / name}: {cause}")):
+    with pytest.raises(
+        ConfigError, match=re.escape(f"chat_template_file {tmp_path / name}: {cause}")
+    ):
         pin(Config(model=model, chat_template_file=name))
 
 
@@ -95,7 +112,10 @@ def test_a_path_that_is_no_file_is_named_with_the_cause(model, tmp_path, monkeyp
     ("args", "cause"),
     [
         ({"chat_template_text": " \n"}, "the template is empty"),
-        ({"chat_template_text": "a", "chat_template_file": "a.jinja"}, "chat_template_file is set too"),
+        (
+            {"chat_template_text": "a", "chat_template_file": "a.jinja"},
+            "chat_template_file is set too",
+        ),
     ],
 )
 def test_bad_text_is_refused(args, cause):
@@ -133,4 +153,7 @@ def test_a_cluster_needs_no_copy_of_the_file(model, file):
 
 def test_replicas_with_another_template_are_told_apart():
     """Or a new gateway could keep the markers of an old resolver."""
-    assert len({Config(chat_template_text=text).identity for text in (None, "a", "b")}) == 3
+    assert (
+        len({Config(chat_template_text=text).identity for text in (None, "a", "b")})
+        == 3
+    )

@@ -27,15 +27,25 @@ from tests.support.clients import ROUTINE_FIELDS
 from tests.support.replies import HELLO
 
 SCHEMAS = [LlamaRequest, CompletionRequest, ChatRequest, MessagesRequest]
-TUNED = {"dry_multiplier": 0.8, "dry_base": 2, "top_k": 20, "repeat_penalty": 1.1, "dry_sequence_breakers": "a"}
+TUNED = {
+    "dry_multiplier": 0.8,
+    "dry_base": 2,
+    "top_k": 20,
+    "repeat_penalty": 1.1,
+    "dry_sequence_breakers": "a",
+}
 
 
 @pytest.fixture
 def prepare(tiny):
     def run(fields, schema=LlamaRequest, **defaults):
         body = validate_body({"prompt": "a", "messages": HELLO} | fields, schema)
-        prepared = Resolver(tiny["qwen3"].resolver.profile, LiveConfig(**defaults)).prepare(body.to_request())
-        return [notice.text for notice in body.notices(prepared.inert)], prepared.settings
+        prepared = Resolver(
+            tiny["qwen3"].resolver.facts, LiveConfig(**defaults)
+        ).prepare(body.to_request())
+        return [
+            notice.text for notice in body.notices(prepared.inert)
+        ], prepared.settings
 
     return run
 
@@ -48,31 +58,65 @@ def prepare(tiny):
         ({"topK": 5}, '"topK"', "did you mean top_k?"),
         ({"MIN-P": 0.1}, '"MIN-P"', "did you mean min_p?"),
         ({"line\nbreak": 1}, r'"line\nbreak"', "no such field"),
-        ({"extra_body": {"top_k": 5, "dry_base": 2}}, '"extra_body"', "move dry_base, top_k to the top level"),
-        ({"options": {"temperature": 0}}, '"options"', "move temperature to the top level"),
+        (
+            {"extra_body": {"top_k": 5, "dry_base": 2}},
+            '"extra_body"',
+            "move dry_base, top_k to the top level",
+        ),
+        (
+            {"options": {"temperature": 0}},
+            '"options"',
+            "move temperature to the top level",
+        ),
         ({"top_a": 0.2}, "top_a", "does not have that sampler"),
         ({"banned_tokens": ["a"]}, "banned_tokens", "does not have that sampler"),
         ({"rep_pen_range": 512}, "rep_pen_range", "use repeat_last_n"),
         ({"do_sample": False}, "do_sample", "use temperature"),
-        ({"dry_multiplier": 0.8, "dry_penalty_last_n": 0}, "dry_multiplier", "dry_penalty_last_n is 0"),
-        ({"dry_multiplier": 0.8, "samplers": ["temperature"]}, "dry_multiplier", "samplers leaves out dry"),
+        (
+            {"dry_multiplier": 0.8, "dry_penalty_last_n": 0},
+            "dry_multiplier",
+            "dry_penalty_last_n is 0",
+        ),
+        (
+            {"dry_multiplier": 0.8, "samplers": ["temperature"]},
+            "dry_multiplier",
+            "samplers leaves out dry",
+        ),
         ({"dry_base": 2}, "dry_base", "dry_multiplier is 0"),
         ({"dry_range": 512}, "dry_range", "dry_multiplier is 0"),
-        ({"dry_sequence_breakers": ["a"]}, "dry_sequence_breakers", "dry_multiplier is 0"),
+        (
+            {"dry_sequence_breakers": ["a"]},
+            "dry_sequence_breakers",
+            "dry_multiplier is 0",
+        ),
         ({"rep_pen": 1.1, "repeat_last_n": 0}, "rep_pen", "repeat_last_n is 0"),
         ({"repeat_last_n": 256}, "repeat_last_n", "repeat_penalty is 1"),
-        ({"typical": 0.5, "typ_p": 0.5, "samplers": "k"}, "typical, typ_p", "samplers leaves out typ_p"),
-        ({"temperature": 0, "samplers": "k"}, "temperature", "samplers leaves out temperature"),
+        (
+            {"typical": 0.5, "typ_p": 0.5, "samplers": "k"},
+            "typical, typ_p",
+            "samplers leaves out typ_p",
+        ),
+        (
+            {"temperature": 0, "samplers": "k"},
+            "temperature",
+            "samplers leaves out temperature",
+        ),
         ({"xtc_probability": 0.5, "xtc_threshold": 0.6}, "xtc_probability", "over 0.5"),
         ({"xtc_threshold": 0.2}, "xtc_threshold", "xtc_probability is 0"),
         ({"min_keep": 5, "top_k": 9}, "min_keep", "none of"),
         ({"temperature": 0, "top_p": 0.9}, "top_p", "temperature is 0"),
         ({"temperature": 0.7, "top_k": 1}, "temperature", "top_k is 1"),
-        ({"temperature": 0, "dry_multiplier": 1, "samplers": "td"}, "dry_multiplier", "temperature is 0"),
+        (
+            {"temperature": 0, "dry_multiplier": 1, "samplers": "td"},
+            "dry_multiplier",
+            "temperature is 0",
+        ),
     ],
 )
 @pytest.mark.parametrize("schema", [LlamaRequest, MessagesRequest])
-def test_a_field_with_no_effect_is_named_with_the_reason(prepare, schema, fields, named, reason):
+def test_a_field_with_no_effect_is_named_with_the_reason(
+    prepare, schema, fields, named, reason
+):
     (warning,), _ = prepare(fields, schema)
     assert warning.startswith(f"{named}: ")
     assert reason in warning
@@ -81,9 +125,21 @@ def test_a_field_with_no_effect_is_named_with_the_reason(prepare, schema, fields
 @pytest.mark.parametrize(
     "fields",
     [
-        {"temperature": 0, "dry_multiplier": 0.8, "repeat_penalty": 1.1, "typical_p": 0.5, "seed": 3},
+        {
+            "temperature": 0,
+            "dry_multiplier": 0.8,
+            "repeat_penalty": 1.1,
+            "typical_p": 0.5,
+            "seed": 3,
+        },
         {"temperature": 0, "top_k": 5, "xtc_probability": 1},
-        {"top_k": -1, "top_n_sigma": 0, "dry_penalty_last_n": 0, "dry_sequence_breakers": [], "samplers": []},
+        {
+            "top_k": -1,
+            "top_n_sigma": 0,
+            "dry_penalty_last_n": 0,
+            "dry_sequence_breakers": [],
+            "samplers": [],
+        },
         {"top_a": 0, "tfs": 1.0, "dry_multipler": None, "something": False},
     ],
 )
@@ -95,7 +151,14 @@ def test_the_servers_defaults_count(prepare):
     assert prepare({"dry_base": 3}, dry_multiplier=0.8)[0] == []
     assert prepare({"dry_penalty_last_n": 0}, dry_multiplier=0.8)[0] == []
     assert prepare({"dry_base": 3}, dry_base=3)[0] == []
-    assert len(prepare({"dry_multiplier": 0.8, "dry_penalty_last_n": 0}, dry_multiplier=0.8)[0]) == 1
+    assert (
+        len(
+            prepare(
+                {"dry_multiplier": 0.8, "dry_penalty_last_n": 0}, dry_multiplier=0.8
+            )[0]
+        )
+        == 1
+    )
     assert len(prepare({"dry_multiplier": 0.8}, dry_penalty_last_n=0)[0]) == 1
     assert len(prepare({"min_p": 0.1}, temperature=0)[0]) == 1
 
@@ -104,17 +167,32 @@ def test_the_servers_defaults_count(prepare):
 @pytest.mark.parametrize("defaults", [{}, TUNED])
 def test_what_clients_always_send_gets_none(prepare, client, defaults):
     schemas = [LlamaRequest, CompletionRequest] if "SillyTavern" in client else SCHEMAS
-    assert [prepare(ROUTINE_FIELDS[client], schema, **defaults)[0] for schema in schemas] == [[]] * len(schemas)
+    assert [
+        prepare(ROUTINE_FIELDS[client], schema, **defaults)[0] for schema in schemas
+    ] == [[]] * len(schemas)
 
 
 @pytest.mark.parametrize(
-    ("parameters", "schema"), [(CompletionCreateParamsBase, ChatRequest), (MessageCreateParamsBase, MessagesRequest)]
+    ("parameters", "schema"),
+    [
+        (CompletionCreateParamsBase, ChatRequest),
+        (MessageCreateParamsBase, MessagesRequest),
+    ],
 )
 def test_no_parameter_of_the_sdks_is_unknown(parameters, schema):
-    assert list(foreign_notices(dict.fromkeys(parameters.__annotations__, "set"), own_keys(schema))) == []
+    assert (
+        list(
+            foreign_notices(
+                dict.fromkeys(parameters.__annotations__, "set"), own_keys(schema)
+            )
+        )
+        == []
+    )
 
 
-@pytest.mark.parametrize("fields", [{}, {"temperature": 0}, {"samplers": "t"}, {"dry_penalty_last_n": 0}])
+@pytest.mark.parametrize(
+    "fields", [{}, {"temperature": 0}, {"samplers": "t"}, {"dry_penalty_last_n": 0}]
+)
 @pytest.mark.parametrize("schema", SCHEMAS)
 def test_generation_settings_sent_back_get_none(prepare, schema, fields):
     _, settings = prepare(fields, **TUNED)
@@ -122,9 +200,13 @@ def test_generation_settings_sent_back_get_none(prepare, schema, fields):
 
 
 def test_props_sent_back_are_judged_by_what_was_changed(prepare, tiny):
-    params = report.props(tiny["qwen3"].resolver)["default_generation_settings"]["params"]
+    params = report.props(tiny["qwen3"].resolver)["default_generation_settings"][
+        "params"
+    ]
     assert prepare(params)[0] == []
-    assert len(prepare(params | {"dry_multiplier": 0.8, "dry_penalty_last_n": 0})[0]) == 1
+    assert (
+        len(prepare(params | {"dry_multiplier": 0.8, "dry_penalty_last_n": 0})[0]) == 1
+    )
 
 
 def test_a_million_unknown_keys_cost_little_and_make_a_short_list():
@@ -136,9 +218,14 @@ def test_a_million_unknown_keys_cost_little_and_make_a_short_list():
     assert max(len(notice.text) for notice in notices) < 200
 
 
-@pytest.mark.parametrize(("field", "value"), [("dry_scope", "answer"), ("dry_scope", 1), ("dry_trace", "verbose")])
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [("dry_scope", "answer"), ("dry_scope", 1), ("dry_trace", "verbose")],
+)
 def test_a_scope_or_trace_that_cannot_be_read_is_a_warning(prepare, field, value):
-    (warning,), settings = prepare({field: value}, dry_multiplier=0.8, dry_scope="reply")
+    (warning,), settings = prepare(
+        {field: value}, dry_multiplier=0.8, dry_scope="reply"
+    )
     assert warning.startswith(f"{field}: it had no effect")
     assert str(value) in warning
     assert settings["dry_scope"] == "reply"
@@ -146,7 +233,9 @@ def test_a_scope_or_trace_that_cannot_be_read_is_a_warning(prepare, field, value
 
 @pytest.mark.parametrize("fields", [{"dry_scope": " Reply"}, {"dry_trace": True}])
 def test_a_scope_or_trace_needs_dry(prepare, fields):
-    assert prepare(fields)[0] == [f"{next(iter(fields))}: it had no effect, because dry_multiplier is 0"]
+    assert prepare(fields)[0] == [
+        f"{next(iter(fields))}: it had no effect, because dry_multiplier is 0"
+    ]
     assert prepare(fields, dry_multiplier=0.8)[0] == []
 
 
@@ -169,9 +258,18 @@ def test_leaving_out_the_settings_called_inert_changes_no_probability():
 
     def probabilities(fields, logits, history):
         sampling = Sampling(**fields)
-        numbers = {name: value for name, value in sampling if name in StageSettings._fields}
-        switched_on = {"top_k": sampling.top_k, "top_n_sigma": sampling.top_n_sigma > 0, "dry": sampling.uses_dry}
-        switched_on |= {"xtc": sampling.xtc_threshold <= 0.5, "penalties": sampling.repeat_last_n}
+        numbers = {
+            name: value for name, value in sampling if name in StageSettings._fields
+        }
+        switched_on = {
+            "top_k": sampling.top_k,
+            "top_n_sigma": sampling.top_n_sigma > 0,
+            "dry": sampling.uses_dry,
+        }
+        switched_on |= {
+            "xtc": sampling.xtc_threshold <= 0.5,
+            "penalties": sampling.repeat_last_n,
+        }
         stages = [stage for stage in sampling.samplers if switched_on.get(stage, True)]
         preset = plain_stages.Preset(stages, StageSettings(**numbers))
         preset.dry = sampling.model_dump()
@@ -181,13 +279,24 @@ def test_leaving_out_the_settings_called_inert_changes_no_probability():
 
     rng, found = random.Random(0), 0
     for _ in range(500):
-        fields = {name: rng.choice(values) for name, values in choices.items() if rng.random() < 0.4}
+        fields = {
+            name: rng.choice(values)
+            for name, values in choices.items()
+            if rng.random() < 0.4
+        }
         fields["samplers"] = rng.sample(LLAMA_ORDER, rng.randint(7, 9))
         inert = inert_settings(Request([], fields), Sampling(**fields), Sampling(), [])
         rest = {name: value for name, value in fields.items() if name not in inert}
-        logits = np.array([rng.gauss(0, 1) for _ in range(plain_dry.VOCABULARY)], np.float32)
+        logits = np.array(
+            [rng.gauss(0, 1) for _ in range(plain_dry.VOCABULARY)], np.float32
+        )
         history = plain_dry.random_history(rng, 30)
         expected = probabilities(fields, logits, history)
-        np.testing.assert_allclose(probabilities(rest, logits, history), expected, atol=1e-6, err_msg=str(fields))
+        np.testing.assert_allclose(
+            probabilities(rest, logits, history),
+            expected,
+            atol=1e-6,
+            err_msg=str(fields),
+        )
         found += len(inert)
     assert found > 500

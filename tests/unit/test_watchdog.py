@@ -15,7 +15,9 @@ TIMEOUT = 0.1
 def is_found_frozen(step_seconds, cpu_seconds):
     async def watch():
         async with asyncio.timeout(step_seconds * 2):
-            await wait_until_frozen(lambda: asyncio.sleep(step_seconds), cpu_seconds, TIMEOUT)
+            await wait_until_frozen(
+                lambda: asyncio.sleep(step_seconds), cpu_seconds, TIMEOUT
+            )
 
     try:
         asyncio.run(watch())
@@ -35,13 +37,17 @@ def is_found_frozen(step_seconds, cpu_seconds):
     ],
     ids=["quick", "stopped", "long prefill", "remote workers", "spinning"],
 )
-def test_a_long_step_is_progress_only_while_it_computes(timeouts_in_a_step, cpu_seconds, is_frozen):
+def test_a_long_step_is_progress_only_while_it_computes(
+    timeouts_in_a_step, cpu_seconds, is_frozen
+):
     assert is_found_frozen(timeouts_in_a_step * TIMEOUT, cpu_seconds) == is_frozen
 
 
 def test_a_scheduler_that_runs_none_of_its_requests_gives_up():
     step = SimpleNamespace(total_num_scheduled_tokens=0)
-    scheduler = SimpleNamespace(schedule=lambda: step, has_unfinished_requests=lambda: True)
+    scheduler = SimpleNamespace(
+        schedule=lambda: step, has_unfinished_requests=lambda: True
+    )
     die_of_a_standstill(scheduler, TIMEOUT)
     for step.total_num_scheduled_tokens in (0, 1, 0):
         assert scheduler.schedule() is step

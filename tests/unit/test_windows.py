@@ -20,8 +20,27 @@ LLAMA_3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
     r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-UNITS = [*"a =-\n\t7猫🦀é\u0301", "ab", "as", "the", " the", "123", "\r\n", "e\u0301", "天地玄黃", "<s>", "<|end|>"]
-NAMES = ["smol", "sentencepiece", "llama-3-words", "mistral-7b-v0.3", "phi-3-mini", "t5-small"]
+UNITS = [
+    *"a =-\n\t7猫🦀é\u0301",
+    "ab",
+    "as",
+    "the",
+    " the",
+    "123",
+    "\r\n",
+    "e\u0301",
+    "天地玄黃",
+    "<s>",
+    "<|end|>",
+]
+NAMES = [
+    "smol",
+    "sentencepiece",
+    "llama-3-words",
+    "mistral-7b-v0.3",
+    "phi-3-mini",
+    "t5-small",
+]
 
 
 @cache
@@ -32,10 +51,15 @@ def load(name):
     elif name in ("smol", "llama-3-words"):
         tokenizer = models.smol_tokenizer()
     else:
-        tokenizer = Tokenizer.from_file(str(shared(f"tokenizers/{name}/tokenizer.json")))
+        tokenizer = Tokenizer.from_file(
+            str(shared(f"tokenizers/{name}/tokenizer.json"))
+        )
     if name == "llama-3-words":
         tokenizer.normalizer = normalizers.NFC()
-        steps = [pre_tokenizers.Split(Regex(LLAMA_3_WORDS), "isolated"), pre_tokenizers.ByteLevel(False, False, False)]
+        steps = [
+            pre_tokenizers.Split(Regex(LLAMA_3_WORDS), "isolated"),
+            pre_tokenizers.ByteLevel(False, False, False),
+        ]
         tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
     return tokenizer, Vocabulary(json.loads(tokenizer.to_str()))
 
@@ -47,14 +71,18 @@ def random_text(rng, length):
         start = rng.randrange(len(PROSE) - size)
         prose = PROSE[start : start + size]
         mixture = "".join(rng.choices(rng.sample(UNITS, 3), k=size // 2))
-        text += rng.choice([prose, "".join(prose.split()), mixture, rng.choice(UNITS) * size])
+        text += rng.choice(
+            [prose, "".join(prose.split()), mixture, rng.choice(UNITS) * size]
+        )
     return text
 
 
 def assert_same_as_whole(name, text, add_special=False):
     tokenizer, vocabulary = load(name)
     whole = tokenizer.encode_batch_fast([text], add_special_tokens=add_special)[0].ids
-    same = vocabulary.encode(text, add_special) == whole  # pytest would take minutes over a diff
+    same = (
+        vocabulary.encode(text, add_special) == whole
+    )  # pytest would take minutes over a diff
     assert same, repr(text[:40])
 
 
@@ -65,10 +93,16 @@ def small_windows(monkeypatch):
 
 @pytest.mark.usefixtures("small_windows")
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 14), marks=pytest.mark.full)], ids=["few", "more"])
+@pytest.mark.parametrize(
+    "seeds",
+    [range(2), pytest.param(range(2, 14), marks=pytest.mark.full)],
+    ids=["few", "more"],
+)
 def test_mixed_texts(name, seeds):
     for seed in seeds:
-        assert_same_as_whole(name, random_text(random.Random(seed), 30_000), add_special=seed % 2 == 0)
+        assert_same_as_whole(
+            name, random_text(random.Random(seed), 30_000), add_special=seed % 2 == 0
+        )
 
 
 @pytest.mark.usefixtures("small_windows")
@@ -101,7 +135,9 @@ def test_bpe_is_never_given_more_than_a_window(name, unit):
         lengths.append(len(text))
         return tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
 
-    windows.encode_in_windows("x" + unit * (36_000 // len(unit)), encode, vocabulary.can_cut)
+    windows.encode_in_windows(
+        "x" + unit * (36_000 // len(unit)), encode, vocabulary.can_cut
+    )
     assert max(lengths) <= windows.WINDOW_CHARACTERS + 1
 
 

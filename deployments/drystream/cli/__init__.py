@@ -40,7 +40,9 @@ def serve(
     config: Config,
     address: Annotated[
         str | None,
-        typer.Option(help="Deploy to this running Ray cluster, such as http://head:8265, and exit."),
+        typer.Option(
+            help="Deploy to this running Ray cluster, such as http://head:8265, and exit."
+        ),
     ] = None,
 ) -> None:
     """Start a local Ray and serve one model or several on it."""
@@ -60,7 +62,10 @@ def serve(
 @app.command()
 @with_config
 def check(
-    config: Config, as_json: Annotated[bool, typer.Option("--json", help="Print what /props would.")] = False
+    config: Config,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print what /props would.")
+    ] = False,
 ) -> None:
     """Validate the settings against each model's tokenizer, with no Ray, torch or model weights."""
     models = check_models(config, for_serving=False)
@@ -76,10 +81,18 @@ def check(
 @app.command()
 def chat(
     url: Annotated[str, typer.Option(help="The server's address.")] = DEFAULT_URL,
-    api_key: Annotated[str | None, typer.Option(envvar="DRYSTREAM_API_KEY", help="The server's key.")] = None,
+    api_key: Annotated[
+        str | None, typer.Option(envvar="DRYSTREAM_API_KEY", help="The server's key.")
+    ] = None,
     system: Annotated[str | None, typer.Option(help="A system message.")] = None,
-    think: Annotated[bool | None, typer.Option(help="Turn thinking on or off, where the model has both.")] = None,
-    model: Annotated[str | None, typer.Option(help="The model or adapter, where the server has several.")] = None,
+    think: Annotated[
+        bool | None,
+        typer.Option(help="Turn thinking on or off, where the model has both."),
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(help="The model or adapter, where the server has several."),
+    ] = None,
 ) -> None:
     """Talk to a running server. Reasoning is dimmed. Ctrl-C ends a reply, and Ctrl-D the chat."""
     from drystream.cli.chat import converse

@@ -13,7 +13,13 @@ from drystream.events import Finish, Reasoning, Text
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def converse(url: str, api_key: str | None, system: str | None, think: bool | None, model: str | None) -> None:
+def converse(
+    url: str,
+    api_key: str | None,
+    system: str | None,
+    think: bool | None,
+    model: str | None,
+) -> None:
     history = [{"role": "system", "content": system}] if system else []
     fields: dict[str, Any] = {"model": model}
     if think is not None:
@@ -42,7 +48,9 @@ def _next_line() -> str | None:
         return None
 
 
-def _show_reply(client: Client, messages: list[dict[str, str]], fields: dict[str, Any]) -> dict[str, str]:
+def _show_reply(
+    client: Client, messages: list[dict[str, str]], fields: dict[str, Any]
+) -> dict[str, str]:
     texts = {Reasoning: "", Text: ""}
     previous = None
     try:
@@ -52,10 +60,18 @@ def _show_reply(client: Client, messages: list[dict[str, str]], fields: dict[str
                 previous = type(event)
                 texts[previous] += event.text
                 style = "dim" if previous is Reasoning else None
-                output_console.print(gap + _CONTROL_CHARACTERS.sub("", event.text), style=style, end="")
+                output_console.print(
+                    gap + _CONTROL_CHARACTERS.sub("", event.text), style=style, end=""
+                )
             elif isinstance(event, Finish) and event.reason == "length":
-                output_console.print(" [cut off at the token limit]", style="yellow", end="")
+                output_console.print(
+                    " [cut off at the token limit]", style="yellow", end=""
+                )
     except KeyboardInterrupt:
         pass
     output_console.print("\n")
-    return {"role": "assistant", "content": texts[Text], "reasoning_content": texts[Reasoning]}
+    return {
+        "role": "assistant",
+        "content": texts[Text],
+        "reasoning_content": texts[Reasoning],
+    }

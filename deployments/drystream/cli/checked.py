@@ -12,7 +12,7 @@ from drystream.messages import Json, ModelCard
 from drystream.resolver import report
 from drystream.resolver.adapters import all_resolvers
 from drystream.resolver.files import pin
-from drystream.resolver.profile import Profile
+from drystream.resolver.model_facts import ModelFacts
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,13 @@ def check_models(config: Config, for_serving: bool) -> list[CheckedModel]:
 
 def _check(model: ModelConfig, for_serving: bool, prefix: str) -> CheckedModel:
     pinned = pin(model)
-    profile = Profile(pinned)
-    resolvers = all_resolvers(profile, pinned)
+    facts = ModelFacts(pinned)
+    resolvers = all_resolvers(facts, pinned)
     for warning in report.warnings(resolvers[0]):
         error_console.print(f"warning: {prefix}{warning}", style="yellow")
     return CheckedModel(
         pinned,
-        card=profile.card() if for_serving else None,
+        card=facts.card() if for_serving else None,
         summary=[row for resolver in resolvers for row in report.summary(resolver)],
         props={resolver.name: report.props(resolver) for resolver in resolvers},
     )

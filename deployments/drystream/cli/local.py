@@ -60,13 +60,17 @@ def run(config: Config, cards: list[ModelCard]) -> None:
 def _with_all_cores(models: list[ModelConfig]) -> list[ModelConfig]:
     """A CPU model runs as many threads as it has CPUs. One core stays free for everything else."""
     cores = min(psutil.cpu_count(logical=False) or 1, len(os.sched_getaffinity(0)))
-    replicas = sum(model.scaling.model.max_replicas for model in models if not model.on_gpu)
+    replicas = sum(
+        model.scaling.model.max_replicas for model in models if not model.on_gpu
+    )
 
     def with_its_share(model: ModelConfig) -> ModelConfig:
         if model.on_gpu or "model" in model.cpus.model_fields_set:
             return model
         share = max((cores - 1) // replicas, 1)
-        return model.model_copy(update={"cpus": model.cpus.model_copy(update={"model": share})})
+        return model.model_copy(
+            update={"cpus": model.cpus.model_copy(update={"model": share})}
+        )
 
     return list(map(with_its_share, models))
 
@@ -83,9 +87,13 @@ def _handle_signals() -> None:
 
 def _check_port(host: str, port: int) -> None:
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        ).close()
     except OSError as error:
-        raise ConfigError(f"cannot listen on {host}:{port}: {error.strerror}; change --host or --port") from None
+        raise ConfigError(
+            f"cannot listen on {host}:{port}: {error.strerror}; change --host or --port"
+        ) from None
 
 
 def _start_ray(config: Config) -> Path:
@@ -118,11 +126,20 @@ def _most_cpus(config: Config) -> float:
 def _check_gpus(config: Config, found: int) -> None:
     for model in config.served_models():
         if found < model.gpus_per_replica:
-            replica = f"a replica of {model.name}" if config.models else "a model replica"
-            raise ConfigError(f"{replica} needs {model.gpus_per_replica} GPU(s), but this machine has {found}")
-    always = sum(model.gpus_per_replica * model.scaling.model.min_replicas for model in config.models.values())
+            replica = (
+                f"a replica of {model.name}" if config.models else "a model replica"
+            )
+            raise ConfigError(
+                f"{replica} needs {model.gpus_per_replica} GPU(s), but this machine has {found}"
+            )
+    always = sum(
+        model.gpus_per_replica * model.scaling.model.min_replicas
+        for model in config.models.values()
+    )
     if found < always:
-        raise ConfigError(f"at their min_replicas the models need {always} GPUs, but this machine has {found}")
+        raise ConfigError(
+            f"at their min_replicas the models need {always} GPUs, but this machine has {found}"
+        )
 
 
 def _deploy(config: Config, cards: list[ModelCard], logs: Path) -> None:
@@ -135,11 +152,15 @@ def _deploy(config: Config, cards: list[ModelCard], logs: Path) -> None:
         targets = [serve.RunTarget(bind_gateway(config), name=APPLICATION)]
         for model, card in zip(config.models.values(), cards, strict=True):
             name = application_name(APPLICATION, model.name)
-            targets.append(serve.RunTarget(bind_model(model, card), name=name, route_prefix=None))
+            targets.append(
+                serve.RunTarget(bind_model(model, card), name=name, route_prefix=None)
+            )
     else:
         targets = [serve.RunTarget(bind(config, cards[0]), name=APPLICATION)]
 
-    logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)
+    logging.getLogger("ray.serve").addFilter(
+        lambda record: record.levelno >= logging.ERROR
+    )
     serve.start(http_options={"host": config.host, "port": config.port})
     serve.run_many(targets, wait_for_applications_running=False)
     try:
@@ -168,7 +189,11 @@ def _announce(config: Config, logs: Path) -> None:
 
 def _watch_ray(logs: Path) -> None:
     """Without these two Ray is gone, and a supervisor should see this command fail."""
-    vital = [child for child in psutil.Process().children() if child.name() in ("raylet", "gcs_server")]
+    vital = [
+        child
+        for child in psutil.Process().children()
+        if child.name() in ("raylet", "gcs_server")
+    ]
     hints = HintRelay(logs)
     while all(child.status() != psutil.STATUS_ZOMBIE for child in vital):
         hints.look()
@@ -180,7 +205,9 @@ def _drain(timeout: float) -> None:
     from ray import serve
 
     error_console.print("Finishing the running requests")
-    serve.delete(APPLICATION, _blocking=False)  # models with applications of their own serve until the end
+    serve.delete(
+        APPLICATION, _blocking=False
+    )  # models with applications of their own serve until the end
     deadline = time.monotonic() + timeout + 10
     while APPLICATION in serve.status().applications and time.monotonic() < deadline:
         time.sleep(0.25)

@@ -59,7 +59,10 @@ def _parameter(key: str) -> inspect.Parameter:
     # Values stay text here, so that one validator words every error.
     kind = list[str] if key in MAPPINGS + LISTS else str
     return inspect.Parameter(
-        key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+        key,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[kind | None, option],
     )
 
 
@@ -74,15 +77,27 @@ def with_config(command: Callable[..., None]) -> Callable[..., None]:
         except DrystreamError as error:
             fail(error)
 
-    file = Annotated[Path | None, typer.Option("--config", help="A YAML file of settings.")]
+    file = Annotated[
+        Path | None, typer.Option("--config", help="A YAML file of settings.")
+    ]
     own = list(inspect.signature(command).parameters.values())[1:]
     order = ["Model", "DRY", *_PANELS]
     parameters = [
-        inspect.Parameter("config_file", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None, annotation=file),
+        inspect.Parameter(
+            "config_file",
+            inspect.Parameter.POSITIONAL_OR_KEYWORD,
+            default=None,
+            annotation=file,
+        ),
         *own,
-        *map(_parameter, sorted(Config.model_fields, key=lambda key: order.index(_panel(key)))),
+        *map(
+            _parameter,
+            sorted(Config.model_fields, key=lambda key: order.index(_panel(key))),
+        ),
     ]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    run.__annotations__ = {
+        parameter.name: parameter.annotation for parameter in parameters
+    }
     del run.__wrapped__
     return run

@@ -13,9 +13,13 @@ from drystream.serve_config import APPLICATION
 _SECONDS_BETWEEN_LOG_LINES = 30
 
 
-def wait_for_applications(config: Config, read_applications: Callable[[], dict[str, Json]]) -> list[str]:
+def wait_for_applications(
+    config: Config, read_applications: Callable[[], dict[str, Json]]
+) -> list[str]:
     """Returns an error for each of several models that failed. It raises if that leaves nothing to serve."""
-    waiting = {APPLICATION: ""} | {application_name(APPLICATION, name): name for name in config.models}
+    waiting = {APPLICATION: ""} | {
+        application_name(APPLICATION, name): name for name in config.models
+    }
     failures = []
     started, shown, shown_at = time.monotonic(), "", 0.0
     with error_console.status("Starting") as spinner:
@@ -30,14 +34,21 @@ def wait_for_applications(config: Config, read_applications: Callable[[], dict[s
                     del waiting[name]
             if not waiting:
                 break
-            parts = [model or _unready_parts(applications[name]) for name, model in waiting.items()]
+            parts = [
+                model or _unready_parts(applications[name])
+                for name, model in waiting.items()
+            ]
             text = f"Loading {', '.join(parts)}"
             elapsed = time.monotonic() - started
             spinner.update(f"{text} ({elapsed:.0f} s)")
-            if not error_console.is_terminal and (text != shown or elapsed > shown_at + _SECONDS_BETWEEN_LOG_LINES):
+            if not error_console.is_terminal and (
+                text != shown or elapsed > shown_at + _SECONDS_BETWEEN_LOG_LINES
+            ):
                 error_console.print(f"{text} ({elapsed:.0f} s)")
                 shown, shown_at = text, elapsed
-            time.sleep(1)  # a look costs Serve tens of milliseconds, on cores that the model needs
+            time.sleep(
+                1
+            )  # a look costs Serve tens of milliseconds, on cores that the model needs
     if failures and len(failures) == len(config.models):
         raise ConfigError("\n".join(failures))
     return failures
@@ -46,15 +57,25 @@ def wait_for_applications(config: Config, read_applications: Callable[[], dict[s
 def _failure(application: Json) -> str | None:
     if application["status"] == "RUNNING":
         return None
-    messages = [application["message"], *(each["message"] for each in application["deployments"].values())]
+    messages = [
+        application["message"],
+        *(each["message"] for each in application["deployments"].values()),
+    ]
     # Serve retries a constructor that raised, which would only repeat a long wait.
     if errors := raised_errors("\n".join(messages)):
         return errors[-1]
     if application["status"] == "DEPLOY_FAILED":
-        return str(max(messages, key=len)).strip().partition("\n")[0] or "the deployment failed"
+        return (
+            str(max(messages, key=len)).strip().partition("\n")[0]
+            or "the deployment failed"
+        )
     return None
 
 
 def _unready_parts(application: Json) -> str:
-    unready = [name for name, each in application["deployments"].items() if each["status"] != "HEALTHY"]
+    unready = [
+        name
+        for name, each in application["deployments"].items()
+        if each["status"] != "HEALTHY"
+    ]
     return f"the {', '.join(sorted(unready)) or 'application'}"

@@ -34,11 +34,15 @@ def text_entries(value: object) -> object:
     typed = value if isinstance(value, list) else [value]
     for entry in typed:
         if not isinstance(entry, str):
-            raise ValueError(f"a breaker is a string, but YAML read {show(entry)}; put it in quotes")
+            raise ValueError(
+                f"a breaker is a string, but YAML read {show(entry)}; put it in quotes"
+            )
         entry.encode()  # bytes that were not UTF-8 reach argv as lone surrogates
     entries = [entry for entry in typed if entry]
     if typed and not entries:
         raise ValueError(f"an empty string is no breaker; write {NONE} for no breakers")
     if NONE in entries and len(entries) > 1:
-        raise ValueError(f"{NONE} clears the breakers, so it cannot stand beside others")
+        raise ValueError(
+            f"{NONE} clears the breakers, so it cannot stand beside others"
+        )
     return [] if entries == [NONE] else entries

@@ -4,7 +4,14 @@ import hashlib
 import re
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
 
 from drystream.config.names import canonical
 from drystream.sampling import Positive
@@ -24,10 +31,15 @@ class NamedKey(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     sha256: str
-    models: Annotated[list[str] | None, BeforeValidator(_model_names, str | list[str] | None)] = Field(
-        None, description="The models and adapters that it may use. Unset is all of them."
+    models: Annotated[
+        list[str] | None, BeforeValidator(_model_names, str | list[str] | None)
+    ] = Field(
+        None,
+        description="The models and adapters that it may use. Unset is all of them.",
     )
-    max_ongoing_requests: Positive | None = Field(None, description="Its requests in flight at each gateway.")
+    max_ongoing_requests: Positive | None = Field(
+        None, description="Its requests in flight at each gateway."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -35,16 +47,22 @@ class NamedKey(BaseModel):
         if not isinstance(typed, dict):
             return typed
         settings = {canonical(key): value for key, value in typed.items()}
-        if "models" in settings and settings["models"] is None:  # a list that lost its last line must not allow all
+        if (
+            "models" in settings and settings["models"] is None
+        ):  # a list that lost its last line must not allow all
             settings["models"] = []
         return settings
 
     @field_validator("sha256", mode="before")
     @classmethod
     def _is_a_digest(cls, typed: object) -> str:
-        digest = str(typed).strip().lower().removesuffix("-").strip()  # sha256sum ends its line with a dash
+        digest = (
+            str(typed).strip().lower().removesuffix("-").strip()
+        )  # sha256sum ends its line with a dash
         if not re.fullmatch("[0-9a-f]{64}", digest):
-            raise ValueError('it must be the key\'s digest, which printf %s "$KEY" | sha256sum prints')
+            raise ValueError(
+                'it must be the key\'s digest, which printf %s "$KEY" | sha256sum prints'
+            )
         return digest
 
     def may_use(self, model: str) -> bool:

@@ -16,7 +16,11 @@ Schema = TypeVar("Schema", bound=BaseModel)
 Layer = dict[str, tuple[Any, str]]
 """Each key's value, and where it was set."""
 
-_ENTRY_SCHEMAS: dict[object, type[BaseModel]] = {"adapters": AdapterConfig, "api_keys": NamedKey, "models": LiveConfig}
+_ENTRY_SCHEMAS: dict[object, type[BaseModel]] = {
+    "adapters": AdapterConfig,
+    "api_keys": NamedKey,
+    "models": LiveConfig,
+}
 _SHORT_FORMS = {"models": "model", "adapters": "path", "api_keys": "sha256"}
 """The settings that have entries by name, and the key that an entry stands for if it is only a text."""
 _SECRETS = ("api_key", "api_keys")
@@ -32,9 +36,15 @@ def read_layer(settings: Mapping[Any, Any], source: str) -> Layer:
         key = canonical(typed)
         if key in layer:
             raise ConfigError(f"{source}: {typed}: sets {key} a second time")
-        if key == "api_key" and not isinstance(value, str):  # YAML reads 0123 as 83, and nothing as no key
-            raise ConfigError(f"{source}: {typed}: the key must be a string; put it in quotes")
-        if key in ("api_keys", "models") and value is None:  # deleting the last entry must not bring back a default
+        if key == "api_key" and not isinstance(
+            value, str
+        ):  # YAML reads 0123 as 83, and nothing as no key
+            raise ConfigError(
+                f"{source}: {typed}: the key must be a string; put it in quotes"
+            )
+        if (
+            key in ("api_keys", "models") and value is None
+        ):  # deleting the last entry must not bring back a default
             value = {}
         if value is not None or key not in Config.model_fields:
             layer[key] = (in_long_form(key, value), f"{source}: {typed}")
@@ -64,7 +74,11 @@ def split_path(key: str, path: str) -> list[str]:
     for index in range(1, len(parts)):
         if (inner := canonical(parts[index])) in settings:
             rest = ".".join(parts[index + 1 :])
-            return [".".join(parts[:index]), parts[index], *(split_path(inner, rest) if rest else [])]
+            return [
+                ".".join(parts[:index]),
+                parts[index],
+                *(split_path(inner, rest) if rest else []),
+            ]
     return [path]
 
 
@@ -80,7 +94,9 @@ def stack(below: Layer, above: Layer) -> Layer:
 
 def overlay(below: Any, above: Any) -> Any:
     if isinstance(below, dict) and isinstance(above, dict):
-        return below | {key: overlay(below.get(key), value) for key, value in above.items()}
+        return below | {
+            key: overlay(below.get(key), value) for key, value in above.items()
+        }
     return above
 
 
@@ -91,7 +107,9 @@ def validate_layer(schema: type[Schema], layer: Layer) -> Schema:
         raise ConfigError("\n".join(_explain(schema, layer, error.errors()))) from None
 
 
-def _explain(schema: type[BaseModel], layer: Layer, problems: list[ErrorDetails]) -> Iterator[str]:
+def _explain(
+    schema: type[BaseModel], layer: Layer, problems: list[ErrorDetails]
+) -> Iterator[str]:
     for problem in problems:
         key, *inner = problem["loc"]
         where = layer[str(key)][1] if key in layer else str(key)
@@ -115,5 +133,7 @@ def _suggestion(schema: Any, location: tuple[int | str, ...]) -> str:
             next(steps)  # the entry's name
         else:
             schema = schema.model_fields[key].annotation
-    close = difflib.get_close_matches(str(location[-1]), schema.model_fields, n=1, cutoff=0.5)
+    close = difflib.get_close_matches(
+        str(location[-1]), schema.model_fields, n=1, cutoff=0.5
+    )
     return f"; did you mean {close[0]}?" if close else ""

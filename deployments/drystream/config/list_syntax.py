@@ -11,7 +11,9 @@ def json_array(typed: str) -> list[object]:
     text = typed.removeprefix("\ufeff").strip().removesuffix(",")
     with suppress(ValueError, RecursionError):
         if text or not typed:
-            entries: list[object] = json.loads(text if text.startswith("[") else f"[{text}]", strict=False)
+            entries: list[object] = json.loads(
+                text if text.startswith("[") else f"[{text}]", strict=False
+            )
             json.dumps(entries, ensure_ascii=False).encode()  # no lone surrogates
             return entries
     raise ValueError(rf'{show(typed)} is not a JSON array, such as ["\n", ":"]')
@@ -20,10 +22,14 @@ def json_array(typed: str) -> list[object]:
 def phrase_entries(value: object) -> list[object]:
     """One string is a JSON array if it begins like one, and otherwise a single phrase. Empty entries are skipped."""
     entries = value if isinstance(value, list) else [value]
-    if isinstance(value, str) and value.lstrip("\ufeff").lstrip().startswith(("[", '"')):
+    if isinstance(value, str) and value.lstrip("\ufeff").lstrip().startswith(
+        ("[", '"')
+    ):
         entries = json_array(value)
     elif isinstance(value, str) and "\n" in value:
-        raise ValueError(f"{show(value)} has several lines, which could be one phrase or many; write a list")
+        raise ValueError(
+            f"{show(value)} has several lines, which could be one phrase or many; write a list"
+        )
     return [entry for entry in entries if entry not in ("", None)]
 
 
@@ -31,7 +37,9 @@ def phrases(value: object) -> list[str]:
     texts = []
     for entry in phrase_entries(value):
         if not isinstance(entry, str):
-            raise ValueError(f"a phrase is a string, not {show(entry)}; put it in quotes")
+            raise ValueError(
+                f"a phrase is a string, not {show(entry)}; put it in quotes"
+            )
         entry.encode()  # bytes that were not UTF-8 reach argv as lone surrogates
         texts.append(entry)
     return texts

@@ -40,9 +40,13 @@ def displaced_by(keys: set[str]) -> set[str]:
 def check_name(typed: object) -> str:
     """A name goes into replies, logs, metrics and the names of Serve's applications."""
     if not isinstance(typed, str):
-        raise ValueError(f"a name is a string, but YAML read {show(typed)}; put it in quotes")
+        raise ValueError(
+            f"a name is a string, but YAML read {show(typed)}; put it in quotes"
+        )
     if not _NAME.fullmatch(typed):
-        raise ValueError(f"the name {show(typed)} must be a letter or digit, then up to 127 of those or of ._:/@+-")
+        raise ValueError(
+            f"the name {show(typed)} must be a letter or digit, then up to 127 of those or of ._:/@+-"
+        )
     return typed
 
 

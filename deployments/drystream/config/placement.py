@@ -15,21 +15,36 @@ def check_placement(arguments: Json, on_gpu: bool, workers: int) -> None:
         value = arguments.get(name)
         if value is None or value in allowed or _is_own_executor(name, value):
             continue
-        raise ValueError(f"{name}={show(value)} contradicts how drystream places a replica; {advice}")
+        raise ValueError(
+            f"{name}={show(value)} contradicts how drystream places a replica; {advice}"
+        )
 
 
-def _rules(arguments: Json, on_gpu: bool, workers: int) -> dict[str, tuple[list[Any], str]]:
+def _rules(
+    arguments: Json, on_gpu: bool, workers: int
+) -> dict[str, tuple[list[Any], str]]:
     """Each argument's harmless values, and what to do in place of any other."""
     engines = arguments.get("data_parallel_size", 1)
     executors = _executors(on_gpu, workers)
     rules: dict[str, tuple[list[Any], str]] = {}
-    if on_gpu:  # CPUs are shared, but a replica may touch only the GPUs that it reserved
+    if (
+        on_gpu
+    ):  # CPUs are shared, but a replica may touch only the GPUs that it reserved
         rules["data_parallel_size"] = ([1], _REPLICAS)
-        rules["device_ids"] = ([[], list(range(workers))], "Ray chooses among the node's CUDA_VISIBLE_DEVICES")
+        rules["device_ids"] = (
+            [[], list(range(workers))],
+            "Ray chooses among the node's CUDA_VISIBLE_DEVICES",
+        )
     if "ray" not in executors:
-        rules["ray_workers_use_nsight"] = ([False], "only a replica with several GPUs has Ray workers")
+        rules["ray_workers_use_nsight"] = (
+            [False],
+            "only a replica with several GPUs has Ray workers",
+        )
     return rules | {
-        "distributed_executor_backend": (executors, f"leave it out, or use {' or '.join(executors)}"),
+        "distributed_executor_backend": (
+            executors,
+            f"leave it out, or use {' or '.join(executors)}",
+        ),
         "data_parallel_size_local": ([engines], _REPLICAS),
         "data_parallel_backend": (["mp"], _REPLICAS),
         "data_parallel_rank": ([], _REPLICAS),
@@ -48,10 +63,16 @@ def _executors(on_gpu: bool, workers: int) -> list[str]:
     if workers == 1:
         return ["uni", "mp"]
     if on_gpu:
-        return ["ray"]  # the GPUs belong to the placement group, and not to the replica's process
+        return [
+            "ray"
+        ]  # the GPUs belong to the placement group, and not to the replica's process
     return ["mp"]
 
 
 def _is_own_executor(name: str, value: object) -> bool:
     """An import path. Only its author knows where it puts the workers."""
-    return name == "distributed_executor_backend" and isinstance(value, str) and "." in value
+    return (
+        name == "distributed_executor_backend"
+        and isinstance(value, str)
+        and "." in value
+    )

@@ -45,10 +45,14 @@ class _Store:
         self._change_key = f"drystream/{build_id}/change"
 
     def verdict(self) -> _Verdict:
-        return _Verdict.model_validate_json(internal_kv._internal_kv_get(self._verdict_key) or "{}")
+        return _Verdict.model_validate_json(
+            internal_kv._internal_kv_get(self._verdict_key) or "{}"
+        )
 
     def publish(self, verdict: _Verdict) -> None:
-        internal_kv._internal_kv_put(self._verdict_key, verdict.model_dump_json(), overwrite=True)
+        internal_kv._internal_kv_put(
+            self._verdict_key, verdict.model_dump_json(), overwrite=True
+        )
 
     def newest_change(self) -> bytes | None:
         return internal_kv._internal_kv_get(self._change_key)
@@ -64,12 +68,16 @@ class Reloader:
     first deployment, which has no settings to go back to.
     """
 
-    def __init__(self, build_id: str, deployment: str, apply: Callable[[Json], Awaitable[None]]) -> None:
+    def __init__(
+        self, build_id: str, deployment: str, apply: Callable[[Json], Awaitable[None]]
+    ) -> None:
         self._store = _Store(build_id)
         self._deployment = deployment
         self._apply = apply
         self._applied: Json | None = None
-        self._rejected = metrics.Gauge("drystream_config_rejected", "1 while the newest user_config is refused.")
+        self._rejected = metrics.Gauge(
+            "drystream_config_rejected", "1 while the newest user_config is refused."
+        )
         self._following: asyncio.Task[None] | None = None
         self._one_at_a_time = asyncio.Lock()
         self.error: str | None = None
@@ -78,23 +86,32 @@ class Reloader:
         await asyncio.to_thread(self._store.announce_change)
         deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_VERDICT
         verdict = await self._follow_verdict()
-        while verdict.judged.get(self._deployment) != settings and time.monotonic() < deadline:
+        while (
+            verdict.judged.get(self._deployment) != settings
+            and time.monotonic() < deadline
+        ):
             await asyncio.sleep(0.02)
             verdict = await self._follow_verdict()
         if not verdict.in_force:
             async with self._one_at_a_time:
                 await self._use(settings)
-        self._following = self._following or asyncio.create_task(_repeat(self._follow_verdict))
+        self._following = self._following or asyncio.create_task(
+            _repeat(self._follow_verdict)
+        )
 
     async def _follow_verdict(self) -> _Verdict:
-        async with self._one_at_a_time:  # or an older verdict could overtake a newer one
+        async with (
+            self._one_at_a_time
+        ):  # or an older verdict could overtake a newer one
             verdict = await asyncio.to_thread(self._store.verdict)
             if verdict.in_force:
                 await self._use(verdict.in_force[self._deployment])
         if verdict.in_force and verdict.error and verdict.error != self.error:
             logger.error("Keeping the previous settings. %s", verdict.error)
         self.error = verdict.error
-        self._rejected.set(self.error is not None)  # Ray drops a gauge that is not set again between two exports
+        self._rejected.set(
+            self.error is not None
+        )  # Ray drops a gauge that is not set again between two exports
         return verdict
 
     async def _use(self, settings: Json) -> None:
@@ -106,7 +123,9 @@ class Reloader:
 class Judge:
     """`checks` has one for each deployment, which raises ConfigError for settings that it cannot run on."""
 
-    def __init__(self, build_id: str, checks: dict[str, Callable[[Json], object]]) -> None:
+    def __init__(
+        self, build_id: str, checks: dict[str, Callable[[Json], object]]
+    ) -> None:
         self._store = _Store(build_id)
         self._checks = checks
         self._seen_change: bytes | None = None
@@ -117,7 +136,9 @@ class Judge:
         if self._judging is None:
             with suppress(Exception):  # the next look will log it
                 await asyncio.to_thread(self._look)
-            self._judging = asyncio.create_task(_repeat(lambda: asyncio.to_thread(self._look)))
+            self._judging = asyncio.create_task(
+                _repeat(lambda: asyncio.to_thread(self._look))
+            )
 
     def _look(self) -> None:
         change = self._store.newest_change()
@@ -130,7 +151,9 @@ class Judge:
             for deployment, check in self._checks.items():
                 check(wanted[deployment])
         except ConfigError as error:
-            return _Verdict(judged=wanted, in_force=self._store.verdict().in_force, error=str(error))
+            return _Verdict(
+                judged=wanted, in_force=self._store.verdict().in_force, error=str(error)
+            )
         return _Verdict(judged=wanted, in_force=wanted)
 
 
@@ -143,8 +166,13 @@ def read_applications() -> dict[str, Json]:
 
 def _wanted_settings(names: list[str]) -> dict[str, Json]:
     """Replicas hear of a change one by one. Only Serve's controller has both halves of it from the start."""
-    deployments = read_applications()[serve.get_replica_context().app_name]["deployments"]
-    return {name: deployments[name]["deployment_config"].get("user_config") or {} for name in names}
+    deployments = read_applications()[serve.get_replica_context().app_name][
+        "deployments"
+    ]
+    return {
+        name: deployments[name]["deployment_config"].get("user_config") or {}
+        for name in names
+    }
 
 
 async def _repeat(step: Callable[[], Awaitable[object]]) -> None:

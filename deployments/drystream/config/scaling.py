@@ -13,7 +13,11 @@ class _Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _empty_is_unset(cls, typed: Any) -> Any:
-        return {key: value for key, value in typed.items() if value is not None} if isinstance(typed, dict) else typed
+        return (
+            {key: value for key, value in typed.items() if value is not None}
+            if isinstance(typed, dict)
+            else typed
+        )
 
 
 class Replicas(_Section):
@@ -28,7 +32,9 @@ class Replicas(_Section):
     @model_validator(mode="after")
     def _range_is_not_empty(self) -> Self:
         if self.max_replicas < self.min_replicas:
-            raise ValueError(f"max_replicas ({self.max_replicas}) is below min_replicas ({self.min_replicas})")
+            raise ValueError(
+                f"max_replicas ({self.max_replicas}) is below min_replicas ({self.min_replicas})"
+            )
         return self
 
     def serve_options(self, drain_timeout: float) -> dict[str, Any]:

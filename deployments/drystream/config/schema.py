@@ -32,7 +32,9 @@ from drystream.sampling import Count, CountOrAll, Integer, Number, Positive, Sam
 _FAMILY_NAMES = ("auto", *FAMILY_NAMES, "none")
 _OneOrMore = str | list[str]
 _STRICT_KEYS = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
-_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://([a-z0-9]([a-z0-9._-]*[a-z0-9])?|\[[0-9a-f:]+\])(:\d{1,5})?")
+_ORIGIN = re.compile(
+    r"\*|[a-z][a-z0-9+.-]*://([a-z0-9]([a-z0-9._-]*[a-z0-9])?|\[[0-9a-f:]+\])(:\d{1,5})?"
+)
 
 # vLLM arguments that drystream sets, and the setting to use instead.
 _OWNED_ENGINE_ARGS = {
@@ -68,11 +70,22 @@ def _origins(value: object) -> object:
     if not isinstance(entries, list):
         return value
     origins = []
-    for typed in (part.strip() for entry in entries for part in str(entry).split(",") if part.strip()):
+    for typed in (
+        part.strip()
+        for entry in entries
+        for part in str(entry).split(",")
+        if part.strip()
+    ):
         # Browsers send an origin in lower case, with no final slash and no default port.
-        origin = re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", typed.lower().removesuffix("/"))
+        origin = re.sub(
+            r"^(http://.*):80$|^(https://.*):443$",
+            r"\1\2",
+            typed.lower().removesuffix("/"),
+        )
         if not _ORIGIN.fullmatch(origin):
-            raise ValueError(f"{show(typed)} is not an origin: write scheme://host[:port], or * for any")
+            raise ValueError(
+                f"{show(typed)} is not an origin: write scheme://host[:port], or * for any"
+            )
         origins.append(origin)
     return origins
 
@@ -82,32 +95,65 @@ class EngineConfig(BaseModel):
 
     model_config = _STRICT_KEYS
 
-    model: str = Field("HuggingFaceTB/SmolLM2-135M-Instruct", min_length=1, description="Hub name or folder.")
-    revision: str | None = Field(None, description="Branch, tag or commit of the model.")
-    tokenizer: str | None = Field(None, description="Hub name or folder of the tokenizer and chat template.")
-    tokenizer_revision: str | None = Field(None, description="Branch, tag or commit of that tokenizer.")
+    model: str = Field(
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        min_length=1,
+        description="Hub name or folder.",
+    )
+    revision: str | None = Field(
+        None, description="Branch, tag or commit of the model."
+    )
+    tokenizer: str | None = Field(
+        None, description="Hub name or folder of the tokenizer and chat template."
+    )
+    tokenizer_revision: str | None = Field(
+        None, description="Branch, tag or commit of that tokenizer."
+    )
     chat_template_file: str | None = Field(
-        None, min_length=1, description="A Jinja file that replaces the model's chat templates."
+        None,
+        min_length=1,
+        description="A Jinja file that replaces the model's chat templates.",
     )
     chat_template_text: str | None = Field(
-        None, min_length=1, description="That file's text, for a Helm release or a Serve config."
+        None,
+        min_length=1,
+        description="That file's text, for a Helm release or a Serve config.",
     )
-    family: str = Field("auto", description=f"How the model writes thoughts and calls: {', '.join(_FAMILY_NAMES)}.")
+    family: str = Field(
+        "auto",
+        description=f"How the model writes thoughts and calls: {', '.join(_FAMILY_NAMES)}.",
+    )
     dtype: Literal["auto", "float32", "float16", "bfloat16"] = Field(
-        "auto", description="Type of the weights; auto is float32 on CPU and the model's own on GPU."
+        "auto",
+        description="Type of the weights; auto is float32 on CPU and the model's own on GPU.",
     )
-    ctx_size: Count = Field(0, description="Context length in tokens; 0 is the model's own.")
-    device: Literal["auto", "cpu", "gpu"] = Field("auto", description="auto follows the installed vLLM build.")
+    ctx_size: Count = Field(
+        0, description="Context length in tokens; 0 is the model's own."
+    )
+    device: Literal["auto", "cpu", "gpu"] = Field(
+        "auto", description="auto follows the installed vLLM build."
+    )
     tensor_parallel_size: Positive = Field(1, description="GPUs that share each layer.")
-    pipeline_parallel_size: Positive = Field(1, description="Stages that the layers are divided into.")
-    speculative_config: Json = Field({}, description="vLLM's speculative decoding settings.")
+    pipeline_parallel_size: Positive = Field(
+        1, description="Stages that the layers are divided into."
+    )
+    speculative_config: Json = Field(
+        {}, description="vLLM's speculative decoding settings."
+    )
     engine_args: Json = Field({}, description="Any other vLLM engine argument.")
-    stall_timeout: Number = Field(30, gt=0, description="Seconds before an engine that does nothing is replaced.")
-    cpus: Cpus = Field(Cpus(), description="CPUs that Ray reserves for a model, gateway or resolver replica.")
+    stall_timeout: Number = Field(
+        30, gt=0, description="Seconds before an engine that does nothing is replaced."
+    )
+    cpus: Cpus = Field(
+        Cpus(),
+        description="CPUs that Ray reserves for a model, gateway or resolver replica.",
+    )
 
     @field_validator("chat_template_text")
     @classmethod
-    def _as_if_read_from_a_file(cls, text: str | None, info: ValidationInfo) -> str | None:
+    def _as_if_read_from_a_file(
+        cls, text: str | None, info: ValidationInfo
+    ) -> str | None:
         if text is None:
             return None
         if info.data.get("chat_template_file"):
@@ -130,13 +176,19 @@ class EngineConfig(BaseModel):
     @field_validator("engine_args")
     @classmethod
     def _leave_our_arguments_alone(cls, typed: Json) -> Json:
-        arguments = {key.lstrip("-").replace("-", "_"): value for key, value in typed.items()}
+        arguments = {
+            key.lstrip("-").replace("-", "_"): value for key, value in typed.items()
+        }
         for key in arguments.keys() & _OWNED_ENGINE_ARGS.keys():
-            raise ValueError(f"{key} duplicates a drystream setting; use {_OWNED_ENGINE_ARGS[key]}")
+            raise ValueError(
+                f"{key} duplicates a drystream setting; use {_OWNED_ENGINE_ARGS[key]}"
+            )
         if isinstance(arguments.get("logits_processors"), str):
             arguments["logits_processors"] = [arguments["logits_processors"]]
         if not isinstance(arguments.get("hf_overrides", {}), dict):
-            raise ValueError(f"hf_overrides must be a mapping, not {show(arguments['hf_overrides'])}")
+            raise ValueError(
+                f"hf_overrides must be a mapping, not {show(arguments['hf_overrides'])}"
+            )
         check_room_for_adapters(arguments)
         return arguments
 
@@ -144,17 +196,29 @@ class EngineConfig(BaseModel):
     @classmethod
     def _agree_with_our_placement(cls, arguments: Json, info: ValidationInfo) -> Json:
         settings = info.data  # a setting that failed its own check is missing
-        if settings.keys() >= {"device", "tensor_parallel_size", "pipeline_parallel_size"}:
-            workers = settings["tensor_parallel_size"] * settings["pipeline_parallel_size"]
+        if settings.keys() >= {
+            "device",
+            "tensor_parallel_size",
+            "pipeline_parallel_size",
+        }:
+            workers = (
+                settings["tensor_parallel_size"] * settings["pipeline_parallel_size"]
+            )
             check_placement(arguments, _means_gpu(settings["device"]), workers)
         return arguments
 
     @property
     def identity(self) -> str:
         """Replicas that agree on this agree on what each token ID means."""
-        identity = f"{self.model}@{self.revision} {self.tokenizer}@{self.tokenizer_revision}"
-        if self.chat_template_text:  # the template has a say in which tokens are markers
-            identity += " " + hashlib.sha256(self.chat_template_text.encode()).hexdigest()
+        identity = (
+            f"{self.model}@{self.revision} {self.tokenizer}@{self.tokenizer_revision}"
+        )
+        if (
+            self.chat_template_text
+        ):  # the template has a say in which tokens are markers
+            identity += (
+                " " + hashlib.sha256(self.chat_template_text.encode()).hexdigest()
+            )
         if self.family != "auto":
             identity += f" {self.family}"
         return identity
@@ -165,7 +229,11 @@ class EngineConfig(BaseModel):
 
     @property
     def gpus_per_replica(self) -> int:
-        return self.tensor_parallel_size * self.pipeline_parallel_size if self.on_gpu else 0
+        return (
+            self.tensor_parallel_size * self.pipeline_parallel_size
+            if self.on_gpu
+            else 0
+        )
 
 
 class Limits(BaseModel):
@@ -173,25 +241,43 @@ class Limits(BaseModel):
 
     max_body_bytes: Positive = Field(8 * 2**20, description="Size of a request body.")
     max_nesting: Integer = Field(64, ge=8, le=128, description="Depth of its JSON.")
-    max_json_values: Integer = Field(2**18, ge=2**12, description="Keys and values in its JSON, apart from token IDs.")
-    max_prompt_tokens: Count = Field(0, description="Tokens in a prompt; 0 is all that the context holds.")
+    max_json_values: Integer = Field(
+        2**18,
+        ge=2**12,
+        description="Keys and values in its JSON, apart from token IDs.",
+    )
+    max_prompt_tokens: Count = Field(
+        0, description="Tokens in a prompt; 0 is all that the context holds."
+    )
     max_messages: Positive = Field(2048, description="Messages in a chat.")
     max_stops: Count = Field(256, description="Stop strings.")
     max_stop_bytes: Count = Field(4096, description="Length of one stop string.")
     max_stop_token_ids: Count = Field(256, description="Entries in stop_token_ids.")
     max_banned_strings: Count = Field(10_000, description="Banned phrases.")
-    max_banned_string_bytes: Count = Field(1024, description="Length of one banned phrase.")
-    max_banned_total_bytes: Count = Field(2**20, description="Length of all banned phrases together.")
-    max_rewinds: Count = Field(1000, description="Times that a choice may go back and ban a token.")
+    max_banned_string_bytes: Count = Field(
+        1024, description="Length of one banned phrase."
+    )
+    max_banned_total_bytes: Count = Field(
+        2**20, description="Length of all banned phrases together."
+    )
+    max_rewinds: Count = Field(
+        1000, description="Times that a choice may go back and ban a token."
+    )
     max_breakers: Count = Field(256, description="Sequence breakers.")
     max_logit_bias: Count = Field(4096, description="Tokens in logit_bias.")
     max_choices: Positive = Field(64, description="n times the number of prompts.")
-    max_prompt_logprobs: Count = Field(2**20, description="Log-probabilities that echo returns for the prompts.")
-    max_grammar_bytes: Count = Field(128 * 2**10, description="Size of a grammar, schema or enforced tool list.")
+    max_prompt_logprobs: Count = Field(
+        2**20, description="Log-probabilities that echo returns for the prompts."
+    )
+    max_grammar_bytes: Count = Field(
+        128 * 2**10, description="Size of a grammar, schema or enforced tool list."
+    )
 
     def enforce(self, limit: str, field: str, size: int) -> None:
         if size > getattr(self, limit):
-            raise refuse(field, f"{size} is over the limit of {getattr(self, limit)} ({limit})")
+            raise refuse(
+                field, f"{size} is over the limit of {getattr(self, limit)} ({limit})"
+            )
 
 
 class RequestDefaults(Sampling):
@@ -199,22 +285,39 @@ class RequestDefaults(Sampling):
 
     model_config = _STRICT_KEYS
 
-    dry_sequence_breakers: Annotated[list[str] | None, BeforeValidator(breaker_syntax.token_entries, _OneOrMore)] = (
-        Field(None, description=r"Breakers of exactly one token, comma-separated. Reads \n \t \r \\ and \,")
+    dry_sequence_breakers: Annotated[
+        list[str] | None, BeforeValidator(breaker_syntax.token_entries, _OneOrMore)
+    ] = Field(
+        None,
+        description=r"Breakers of exactly one token, comma-separated. Reads \n \t \r \\ and \,",
     )
-    dry_sequence_breaker_text: Annotated[list[str] | None, BeforeValidator(breaker_syntax.text_entries, _OneOrMore)] = (
-        Field(None, description="A breaker matched as text, as llama.cpp does. Same escapes; not split.")
+    dry_sequence_breaker_text: Annotated[
+        list[str] | None, BeforeValidator(breaker_syntax.text_entries, _OneOrMore)
+    ] = Field(
+        None,
+        description="A breaker matched as text, as llama.cpp does. Same escapes; not split.",
     )
-    banned_strings: Annotated[list[str], BeforeValidator(list_syntax.phrases, _OneOrMore)] = Field(
-        [], description="A phrase that no answer may hold, in any case, or a JSON array of them. Not split at commas."
+    banned_strings: Annotated[
+        list[str], BeforeValidator(list_syntax.phrases, _OneOrMore)
+    ] = Field(
+        [],
+        description="A phrase that no answer may hold, in any case, or a JSON array of them. Not split at commas.",
     )
-    reasoning_budget: CountOrAll = Field(-1, description="Most tokens of thought; 0 is none, and -1 is no bound.")
+    reasoning_budget: CountOrAll = Field(
+        -1, description="Most tokens of thought; 0 is none, and -1 is no bound."
+    )
 
 
 class AdapterConfig(RequestDefaults):
-    path: str = Field(min_length=1, description="Hub name or folder of a LoRA adapter in PEFT's format.")
+    path: str = Field(
+        min_length=1,
+        description="Hub name or folder of a LoRA adapter in PEFT's format.",
+    )
     revision: str | None = Field(None, description="Its branch, tag or commit.")
-    base: str | None = Field(None, description="The base that it names, if that is this model under another name.")
+    base: str | None = Field(
+        None,
+        description="The base that it names, if that is this model under another name.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -232,28 +335,46 @@ class AdapterConfig(RequestDefaults):
 class LiveConfig(Limits, RequestDefaults):
     """These reach the running gateway and resolver as `user_config`, and restart nothing."""
 
-    adapters: dict[Name, AdapterConfig] = Field({}, description="LoRA adapters by name, such as sql=ORG/SQL-LORA.")
+    adapters: dict[Name, AdapterConfig] = Field(
+        {}, description="LoRA adapters by name, such as sql=ORG/SQL-LORA."
+    )
     alias: str | None = Field(None, description="The model's name in replies.")
-    reasoning_format: ReasoningFormat = Field("auto", description="none leaves markers in the text, unsplit.")
+    reasoning_format: ReasoningFormat = Field(
+        "auto", description="none leaves markers in the text, unsplit."
+    )
     api_key_sha256: str | None = Field(
         None,
         pattern="^[0-9a-f]{64}$",
         description="The API key's digest, for files that must not hold the key.",
     )
-    api_keys: Annotated[dict[Name, NamedKey] | None, AfterValidator(check_distinct)] = Field(
-        None, description="Digests of further keys by name, such as alice=DIGEST."
+    api_keys: Annotated[dict[Name, NamedKey] | None, AfterValidator(check_distinct)] = (
+        Field(
+            None, description="Digests of further keys by name, such as alice=DIGEST."
+        )
     )
     share_prefix_cache: bool = Field(
-        False, description="Let one named key's requests use prefixes cached by another's."
+        False,
+        description="Let one named key's requests use prefixes cached by another's.",
     )
-    allowed_origins: Annotated[list[str], BeforeValidator(_origins, _OneOrMore)] = Field(
-        [], description="Origins that browsers may call from, comma-separated."
+    allowed_origins: Annotated[list[str], BeforeValidator(_origins, _OneOrMore)] = (
+        Field([], description="Origins that browsers may call from, comma-separated.")
     )
-    playground: bool = Field(True, description="Serve the page for trying out DRY, at /.")
-    cold_start_timeout: Number = Field(120, gt=0, description="Seconds a request waits for a model replica.")
-    max_moves: Count = Field(2, description="Times that a choice may go on elsewhere after losing its replica.")
-    keep_alive_interval: Number = Field(15, gt=0, description="Seconds of silence before a stream is pinged.")
-    send_timeout: Number = Field(60, gt=0, description="Seconds in which a client that stalls is dropped.")
+    playground: bool = Field(
+        True, description="Serve the page for trying out DRY, at /."
+    )
+    cold_start_timeout: Number = Field(
+        120, gt=0, description="Seconds a request waits for a model replica."
+    )
+    max_moves: Count = Field(
+        2,
+        description="Times that a choice may go on elsewhere after losing its replica.",
+    )
+    keep_alive_interval: Number = Field(
+        15, gt=0, description="Seconds of silence before a stream is pinged."
+    )
+    send_timeout: Number = Field(
+        60, gt=0, description="Seconds in which a client that stalls is dropped."
+    )
 
     def for_adapter(self, name: str) -> "LiveConfig":
         """These settings, under the adapter's name and with its own defaults."""
@@ -276,8 +397,15 @@ class GatewayConfig(LiveConfig):
 class ModelConfig(LiveConfig, EngineConfig):
     """All that concerns one model."""
 
-    scaling: Scaling = Field(Scaling(), description="Replica counts and queues, such as model.max_replicas=2.")
-    drain_timeout: Number = Field(300, ge=0, description="Seconds that streams get to finish before a replica goes.")
+    scaling: Scaling = Field(
+        Scaling(),
+        description="Replica counts and queues, such as model.max_replicas=2.",
+    )
+    drain_timeout: Number = Field(
+        300,
+        ge=0,
+        description="Seconds that streams get to finish before a replica goes.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -299,28 +427,40 @@ class ModelConfig(LiveConfig, EngineConfig):
         return self._set_fields_of(LiveConfig)
 
     def _set_fields_of(self, section: type[BaseModel]) -> Json:
-        return self.model_dump(mode="json", include=set(section.model_fields), exclude_unset=True)
+        return self.model_dump(
+            mode="json", include=set(section.model_fields), exclude_unset=True
+        )
 
 
 class Config(ModelConfig):
     """All settings. No replica sees those that are declared here."""
 
     # Each entry is complete: `models.py` has laid it over the settings at the top.
-    models: dict[str, ModelConfig] = Field({}, description="Several models by name, such as coder.model=ORG/NAME.")
+    models: dict[str, ModelConfig] = Field(
+        {}, description="Several models by name, such as coder.model=ORG/NAME."
+    )
     default_model: str | None = Field(
-        None, description="The one that serves requests with no name; unset is the first."
+        None,
+        description="The one that serves requests with no name; unset is the first.",
     )
     host: str = Field("127.0.0.1", description="Address to listen on.")
     port: Integer = Field(8000, ge=1, le=65535, description="Port to listen on.")
     metrics_port: Integer = Field(
-        0, ge=0, le=65535, description="Port of a local Ray's Prometheus metrics; 0 picks one."
+        0,
+        ge=0,
+        le=65535,
+        description="Port of a local Ray's Prometheus metrics; 0 picks one.",
     )
-    api_key: SecretStr | None = Field(None, description="Key for every route but /health and the playground's files.")
+    api_key: SecretStr | None = Field(
+        None, description="Key for every route but /health and the playground's files."
+    )
 
     @field_validator("api_key")
     @classmethod
     def _key_fits_a_header(cls, key: SecretStr | None) -> SecretStr | None:
-        if key is not None and not re.fullmatch(r"[ -~]+", key.get_secret_value().strip()):
+        if key is not None and not re.fullmatch(
+            r"[ -~]+", key.get_secret_value().strip()
+        ):
             raise ValueError("the key must be printable ASCII, and not empty")
         return key
 
@@ -329,7 +469,9 @@ class Config(ModelConfig):
     def _keep_a_resolver(cls, scaling: Scaling) -> Scaling:
         """On a one-model server it judges the gateway's settings too."""
         if scaling.resolver.min_replicas == 0:
-            raise ValueError("resolver.min_replicas can be 0 only in an entry of models")
+            raise ValueError(
+                "resolver.min_replicas can be 0 only in an entry of models"
+            )
         return scaling
 
     def served_models(self) -> list[ModelConfig]:
@@ -338,7 +480,9 @@ class Config(ModelConfig):
     def with_models(self, models: Iterable[ModelConfig]) -> "Config":
         """The same server with other settings for each of its `served_models`."""
         if self.models:
-            return self.model_copy(update={"models": {model.name: model for model in models}})
+            return self.model_copy(
+                update={"models": {model.name: model for model in models}}
+            )
         (model,) = models
         assert isinstance(model, Config)
         return model

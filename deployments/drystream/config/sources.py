@@ -10,7 +10,15 @@ from typing import Any
 import yaml
 
 from drystream.config.breaker_syntax import split_at_commas
-from drystream.config.layers import Layer, in_long_form, overlay, read_layer, split_path, stack, validate_layer
+from drystream.config.layers import (
+    Layer,
+    in_long_form,
+    overlay,
+    read_layer,
+    split_path,
+    stack,
+    validate_layer,
+)
 from drystream.config.list_syntax import phrases
 from drystream.config.models import check_names, with_complete_models
 from drystream.config.names import canonical
@@ -18,8 +26,21 @@ from drystream.config.schema import Config
 from drystream.errors import ConfigError, show
 from drystream.messages import Json
 
-MAPPINGS = ("speculative_config", "engine_args", "cpus", "scaling", "models", "adapters", "api_keys")
-LISTS = ("dry_sequence_breakers", "dry_sequence_breaker_text", "banned_strings", "allowed_origins")
+MAPPINGS = (
+    "speculative_config",
+    "engine_args",
+    "cpus",
+    "scaling",
+    "models",
+    "adapters",
+    "api_keys",
+)
+LISTS = (
+    "dry_sequence_breakers",
+    "dry_sequence_breaker_text",
+    "banned_strings",
+    "allowed_origins",
+)
 # One of these flags can hold several entries.
 _FLAG_ENTRIES: dict[str, Callable[[str], list[str]]] = {
     "dry_sequence_breakers": split_at_commas,
@@ -27,14 +48,18 @@ _FLAG_ENTRIES: dict[str, Callable[[str], list[str]]] = {
 }
 _PREFIX = "DRYSTREAM_"
 # What Kubernetes puts in every pod's environment for a Service named drystream-*.
-_SERVICE_LINK = re.compile(r".*(_SERVICE_(HOST|PORT)|_PORT_\d+_(TCP|UDP)|_PORT=(tcp|udp)://)")
+_SERVICE_LINK = re.compile(
+    r".*(_SERVICE_(HOST|PORT)|_PORT_\d+_(TCP|UDP)|_PORT=(tcp|udp)://)"
+)
 
 
 def flag_name(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 
-def load_config(flags: Mapping[str, Any], environment: Mapping[str, str], file: Path | None) -> Config:
+def load_config(
+    flags: Mapping[str, Any], environment: Mapping[str, str], file: Path | None
+) -> Config:
     merged = _file_layer(file) if file else {}
     merged = stack(merged, _environment_layer(environment))
     merged = stack(merged, _flag_layer(flags))
@@ -46,11 +71,15 @@ def load_config(flags: Mapping[str, Any], environment: Mapping[str, str], file: 
 class _UniqueKeyLoader(yaml.SafeLoader):
     """YAML would let the later of two equal keys win in silence."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+    def construct_mapping(
+        self, node: yaml.MappingNode, deep: bool = False
+    ) -> dict[Hashable, Any]:
         keys = [key.value for key, _ in node.value]
         for index, (key, _) in enumerate(node.value):
             if key.value in keys[:index]:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+                raise yaml.MarkedYAMLError(
+                    problem=f"{key.value} is set twice", problem_mark=key.start_mark
+                )
         return super().construct_mapping(node, deep)
 
 
@@ -61,12 +90,20 @@ def _file_layer(path: Path) -> Layer:
         raise ConfigError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         mark = error.context_mark or error.problem_mark
-        where = f"line {mark.line + 1}, {show((mark.get_snippet(0) or '').splitlines()[0])}: " if mark else ""
+        where = (
+            f"line {mark.line + 1}, {show((mark.get_snippet(0) or '').splitlines()[0])}: "
+            if mark
+            else ""
+        )
         raise ConfigError(f"{path}: {where}{error.problem}") from None
     except yaml.YAMLError as error:
-        raise ConfigError(f"{path}: not UTF-8 text: {str(error).splitlines()[0]}") from None
+        raise ConfigError(
+            f"{path}: not UTF-8 text: {str(error).splitlines()[0]}"
+        ) from None
     if not isinstance(settings, dict | None):
-        raise ConfigError(f"{path}: expected lines of `key: value`, but found {show(settings)}")
+        raise ConfigError(
+            f"{path}: expected lines of `key: value`, but found {show(settings)}"
+        )
     return read_layer(settings or {}, str(path))
 
 
@@ -91,12 +128,18 @@ def _flag_layer(flags: Mapping[str, Any]) -> Layer:
     for key, value in flags.items():
         if value is None or value == []:
             continue
-        flag = flag_name(key.removesuffix("s") if key in ("dry_sequence_breakers", "engine_args") else key)
+        flag = flag_name(
+            key.removesuffix("s")
+            if key in ("dry_sequence_breakers", "engine_args")
+            else key
+        )
         if key in MAPPINGS:
             value = _mapping(key, value, flag)
         elif key in _FLAG_ENTRIES:
             try:
-                value = [entry for typed in value for entry in _FLAG_ENTRIES[key](typed)]
+                value = [
+                    entry for typed in value for entry in _FLAG_ENTRIES[key](typed)
+                ]
             except ValueError as error:
                 raise ConfigError(f"{flag}: {error}") from None
         layer[key] = (value, flag)
@@ -113,7 +156,9 @@ def _mapping(key: str, assignments: list[str], source: str) -> Json:
             value = _json_or_text(text)
             broken_json = value is text and text.startswith(("{", "["))
             if not (path and equals) or broken_json:
-                typed = "a value" if key == "api_keys" else show(assignment)  # it may be a key
+                typed = (
+                    "a value" if key == "api_keys" else show(assignment)
+                )  # it may be a key
                 raise ConfigError(f"{source}: {typed} is not KEY=JSON")
             for part in reversed(split_path(key, path.strip())):
                 value = {part: value}

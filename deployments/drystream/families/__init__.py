@@ -7,7 +7,7 @@ from drystream.families.detection import find_markers
 from drystream.families.family import Boundaries, Markers, PromptEnd, ReplyShape
 from drystream.families.formats import BadSchema
 from drystream.families.registry import FAMILIES, FAMILY_NAMES
-from drystream.families.segments import Role, Split
+from drystream.families.segments import ParserSettings, Role
 
 __all__ = [
     "FAMILIES",
@@ -15,9 +15,9 @@ __all__ = [
     "BadSchema",
     "Boundaries",
     "Markers",
+    "ParserSettings",
     "PromptEnd",
     "ReplyShape",
     "Role",
-    "Split",
     "find_markers",
 ]

@@ -45,11 +45,19 @@ class DeepSeekV31(MarkedFamily):
         return [name + _SEPARATOR for name in ("function", *tools)]
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        return [literal(name), markers.punctuation_format(_SEPARATOR), arguments(schema)]
+        return [
+            literal(name),
+            markers.punctuation_format(_SEPARATOR),
+            arguments(schema),
+        ]
 
     def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
         calls = super().calls_format(shape, markers)
-        return sequence(token(markers.ids[Role.CALLS_OPEN]), calls, token(markers.ids[Role.CALLS_CLOSE]))
+        return sequence(
+            token(markers.ids[Role.CALLS_OPEN]),
+            calls,
+            token(markers.ids[Role.CALLS_CLOSE]),
+        )
 
 
 class DeepSeekV3(DeepSeekV31):
@@ -58,4 +66,10 @@ class DeepSeekV3(DeepSeekV31):
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
         separator = markers.punctuation_format(_SEPARATOR)
-        return [literal("function"), separator, literal(f"{name}\n```json\n"), arguments(schema), literal("\n```")]
+        return [
+            literal("function"),
+            separator,
+            literal(f"{name}\n```json\n"),
+            arguments(schema),
+            literal("\n```"),
+        ]

@@ -9,10 +9,17 @@ from drystream.families.calls.json_calls import read_arguments
 from drystream.families.calls.reading import MARKERS, NAME, SPACE, CallText, Reading
 from drystream.families.calls.tagged import TaggedReader, Tags
 from drystream.families.family import THINK_TAGS, Markers, ReplyShape
-from drystream.families.formats import NEWLINES, arguments, literal, repeated, sequence, token
+from drystream.families.formats import (
+    NEWLINES,
+    arguments,
+    literal,
+    repeated,
+    sequence,
+    token,
+)
 from drystream.families.marked import MarkedFamily
 from drystream.families.marked_parser import MarkedParser
-from drystream.families.segments import Json, Role, Segment, Spelling, Split
+from drystream.families.segments import Json, ParserSettings, Role, Segment, TokenBytes
 
 _DSML = "｜DSML｜"
 _HEAD = rf'name="(?P<name>{NAME})"\s*+>'
@@ -25,15 +32,23 @@ _TAGS = Tags(
 )
 _HEAD_BEFORE_JSON = re.compile(rf"{SPACE}{_HEAD}(?={SPACE}\{{)")
 _BLOCKS = (b"tool_calls>", b"function_calls>", b"calls>", b"toolcalls>", b"tool>")
-_TAG_ROLES = {b"invoke ": Role.CALL_OPEN, b"invoke>": Role.CALL_CLOSE} | dict.fromkeys(_BLOCKS, Role.CALLS_OPEN)
+_TAG_ROLES = {b"invoke ": Role.CALL_OPEN, b"invoke>": Role.CALL_CLOSE} | dict.fromkeys(
+    _BLOCKS, Role.CALLS_OPEN
+)
 _TAG_START = re.compile(rb"</?\Z")
 
 
 class _DsmlParser(MarkedParser):
     """Joins the tokens of each tag that bounds a call into one marker, so that the rest is as in other families."""
 
-    def __init__(self, split: Split, spelling: Spelling, rules: CallRules, drops_leading_space: bool) -> None:
-        super().__init__(split, spelling, rules, drops_leading_space)
+    def __init__(
+        self,
+        settings: ParserSettings,
+        token_bytes: TokenBytes,
+        rules: CallRules,
+        drops_leading_space: bool,
+    ) -> None:
+        super().__init__(settings, token_bytes, rules, drops_leading_space)
         self._tag: list[Piece] = []
         self._tag_name: bytes | None = None
         """What has followed the marker token. None while `_tag` is only an angle bracket."""
@@ -44,7 +59,7 @@ class _DsmlParser(MarkedParser):
         return self._tag[0].position if held_from is None and self._tag else held_from
 
     def feed(self, token: int, position: int) -> list[Segment]:
-        self._join(Piece.of(token, position, self._spelling))
+        self._join(Piece.of(token, position, self._token_bytes))
         return self._take_segments()
 
     def finish(self, turn_ended: bool) -> list[Segment]:
@@ -82,7 +97,9 @@ class _DsmlParser(MarkedParser):
         known = next((known for known in _TAG_ROLES if name.startswith(known)), None)
         if known:
             rest = name.removeprefix(known)
-            text = b"".join(held.data for held in [*self._tag, piece]).removesuffix(rest)
+            text = b"".join(held.data for held in [*self._tag, piece]).removesuffix(
+                rest
+            )
             self._tag = [Piece(_TAG_ROLES[known], text, b"", self._tag[0].position)]
             self._release_tag()
             if rest:
@@ -125,15 +142,29 @@ class DeepSeekV4(MarkedFamily):
         return ["name="]
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        return [literal(f'{self.call_tag} name="{name}">\n'), arguments(schema, self.argument_style)]
+        return [
+            literal(f'{self.call_tag} name="{name}">\n'),
+            arguments(schema, self.argument_style),
+        ]
 
     def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
         dsml = token(markers.ids[Role.CALL_OPEN])
         body = self.any_call_format(shape, markers)
-        call = sequence(literal("<"), dsml, body, literal("</"), dsml, literal(f"{self.call_tag}>\n"))
+        call = sequence(
+            literal("<"),
+            dsml,
+            body,
+            literal("</"),
+            dsml,
+            literal(f"{self.call_tag}>\n"),
+        )
         calls = sequence(call, repeated(call)) if shape.several_calls else call
-        opening = sequence(NEWLINES, literal("<"), dsml, literal(f"{self.block_tag}>\n"))
-        return sequence(opening, calls, literal("</"), dsml, literal(f"{self.block_tag}>"))
+        opening = sequence(
+            NEWLINES, literal("<"), dsml, literal(f"{self.block_tag}>\n")
+        )
+        return sequence(
+            opening, calls, literal("</"), dsml, literal(f"{self.block_tag}>")
+        )
 
 
 class DeepSeekV32(DeepSeekV4):

@@ -2,7 +2,13 @@
 
 from collections.abc import Callable, Iterable
 
-from drystream.families.family import THINK_TAGS, THOUGHT_CHANNEL, Family, Markers, ThoughtMarkers
+from drystream.families.family import (
+    THINK_TAGS,
+    THOUGHT_CHANNEL,
+    Family,
+    Markers,
+    ThoughtMarkers,
+)
 from drystream.families.registry import FAMILIES
 from drystream.families.segments import Role
 
@@ -13,7 +19,9 @@ def find_markers(setting: str, template: str, id_of: TokenLookup) -> Markers:
     """`setting` is a family's name, `auto` or `none`."""
     if setting == "none":
         return Markers(reason="the setting family says so")
-    candidates = [family for family in FAMILIES.values() if setting in ("auto", family.name)]
+    candidates = [
+        family for family in FAMILIES.values() if setting in ("auto", family.name)
+    ]
     family = max(candidates, key=lambda each: _evidence(each, template, id_of))
     signs, tokens = _signs_in(template, family), _tokens_of(family, id_of)
     if setting != "auto":
@@ -21,8 +29,14 @@ def find_markers(setting: str, template: str, id_of: TokenLookup) -> Markers:
     if signs:
         return _markers_of(family, id_of, f"the chat template has {_listed(signs)}")
     if tokens:
-        return _markers_of(family, id_of, f"the chat template fits no family, but the vocabulary has {_listed(tokens)}")
-    return Markers(reason="neither the chat template nor the vocabulary has the markers of a family")
+        return _markers_of(
+            family,
+            id_of,
+            f"the chat template fits no family, but the vocabulary has {_listed(tokens)}",
+        )
+    return Markers(
+        reason="neither the chat template nor the vocabulary has the markers of a family"
+    )
 
 
 def _evidence(family: Family, template: str, id_of: TokenLookup) -> tuple[int, int]:
@@ -30,7 +44,11 @@ def _evidence(family: Family, template: str, id_of: TokenLookup) -> tuple[int, i
 
 
 def _signs_in(template: str, family: Family) -> tuple[str, ...]:
-    return family.template_signs if all(sign in template for sign in family.template_signs) else ()
+    return (
+        family.template_signs
+        if all(sign in template for sign in family.template_signs)
+        else ()
+    )
 
 
 def _tokens_of(family: Family, id_of: TokenLookup) -> list[str]:
@@ -42,7 +60,11 @@ def _markers_of(family: Family, id_of: TokenLookup, reason: str) -> Markers:
     known = _known(family.token_names, id_of)
     ids = {role: known[name] for role, name in family.markers.items() if name in known}
     if not all(role in ids for role in family.call_roles):
-        ids = {role: token for role, token in ids.items() if role in (Role.RESULT_OPEN, Role.RESULT_CLOSE)}
+        ids = {
+            role: token
+            for role, token in ids.items()
+            if role in (Role.RESULT_OPEN, Role.RESULT_CLOSE)
+        }
     thoughts = _find_thoughts(family, id_of)
     if thoughts:
         opener, closer = _known([thoughts.open, thoughts.close], id_of).values()
@@ -53,7 +75,11 @@ def _markers_of(family: Family, id_of: TokenLookup, reason: str) -> Markers:
         punctuation=_known(family.punctuation, id_of),
         thoughts=thoughts,
         handover=id_of(family.handover) if family.handover else None,
-        missing=[name for name in family.token_names if name not in known and name not in family.may_lack],
+        missing=[
+            name
+            for name in family.token_names
+            if name not in known and name not in family.may_lack
+        ],
         reason=reason,
     )
 

@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from drystream.families.formats import literal, token
-from drystream.families.segments import Json, Parser, Role, Spelling, Split, ThoughtState
+from drystream.families.segments import (
+    Json,
+    Parser,
+    ParserSettings,
+    Role,
+    ThoughtState,
+    TokenBytes,
+)
 
 
 class ThoughtMarkers(NamedTuple):
@@ -68,7 +75,9 @@ class Markers:
 
     @property
     def can_call_tools(self) -> bool:
-        return self.family is not None and all(role in self.ids for role in self.family.call_roles)
+        return self.family is not None and all(
+            role in self.ids for role in self.family.call_roles
+        )
 
     @property
     def divide_a_reply(self) -> bool:
@@ -76,7 +85,11 @@ class Markers:
 
     @property
     def call_openers(self) -> list[int]:
-        return [self.ids[role] for role in (Role.CALLS_OPEN, Role.CALL_OPEN) if role in self.ids]
+        return [
+            self.ids[role]
+            for role in (Role.CALLS_OPEN, Role.CALL_OPEN)
+            if role in self.ids
+        ]
 
     @property
     def thought_close(self) -> int | None:
@@ -87,15 +100,23 @@ class Markers:
         """Those that an unsplit reply carries back in an assistant message. None of them can open a turn."""
         if Role.MESSAGE_OPEN in self.ids:
             return set()
-        return {each for each, role in self.roles.items() if role not in (Role.RESULT_OPEN, Role.RESULT_CLOSE)}
+        return {
+            each
+            for each, role in self.roles.items()
+            if role not in (Role.RESULT_OPEN, Role.RESULT_CLOSE)
+        }
 
-    def boundaries(self, encode: Callable[[str], list[int]], has_tools: bool) -> Boundaries:
+    def boundaries(
+        self, encode: Callable[[str], list[int]], has_tools: bool
+    ) -> Boundaries:
         def tokens_of(*roles: Role) -> list[list[int]]:
             return [[self.ids[role]] for role in roles if role in self.ids]
 
         signs = self.family.call_signs if self.family and has_tools else ()
         return Boundaries(
-            section_markers=tokens_of(Role.THOUGHT_OPEN, Role.THOUGHT_CLOSE, Role.BODY_OPEN),
+            section_markers=tokens_of(
+                Role.THOUGHT_OPEN, Role.THOUGHT_CLOSE, Role.BODY_OPEN
+            ),
             call_openers=tokens_of(Role.CALL_OPEN) + [encode(sign) for sign in signs],
             call_closers=tokens_of(Role.CALL_CLOSE, Role.MESSAGE_CLOSE),
         )
@@ -103,11 +124,17 @@ class Markers:
     def thought_is_spelt_in(self, grammar: str) -> bool:
         openers = [THINK_TAGS.open, THOUGHT_CHANNEL.open]
         openers += [self.thoughts.open] if self.thoughts else []
-        openers += [self.family.markers[Role.CHANNEL]] if self.family and Role.CHANNEL in self.ids else []
+        openers += (
+            [self.family.markers[Role.CHANNEL]]
+            if self.family and Role.CHANNEL in self.ids
+            else []
+        )
         return any(opener in grammar for opener in openers)
 
     def punctuation_format(self, name: str) -> Json:
-        return token(self.punctuation[name]) if name in self.punctuation else literal(name)
+        return (
+            token(self.punctuation[name]) if name in self.punctuation else literal(name)
+        )
 
 
 class Family(ABC):
@@ -145,7 +172,7 @@ class Family(ABC):
         return self
 
     @abstractmethod
-    def parser(self, split: Split, spelling: Spelling) -> Parser: ...
+    def parser(self, settings: ParserSettings, token_bytes: TokenBytes) -> Parser: ...
 
     @abstractmethod
     def reply_format(self, shape: ReplyShape, markers: Markers) -> Json:
@@ -153,10 +180,17 @@ class Family(ABC):
 
     @abstractmethod
     def read_prompt_end(
-        self, prompt: list[int], markers: Markers, controls: frozenset[int], spell: Callable[[list[int]], bytes]
+        self,
+        prompt: list[int],
+        markers: Markers,
+        controls: frozenset[int],
+        spell: Callable[[list[int]], bytes],
     ) -> PromptEnd: ...
 
 
 def last_index(tokens: list[int], wanted: Iterable[int]) -> int | None:
     wanted = frozenset(wanted)
-    return next((index for index in reversed(range(len(tokens))) if tokens[index] in wanted), None)
+    return next(
+        (index for index in reversed(range(len(tokens))) if tokens[index] in wanted),
+        None,
+    )

@@ -44,10 +44,17 @@ def repeated(*elements: Json) -> Json:
 
 
 def arguments(schema: Json, style: str = "json") -> Json:
-    return {"type": "json_schema", "json_schema": schema, "style": style, "max_whitespace_cnt": 1}
+    return {
+        "type": "json_schema",
+        "json_schema": schema,
+        "style": style,
+        "max_whitespace_cnt": 1,
+    }
 
 
-def any_tool(tools: Mapping[str, Json], format_of: Callable[[str, Json], list[Json]]) -> Json:
+def any_tool(
+    tools: Mapping[str, Json], format_of: Callable[[str, Json], list[Json]]
+) -> Json:
     options = []
     for name, schema in tools.items():
         try:

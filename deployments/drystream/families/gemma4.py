@@ -5,7 +5,14 @@ from collections.abc import Collection
 from typing import ClassVar
 
 from drystream.families.calls.json_calls import finish_call, read_arguments
-from drystream.families.calls.reading import MARKERS, NAME, QUOTE, SPACE, CallText, Reading
+from drystream.families.calls.reading import (
+    MARKERS,
+    NAME,
+    QUOTE,
+    SPACE,
+    CallText,
+    Reading,
+)
 from drystream.families.calls.values import MISSING_QUOTE, JsonReader
 from drystream.families.family import THOUGHT_CHANNEL, Markers
 from drystream.families.formats import literal
@@ -13,7 +20,9 @@ from drystream.families.gemma4_grammar import ArgumentGrammar
 from drystream.families.marked import MarkedFamily
 from drystream.families.segments import Json, Role
 
-_HEAD = re.compile(rf"{SPACE}(?P<label>call:|:)?{SPACE}(?P<name>{NAME}){SPACE}(?P<bracket>[{{(])?")
+_HEAD = re.compile(
+    rf"{SPACE}(?P<label>call:|:)?{SPACE}(?P<name>{NAME}){SPACE}(?P<bracket>[{{(])?"
+)
 _STRING = re.compile(f"{QUOTE}([^{QUOTE}]*+){QUOTE}")
 _VALUE_START = rf"""[-\s\d"'\[{{{QUOTE}]|[Tt]rue|[Ff]alse|null|None"""
 _KEY = re.compile(rf"""(?:[^{{}}\[\],:="{MARKERS}]|=(?!{_VALUE_START}))+""")
@@ -82,7 +91,9 @@ class Gemma4(MarkedFamily):
             return [read_arguments(source, head["name"])]
         if head["bracket"] == "(":
             source.repairs.append("it had parentheses for braces")
-        arguments = _ArgumentReader(source).members("}" if head["bracket"] == "{" else ")")
+        arguments = _ArgumentReader(source).members(
+            "}" if head["bracket"] == "{" else ")"
+        )
         return [finish_call(source, head["name"], arguments)]
 
     def call_starts(self, tools: Collection[str]) -> list[str]:

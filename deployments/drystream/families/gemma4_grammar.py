@@ -35,25 +35,45 @@ class ArgumentGrammar:
         if "$ref" in schema:
             return self._reference(schema)
         if "const" in schema or schema.get("enum"):
-            return _either([self._constant(value) for value in schema.get("enum") or [schema["const"]]])
+            return _either(
+                [
+                    self._constant(value)
+                    for value in schema.get("enum") or [schema["const"]]
+                ]
+            )
         options = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
-        if options and "properties" not in schema:  # beside properties, they only say which are required
+        if (
+            options and "properties" not in schema
+        ):  # beside properties, they only say which are required
             return _either([self._value(option) for option in options])
         kind = schema.get("type", _implied_type(schema))
-        return _either([self._of_type(name, schema) for name in (kind if isinstance(kind, list) else [kind])])
+        return _either(
+            [
+                self._of_type(name, schema)
+                for name in (kind if isinstance(kind, list) else [kind])
+            ]
+        )
 
     def _of_type(self, kind: object, schema: Json) -> str:
         if kind == "array" and isinstance(schema.get("prefixItems"), list):
             return f'"[" {self._entries(schema)} "]"'
         if kind == "array":
             item = self._rule(self._value(schema.get("items")))
-            return f'"[" ({item} ("," {item})*){"" if schema.get("minItems") else "?"} "]"'
+            return (
+                f'"[" ({item} ("," {item})*){"" if schema.get("minItems") else "?"} "]"'
+            )
         is_map = (
-            not schema.get("properties") and schema.get("additionalProperties", "properties" not in schema) is not False
+            not schema.get("properties")
+            and schema.get("additionalProperties", "properties" not in schema)
+            is not False
         )
         if kind == "object" and not is_map:
             return f'"{{" {self._members(schema)} "}}"'
-        return str(kind) if kind in ("string", "integer", "number", "boolean", "null", "object") else "value"
+        return (
+            str(kind)
+            if kind in ("string", "integer", "number", "boolean", "null", "object")
+            else "value"
+        )
 
     def _entries(self, schema: Json) -> str:
         """A tuple's, built from the last. As in xgrammar, it may stop early, and has more only if `items` says so."""
@@ -85,9 +105,13 @@ class ArgumentGrammar:
         """Keys in the template's sorted order. Built from the last: `first` opens the list, `later` goes on."""
         first = later = '""'
         for key in sorted(schema.get("properties", {}), key=str.lower, reverse=True):
-            member = self._rule(f"{_text(key + ':')} {self._value(schema['properties'][key])}")
+            member = self._rule(
+                f"{_text(key + ':')} {self._value(schema['properties'][key])}"
+            )
             optional = key not in schema.get("required", [])
-            first = self._rule(f"{member} {later}" + (f" | {first}" if optional else ""))
+            first = self._rule(
+                f"{member} {later}" + (f" | {first}" if optional else "")
+            )
             later = self._rule(f'("," {member}){"?" if optional else ""} {later}')
         return first
 

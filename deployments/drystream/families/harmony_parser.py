@@ -12,18 +12,20 @@ from drystream.families.calls.reading import CallText, Reading
 from drystream.families.segments import (
     AnswerText,
     Call,
+    ParserSettings,
     Role,
     Segment,
-    Spelling,
-    Split,
     ThoughtEnd,
     ThoughtStart,
     ThoughtText,
+    TokenBytes,
 )
 
 _LONGEST_HEADER = 256
 _CHANNELS = rb"analysis|commentary|final"
-_HEADER = re.compile(rb"(?:\s*(?:assistant|%b|to=[^\s{]+))*\s*(?:(?:json|code)\s*(?=\{))?" % _CHANNELS)
+_HEADER = re.compile(
+    rb"(?:\s*(?:assistant|%b|to=[^\s{]+))*\s*(?:(?:json|code)\s*(?=\{))?" % _CHANNELS
+)
 _THOUGHT_CHANNEL = b"analysis"
 _BODIES = (b"{", b'"', b"```")
 _FUNCTIONS = "functions."
@@ -31,13 +33,13 @@ _BETWEEN_MESSAGES = (Role.MESSAGE_CLOSE, Role.MESSAGE_OPEN, Role.CHANNEL)
 
 
 class HarmonyParser:
-    def __init__(self, split: Split, spelling: Spelling) -> None:
-        self._split = split
-        self._spelling = spelling
+    def __init__(self, settings: ParserSettings, token_bytes: TokenBytes) -> None:
+        self._settings = settings
+        self._token_bytes = token_bytes
         self._segments: list[Segment] = []
         self._place: Literal["header", "thought", "answer"] = "header"
-        if split.thought != "possible":
-            self._place = "thought" if split.thought == "open" else "answer"
+        if settings.thought != "possible":
+            self._place = "thought" if settings.thought == "open" else "answer"
         self._unread: deque[Piece] = deque()
         self._call: HeldCall | None = None
         self._header_pieces: list[Piece] = []
@@ -53,7 +55,11 @@ class HarmonyParser:
         if self._place != "header":
             return self._place == "thought"
         channel = self._header.removeprefix(b"assistant").split()[:1]
-        return bool(channel) and _THOUGHT_CHANNEL.startswith(channel[0]) and self._has_channel_marker()
+        return (
+            bool(channel)
+            and _THOUGHT_CHANNEL.startswith(channel[0])
+            and self._has_channel_marker()
+        )
 
     @property
     def in_markup(self) -> bool:
@@ -66,13 +72,15 @@ class HarmonyParser:
 
     def feed(self, token: int, position: int) -> list[Segment]:
         self._has_just_begun = False
-        self._unread.append(Piece.of(token, position, self._spelling))
+        self._unread.append(Piece.of(token, position, self._token_bytes))
         self._read()
         return self._take_segments()
 
     def finish(self, turn_ended: bool) -> list[Segment]:
         allowance = MOST_PIECES_REREAD
-        while self._call or (self._header.strip() and (turn_ended or not self._is_surely_a_header())):
+        while self._call or (
+            self._header.strip() and (turn_ended or not self._is_surely_a_header())
+        ):
             if self._call:
                 self._settle(self._call.finish(turn_ended and allowance > 0))
             else:
@@ -93,7 +101,9 @@ class HarmonyParser:
                     self._settle(settled)
             elif self._place == "header":
                 self._read_header(piece)
-            elif piece.role in _BETWEEN_MESSAGES and not (self._split.answer_is_constrained and self._has_answer):
+            elif piece.role in _BETWEEN_MESSAGES and not (
+                self._settings.answer_is_constrained and self._has_answer
+            ):
                 self._end_text()
                 self._read_header(piece)
             else:
@@ -118,7 +128,9 @@ class HarmonyParser:
         if has_run_on or (ends_a_message and self._header.strip()):
             self._unread.appendleft(piece)
             # A thought that names the marker goes on. An answer would have ended the turn instead.
-            resumes_thought = piece.role is Role.MESSAGE_CLOSE and self._is_in_thought_channel
+            resumes_thought = (
+                piece.role is Role.MESSAGE_CLOSE and self._is_in_thought_channel
+            )
             self._end_header(has_body_marker=False, resumes_thought=resumes_thought)
             return
         self.markers_swallowed += piece.role is not None
@@ -133,7 +145,11 @@ class HarmonyParser:
 
     def _is_surely_a_header(self) -> bool:
         words = self._header.strip()
-        return self._has_channel_marker() or words.startswith(b"to=") or b"assistant".startswith(words[:9])
+        return (
+            self._has_channel_marker()
+            or words.startswith(b"to=")
+            or b"assistant".startswith(words[:9])
+        )
 
     def _end_header(self, has_body_marker: bool, resumes_thought: bool = False) -> None:
         """Without the marker, the header ends at the first word that has no place in one."""
@@ -145,9 +161,11 @@ class HarmonyParser:
         channel = re.search(rb"(?<![\w.])(?:assistant)?(%b)" % _CHANNELS, header)
         recipients = re.findall(r"to=([^\s{]+)", header.decode(errors="replace"))
         name = recipients[-1].removeprefix(_FUNCTIONS) if recipients else None
-        self._is_in_thought_channel = channel[1] == _THOUGHT_CHANNEL if channel else resumes_thought
+        self._is_in_thought_channel = (
+            channel[1] == _THOUGHT_CHANNEL if channel else resumes_thought
+        )
         self._has_just_begun = True
-        if name is not None and name in self._split.tools:
+        if name is not None and name in self._settings.tools:
             self._begin_call(name)
         else:
             self._begin_text()
@@ -160,7 +178,14 @@ class HarmonyParser:
 
     def _begin_call(self, name: str) -> None:
         read = partial(_read_body, name)
-        rules = CallRules(read, self._split.tools, has_opener=True, has_closer=False, bare_starts=(), starts=_BODIES)
+        rules = CallRules(
+            read,
+            self._settings.tools,
+            has_opener=True,
+            has_closer=False,
+            bare_starts=(),
+            starts=_BODIES,
+        )
         self._call = HeldCall(rules, is_bare=False, in_thought=False)
 
     def _settle(self, settled: Settled) -> None:

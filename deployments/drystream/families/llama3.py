@@ -4,10 +4,22 @@ import json
 import re
 from collections.abc import Collection
 
-from drystream.families.calls.json_calls import object_starts, read_arguments, read_objects
+from drystream.families.calls.json_calls import (
+    object_starts,
+    read_arguments,
+    read_objects,
+)
 from drystream.families.calls.reading import NAME, SPACE, CallText, Reading
 from drystream.families.family import Markers, ReplyShape
-from drystream.families.formats import arguments, either, literal, optional, repeated, sequence, token
+from drystream.families.formats import (
+    arguments,
+    either,
+    literal,
+    optional,
+    repeated,
+    sequence,
+    token,
+)
 from drystream.families.marked import MarkedFamily
 from drystream.families.segments import Json, Role
 
@@ -42,12 +54,26 @@ class Llama3(MarkedFamily):
 
     def bare_call_starts(self, tools: Collection[str]) -> list[str]:
         objects = [*object_starts(tools), '{"type":"function"', '{"parameters":']
-        return [*objects, *("[" + start for start in objects), *(f"<function={name}>" for name in tools)]
+        return [
+            *objects,
+            *("[" + start for start in objects),
+            *(f"<function={name}>" for name in tools),
+        ]
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        return [literal(f'{{"name": {json.dumps(name)}, "parameters": '), arguments(schema), literal("}")]
+        return [
+            literal(f'{{"name": {json.dumps(name)}, "parameters": '),
+            arguments(schema),
+            literal("}"),
+        ]
 
     def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
         call = self.any_call_format(shape, markers)
-        calls = sequence(call, repeated(either(literal("; "), literal("\n")), call)) if shape.several_calls else call
-        return sequence(*(optional(token(opener)) for opener in markers.call_openers), calls)
+        calls = (
+            sequence(call, repeated(either(literal("; "), literal("\n")), call))
+            if shape.several_calls
+            else call
+        )
+        return sequence(
+            *(optional(token(opener)) for opener in markers.call_openers), calls
+        )

@@ -18,7 +18,7 @@ from drystream.families.formats import (
     token,
 )
 from drystream.families.marked_parser import MarkedParser
-from drystream.families.segments import Json, Parser, Role, Spelling, Split
+from drystream.families.segments import Json, Parser, ParserSettings, Role, TokenBytes
 
 
 class MarkedFamily(Family):
@@ -45,20 +45,26 @@ class MarkedFamily(Family):
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
         """The grammar of what `read_call` reads."""
 
-    def parser(self, split: Split, spelling: Spelling) -> Parser:
-        tools = split.tools
+    def parser(self, settings: ParserSettings, token_bytes: TokenBytes) -> Parser:
+        tools = settings.tools
         rules = CallRules(
             read=self.read_call,
             tools=tools,
             has_opener=self.has_opener,
             has_closer=self.has_closer,
-            bare_starts=tuple(map(str.encode, self.bare_call_starts(tools))) if tools else (),
+            bare_starts=tuple(map(str.encode, self.bare_call_starts(tools)))
+            if tools
+            else (),
             starts=tuple(map(str.encode, self.call_starts(tools))),
         )
-        return self.parser_class(split, spelling, rules, self.begins_with_newline)
+        return self.parser_class(settings, token_bytes, rules, self.begins_with_newline)
 
     def read_prompt_end(
-        self, prompt: list[int], markers: Markers, controls: frozenset[int], spell: Callable[[list[int]], bytes]
+        self,
+        prompt: list[int],
+        markers: Markers,
+        controls: frozenset[int],
+        spell: Callable[[list[int]], bytes],
     ) -> PromptEnd:
         last = last_index(prompt, controls)
         role = None if last is None else markers.roles.get(prompt[last])
@@ -77,15 +83,24 @@ class MarkedFamily(Family):
             return sequence(*lead, answer)
         thought = any_tokens_but([*markers.roles, *shape.end_tokens])
         # Side by side, the newlines and the answer can be one lexeme, even if the answer may begin with a newline.
-        rest = sequence(thought, token(markers.ids[Role.THOUGHT_CLOSE]), NEWLINES, answer)
+        rest = sequence(
+            thought, token(markers.ids[Role.THOUGHT_CLOSE]), NEWLINES, answer
+        )
         if shape.thought == "open":
             return rest
-        return either(sequence(*lead, answer), sequence(*lead, token(markers.ids[Role.THOUGHT_OPEN]), rest))
+        return either(
+            sequence(*lead, answer),
+            sequence(*lead, token(markers.ids[Role.THOUGHT_OPEN]), rest),
+        )
 
     def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
-        opener, closer = (token(markers.ids[role]) for role in (Role.CALL_OPEN, Role.CALL_CLOSE))
+        opener, closer = (
+            token(markers.ids[role]) for role in (Role.CALL_OPEN, Role.CALL_CLOSE)
+        )
         call = sequence(opener, self.any_call_format(shape, markers), closer)
         return sequence(call, repeated(NEWLINES, call)) if shape.several_calls else call
 
     def any_call_format(self, shape: ReplyShape, markers: Markers) -> Json:
-        return any_tool(shape.tools, lambda name, schema: self.call_format(name, schema, markers))
+        return any_tool(
+            shape.tools, lambda name, schema: self.call_format(name, schema, markers)
+        )

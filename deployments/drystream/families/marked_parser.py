@@ -10,14 +10,14 @@ from drystream.families.calls.reading import Reading
 from drystream.families.segments import (
     AnswerText,
     Call,
+    ParserSettings,
     Pause,
     Role,
     Segment,
-    Spelling,
-    Split,
     ThoughtEnd,
     ThoughtStart,
     ThoughtText,
+    TokenBytes,
 )
 
 
@@ -32,19 +32,27 @@ class _Drafted(NamedTuple):
 class MarkedParser:
     """It is in a call if `_call` is set. That, or plain text, is in a thought if `in_thought` is."""
 
-    def __init__(self, split: Split, spelling: Spelling, rules: CallRules, drops_leading_space: bool) -> None:
-        self._split = split
-        self._spelling = spelling
+    def __init__(
+        self,
+        settings: ParserSettings,
+        token_bytes: TokenBytes,
+        rules: CallRules,
+        drops_leading_space: bool,
+    ) -> None:
+        self._settings = settings
+        self._token_bytes = token_bytes
         self._rules = rules
         self._segments: list[Segment] = []
         self._call: HeldCall | None = None
         self._drafts: list[_Drafted] = []
-        self._leading_space: list[AnswerText] | None = [] if drops_leading_space else None
+        self._leading_space: list[AnswerText] | None = (
+            [] if drops_leading_space else None
+        )
         self._has_answer = False
         self._is_at_line_start = True
         self._is_after_draft = False
         self._has_named_a_thought = False
-        self.in_thought = split.thought == "open"
+        self.in_thought = settings.thought == "open"
         self.markers_swallowed = 0
 
     @property
@@ -62,9 +70,9 @@ class MarkedParser:
         return None
 
     def feed(self, token: int, position: int) -> list[Segment]:
-        text = self._spelling.split[token]
+        text = self._token_bytes.in_text[token]
         if self._call or not text or self._may_begin_bare_call(text):
-            self._read([Piece.of(token, position, self._spelling)])
+            self._read([Piece.of(token, position, self._token_bytes)])
         else:  # most tokens, at half the cost; a marker has no text
             self._write(text, position)
         return self._take_segments()
@@ -101,13 +109,22 @@ class MarkedParser:
         rules = self._rules
         if not rules.bare_starts or self.in_thought:
             return False
-        if self._split.answer_is_constrained if rules.has_opener else self._has_answer:
+        if (
+            self._settings.answer_is_constrained
+            if rules.has_opener
+            else self._has_answer
+        ):
             return False
         text = b"".join(shown.split())
         # Within a line a tool's name may end a longer word, and without a closer nothing shows that it was a call.
-        if not self._is_at_line_start and not (rules.has_closer and text.startswith((b"<", b"{"))):
+        if not self._is_at_line_start and not (
+            rules.has_closer and text.startswith((b"<", b"{"))
+        ):
             return False
-        return bool(text) and any(text.startswith(start) or start.startswith(text) for start in rules.bare_starts)
+        return bool(text) and any(
+            text.startswith(start) or start.startswith(text)
+            for start in rules.bare_starts
+        )
 
     def _cross(self, marker: Piece) -> None:
         if self._is_only_named(marker.role):
@@ -115,13 +132,13 @@ class MarkedParser:
             self._write(marker.data, marker.position)
             return
         self.markers_swallowed += 1
-        if self._split.answer_is_constrained and self._has_answer:
+        if self._settings.answer_is_constrained and self._has_answer:
             return  # inside a JSON string, where a grammar allows any token
         self._leading_space = None
         self._is_at_line_start = True
         if marker.role is Role.THOUGHT_OPEN and not self._drafts:
             self.in_thought = True
-            self._segments.append(ThoughtStart(self._split.thought_label))
+            self._segments.append(ThoughtStart(self._settings.thought_label))
         elif marker.role is Role.THOUGHT_CLOSE:
             self._release_drafts(makes_calls=False)
             self.in_thought = False
@@ -129,15 +146,19 @@ class MarkedParser:
         elif marker.role is Role.CALL_OPEN and self._rules.tools:
             if not (self.in_thought or self._has_answer):
                 self._segments.append(Pause())
-            self._call = HeldCall(self._rules, is_bare=False, in_thought=self.in_thought)
+            self._call = HeldCall(
+                self._rules, is_bare=False, in_thought=self.in_thought
+            )
         elif marker.role is Role.CALLS_OPEN and not self.in_thought:
             self._segments.append(Pause())
 
     def _is_only_named(self, role: Role | None) -> bool:
         """A model that thinks first does not think again in its answer, but may write about its markers."""
         if role is Role.THOUGHT_OPEN:
-            is_in_answer = (self._has_answer or self._split.continues_an_answer) and not self.in_thought
-            return self._split.thinks_first and is_in_answer
+            is_in_answer = (
+                self._has_answer or self._settings.continues_an_answer
+            ) and not self.in_thought
+            return self._settings.thinks_first and is_in_answer
         return role is Role.THOUGHT_CLOSE and self._has_named_a_thought
 
     def _write(self, text: bytes, position: int) -> None:
@@ -147,7 +168,9 @@ class MarkedParser:
                 self._leading_space.append(AnswerText(text, position))
                 return
             self._release_leading_space()
-        self._is_at_line_start = text.endswith(b"\n") or (self._is_at_line_start and is_space)
+        self._is_at_line_start = text.endswith(b"\n") or (
+            self._is_at_line_start and is_space
+        )
         if not self.in_thought:
             self._has_answer |= not is_space
             self._segments.append(AnswerText(text, position))
@@ -165,7 +188,10 @@ class MarkedParser:
         """Gives the pieces that have to be read again."""
         self._call = None
         reading, own, rest = settled
-        as_text = [piece._replace(shown=b'"') if piece.role is Role.QUOTE else piece for piece in own]
+        as_text = [
+            piece._replace(shown=b'"') if piece.role is Role.QUOTE else piece
+            for piece in own
+        ]
         self.markers_swallowed += bool(own) and own[-1].role is Role.CALL_CLOSE
         if not reading:
             for piece in as_text:  # what is not a call is text, so that nothing is lost
@@ -175,14 +201,22 @@ class MarkedParser:
         self._is_at_line_start = True
         if self.in_thought:
             self._is_after_draft = True
-            self._drafts.append(_Drafted(b"".join(piece.shown for piece in as_text), reading, own[0].position))
+            self._drafts.append(
+                _Drafted(
+                    b"".join(piece.shown for piece in as_text), reading, own[0].position
+                )
+            )
         else:
             self._make(reading, own[0].position)
         return rest
 
     def _make(self, reading: Reading, position: int) -> None:
         for part in reading:
-            self._segments.append(part if isinstance(part, Call) else AnswerText(part.text.encode(), position))
+            self._segments.append(
+                part
+                if isinstance(part, Call)
+                else AnswerText(part.text.encode(), position)
+            )
 
     def _release_drafts(self, makes_calls: bool) -> None:
         """Models do call a tool without closing their thought. If they close it, the call was only a draft."""

@@ -4,14 +4,27 @@ import json
 import re
 from collections.abc import Collection
 
-from drystream.families.calls.json_calls import object_starts, read_arguments, read_objects
+from drystream.families.calls.json_calls import (
+    object_starts,
+    read_arguments,
+    read_objects,
+)
 from drystream.families.calls.reading import NAME, SPACE, CallText, Reading
 from drystream.families.family import Markers, ReplyShape, ThoughtMarkers
-from drystream.families.formats import arguments, literal, optional, repeated, sequence, token
+from drystream.families.formats import (
+    arguments,
+    literal,
+    optional,
+    repeated,
+    sequence,
+    token,
+)
 from drystream.families.marked import MarkedFamily
 from drystream.families.segments import Json, Role
 
-_HEAD = re.compile(rf"{SPACE}(?P<name>{NAME})(?:\[CALL_ID\]\w*+)?(?P<separator>{SPACE}\[ARGS\])?")
+_HEAD = re.compile(
+    rf"{SPACE}(?P<name>{NAME})(?:\[CALL_ID\]\w*+)?(?P<separator>{SPACE}\[ARGS\])?"
+)
 _CALL_ID: Json = {"type": "regex", "pattern": "[a-zA-Z0-9]{9}"}
 
 
@@ -45,10 +58,17 @@ class Mistral(MarkedFamily):
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
         call_id = optional(sequence(markers.punctuation_format("[CALL_ID]"), _CALL_ID))
-        return [literal(name), call_id, markers.punctuation_format("[ARGS]"), arguments(schema)]
+        return [
+            literal(name),
+            call_id,
+            markers.punctuation_format("[ARGS]"),
+            arguments(schema),
+        ]
 
     def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
-        call = sequence(token(markers.ids[Role.CALL_OPEN]), self.any_call_format(shape, markers))
+        call = sequence(
+            token(markers.ids[Role.CALL_OPEN]), self.any_call_format(shape, markers)
+        )
         return sequence(call, repeated(call)) if shape.several_calls else call
 
 
@@ -66,10 +86,21 @@ class MistralList(Mistral):
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
         call_id = optional(sequence(literal(', "id": "'), _CALL_ID, literal('"')))
-        return [literal(f'{{"name": {json.dumps(name)}, "arguments": '), arguments(schema), call_id, literal("}")]
+        return [
+            literal(f'{{"name": {json.dumps(name)}, "arguments": '),
+            arguments(schema),
+            call_id,
+            literal("}"),
+        ]
 
     def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
         call = self.any_call_format(shape, markers)
-        calls = sequence(call, repeated(literal(", "), call)) if shape.several_calls else call
+        calls = (
+            sequence(call, repeated(literal(", "), call))
+            if shape.several_calls
+            else call
+        )
         opener = token(markers.ids[Role.CALL_OPEN])
-        return sequence(opener, optional(literal(" ")), literal("["), calls, literal("]"))
+        return sequence(
+            opener, optional(literal(" ")), literal("["), calls, literal("]")
+        )

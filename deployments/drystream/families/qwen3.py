@@ -32,4 +32,8 @@ class Qwen3(MarkedFamily):
         return object_starts(tools)
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        return [literal(f'\n{{"name": {json.dumps(name)}, "arguments": '), arguments(schema), literal("}\n")]
+        return [
+            literal(f'\n{{"name": {json.dumps(name)}, "arguments": '),
+            arguments(schema),
+            literal("}\n"),
+        ]

@@ -40,4 +40,8 @@ class Qwen35(Qwen3):
         return [f"<function={name}>" for name in tools]
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        return [literal(f"\n<function={name}>\n"), arguments(schema, "qwen_xml"), literal("</function>\n")]
+        return [
+            literal(f"\n<function={name}>\n"),
+            arguments(schema, "qwen_xml"),
+            literal("</function>\n"),
+        ]

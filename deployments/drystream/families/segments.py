@@ -31,7 +31,7 @@ class Role(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Split:
+class ParserSettings:
     """How to divide one reply into reasoning, answer and tool calls."""
 
     family: str
@@ -48,11 +48,11 @@ class Split:
     answer_is_constrained: bool = False
 
 
-class Spelling(Protocol):
+class TokenBytes(Protocol):
     markers: dict[int, Role]
-    as_data: list[bytes]
+    in_arguments: list[bytes]
     """Each token's bytes inside an argument."""
-    split: list[bytes]
+    in_text: list[bytes]
     """Each token's bytes in a thought or an answer, where control tokens have none."""
 
 

@@ -36,7 +36,9 @@ def create_app(catalog: Catalog) -> FastAPI:
     for routes in (openai_chat, openai_models, responses, anthropic):
         app.include_router(routes.router, prefix="/v1")
         app.include_router(routes.router, include_in_schema=False)
-    app.include_router(openai_completions.router, prefix="/v1")  # without the prefix, the route is llama.cpp's
+    app.include_router(
+        openai_completions.router, prefix="/v1"
+    )  # without the prefix, the route is llama.cpp's
     for routes in (llama_completion, llama_status, llama_tools, breakers):
         app.include_router(routes.router)
     describe_bodies(
@@ -62,7 +64,9 @@ async def _report(request: Request, error: Exception) -> Response:
     route = route_of(request.scope)
     if isinstance(error, HTTPException):
         message = f"{request.method} {request.scope['path']}: {error.detail}"
-        response = error_response(route, RequestError(message, status=error.status_code))
+        response = error_response(
+            route, RequestError(message, status=error.status_code)
+        )
         response.headers.update(error.headers or {})
         return response
     if not isinstance(error, DrystreamError):

@@ -11,9 +11,24 @@ from typing import Self
 class State:
     """The longest end of the text so far that begins some pattern."""
 
-    __slots__ = ("_fallback", "_first", "_last", "_patterns", "completed", "length", "transitions")
+    __slots__ = (
+        "_fallback",
+        "_first",
+        "_last",
+        "_patterns",
+        "completed",
+        "length",
+        "transitions",
+    )
 
-    def __init__(self, patterns: list[bytes], first: int, last: int, length: int, fallback: "State | None") -> None:
+    def __init__(
+        self,
+        patterns: list[bytes],
+        first: int,
+        last: int,
+        length: int,
+        fallback: "State | None",
+    ) -> None:
         """`patterns[first:last]` are those that it begins. They are sorted, so one that it equals comes first."""
         is_whole = first < last and len(patterns[first]) == length
         self._patterns = patterns
@@ -35,7 +50,9 @@ class State:
         return cls(patterns, 0, len(patterns), 0, None)
 
     def __deepcopy__(self, memo: object) -> Self:
-        return self  # it only ever learns transitions, which are the same for every reader
+        return (
+            self  # it only ever learns transitions, which are the same for every reader
+        )
 
     def add_transition(self, byte: int) -> "State":
         """For a byte that `transitions` lacks."""
@@ -53,7 +70,9 @@ class State:
 
     def _longer(self, byte: int, fallback: "State") -> "State | None":
         next_byte = itemgetter(self.length)
-        first = bisect_left(self._patterns, byte, self._first, self._last, key=next_byte)
+        first = bisect_left(
+            self._patterns, byte, self._first, self._last, key=next_byte
+        )
         last = bisect_right(self._patterns, byte, first, self._last, key=next_byte)
         if first == last:
             return None

@@ -8,7 +8,7 @@ from drystream.config import LiveConfig
 from drystream.gateway.lookahead import Cause
 from drystream.gateway.notice import NoticeKind
 from drystream.messages import Chunk, Job, ModelCard
-from drystream.spelling import Spelling
+from drystream.token_bytes import TokenBytes
 
 RETRY_PAUSE = 0.5
 
@@ -32,7 +32,9 @@ class Backend(Protocol):
 
     async def ask_resolver(self, method: str, *arguments: Any) -> Any: ...
 
-    def engine_requests(self, request_id: str) -> Callable[[Job], AsyncGenerator[Chunk]]:
+    def engine_requests(
+        self, request_id: str
+    ) -> Callable[[Job], AsyncGenerator[Chunk]]:
         """Sends one generation's jobs, each to the replica of the one before unless that failed.
 
         A job's chunks end with a last one or with an error. Closing their generator frees the engine's request.
@@ -61,12 +63,12 @@ class Metrics(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Context:
+class ReplyContext:
     """What the choices of one reply share."""
 
     backend: Backend
     metrics: Metrics
     config: LiveConfig
-    spelling: Spelling
+    token_bytes: TokenBytes
     request_id: str
     arrived: float

@@ -42,7 +42,9 @@ async def read_body(request: Request, schema: type[Body]) -> Body:
     The content type is not looked at: llama-server's examples use a bare `curl -d`.
     """
     visit = visit_of(request)
-    limits = [offer.service.config for offer in visit.offers.values()] or [visit.catalog.config]
+    limits = [offer.service.config for offer in visit.offers.values()] or [
+        visit.catalog.config
+    ]
     most_bytes = max(each.max_body_bytes for each in limits)
     body = await receive_body(request, most_bytes, visit.catalog.config.send_timeout)
     size = request.state.body_bytes = len(body)
@@ -53,15 +55,23 @@ async def read_body(request: Request, schema: type[Body]) -> Body:
     if visit.catalog.reads_names:
         budget = ValueBudget(max(each.max_json_values for each in limits))
         name = await _in_thread_if_large(size, lambda: peek(body, budget, "model"))
-    await visit.choose(request.query_params.get("model") if name in (None, "") else name)
+    await visit.choose(
+        request.query_params.get("model") if name in (None, "") else name
+    )
 
     config = visit.service.config
     check_size(size, config.max_body_bytes)
     context = None
-    if size >= _SMALL_BYTES and "prompt" in schema.model_fields and size > config.max_json_values:
+    if (
+        size >= _SMALL_BYTES
+        and "prompt" in schema.model_fields
+        and size > config.max_json_values
+    ):
         props = await visit.props()
         context = props["default_generation_settings"]["n_ctx"]
-    return await _in_thread_if_large(size, lambda: _parse(body, schema, config, context))
+    return await _in_thread_if_large(
+        size, lambda: _parse(body, schema, config, context)
+    )
 
 
 async def _in_thread_if_large(size: int, work: Callable[[], Result]) -> Result:
@@ -70,7 +80,9 @@ async def _in_thread_if_large(size: int, work: Callable[[], Result]) -> Result:
     return await asyncio.to_thread(work)
 
 
-def _parse(body: bytearray, schema: type[Body], config: LiveConfig, context: int | None) -> Body:
+def _parse(
+    body: bytearray, schema: type[Body], config: LiveConfig, context: int | None
+) -> Body:
     budget = ValueBudget(config.max_json_values)
     value = parse_object(body, budget, context)
     _check_sizes(value, config, budget)
@@ -83,7 +95,9 @@ def _parse(body: bytearray, schema: type[Body], config: LiveConfig, context: int
         raise
 
 
-def _check_sizes(value: dict[str, Any], config: LiveConfig, budget: ValueBudget) -> None:
+def _check_sizes(
+    value: dict[str, Any], config: LiveConfig, budget: ValueBudget
+) -> None:
     for field in ("dry_sequence_breakers", *PHRASE_KEYS):
         if value.get(field) is UNREAD:
             raise refuse(field, budget.excess)
@@ -101,7 +115,10 @@ def _check_sizes(value: dict[str, Any], config: LiveConfig, budget: ValueBudget)
             elif field == "prompt" and int not in map(type, entry):
                 config.enforce("max_choices", field, len(entry))
         if _is_deeper(entry, config.max_nesting - 1):
-            raise refuse(show(field)[1:-1], f"it is nested more than {config.max_nesting} deep (max_nesting)")
+            raise refuse(
+                show(field)[1:-1],
+                f"it is nested more than {config.max_nesting} deep (max_nesting)",
+            )
 
 
 def _is_deeper(container: Any, depth: int) -> bool:
@@ -110,13 +127,17 @@ def _is_deeper(container: Any, depth: int) -> bool:
         children: list[Any] = []
         for parent in level:
             children += parent.values() if type(parent) is dict else parent
-        if _CONTAINERS.isdisjoint(map(type, children)):  # spares a Python loop over millions of token IDs
+        if _CONTAINERS.isdisjoint(
+            map(type, children)
+        ):  # spares a Python loop over millions of token IDs
             return False
         level = [child for child in children if child and type(child) in _CONTAINERS]
     return bool(level)
 
 
-def validate_body(value: dict[str, Any], schema: type[Body], budget: ValueBudget | None = None) -> Body:
+def validate_body(
+    value: dict[str, Any], schema: type[Body], budget: ValueBudget | None = None
+) -> Body:
     try:
         return schema.model_validate(value, context=budget)
     except ValidationError as error:

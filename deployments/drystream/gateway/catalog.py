@@ -31,7 +31,12 @@ class Offer(NamedTuple):
 class Catalog:
     """`connect` gives the backend of an entry of `models`, or of UNNAMED."""
 
-    def __init__(self, connect: Callable[[str], Backend], metrics: Metrics, key_from_environment: str | None) -> None:
+    def __init__(
+        self,
+        connect: Callable[[str], Backend],
+        metrics: Metrics,
+        key_from_environment: str | None,
+    ) -> None:
         self.metrics = metrics
         self.config = LiveConfig()
         """The settings of the whole server. A model's own are in its service."""
@@ -41,7 +46,9 @@ class Catalog:
         self.services: dict[str, Service] = {}
         self.ongoing_by_key: Counter[str] = Counter()
         self._connect = connect
-        self._fallback_digest = None if key_from_environment is None else key_digest(key_from_environment)
+        self._fallback_digest = (
+            None if key_from_environment is None else key_digest(key_from_environment)
+        )
         self._keys: dict[str, tuple[str, NamedKey]] = {}
 
     def serve_one(self, config: LiveConfig, model: str, card: ModelCard) -> None:
@@ -54,9 +61,14 @@ class Catalog:
         names = sorted(config.models, key=lambda name: name != config.default_model)
         self._configure(config, {name: config.models[name] for name in names})
 
-    def _configure(self, config: LiveConfig, models: dict[str, LiveConfig], sole_name: str = "") -> None:
+    def _configure(
+        self, config: LiveConfig, models: dict[str, LiveConfig], sole_name: str = ""
+    ) -> None:
         self.config = config
-        self.services = {entry: self.services.get(entry) or Service(self._connect(entry)) for entry in models}
+        self.services = {
+            entry: self.services.get(entry) or Service(self._connect(entry))
+            for entry in models
+        }
         self.offers = {}
         for entry, service in self.services.items():
             service.config = models[entry]
@@ -64,12 +76,16 @@ class Catalog:
             self.offers[name] = Offer(name, service)
             for adapter in service.config.adapters:
                 self.offers.setdefault(adapter, Offer(adapter, service, parent=name))
-        self._keys = {key.sha256: (name, key) for name, key in (config.api_keys or {}).items()}
+        self._keys = {
+            key.sha256: (name, key) for name, key in (config.api_keys or {}).items()
+        }
         if digest := config.api_key_sha256 or self._fallback_digest:
             self._keys.setdefault(digest, (UNNAMED, NamedKey(sha256=digest)))
 
     async def refresh_health(self) -> None:
-        await asyncio.gather(*(service.health.refresh() for service in self.services.values()))
+        await asyncio.gather(
+            *(service.health.refresh() for service in self.services.values())
+        )
 
     @property
     def has_several_models(self) -> bool:

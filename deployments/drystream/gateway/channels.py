@@ -3,19 +3,32 @@
 import secrets
 
 from drystream.events import Reasoning, Text, ToolCall
-from drystream.families import FAMILIES, Split
-from drystream.families.segments import AnswerText, Call, Segment, ThoughtEnd, ThoughtStart, ThoughtText
+from drystream.families import FAMILIES, ParserSettings
+from drystream.families.segments import (
+    AnswerText,
+    Call,
+    Segment,
+    ThoughtEnd,
+    ThoughtStart,
+    ThoughtText,
+)
 from drystream.gateway.texts import Answer, Thought
 from drystream.gateway.trace import Ruler
-from drystream.spelling import Spelling
+from drystream.token_bytes import TokenBytes
 
 Content = Reasoning | Text | ToolCall
 
 
 class Channels:
-    def __init__(self, split: Split, spelling: Spelling, answer: Answer, thought_ruler: Ruler | None = None) -> None:
-        self.parser = FAMILIES[split.family].parser(split, spelling)
-        self._single_call = split.single_call
+    def __init__(
+        self,
+        settings: ParserSettings,
+        token_bytes: TokenBytes,
+        answer: Answer,
+        thought_ruler: Ruler | None = None,
+    ) -> None:
+        self.parser = FAMILIES[settings.family].parser(settings, token_bytes)
+        self._single_call = settings.single_call
         self._answer = answer
         self._thought_ruler = thought_ruler
         self._thought: Thought | None = None
@@ -25,8 +38,11 @@ class Channels:
         self.thought_tokens = 0
         self._last_thought_position = -1
         self.calls: list[Call] = []
-        if split.thought == "open":
-            self._thought = Thought(b"" if split.label_in_prompt else split.thought_label, thought_ruler)
+        if settings.thought == "open":
+            self._thought = Thought(
+                b"" if settings.label_in_prompt else settings.thought_label,
+                thought_ruler,
+            )
 
     def write(self, token: int, position: int) -> bool:
         """True if the reply ends here."""
@@ -80,7 +96,9 @@ class Channels:
         self._answer.interrupt()
         self._collect()
         self.calls.append(call)
-        self._events.append(ToolCall(f"call_{secrets.token_hex(12)}", call.name, call.arguments))
+        self._events.append(
+            ToolCall(f"call_{secrets.token_hex(12)}", call.name, call.arguments)
+        )
         self._answer.resume(after_call=True)
 
     def _collect(self, final_thought: bool = False, final_answer: bool = False) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import aclosing
 
 from drystream.events import Finish
-from drystream.gateway.backend import Context
+from drystream.gateway.backend import ReplyContext
 from drystream.gateway.draft import Draft
 from drystream.gateway.generation import Generation
 from drystream.gateway.lookahead import Lookahead
@@ -16,16 +16,30 @@ from drystream.messages import Candidates, Prepared
 
 
 class Choice:
-    def __init__(self, index: int, prepared: Prepared, context: Context, streamed: bool) -> None:
+    def __init__(
+        self, index: int, prepared: Prepared, context: ReplyContext, streamed: bool
+    ) -> None:
         job, rules = prepared.jobs[index], prepared.rules
         self.index = index
         self.job = job
-        trace = Trace(job.prompt, context.spelling.as_data) if job.dry_trace else None
-        self.output = Output(index, rules, context.spelling, len(job.prompt), trace=trace)
+        trace = (
+            Trace(job.prompt, context.token_bytes.in_arguments)
+            if job.dry_trace
+            else None
+        )
+        self.output = Output(
+            index, rules, context.token_bytes, len(job.prompt), trace=trace
+        )
         self.first_token_at = self.last_token_at = context.arrived
-        lookahead = Lookahead(rules, prepared.thought_budgets[index], context.spelling)
-        self._draft = Draft(job, lookahead, context.config.max_rewinds, context.metrics.rewound)
-        self._generation = Generation(self._draft, context, f"{context.request_id}-{index}")
+        lookahead = Lookahead(
+            rules, prepared.thought_budgets[index], context.token_bytes
+        )
+        self._draft = Draft(
+            job, lookahead, context.config.max_rewinds, context.metrics.rewound
+        )
+        self._generation = Generation(
+            self._draft, context, f"{context.request_id}-{index}"
+        )
         self._context = context
         self._streamed = streamed
         self._has_tokens = False
@@ -39,7 +53,9 @@ class Choice:
         """They are there by the first delta that has tokens or a finish."""
         return self._draft.prompt_logprobs
 
-    async def run(self, publish: Callable[[Delta], None], warn: Callable[[Notice], None]) -> Finish:
+    async def run(
+        self, publish: Callable[[Delta], None], warn: Callable[[Notice], None]
+    ) -> Finish:
         """The first delta is empty, and says that an engine took the job."""
         unsent = Delta(self.index, [], [])
         async with aclosing(self._generation.final_tokens()) as chunks:
@@ -57,7 +73,9 @@ class Choice:
         for call in self.output.calls:
             if call.repairs:
                 warn(repaired(call.name, call.repairs))
-        publish(unsent)  # only now, because the reader cancels this task as soon as it has the finish
+        publish(
+            unsent
+        )  # only now, because the reader cancels this task as soon as it has the finish
         return unsent.finish
 
     def _note_time(self) -> None:
@@ -65,4 +83,6 @@ class Choice:
         if not self._has_tokens:
             self._has_tokens = True
             self.first_token_at = self.last_token_at
-            self._context.metrics.first_token(self.first_token_at - self._context.arrived)
+            self._context.metrics.first_token(
+                self.first_token_at - self._context.arrived
+            )

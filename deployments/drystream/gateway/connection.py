@@ -23,7 +23,9 @@ _LINGER_SILENCE_SECONDS = 1
 
 
 class Connection:
-    def __init__(self, receive: Receive, send: Send, reply_headers: dict[bytes, bytes]) -> None:
+    def __init__(
+        self, receive: Receive, send: Send, reply_headers: dict[bytes, bytes]
+    ) -> None:
         self._receive = receive
         self._send = send
         self._reply_headers = reply_headers
@@ -44,7 +46,9 @@ class Connection:
         from_client = asyncio.ensure_future(self._receive())
         from_us = asyncio.ensure_future(self._own_messages.get())
         try:
-            await asyncio.wait([from_client, from_us], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(
+                [from_client, from_us], return_when=asyncio.FIRST_COMPLETED
+            )
             if not from_client.done():
                 return from_us.result()
             if from_us.done():
@@ -73,7 +77,9 @@ class Connection:
         if SEND_TIMEOUT_HEADER in wishes:
             self._timeout = float(wishes[SEND_TIMEOUT_HEADER])
         self._wants_receipts = RECEIPTS_HEADER in wishes
-        if not self._body_is_whole:  # otherwise the server would wait for the rest of it for ever
+        if (
+            not self._body_is_whole
+        ):  # otherwise the server would wait for the rest of it for ever
             self._reply_headers[b"connection"] = b"close"
             self._lingers = message["status"] != HTTPStatus.REQUEST_TIMEOUT
         dropped = {SEND_TIMEOUT_HEADER, RECEIPTS_HEADER, *self._reply_headers}
@@ -86,7 +92,9 @@ class Connection:
                 await self._send(message)
         except TimeoutError:
             self._stalled = True
-            self._own_messages.put_nowait(_DISCONNECT)  # on which Serve cancels the request
+            self._own_messages.put_nowait(
+                _DISCONNECT
+            )  # on which Serve cancels the request
 
     async def _discard_body(self) -> None:
         """Closing on a client that is still sending resets the connection, and it may never see the reply."""

@@ -21,7 +21,10 @@ class ConnectionAges:
     def is_last_request(self, client_address: object) -> bool:
         """A new connection may have the address of one that the client closed, and is then only ended early."""
         now = self._clock()
-        if now - self._first_request.setdefault(client_address, now) < _LONGEST_AGE_SECONDS:
+        if (
+            now - self._first_request.setdefault(client_address, now)
+            < _LONGEST_AGE_SECONDS
+        ):
             return False
         del self._first_request[client_address]
         return True

@@ -19,7 +19,14 @@ from ray.serve.handle import DeploymentHandle
 from drystream.config import GatewayConfig, LiveConfig, validate
 from drystream.config.names import application_name
 from drystream.config.reload import Judge, Reloader, read_applications
-from drystream.errors import OVERLOADED, DrystreamError, FailedStartError, ServerError, UnavailableError, refuse
+from drystream.errors import (
+    OVERLOADED,
+    DrystreamError,
+    FailedStartError,
+    ServerError,
+    UnavailableError,
+    refuse,
+)
 from drystream.events import Event
 from drystream.gateway.api import create_app
 from drystream.gateway.backend import ModelStatus
@@ -50,15 +57,21 @@ class GatewayDeployment:
         sole_model: SoleModel | None = None,
     ) -> None:
         """It gets only `build_id` if its models are applications of their own."""
-        sys.setswitchinterval(0.0005)  # a thread with a large body has to give way to the streams often
+        sys.setswitchinterval(
+            0.0005
+        )  # a thread with a large body has to give way to the streams often
         self._application = serve.get_replica_context().app_name
         self._own_handles = (resolver, model) if resolver and model else None
         self._sole_model = sole_model
         self._controller = _Controller()
-        self._catalog = Catalog(self._connect, RayMetrics(), os.environ.get("DRYSTREAM_API_KEY"))
+        self._catalog = Catalog(
+            self._connect, RayMetrics(), os.environ.get("DRYSTREAM_API_KEY")
+        )
         self._reloader = Reloader(build_id, "gateway", self._apply)
         self._catalog.config_error = lambda: self._reloader.error
-        self._judge = None if sole_model else Judge(build_id, {"gateway": _several_models})
+        self._judge = (
+            None if sole_model else Judge(build_id, {"gateway": _several_models})
+        )
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return create_app(self._catalog)
@@ -73,7 +86,9 @@ class GatewayDeployment:
 
     async def _apply(self, settings: Json) -> None:
         if self._sole_model:
-            self._catalog.serve_one(validate(LiveConfig, settings, "user_config"), *self._sole_model)
+            self._catalog.serve_one(
+                validate(LiveConfig, settings, "user_config"), *self._sole_model
+            )
         else:
             self._catalog.serve_several(_several_models(settings))
 
@@ -82,19 +97,25 @@ class GatewayDeployment:
             return _RayBackend(*self._own_handles, self._controller)
         application = application_name(self._application, entry)
         # Serve builds each application at its own pace, so this one may not be there yet.
-        resolver = serve.get_deployment_handle("resolver", application, _check_exists=False)
+        resolver = serve.get_deployment_handle(
+            "resolver", application, _check_exists=False
+        )
         model = serve.get_deployment_handle("model", application, _check_exists=False)
         return _RayBackend(resolver, model, self._controller)
 
     async def chat(self, messages: list[Json], **fields: Any) -> AsyncIterator[Event]:
         """For a host inside Ray: `/v1/chat/completions` with no HTTP. Call it with `stream=True` in the options."""
-        body = validate_body({"messages": messages, "reasoning_format": "auto"} | fields, ChatRequest)
+        body = validate_body(
+            {"messages": messages, "reasoning_format": "auto"} | fields, ChatRequest
+        )
         if body.n != 1:
             raise refuse("n", "events describe one choice")
         visit = Visit(self._catalog)
         try:
             await visit.choose(body.model)
-            async with await visit.reply(body.to_request(), uuid.uuid4().hex, streamed=True) as reply:
+            async with await visit.reply(
+                body.to_request(), uuid.uuid4().hex, streamed=True
+            ) as reply:
                 reply.warn(*body.notices(reply.prepared.inert))
                 async for event in _events(reply):
                     yield event
@@ -114,7 +135,9 @@ async def _events(reply: Reply) -> AsyncIterator[Event]:
             for event in delta.events:
                 yield event
             if delta.finish:
-                yield replace(delta.finish, warnings=reply.warnings, dry_trace=dry_trace)
+                yield replace(
+                    delta.finish, warnings=reply.warnings, dry_trace=dry_trace
+                )
 
 
 class _Controller:
@@ -130,7 +153,9 @@ class _Controller:
 
 
 def _queue_is_full(deployment: str) -> UnavailableError:
-    return UnavailableError(f"the server is overloaded: the {deployment}'s queue is full", 1, OVERLOADED)
+    return UnavailableError(
+        f"the server is overloaded: the {deployment}'s queue is full", 1, OVERLOADED
+    )
 
 
 @contextmanager
@@ -143,8 +168,12 @@ def _as_our_errors(deployment: str) -> Iterator[None]:
         raise _queue_is_full(deployment) from None
     except DeploymentUnavailableError:
         raise FailedStartError(f"the {deployment} failed to start") from None
-    except Exception as error:  # Ray reports a lost replica in several ways, which share no base class
-        logger.warning("A call to the %s failed with %s.", deployment, type(error).__name__)
+    except (
+        Exception
+    ) as error:  # Ray reports a lost replica in several ways, which share no base class
+        logger.warning(
+            "A call to the %s failed with %s.", deployment, type(error).__name__
+        )
         raise ServerError(f"the {deployment} replica failed") from None
 
 
@@ -158,7 +187,12 @@ def _noting_failure(route: Route) -> Iterator[None]:
 
 
 class _RayBackend:
-    def __init__(self, resolver: DeploymentHandle[Any], model: DeploymentHandle[Any], controller: _Controller) -> None:
+    def __init__(
+        self,
+        resolver: DeploymentHandle[Any],
+        model: DeploymentHandle[Any],
+        controller: _Controller,
+    ) -> None:
         self._controller = controller
         self._resolver = resolver
         self._model = model
@@ -174,14 +208,21 @@ class _RayBackend:
             raise answer
         return answer
 
-    def engine_requests(self, request_id: str) -> Callable[[Job], AsyncGenerator[Chunk]]:
+    def engine_requests(
+        self, request_id: str
+    ) -> Callable[[Job], AsyncGenerator[Chunk]]:
         return partial(self._chunks, request_id, Route())
 
-    async def _chunks(self, request_id: str, route: Route, job: Job) -> AsyncGenerator[Chunk]:
+    async def _chunks(
+        self, request_id: str, route: Route, job: Job
+    ) -> AsyncGenerator[Chunk]:
         if not route.has_begun and time.monotonic() < self._refusing_until:
             raise _queue_is_full("model")
         with _noting_failure(route), _as_our_errors("model"):
-            response, last = self._generate.remote(job, request_id, self._name, route=route), False
+            response, last = (
+                self._generate.remote(job, request_id, self._name, route=route),
+                False,
+            )
             route.cancel_request = response.cancel
             try:
                 while not last:
@@ -206,7 +247,9 @@ class _RayBackend:
     def keep_model_starting(self) -> None:
         if self._waking is None or self._waking.done():
             # An empty context, so that Serve does not cancel this along with the request.
-            self._waking = asyncio.create_task(self._wake(), context=contextvars.Context())
+            self._waking = asyncio.create_task(
+                self._wake(), context=contextvars.Context()
+            )
 
     async def _wake(self) -> None:
         with suppress(DrystreamError), _as_our_errors("model"):

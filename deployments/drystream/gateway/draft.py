@@ -8,13 +8,21 @@ from drystream.gateway.lookahead import Cause, Lookahead, Objection
 from drystream.gateway.notice import Notice, cut_short
 from drystream.messages import Candidates, Chunk, Job, Repeat
 
-_LONGEST_LAG = 256  # a rewind reads this many tokens again at most, while the other streams wait
+_LONGEST_LAG = (
+    256  # a rewind reads this many tokens again at most, while the other streams wait
+)
 
 
 class Draft:
     """`add` the chunks of `next_job()`, and `take` the final tokens. Those never depend on the batching."""
 
-    def __init__(self, job: Job, lookahead: Lookahead, max_rewinds: int, on_rewind: Callable[[Cause], None]) -> None:
+    def __init__(
+        self,
+        job: Job,
+        lookahead: Lookahead,
+        max_rewinds: int,
+        on_rewind: Callable[[Cause], None],
+    ) -> None:
         self._job = job
         self._max_rewinds = max_rewinds
         self._on_rewind = on_rewind
@@ -55,7 +63,9 @@ class Draft:
             return not chunk.last
 
         for index, token in enumerate(chunk.tokens):
-            if objection := self._append(token, chunk.logprobs[index] if chunk.logprobs else None):
+            if objection := self._append(
+                token, chunk.logprobs[index] if chunk.logprobs else None
+            ):
                 self._obey(objection)
                 return False
             if self._ahead.has_ended:
@@ -77,13 +87,19 @@ class Draft:
             self._behind.settle(self._tokens[self._behind.length : end])
         logprobs = self._untaken_logprobs[: len(tokens)]
         del self._untaken_logprobs[: len(tokens)]
-        return Chunk(tokens, self.is_finished, logprobs=logprobs, repeats=self._take_repeats(end))
+        return Chunk(
+            tokens, self.is_finished, logprobs=logprobs, repeats=self._take_repeats(end)
+        )
 
     def _take_repeats(self, end: int) -> dict[int, list[Repeat]] | None:
         untaken = self._untaken_repeats
         if not untaken:
             return None
-        return {position: untaken.pop(position) for position in list(untaken) if position < end}
+        return {
+            position: untaken.pop(position)
+            for position in list(untaken)
+            if position < end
+        }
 
     def _append(self, token: int, candidates: Candidates | None) -> Objection | None:
         self._tokens.append(token)
@@ -105,7 +121,9 @@ class Draft:
         if replacement is None:
             self._bans[position] = (*banned, unwanted)
         elif replacement in banned:
-            self._give_up("the marker that closes the thought is part of a banned phrase")
+            self._give_up(
+                "the marker that closes the thought is part of a banned phrase"
+            )
         else:
             self._force(replacement)
 
@@ -114,15 +132,23 @@ class Draft:
         certain = None if top is None else Candidates(0.0, [(token, 0.0)][:top])
         if objection := self._append(token, certain):
             self._obey(objection)
-        elif self._ahead.has_ended or len(self._tokens) == self._job.sampling.max_tokens:
+        elif (
+            self._ahead.has_ended or len(self._tokens) == self._job.sampling.max_tokens
+        ):
             self._finish()
 
     def _go_back(self, position: int) -> None:
         settled = min(self._ahead.settled, position)
         del self._tokens[position:]
         del self._untaken_logprobs[position - self._taken :]
-        self._untaken_repeats = {place: each for place, each in self._untaken_repeats.items() if place < position}
-        self._bans = {place: tokens for place, tokens in self._bans.items() if place <= position}
+        self._untaken_repeats = {
+            place: each
+            for place, each in self._untaken_repeats.items()
+            if place < position
+        }
+        self._bans = {
+            place: tokens for place, tokens in self._bans.items() if place <= position
+        }
         self._behind.settle(self._tokens[self._behind.length : settled])
         self._ahead = self._behind.copy()
         for token in self._tokens[settled:]:
@@ -135,6 +161,10 @@ class Draft:
     def _finish(self) -> None:
         """A phrase that only the ending brings out is cut off. Going on from there would run into the same end."""
         self.is_finished = True
-        while (objection := self._ahead.finish()) and objection.position < len(self._tokens):
-            self.notice = self.notice or cut_short(objection.cause, "its unfinished end holds a banned phrase")
+        while (objection := self._ahead.finish()) and objection.position < len(
+            self._tokens
+        ):
+            self.notice = self.notice or cut_short(
+                objection.cause, "its unfinished end holds a banned phrase"
+            )
             self._go_back(objection.position)

@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from drystream.errors import OVERLOADED, FailedStartError, ServerError, UnavailableError
-from drystream.gateway.backend import RETRY_PAUSE, Context
+from drystream.gateway.backend import RETRY_PAUSE, ReplyContext
 from drystream.gateway.draft import Draft
 from drystream.messages import Chunk
 
@@ -18,7 +18,7 @@ logger = logging.getLogger("ray.serve")
 
 
 class Generation:
-    def __init__(self, draft: Draft, context: Context, request_id: str) -> None:
+    def __init__(self, draft: Draft, context: ReplyContext, request_id: str) -> None:
         self._draft = draft
         self._context = context
         self._generate = context.backend.engine_requests(request_id)
@@ -53,7 +53,9 @@ class Generation:
                 return await self._ask_until_taken()
         except TimeoutError:
             self._context.backend.keep_model_starting()
-            raise UnavailableError(f"no model replica became free in {patience:g} s", retry_after=10) from None
+            raise UnavailableError(
+                f"no model replica became free in {patience:g} s", retry_after=10
+            ) from None
 
     async def _ask_until_taken(self) -> AsyncGenerator[Chunk]:
         job = self._draft.next_job()
@@ -69,7 +71,9 @@ class Generation:
                 if error.status == OVERLOADED:
                     if not self._has_started:
                         raise
-                    self._context.backend.refuse_new_requests(2 * RETRY_PAUSE)  # or they would take every place
+                    self._context.backend.refuse_new_requests(
+                        2 * RETRY_PAUSE
+                    )  # or they would take every place
             await asyncio.sleep(pause)
             pause = RETRY_PAUSE
 

@@ -34,7 +34,10 @@ class Guard:
             if message["type"] == "http.response.start":
                 if message["status"] >= 400 and route_of(scope) != "/health":
                     (visit or self._catalog).metrics.refused(message["status"])
-                message["headers"] = [*message["headers"], (SEND_TIMEOUT_HEADER, b"%g" % config.send_timeout)]
+                message["headers"] = [
+                    *message["headers"],
+                    (SEND_TIMEOUT_HEADER, b"%g" % config.send_timeout),
+                ]
             elif visit and not message.get("more_body"):
                 visit.leave()  # before the last byte, which the client's next request may follow at once
             await send(message)
@@ -49,7 +52,10 @@ class Guard:
         if not self._catalog.needs_key:
             return Visit(self._catalog)
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        for offered in (headers.get("x-api-key", ""), token if scheme.lower() == "bearer" else ""):
+        for offered in (
+            headers.get("x-api-key", ""),
+            token if scheme.lower() == "bearer" else "",
+        ):
             if found := self._catalog.find_key(offered):
                 return Visit(self._catalog, *found)
         return None
@@ -83,5 +89,8 @@ class Guard:
 
 def _let_in(visit: Visit | None) -> None:
     if visit is None:
-        raise RequestError("the API key is missing or wrong; send it as a Bearer token or in x-api-key", status=401)
+        raise RequestError(
+            "the API key is missing or wrong; send it as a Bearer token or in x-api-key",
+            status=401,
+        )
     visit.enter()

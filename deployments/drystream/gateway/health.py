@@ -21,7 +21,9 @@ class Health:
     """All who ask share one look at the cluster. While a look is overdue, they get what the one before it saw."""
 
     def __init__(
-        self, model_status: Callable[[], Awaitable[ModelStatus]], reach_resolver: Callable[[], Awaitable[object]]
+        self,
+        model_status: Callable[[], Awaitable[ModelStatus]],
+        reach_resolver: Callable[[], Awaitable[object]],
     ) -> None:
         self.model: ModelState = "starting"
         self.card: ModelCard | None = None
@@ -39,7 +41,9 @@ class Health:
         is_due = now >= self._look_began + _SECONDS_BETWEEN_LOOKS
         if self._looking is None or (self._looking.done() and is_due):
             # An empty context, so that Serve does not cancel this along with the request.
-            self._looking = asyncio.create_task(self._look(), context=contextvars.Context())
+            self._looking = asyncio.create_task(
+                self._look(), context=contextvars.Context()
+            )
             self._look_began = now
         patience = self._look_began + _SECONDS_TO_WAIT_FOR_LOOK - now
         if patience > 0 and not self._looking.done():
@@ -58,4 +62,6 @@ class Health:
                         await self._reach_resolver()
                 self.is_serving = True
         except Exception as error:  # Ray reports a lost controller in several ways
-            logger.warning("A look at the cluster's health failed with %s.", type(error).__name__)
+            logger.warning(
+                "A look at the cluster's health failed with %s.", type(error).__name__
+            )

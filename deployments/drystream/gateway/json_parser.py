@@ -27,20 +27,28 @@ _SLICE_BYTES = 2**15
 _MOST_SHARED_IDS = 2**18
 
 
-def parse_object(text: bytearray, budget: ValueBudget, context: int | None = None) -> dict[str, Any]:
+def parse_object(
+    text: bytearray, budget: ValueBudget, context: int | None = None
+) -> dict[str, Any]:
     """It uses up `text`. Given the context size, it refuses a prompt of far too many IDs without reading them."""
-    return _parse_the_rest(text, _take_costly_members(text, budget, context, _TOKEN_FIELDS))
+    return _parse_the_rest(
+        text, _take_costly_members(text, budget, context, _TOKEN_FIELDS)
+    )
 
 
 def peek(text: bytearray, budget: ValueBudget, key: str) -> object:
     """One short member of the object, or None. It reads no costly one, not even token IDs."""
     text = text.copy()
-    return _parse_the_rest(text, _take_costly_members(text, budget, None, token_fields=())).get(key)
+    return _parse_the_rest(
+        text, _take_costly_members(text, budget, None, token_fields=())
+    ).get(key)
 
 
 def _parse_the_rest(text: bytearray, taken: dict[str, object]) -> dict[str, Any]:
     try:
-        value = from_json(text, cache_strings=False)  # with a million keys, the cache doubles the time
+        value = from_json(
+            text, cache_strings=False
+        )  # with a million keys, the cache doubles the time
     except ValueError as error:
         raise RequestError(f"the body is not valid JSON in UTF-8: {error}") from None
     text.clear()
@@ -51,7 +59,10 @@ def _parse_the_rest(text: bytearray, taken: dict[str, object]) -> dict[str, Any]
 
 
 def _take_costly_members(
-    text: bytearray, budget: ValueBudget, context: int | None, token_fields: tuple[str, ...]
+    text: bytearray,
+    budget: ValueBudget,
+    context: int | None,
+    token_fields: tuple[str, ...],
 ) -> dict[str, object]:
     """Writes null over the longest members until the rest is within the budget, and returns their values."""
     if len(text) <= budget.limit or most_values(text) <= budget.limit:
@@ -69,11 +80,23 @@ def _take_costly_members(
         if member.key in token_fields:
             lists = _count_in(text, member, b"[")
             others = lists + _count_in(text, member, b'"{')
-            if member.key == "prompt" and context and 0 < lists * context < member.values - others:
+            if (
+                member.key == "prompt"
+                and context
+                and 0 < lists * context < member.values - others
+            ):
                 message = f"prompt: it has more token IDs than a context size of {context} allows"
-                raise LongPromptError(message, "prompt", (member.values - others) // lists, context - 1, context)
+                raise LongPromptError(
+                    message,
+                    "prompt",
+                    (member.values - others) // lists,
+                    context - 1,
+                    context,
+                )
             value = _token_ids(text, member)
-            if value is UNREAD and others <= budget.limit:  # a batch, or IDs mixed with texts
+            if (
+                value is UNREAD and others <= budget.limit
+            ):  # a batch, or IDs mixed with texts
                 excess += others
                 continue
         taken[member.key] = value
@@ -99,7 +122,11 @@ def _token_ids(text: bytearray, member: Member) -> object:
                 comma = text.find(b",", start + _SLICE_BYTES, end)
                 stop = end if comma < 0 else comma
                 some = from_json(b"[" + text[start:stop] + b"]")
-                tokens += map(shared.setdefault, some, some) if len(shared) < _MOST_SHARED_IDS else some
+                tokens += (
+                    map(shared.setdefault, some, some)
+                    if len(shared) < _MOST_SHARED_IDS
+                    else some
+                )
                 start = stop + 1
             return tokens
     return UNREAD

@@ -73,22 +73,41 @@ def long_members(text: bytes | bytearray) -> list[Member]:
         opens = (block == ord("[")) | (block == ord("{"))
         closes = (block == ord("]")) | (block == ord("}"))
         commas = block == ord(",")
-        depths = depth + np.cumsum(opens.view(np.int8) - closes.view(np.int8), dtype=np.int32)
-        counts = values + np.cumsum(opens | commas | (block == ord(":")), dtype=np.int32)
+        depths = depth + np.cumsum(
+            opens.view(np.int8) - closes.view(np.int8), dtype=np.int32
+        )
+        counts = values + np.cumsum(
+            opens | commas | (block == ord(":")), dtype=np.int32
+        )
 
         # A member lies between two of these: the object's braces, and its own commas.
-        borders = np.flatnonzero((opens | commas) & (depths == 1) | closes & (depths == 0))
+        borders = np.flatnonzero(
+            (opens | commas) & (depths == 1) | closes & (depths == 0)
+        )
         starts = np.append(start, offset + borders + 1)
         sizes = np.diff(counts[borders], prepend=0)
         for index in np.flatnonzero(sizes > _LONG_MEMBER_VALUES):
             if key := _KEY.match(text, starts[index]):
                 end = offset + int(borders[index])
-                members.append(Member(key[1].decode(errors="replace"), key.end(), end, int(sizes[index])))
-        depth, start, values = int(depths[-1]), int(starts[-1]), int(counts[-1] - sizes.sum())
+                members.append(
+                    Member(
+                        key[1].decode(errors="replace"),
+                        key.end(),
+                        end,
+                        int(sizes[index]),
+                    )
+                )
+        depth, start, values = (
+            int(depths[-1]),
+            int(starts[-1]),
+            int(counts[-1] - sizes.sum()),
+        )
     return members
 
 
-def _outside_strings(text: bytes | bytearray) -> Iterator[tuple[int, NDArray[np.uint8]]]:
+def _outside_strings(
+    text: bytes | bytearray,
+) -> Iterator[tuple[int, NDArray[np.uint8]]]:
     """Blocks of the text and their offsets, with zeros where the strings were."""
     in_string, offset = False, 0
     while offset < len(text):
@@ -96,7 +115,9 @@ def _outside_strings(text: bytes | bytearray) -> Iterator[tuple[int, NDArray[np.
         if b"\\" in unescaped:
             unescaped = unescaped.replace(b"\\\\", b"__").replace(b'\\"', b"__")
         block = np.frombuffer(unescaped, np.uint8)
-        if len(block) > 1 and block[-1] == ord("\\"):  # what it escapes is in the next block
+        if len(block) > 1 and block[-1] == ord(
+            "\\"
+        ):  # what it escapes is in the next block
             block = block[:-1]
         inside = np.logical_xor.accumulate(block == ord('"')) ^ in_string
         yield offset, block * ~inside

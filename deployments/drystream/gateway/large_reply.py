@@ -25,6 +25,10 @@ class LargeJsonReply(Response):
         for count, part in enumerate(self._parts, start=1):
             await send({"type": "http.response.body", "body": part, "more_body": True})
             await asyncio.sleep(0)  # the streams' turn
-            if paced and count >= _MOST_UNREAD_PARTS and (await receive())["type"] == "http.disconnect":
+            if (
+                paced
+                and count >= _MOST_UNREAD_PARTS
+                and (await receive())["type"] == "http.disconnect"
+            ):
                 return
         await send({"type": "http.response.body"})

@@ -13,7 +13,7 @@ from drystream.gateway.output import Output
 from drystream.gateway.phrases import PhraseMatcher
 from drystream.gateway.texts import Answer
 from drystream.messages import Chunk, OutputRules, ThoughtBudget
-from drystream.spelling import Spelling
+from drystream.token_bytes import TokenBytes
 
 Cause = Literal["banned_strings", "reasoning_budget"]
 
@@ -32,21 +32,25 @@ class Objection(NamedTuple):
 class Lookahead:
     """After an objection it is of no more use. A copy from before takes over."""
 
-    def __init__(self, rules: OutputRules, budget: ThoughtBudget | None, spelling: Spelling) -> None:
+    def __init__(
+        self, rules: OutputRules, budget: ThoughtBudget | None, token_bytes: TokenBytes
+    ) -> None:
         self._shared = (
-            spelling,
-            spelling.as_data,
-            spelling.split,
-            spelling.unsplit,
+            token_bytes,
+            token_bytes.in_arguments,
+            token_bytes.in_text,
+            token_bytes.with_markers,
             rules.end_tokens,
-            rules.split,
-            rules.split and rules.split.tools,
-            budget and budget.split,
-            budget and budget.split.tools,
+            rules.parser_settings,
+            rules.parser_settings and rules.parser_settings.tools,
+            budget and budget.parser_settings,
+            budget and budget.parser_settings.tools,
         )
         self._end_tokens = rules.end_tokens
-        self._phrases = _PhraseReader(rules, spelling) if rules.banned_phrases else None
-        self._thought = _ThoughtReader(budget, spelling) if budget else None
+        self._phrases = (
+            _PhraseReader(rules, token_bytes) if rules.banned_phrases else None
+        )
+        self._thought = _ThoughtReader(budget, token_bytes) if budget else None
         self.is_needed = bool(self._phrases or self._thought)
         self.length = 0
 
@@ -66,7 +70,11 @@ class Lookahead:
     def read(self, token: int) -> Objection | None:
         position = self.length
         self.length += 1
-        if self._thought and token not in self._end_tokens and (objection := self._thought.read(token, position)):
+        if (
+            self._thought
+            and token not in self._end_tokens
+            and (objection := self._thought.read(token, position))
+        ):
             return objection
         return self._phrases.read(token, position) if self._phrases else None
 
@@ -83,9 +91,9 @@ class Lookahead:
 
 
 class _PhraseReader:
-    def __init__(self, rules: OutputRules, spelling: Spelling) -> None:
+    def __init__(self, rules: OutputRules, token_bytes: TokenBytes) -> None:
         self._matcher = PhraseMatcher(rules.banned_phrases)
-        self._output = Output(0, rules, spelling, 0, self._matcher)
+        self._output = Output(0, rules, token_bytes, 0, self._matcher)
         self.settled = 0
         self.has_ended = False
 
@@ -131,10 +139,12 @@ class _PhraseReader:
 
 
 class _ThoughtReader:
-    def __init__(self, budget: ThoughtBudget, spelling: Spelling) -> None:
+    def __init__(self, budget: ThoughtBudget, token_bytes: TokenBytes) -> None:
         self._budget = budget
-        self._spelling = spelling
-        self._channels = Channels(budget.split, spelling, Answer([], drop_first_space=False))
+        self._token_bytes = token_bytes
+        self._channels = Channels(
+            budget.parser_settings, token_bytes, Answer([], drop_first_space=False)
+        )
         self._tokens_inside = 0
         self._has_thought = False
 
@@ -151,10 +161,14 @@ class _ThoughtReader:
         self._tokens_inside += was_inside
         excess = self._tokens_inside - channels.label_tokens - self._budget.tokens
         if not was_inside and self._has_thought and excess >= 0:
-            return Objection("reasoning_budget", position)  # closing each new thought might never lead to an answer
-        if excess <= 0 or (excess <= _MOST_CONTINUATION_BYTES and self._continues_a_character(token)):
+            return Objection(
+                "reasoning_budget", position
+            )  # closing each new thought might never lead to an answer
+        if excess <= 0 or (
+            excess <= _MOST_CONTINUATION_BYTES and self._continues_a_character(token)
+        ):
             return None
         return Objection("reasoning_budget", position, self._budget.close_token)
 
     def _continues_a_character(self, token: int) -> bool:
-        return b"\x80" <= self._spelling.split[token][:1] <= b"\xbf"
+        return b"\x80" <= self._token_bytes.in_text[token][:1] <= b"\xbf"

@@ -5,7 +5,16 @@ from typing import Literal, NamedTuple
 
 from drystream.errors import show
 
-NoticeKind = Literal["unknown", "unsupported", "inert", "invalid", "cut_short", "repaired", "risky", "adapted"]
+NoticeKind = Literal[
+    "unknown",
+    "unsupported",
+    "inert",
+    "invalid",
+    "cut_short",
+    "repaired",
+    "risky",
+    "adapted",
+]
 
 
 class Notice(NamedTuple):
@@ -35,4 +44,7 @@ def cut_short(field: str, reason: str) -> Notice:
 
 
 def repaired(tool: str, repairs: Sequence[str]) -> Notice:
-    return Notice("repaired", f"tools: the model's call to {show(tool)} was repaired, because {' and '.join(repairs)}")
+    return Notice(
+        "repaired",
+        f"tools: the model's call to {show(tool)} was repaired, because {' and '.join(repairs)}",
+    )

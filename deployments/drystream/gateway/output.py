@@ -11,7 +11,7 @@ from drystream.gateway.phrases import PhraseMatcher
 from drystream.gateway.texts import Answer, Written
 from drystream.gateway.trace import Trace
 from drystream.messages import Candidates, Chunk, Json, OutputRules
-from drystream.spelling import Spelling
+from drystream.token_bytes import TokenBytes
 
 
 class Logprob(NamedTuple):
@@ -42,7 +42,9 @@ class Delta:
 
     @property
     def reasoning(self) -> str:
-        return "".join([event.text for event in self.events if type(event) is Reasoning])
+        return "".join(
+            [event.text for event in self.events if type(event) is Reasoning]
+        )
 
     @property
     def calls(self) -> list[ToolCall]:
@@ -61,7 +63,7 @@ class Output:
         self,
         index: int,
         rules: OutputRules,
-        spelling: Spelling,
+        token_bytes: TokenBytes,
         prompt_tokens: int,
         phrases: PhraseMatcher | None = None,
         trace: Trace | None = None,
@@ -73,8 +75,14 @@ class Output:
         self._trace = trace
         self.answer.ruler = trace.answer if trace else None
         thought_ruler = trace.reasoning if trace else None
-        self.channels = Channels(rules.split, spelling, self.answer, thought_ruler) if rules.split else None
-        self._pieces = spelling.split if rules.split else spelling.unsplit
+        self.channels = (
+            Channels(rules.parser_settings, token_bytes, self.answer, thought_ruler)
+            if rules.parser_settings
+            else None
+        )
+        self._pieces = (
+            token_bytes.in_text if rules.parser_settings else token_bytes.with_markers
+        )
         self.token_count = 0
         self._candidates: list[tuple[int, Candidates]] = []
         # A logprob names its token, so it waits, by its place in the answer, for that text to be released.
@@ -93,7 +101,12 @@ class Output:
         return self.channels.calls if self.channels else []
 
     def feed(self, chunk: Chunk) -> Delta:
-        answer, channels, pieces, end_tokens = self.answer, self.channels, self._pieces, self._end_tokens
+        answer, channels, pieces, end_tokens = (
+            self.answer,
+            self.channels,
+            self._pieces,
+            self._end_tokens,
+        )
         ended, stop, used = False, None, 0
         if chunk.logprobs:
             answer.journal = []
@@ -104,7 +117,11 @@ class Output:
             if token in end_tokens:
                 ended, stop = True, end_tokens[token]
             else:
-                ended = channels.write(token, position) if channels else answer.write(pieces[token], position)
+                ended = (
+                    channels.write(token, position)
+                    if channels
+                    else answer.write(pieces[token], position)
+                )
             if ended:
                 break
         self.token_count += used
@@ -112,7 +129,12 @@ class Output:
         final = ended or chunk.last
         if channels and final:
             channels.finish(turn_ended=ended)
-        delta = Delta(self._index, channels.read(final) if channels else [], chunk.tokens[:used], [])
+        delta = Delta(
+            self._index,
+            channels.read(final) if channels else [],
+            chunk.tokens[:used],
+            [],
+        )
         if not channels and (text := answer.read(final)):
             delta.events.append(Text(text))
         if self._candidates:
@@ -120,7 +142,9 @@ class Output:
             delta.logprobs = self._release_logprobs(final)
         if self._trace:
             self._trace.add(delta.tokens, chunk.repeats or {})
-            delta.dry_trace = self._trace.release(channels.parser.held_from if channels and not final else None)
+            delta.dry_trace = self._trace.release(
+                channels.parser.held_from if channels and not final else None
+            )
         if final:
             delta.finish = self._finish(ended, answer.stop or stop)
         return delta
@@ -135,23 +159,35 @@ class Output:
         """A split reply has one for each token that wrote answer, however late. An unsplit one has them all."""
         written, self.answer.journal = self.answer.journal or [], []
         if not self.channels:
-            written = _with_silent_tokens(written, new_positions, self.answer.bytes_written)
+            written = _with_silent_tokens(
+                written, new_positions, self.answer.bytes_written
+            )
         for position, start, piece in written:
             token, candidates = self._candidates[position]
-            top = tuple(Logprob(other, self._pieces[other], value) for other, value in candidates.top)
+            top = tuple(
+                Logprob(other, self._pieces[other], value)
+                for other, value in candidates.top
+            )
             self._waiting.append((start, Logprob(token, piece, candidates.chosen, top)))
 
     def _release_logprobs(self, final: bool) -> list[Logprob]:
         released, sent = [], self.answer.bytes_read
-        while self._waiting and self._waiting[0][0] + len(self._waiting[0][1].piece) <= sent:
+        while (
+            self._waiting
+            and self._waiting[0][0] + len(self._waiting[0][1].piece) <= sent
+        ):
             released.append(self._waiting.popleft()[1])
-        if final and self._waiting and self._waiting[0][0] < sent:  # a stop began inside this token
+        if (
+            final and self._waiting and self._waiting[0][0] < sent
+        ):  # a stop began inside this token
             start, logprob = self._waiting.popleft()
             released.append(logprob._replace(piece=logprob.piece[: sent - start]))
         return released
 
 
-def _with_silent_tokens(written: list[Written], positions: range, end: int) -> list[Written]:
+def _with_silent_tokens(
+    written: list[Written], positions: range, end: int
+) -> list[Written]:
     """A token that wrote nothing has its place just before the next text."""
     by_position = {each.position: each for each in written}
     for position in reversed(positions):

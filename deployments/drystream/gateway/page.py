@@ -7,7 +7,12 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import Scope
 
 _FOLDER = Path(__file__).with_name("playground")
-_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_MEDIA_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 
 _POLICY = (
     "default-src 'none'",
@@ -34,7 +39,10 @@ def _read_files() -> dict[str, tuple[bytes, str]]:
     files = {}
     for file in _FOLDER.iterdir():
         if file.suffix in _MEDIA_TYPES:
-            files[f"/playground/{file.name}"] = (file.read_bytes(), _MEDIA_TYPES[file.suffix])
+            files[f"/playground/{file.name}"] = (
+                file.read_bytes(),
+                _MEDIA_TYPES[file.suffix],
+            )
     files["/"] = files.pop("/playground/index.html")
     return files
 

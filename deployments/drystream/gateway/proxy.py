@@ -59,7 +59,9 @@ class GatewayMiddleware:
             await self._app(scope, receive, send)
             return
         request_id = dict(reversed(scope["headers"])).get(_REQUEST_ID)
-        scope["headers"] = [(name, value) for name, value in scope["headers"] if name in _PASSED_HEADERS]
+        scope["headers"] = [
+            (name, value) for name, value in scope["headers"] if name in _PASSED_HEADERS
+        ]
         if request_id:
             plain_id = request_id[:_LONGEST_REQUEST_ID].decode("ascii", "ignore")
             scope["headers"].append((_REQUEST_ID, plain_id.encode()))
@@ -76,16 +78,23 @@ class GatewayMiddleware:
         if route := self._routes.match_route(path):
             _, handle, _ = route
             return self._app if handle.deployment_name == "gateway" else None
-        gateway_is_elsewhere = any(deployment.name == "gateway" for deployment in self._routes.endpoints)
+        gateway_is_elsewhere = any(
+            deployment.name == "gateway" for deployment in self._routes.endpoints
+        )
         own_path = GATEWAY_PATH.search(path)
         if own_path is None or gateway_is_elsewhere:
             return None
-        return error_response(own_path[0], UnavailableError("the server is starting or shutting down"))
+        return error_response(
+            own_path[0], UnavailableError("the server is starting or shutting down")
+        )
 
 
 async def _send_and_close(send: Send, message: Message) -> None:
     if message["type"] == "http.response.start":
-        message = {**message, "headers": [*message["headers"], (b"connection", b"close")]}
+        message = {
+            **message,
+            "headers": [*message["headers"], (b"connection", b"close")],
+        }
     await send(message)
 
 

@@ -21,14 +21,23 @@ class RayMetrics:
         self._labels = {"model": "", "key": ""}
         self._started = counter("requests", "Choices begun, by use of DRY.", "dry")
         self._finished = counter("finishes", "Choices ended, by reason.", "reason")
-        self._tokens = counter("tokens", "Tokens of choices that have ended, by kind.", "kind")
+        self._tokens = counter(
+            "tokens", "Tokens of choices that have ended, by kind.", "kind"
+        )
         self._refused = counter("refusals", "Error replies, by HTTP status.", "status")
         self._warned = counter("warnings", "Warnings in replies, by kind.", "kind")
-        self._moved = counter("moves", "Choices that went on after losing their replica.")
-        self._rewound = counter("rewinds", "Times that a choice went back, by field.", "cause")
+        self._moved = counter(
+            "moves", "Choices that went on after losing their replica."
+        )
+        self._rewound = counter(
+            "rewinds", "Times that a choice went back, by field.", "cause"
+        )
         self._swallowed = counter("markers_swallowed", "Markers kept out of replies.")
         self._first_token = metrics.Histogram(
-            "drystream_time_to_first_token_seconds", "From a request's arrival.", _FIRST_TOKEN_BUCKETS, ("model",)
+            "drystream_time_to_first_token_seconds",
+            "From a request's arrival.",
+            _FIRST_TOKEN_BUCKETS,
+            ("model",),
         )
 
     def labelled(self, model: str, key: str) -> "RayMetrics":

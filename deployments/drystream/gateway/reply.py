@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator
 
 from drystream.errors import DrystreamError, ServerError
-from drystream.gateway.backend import Context
+from drystream.gateway.backend import ReplyContext
 from drystream.gateway.choice import Choice
 from drystream.gateway.notice import Notice
 from drystream.gateway.output import Delta
@@ -18,10 +18,19 @@ logger = logging.getLogger("ray.serve")
 class Reply:
     """Use as `async with`. Entering waits until an engine has taken every choice, so errors come before a 200."""
 
-    def __init__(self, prepared: Prepared, context: Context, streamed: bool, choices_per_prompt: int) -> None:
+    def __init__(
+        self,
+        prepared: Prepared,
+        context: ReplyContext,
+        streamed: bool,
+        choices_per_prompt: int,
+    ) -> None:
         self.prepared = prepared
         self.context = context
-        self.choices = [Choice(index, prepared, context, streamed) for index in range(len(prepared.jobs))]
+        self.choices = [
+            Choice(index, prepared, context, streamed)
+            for index in range(len(prepared.jobs))
+        ]
         self.warnings: list[str] = []
         self._choices_per_prompt = choices_per_prompt
         self._not_accepted = set(range(len(prepared.jobs)))
@@ -33,7 +42,9 @@ class Reply:
         self._last_sent = time.monotonic()
 
     async def __aenter__(self) -> "Reply":
-        self._tasks = [asyncio.create_task(self._run(choice)) for choice in self.choices]
+        self._tasks = [
+            asyncio.create_task(self._run(choice)) for choice in self.choices
+        ]
         try:
             while self._not_accepted:
                 await self._wait()
@@ -51,7 +62,9 @@ class Reply:
     def warn(self, *notices: Notice) -> None:
         """The client hears of them as long as one choice has yet to finish."""
         for notice in notices:
-            if notice.text not in self.warnings:  # several choices may give the same one
+            if (
+                notice.text not in self.warnings
+            ):  # several choices may give the same one
                 self.warnings.append(notice.text)
             self.context.metrics.warned(notice.kind)
 
@@ -64,7 +77,9 @@ class Reply:
                 self._changed.clear()
                 await self._wait()
             deltas, self._unread = list(self._unread.values()), {}
-            if not deltas or any(delta.events for delta in deltas):  # the tokens of an open call send nothing
+            if not deltas or any(
+                delta.events for delta in deltas
+            ):  # the tokens of an open call send nothing
                 self._last_sent = time.monotonic()
             unfinished -= sum(delta.finish is not None for delta in deltas)
             yield deltas
@@ -88,7 +103,9 @@ class Reply:
         due = self._last_sent + interval - time.monotonic()
         if due <= 0:
             self._changed.set()
-        self._keep_alive = asyncio.get_running_loop().call_later(due if due > 0 else interval, self._wake_if_quiet)
+        self._keep_alive = asyncio.get_running_loop().call_later(
+            due if due > 0 else interval, self._wake_if_quiet
+        )
 
     async def _run(self, choice: Choice) -> None:
         metrics, reason = self.context.metrics, "cancelled"

@@ -8,13 +8,19 @@ from dataclasses import replace
 from typing import Any
 
 from drystream.config import LiveConfig
-from drystream.errors import OVERLOADED, FailedStartError, RequestError, ServerError, UnavailableError
-from drystream.gateway.backend import RETRY_PAUSE, Backend, Context, Metrics
+from drystream.errors import (
+    OVERLOADED,
+    FailedStartError,
+    RequestError,
+    ServerError,
+    UnavailableError,
+)
+from drystream.gateway.backend import RETRY_PAUSE, Backend, Metrics, ReplyContext
 from drystream.gateway.health import Health
 from drystream.gateway.notice import DRY_RANGE_HINT, DRY_SPOILS_CALLS, Notice, no_effect
 from drystream.gateway.reply import Reply
 from drystream.messages import Chat, Prepared, Request
-from drystream.spelling import Spelling
+from drystream.token_bytes import TokenBytes
 
 logger = logging.getLogger("ray.serve")
 
@@ -30,22 +36,29 @@ class _NoResolverError(UnavailableError):
 class Service:
     def __init__(self, backend: Backend) -> None:
         self.config = LiveConfig()
-        self.health = Health(backend.model_status, self.spelling)
+        self.health = Health(backend.model_status, self.token_bytes)
         self.visits: set[object] = set()
         """The requests for this model that the gateway holds."""
         self.large_body_turns = asyncio.Semaphore(2)
         self._backend = backend
-        self._spelling: Spelling | None = None
-        self._spelling_lock = asyncio.Lock()
+        self._token_bytes: TokenBytes | None = None
+        self._token_bytes_lock = asyncio.Lock()
         self._has_hinted = False
 
     async def reply(
-        self, request: Request, adapter: str | None, metrics: Metrics, request_id: str, streamed: bool
+        self,
+        request: Request,
+        adapter: str | None,
+        metrics: Metrics,
+        request_id: str,
+        streamed: bool,
     ) -> Reply:
         arrived = time.monotonic()
         prepared, notices = await self._prepare(request, adapter)
-        spelling = await self.spelling(prepared.table_id)
-        context = Context(self._backend, metrics, self.config, spelling, request_id, arrived)
+        token_bytes = await self.token_bytes(prepared.table_id)
+        context = ReplyContext(
+            self._backend, metrics, self.config, token_bytes, request_id, arrived
+        )
         reply = Reply(prepared, context, streamed, request.n)
         reply.warn(*notices, *_notices_about(request, prepared))
         self._hint_at_dry_range(prepared)
@@ -58,17 +71,26 @@ class Service:
             if self.health.is_unbuilt:
                 raise FailedStartError("the model failed to start")
 
-    async def _prepare(self, request: Request, adapter: str | None) -> tuple[Prepared, list[Notice]]:
+    async def _prepare(
+        self, request: Request, adapter: str | None
+    ) -> tuple[Prepared, list[Notice]]:
         try:
             return await self.ask("prepare", request, adapter), []
         except _NoResolverError:
             self._backend.keep_model_starting()  # the resolver may be starting from zero too
             raise
         except RequestError as error:
-            if not (request.grammar_is_optional and error.field in _FIELDS_AT_ODDS_WITH_A_GRAMMAR):
+            if not (
+                request.grammar_is_optional
+                and error.field in _FIELDS_AT_ODDS_WITH_A_GRAMMAR
+            ):
                 raise
-            notice = no_effect("invalid", "grammar_string", f"it cannot be enforced ({error})")
-        return await self.ask("prepare", replace(request, grammar=None), adapter), [notice]
+            notice = no_effect(
+                "invalid", "grammar_string", f"it cannot be enforced ({error})"
+            )
+        return await self.ask("prepare", replace(request, grammar=None), adapter), [
+            notice
+        ]
 
     def _hint_at_dry_range(self, prepared: Prepared) -> None:
         """SillyTavern does not show a reply's warnings."""
@@ -78,15 +100,17 @@ class Service:
             self._has_hinted = True
             logger.warning("%s", DRY_RANGE_HINT)
 
-    async def spelling(self, table_id: str | None = None) -> Spelling:
+    async def token_bytes(self, table_id: str | None = None) -> TokenBytes:
         """Of the table with that ID, or else of the resolver's newest: a model can be replaced under its gateway."""
         wanted = table_id or await self.ask("table_id")
-        async with self._spelling_lock:
-            if self._spelling is None or self._spelling.table_id != wanted:
-                self._spelling = Spelling(await self.ask("token_table"))
-        if self._spelling.table_id != wanted:  # old and new resolvers answer for a while
+        async with self._token_bytes_lock:
+            if self._token_bytes is None or self._token_bytes.table_id != wanted:
+                self._token_bytes = TokenBytes(await self.ask("token_table"))
+        if (
+            self._token_bytes.table_id != wanted
+        ):  # old and new resolvers answer for a while
             raise UnavailableError("the model is being replaced", retry_after=1)
-        return self._spelling
+        return self._token_bytes
 
     async def ask(self, method: str, *arguments: Any) -> Any:
         try:
@@ -114,7 +138,10 @@ def _notices_about(request: Request, prepared: Prepared) -> Iterator[Notice]:
         yield DRY_SPOILS_CALLS
     if constraint and constraint.unenforced:
         keywords = ", ".join(constraint.unenforced[:_MOST_NAMED_KEYWORDS])
-        yield Notice("unsupported", f"{constraint.field}: the schema is enforced, except for {keywords}")
+        yield Notice(
+            "unsupported",
+            f"{constraint.field}: the schema is enforced, except for {keywords}",
+        )
     if constraint and request.grammar and constraint.field == "tool_choice":
         field = "grammar_string" if request.grammar_is_optional else "grammar"
         yield no_effect("inert", field, "tool_choice asks for a call")

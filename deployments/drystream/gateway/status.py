@@ -10,8 +10,14 @@ _SETTLED = ("HEALTHY", "UPSCALING", "DOWNSCALING")
 def model_status(application: Json | None) -> ModelStatus:
     deployments = application["deployments"] if application else {}
     if not deployments.keys() >= {"model", "resolver"}:  # it has yet to be built
-        has_failed = application is not None and application["status"] == "DEPLOY_FAILED"
-        return ModelStatus("failing" if has_failed else "starting", is_deployed=False, is_unbuilt=has_failed)
+        has_failed = (
+            application is not None and application["status"] == "DEPLOY_FAILED"
+        )
+        return ModelStatus(
+            "failing" if has_failed else "starting",
+            is_deployed=False,
+            is_unbuilt=has_failed,
+        )
     model, resolver = deployments["model"], deployments["resolver"]
     state = _state(model)
     if resolver["status"] == "DEPLOY_FAILED":
@@ -19,7 +25,8 @@ def model_status(application: Json | None) -> ModelStatus:
     card = model["deployment_config"].get("user_config")
     return ModelStatus(
         state,
-        is_deployed=state == "ready" or (state != "failing" and model["status"] in _SETTLED),
+        is_deployed=state == "ready"
+        or (state != "failing" and model["status"] in _SETTLED),
         resolver_may_sleep=_may_sleep(resolver),
         card=ModelCard(**card) if card else None,
         replicas=running_replicas(model),
@@ -27,7 +34,10 @@ def model_status(application: Json | None) -> ModelStatus:
 
 
 def running_replicas(deployment: Json) -> int:
-    return sum(replica["state"] in ("RUNNING", "PENDING_MIGRATION") for replica in deployment["replicas"])
+    return sum(
+        replica["state"] in ("RUNNING", "PENDING_MIGRATION")
+        for replica in deployment["replicas"]
+    )
 
 
 def _state(deployment: Json) -> ModelState:
@@ -35,7 +45,9 @@ def _state(deployment: Json) -> ModelState:
         return "ready"
     if deployment["status"] in _FAILING:
         return "failing"
-    is_loading = any(replica["state"] != "STOPPING" for replica in deployment["replicas"])
+    is_loading = any(
+        replica["state"] != "STOPPING" for replica in deployment["replicas"]
+    )
     if is_loading or deployment["status"] in ("UPDATING", "UPSCALING"):
         return "starting"
     return "scaled to zero"

@@ -7,7 +7,9 @@ from drystream.gateway.automaton import State
 
 class StopMatcher:
     def __init__(self, stops: Sequence[str]) -> None:
-        self._root = self._state = State.start(sorted({stop.encode() for stop in stops}))
+        self._root = self._state = State.start(
+            sorted({stop.encode() for stop in stops})
+        )
         self._buffer = bytearray()
         self.stop: str | None = None
 

@@ -20,7 +20,12 @@ class Written(NamedTuple):
 
 
 class Answer:
-    def __init__(self, stops: Sequence[str], drop_first_space: bool, phrases: PhraseMatcher | None = None) -> None:
+    def __init__(
+        self,
+        stops: Sequence[str],
+        drop_first_space: bool,
+        phrases: PhraseMatcher | None = None,
+    ) -> None:
         """`phrases` gets the same text as the stops do."""
         self._phrases = phrases
         self._matcher = StopMatcher(stops)
@@ -55,7 +60,10 @@ class Answer:
             if not piece.strip():
                 self._gap += piece
                 return False
-            piece, self._gap = bytes(self._gap + piece) if self._begun else piece.lstrip(), None
+            piece, self._gap = (
+                bytes(self._gap + piece) if self._begun else piece.lstrip(),
+                None,
+            )
         if not self._begun and piece:
             if self._drop_first_space:
                 piece, self._drop_first_space = piece.removeprefix(b" "), False
@@ -74,7 +82,9 @@ class Answer:
     def read(self, final: bool = False) -> str:
         released = self._matcher.read(final)
         self.bytes_read += len(released)
-        if not self._mid_character and released.isascii():  # most tokens, at a third of the decoder's cost
+        if (
+            not self._mid_character and released.isascii()
+        ):  # most tokens, at a third of the decoder's cost
             return released.decode()
         text = self._decoder.decode(released, final)
         self._mid_character = bool(self._decoder.getstate()[0])
@@ -105,7 +115,10 @@ class Thought:
         self._position = position
         if self._label and piece:
             self._label_so_far += piece
-            if self._label.startswith(self._label_so_far) and self._label != self._label_so_far:
+            if (
+                self._label.startswith(self._label_so_far)
+                and self._label != self._label_so_far
+            ):
                 return True
             piece = self._label_so_far.removeprefix(self._label)
             self._label = self._label_so_far = b""

@@ -26,7 +26,9 @@ class Ruler:
         self.characters += len(self._decoder.decode(text))
 
     def write(self, text: bytes, position: int) -> None:
-        start = self.spans[position].start if position in self.spans else self.characters
+        start = (
+            self.spans[position].start if position in self.spans else self.characters
+        )
         self.skip(text)
         self.spans[position] = range(start, self.characters)
 
@@ -62,7 +64,9 @@ class Trace:
         entries = []
         while self._waiting:
             position = self._waiting[0][0]
-            if (held_from is not None and position >= held_from) or self.reasoning.may_cut(position):
+            if (
+                held_from is not None and position >= held_from
+            ) or self.reasoning.may_cut(position):
                 break
             entries.append(self._entry(*self._waiting.popleft()))
         return entries
@@ -78,7 +82,11 @@ class Trace:
     def _place(self, position: int) -> Json:
         for part, ruler in (("answer", self.answer), ("reasoning", self.reasoning)):
             if (span := ruler.spans.get(position)) is not None:
-                return {"part": part, "text_offset": span.start, "text_length": len(span)}
+                return {
+                    "part": part,
+                    "text_offset": span.start,
+                    "text_length": len(span),
+                }
         return {"part": None, "text_offset": None, "text_length": None}
 
     def _candidate(self, repeat: Repeat) -> Json:
@@ -90,8 +98,12 @@ class Trace:
             "match_length": repeat.match_length,
             "quoted_length": repeat.quoted_length,
             "position": repeat.position,
-            "repeat": self._spell(self._history[repeat.position - shown : repeat.position]),
+            "repeat": self._spell(
+                self._history[repeat.position - shown : repeat.position]
+            ),
         }
 
     def _spell(self, tokens: Sequence[int]) -> str:
-        return b"".join(self._pieces[token] for token in tokens).decode(errors="replace")
+        return b"".join(self._pieces[token] for token in tokens).decode(
+            errors="replace"
+        )

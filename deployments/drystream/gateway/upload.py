@@ -13,7 +13,9 @@ _TIMEOUTS_FOR_A_BODY = 5
 _SLOWEST_BYTES_A_SECOND = 1024
 
 
-async def receive_body(request: Request, max_bytes: int, send_timeout: float) -> bytearray:
+async def receive_body(
+    request: Request, max_bytes: int, send_timeout: float
+) -> bytearray:
     declared = request.headers.get("content-length", "")
     if declared.isdecimal():
         check_size(int(declared), max_bytes)
@@ -30,10 +32,15 @@ async def receive_body(request: Request, max_bytes: int, send_timeout: float) ->
                 timer.reschedule(min(now() + longest_silence, deadline))
     except TimeoutError:
         cause = f"the body stalled or came too slowly, after {len(body)} bytes"
-        raise RequestError(f"{cause} (send_timeout is {send_timeout:g} s)", status=408) from None
+        raise RequestError(
+            f"{cause} (send_timeout is {send_timeout:g} s)", status=408
+        ) from None
     return body
 
 
 def check_size(size: int, max_bytes: int) -> None:
     if size > max_bytes:
-        raise RequestError(f"the body is over the limit of {max_bytes} bytes (max_body_bytes)", status=413)
+        raise RequestError(
+            f"the body is over the limit of {max_bytes} bytes (max_body_bytes)",
+            status=413,
+        )

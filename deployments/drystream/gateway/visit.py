@@ -16,7 +16,9 @@ from drystream.messages import Json, Request
 
 
 class Visit:
-    def __init__(self, catalog: Catalog, key_name: str = UNNAMED, key: NamedKey | None = None) -> None:
+    def __init__(
+        self, catalog: Catalog, key_name: str = UNNAMED, key: NamedKey | None = None
+    ) -> None:
         self.catalog = catalog
         self.chosen: Offer | None = None
         self._key_name = key_name
@@ -27,7 +29,11 @@ class Visit:
     def offers(self) -> dict[str, Offer]:
         """Those that this caller may use. Nothing that it is told may come from any other."""
         offers = self.catalog.offers
-        return {name: offer for name, offer in offers.items() if self._key is None or self._key.may_use(name)}
+        return {
+            name: offer
+            for name, offer in offers.items()
+            if self._key is None or self._key.may_use(name)
+        }
 
     @property
     def service(self) -> Service:
@@ -36,13 +42,17 @@ class Visit:
 
     @property
     def metrics(self) -> Metrics:
-        return self.catalog.metrics.labelled(self.chosen.name if self.chosen else "", self._key_name)
+        return self.catalog.metrics.labelled(
+            self.chosen.name if self.chosen else "", self._key_name
+        )
 
     def enter(self) -> None:
         ongoing = self.catalog.ongoing_by_key
         limit = self._key and self._key.max_ongoing_requests
         if limit and ongoing[self._key_name] >= limit:
-            raise UnavailableError(f"this key has its limit of {limit} requests in flight", 1, OVERLOADED)
+            raise UnavailableError(
+                f"this key has its limit of {limit} requests in flight", 1, OVERLOADED
+            )
         ongoing[self._key_name] += 1
         self._is_inside = True
 
@@ -61,13 +71,19 @@ class Visit:
         name = (name or "").strip() or next(iter(offers), "")
         if name not in offers:
             listed = ", ".join(offers) or "none"
-            raise RequestError(f"model: {show(name)} is not served here; the models are: {listed}", "model", 404)
+            raise RequestError(
+                f"model: {show(name)} is not served here; the models are: {listed}",
+                "model",
+                404,
+            )
         return offers[name]
 
     async def choose(self, name: object) -> None:
         self.chosen = self.find(name if self.catalog.reads_names else None)
         if self._has_its_share(self.service):
-            raise UnavailableError("the server is overloaded with requests for this model", 1, OVERLOADED)
+            raise UnavailableError(
+                "the server is overloaded with requests for this model", 1, OVERLOADED
+            )
         self.service.visits.add(self)
         await self.service.refuse_if_unbuilt()
 
@@ -87,7 +103,9 @@ class Visit:
     async def props(self) -> Json:
         props = dict(await self.ask("props"))
         error = props["config_error"] or self.catalog.config_error()
-        if error and self._key and self._key.models is not None:  # the cause may name other models
+        if (
+            error and self._key and self._key.models is not None
+        ):  # the cause may name other models
             error = "the newest settings were refused"
         return props | {"config_error": error}
 
@@ -95,7 +113,9 @@ class Visit:
         assert self.chosen
         if self._key_name and not self.catalog.config.share_prefix_cache:
             request = replace(request, cache_salt=self._key_name)
-        return await self.service.reply(request, self.chosen.adapter, self.metrics, request_id, streamed)
+        return await self.service.reply(
+            request, self.chosen.adapter, self.metrics, request_id, streamed
+        )
 
 
 def visit_of(request: HttpRequest) -> Visit:

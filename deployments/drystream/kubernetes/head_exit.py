@@ -48,7 +48,9 @@ def _stop_serve() -> None:
     with httpx.Client(headers=token, timeout=None, trust_env=False) as serve:
         # Removing the applications lets their streams finish, which shutting Serve down would not.
         listening = {"host": "0.0.0.0", "port": _SERVE_PORT}
-        serve.put(_SERVE_API, json={"http_options": listening, "applications": []}).raise_for_status()
+        serve.put(
+            _SERVE_API, json={"http_options": listening, "applications": []}
+        ).raise_for_status()
         while serve.get(_SERVE_API).json()["applications"]:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
         serve.delete(_SERVE_API).raise_for_status()
@@ -56,7 +58,10 @@ def _stop_serve() -> None:
 
 def _has_clients() -> bool:
     connections = psutil.net_connections("tcp")
-    return any(each.status == psutil.CONN_ESTABLISHED and each.laddr[1:] == (_SERVE_PORT,) for each in connections)
+    return any(
+        each.status == psutil.CONN_ESTABLISHED and each.laddr[1:] == (_SERVE_PORT,)
+        for each in connections
+    )
 
 
 if __name__ == "__main__":

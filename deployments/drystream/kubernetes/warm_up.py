@@ -32,8 +32,12 @@ class _Done:
 
 def build(args: Json) -> serve.Application:
     """`service` is the URL at which the old cluster answers, and `seconds` how long to wait for each replica."""
-    asyncio.run(_warm_up(args["service"], args["seconds"]))  # which cancels the calls at its end
-    done: serve.Deployment = serve.deployment(_Done, name="done", autoscaling_config={"min_replicas": 0})
+    asyncio.run(
+        _warm_up(args["service"], args["seconds"])
+    )  # which cancels the calls at its end
+    done: serve.Deployment = serve.deployment(
+        _Done, name="done", autoscaling_config={"min_replicas": 0}
+    )
     return done.bind()
 
 
@@ -41,7 +45,9 @@ async def _warm_up(service: str, seconds: float) -> None:
     demand = Demand(seconds)
     callers: dict[str, _Callers] = {}
     key = {b"x-api-key": os.environ.get("DRYSTREAM_API_KEY", "").strip().encode()}
-    async with httpx.AsyncClient(base_url=service, headers=key, trust_env=False) as old_cluster:
+    async with httpx.AsyncClient(
+        base_url=service, headers=key, trust_env=False
+    ) as old_cluster:
         while not demand.is_met:
             await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
             await _read_size(old_cluster, demand)
@@ -58,7 +64,10 @@ async def _read_size(old_cluster: httpx.AsyncClient, demand: Demand) -> None:
         response = await old_cluster.get("/replicas")
         demand.old_replicas = response.raise_for_status().json()
     except httpx.HTTPStatusError as error:
-        logger.warning("The old cluster did not give its size, so this one may start smaller: %s", error)
+        logger.warning(
+            "The old cluster did not give its size, so this one may start smaller: %s",
+            error,
+        )
     except httpx.HTTPError as error:
         logger.info("The size of an old cluster is not known: %s", error)
 
@@ -80,5 +89,7 @@ class _Callers:
         while True:
             try:
                 await self._model.wake.remote(_SECONDS_OF_ONE_CALL)
-            except Exception:  # the queue is full, or the model failed and an upgrade may yet mend it
+            except (
+                Exception
+            ):  # the queue is full, or the model failed and an upgrade may yet mend it
                 await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)

@@ -30,7 +30,9 @@ class AdapterLoader:
         )
 
     async def request_for(self, adapter: Adapter) -> LoRARequest:
-        if self._config is None:  # its first adapter restarts a model, and the resolver is back sooner
+        if (
+            self._config is None
+        ):  # its first adapter restarts a model, and the resolver is back sooner
             raise UnavailableError("the model is being replaced")
         load = self._loads.get(adapter)
         if load is None or (load.done() and load.exception()):
@@ -47,6 +49,10 @@ class AdapterLoader:
         except EngineDeadError:
             raise
         except Exception as error:  # the engine's process sends back only the text
-            await self._vllm.remove_lora(request.lora_int_id)  # or a second try would find it loaded
-            raise ConfigError(f"the adapter cannot be loaded: {str(error)[:_LONGEST_SHOWN_ERROR]}") from None
+            await self._vllm.remove_lora(
+                request.lora_int_id
+            )  # or a second try would find it loaded
+            raise ConfigError(
+                f"the adapter cannot be loaded: {str(error)[:_LONGEST_SHOWN_ERROR]}"
+            ) from None
         return request

@@ -12,10 +12,14 @@ from vllm.lora.punica_wrapper import punica_cpu
 
 def replace_lora_operations() -> None:
     for module in (lora_ops, punica_cpu):
-        vars(module).update(bgmv_shrink=_shrink, bgmv_expand=_expand, bgmv_expand_slice=_expand_slice)
+        vars(module).update(
+            bgmv_shrink=_shrink, bgmv_expand=_expand, bgmv_expand_slice=_expand_slice
+        )
 
 
-def _product(inputs: Tensor, weights: Tensor, slots: Tensor, dtype: torch.dtype) -> Tensor:
+def _product(
+    inputs: Tensor, weights: Tensor, slots: Tensor, dtype: torch.dtype
+) -> Tensor:
     """Each row times its slot's matrix, or zeros if it has none."""
     result = torch.zeros((len(inputs), weights.shape[-2]), dtype=dtype)
     slots = slots[: len(inputs)]
@@ -26,18 +30,32 @@ def _product(inputs: Tensor, weights: Tensor, slots: Tensor, dtype: torch.dtype)
     return result
 
 
-def _shrink(inputs: Tensor, weights: Tensor, output: Tensor, slots: Tensor, scaling: float = 1.0) -> None:
+def _shrink(
+    inputs: Tensor, weights: Tensor, output: Tensor, slots: Tensor, scaling: float = 1.0
+) -> None:
     product = _product(inputs, weights, slots, output.dtype)
     output[:, : product.shape[1]] = scaling * product
 
 
-def _expand(inputs: Tensor, weights: Tensor, output: Tensor, slots: Tensor, add_inputs: bool = True) -> None:
+def _expand(
+    inputs: Tensor,
+    weights: Tensor,
+    output: Tensor,
+    slots: Tensor,
+    add_inputs: bool = True,
+) -> None:
     width = min(weights.shape[-2], output.shape[1])  # either may be padded
     _expand_slice(inputs, weights, output, slots, 0, width, add_inputs)
 
 
 def _expand_slice(
-    inputs: Tensor, weights: Tensor, output: Tensor, slots: Tensor, start: int, width: int, add_inputs: bool = True
+    inputs: Tensor,
+    weights: Tensor,
+    output: Tensor,
+    slots: Tensor,
+    start: int,
+    width: int,
+    add_inputs: bool = True,
 ) -> None:
     product = _product(inputs, weights, slots, output.dtype)[:, :width]
     if add_inputs:

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from drystream.model.dry_settings import DrySettings
-from drystream.model.plan import Ban, Plan, StageSettings
+from drystream.model.plan import Ban, SamplingPlan, StageSettings
 from drystream.sampling import INT32_MAX, LLAMA_ORDER, Sampling, Stage
 
 CHAIN_KEY = "drystream_chain"
@@ -26,11 +26,13 @@ class Chain(BaseModel):
     chance_seed: int = Field(0, ge=0, lt=2**32)
 
 
-def parse_plan(arguments: Mapping[str, Any] | None, prompt_length: int = 0) -> Plan | None:
+def parse_plan(
+    arguments: Mapping[str, Any] | None, prompt_length: int = 0
+) -> SamplingPlan | None:
     """None for a request that we leave alone. Raises ValueError."""
     dry = DrySettings.parse(arguments, prompt_length)
     if not arguments or CHAIN_KEY not in arguments:
-        return Plan(("dry",), dry=dry) if dry else None
+        return SamplingPlan(("dry",), dry=dry) if dry else None
 
     chain = Chain.model_validate(arguments[CHAIN_KEY])
     if len(chain.bias_tokens) != len(chain.bias_amounts):
@@ -45,4 +47,6 @@ def parse_plan(arguments: Mapping[str, Any] | None, prompt_length: int = 0) -> P
 
     fields = dict(chain.sampling) | dict(chain)
     settings = StageSettings(*(fields[name] for name in StageSettings._fields))
-    return Plan(tuple(stages), settings, dry if "dry" in stages else None, bias, ban)
+    return SamplingPlan(
+        tuple(stages), settings, dry if "dry" in stages else None, bias, ban
+    )

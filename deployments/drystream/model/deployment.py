@@ -41,7 +41,9 @@ class ModelDeployment:
             await engine.warm_up()
         except ConfigError:
             raise
-        except Exception as error:  # vLLM's own errors cannot be pickled, and Ray would hide them
+        except (
+            Exception
+        ) as error:  # vLLM's own errors cannot be pickled, and Ray would hide them
             raise ConfigError(explain(error, config, _own_log_files())) from None
         return engine
 
@@ -57,7 +59,9 @@ class ModelDeployment:
             async with aclosing(self._engine.generate(job, request_id)) as chunks:
                 async for chunk in chunks:
                     yield chunk, reader.count_chunk()
-                    if chunk.tokens and not chunk.last:  # so the first token is never held
+                    if (
+                        chunk.tokens and not chunk.last
+                    ):  # so the first token is never held
                         await reader.wait_for_turn()
         except DrystreamError as error:
             yield error, None
@@ -89,7 +93,11 @@ def _own_log_files() -> list[Path]:
 def _keeping_serves_log_file() -> Iterator[None]:
     """vLLM's logging setup closes every handler, and a closed buffer would keep each later record in memory."""
     handlers = logging.getLogger("ray.serve").handlers
-    targets = {handler: handler.target for handler in handlers if isinstance(handler, MemoryHandler)}
+    targets = {
+        handler: handler.target
+        for handler in handlers
+        if isinstance(handler, MemoryHandler)
+    }
     try:
         yield
     finally:

@@ -15,8 +15,19 @@ from numba import njit
 from numba.typed import List
 from numpy.typing import NDArray
 
-from drystream.model.boundary_table import CALL_CLOSER, CALL_OPENER, ENTRY_SIZE, LARGEST_TABLE
-from drystream.model.dry_settings import CYCLE_COPIES, MAX_PENALTY, SHORTEST_CYCLE, WHOLE_HISTORY, DrySettings
+from drystream.model.boundary_table import (
+    CALL_CLOSER,
+    CALL_OPENER,
+    ENTRY_SIZE,
+    LARGEST_TABLE,
+)
+from drystream.model.dry_settings import (
+    CYCLE_COPIES,
+    MAX_PENALTY,
+    SHORTEST_CYCLE,
+    WHOLE_HISTORY,
+    DrySettings,
+)
 from drystream.model.histories import Histories, Ints
 
 Floats = NDArray[np.float64]
@@ -32,12 +43,19 @@ _LINKS = _BOUNDARY_ENDS + 3
 _NO_BREAKERS = np.zeros(3, np.int32)
 
 _NUMBERS = np.dtype(
-    [(name, np.int64) for name in ("window", "allowed_length", "longest_match", "reply_start")]
+    [
+        (name, np.int64)
+        for name in ("window", "allowed_length", "longest_match", "reply_start")
+    ]
     + [(name, np.float64) for name in ("multiplier", "log_base")]
 )
 # `position` is that of the newest follower with the longest match. `cycle` is the longest match of a cycle, or 0.
 _FOUND = np.dtype(
-    [("penalty", np.float64)] + [(name, np.int32) for name in ("row", "token", "own", "quoted", "position", "cycle")]
+    [("penalty", np.float64)]
+    + [
+        (name, np.int32)
+        for name in ("row", "token", "own", "quoted", "position", "cycle")
+    ]
 )
 
 
@@ -61,7 +79,11 @@ class CpuDry:
 
     def assign(self, row: int, settings: DrySettings | None) -> None:
         self._indexes[row, _READ] = 0
-        self._breakers[row] = np.frombuffer(settings.breaker_table, np.int32).copy() if settings else _NO_BREAKERS
+        self._breakers[row] = (
+            np.frombuffer(settings.breaker_table, np.int32).copy()
+            if settings
+            else _NO_BREAKERS
+        )
         if settings:
             self._numbers[row] = _numbers_of(settings)
             boundaries = np.frombuffer(settings.boundary_table, np.int32)
@@ -69,15 +91,24 @@ class CpuDry:
 
     def penalties(self, rows: NDArray[np.integer[Any]]) -> NDArray[Any]:
         """One line for each token to penalise. Valid until the next call."""
-        batch = (self._histories.tokens, self._histories.lengths, self._indexes, self._numbers)
-        count = _penalise_rows(rows, *batch, self._breakers, self._boundaries, *self._scratch, self._found)
+        batch = (
+            self._histories.tokens,
+            self._histories.lengths,
+            self._indexes,
+            self._numbers,
+        )
+        count = _penalise_rows(
+            rows, *batch, self._breakers, self._boundaries, *self._scratch, self._found
+        )
         return self._found[:count]
 
 
 class LoneDry:
     """The same kernel for one history, outside the engine. It lets go of the GIL."""
 
-    def __init__(self, settings: DrySettings, max_length: int, vocabulary_size: int) -> None:
+    def __init__(
+        self, settings: DrySettings, max_length: int, vocabulary_size: int
+    ) -> None:
         self._state = (
             np.zeros(_LINKS + max_length, np.int32),
             np.array([_numbers_of(settings)], _NUMBERS)[0],
@@ -111,7 +142,14 @@ def _penalise_rows(
         history = tokens[row, : lengths[row]]
         free = found[count:]
         added = _penalise_row(
-            history, indexes[row], numbers[row], breakers[row], boundaries[row], matches, line_of, free
+            history,
+            indexes[row],
+            numbers[row],
+            breakers[row],
+            boundaries[row],
+            matches,
+            line_of,
+            free,
         )
         for line in range(added):
             free[line].row = row
@@ -121,7 +159,14 @@ def _penalise_rows(
 
 @njit(cache=True, nogil=True)
 def _penalise_row(
-    tokens: Ints, index: Ints, numbers: Any, breakers: Ints, boundaries: Ints, matches: Ints, line_of: Ints, found: Any
+    tokens: Ints,
+    index: Ints,
+    numbers: Any,
+    breakers: Ints,
+    boundaries: Ints,
+    matches: Ints,
+    line_of: Ints,
+    found: Any,
 ) -> int:
     """Returns how many lines of `found` it filled. `line_of` is all zeros before and after."""
     _catch_up(tokens, index, numbers, boundaries)
@@ -129,7 +174,9 @@ def _penalise_row(
     if len(tokens) == 0 or ends[CALL_OPENER] > ends[CALL_CLOSER]:
         return 0
     section_start = max(0, numbers.reply_start, ends.max())
-    count = _find_matches(tokens, index[_LINKS:], numbers, section_start, matches, line_of, found)
+    count = _find_matches(
+        tokens, index[_LINKS:], numbers, section_start, matches, line_of, found
+    )
     if count == 0:
         return 0
 
@@ -137,7 +184,9 @@ def _penalise_row(
     for line in found[:count]:
         line_of[line.token] = 0
         longest = max(longest, line.own)
-    limit = _tokens_since_breaker(tokens, len(tokens) - 1, min(len(tokens), numbers.window), breakers, longest)
+    limit = _tokens_since_breaker(
+        tokens, len(tokens) - 1, min(len(tokens), numbers.window), breakers, longest
+    )
 
     kept = 0
     for line in found[:count]:
@@ -148,9 +197,13 @@ def _penalise_row(
         else:
             line.own = min(line.own, limit)
             line.quoted = min(line.quoted, limit)
-        exponent = min(line.own - line.quoted, numbers.longest_match) - numbers.allowed_length
+        exponent = (
+            min(line.own - line.quoted, numbers.longest_match) - numbers.allowed_length
+        )
         if exponent >= 0 and not _is_breaker(breakers, line.token):
-            line.penalty = min(numbers.multiplier * math.exp(exponent * numbers.log_base), MAX_PENALTY)
+            line.penalty = min(
+                numbers.multiplier * math.exp(exponent * numbers.log_base), MAX_PENALTY
+            )
             found[kept] = line
             kept += 1
     return kept
@@ -170,24 +223,36 @@ def _catch_up(tokens: Ints, index: Ints, numbers: Any, boundaries: Ints) -> None
         index[:_BUCKETS] = -1
         index[_READ:_LINKS] = 0
     for position in range(index[_READ], len(tokens)):
-        bucket = _bucket(tokens[max(position - 1, 0)], tokens[position], numbers.allowed_length)
+        bucket = _bucket(
+            tokens[max(position - 1, 0)], tokens[position], numbers.allowed_length
+        )
         index[_LINKS + position] = index[bucket]
         index[bucket] = position
         written = position + 1 - numbers.reply_start
-        if written == 0 or (written > 0 and _note_boundaries(tokens, position, written, boundaries, index)):
-            for bucket in range(_BUCKETS):  # a new section begins, so all before it is source
+        if written == 0 or (
+            written > 0
+            and _note_boundaries(tokens, position, written, boundaries, index)
+        ):
+            for bucket in range(
+                _BUCKETS
+            ):  # a new section begins, so all before it is source
                 index[_SOURCE_BUCKETS + bucket] = index[bucket]
     index[_READ] = len(tokens)
 
 
 @njit(cache=True, inline="always")
-def _note_boundaries(tokens: Ints, position: int, written: int, boundaries: Ints, index: Ints) -> bool:
+def _note_boundaries(
+    tokens: Ints, position: int, written: int, boundaries: Ints, index: Ints
+) -> bool:
     """Whether one ends at this position. It has to lie in the `written` tokens of the reply."""
     found_one = False
     for entry in range(1, 1 + boundaries[0] * ENTRY_SIZE, ENTRY_SIZE):
         length = boundaries[entry + 1]
         agree = 0
-        while agree < min(length, written) and boundaries[entry + 2 + agree] == tokens[position - agree]:
+        while (
+            agree < min(length, written)
+            and boundaries[entry + 2 + agree] == tokens[position - agree]
+        ):
             agree += 1
         if agree == length:
             index[_BOUNDARY_ENDS + boundaries[entry]] = position + 1
@@ -197,7 +262,13 @@ def _note_boundaries(tokens: Ints, position: int, written: int, boundaries: Ints
 
 @njit(cache=True)
 def _find_matches(
-    tokens: Ints, links: Ints, numbers: Any, section_start: int, matches: Ints, line_of: Ints, found: Any
+    tokens: Ints,
+    links: Ints,
+    numbers: Any,
+    section_start: int,
+    matches: Ints,
+    line_of: Ints,
+    found: Any,
 ) -> int:
     """Gives a line to each follower of a match in the section, with its longest there and in the source."""
     newest, window = len(tokens) - 1, min(len(tokens), numbers.window)
@@ -213,9 +284,15 @@ def _find_matches(
     box = box_end = 0
     shift = newest - int(links[newest])
     while shift < size and (count or shift < min(window, first_quoted)):
-        length = min(int(matches[shift - box]), box_end - shift) if box_end - shift >= 2 else 0
+        length = (
+            min(int(matches[shift - box]), box_end - shift)
+            if box_end - shift >= 2
+            else 0
+        )
         most = min(longest_match, size - shift)
-        while length < most and tokens[newest - shift - length] == tokens[newest - length]:
+        while (
+            length < most and tokens[newest - shift - length] == tokens[newest - length]
+        ):
             length += 1
         matches[shift] = length
         if shift + length > box_end:
@@ -268,7 +345,9 @@ def _source_has_pair(tokens: Ints, index: Ints, follower: int) -> bool:
 def _is_breaker(table: Ints, token: int) -> bool:
     """Whether the token is a breaker by itself."""
     entry = _first_entry(table, token)
-    return entry < 2 + table[0] and table[entry] == token and table[entry + table[0]] == 0
+    return (
+        entry < 2 + table[0] and table[entry] == token and table[entry + table[0]] == 0
+    )
 
 
 @njit(cache=True)
@@ -282,7 +361,9 @@ def _first_entry(table: Ints, token: int) -> int:
 
 
 @njit(cache=True)
-def _tokens_since_breaker(tokens: Ints, newest: int, size: int, table: Ints, longest: int) -> int:
+def _tokens_since_breaker(
+    tokens: Ints, newest: int, size: int, table: Ints, longest: int
+) -> int:
     """A breaker further back than the longest match changes nothing, so the search ends there."""
     count = int(table[0])
     for back in range(min(size, longest + table[1] + 1)):
@@ -291,7 +372,10 @@ def _tokens_since_breaker(tokens: Ints, newest: int, size: int, table: Ints, lon
         while entry < 2 + count and table[entry] == tokens[head]:
             tail = 2 + 2 * count + table[entry + count]
             length, agree = int(table[tail]), 0
-            while agree < min(length, back) and table[tail + 1 + agree] == tokens[head + 1 + agree]:
+            while (
+                agree < min(length, back)
+                and table[tail + 1 + agree] == tokens[head + 1 + agree]
+            ):
                 agree += 1
             if agree == length:
                 longest_tail = max(longest_tail, length)

@@ -12,7 +12,11 @@ import torch
 import triton
 import triton.language as tl
 
-from drystream.model.dry_scope_gpu import SHORTEST_CYCLE, section_size, subtract_quotations
+from drystream.model.dry_scope_gpu import (
+    SHORTEST_CYCLE,
+    section_size,
+    subtract_quotations,
+)
 from drystream.model.dry_settings import MAX_PENALTY, WHOLE_HISTORY, DrySettings
 from drystream.model.history_mirror import Rows
 from drystream.model.matches_gpu import any_of, find_matches, read_hits, token_at
@@ -49,7 +53,9 @@ class GpuDry:
         self._lowered = torch.empty(entries, dtype=torch.float32, device=device)
 
     def assign(self, slot: int, settings: DrySettings | None) -> None:
-        self._tables.assign(slot, settings.breaker_table + settings.boundary_table if settings else None)
+        self._tables.assign(
+            slot, settings.breaker_table + settings.boundary_table if settings else None
+        )
         self._host_settings[slot] = 0
         if settings:
             self._host_settings[slot] = (
@@ -122,7 +128,16 @@ def _dry_rows(
             breakers = tl.load(tables + slot).to(tl.pointer_type(tl.int32))
             boundaries = breakers + tl.load(settings + _BOUNDARIES_OFFSET).to(tl.int32)
             scores = (logits + row * logits_stride, vocabulary)
-            _dry_row(scores, sequence, settings, (breakers, boundaries), scratch, WIDE, BLOCK, SHORT)
+            _dry_row(
+                scores,
+                sequence,
+                settings,
+                (breakers, boundaries),
+                scratch,
+                WIDE,
+                BLOCK,
+                SHORT,
+            )
         row += tl.num_programs(0)
 
 
@@ -149,21 +164,44 @@ def _dry_row(
     first_quoted = size
     most = longest_match
     if reply_start != _WHOLE_HISTORY:
-        first_quoted = 1 + section_size((newest, tl.maximum(size - reply_start, 0)), boundaries, WIDE)
+        first_quoted = 1 + section_size(
+            (newest, tl.maximum(size - reply_start, 0)), boundaries, WIDE
+        )
         most = size
     own_shifts = (tl.full([], 1, tl.int32), tl.minimum(window[1], first_quoted))
-    longest, own_count = find_matches(window, own_shifts, (allowed, most), matches, hits, WIDE, BLOCK, SHORT)
+    longest, own_count = find_matches(
+        window, own_shifts, (allowed, most), matches, hits, WIDE, BLOCK, SHORT
+    )
 
     if (own_count > 0) & (longest >= allowed):
         limit = _tokens_since_breaker(window, breakers, longest, BLOCK)
-        if (reply_start != _WHOLE_HISTORY) & ((limit >= allowed) | (longest >= SHORTEST_CYCLE)):
+        if (reply_start != _WHOLE_HISTORY) & (
+            (limit >= allowed) | (longest >= SHORTEST_CYCLE)
+        ):
             _, quoted_count = find_matches(
-                sequence, (first_quoted, size), (1, longest + 1), matches, hits + own_count, WIDE, BLOCK, SHORT
+                sequence,
+                (first_quoted, size),
+                (1, longest + 1),
+                matches,
+                hits + own_count,
+                WIDE,
+                BLOCK,
+                SHORT,
             )
-            subtract_quotations(scores, sequence, scratch, own_count, own_count + quoted_count, limit, BLOCK)
+            subtract_quotations(
+                scores,
+                sequence,
+                scratch,
+                own_count,
+                own_count + quoted_count,
+                limit,
+                BLOCK,
+            )
             limit = longest_match  # the breakers have had their say
         if limit >= allowed:
-            _penalise(scores, sequence, settings, breakers, scratch, own_count, limit, BLOCK)
+            _penalise(
+                scores, sequence, settings, breakers, scratch, own_count, limit, BLOCK
+            )
     tl.debug_barrier()  # the next row reuses the scratch
 
 
@@ -183,7 +221,9 @@ def _first_entry(heads: tl.tensor, count: tl.tensor, token: tl.tensor) -> tl.ten
 
 
 @triton.jit
-def _tokens_since_breaker(sequence: tl.tuple, table: tl.tensor, longest: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
+def _tokens_since_breaker(
+    sequence: tl.tuple, table: tl.tensor, longest: tl.tensor, BLOCK: tl.constexpr
+) -> tl.tensor:
     """A breaker further back than the longest match changes nothing, so the search ends there."""
     count, heads, limit = tl.load(table), table + 2, sequence[1]
     stop = tl.minimum(limit, longest + tl.load(table + 1) + 1)
@@ -195,14 +235,20 @@ def _tokens_since_breaker(sequence: tl.tuple, table: tl.tensor, longest: tl.tens
         listed = tl.load(heads + entry, mask=entry < count, other=-2) == head
         longest_tail = tl.full([BLOCK], -1, tl.int32)
         while any_of(listed):
-            tail = heads + 2 * count + tl.load(heads + count + entry, mask=listed, other=0)
+            tail = (
+                heads + 2 * count + tl.load(heads + count + entry, mask=listed, other=0)
+            )
             length = tl.load(tail, mask=listed, other=0)
             agreeing, step = listed & (length <= back), tl.zeros([], tl.int32)
             while any_of(agreeing & (step < length)):
                 due = agreeing & (step < length)
-                agreeing &= tl.load(tail + 1 + step, mask=due, other=-1) == token_at(sequence, back - 1 - step, due)
+                agreeing &= tl.load(tail + 1 + step, mask=due, other=-1) == token_at(
+                    sequence, back - 1 - step, due
+                )
                 step += 1
-            longest_tail = tl.where(agreeing, tl.maximum(longest_tail, length), longest_tail)
+            longest_tail = tl.where(
+                agreeing, tl.maximum(longest_tail, length), longest_tail
+            )
             entry += 1
             listed &= tl.load(heads + entry, mask=entry < count, other=-2) == head
         newest = tl.min(tl.where(longest_tail >= 0, back, stop))
@@ -241,16 +287,22 @@ def _penalise(
     later = tl.load(settings + _LATER_REPEAT_PENALTY).to(tl.float32)
     start = tl.zeros([], tl.int32)
     while start < hit_count:
-        entry, shift, follower, due = read_hits(sequence, hits, start, hit_count, vocabulary, BLOCK)
+        entry, shift, follower, due = read_hits(
+            sequence, hits, start, hit_count, vocabulary, BLOCK
+        )
         match = tl.minimum(tl.load(matches + shift), limit)
         due &= match >= allowed
         due &= ~_is_breaker(table, tl.where(due, follower, -1))
 
-        growth = tl.exp((match - allowed).to(tl.float64) * tl.load(settings + _LOG_BASE))
+        growth = tl.exp(
+            (match - allowed).to(tl.float64) * tl.load(settings + _LOG_BASE)
+        )
         penalty = tl.minimum(tl.load(settings + _MULTIPLIER) * growth, _MAX_PENALTY)
         logit = scale_repeat(tl.load(logits + follower, mask=due, other=0.0), later)
         logit = scale_repeat(logit - penalty.to(tl.float32), tl.div_rn(1.0, later))
-        tl.store(lowered + entry, tl.where(due, logit, float("inf")), mask=entry < hit_count)
+        tl.store(
+            lowered + entry, tl.where(due, logit, float("inf")), mask=entry < hit_count
+        )
         start += BLOCK
     tl.debug_barrier()
 

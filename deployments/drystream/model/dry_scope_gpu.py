@@ -14,7 +14,9 @@ _ENTRY_SIZE = tl.constexpr(boundary_table.ENTRY_SIZE)
 
 
 @triton.jit
-def section_size(reply: tl.tuple, boundaries: tl.tensor, WIDE: tl.constexpr) -> tl.tensor:
+def section_size(
+    reply: tl.tuple, boundaries: tl.tensor, WIDE: tl.constexpr
+) -> tl.tensor:
     """How many of the reply's newest tokens are the section. Inside a call, none are."""
     size = reply[1]
     entries = (boundaries + 1, tl.load(boundaries))
@@ -83,26 +85,41 @@ def subtract_quotations(
 
     start = own_count
     while start < hit_count:
-        _, shift, follower, due = read_hits(sequence, hits, start, hit_count, vocabulary, BLOCK)
-        tl.atomic_max(logits + follower, tl.load(matches + shift).to(tl.float32), mask=due, sem="relaxed")
+        _, shift, follower, due = read_hits(
+            sequence, hits, start, hit_count, vocabulary, BLOCK
+        )
+        tl.atomic_max(
+            logits + follower,
+            tl.load(matches + shift).to(tl.float32),
+            mask=due,
+            sem="relaxed",
+        )
         start += BLOCK
     tl.debug_barrier()
 
     start = tl.zeros([], tl.int32)
     while start < own_count:
-        _, shift, follower, due = read_hits(sequence, hits, start, own_count, vocabulary, BLOCK)
+        _, shift, follower, due = read_hits(
+            sequence, hits, start, own_count, vocabulary, BLOCK
+        )
         own = tl.load(matches + shift, mask=due, other=0)
         quoted = tl.load(logits + follower, mask=due, other=0.0).to(tl.int32)
-        is_cycle = (own >= shift * (_CYCLE_COPIES - 1)) & (own - quoted >= SHORTEST_CYCLE)
+        is_cycle = (own >= shift * (_CYCLE_COPIES - 1)) & (
+            own - quoted >= SHORTEST_CYCLE
+        )
         within_breakers = tl.minimum(own, limit) - tl.minimum(quoted, limit)
         tl.debug_barrier()  # threads that share an entry have all read its match
-        tl.store(matches + shift, tl.where(is_cycle, own - quoted, within_breakers), mask=due)
+        tl.store(
+            matches + shift, tl.where(is_cycle, own - quoted, within_breakers), mask=due
+        )
         start += BLOCK
     tl.debug_barrier()
 
     start = tl.zeros([], tl.int32)
     while start < hit_count:
-        entry, shift, follower, due = read_hits(sequence, hits, start, hit_count, vocabulary, BLOCK)
+        entry, shift, follower, due = read_hits(
+            sequence, hits, start, hit_count, vocabulary, BLOCK
+        )
         tl.store(logits + follower, tl.load(saved + entry, mask=due), mask=due)
         start += BLOCK
     tl.debug_barrier()
@@ -110,21 +127,29 @@ def subtract_quotations(
 
 @triton.jit
 def _borrow_logits(
-    scores: tl.tuple, sequence: tl.tuple, scratch: tl.tuple, hit_count: tl.tensor, BLOCK: tl.constexpr
+    scores: tl.tuple,
+    sequence: tl.tuple,
+    scratch: tl.tuple,
+    hit_count: tl.tensor,
+    BLOCK: tl.constexpr,
 ) -> None:
     """Shifts share followers, so every logit is saved before any is cleared."""
     logits, vocabulary = scores
     hits, saved = scratch[1], scratch[2]
     start = tl.zeros([], tl.int32)
     while start < hit_count:
-        entry, _, follower, due = read_hits(sequence, hits, start, hit_count, vocabulary, BLOCK)
+        entry, _, follower, due = read_hits(
+            sequence, hits, start, hit_count, vocabulary, BLOCK
+        )
         tl.store(saved + entry, tl.load(logits + follower, mask=due), mask=due)
         start += BLOCK
     tl.debug_barrier()
 
     start = tl.zeros([], tl.int32)
     while start < hit_count:
-        entry, _, follower, due = read_hits(sequence, hits, start, hit_count, vocabulary, BLOCK)
+        entry, _, follower, due = read_hits(
+            sequence, hits, start, hit_count, vocabulary, BLOCK
+        )
         tl.store(logits + follower, 0.0, mask=due)
         start += BLOCK
     tl.debug_barrier()

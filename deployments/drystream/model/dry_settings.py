@@ -9,7 +9,11 @@ import numpy as np
 
 from drystream.breaker_table import LONGEST_TAIL, pack_sequences
 from drystream.errors import show
-from drystream.model.boundary_table import LONGEST_BOUNDARY, MOST_OF_A_KIND, pack_boundaries
+from drystream.model.boundary_table import (
+    LONGEST_BOUNDARY,
+    MOST_OF_A_KIND,
+    pack_boundaries,
+)
 
 MAX_PENALTY = 1e30
 WHOLE_HISTORY = -1
@@ -50,20 +54,30 @@ class DrySettings:
     DRY penalises is one that it scales, so we store the value that it will turn into the right one."""
 
     @classmethod
-    def parse(cls, arguments: Mapping[str, Any] | None, prompt_length: int = 0) -> "DrySettings | None":
+    def parse(
+        cls, arguments: Mapping[str, Any] | None, prompt_length: int = 0
+    ) -> "DrySettings | None":
         """None when DRY is off. Raises ValueError: what gets past this must not fail inside the engine."""
-        given = {key: value for key, value in (arguments or {}).items() if key.startswith("dry_") and value is not None}
+        given = {
+            key: value
+            for key, value in (arguments or {}).items()
+            if key.startswith("dry_") and value is not None
+        }
         for key in given.keys() - set(_KEYS):
             raise ValueError(f"{show(key)} is not one of {', '.join(_KEYS[:-1])}")
         multiplier = _number(given, "dry_multiplier", 0, least=0)
-        base = np.float32(_number(given, "dry_base", 1.75, least=1 if multiplier else 0))
+        base = np.float32(
+            _number(given, "dry_base", 1.75, least=1 if multiplier else 0)
+        )
         allowed = _integer(given, "dry_allowed_length", 2, least=0)
         last_n = _integer(given, "dry_penalty_last_n", -1, least=-1)
         table = given.get("dry_breaker_table") or pack_sequences(
             _sequences(given, "dry_sequence_breakers", LONGEST_TAIL + 1)
         )
         if not isinstance(table, bytes):
-            raise ValueError("dry_breaker_table is internal; send dry_sequence_breakers")
+            raise ValueError(
+                "dry_breaker_table is internal; send dry_sequence_breakers"
+            )
         reply_start, boundaries = _read_scope(given, prompt_length)
         if not multiplier or not last_n:
             return None
@@ -95,14 +109,24 @@ def _read_scope(given: Mapping[str, Any], prompt_length: int) -> tuple[int, byte
     by_kind = [_sequences(given, key, LONGEST_BOUNDARY) for key in BOUNDARY_KEYS]
     for key, sequences in zip(BOUNDARY_KEYS, by_kind, strict=True):
         if len(sequences) > MOST_OF_A_KIND:
-            raise ValueError(f"{key} has {len(sequences)} entries; the limit is {MOST_OF_A_KIND}")
-    return _integer(given, "dry_reply_start", prompt_length, least=0), pack_boundaries(by_kind)
+            raise ValueError(
+                f"{key} has {len(sequences)} entries; the limit is {MOST_OF_A_KIND}"
+            )
+    return _integer(given, "dry_reply_start", prompt_length, least=0), pack_boundaries(
+        by_kind
+    )
 
 
 def _number(given: Mapping[str, Any], key: str, default: float, least: float) -> float:
     value = given.get(key, default)
-    if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value <= 3e38:
-        raise ValueError(f"{key} must be a finite number of at least {least}, not {show(value)}")
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | float)
+        or not least <= value <= 3e38
+    ):
+        raise ValueError(
+            f"{key} must be a finite number of at least {least}, not {show(value)}"
+        )
     return value
 
 
@@ -118,7 +142,9 @@ def _sequences(given: Mapping[str, Any], key: str, longest: int) -> list[list[in
     for sequence in sequences:
         all_ids = all(type(token) is int and 0 <= token < 2**31 for token in sequence)
         if not all_ids or not 1 <= len(sequence) <= longest:
-            raise ValueError(f"{key}: {show(sequence)} is not a token ID or a list of up to {longest}")
+            raise ValueError(
+                f"{key}: {show(sequence)} is not a token ID or a list of up to {longest}"
+            )
     return sequences
 
 

@@ -16,7 +16,9 @@ class Tracer:
     def __init__(self, job: Job, settings: DrySettings, vocabulary_size: int) -> None:
         self._prompt_length = len(job.prompt)
         self._history = job.prompt + job.kept
-        self._dry = LoneDry(settings, len(job.prompt) + job.sampling.max_tokens, vocabulary_size)
+        self._dry = LoneDry(
+            settings, len(job.prompt) + job.sampling.max_tokens, vocabulary_size
+        )
 
     def follow(self, tokens: list[int]) -> dict[int, list[Repeat]]:
         """Takes the engine's next tokens."""
@@ -34,4 +36,9 @@ class Tracer:
         is_listed = ranked["token"] == generated
         is_listed[:_MOST_CANDIDATES] = True
         lines = ranked[is_listed]
-        return [Repeat(*line) for line in lines[["token", "penalty", "own", "quoted", "position"]].tolist()]
+        return [
+            Repeat(*line)
+            for line in lines[
+                ["token", "penalty", "own", "quoted", "position"]
+            ].tolist()
+        ]

@@ -16,7 +16,14 @@ from vllm.v1.engine.exceptions import EngineDeadError
 from vllm.v1.engine.output_processor import RequestOutputCollector
 
 from drystream.config import EngineConfig
-from drystream.errors import OVERLOADED, DrystreamError, RequestError, ServerError, UnavailableError, refuse
+from drystream.errors import (
+    OVERLOADED,
+    DrystreamError,
+    RequestError,
+    ServerError,
+    UnavailableError,
+    refuse,
+)
 from drystream.messages import Candidates, Chunk, Job
 from drystream.model import watchdog
 from drystream.model.adapters import AdapterLoader
@@ -56,8 +63,12 @@ class Engine:
         workers_are_children = not self._vllm.vllm_config.parallel_config.use_ray
         cpu_seconds = watchdog.cpu_seconds_of_children if workers_are_children else None
         with suppress(EngineDeadError):
-            await watchdog.wait_until_frozen(self._vllm.is_sleeping, cpu_seconds, self._stall_timeout)
-            logger.error("The engine has stopped making progress, and is being replaced.")
+            await watchdog.wait_until_frozen(
+                self._vllm.is_sleeping, cpu_seconds, self._stall_timeout
+            )
+            logger.error(
+                "The engine has stopped making progress, and is being replaced."
+            )
             watchdog.kill_children()
 
     async def generate(self, job: Job, request_id: str) -> AsyncGenerator[Chunk]:
@@ -81,7 +92,9 @@ class Engine:
                 is_first = False
                 chunk = _chunk(output, job, scores)
                 if tracer:
-                    chunk = chunk._replace(repeats=await asyncio.to_thread(tracer.follow, chunk.tokens))
+                    chunk = chunk._replace(
+                        repeats=await asyncio.to_thread(tracer.follow, chunk.tokens)
+                    )
                 yield chunk
         except EngineDeadError:
             raise ServerError("the engine died") from None
@@ -94,7 +107,9 @@ class Engine:
         settings = DrySettings.parse(dry_arguments(job)) if job.dry_trace else None
         if settings is None:
             return None
-        from drystream.model.dry_trace import Tracer  # vLLM's CPU worker cannot start once Numba is loaded
+        from drystream.model.dry_trace import (
+            Tracer,  # vLLM's CPU worker cannot start once Numba is loaded
+        )
 
         return Tracer(job, settings, self._vllm.model_config.get_vocab_size())
 
@@ -110,17 +125,27 @@ class Engine:
             raise
 
     async def _add_request(self, job: Job, request_id: str) -> RequestOutputCollector:
-        if job.model_identity != self._identity:  # Serve replaces each deployment's replicas at its own pace
+        if (
+            job.model_identity != self._identity
+        ):  # Serve replaces each deployment's replicas at its own pace
             raise UnavailableError("the model is being replaced")
         try:
             params = sampling_params(job, self._speculating)
-            prompt = tokens_input((job.prompt + job.kept).tolist(), cache_salt=job.cache_salt)
-            adapter = await self._adapters.request_for(job.adapter) if job.adapter else None
-            return await self._vllm.add_request(request_id, prompt, params, lora_request=adapter)
+            prompt = tokens_input(
+                (job.prompt + job.kept).tolist(), cache_salt=job.cache_salt
+            )
+            adapter = (
+                await self._adapters.request_for(job.adapter) if job.adapter else None
+            )
+            return await self._vllm.add_request(
+                request_id, prompt, params, lora_request=adapter
+            )
         except EngineDeadError:
             raise UnavailableError("the engine is restarting") from None
         except GracefulHTTPError as error:
-            raise UnavailableError(str(error), retry_after=1, status=OVERLOADED) from None
+            raise UnavailableError(
+                str(error), retry_after=1, status=OVERLOADED
+            ) from None
         except (VLLMClientError, ValueError, TypeError) as error:
             raise RequestError(str(error)) from None
 
@@ -136,17 +161,28 @@ def _found_no_candidate(output: RequestOutput, job: Job) -> bool:
     choice = output.outputs[0]
     if choice.finish_reason == "error":
         return job.constraint is not None and len(choice.token_ids) == 1
-    return any(token in job.banned_next or job.logit_bias.get(token) == -math.inf for token in choice.token_ids[:1])
+    return any(
+        token in job.banned_next or job.logit_bias.get(token) == -math.inf
+        for token in choice.token_ids[:1]
+    )
 
 
-def _chunk(output: RequestOutput, job: Job, prompt_logprobs: list[Candidates] | None) -> Chunk:
+def _chunk(
+    output: RequestOutput, job: Job, prompt_logprobs: list[Candidates] | None
+) -> Chunk:
     choice = output.outputs[0]
     if choice.finish_reason not in (None, "stop", "length", "repetition"):
         raise _failure(output, job)
     tokens, logprobs = list(choice.token_ids), None
     if job.logprobs is not None:
         logprobs = _logprobs(tokens, choice.logprobs or [], job)
-    return Chunk(tokens, output.finished, output.num_cached_tokens or 0, logprobs, prompt_logprobs=prompt_logprobs)
+    return Chunk(
+        tokens,
+        output.finished,
+        output.num_cached_tokens or 0,
+        logprobs,
+        prompt_logprobs=prompt_logprobs,
+    )
 
 
 def _prompt_logprobs(output: RequestOutput, job: Job) -> list[Candidates]:
@@ -155,17 +191,29 @@ def _prompt_logprobs(output: RequestOutput, job: Job) -> list[Candidates]:
     return _logprobs(job.prompt[1:], islice(output.prompt_logprobs or [], 1, None), job)
 
 
-def _logprobs(tokens: Iterable[int], positions: Iterable[dict[int, Logprob] | None], job: Job) -> list[Candidates]:
+def _logprobs(
+    tokens: Iterable[int], positions: Iterable[dict[int, Logprob] | None], job: Job
+) -> list[Candidates]:
     logprobs = []
     for token, candidates in zip(tokens, positions, strict=True):
-        values = {other: max(_LOWEST_LOGPROB, entry.logprob) for other, entry in (candidates or {}).items()}
+        values = {
+            other: max(_LOWEST_LOGPROB, entry.logprob)
+            for other, entry in (candidates or {}).items()
+        }
         best = sorted(values.items(), key=lambda item: -item[1])[: job.logprobs]
-        logprobs.append(Candidates(values[token], [item for item in best if item[1] > _LOWEST_LOGPROB]))
+        logprobs.append(
+            Candidates(
+                values[token], [item for item in best if item[1] > _LOWEST_LOGPROB]
+            )
+        )
     return logprobs
 
 
 def _failure(output: RequestOutput, job: Job) -> DrystreamError:
     reason = output.outputs[0].finish_reason
     if job.constraint and reason == "error":
-        return refuse(job.constraint.field, "no token fits the grammar, or it cannot be followed fast enough")
+        return refuse(
+            job.constraint.field,
+            "no token fits the grammar, or it cannot be followed fast enough",
+        )
     return ServerError(f"the engine ended the request: {reason}")

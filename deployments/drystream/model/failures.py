@@ -9,7 +9,9 @@ from drystream.errors import raised_errors
 
 # vLLM also logs harmless tracebacks, as warnings, such as that of an optional import.
 _ENGINE_LINE = re.compile(r"\((?:EngineCore|Worker)\w* pid=\d+\)(?!.*\bWARNING\b).*")
-_TOO_LONG = re.compile(r"max seq len \((\d+)\), \(([\d.]+) GiB KV cache is needed.*? memory \(([\d.]+) GiB\)")
+_TOO_LONG = re.compile(
+    r"max seq len \((\d+)\), \(([\d.]+) GiB KV cache is needed.*? memory \(([\d.]+) GiB\)"
+)
 _LONGEST = re.compile(r"estimated maximum model length is (\d+)")
 _NO_MEMORY = "No available memory for the cache blocks"
 

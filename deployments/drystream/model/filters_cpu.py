@@ -30,7 +30,14 @@ class _Candidates(NamedTuple):
 
 
 @_compiled
-def filter_row(logits: Floats, codes: Ints, settings: Any, position: int, tokens: Ints, weights: Floats) -> None:
+def filter_row(
+    logits: Floats,
+    codes: Ints,
+    settings: Any,
+    position: int,
+    tokens: Ints,
+    weights: Floats,
+) -> None:
     """`tokens` and `weights` are scratch space of the row's length."""
     for token in range(len(tokens)):
         tokens[token] = token
@@ -77,7 +84,12 @@ def _truncate(candidates: _Candidates, code: int, settings: Any) -> _Candidates:
 
 @_compiled
 def _keep_nearest(
-    candidates: _Candidates, alive: int, centre: float, radius: int, count: int, mass: float
+    candidates: _Candidates,
+    alive: int,
+    centre: float,
+    radius: int,
+    count: int,
+    mass: float,
 ) -> _Candidates:
     """Keeps all within `radius`, and more until they reach both `count` and `mass`."""
     inner, inner_count, inner_mass = min(radius, radii.LARGEST), 0, 0.0
@@ -92,7 +104,9 @@ def _keep_nearest(
             if 4 * outer_count < len(candidates.logits):
                 candidates = _gather(candidates, centre, outer, outer, 0, 0.0)
         trial = _next_trial(inner, outer)
-    return _gather(candidates, centre, inner, outer, count - inner_count, mass - inner_mass)
+    return _gather(
+        candidates, centre, inner, outer, count - inner_count, mass - inner_mass
+    )
 
 
 @_compiled
@@ -118,7 +132,14 @@ def _measure(candidates: _Candidates, centre: float, radius: int) -> tuple[int, 
 
 
 @_compiled
-def _gather(candidates: _Candidates, centre: float, inner: int, outer: int, count: int, mass: float) -> _Candidates:
+def _gather(
+    candidates: _Candidates,
+    centre: float,
+    inner: int,
+    outer: int,
+    count: int,
+    mass: float,
+) -> _Candidates:
     """Keeps all within `inner`. Those from there to `outer` are tied, and the lowest
     tokens among them stay until they have added `count` and `mass`."""
     logits, tokens, weights = candidates

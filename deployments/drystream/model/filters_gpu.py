@@ -54,7 +54,9 @@ class GpuFilters:
         self._listed_logits = torch.empty(shape, dtype=torch.float32, device=device)
         self._listed_tokens = torch.empty(shape, dtype=torch.int32, device=device)
 
-    def apply(self, logits: Tensor, rows: Rows, codes: Tensor, settings: Tensor) -> None:
+    def apply(
+        self, logits: Tensor, rows: Rows, codes: Tensor, settings: Tensor
+    ) -> None:
         programs, block = self._listed_logits.shape
         _filter_rows[(min(len(logits), programs),)](
             logits,
@@ -93,14 +95,22 @@ def _filter_rows(
         slot = tl.load(slots + row).to(tl.int64)
         places = (logits + row * logits_stride, vocabulary, own_logits, own_tokens)
         _filter_row(
-            places, codes + slot * CODES_PER_SLOT, settings + slot * SETTINGS_PER_SLOT, tl.load(lengths + row), BLOCK
+            places,
+            codes + slot * CODES_PER_SLOT,
+            settings + slot * SETTINGS_PER_SLOT,
+            tl.load(lengths + row),
+            BLOCK,
         )
         row += tl.num_programs(0)
 
 
 @triton.jit
 def _filter_row(
-    places: tl.tuple, codes: tl.tensor, settings: tl.tensor, position: tl.tensor, BLOCK: tl.constexpr
+    places: tl.tuple,
+    codes: tl.tensor,
+    settings: tl.tensor,
+    position: tl.tensor,
+    BLOCK: tl.constexpr,
 ) -> None:
     vocabulary = places[1]
     size = vocabulary
@@ -124,7 +134,11 @@ def _filter_row(
 
 @triton.jit
 def _truncate(
-    places: tl.tuple, size: tl.tensor, code: tl.tensor, settings: tl.tensor, BLOCK: tl.constexpr
+    places: tl.tuple,
+    size: tl.tensor,
+    code: tl.tensor,
+    settings: tl.tensor,
+    BLOCK: tl.constexpr,
 ) -> tl.tensor:
     logits = _logits_of(places, size)
     best, alive = _best_and_count(logits, size, BLOCK)
@@ -142,7 +156,9 @@ def _truncate(
         # A token's surprise differs from the entropy as its logit does from the mean.
         total, centre = _total_and_mean(logits, size, best, BLOCK)
         # Unlike top-p, typical must pass its mass, not just reach it.
-        mass = _value(_bits(tl.load(settings + _TYPICAL_P_COLUMN).to(tl.float32) * total) + 1)
+        mass = _value(
+            _bits(tl.load(settings + _TYPICAL_P_COLUMN).to(tl.float32) * total) + 1
+        )
     elif code == _TOP_P:
         total, _ = _total_and_mean(logits, size, best, BLOCK)
         mass = tl.load(settings + _TOP_P_COLUMN).to(tl.float32) * total
@@ -150,7 +166,16 @@ def _truncate(
         radius = _bits(tl.log(tl.load(settings + _MIN_P_COLUMN)))
     else:  # a temperature of 0
         count = tl.full([], 1, tl.int32)
-    return _keep_nearest(places, size, alive, (centre, best), radius, tl.minimum(count, alive), mass, BLOCK)
+    return _keep_nearest(
+        places,
+        size,
+        alive,
+        (centre, best),
+        radius,
+        tl.minimum(count, alive),
+        mass,
+        BLOCK,
+    )
 
 
 @triton.jit
@@ -175,7 +200,9 @@ def _keep_nearest(
     outer_count = alive
     trial = tl.where(radius != _NO_RADIUS, inner, _next_trial(inner, outer))
     while (outer - inner > 1) & (outer_count - inner_count > 1):
-        trial_count, trial_mass = _measure(_logits_of(places, size), size, origin, trial, BLOCK)
+        trial_count, trial_mass = _measure(
+            _logits_of(places, size), size, origin, trial, BLOCK
+        )
         if (trial_count < count) | (trial_mass < mass):
             inner = trial
             inner_count = trial_count
@@ -186,7 +213,16 @@ def _keep_nearest(
             if (outer_count <= BLOCK) & (size > BLOCK):
                 size = _gather(places, origin[0], outer, BLOCK)
         trial = _next_trial(inner, outer)
-    _remove(_logits_of(places, size), size, origin, inner, outer, count - inner_count, mass - inner_mass, BLOCK)
+    _remove(
+        _logits_of(places, size),
+        size,
+        origin,
+        inner,
+        outer,
+        count - inner_count,
+        mass - inner_mass,
+        BLOCK,
+    )
     return size
 
 
@@ -194,11 +230,19 @@ def _keep_nearest(
 def _next_trial(inner: tl.tensor, outer: tl.tensor) -> tl.tensor:
     reached = _value(tl.maximum(inner, 0))
     guessing = (outer == _LARGEST_RADIUS) & (reached < _LAST_GUESS)
-    return tl.where(guessing, _bits(reached + _GUESS_STEP), inner + (outer - inner) // 2)
+    return tl.where(
+        guessing, _bits(reached + _GUESS_STEP), inner + (outer - inner) // 2
+    )
 
 
 @triton.jit
-def _measure(logits: tl.tensor, size: tl.tensor, origin: tl.tuple, radius: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
+def _measure(
+    logits: tl.tensor,
+    size: tl.tensor,
+    origin: tl.tuple,
+    radius: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> tl.tuple:
     """The number and the weight of the candidates within the radius."""
     centre, best = origin
     counts = tl.zeros([BLOCK], tl.int32)
@@ -214,7 +258,9 @@ def _measure(logits: tl.tensor, size: tl.tensor, origin: tl.tuple, radius: tl.te
 
 
 @triton.jit
-def _gather(places: tl.tuple, centre: tl.tensor, radius: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
+def _gather(
+    places: tl.tuple, centre: tl.tensor, radius: tl.tensor, BLOCK: tl.constexpr
+) -> tl.tensor:
     """Copies the candidates within the radius from the row to the list. Returns how many."""
     row, vocabulary, listed_logits, listed_tokens = places
     listed = tl.zeros([], tl.int32)
@@ -264,7 +310,9 @@ def _remove(
 
 
 @triton.jit
-def _exclude_top_choices(logits: tl.tensor, size: tl.tensor, settings: tl.tensor, BLOCK: tl.constexpr) -> None:
+def _exclude_top_choices(
+    logits: tl.tensor, size: tl.tensor, settings: tl.tensor, BLOCK: tl.constexpr
+) -> None:
     best, alive = _best_and_count(logits, size, BLOCK)
     total, _ = _total_and_mean(logits, size, best, BLOCK)
     threshold = tl.load(settings + _XTC_THRESHOLD_COLUMN).to(tl.float32) * total
@@ -280,11 +328,15 @@ def _exclude_top_choices(logits: tl.tensor, size: tl.tensor, settings: tl.tensor
         spared = tl.max(tl.where(likely & (block == least), index, spared))
         start += BLOCK
 
-    if (likely_count > 1) & (alive - (likely_count - 1) >= tl.load(settings + _MIN_KEEP_COLUMN)):
+    if (likely_count > 1) & (
+        alive - (likely_count - 1) >= tl.load(settings + _MIN_KEEP_COLUMN)
+    ):
         start = tl.zeros([], tl.int32)
         while start < size:
             index, block = _load(logits, size, start, BLOCK)
-            tl.store(logits + index, _REMOVED, mask=(block >= least) & (index != spared))
+            tl.store(
+                logits + index, _REMOVED, mask=(block >= least) & (index != spared)
+            )
             start += BLOCK
 
 
@@ -304,7 +356,9 @@ def _scramble(bits: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _divide(logits: tl.tensor, size: tl.tensor, temperature: tl.tensor, BLOCK: tl.constexpr) -> None:
+def _divide(
+    logits: tl.tensor, size: tl.tensor, temperature: tl.tensor, BLOCK: tl.constexpr
+) -> None:
     start = tl.zeros([], tl.int32)
     while start < size:
         index, block = _load(logits, size, start, BLOCK)
@@ -322,12 +376,18 @@ def _put_back(places: tl.tuple, size: tl.tensor, BLOCK: tl.constexpr) -> None:
         start += BLOCK
     tl.debug_barrier()
     entry, block = _load(listed_logits, size, 0, BLOCK)
-    tl.store(row + tl.load(listed_tokens + entry, mask=entry < size, other=0), block, mask=entry < size)
+    tl.store(
+        row + tl.load(listed_tokens + entry, mask=entry < size, other=0),
+        block,
+        mask=entry < size,
+    )
     tl.debug_barrier()  # the next row reuses the list
 
 
 @triton.jit
-def _best_and_count(logits: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
+def _best_and_count(
+    logits: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr
+) -> tl.tuple:
     best = tl.full([BLOCK], _REMOVED, tl.float32)
     alive = tl.zeros([BLOCK], tl.int32)
     start = tl.zeros([], tl.int32)
@@ -340,7 +400,9 @@ def _best_and_count(logits: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr) -> 
 
 
 @triton.jit
-def _total_and_mean(logits: tl.tensor, size: tl.tensor, best: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
+def _total_and_mean(
+    logits: tl.tensor, size: tl.tensor, best: tl.tensor, BLOCK: tl.constexpr
+) -> tl.tuple:
     """The sum of the weights, and the mean of the logits by those weights."""
     weights = tl.zeros([BLOCK], tl.float32)
     moments = tl.zeros([BLOCK], tl.float32)
@@ -356,7 +418,9 @@ def _total_and_mean(logits: tl.tensor, size: tl.tensor, best: tl.tensor, BLOCK: 
 
 
 @triton.jit
-def _deviation(logits: tl.tensor, size: tl.tensor, alive: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
+def _deviation(
+    logits: tl.tensor, size: tl.tensor, alive: tl.tensor, BLOCK: tl.constexpr
+) -> tl.tensor:
     """In float64, where the squares neither overflow nor cancel."""
     sums = tl.zeros([BLOCK], tl.float64)
     squares = tl.zeros([BLOCK], tl.float64)
@@ -378,7 +442,9 @@ def _logits_of(places: tl.tuple, size: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _load(logits: tl.tensor, size: tl.tensor, start: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
+def _load(
+    logits: tl.tensor, size: tl.tensor, start: tl.tensor, BLOCK: tl.constexpr
+) -> tl.tuple:
     index = start + tl.arange(0, BLOCK)
     return index, tl.load(logits + index, mask=index < size, other=_REMOVED)
 

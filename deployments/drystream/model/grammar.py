@@ -27,7 +27,12 @@ class Vocabulary:
         self.size = len(pieces)
         # llguidance needs an end token. Each request has its own, so it gets one past the vocabulary.
         end = self.size
-        described = _Pieces(tokens=[*pieces, b"end"], eos_token_id=end, bos_token_id=None, special_token_ids=[end])
+        described = _Pieces(
+            tokens=[*pieces, b"end"],
+            eos_token_id=end,
+            bos_token_id=None,
+            special_token_ids=[end],
+        )
         self._tokenizer = LLTokenizer(TokenizerWrapper(described))
         has_text = [bool(piece) for piece in pieces] + [False] * (-self.size % 32)
         self.real_tokens = np.packbits(has_text, bitorder="little").view(np.uint32)
@@ -40,7 +45,13 @@ class Vocabulary:
 class Grammar(StructuredOutputGrammar):
     """An end token is allowed where the grammar is complete, and nowhere else."""
 
-    def __init__(self, matcher: LLMatcher, vocabulary: Vocabulary, end_tokens: Collection[int], budget: Budget) -> None:
+    def __init__(
+        self,
+        matcher: LLMatcher,
+        vocabulary: Vocabulary,
+        end_tokens: Collection[int],
+        budget: Budget,
+    ) -> None:
         self._matcher = matcher
         self._real_tokens = vocabulary.real_tokens
         self._budget = budget
@@ -66,7 +77,9 @@ class Grammar(StructuredOutputGrammar):
         if not self._has_failed():
             self._budget.earn_one_token()
             with self._budget.charged():
-                mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint32, len(words))
+                mask = np.frombuffer(
+                    self._matcher.compute_bitmask(), np.uint32, len(words)
+                )
             np.bitwise_and(mask, self._real_tokens, out=words)
         if self._has_failed():
             words.fill(0xFFFF_FFFF)  # whichever token comes, it is rejected

@@ -21,20 +21,28 @@ class Budget:
 
     def __init__(self, vocabulary_size: int) -> None:
         self._seconds = _SECONDS_IN_A_BURST
-        self._seconds_per_token = _SECONDS_PER_TOKEN * max(1, vocabulary_size / _VOCABULARY_AT_THAT_RATE)
+        self._seconds_per_token = _SECONDS_PER_TOKEN * max(
+            1, vocabulary_size / _VOCABULARY_AT_THAT_RATE
+        )
 
     @property
     def is_spent(self) -> bool:
         return self._seconds < 0
 
     def earn_one_token(self) -> None:
-        self._seconds = min(self._seconds + self._seconds_per_token, _SECONDS_IN_A_BURST)
+        self._seconds = min(
+            self._seconds + self._seconds_per_token, _SECONDS_IN_A_BURST
+        )
 
     def earn_one_kept_token(self) -> None:
-        self._seconds = min(self._seconds + _SECONDS_PER_KEPT_TOKEN, _SECONDS_IN_A_BURST)
+        self._seconds = min(
+            self._seconds + _SECONDS_PER_KEPT_TOKEN, _SECONDS_IN_A_BURST
+        )
 
     @contextmanager
     def charged(self) -> Iterator[None]:
-        start = time.thread_time()  # not the clock: a busy machine is no fault of the grammar
+        start = (
+            time.thread_time()
+        )  # not the clock: a busy machine is no fault of the grammar
         yield
         self._seconds -= time.thread_time() - start

@@ -25,7 +25,10 @@ class Histories:
         self.lengths[row] = 0
 
     def sync(self) -> None:
-        tokens, lengths = self.tokens.data, self.lengths.data  # for one element, far cheaper than NumPy's indexing
+        tokens, lengths = (
+            self.tokens.data,
+            self.lengths.data,
+        )  # for one element, far cheaper than NumPy's indexing
         for row, (start, output) in self._outputs.items():
             end = start + len(output)
             if end == lengths[row] + 1:

@@ -41,19 +41,35 @@ class HistoryMirror:
         # Compiles the kernel, for the types that vLLM's tensors have.
         wide = torch.empty(0, dtype=torch.int64, device=device)
         narrow = torch.empty(0, dtype=torch.int32, device=device)
-        self.catch_up(slots=wide, positions=wide, draft_counts=narrow, input_ids=narrow, longest=0)
+        self.catch_up(
+            slots=wide, positions=wide, draft_counts=narrow, input_ids=narrow, longest=0
+        )
 
     def forget(self, slot: int) -> None:
         self._recycled.add(slot)
 
-    def catch_up(self, slots: Tensor, positions: Tensor, draft_counts: Tensor, input_ids: Tensor, longest: int) -> Rows:
+    def catch_up(
+        self,
+        slots: Tensor,
+        positions: Tensor,
+        draft_counts: Tensor,
+        input_ids: Tensor,
+        longest: int,
+    ) -> Rows:
         """Each tensor has an entry for each row. A row that follows drafts has the newest
         of them in `input_ids`, and the rows before it have the others."""
         if self._recycled:
-            recycled = to_device(np.array(list(self._recycled), np.int64), self._tokens.device)
+            recycled = to_device(
+                np.array(list(self._recycled), np.int64), self._tokens.device
+            )
             self._watermarks.index_fill_(0, recycled, 0)
             self._recycled.clear()
-        rows = Rows(self._tokens, self._new_column(len(slots)), self._new_column(len(slots)), longest)
+        rows = Rows(
+            self._tokens,
+            self._new_column(len(slots)),
+            self._new_column(len(slots)),
+            longest,
+        )
         _catch_up[(len(slots),)](
             self._source,
             self._source.stride(0),
@@ -75,7 +91,9 @@ class HistoryMirror:
 
 
 # A large batch comes in slices, and Triton would compile anew for an unaligned one.
-@triton.jit(do_not_specialize_on_alignment=["slots", "positions", "draft_counts", "input_ids"])
+@triton.jit(
+    do_not_specialize_on_alignment=["slots", "positions", "draft_counts", "input_ids"]
+)
 def _catch_up(
     source: tl.tensor,
     source_stride: tl.tensor,
@@ -103,7 +121,9 @@ def _catch_up(
         start = tl.load(watermarks + slot)
         while start < length:
             position = start + tl.arange(0, BLOCK)
-            new = tl.load(source + slot * source_stride + position, mask=position < length)
+            new = tl.load(
+                source + slot * source_stride + position, mask=position < length
+            )
             tl.store(tokens + position, new, mask=position < length)
             start += BLOCK
         tl.debug_barrier()  # every thread has read the old watermark
@@ -115,9 +135,13 @@ class UploadedHistories:
 
     def __init__(self, histories: Histories, device: torch.device) -> None:
         self._histories = histories
-        self._tokens = torch.empty(histories.tokens.shape, dtype=torch.int32, device=device)
+        self._tokens = torch.empty(
+            histories.tokens.shape, dtype=torch.int32, device=device
+        )
         self._watermarks = np.zeros_like(histories.lengths)
-        self._slots = torch.arange(len(histories.lengths), dtype=torch.int32, device=device)
+        self._slots = torch.arange(
+            len(histories.lengths), dtype=torch.int32, device=device
+        )
 
     def forget(self, slot: int) -> None:
         self._watermarks[slot] = 0
@@ -128,11 +152,15 @@ class UploadedHistories:
         self._watermarks[self._watermarks > lengths] = 0  # vLLM took tokens back
         spans = [np.arange(0)]
         for slot in np.flatnonzero(self._watermarks < lengths).tolist():
-            spans.append(slot * width + np.arange(self._watermarks[slot], lengths[slot]))
+            spans.append(
+                slot * width + np.arange(self._watermarks[slot], lengths[slot])
+            )
         self._watermarks[:] = lengths
 
         device = self._tokens.device
         places = np.concatenate(spans)
         new = to_device(self._histories.tokens.take(places), device)
         self._tokens.view(-1).index_copy_(0, to_device(places, device), new)
-        return Rows(self._tokens, self._slots, to_device(lengths, device), int(lengths.max()))
+        return Rows(
+            self._tokens, self._slots, to_device(lengths, device), int(lengths.max())
+        )

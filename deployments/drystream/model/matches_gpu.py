@@ -38,7 +38,13 @@ def find_matches(
     """
     least, most = lengths
     longest, hit_count = _match_short(
-        sequence, shifts, tl.minimum(least, SHORT), tl.minimum(most, SHORT), matches, hits, WIDE
+        sequence,
+        shifts,
+        tl.minimum(least, SHORT),
+        tl.minimum(most, SHORT),
+        matches,
+        hits,
+        WIDE,
     )
     tl.debug_barrier()
     if (longest == SHORT) & (most > SHORT):
@@ -69,7 +75,9 @@ def _match_short(
         steps = tl.zeros([], tl.int32)
         while any_agree & (steps < most):
             earlier = token_at(sequence, shift + steps, agreeing)
-            agreeing &= (shift + steps < size) & (earlier == token_at(sequence, steps, size > 0))
+            agreeing &= (shift + steps < size) & (
+                earlier == token_at(sequence, steps, size > 0)
+            )
             match += agreeing.to(tl.int32)
             any_agree = any_of(agreeing)
             steps += any_agree.to(tl.int32)
@@ -85,13 +93,21 @@ def _match_short(
 
 
 @triton.jit
-def _agreement(sequence: tl.tuple, near: tl.tensor, far: tl.tensor, most: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
+def _agreement(
+    sequence: tl.tuple,
+    near: tl.tensor,
+    far: tl.tensor,
+    most: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> tl.tensor:
     """How many tokens agree going back from two shifts, up to `most`."""
     length = tl.minimum(most, sequence[1] - far)
     start = tl.zeros([], tl.int32)
     while start < length:
         step = start + tl.arange(0, BLOCK)
-        differ = token_at(sequence, near + step, step < length) != token_at(sequence, far + step, step < length)
+        differ = token_at(sequence, near + step, step < length) != token_at(
+            sequence, far + step, step < length
+        )
         length = tl.min(tl.where(differ, step, length))
         start += BLOCK
     return length
@@ -110,14 +126,25 @@ def _first_shift(
     while start < stop:
         shift = start + tl.arange(0, BLOCK)
         match = tl.load(matches + shift, mask=shift < stop, other=0)
-        stop = tl.min(tl.where((shift < stop) & (match >= least) & (shift + match >= reach), shift, stop))
+        stop = tl.min(
+            tl.where(
+                (shift < stop) & (match >= least) & (shift + match >= reach),
+                shift,
+                stop,
+            )
+        )
         start += BLOCK
     return stop
 
 
 @triton.jit
 def _complete_long_matches(
-    sequence: tl.tuple, shifts: tl.tuple, most: tl.tensor, matches: tl.tensor, BLOCK: tl.constexpr, SHORT: tl.constexpr
+    sequence: tl.tuple,
+    shifts: tl.tuple,
+    most: tl.tensor,
+    matches: tl.tensor,
+    BLOCK: tl.constexpr,
+    SHORT: tl.constexpr,
 ) -> tl.tensor:
     """Returns the longest match. Each visit skips ahead in proportion to its work."""
     start, stop = shifts
@@ -134,19 +161,28 @@ def _complete_long_matches(
         run = match
         skip = period
         if 2 * period <= match:
-            run = period + _agreement(sequence, shift, shift + period, sequence[1], BLOCK)
+            run = period + _agreement(
+                sequence, shift, shift + period, sequence[1], BLOCK
+            )
             skip = match - period + 1
             if run > match:
                 # The multiples of the period in this run all match alike, until the run's end is in reach.
                 skip = tl.cdiv(run - match, period) * period
-        _infer_skipped(matches, shift, tl.minimum(skip, stop - shift), period, run, BLOCK)
+        _infer_skipped(
+            matches, shift, tl.minimum(skip, stop - shift), period, run, BLOCK
+        )
         shift = _first_shift(matches, shift + skip, stop, 0, SHORT, BLOCK)
     return longest
 
 
 @triton.jit
 def _infer_skipped(
-    matches: tl.tensor, shift: tl.tensor, skip: tl.tensor, period: tl.tensor, run: tl.tensor, BLOCK: tl.constexpr
+    matches: tl.tensor,
+    shift: tl.tensor,
+    skip: tl.tensor,
+    period: tl.tensor,
+    run: tl.tensor,
+    BLOCK: tl.constexpr,
 ) -> None:
     """From `shift` on, the text has this period for `run` tokens. So it matches as the first period does."""
     match = tl.load(matches + shift)
@@ -154,16 +190,27 @@ def _infer_skipped(
     while start < skip:
         further = start + tl.arange(0, BLOCK)
         phase = further % period
-        out_of_phase = tl.load(matches + phase, mask=(further < skip) & (phase > 0), other=0)
+        out_of_phase = tl.load(
+            matches + phase, mask=(further < skip) & (phase > 0), other=0
+        )
         in_phase = tl.minimum(match, run - further)
-        tl.store(matches + shift + further, tl.where(phase > 0, out_of_phase, in_phase), mask=further < skip)
+        tl.store(
+            matches + shift + further,
+            tl.where(phase > 0, out_of_phase, in_phase),
+            mask=further < skip,
+        )
         start += BLOCK
     tl.debug_barrier()
 
 
 @triton.jit
 def read_hits(
-    sequence: tl.tuple, hits: tl.tensor, start: tl.tensor, stop: tl.tensor, vocabulary: tl.tensor, BLOCK: tl.constexpr
+    sequence: tl.tuple,
+    hits: tl.tensor,
+    start: tl.tensor,
+    stop: tl.tensor,
+    vocabulary: tl.tensor,
+    BLOCK: tl.constexpr,
 ) -> tl.tuple:
     """One block of the list: its entries, their shifts and followers, and which of them have a logit."""
     entry = start + tl.arange(0, BLOCK)

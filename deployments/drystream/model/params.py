@@ -14,7 +14,14 @@ from drystream.model.plan import GREEDY_BELOW
 from drystream.model.scheduler import GRAMMAR_KEY
 from drystream.sampling import KEEPS_THE_BEST, Sampling, Stage
 
-_VLLM_ORDER: list[Stage] = ["penalties", "dry", "temperature", "min_p", "top_k", "top_p"]
+_VLLM_ORDER: list[Stage] = [
+    "penalties",
+    "dry",
+    "temperature",
+    "min_p",
+    "top_k",
+    "top_p",
+]
 # The V2 runner admits a request past these sizes, and then dies of it.
 _MOST_NATIVE_BIASES = 1024
 _MOST_END_TOKENS_WITH_MIN_TOKENS = 128
@@ -24,7 +31,10 @@ def sampling_params(job: Job, speculating: bool) -> SamplingParams:
     """For a prompt that is the job's own and then its kept tokens."""
     sampling, kept = job.sampling, len(job.kept)
     if job.min_tokens and len(job.end_tokens) > _MOST_END_TOKENS_WITH_MIN_TOKENS:
-        raise refuse("min_tokens", f"it allows at most {_MOST_END_TOKENS_WITH_MIN_TOKENS} stop tokens")
+        raise refuse(
+            "min_tokens",
+            f"it allows at most {_MOST_END_TOKENS_WITH_MIN_TOKENS} stop tokens",
+        )
     if job.llama_order or not _vllm_can_sample(job, speculating):
         sampler, chain = _sampled_by_us(job)
     else:
@@ -40,14 +50,20 @@ def sampling_params(job: Job, speculating: bool) -> SamplingParams:
     return SamplingParams(
         **sampler,
         seed=sampling.seed,
-        max_tokens=max(sampling.max_tokens - kept, 1),  # vLLM cannot score a prompt without going on from it
+        max_tokens=max(
+            sampling.max_tokens - kept, 1
+        ),  # vLLM cannot score a prompt without going on from it
         min_tokens=max(job.min_tokens - kept, 0),
         ignore_eos=True,  # the resolver has listed every end token
         stop_token_ids=job.end_tokens,
         logprobs=job.logprobs,
-        prompt_logprobs=job.logprobs if job.scores_prompt else None,  # vLLM then reads no cached prefix
+        prompt_logprobs=job.logprobs
+        if job.scores_prompt
+        else None,  # vLLM then reads no cached prefix
         # This only makes vLLM ask for a grammar, and leaves it nothing to parse.
-        structured_outputs=StructuredOutputsParams(json_object=True) if job.constraint else None,
+        structured_outputs=StructuredOutputsParams(json_object=True)
+        if job.constraint
+        else None,
         extra_args=extra_args or None,
         detokenize=False,
         output_kind=RequestOutputKind.DELTA,
@@ -79,7 +95,9 @@ def _sampled_by_vllm(job: Job) -> tuple[Json, Json | None]:
     }
     stages: list[Stage] = ["dry"]
     if job.kept and (sampling.presence_penalty or sampling.frequency_penalty):
-        stages.insert(0, "penalties")  # vLLM would take the kept tokens for prompt, and not count them
+        stages.insert(
+            0, "penalties"
+        )  # vLLM would take the kept tokens for prompt, and not count them
     else:
         sampler["repetition_penalty"] = sampling.repeat_penalty
         sampler["presence_penalty"] = sampling.presence_penalty
@@ -90,7 +108,9 @@ def _sampled_by_vllm(job: Job) -> tuple[Json, Json | None]:
 def _sampled_by_us(job: Job) -> tuple[Json, Json | None]:
     """vLLM only draws from what our stages leave, or takes the best."""
     sampling = _in_stage_order(job)
-    stages = [stage for stage in sampling.samplers if _changes_something(stage, sampling)]
+    stages = [
+        stage for stage in sampling.samplers if _changes_something(stage, sampling)
+    ]
     greedy = sampling.temperature < GREEDY_BELOW and "temperature" in stages
     if greedy and job.logprobs is None:
         while stages and stages[-1] in KEEPS_THE_BEST:
@@ -101,7 +121,9 @@ def _sampled_by_us(job: Job) -> tuple[Json, Json | None]:
 def _in_stage_order(job: Job) -> Sampling:
     if job.llama_order:
         return job.sampling
-    return job.sampling.model_copy(update={"samplers": _VLLM_ORDER, "repeat_last_n": -1})
+    return job.sampling.model_copy(
+        update={"samplers": _VLLM_ORDER, "repeat_last_n": -1}
+    )
 
 
 def _chain(job: Job, stages: list[Stage], bias: dict[int, float]) -> Json | None:
@@ -116,14 +138,20 @@ def _chain(job: Job, stages: list[Stage], bias: dict[int, float]) -> Json | None
         bias_amounts=list(bias.values()),
         banned_tokens=list(job.banned_next),
         ban_position=len(job.prompt) + len(job.kept),
-        first_counted=0 if job.llama_order else len(job.prompt),  # vLLM counts only the output
+        first_counted=0
+        if job.llama_order
+        else len(job.prompt),  # vLLM counts only the output
         chance_seed=secrets.randbits(32) if seed == -1 else hash((seed,)) % 2**32,
     )
     return chain.model_dump()
 
 
 def _changes_something(stage: Stage, sampling: Sampling) -> bool:
-    amounts = (sampling.repeat_penalty, sampling.presence_penalty, sampling.frequency_penalty)
+    amounts = (
+        sampling.repeat_penalty,
+        sampling.presence_penalty,
+        sampling.frequency_penalty,
+    )
     return {
         "penalties": sampling.repeat_last_n != 0 and amounts != (1, 0, 0),
         "dry": sampling.uses_dry,
@@ -141,6 +169,8 @@ def dry_arguments(job: Job) -> Json:
     arguments = {key: value for key, value in job.sampling if key.startswith("dry_")}
     arguments["dry_breaker_table"] = job.breaker_table
     if job.reply_scope:
-        arguments["dry_reply_start"] = job.reply_scope.start  # vLLM would take the kept tokens for prompt
+        arguments["dry_reply_start"] = (
+            job.reply_scope.start
+        )  # vLLM would take the kept tokens for prompt
         arguments |= zip(BOUNDARY_KEYS, job.reply_scope.boundaries, strict=True)
     return arguments

@@ -23,7 +23,9 @@ class GpuPenalties:
         shape = (min(slots, _PROGRAMS), vocabulary_size)
         self._occurrences = torch.zeros(shape, dtype=torch.int32, device=device)
 
-    def apply(self, logits: Tensor, rows: Rows, codes: Tensor, settings: Tensor) -> None:
+    def apply(
+        self, logits: Tensor, rows: Rows, codes: Tensor, settings: Tensor
+    ) -> None:
         programs, vocabulary_size = self._occurrences.shape
         _penalise_rows[(min(len(logits), programs),)](
             logits,

@@ -41,7 +41,7 @@ class Ban(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class SamplingPlan:
     stages: tuple[str, ...]
     """In order, each at most once, and only those that change something."""
     settings: StageSettings = field(default_factory=StageSettings)

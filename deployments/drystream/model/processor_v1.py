@@ -14,33 +14,39 @@ from vllm.v1.sample.logits_processor.builtin import process_dict_updates
 from drystream.model.chain import parse_plan
 from drystream.model.histories import Histories, Ints
 from drystream.model.kept import count_kept
-from drystream.model.plan import Plan
+from drystream.model.plan import SamplingPlan
 from drystream.model.scoring import score_in_slices_on_v1
 from drystream.model.seeds_v1 import skip_draws_of_kept_tokens
 
 
 @dataclass(frozen=True, slots=True)
 class _Request:
-    plan: Plan
+    plan: SamplingPlan
     prompt: Ints
     output: list[int]
 
 
-def _admit(params: SamplingParams, prompt: list[int] | None, output: list[int]) -> _Request | None:
+def _admit(
+    params: SamplingParams, prompt: list[int] | None, output: list[int]
+) -> _Request | None:
     plan = parse_plan(params.extra_args, len(prompt or []))
     if plan is None:
         return None
     if plan.dry:
-        plan = replace(plan, dry=replace(plan.dry, later_repeat_penalty=params.repetition_penalty))
+        plan = replace(
+            plan, dry=replace(plan.dry, later_repeat_penalty=params.repetition_penalty)
+        )
     return _Request(plan, np.array(prompt or [], np.int32), output)
 
 
 class _Stages(Protocol):
-    def assign(self, row: int, plan: Plan | None) -> None: ...
+    def assign(self, row: int, plan: SamplingPlan | None) -> None: ...
     def apply(self, logits: Tensor) -> None: ...
 
 
-def _stages_for(device: torch.device, histories: Histories, vocabulary_size: int) -> _Stages:
+def _stages_for(
+    device: torch.device, histories: Histories, vocabulary_size: int
+) -> _Stages:
     # Each is imported only where it runs: a CPU's torch may come without Triton.
     if device.type == "cpu":
         from drystream.model.stages_cpu import CpuStages
@@ -52,7 +58,9 @@ def _stages_for(device: torch.device, histories: Histories, vocabulary_size: int
 
 
 class DryProcessorV1(LogitsProcessor):
-    def __init__(self, vllm_config: VllmConfig, device: torch.device, is_pin_memory: bool) -> None:
+    def __init__(
+        self, vllm_config: VllmConfig, device: torch.device, is_pin_memory: bool
+    ) -> None:
         model = vllm_config.model_config
         # Of our code, only this is sure to run in every worker.
         skip_draws_of_kept_tokens(model.get_vocab_size())
@@ -65,7 +73,9 @@ class DryProcessorV1(LogitsProcessor):
                 from drystream.model.adapters_cpu import replace_lora_operations
 
                 replace_lora_operations()
-        self._histories = Histories(vllm_config.scheduler_config.max_num_seqs, model.max_model_len)
+        self._histories = Histories(
+            vllm_config.scheduler_config.max_num_seqs, model.max_model_len
+        )
         self._stages = _stages_for(device, self._histories, model.get_vocab_size())
         self._requests: dict[int, _Request] = {}
 

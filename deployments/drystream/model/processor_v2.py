@@ -3,7 +3,11 @@
 from torch import Tensor
 from vllm import SamplingParams
 from vllm.config import VllmConfig
-from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext, LogitsProcessor, LogitsProcRequestState
+from vllm.v1.worker.gpu.sample.logits_processor import (
+    LogitsContext,
+    LogitsProcessor,
+    LogitsProcRequestState,
+)
 
 from drystream.model.chain import parse_plan
 from drystream.model.history_mirror import HistoryMirror
@@ -12,7 +16,9 @@ from drystream.model.stages_gpu import GpuStages
 
 
 class DryProcessor(LogitsProcessor):
-    def __init__(self, vllm_config: VllmConfig, req_states: LogitsProcRequestState) -> None:
+    def __init__(
+        self, vllm_config: VllmConfig, req_states: LogitsProcRequestState
+    ) -> None:
         score_in_slices_on_v2()
         if vllm_config.lora_config and req_states.device.type == "cpu":
             from drystream.model.adapters_cpu import replace_lora_operations
@@ -23,14 +29,18 @@ class DryProcessor(LogitsProcessor):
         slots, max_length = history.shape
         self._prompt_lengths = req_states.prompt_len.np
         self._mirror = HistoryMirror(history, req_states.device)
-        self._stages = GpuStages(slots, max_length, req_states.vocab_size, req_states.device)
+        self._stages = GpuStages(
+            slots, max_length, req_states.vocab_size, req_states.device
+        )
 
     @classmethod
     def validate_params(cls, sampling_params: SamplingParams) -> None:
         parse_plan(sampling_params.extra_args)
 
     def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
-        plan = parse_plan(sampling_params.extra_args, int(self._prompt_lengths[req_idx]))
+        plan = parse_plan(
+            sampling_params.extra_args, int(self._prompt_lengths[req_idx])
+        )
         self._mirror.forget(req_idx)
         self._stages.assign(req_idx, plan)
         return plan is not None

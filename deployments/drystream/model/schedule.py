@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from drystream.model.plan import Plan, StageSettings
+from drystream.model.plan import SamplingPlan, StageSettings
 
 Slots = NDArray[np.integer[Any]]
 
@@ -50,9 +50,11 @@ CODES_IN_A_PHASE = 8  # seven filters, and END
 class Schedule:
     def __init__(self, slots: int) -> None:
         self.codes = np.zeros((len(PHASES), slots, CODES_IN_A_PHASE), np.int32)
-        self.settings = np.zeros(slots, [(name, np.float64) for name in StageSettings._fields])
+        self.settings = np.zeros(
+            slots, [(name, np.float64) for name in StageSettings._fields]
+        )
 
-    def assign(self, slot: int, plan: Plan | None) -> None:
+    def assign(self, slot: int, plan: SamplingPlan | None) -> None:
         self.codes[:, slot] = Code.END
         if plan is None:
             return
@@ -66,7 +68,10 @@ class Schedule:
     def phases(self, slots: Slots) -> list[tuple[int, Slots]]:
         """The phases that these requests need, each with the requests that need it."""
         needed = self.codes[:, slots, 0] != Code.END.value
-        return [(phase, slots[needed[phase]]) for phase in np.flatnonzero(needed.any(1)).tolist()]
+        return [
+            (phase, slots[needed[phase]])
+            for phase in np.flatnonzero(needed.any(1)).tolist()
+        ]
 
 
 class Biases(NamedTuple):
@@ -80,8 +85,13 @@ class Biases(NamedTuple):
     """Here all of them do."""
 
     @classmethod
-    def of(cls, plan: Plan, vocabulary_size: int) -> "Biases":
+    def of(cls, plan: SamplingPlan, vocabulary_size: int) -> "Biases":
         biased = [token for token in plan.bias if 0 <= token < vocabulary_size]
         banned = [token for token in plan.ban.tokens if 0 <= token < vocabulary_size]
         amounts = [plan.bias[token] for token in biased] + [-np.inf] * len(banned)
-        return cls(np.array(biased + banned, np.int32), np.array(amounts, np.float32), len(biased), plan.ban.position)
+        return cls(
+            np.array(biased + banned, np.int32),
+            np.array(amounts, np.float32),
+            len(biased),
+            plan.ban.position,
+        )

@@ -33,7 +33,11 @@ def make_scheduler(
     threading.stack_size(STACK_BYTES)  # vLLM's pool has not started its threads yet
     grammars = _Grammars(structured_output_manager)
     structured_output_manager._create_grammar = grammars.create  # type: ignore[method-assign]
-    scheduler = kind(vllm_config=vllm_config, structured_output_manager=structured_output_manager, **others)
+    scheduler = kind(
+        vllm_config=vllm_config,
+        structured_output_manager=structured_output_manager,
+        **others,
+    )
     die_of_a_standstill(scheduler, longest_standstill)
     return scheduler
 
@@ -51,7 +55,9 @@ def die_of_a_standstill(scheduler: SchedulerInterface, seconds: float) -> None:
         elif standing_since is None:
             standing_since = time.monotonic()
         elif time.monotonic() - standing_since > seconds:
-            raise RuntimeError(f"the engine has requests, and has scheduled none for {seconds:g} s")
+            raise RuntimeError(
+                f"the engine has requests, and has scheduled none for {seconds:g} s"
+            )
         return step
 
     scheduler.schedule = schedule_or_die  # type: ignore[method-assign]
@@ -70,7 +76,12 @@ class _Grammars:
         assert params.extra_args
         lark, owner = params.extra_args[GRAMMAR_KEY]
         matcher = self._unused_matcher(lark).deep_copy()
-        grammar = Grammar(matcher, self._vocabulary, params.stop_token_ids or [], self._budget_of(owner))
+        grammar = Grammar(
+            matcher,
+            self._vocabulary,
+            params.stop_token_ids or [],
+            self._budget_of(owner),
+        )
         if kept := count_kept(params):
             grammar.catch_up(request.all_token_ids[-kept:])
         return grammar

@@ -30,7 +30,11 @@ def _logits_by_row(compute_logits: ToLogits, step: Tensor) -> ToLogits:
     def with_their_adapters(rows: Tensor) -> Tensor:
         mapping = adapters._last_mapping
         start = (rows.storage_offset() - step.storage_offset()) // step.stride(0)
-        adapters.set_adapter_mapping(replace(mapping, prompt_mapping=mapping.index_mapping[start : start + len(rows)]))
+        adapters.set_adapter_mapping(
+            replace(
+                mapping, prompt_mapping=mapping.index_mapping[start : start + len(rows)]
+            )
+        )
         try:
             return compute_logits(rows)
         finally:
@@ -55,8 +59,15 @@ def score_in_slices_on_v2() -> None:
 
     score_step = prompt_logprob.compute_prompt_logprobs_with_chunking
 
-    def score_by_row(tokens: Tensor, hidden_states: Tensor, compute_logits: ToLogits, *options: Any) -> Any:
-        return score_step(tokens, hidden_states, _logits_by_row(compute_logits, hidden_states), *options)
+    def score_by_row(
+        tokens: Tensor, hidden_states: Tensor, compute_logits: ToLogits, *options: Any
+    ) -> Any:
+        return score_step(
+            tokens,
+            hidden_states,
+            _logits_by_row(compute_logits, hidden_states),
+            *options,
+        )
 
     prompt_logprob.CHUNK_SIZE = ROWS_AT_ONCE
     prompt_logprob.compute_prompt_logprobs_with_chunking = score_by_row  # type: ignore[assignment]
@@ -68,20 +79,32 @@ def score_in_slices_on_v1() -> None:
 
     score_step = GPUModelRunner._get_prompt_logprobs_dict
 
-    def score_slices(runner: GPUModelRunner, hidden_states: Tensor, scheduled: dict[str, int]) -> dict[str, Any]:
+    def score_slices(
+        runner: GPUModelRunner, hidden_states: Tensor, scheduled: dict[str, int]
+    ) -> dict[str, Any]:
         """vLLM can score a prompt over several steps, so each slice is passed off as a step."""
         finished: dict[str, Any] = {}
-        for request_id in [each for each in runner.num_prompt_logprobs if each in scheduled]:
+        for request_id in [
+            each for each in runner.num_prompt_logprobs if each in scheduled
+        ]:
             request = runner.requests[request_id]
-            computed_before, prompt = request.num_computed_tokens, request.prompt_token_ids
+            computed_before, prompt = (
+                request.num_computed_tokens,
+                request.prompt_token_ids,
+            )
             # vLLM makes a tensor of the whole prompt for each slice, which from a list takes milliseconds.
             request.prompt_token_ids = np.array(prompt, np.int64)  # type: ignore[assignment]
             for start in range(0, scheduled[request_id], ROWS_AT_ONCE):
                 rows = min(scheduled[request_id] - start, ROWS_AT_ONCE)
                 request.num_computed_tokens = computed_before + start
                 with _scoring_by_row(runner.model, hidden_states):
-                    finished |= score_step(runner, hidden_states[start:], {request_id: rows})
-            request.num_computed_tokens, request.prompt_token_ids = computed_before, prompt
+                    finished |= score_step(
+                        runner, hidden_states[start:], {request_id: rows}
+                    )
+            request.num_computed_tokens, request.prompt_token_ids = (
+                computed_before,
+                prompt,
+            )
         return finished
 
     GPUModelRunner._get_prompt_logprobs_dict = score_slices  # type: ignore[method-assign, assignment]

@@ -16,8 +16,14 @@ _VLLMS_POST_INIT: Any = CachedRequestState.__post_init__
 def skip_draws_of_kept_tokens(vocabulary_size: int) -> None:
     def post_init(request: CachedRequestState) -> None:
         _VLLMS_POST_INIT(request)
-        if request.generator and request.sampling_params and (kept := count_kept(request.sampling_params)):
-            _skip(request.generator, min(kept, request.num_prompt_tokens), vocabulary_size)
+        if (
+            request.generator
+            and request.sampling_params
+            and (kept := count_kept(request.sampling_params))
+        ):
+            _skip(
+                request.generator, min(kept, request.num_prompt_tokens), vocabulary_size
+            )
 
     CachedRequestState.__post_init__ = post_init  # type: ignore[method-assign]
 
@@ -27,5 +33,7 @@ def _skip(generator: torch.Generator, draws: int, vocabulary_size: int) -> None:
     if generator.device.type == "cpu":
         torch.randint(0, 2**31, (draws,), generator=generator)
     else:
-        torch.empty(vocabulary_size, dtype=torch.float32, device=generator.device).exponential_(generator=generator)
+        torch.empty(
+            vocabulary_size, dtype=torch.float32, device=generator.device
+        ).exponential_(generator=generator)
         generator.set_offset(generator.get_offset() * draws)

@@ -9,7 +9,7 @@ from torch import Tensor
 from drystream.model.dry_cpu import CpuDry
 from drystream.model.filters_cpu import Floats, filter_row
 from drystream.model.histories import Histories, Ints
-from drystream.model.plan import Plan
+from drystream.model.plan import SamplingPlan
 from drystream.model.schedule import PHASES, Biases, Schedule, Slots
 
 
@@ -23,13 +23,16 @@ class CpuStages:
         self._biases: dict[int, Biases] = {}
         self._later_penalties = np.ones(rows, np.float32)
         self._occurrences = np.zeros(vocabulary_size, np.int32)
-        self._filter_scratch = (np.zeros(vocabulary_size, np.int32), np.zeros(vocabulary_size, np.float32))
+        self._filter_scratch = (
+            np.zeros(vocabulary_size, np.int32),
+            np.zeros(vocabulary_size, np.float32),
+        )
         # These compile everything, so that no request has to.
         unused = np.zeros(vocabulary_size, np.float32)
         self._penalise(unused, 0)
         self._filter(unused, 0, 0)
 
-    def assign(self, row: int, plan: Plan | None) -> None:
+    def assign(self, row: int, plan: SamplingPlan | None) -> None:
         self._schedule.assign(row, plan)
         self._dry.assign(row, plan.dry if plan else None)
         if plan and plan.dry:
@@ -59,12 +62,16 @@ class CpuStages:
 
     def _penalise(self, logits: Floats, row: int) -> None:
         history = self._histories.tokens[row, : self._histories.lengths[row]]
-        _penalise_repeats(logits, history, self._schedule.settings[row], self._occurrences)
+        _penalise_repeats(
+            logits, history, self._schedule.settings[row], self._occurrences
+        )
 
     def _filter(self, logits: Floats, row: int, phase: int) -> None:
         codes = self._schedule.codes[phase, row]
         position = int(self._histories.lengths[row])
-        filter_row(logits, codes, self._schedule.settings[row], position, *self._filter_scratch)
+        filter_row(
+            logits, codes, self._schedule.settings[row], position, *self._filter_scratch
+        )
 
     def _apply_dry(self, logits: Floats, rows: Slots) -> None:
         found = self._dry.penalties(rows)
@@ -77,11 +84,15 @@ class CpuStages:
 
 def _scale(logits: Floats, repeat_penalties: Floats) -> Floats:
     with np.errstate(over="ignore"):
-        return np.where(logits > 0, logits / repeat_penalties, logits * repeat_penalties)
+        return np.where(
+            logits > 0, logits / repeat_penalties, logits * repeat_penalties
+        )
 
 
 @njit(cache=True)
-def _penalise_repeats(logits: Floats, history: Ints, settings: Any, occurrences: Ints) -> None:
+def _penalise_repeats(
+    logits: Floats, history: Ints, settings: Any, occurrences: Ints
+) -> None:
     """`occurrences` is all zeros before and after. In between, a token of the window
     has 1 there, plus the number of its occurrences that count."""
     start = 0
@@ -90,7 +101,9 @@ def _penalise_repeats(logits: Floats, history: Ints, settings: Any, occurrences:
     for position in range(start, len(history)):
         token = history[position]
         if 0 <= token < len(logits):
-            occurrences[token] = max(occurrences[token], 1) + (position >= settings.first_counted)
+            occurrences[token] = max(occurrences[token], 1) + (
+                position >= settings.first_counted
+            )
 
     repeat = np.float32(settings.repeat_penalty)
     presence = np.float32(settings.presence_penalty)

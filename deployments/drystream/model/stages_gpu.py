@@ -17,13 +17,15 @@ from drystream.model.filters_gpu import GpuFilters
 from drystream.model.histories import Histories
 from drystream.model.history_mirror import Rows, UploadedHistories
 from drystream.model.penalties_gpu import GpuPenalties
-from drystream.model.plan import Plan, StageSettings
+from drystream.model.plan import SamplingPlan, StageSettings
 from drystream.model.schedule import PHASES, Biases, Schedule, Slots
 from drystream.model.transfer import SlotArrays, to_device
 
 
 class GpuStages:
-    def __init__(self, slots: int, max_length: int, vocabulary_size: int, device: torch.device) -> None:
+    def __init__(
+        self, slots: int, max_length: int, vocabulary_size: int, device: torch.device
+    ) -> None:
         self._device = device
         self._vocabulary_size = vocabulary_size
         self._schedule = Schedule(slots)
@@ -37,20 +39,24 @@ class GpuStages:
 
     def _compile(self) -> None:
         """Triton compiles a kernel even for a launch with no rows."""
-        logits = torch.empty((0, self._vocabulary_size), dtype=torch.float32, device=self._device)
+        logits = torch.empty(
+            (0, self._vocabulary_size), dtype=torch.float32, device=self._device
+        )
         nothing = torch.empty((0, 0), dtype=torch.int32, device=self._device)
         for phase in range(len(PHASES)):
             self._run(phase, logits, Rows(nothing, nothing, nothing, longest=0))
 
-    def assign(self, slot: int, plan: Plan | None) -> None:
+    def assign(self, slot: int, plan: SamplingPlan | None) -> None:
         if plan is None and not self._schedule.codes[:, slot].any():
             return
         self._changed = True
         self._schedule.assign(slot, plan)
         self._dry.assign(slot, plan.dry if plan else None)
-        self._biases.assign(slot, self._pack_bias(plan) if plan and "bias" in plan.stages else None)
+        self._biases.assign(
+            slot, self._pack_bias(plan) if plan and "bias" in plan.stages else None
+        )
 
-    def _pack_bias(self, plan: Plan) -> bytes:
+    def _pack_bias(self, plan: SamplingPlan) -> bytes:
         tokens, amounts, lasting, ban_position = Biases.of(plan, self._vocabulary_size)
         header = np.array([len(tokens), lasting, ban_position], np.int32)
         return header.tobytes() + tokens.tobytes() + amounts.tobytes()
@@ -79,7 +85,14 @@ class GpuStages:
         match PHASES[phase]:
             case "bias":
                 addresses = self._biases.addresses
-                _add_bias[(len(logits),)](logits, logits.stride(0), rows.slots, rows.lengths, addresses, BLOCK=512)
+                _add_bias[(len(logits),)](
+                    logits,
+                    logits.stride(0),
+                    rows.slots,
+                    rows.lengths,
+                    addresses,
+                    BLOCK=512,
+                )
             case "penalties":
                 self._penalties.apply(logits, rows, self._codes[phase], self._settings)
             case "dry":
@@ -91,12 +104,14 @@ class GpuStages:
 class GpuStagesV1:
     """For the V1 runner, which vLLM falls back to for some models and features."""
 
-    def __init__(self, histories: Histories, vocabulary_size: int, device: torch.device) -> None:
+    def __init__(
+        self, histories: Histories, vocabulary_size: int, device: torch.device
+    ) -> None:
         rows, max_length = histories.tokens.shape
         self._mirror = UploadedHistories(histories, device)
         self._stages = GpuStages(rows, max_length, vocabulary_size, device)
 
-    def assign(self, row: int, plan: Plan | None) -> None:
+    def assign(self, row: int, plan: SamplingPlan | None) -> None:
         self._mirror.forget(row)
         self._stages.assign(row, plan)
 
@@ -129,5 +144,10 @@ def _add_bias(
             token = tl.load(tokens + entry, mask=entry < count, other=0)
             amount = tl.load(amounts + entry, mask=entry < count, other=0)
             target = logits + row * logits_stride + token
-            tl.atomic_add(target, amount.to(tl.float32, bitcast=True), mask=entry < count, sem="relaxed")
+            tl.atomic_add(
+                target,
+                amount.to(tl.float32, bitcast=True),
+                mask=entry < count,
+                sem="relaxed",
+            )
             start += BLOCK

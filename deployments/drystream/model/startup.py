@@ -29,7 +29,9 @@ def start_vllm(config: EngineConfig) -> AsyncLLM:
     vllm_config = vllm_config_for(config)
     if config.engine_args.get("disable_log_stats"):
         return AsyncLLM.from_vllm_config(vllm_config, disable_log_stats=True)
-    return AsyncLLM.from_vllm_config(vllm_config, stat_loggers=[RayPrometheusStatLogger])
+    return AsyncLLM.from_vllm_config(
+        vllm_config, stat_loggers=[RayPrometheusStatLogger]
+    )
 
 
 def vllm_config_for(config: EngineConfig) -> VllmConfig:
@@ -41,19 +43,32 @@ def vllm_config_for(config: EngineConfig) -> VllmConfig:
     else:
         _prepare_cpu(arguments)
     # This context chooses the batch sizes that `vllm serve` takes on the same card.
-    vllm_config = AsyncEngineArgs(**arguments).create_engine_config(UsageContext.OPENAI_API_SERVER)
+    vllm_config = AsyncEngineArgs(**arguments).create_engine_config(
+        UsageContext.OPENAI_API_SERVER
+    )
 
     if vllm_config.speculative_config and not vllm_config.use_v2_model_runner:
         raise ConfigError(
             "speculative_config: vLLM chose its V1 runner, which cannot combine speculation with a logits "
             "processor such as DRY. It takes a GPU, and a method that the V2 runner has, such as ngram_gpu or eagle"
         )
-    ours = "drystream.model:DryProcessor" if vllm_config.use_v2_model_runner else "drystream.model:DryProcessorV1"
-    theirs = [name for name in vllm_config.model_config.logits_processors or [] if name != ours]
+    ours = (
+        "drystream.model:DryProcessor"
+        if vllm_config.use_v2_model_runner
+        else "drystream.model:DryProcessorV1"
+    )
+    theirs = [
+        name
+        for name in vllm_config.model_config.logits_processors or []
+        if name != ours
+    ]
     vllm_config.model_config.logits_processors = [ours, *theirs]
     scheduling = vllm_config.scheduler_config
     longest_standstill = config.stall_timeout * PATIENCE_WHILE_COMPUTING
-    scheduling.scheduler_cls = cast(type, partial(make_scheduler, scheduling.get_scheduler_cls(), longest_standstill))
+    scheduling.scheduler_cls = cast(
+        type,
+        partial(make_scheduler, scheduling.get_scheduler_cls(), longest_standstill),
+    )
     return vllm_config
 
 
@@ -63,13 +78,17 @@ def _engine_arguments(config: EngineConfig) -> Json:
         "revision": config.revision,
         "tokenizer": config.tokenizer,
         "tokenizer_revision": config.tokenizer_revision,
-        "dtype": "float32" if config.dtype == "auto" and not config.on_gpu else config.dtype,
+        "dtype": "float32"
+        if config.dtype == "auto" and not config.on_gpu
+        else config.dtype,
         "max_model_len": config.ctx_size or None,
         "tensor_parallel_size": config.tensor_parallel_size,
         "pipeline_parallel_size": config.pipeline_parallel_size,
         "speculative_config": dict(config.speculative_config) or None,
         "generation_config": "vllm",
-        "seed": secrets.randbits(31),  # with vLLM's 0, every replica would draw the same numbers
+        "seed": secrets.randbits(
+            31
+        ),  # with vLLM's 0, every replica would draw the same numbers
         "enforce_eager": not config.on_gpu,
         "language_model_only": True,
         "max_logprobs": 100,
@@ -77,8 +96,12 @@ def _engine_arguments(config: EngineConfig) -> Json:
     }
     arguments |= config.engine_args
     if arguments.get("enable_lora"):
-        arguments.setdefault("max_cpu_loras", _ADAPTERS_KEPT_PER_SLOT * arguments.get("max_loras", 1))
-    if config.gpus_per_replica > 1 and not arguments.get("distributed_executor_backend"):
+        arguments.setdefault(
+            "max_cpu_loras", _ADAPTERS_KEPT_PER_SLOT * arguments.get("max_loras", 1)
+        )
+    if config.gpus_per_replica > 1 and not arguments.get(
+        "distributed_executor_backend"
+    ):
         arguments["distributed_executor_backend"] = "ray"
     # llguidance follows every grammar. This backend only supplies the vocabulary.
     arguments["structured_outputs_config"] = StructuredOutputsConfig(
@@ -92,7 +115,8 @@ def _check_names(arguments: Json) -> None:
     for name in arguments.keys() - set(known):
         close = difflib.get_close_matches(name, known, n=1)
         raise ConfigError(
-            f"engine_args: vLLM has no argument {name}" + (f"; did you mean {close[0]}?" if close else "")
+            f"engine_args: vLLM has no argument {name}"
+            + (f"; did you mean {close[0]}?" if close else "")
         )
 
 

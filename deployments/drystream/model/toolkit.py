@@ -48,7 +48,9 @@ def flashinfer_is_hidden() -> bool:
 
 def prepare_worker() -> None:
     """A vLLM plugin, so it runs in each worker. Those that Ray starts have a PATH of their own."""
-    if shutil.which("ninja") is None:  # FlashInfer runs it, and a venv need not be active
+    if (
+        shutil.which("ninja") is None
+    ):  # FlashInfer runs it, and a venv need not be active
         folders = [*os.get_exec_path(), sysconfig.get_path("scripts")]
         os.environ["PATH"] = os.pathsep.join(folders)
     # vLLM takes its next best attention and all-reduce only if FlashInfer cannot be imported.

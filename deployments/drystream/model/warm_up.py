@@ -47,21 +47,32 @@ _LOGPROB_COUNTS = (0, 1, 2, 4, 8, 15, 16, 31, 32, 47, 64, 79)
 _GRAMMAR = Constraint("grammar", lark="start: /[a-z ]{512}/")
 
 
-async def warm_up(vllm: AsyncLLM, generate: Callable[[Job, str], AsyncIterator[Chunk]], identity: str) -> None:
+async def warm_up(
+    vllm: AsyncLLM, generate: Callable[[Job, str], AsyncIterator[Chunk]], identity: str
+) -> None:
     async def finish(job: Job, request_id: str) -> None:
         try:
             async for _ in generate(job, request_id):
                 pass
-        except RequestError as error:  # engine_args can rule a kind out, for clients too
+        except (
+            RequestError
+        ) as error:  # engine_args can rule a kind out, for clients too
             logger.warning("Warm-up left out a kind of request: %s", error)
         except UnavailableError as error:
-            if error.status != OVERLOADED:  # under a limit on its queue, vLLM never sees a larger crowd
+            if (
+                error.status != OVERLOADED
+            ):  # under a limit on its queue, vLLM never sees a larger crowd
                 raise
 
     with _metrics_paused(vllm):
         async with _workers_warming_up(vllm):
             for batch in _batches(vllm.vllm_config, identity):
-                await asyncio.gather(*(finish(job, f"warm-up-{index}") for index, job in enumerate(batch)))
+                await asyncio.gather(
+                    *(
+                        finish(job, f"warm-up-{index}")
+                        for index, job in enumerate(batch)
+                    )
+                )
 
 
 def _batches(config: VllmConfig, identity: str) -> list[list[Job]]:
@@ -79,11 +90,18 @@ def _batches(config: VllmConfig, identity: str) -> list[list[Job]]:
         constraint=None,
         prefix_keys=array("Q"),
     )
-    if not config.kernel_config.enable_jit_warmup:  # eager mode, which is the default on a CPU
+    if (
+        not config.kernel_config.enable_jit_warmup
+    ):  # eager mode, which is the default on a CPU
         return [[job] for job in _for_our_code(plain)]
 
-    decoding = _with(plain, max_tokens=3)  # the first token comes from the prompt's own step
-    jobs = [*_for_our_code(decoding), *_for_vllms_kernels(decoding, config.model_config)]
+    decoding = _with(
+        plain, max_tokens=3
+    )  # the first token comes from the prompt's own step
+    jobs = [
+        *_for_our_code(decoding),
+        *_for_vllms_kernels(decoding, config.model_config),
+    ]
     # Triton has a variant for sizes that 16 divides. These last long enough to share a step.
     crowd = [_with(plain, max_tokens=16)] * 16
     return [*([job] for job in jobs), crowd]
@@ -96,7 +114,9 @@ def _with(job: Job, **settings: Any) -> Job:
 def _for_our_code(plain: Job) -> Iterator[Job]:
     yield replace(_with(plain, dry_multiplier=1), dry_trace=True)
     yield replace(_with(plain, **_PRESET), llama_order=True, logit_bias={0: 1.0})
-    yield replace(plain, constraint=_GRAMMAR)  # llguidance takes a second to index the vocabulary
+    yield replace(
+        plain, constraint=_GRAMMAR
+    )  # llguidance takes a second to index the vocabulary
 
 
 def _for_vllms_kernels(plain: Job, model: ModelConfig) -> Iterator[Job]:
@@ -106,7 +126,9 @@ def _for_vllms_kernels(plain: Job, model: ModelConfig) -> Iterator[Job]:
     yield _with(plain, top_k=40)
     yield _with(plain, top_p=0.9)
     yield _with(plain, top_k=40, top_p=0.9)
-    yield _with(plain, top_k=40, top_p=0.9, seed=1)  # a seed avoids FlashInfer's sampler
+    yield _with(
+        plain, top_k=40, top_p=0.9, seed=1
+    )  # a seed avoids FlashInfer's sampler
     yield _with(plain, min_p=0.05)
     yield replace(plain, logit_bias={0: 1.0})
     penalised = _with(plain, temperature=0.8, repeat_penalty=1.1, presence_penalty=0.1)
@@ -145,7 +167,9 @@ async def _workers_warming_up(vllm: AsyncLLM) -> AsyncIterator[None]:
     if not config.kernel_config.enable_jit_warmup:
         yield
     elif config.parallel_config.worker_extension_cls != WORKER_EXTENSION:
-        logger.warning("engine_args replaces worker_extension_cls, so top-k and top-p may compile during requests")
+        logger.warning(
+            "engine_args replaces worker_extension_cls, so top-k and top-p may compile during requests"
+        )
         yield
     else:
         await vllm.collective_rpc("begin_drystream_warm_up")

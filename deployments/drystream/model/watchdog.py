@@ -19,7 +19,9 @@ _LEAST_SHARE_OF_A_CORE = 0.05
 
 
 async def wait_until_frozen(
-    call: Callable[[], Awaitable[object]], cpu_seconds: Callable[[], float] | None, stall_timeout: float
+    call: Callable[[], Awaitable[object]],
+    cpu_seconds: Callable[[], float] | None,
+    stall_timeout: float,
 ) -> None:
     """`cpu_seconds` is None for an engine that computes where we cannot see. Raises what `call` does."""
     pause = stall_timeout / _LOOKS_IN_A_TIMEOUT
@@ -34,7 +36,11 @@ async def wait_until_frozen(
             answer.cancel()
 
 
-async def _comes(answer: asyncio.Future[object], cpu_seconds: Callable[[], float] | None, pause: float) -> bool:
+async def _comes(
+    answer: asyncio.Future[object],
+    cpu_seconds: Callable[[], float] | None,
+    pause: float,
+) -> bool:
     """It counts looks and not seconds, so that a pause of the whole machine is not held against the engine."""
     idle_looks = 0
     used = None
@@ -45,7 +51,10 @@ async def _comes(answer: asyncio.Future[object], cpu_seconds: Callable[[], float
         if cpu_seconds is None:
             continue
         used_before, used = used, cpu_seconds()
-        is_computing = used_before is not None and used - used_before >= pause * _LEAST_SHARE_OF_A_CORE
+        is_computing = (
+            used_before is not None
+            and used - used_before >= pause * _LEAST_SHARE_OF_A_CORE
+        )
         idle_looks = 0 if is_computing else idle_looks + 1
         if idle_looks == _LOOKS_IN_A_TIMEOUT:
             break
@@ -58,7 +67,9 @@ def cpu_seconds_of_children() -> float:
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
             times = child.cpu_times()
-            total += times.user + times.system + times.children_user + times.children_system
+            total += (
+                times.user + times.system + times.children_user + times.children_system
+            )
     return total
 
 

@@ -11,7 +11,7 @@ from drystream.errors import ConfigError, show
 from drystream.messages import Json
 from drystream.model_files import ADAPTER_SETTINGS, ADAPTER_WEIGHTS
 from drystream.resolver.files import read_json
-from drystream.resolver.profile import Profile
+from drystream.resolver.model_facts import ModelFacts
 
 Shape = list[int]
 
@@ -38,32 +38,40 @@ _PLAIN_MODULE = re.compile(
 )
 
 
-def check_adapter(folder: Path, adapter: AdapterConfig, profile: Profile) -> None:
+def check_adapter(folder: Path, adapter: AdapterConfig, facts: ModelFacts) -> None:
     for file in (ADAPTER_SETTINGS, ADAPTER_WEIGHTS):
         if not (folder / file).is_file():
             raise ConfigError(f"{adapter.path} has no {file}")
     settings = read_json(folder / ADAPTER_SETTINGS)
     _check_options(settings)
-    _check_base(settings.get("base_model_name_or_path"), adapter, profile)
+    _check_base(settings.get("base_model_name_or_path"), adapter, facts)
     factors = _read_factors(folder / ADAPTER_WEIGHTS)
-    _check_ranks(settings, factors, highest_rank(profile.config.engine_args))
+    _check_ranks(settings, factors, highest_rank(facts.config.engine_args))
     for module, (down, up) in factors.items():
-        if module.endswith("lm_head") and profile.config.speculative_config:
+        if module.endswith("lm_head") and facts.config.speculative_config:
             # vLLM takes the rows of a draft for other requests, and would give them one another's adapters.
-            raise ConfigError("it adapts lm_head, which vLLM cannot combine with speculative_config")
-        _check_sizes(module, down[-1], up[0], profile.model_config)
+            raise ConfigError(
+                "it adapts lm_head, which vLLM cannot combine with speculative_config"
+            )
+        _check_sizes(module, down[-1], up[0], facts.model_config)
 
 
 def _check_options(settings: Json) -> None:
     if str(settings.get("peft_type", "LORA")).upper() != "LORA":
-        raise ConfigError(f"its peft_type is {show(settings['peft_type'])}, but only LORA can be served")
+        raise ConfigError(
+            f"its peft_type is {show(settings['peft_type'])}, but only LORA can be served"
+        )
     for key in ("r", "lora_alpha", "target_modules"):
         if key not in settings:
             raise ConfigError(f"its {ADAPTER_SETTINGS} has no {key}")
     if not isinstance(settings["lora_alpha"], int | float):
-        raise ConfigError(f"its lora_alpha is {show(settings['lora_alpha'])}, which is no number")
+        raise ConfigError(
+            f"its lora_alpha is {show(settings['lora_alpha'])}, which is no number"
+        )
     if not isinstance(settings.get("rank_pattern"), dict | None):
-        raise ConfigError(f"its rank_pattern is {show(settings['rank_pattern'])}, which is no mapping")
+        raise ConfigError(
+            f"its rank_pattern is {show(settings['rank_pattern'])}, which is no mapping"
+        )
     unsupported = [key for key in _UNSUPPORTED_OPTIONS if settings.get(key)]
     if settings.get("bias", "none") != "none":
         unsupported.append("bias")
@@ -71,16 +79,18 @@ def _check_options(settings: Json) -> None:
     if isinstance(init, str) and init.lower() not in _INITS_THAT_KEEP_THE_BASE:
         unsupported.append("init_lora_weights")
     for key in unsupported:
-        raise ConfigError(f"vLLM cannot serve its {key} of {show(settings[key])}; merge it into the model")
+        raise ConfigError(
+            f"vLLM cannot serve its {key} of {show(settings[key])}; merge it into the model"
+        )
 
 
-def _check_base(named: object, adapter: AdapterConfig, profile: Profile) -> None:
+def _check_base(named: object, adapter: AdapterConfig, facts: ModelFacts) -> None:
     if not named or named == adapter.base:
         return
-    own_names = [profile.config.model, profile.model_config.get("_name_or_path", "")]
+    own_names = [facts.config.model, facts.model_config.get("_name_or_path", "")]
     if _short_name(str(named)) not in map(_short_name, own_names):
         raise ConfigError(
-            f"its base is {show(named)}, but the model is {show(profile.config.model)}. "
+            f"its base is {show(named)}, but the model is {show(facts.config.model)}. "
             "If those are the same weights, give the adapter that name as its base"
         )
 
@@ -95,7 +105,9 @@ def _read_factors(file: Path) -> dict[str, tuple[Shape, Shape]]:
     """The shapes of each module's two matrices."""
     try:
         with safe_open(file, "numpy") as weights:
-            shapes = {name: weights.get_slice(name).get_shape() for name in weights.keys()}  # noqa: SIM118
+            shapes = {
+                name: weights.get_slice(name).get_shape() for name in weights.keys()
+            }  # noqa: SIM118
     except (SafetensorError, OSError) as error:
         raise ConfigError(f"{file} cannot be read: {error}") from None
     sides: dict[str, dict[str, Shape]] = {}
@@ -103,7 +115,9 @@ def _read_factors(file: Path) -> dict[str, tuple[Shape, Shape]]:
         factor = _FACTOR.fullmatch(name)
         if factor and len(shape) >= 2:
             sides.setdefault(factor["module"], {})[factor["side"]] = shape
-        elif not name.endswith(".base_layer.weight"):  # PEFT saves a copy of the embeddings that it adapts
+        elif not name.endswith(
+            ".base_layer.weight"
+        ):  # PEFT saves a copy of the embeddings that it adapts
             raise ConfigError(f"its tensor {show(name)} is no LoRA matrix")
     if not sides:
         raise ConfigError(f"its {ADAPTER_WEIGHTS} holds no LoRA matrix")
@@ -113,18 +127,24 @@ def _read_factors(file: Path) -> dict[str, tuple[Shape, Shape]]:
     return {module: (found["A"], found["B"]) for module, found in sides.items()}
 
 
-def _check_ranks(settings: Json, factors: dict[str, tuple[Shape, Shape]], limit: int) -> None:
+def _check_ranks(
+    settings: Json, factors: dict[str, tuple[Shape, Shape]], limit: int
+) -> None:
     by_module = settings.get("rank_pattern") or {}
     declared = [settings["r"], *by_module.values()]
     for rank in declared:
         if type(rank) is not int or rank < 1:
             raise ConfigError(f"its rank is {show(rank)}, which is no positive integer")
         if rank > limit:
-            raise ConfigError(f"its rank is {rank}, but engine_args.max_lora_rank is {limit}")
+            raise ConfigError(
+                f"its rank is {rank}, but engine_args.max_lora_rank is {limit}"
+            )
     for module, (down, up) in factors.items():
         is_stacked = "experts" in module
         if not is_stacked and (down[0] not in declared or up[-1] != down[0]):
-            raise ConfigError(f"its rank is {settings['r']}, but {show(module)} has the shapes {down} and {up}")
+            raise ConfigError(
+                f"its rank is {settings['r']}, but {show(module)} has the shapes {down} and {up}"
+            )
 
 
 def _check_sizes(module: str, inputs: int, outputs: int, model: Json) -> None:
@@ -138,16 +158,22 @@ def _check_sizes(module: str, inputs: int, outputs: int, model: Json) -> None:
     if layer and layers and int(layer[1]) >= layers:
         raise ConfigError(f"it adapts layer {layer[1]}, but its base has only {layers}")
     sizes = _projection_sizes(model).get(module.rpartition(".")[2], (None, None))
-    for side, found, wanted in zip(("inputs", "outputs"), (inputs, outputs), sizes, strict=True):
+    for side, found, wanted in zip(
+        ("inputs", "outputs"), (inputs, outputs), sizes, strict=True
+    ):
         if wanted and found != wanted:
-            raise ConfigError(f"{show(module)} has {found} {side}, but in its base it has {wanted}")
+            raise ConfigError(
+                f"{show(module)} has {found} {side}, but in its base it has {wanted}"
+            )
 
 
 def _projection_sizes(model: Json) -> dict[str, tuple[int | None, int | None]]:
     """The inputs and outputs of each projection, as far as config.json tells them."""
     hidden = model["hidden_size"]
     queries = keys = inner = None
-    if model.get("model_type") in _PLAIN_TYPES and (heads := model.get("num_attention_heads")):
+    if model.get("model_type") in _PLAIN_TYPES and (
+        heads := model.get("num_attention_heads")
+    ):
         head_size = model.get("head_dim") or hidden // heads
         queries = heads * head_size
         keys = (model.get("num_key_value_heads") or heads) * head_size

@@ -1,34 +1,47 @@
-"""An adapter is a resolver of its own on its base model's profile, whose jobs name the adapter's weights."""
+"""An adapter is a resolver of its own on its base model's facts, whose jobs name the adapter's weights."""
 
 from drystream.config import LiveConfig
 from drystream.config.schema import AdapterConfig
 from drystream.errors import ConfigError
 from drystream.messages import Adapter
-from drystream.model_files import ADAPTER_SETTINGS, ADAPTER_WEIGHTS, fetch_adapter, is_folder
+from drystream.model_files import (
+    ADAPTER_SETTINGS,
+    ADAPTER_WEIGHTS,
+    fetch_adapter,
+    is_folder,
+)
 from drystream.resolver.adapter_files import check_adapter
-from drystream.resolver.profile import Profile
+from drystream.resolver.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
 
 
-def all_resolvers(profile: Profile, config: LiveConfig) -> list[Resolver]:
+def all_resolvers(facts: ModelFacts, config: LiveConfig) -> list[Resolver]:
     """The base model's, and then each adapter's. It raises for any setting that cannot be served."""
-    return [Resolver(profile, config), *(adapter_resolver(profile, config, name) for name in config.adapters)]
+    return [
+        Resolver(facts, config),
+        *(adapter_resolver(facts, config, name) for name in config.adapters),
+    ]
 
 
-def adapter_resolver(profile: Profile, config: LiveConfig, name: str) -> Resolver:
+def adapter_resolver(facts: ModelFacts, config: LiveConfig, name: str) -> Resolver:
     try:
-        if not profile.config.engine_args.get("enable_lora"):
-            raise ConfigError("the engine takes no adapters without engine_args.enable_lora")
-        weights = _find_weights(config.adapters[name], profile)
-        return Resolver(profile, config.for_adapter(name), weights)
+        if not facts.config.engine_args.get("enable_lora"):
+            raise ConfigError(
+                "the engine takes no adapters without engine_args.enable_lora"
+            )
+        weights = _find_weights(config.adapters[name], facts)
+        return Resolver(facts, config.for_adapter(name), weights)
     except ConfigError as error:
         raise ConfigError(f"adapters.{name}: {error}") from None
 
 
-def _find_weights(adapter: AdapterConfig, profile: Profile) -> Adapter:
+def _find_weights(adapter: AdapterConfig, facts: ModelFacts) -> Adapter:
     folder = fetch_adapter(adapter.path, adapter.revision)
-    check_adapter(folder, adapter, profile)
+    check_adapter(folder, adapter, facts)
     if not is_folder(adapter.path):
         return Adapter(adapter.path, revision=folder.name)
-    changed_at = max((folder / file).stat().st_mtime_ns for file in (ADAPTER_SETTINGS, ADAPTER_WEIGHTS))
+    changed_at = max(
+        (folder / file).stat().st_mtime_ns
+        for file in (ADAPTER_SETTINGS, ADAPTER_WEIGHTS)
+    )
     return Adapter(str(folder), changed_at=changed_at)

@@ -5,7 +5,7 @@ from itertools import islice
 from drystream.errors import refuse
 from drystream.messages import Json
 from drystream.resolver.breakers import Breaker
-from drystream.resolver.profile import Profile
+from drystream.resolver.model_facts import ModelFacts
 from drystream.resolver.prompts import PromptEncoder
 from drystream.resolver.resolver import Resolver
 
@@ -21,31 +21,39 @@ def match_breakers(resolver: Resolver, breakers: list[Breaker] | None) -> list[J
     if breakers is None:
         breakers = resolver.breakers
     _check_as_when_generating(resolver, breakers)
-    return [_matches(resolver.profile, breaker) for breaker in dict.fromkeys(breakers)]
+    return [_matches(resolver.facts, breaker) for breaker in dict.fromkeys(breakers)]
 
 
 def _check_as_when_generating(resolver: Resolver, breakers: list[Breaker]) -> None:
     resolver.config.enforce("max_breakers", _FIELD, len(breakers))
     token_ids = [breaker for breaker in breakers if isinstance(breaker, int)]
-    PromptEncoder(resolver.profile, resolver.config.max_prompt_tokens).check_ids(_FIELD, token_ids)
+    PromptEncoder(resolver.facts, resolver.config.max_prompt_tokens).check_ids(
+        _FIELD, token_ids
+    )
     try:
-        resolver.profile.breakers.table(breakers)
+        resolver.facts.breakers.table(breakers)
     except ValueError as error:
         raise refuse(_FIELD, error) from None
 
 
-def _matches(profile: Profile, breaker: Breaker) -> Json:
-    (tokens, _), *longer = profile.breakers.groups(breaker)
+def _matches(facts: ModelFacts, breaker: Breaker) -> Json:
+    (tokens, _), *longer = facts.breakers.groups(breaker)
     sequences = ([int(head), *tail] for heads, tail in longer for head in heads)
     return {
         "breaker": breaker,
         "token_count": len(tokens),
-        "tokens": _with_pieces(profile, tokens[:MOST_TOKENS].tolist()),
+        "tokens": _with_pieces(facts, tokens[:MOST_TOKENS].tolist()),
         "sequence_count": sum(len(heads) for heads, _ in longer),
-        "sequences": [_with_pieces(profile, sequence) for sequence in islice(sequences, MOST_SEQUENCES)],
+        "sequences": [
+            _with_pieces(facts, sequence)
+            for sequence in islice(sequences, MOST_SEQUENCES)
+        ],
     }
 
 
-def _with_pieces(profile: Profile, tokens: list[int]) -> list[Json]:
-    spell = profile.vocabulary.spell
-    return [{"id": token, "piece": spell([token]).decode(errors="backslashreplace")} for token in tokens]
+def _with_pieces(facts: ModelFacts, tokens: list[int]) -> list[Json]:
+    spell = facts.vocabulary.spell
+    return [
+        {"id": token, "piece": spell([token]).decode(errors="backslashreplace")}
+        for token in tokens
+    ]

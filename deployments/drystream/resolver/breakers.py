@@ -36,7 +36,10 @@ class Breakers:
         tokens, texts = config.dry_sequence_breakers, config.dry_sequence_breaker_text
         if tokens is None and texts is None:
             return list(DEFAULT_TEXTS)
-        breakers: list[Breaker] = [*map(self._single_token, tokens or []), *map(unescape, texts or [])]
+        breakers: list[Breaker] = [
+            *map(self._single_token, tokens or []),
+            *map(unescape, texts or []),
+        ]
         try:
             self.table(breakers)
         except ValueError as error:
@@ -49,7 +52,11 @@ class Breakers:
         # A count of one is not enough: <unk> is one token, and a normalizer may have changed the text.
         if len(tokens) == 1 and self._vocabulary.spell(tokens) == text.encode():
             return tokens[0]
-        found = "1 token that does not spell it" if len(tokens) == 1 else f"{len(tokens)} tokens"
+        found = (
+            "1 token that does not spell it"
+            if len(tokens) == 1
+            else f"{len(tokens)} tokens"
+        )
         quoted = f'"{typed}"' if typed.isprintable() else show(typed)
         raise ConfigError(
             f"DRY sequence breaker {quoted} must be exactly one token, but it is {found}"
@@ -63,9 +70,15 @@ class Breakers:
         with self._lock:
             table = self._tables.get(key)
         if table is None:
-            groups = [group for breaker in dict.fromkeys(breakers) for group in self.groups(breaker)]
+            groups = [
+                group
+                for breaker in dict.fromkeys(breakers)
+                for group in self.groups(breaker)
+            ]
             if (entries := sum(len(heads) for heads, _ in groups)) > _MOST_ENTRIES:
-                raise ValueError(f"these texts match {entries} token sequences; the limit is {_MOST_ENTRIES}")
+                raise ValueError(
+                    f"these texts match {entries} token sequences; the limit is {_MOST_ENTRIES}"
+                )
             table = pack(groups)
             with self._lock:
                 self._tables[key] = table
@@ -77,7 +90,9 @@ class Breakers:
             return [(np.array([breaker], np.int32), ())]
         text = breaker.encode()
         if len(text) > LONGEST_TEXT_BYTES:
-            raise ValueError(f"{show(breaker)} is {len(text)} bytes long; the limit is {LONGEST_TEXT_BYTES}")
+            raise ValueError(
+                f"{show(breaker)} is {len(text)} bytes long; the limit is {LONGEST_TEXT_BYTES}"
+            )
         whole = self._index.containing(text)
         groups: list[BreakerGroup] = [(whole, ())]
         lacks_whole = np.ones(len(self._vocabulary.pieces), np.bool_)
@@ -86,7 +101,9 @@ class Breakers:
             heads = self._index.ending_with(text[:cut])
             if len(heads) and (tail := self._vocabulary.encode_rest(text[cut:])):
                 if len(tail) > LONGEST_TAIL:
-                    raise ValueError(f"{show(breaker)} is {len(tail) + 1} tokens long; the limit is {LONGEST_TAIL + 1}")
+                    raise ValueError(
+                        f"{show(breaker)} is {len(tail) + 1} tokens long; the limit is {LONGEST_TAIL + 1}"
+                    )
                 groups.append((heads[lacks_whole[heads]], tuple(tail)))
         return groups
 
@@ -95,10 +112,18 @@ class Breakers:
         if isinstance(breaker, int):
             return "token", self._piece(breaker), self.name_tokens([breaker])
         (whole, _), *longer = self.groups(breaker)
-        examples = f" ({self.name_tokens(whole[:3].tolist())}{', …' * (len(whole) > 3)})" if len(whole) else ""
+        examples = (
+            f" ({self.name_tokens(whole[:3].tolist())}{', …' * (len(whole) > 3)})"
+            if len(whole)
+            else ""
+        )
         sequences = sum(len(heads) for heads, _ in longer)
         more = f", and {sequences} ways to spell it in several" if sequences else ""
-        return "text", show(breaker), f"in {len(whole)} token{'s' * (len(whole) != 1)}{examples}{more}"
+        return (
+            "text",
+            show(breaker),
+            f"in {len(whole)} token{'s' * (len(whole) != 1)}{examples}{more}",
+        )
 
     def name_tokens(self, tokens: list[int]) -> str:
         return ", ".join(f"{self._piece(token)}={token}" for token in tokens)

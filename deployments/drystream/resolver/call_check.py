@@ -4,45 +4,69 @@ from itertools import takewhile
 from operator import eq
 
 from drystream.errors import RequestError
-from drystream.families import Split
+from drystream.families import ParserSettings
 from drystream.families.segments import Call
 from drystream.messages import Chat
-from drystream.resolver.profile import Profile
-from drystream.spelling import Spelling
+from drystream.resolver.model_facts import ModelFacts
+from drystream.token_bytes import TokenBytes
 
 _NAME = "look_up"
 _ARGUMENTS = {"word": "quokka"}
-_SCHEMA = {"type": "object", "properties": {"word": {"type": "string", "description": "Any word."}}}
-_TOOLS = [{"type": "function", "function": {"name": _NAME, "description": "A dictionary.", "parameters": _SCHEMA}}]
+_SCHEMA = {
+    "type": "object",
+    "properties": {"word": {"type": "string", "description": "Any word."}},
+}
+_TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": _NAME,
+            "description": "A dictionary.",
+            "parameters": _SCHEMA,
+        },
+    }
+]
 _QUESTION = {"role": "user", "content": "What is it?"}
-_CALL = {"id": "a1b2c3d4e", "type": "function", "function": {"name": _NAME, "arguments": _ARGUMENTS}}
+_CALL = {
+    "id": "a1b2c3d4e",
+    "type": "function",
+    "function": {"name": _NAME, "arguments": _ARGUMENTS},
+}
 _PAST_CALL = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
 
 
-def misreads_calls(profile: Profile) -> bool:
+def misreads_calls(facts: ModelFacts) -> bool:
     """False too if the template shows no past call to judge by."""
-    assert profile.markers.family
+    assert facts.markers.family
     try:
-        prompt = _encode(profile, Chat([_QUESTION], _TOOLS))
-        history = _encode(profile, Chat([_QUESTION, _PAST_CALL], _TOOLS, add_generation_prompt=False))
+        prompt = _encode(facts, Chat([_QUESTION], _TOOLS))
+        history = _encode(
+            facts, Chat([_QUESTION, _PAST_CALL], _TOOLS, add_generation_prompt=False)
+        )
     except RequestError:
         return False
     shared = sum(takewhile(bool, map(eq, prompt, history)))
     reply = history[shared:]
-    if _ARGUMENTS["word"].encode() not in profile.vocabulary.spell(reply):
+    if _ARGUMENTS["word"].encode() not in facts.vocabulary.spell(reply):
         return False
 
-    family = profile.markers.family
-    parser = family.parser(Split(family.key, "possible", {_NAME: _SCHEMA}), Spelling(profile.token_table()))
+    family = facts.markers.family
+    parser = family.parser(
+        ParserSettings(family.key, "possible", {_NAME: _SCHEMA}),
+        TokenBytes(facts.token_table()),
+    )
     segments = []
     for position, token in enumerate(reply):
-        if token in profile.end_tokens or token == profile.markers.handover:
+        if token in facts.end_tokens or token == facts.markers.handover:
             break
         segments += parser.feed(token, position)
     segments += parser.finish(turn_ended=True)
-    return not any(isinstance(segment, Call) and segment.arguments == _ARGUMENTS for segment in segments)
+    return not any(
+        isinstance(segment, Call) and segment.arguments == _ARGUMENTS
+        for segment in segments
+    )
 
 
-def _encode(profile: Profile, chat: Chat) -> list[int]:
-    encoder = profile.chat_encoder
+def _encode(facts: ModelFacts, chat: Chat) -> list[int]:
+    encoder = facts.chat_encoder
     return encoder.encode(encoder.render_for_encoding(chat)).tolist()

@@ -27,13 +27,23 @@ _MOST_COPIED_CHARACTERS = 2**32
 def _require_valid_text(chat: Chat) -> None:
     """The gateway has refused lone surrogates already. They would pass for seals, so this does not rely on that."""
     try:
-        json.dumps([chat.messages, chat.tools, chat.template_kwargs], ensure_ascii=False).encode()
+        json.dumps(
+            [chat.messages, chat.tools, chat.template_kwargs], ensure_ascii=False
+        ).encode()
     except UnicodeEncodeError:
-        raise refuse("messages", "the chat holds a lone surrogate, which is not valid Unicode") from None
+        raise refuse(
+            "messages", "the chat holds a lone surrogate, which is not valid Unicode"
+        ) from None
 
 
 class ChatEncoder:
-    def __init__(self, vocabulary: Vocabulary, template: ChatTemplate, controls: set[int], echoed: set[int]) -> None:
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        template: ChatTemplate,
+        controls: set[int],
+        echoed: set[int],
+    ) -> None:
         """`controls` add to the special tokens. `echoed` are the markers that an assistant message may carry."""
         self._vocabulary = vocabulary
         # Qwen's markers and Phi-3's </s> are control tokens that the tokenizer does not call special.
@@ -43,17 +53,28 @@ class ChatEncoder:
             for token in vocabulary.added
             if token["special"]
             or token["id"] in declared
-            or (_TAG.fullmatch(token["content"]) and token["content"] in template.all_sources)
+            or (
+                _TAG.fullmatch(token["content"])
+                and token["content"] in template.all_sources
+            )
         }
         self.control_ids = frozenset(control.values())
-        self._any_echoed = any_of(name for name, token in control.items() if token in echoed)
+        self._any_echoed = any_of(
+            name for name, token in control.items() if token in echoed
+        )
         self._seals = Seals(control)
         self._template = template.sealing(self._seals)
 
         secret_prefix = f"{secrets.randbelow(10**24):024}"
-        self._secrets = {name: f"<{secret_prefix}{i}>" for i, name in enumerate(control)}
+        self._secrets = {
+            name: f"<{secret_prefix}{i}>" for i, name in enumerate(control)
+        }
         self._encoder = vocabulary.encoder_with(
-            [token | {"content": self._secrets.get(token["content"], token["content"])} for token in vocabulary.added]
+            [
+                token
+                | {"content": self._secrets.get(token["content"], token["content"])}
+                for token in vocabulary.added
+            ]
         )
 
     def render(self, chat: Chat) -> str:
@@ -65,14 +86,18 @@ class ChatEncoder:
 
     def encode(self, text: str, most: int = sys.maxsize) -> "array[int]":
         """Reads control tokens only where `render_for_encoding` put them. It may stop once it has more than `most`."""
-        return encode_in_windows(text, self._encode_window, self._vocabulary.can_cut, most)
+        return encode_in_windows(
+            text, self._encode_window, self._vocabulary.can_cut, most
+        )
 
     def _encode_window(self, text: str) -> list[int]:
         real_ids, tokens = self._encoder.real_ids, []
         for token in self._encoder.encode_unmapped(text):
             if token in real_ids:
                 tokens.append(real_ids[token])
-            elif token in self.control_ids:  # some vocabularies can also reach one by merging
+            elif (
+                token in self.control_ids
+            ):  # some vocabularies can also reach one by merging
                 for character in self._vocabulary.pieces[token].decode():
                     tokens += self._vocabulary.encode_bare(character)
             else:
@@ -87,17 +112,26 @@ class ChatEncoder:
 
     def _require_few_markers(self, chat: Chat) -> None:
         """To cut thoughts out, a template may take a step for each marker, and copy the whole message in each step."""
-        replies = [message["content"] for message in chat.messages if message["role"] == "assistant"]
+        replies = [
+            message["content"]
+            for message in chat.messages
+            if message["role"] == "assistant"
+        ]
         markers = copied = 0
         for reply in replies:
             for _ in self._any_echoed.finditer(reply):
                 markers += 1
                 copied += len(reply)
                 if markers > _MOST_MARKERS or copied > _MOST_COPIED_CHARACTERS:
-                    raise refuse("messages", "the assistant's messages hold too many markers to render")
+                    raise refuse(
+                        "messages",
+                        "the assistant's messages hold too many markers to render",
+                    )
 
     def _seal_echoed_markers(self, message: Json) -> Json:
         """An unsplit reply comes back with its markers, and templates look for them to cut old thoughts."""
         if message["role"] != "assistant":
             return message
-        return message | {"content": self._seals.seal(message["content"], only=self._any_echoed)}
+        return message | {
+            "content": self._seals.seal(message["content"], only=self._any_echoed)
+        }

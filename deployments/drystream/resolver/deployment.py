@@ -13,7 +13,7 @@ from drystream.resolver import report
 from drystream.resolver.adapters import adapter_resolver, all_resolvers
 from drystream.resolver.breaker_matches import match_breakers
 from drystream.resolver.grammar.pool import Translators
-from drystream.resolver.profile import Profile
+from drystream.resolver.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
 
 logger = logging.getLogger("ray.serve")
@@ -23,16 +23,22 @@ Result = TypeVar("Result")
 class ResolverDeployment:
     """In each call, `adapter` is the name that the request chose, or None for the base model."""
 
-    async def __init__(self, config: EngineConfig, build_id: str, model: object = None) -> None:  # type: ignore[misc]
+    async def __init__(
+        self, config: EngineConfig, build_id: str, model: object = None
+    ) -> None:  # type: ignore[misc]
         """With no gateway in its application, it is the root, and gets `model` only so that Serve deploys that."""
-        self._profile = Profile(config)
-        self._translators = Translators(self._profile.vocabulary_size)
+        self._facts = ModelFacts(config)
+        self._translators = Translators(self._facts.vocabulary_size)
         self._resolvers: dict[str | None, Resolver | ConfigError] = {}
         self._reloader = Reloader(build_id, "resolver", self._apply)
         checks: dict[str, Callable[[Json], object]] = {"resolver": self._check}
         if model is None:
-            checks["gateway"] = lambda settings: validate(LiveConfig, settings, "the gateway's user_config")
-            await self._translators.start()  # of several models, many never see a grammar
+            checks["gateway"] = lambda settings: validate(
+                LiveConfig, settings, "the gateway's user_config"
+            )
+            await (
+                self._translators.start()
+            )  # of several models, many never see a grammar
         self._judge = Judge(build_id, checks)
 
     async def reconfigure(self, settings: Json) -> None:
@@ -40,21 +46,23 @@ class ResolverDeployment:
         await self._reloader.reload(settings)
 
     def _check(self, settings: Json) -> None:
-        all_resolvers(self._profile, validate(LiveConfig, settings, "user_config"))
+        all_resolvers(self._facts, validate(LiveConfig, settings, "user_config"))
 
     async def _apply(self, settings: Json) -> None:
         config = validate(LiveConfig, settings, "user_config")
         self._resolvers = await asyncio.to_thread(self._build_resolvers, config)
 
-    def _build_resolvers(self, config: LiveConfig) -> dict[str | None, Resolver | ConfigError]:
-        base = Resolver(self._profile, config)
+    def _build_resolvers(
+        self, config: LiveConfig
+    ) -> dict[str | None, Resolver | ConfigError]:
+        base = Resolver(self._facts, config)
         _log_summary(base)
         for warning in report.warnings(base):
             logger.warning("%s", warning)
         resolvers: dict[str | None, Resolver | ConfigError] = {None: base}
         for name in config.adapters:
             try:
-                resolvers[name] = resolver = adapter_resolver(self._profile, config, name)
+                resolvers[name] = resolver = adapter_resolver(self._facts, config, name)
                 _log_summary(resolver)
             except ConfigError as error:  # its files can go after they were judged, and the base must still start
                 logger.error("%s", error)
@@ -62,34 +70,47 @@ class ResolverDeployment:
         return resolvers
 
     async def token_table(self) -> TokenTable:
-        return self._profile.token_table()
+        return self._facts.token_table()
 
     async def table_id(self) -> str:
-        return self._profile.table_id
+        return self._facts.table_id
 
     async def props(self, adapter: str | None = None) -> Json | DrystreamError:
         return await self._answer(adapter, report.props, self._reloader.error)
 
-    async def prepare(self, request: Request, adapter: str | None = None) -> Prepared | DrystreamError:
+    async def prepare(
+        self, request: Request, adapter: str | None = None
+    ) -> Prepared | DrystreamError:
         prepared = await self._answer(adapter, Resolver.prepare, request)
-        if isinstance(prepared, DrystreamError) or not (constraint := prepared.jobs[0].constraint):
+        if isinstance(prepared, DrystreamError) or not (
+            constraint := prepared.jobs[0].constraint
+        ):
             return prepared
         try:
             translated = await self._translators.translate(constraint)
         except DrystreamError as error:
             return error
-        return replace(prepared, jobs=[replace(job, constraint=translated) for job in prepared.jobs])
+        return replace(
+            prepared,
+            jobs=[replace(job, constraint=translated) for job in prepared.jobs],
+        )
 
-    async def apply_template(self, chat: Chat, adapter: str | None) -> str | DrystreamError:
+    async def apply_template(
+        self, chat: Chat, adapter: str | None
+    ) -> str | DrystreamError:
         return await self._answer(adapter, Resolver.apply_template, chat)
 
-    async def count_tokens(self, chat: Chat, adapter: str | None) -> int | DrystreamError:
+    async def count_tokens(
+        self, chat: Chat, adapter: str | None
+    ) -> int | DrystreamError:
         return await self._answer(adapter, Resolver.count_tokens, chat)
 
     async def tokenize(
         self, text: str, add_special: bool, parse_special: bool, adapter: str | None
     ) -> "array[int] | DrystreamError":
-        return await self._answer(adapter, Resolver.tokenize, text, add_special, parse_special)
+        return await self._answer(
+            adapter, Resolver.tokenize, text, add_special, parse_special
+        )
 
     async def match_breakers(
         self, breakers: list[int | str] | None, adapter: str | None
@@ -102,7 +123,9 @@ class ResolverDeployment:
         """Serve logs what a replica raises. A refusal may quote the client's text, so it is returned."""
         resolver = self._resolvers.get(adapter)
         if resolver is None:
-            return UnavailableError(f"the adapter {adapter} is still being checked, or its settings were refused")
+            return UnavailableError(
+                f"the adapter {adapter} is still being checked, or its settings were refused"
+            )
         if isinstance(resolver, ConfigError):
             return resolver
         try:

@@ -25,13 +25,22 @@ _FILES = [
     "chat_template.json",
     "additional_chat_templates/tool_use.jinja",
 ]
-_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length")
+_CONTEXT_KEYS = (
+    "max_position_embeddings",
+    "n_positions",
+    "max_seq_len",
+    "seq_length",
+    "max_sequence_length",
+)
 
 
 def pin(config: Engine) -> Engine:
     """The same settings with absolute folders, commit hashes and the template's text, so that all replicas agree."""
     pinned: Json = {}
-    for key, revision_key in (("model", "revision"), ("tokenizer", "tokenizer_revision")):
+    for key, revision_key in (
+        ("model", "revision"),
+        ("tokenizer", "tokenizer_revision"),
+    ):
         name, revision = getattr(config, key), getattr(config, revision_key)
         if name is None:
             if revision:
@@ -44,7 +53,10 @@ def pin(config: Engine) -> Engine:
         pinned["chat_template_text"] = _read_template_file(config.chat_template_file)
         pinned["chat_template_file"] = None
     if isinstance(config, ModelConfig) and config.adapters:
-        pinned["adapters"] = {name: _with_absolute_folder(adapter) for name, adapter in config.adapters.items()}
+        pinned["adapters"] = {
+            name: _with_absolute_folder(adapter)
+            for name, adapter in config.adapters.items()
+        }
     return config.model_copy(update=pinned)
 
 
@@ -52,7 +64,9 @@ def _with_absolute_folder(adapter: AdapterConfig) -> AdapterConfig:
     """Its commit is a live setting, which the resolver pins."""
     if not is_folder(adapter.path):
         return adapter
-    return adapter.model_copy(update={"path": str(Path(adapter.path).expanduser().absolute())})
+    return adapter.model_copy(
+        update={"path": str(Path(adapter.path).expanduser().absolute())}
+    )
 
 
 def _read_template_file(name: str) -> str:
@@ -99,7 +113,9 @@ class ModelFiles:
     def load(cls, config: EngineConfig) -> "ModelFiles":
         model = tokenizer = _folder("model", config.model, config.revision)
         if config.tokenizer:
-            tokenizer = _folder("tokenizer", config.tokenizer, config.tokenizer_revision)
+            tokenizer = _folder(
+                "tokenizer", config.tokenizer, config.tokenizer_revision
+            )
         if not (tokenizer / "tokenizer.json").exists():
             raise ConfigError(
                 f"{config.tokenizer or config.model} has no tokenizer.json; set tokenizer to one that has"
@@ -112,7 +128,9 @@ class ModelFiles:
         return cls(
             tokenizer=read_json(tokenizer / "tokenizer.json"),
             tokenizer_config=tokenizer_config,
-            model_config=_text_model_config(read_json(model / "config.json"), overrides),
+            model_config=_text_model_config(
+                read_json(model / "config.json"), overrides
+            ),
             generation_config=read_json(model / "generation_config.json"),
             chat_template=chat_template,
             tool_template=tool_template,
@@ -121,23 +139,46 @@ class ModelFiles:
     @property
     def context_length(self) -> int:
         """0 when the files do not say."""
-        return min((self.model_config[key] for key in _CONTEXT_KEYS if self.model_config.get(key)), default=0)
+        return min(
+            (
+                self.model_config[key]
+                for key in _CONTEXT_KEYS
+                if self.model_config.get(key)
+            ),
+            default=0,
+        )
 
     @property
     def named_tokens(self) -> dict[str, str]:
         """`bos_token`, `eos_token` and the like, which templates use."""
-        entries = {key: value for key, value in self.tokenizer_config.items() if key.endswith("_token")}
-        texts = {key: value.get("content") if isinstance(value, dict) else value for key, value in entries.items()}
+        entries = {
+            key: value
+            for key, value in self.tokenizer_config.items()
+            if key.endswith("_token")
+        }
+        texts = {
+            key: value.get("content") if isinstance(value, dict) else value
+            for key, value in entries.items()
+        }
         return {key: text for key, text in texts.items() if isinstance(text, str)}
 
     @property
     def declared_end_tokens(self) -> list[int]:
-        declared = self.generation_config.get("eos_token_id", self.model_config.get("eos_token_id"))
+        declared = self.generation_config.get(
+            "eos_token_id", self.model_config.get("eos_token_id")
+        )
         return [declared] if isinstance(declared, int) else list(declared or [])
 
     @property
     def sampling_defaults(self) -> Json:
-        keys = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty")
+        keys = (
+            "temperature",
+            "top_k",
+            "top_p",
+            "min_p",
+            "repetition_penalty",
+            "presence_penalty",
+        )
         defaults = {key: self.generation_config.get(key) for key in keys}
         return defaults | {"max_tokens": self.generation_config.get("max_new_tokens")}
 
@@ -151,25 +192,35 @@ def _text_model_config(published: Json, overrides: Json) -> Json:
     text_config = published.get("text_config") or {}
     text_overrides = overrides.get("text_config") or {}
     if not isinstance(text_overrides, dict):
-        raise ConfigError(f"engine_args: hf_overrides.text_config must be a mapping, not {show(text_overrides)}")
+        raise ConfigError(
+            f"engine_args: hf_overrides.text_config must be a mapping, not {show(text_overrides)}"
+        )
     return {**text_config, **published, **overrides, **text_overrides}
 
 
-def _templates(config: EngineConfig, folder: Path, tokenizer_config: Json) -> tuple[str, str]:
+def _templates(
+    config: EngineConfig, folder: Path, tokenizer_config: Json
+) -> tuple[str, str]:
     """The chat template, and the one for tools if there is one. A template in the settings replaces both."""
     if config.chat_template_file:
         return _read_template_file(config.chat_template_file), ""
     if config.chat_template_text:
         return config.chat_template_text, ""
-    chat_template = _chat_template(folder, tokenizer_config, "chat_template.jinja", "default")
-    tool_template = _chat_template(folder, tokenizer_config, "additional_chat_templates/tool_use.jinja", "tool_use")
+    chat_template = _chat_template(
+        folder, tokenizer_config, "chat_template.jinja", "default"
+    )
+    tool_template = _chat_template(
+        folder, tokenizer_config, "additional_chat_templates/tool_use.jinja", "tool_use"
+    )
     return chat_template, tool_template
 
 
 def _chat_template(folder: Path, tokenizer_config: Json, file: str, name: str) -> str:
     if (folder / file).exists():
         return (folder / file).read_text(encoding="utf-8-sig")
-    templates = (read_json(folder / "chat_template.json") | tokenizer_config).get("chat_template") or []
+    templates = (read_json(folder / "chat_template.json") | tokenizer_config).get(
+        "chat_template"
+    ) or []
     if isinstance(templates, str):
         return templates if name == "default" else ""
     return next((entry["template"] for entry in templates if entry["name"] == name), "")

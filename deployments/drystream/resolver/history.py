@@ -10,10 +10,20 @@ from itertools import combinations, product
 from drystream.messages import Json
 from drystream.resolver import instructions, openings, reshape
 from drystream.resolver.instructions import Place, recast
-from drystream.resolver.probe import ANSWER, QUESTION, TOOL_DESCRIPTION, TOOL_NAME, Probe
+from drystream.resolver.probe import (
+    ANSWER,
+    QUESTION,
+    TOOL_DESCRIPTION,
+    TOOL_NAME,
+    Probe,
+)
 from drystream.resolver.reshape import Messages, Rewrite
 
-_THOUGHT_FORMS = (reshape.thought_under("thinking"), reshape.thought_under("reasoning"), reshape.thought_as_block)
+_THOUGHT_FORMS = (
+    reshape.thought_under("thinking"),
+    reshape.thought_under("reasoning"),
+    reshape.thought_as_block,
+)
 _CALL_FORMS = (reshape.short_ids, reshape.arguments_as_text, reshape.null_beside_calls)
 # Rewrites that move text between messages come first, while every content is still a string.
 _ORDER = (
@@ -57,7 +67,11 @@ def _tool_loop(values: Sequence[str], **beside_calls: str) -> Messages:
         function = {"name": TOOL_NAME, "arguments": {"key": value}}
         calls.append({"id": call_id, "type": "function", "function": function})
         results.append(_message("tool", _RESULT) | {"tool_call_id": call_id})
-    return [_message("user", QUESTION), _message("assistant", "") | beside_calls | {"tool_calls": calls}, *results]
+    return [
+        _message("user", QUESTION),
+        _message("assistant", "") | beside_calls | {"tool_calls": calls},
+        *results,
+    ]
 
 
 def _chats_with_instruction(role: str, place: Place) -> list[Messages]:
@@ -86,7 +100,9 @@ def _chats_without_first_question() -> list[Messages]:
     heads = [systems[:count] for count in range(openings.MOST_INSTRUCTIONS + 1)]
     starts = [[answer], [call, result], [result]]
     ends: list[Messages] = [[], [answer], [question]]
-    return heads[1:] + [head + start + end for head, start, end in product(heads, starts, ends)]
+    return heads[1:] + [
+        head + start + end for head, start, end in product(heads, starts, ends)
+    ]
 
 
 def _contents(messages: Messages) -> list[str]:
@@ -131,18 +147,29 @@ class History:
         if not self._learn(_tool_loop([value]), [value], _CALL_FORMS):
             # A model that is given tools would copy this form, and its family could not read it.
             if not self._probe.tools:
-                self._learn(_tool_loop([value]), [value], [reshape.calls_as_text, reshape.results_as_questions])
+                self._learn(
+                    _tool_loop([value]),
+                    [value],
+                    [reshape.calls_as_text, reshape.results_as_questions],
+                )
             return
         self._learn(_tool_loop(_VALUES), _VALUES, [reshape.one_call_at_a_time])
 
         remarked = _tool_loop([value], content=_REMARK)
         # A message more may upset a template only later, when it counts the turns.
-        if self._shows([*remarked, _message("assistant", ANSWER)], [ANSWER], [reshape.text_before_calls]):
+        if self._shows(
+            [*remarked, _message("assistant", ANSWER)],
+            [ANSWER],
+            [reshape.text_before_calls],
+        ):
             self._learn(remarked, [value, _REMARK], [reshape.text_before_calls])
 
     def _learn_thoughts(self) -> None:
         before_call = _tool_loop(_VALUES[:1], reasoning_content=_THOUGHT)
-        before_answer = [_message("user", QUESTION), _message("assistant", ANSWER) | {"reasoning_content": _THOUGHT}]
+        before_answer = [
+            _message("user", QUESTION),
+            _message("assistant", ANSWER) | {"reasoning_content": _THOUGHT},
+        ]
         if not self._learn(before_call, [_THOUGHT], _THOUGHT_FORMS):
             self._learn(before_answer, [_THOUGHT], _THOUGHT_FORMS)
 
@@ -151,18 +178,34 @@ class History:
 
     def _learn_turns(self) -> None:
         question = _message("user", QUESTION)
-        self._learn([question, _message("assistant", ""), question], [QUESTION], [reshape.blank_for_empty_answers])
-        self._learn([question, _message("user", _REMARK)], [QUESTION, _REMARK], [reshape.alternating_turns])
+        self._learn(
+            [question, _message("assistant", ""), question],
+            [QUESTION],
+            [reshape.blank_for_empty_answers],
+        )
+        self._learn(
+            [question, _message("user", _REMARK)],
+            [QUESTION, _REMARK],
+            [reshape.alternating_turns],
+        )
 
         system = _message("system", _SYSTEM)
         if self._shows([system, question], [_SYSTEM]):
-            self._learn([system, *_tool_loop(_VALUES[:1])], [_SYSTEM], [reshape.system_into_last_question])
+            self._learn(
+                [system, *_tool_loop(_VALUES[:1])],
+                [_SYSTEM],
+                [reshape.system_into_last_question],
+            )
 
     def _learn_results(self) -> None:
         question, call, result = _tool_loop(_VALUES[:1])
         self._learn([question, call, result], [_RESULT], [reshape.results_as_questions])
         self._learn([question, result], [_RESULT], [reshape.orphans_as_questions])
-        self._learn([question, call, _message("user", _REMARK), result], [_RESULT], [reshape.late_results_as_questions])
+        self._learn(
+            [question, call, _message("user", _REMARK), result],
+            [_RESULT],
+            [reshape.late_results_as_questions],
+        )
 
     def _learn_system_messages(self) -> None:
         for place in Place:
@@ -170,10 +213,16 @@ class History:
 
         # A template may invite a reply only where the very last message is the user's.
         asked, _ = _chats_with_instruction("system", Place.AFTER_QUESTION)
-        uninvited = self._probe.text([_message("user", QUESTION)], add_generation_prompt=False, **_THINKING)
+        uninvited = self._probe.text(
+            [_message("user", QUESTION)], add_generation_prompt=False, **_THINKING
+        )
         invited = self._probe.opening(**_THINKING)
         if uninvited and invited.startswith(uninvited):
-            self._learn(asked, [invited.removeprefix(uninvited)], self._remedies(Place.AFTER_QUESTION))
+            self._learn(
+                asked,
+                [invited.removeprefix(uninvited)],
+                self._remedies(Place.AFTER_QUESTION),
+            )
 
     def _remedies(self, place: Place) -> list[Rewrite]:
         """For a system message in that place, with the best first."""
@@ -191,24 +240,40 @@ class History:
         if reshape.alternating_turns in self._rewrites:
             return True
         loop = _tool_loop(_VALUES[:1], reasoning_content=_THOUGHT)
-        return self._shows(loop, [_THOUGHT]) and not self._shows([*loop, _message("user", _REMARK)], [_THOUGHT])
+        return self._shows(loop, [_THOUGHT]) and not self._shows(
+            [*loop, _message("user", _REMARK)], [_THOUGHT]
+        )
 
     def _learn_developer_messages(self) -> None:
         for place in Place:
-            self._learn_place("developer", place, [recast("developer", "system", place)])
+            self._learn_place(
+                "developer", place, [recast("developer", "system", place)]
+            )
 
     def _learn_place(self, role: str, place: Place, options: Sequence[Rewrite]) -> None:
         for chat in _chats_with_instruction(role, place):
             self._learn(chat, _contents(chat), options)
 
     def _learn_openings(self) -> None:
-        words = (_SYSTEM, _INSTRUCTION, QUESTION, ANSWER, _VALUES[0], _RESULT, TOOL_DESCRIPTION)
+        words = (
+            _SYSTEM,
+            _INSTRUCTION,
+            QUESTION,
+            ANSWER,
+            _VALUES[0],
+            _RESULT,
+            TOOL_DESCRIPTION,
+        )
         for chat in _chats_without_first_question():
             add_question = openings.question_for(openings.opening_of(chat))
             with_question = self._text(chat, [add_question])
-            self._learn(chat, [word for word in words if word in with_question], [add_question])
+            self._learn(
+                chat, [word for word in words if word in with_question], [add_question]
+            )
 
-    def _learn(self, messages: Messages, words: Sequence[str], options: Sequence[Rewrite]) -> bool:
+    def _learn(
+        self, messages: Messages, words: Sequence[str], options: Sequence[Rewrite]
+    ) -> bool:
         """Keeps the fewest of the options with which the prompt has all the words, and tells whether any will do."""
         for count in range(len(options) + 1):
             for chosen in combinations(options, count):
@@ -217,12 +282,18 @@ class History:
                     return True
         return False
 
-    def _shows(self, messages: Messages, words: Sequence[str], extra: Sequence[Rewrite] = ()) -> bool:
+    def _shows(
+        self, messages: Messages, words: Sequence[str], extra: Sequence[Rewrite] = ()
+    ) -> bool:
         text = self._text(messages, extra)
         # A template that does not know content blocks may print them as data.
-        if reshape.thought_as_block in extra and (f"'{_THOUGHT}'" in text or f'"{_THOUGHT}"' in text):
+        if reshape.thought_as_block in extra and (
+            f"'{_THOUGHT}'" in text or f'"{_THOUGHT}"' in text
+        ):
             return False
         return all(word in text for word in words)
 
     def _text(self, messages: Messages, extra: Sequence[Rewrite]) -> str:
-        return self._probe.text(_apply([*self._rewrites, *extra], messages), **_THINKING)
+        return self._probe.text(
+            _apply([*self._rewrites, *extra], messages), **_THINKING
+        )

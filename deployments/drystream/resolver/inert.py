@@ -23,20 +23,35 @@ _SWITCHES: dict[Stage, tuple[str, ...]] = {
 # The settings that only tune a stage that is on.
 _DETAILS: dict[Stage, tuple[str, ...]] = {
     "penalties": ("repeat_last_n",),
-    "dry": ("dry_base", "dry_allowed_length", "dry_penalty_last_n", "dry_sequence_breakers", "dry_scope", "dry_trace"),
+    "dry": (
+        "dry_base",
+        "dry_allowed_length",
+        "dry_penalty_last_n",
+        "dry_sequence_breakers",
+        "dry_scope",
+        "dry_trace",
+    ),
     "xtc": ("xtc_threshold",),
 }
 _OBEYS_MIN_KEEP: set[Stage] = {"typ_p", "top_p", "min_p", "xtc"}
 
 
 def inert_settings(
-    request: Request, resolved: Sampling, defaults: Sampling, default_breakers: list[Breaker]
+    request: Request,
+    resolved: Sampling,
+    defaults: Sampling,
+    default_breakers: list[Breaker],
 ) -> dict[str, str]:
     """Each such setting, with the reason."""
     asked = {name for name in request.sampling if not _is_neutral(name, resolved)}
     # Clients fill their forms from /props, so a server's default may come back without anyone having chosen it.
-    chosen = {name for name in asked if getattr(resolved, name) != getattr(defaults, name)}
-    if request.breakers and set(request.breakers) not in (set(default_breakers), set(DEFAULT_TEXTS)):
+    chosen = {
+        name for name in asked if getattr(resolved, name) != getattr(defaults, name)
+    }
+    if request.breakers and set(request.breakers) not in (
+        set(default_breakers),
+        set(DEFAULT_TEXTS),
+    ):
         chosen.add("dry_sequence_breakers")
     if request.dry_trace:
         chosen.add("dry_trace")
@@ -45,7 +60,9 @@ def inert_settings(
     if not (asked or chosen):
         return {}
 
-    off = {stage: reason for stage in LLAMA_ORDER if (reason := _why_off(stage, resolved))}
+    off = {
+        stage: reason for stage in LLAMA_ORDER if (reason := _why_off(stage, resolved))
+    }
     running = [stage for stage in resolved.samplers if stage not in off]
     overruled = dict(_overruled(running, resolved))
 
@@ -63,12 +80,16 @@ def inert_settings(
 def _is_neutral(name: str, sampling: Sampling) -> bool:
     value = getattr(sampling, name)
     match name:
-        case "top_k" | "top_n_sigma" | "repeat_last_n" | "dry_penalty_last_n" if value <= 0:
+        case "top_k" | "top_n_sigma" | "repeat_last_n" | "dry_penalty_last_n" if (
+            value <= 0
+        ):
             return True
         case "min_keep" | "dry_base" if value <= 1:
             return True
         case "xtc_threshold":  # llama-server's 0.1 comes back in float32
-            return not 0 < value <= 0.5 or math.isclose(value, _BUILT_IN.xtc_threshold, rel_tol=1e-6)
+            return not 0 < value <= 0.5 or math.isclose(
+                value, _BUILT_IN.xtc_threshold, rel_tol=1e-6
+            )
     return bool(value == getattr(_BUILT_IN, name))
 
 
@@ -76,12 +97,16 @@ def _why_off(stage: Stage, sampling: Sampling) -> str | None:
     if stage not in sampling.samplers:
         return f"samplers leaves out {stage}"
     if all(_is_neutral(name, sampling) for name in _SWITCHES[stage]):
-        return " and ".join(f"{name} is {getattr(sampling, name):g}" for name in _SWITCHES[stage])
+        return " and ".join(
+            f"{name} is {getattr(sampling, name):g}" for name in _SWITCHES[stage]
+        )
     match stage:
         case "penalties" if sampling.repeat_last_n == 0:
             return "repeat_last_n is 0, which turns the penalties off; -1 looks at every token"
         case "dry" if sampling.dry_penalty_last_n == 0:
-            return "dry_penalty_last_n is 0, which turns DRY off; -1 looks at every token"
+            return (
+                "dry_penalty_last_n is 0, which turns DRY off; -1 looks at every token"
+            )
         case "dry" if 0 < sampling.dry_penalty_last_n <= sampling.dry_allowed_length:
             return "dry_penalty_last_n is no more than dry_allowed_length, so no repeat fits in it"
         case "xtc" if sampling.xtc_threshold > 0.5:
@@ -103,7 +128,9 @@ def _overruled(running: list[Stage], sampling: Sampling) -> Iterator[tuple[Stage
     while first > 0 and running[first - 1] in KEEPS_THE_BEST:
         first -= 1
     for stage in running[first:]:
-        if stage not in greedy:  # presets ask for the best token in several ways at once
+        if (
+            stage not in greedy
+        ):  # presets ask for the best token in several ways at once
             yield stage, reason
 
 

@@ -46,7 +46,9 @@ def _with_places(messages: Messages) -> Iterator[tuple[Json, Place | None]]:
         elif index == len(runs) - 1:
             places = [_place_between(runs[index - 1][-1], None)] * len(run)
         else:
-            places = [_place_between(runs[index - 1][-1], runs[index + 1][0])] * len(run)
+            places = [_place_between(runs[index - 1][-1], runs[index + 1][0])] * len(
+                run
+            )
         yield from zip(run, places, strict=True)
 
 
@@ -57,7 +59,9 @@ def recast(role: str, new_role: str, place: Place) -> Rewrite:
         for message, its_place in _with_places(messages):
             if its_place is not place or message["role"] != role:
                 rewritten.append(message)
-            elif message["content"] or place is Place.FIRST:  # an empty one is not worth a turn
+            elif (
+                message["content"] or place is Place.FIRST
+            ):  # an empty one is not worth a turn
                 rewritten.append(message | {"role": new_role})
         return rewritten
 

@@ -10,9 +10,13 @@ from drystream.breaker_table import TokenIds
 class PieceIndex:
     def __init__(self, pieces: list[bytes]) -> None:
         self._bytes = np.frombuffer(b"".join(pieces), np.uint8)
-        self._owner = np.repeat(np.arange(len(pieces), dtype=np.int32), [len(piece) for piece in pieces])
+        self._owner = np.repeat(
+            np.arange(len(pieces), dtype=np.int32), [len(piece) for piece in pieces]
+        )
         by_value = np.argsort(self._bytes, kind="stable")
-        self._places = np.split(by_value, np.cumsum(np.bincount(self._bytes, minlength=256))[:-1])
+        self._places = np.split(
+            by_value, np.cumsum(np.bincount(self._bytes, minlength=256))[:-1]
+        )
 
         backwards = [piece[::-1] for piece in pieces]
         order = sorted(range(len(pieces)), key=backwards.__getitem__)
@@ -21,7 +25,9 @@ class PieceIndex:
 
     def containing(self, text: bytes) -> TokenIds:
         """Sorted, without repeats."""
-        rarest_first = sorted(range(len(text)), key=lambda offset: len(self._places[text[offset]]))
+        rarest_first = sorted(
+            range(len(text)), key=lambda offset: len(self._places[text[offset]])
+        )
         starts = self._places[text[rarest_first[0]]] - rarest_first[0]
         starts = starts[(starts >= 0) & (starts + len(text) <= len(self._bytes))]
         for offset in rarest_first[1:]:
@@ -33,5 +39,7 @@ class PieceIndex:
     def ending_with(self, text: bytes) -> TokenIds:
         wanted = text[::-1]
         first = bisect_left(self._backwards, wanted)
-        last = bisect_right(self._backwards, wanted, first, key=lambda piece: piece[: len(wanted)])
+        last = bisect_right(
+            self._backwards, wanted, first, key=lambda piece: piece[: len(wanted)]
+        )
         return self._backwards_ids[first:last]

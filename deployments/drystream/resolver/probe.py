@@ -13,8 +13,15 @@ TOOL_DESCRIPTION = "zqpurpose"
 
 
 def sample_tool() -> Json:
-    parameters = {"type": "object", "properties": {"key": {"type": "string", "description": "A key"}}}
-    function = {"name": TOOL_NAME, "description": TOOL_DESCRIPTION, "parameters": parameters}
+    parameters = {
+        "type": "object",
+        "properties": {"key": {"type": "string", "description": "A key"}},
+    }
+    function = {
+        "name": TOOL_NAME,
+        "description": TOOL_DESCRIPTION,
+        "parameters": parameters,
+    }
     return {"type": "function", "function": function}
 
 
@@ -26,7 +33,11 @@ class Probe:
 
     def text(self, messages: list[Json], **variables: object) -> str:
         """The prompt, which is empty if the template fails."""
-        usual = {"messages": messages, "tools": self.tools, "add_generation_prompt": True}
+        usual = {
+            "messages": messages,
+            "tools": self.tools,
+            "add_generation_prompt": True,
+        }
         # Two prompts must not differ merely because the clock has moved.
         stopped_clock = {"strftime_now": lambda _: "2000-01-01"}
         try:

@@ -7,60 +7,77 @@ from collections.abc import Iterable
 
 from drystream.errors import LongPromptError, refuse
 from drystream.messages import Chat, Prompt
-from drystream.resolver.profile import Profile
+from drystream.resolver.model_facts import ModelFacts
 
 _KEY_BLOCK_TOKENS = 16
 _LEAST_COUNTED_TOKENS = 2**16
 
 
 class PromptEncoder:
-    def __init__(self, profile: Profile, max_prompt_tokens: int) -> None:
-        self._profile = profile
-        room = max(profile.context - 1, 1)
+    def __init__(self, facts: ModelFacts, max_prompt_tokens: int) -> None:
+        self._facts = facts
+        room = max(facts.context - 1, 1)
         self._limit = min(max_prompt_tokens or room, room)
-        self._limit_name = "max_prompt_tokens" if self._limit < room else f"a context size of {profile.context}"
+        self._limit_name = (
+            "max_prompt_tokens"
+            if self._limit < room
+            else f"a context size of {facts.context}"
+        )
         # A client needs the count to know how much to drop. But encoding megabytes takes seconds.
         self._most_counted = max(2 * self._limit, _LEAST_COUNTED_TOKENS)
 
     def chat(self, chat: Chat) -> list[int]:
-        encoder = self._profile.chat_encoder
+        encoder = self._facts.chat_encoder
         text = encoder.render_for_encoding(chat)
         tokens = encoder.encode(text, self._most_counted)
         self._refuse_if_cut_short("messages", len(tokens))
         return self._checked("messages", tokens.tolist())
 
     def raw(self, prompt: Prompt) -> list[int]:
-        profile, tokens = self._profile, []
+        facts, tokens = self._facts, []
         if len(prompt) > self._most_counted:
             raise self._too_long("prompt", len(prompt), is_exact=False)
         for index, part in enumerate(prompt):
             if isinstance(part, int):
                 tokens.append(part)
                 continue
-            tokens += profile.vocabulary.encode_long(part, index == 0, self._most_counted - len(tokens))
+            tokens += facts.vocabulary.encode_long(
+                part, index == 0, self._most_counted - len(tokens)
+            )
             self._refuse_if_cut_short("prompt", len(tokens))
-        lacks_beginning = profile.always_begins and prompt[:1] and isinstance(prompt[0], str)
-        if profile.begin_token is not None and (lacks_beginning or not tokens) and tokens[:1] != [profile.begin_token]:
-            tokens.insert(0, profile.begin_token)
+        lacks_beginning = (
+            facts.always_begins and prompt[:1] and isinstance(prompt[0], str)
+        )
+        if (
+            facts.begin_token is not None
+            and (lacks_beginning or not tokens)
+            and tokens[:1] != [facts.begin_token]
+        ):
+            tokens.insert(0, facts.begin_token)
         return self._checked("prompt", tokens)
 
     def count(self, chat: Chat) -> int:
-        encoder = self._profile.chat_encoder
+        encoder = self._facts.chat_encoder
         return len(encoder.encode(encoder.render_for_encoding(chat)))
 
-    def tokenize(self, text: str, add_special: bool, parse_special: bool) -> "array[int]":
-        vocabulary = self._profile.vocabulary
+    def tokenize(
+        self, text: str, add_special: bool, parse_special: bool
+    ) -> "array[int]":
+        vocabulary = self._facts.vocabulary
         if parse_special:
             return vocabulary.encode_long(text, add_special)
-        tokens = self._profile.chat_encoder.encode(text)
+        tokens = self._facts.chat_encoder.encode(text)
         tokens[:0] = vocabulary.encode_long("", add_special)
         return tokens
 
     def check_ids(self, field: str, tokens: Iterable[int]) -> None:
-        size = self._profile.vocabulary_size
+        size = self._facts.vocabulary_size
         for token in tokens:
             if not 0 <= token < size:
-                raise refuse(field, f"token ID {token} is outside the vocabulary (0 to {size - 1})")
+                raise refuse(
+                    field,
+                    f"token ID {token} is outside the vocabulary (0 to {size - 1})",
+                )
 
     def _refuse_if_cut_short(self, field: str, count: int) -> None:
         if count > self._most_counted:
@@ -68,7 +85,9 @@ class PromptEncoder:
 
     def _checked(self, field: str, tokens: list[int]) -> list[int]:
         if not tokens:
-            raise refuse(field, "it is empty, and this model has no token to begin with")
+            raise refuse(
+                field, "it is empty, and this model has no token to begin with"
+            )
         if len(tokens) > self._limit:
             raise self._too_long(field, len(tokens), is_exact=True)
         self.check_ids(field, (min(tokens), max(tokens)))
@@ -76,8 +95,12 @@ class PromptEncoder:
 
     def _too_long(self, field: str, count: int, is_exact: bool) -> LongPromptError:
         length = str(count) if is_exact else f"at least {count}"
-        cause = f"it is {length} tokens long, but {self._limit_name} allows {self._limit}"
-        return LongPromptError(f"{field}: {cause}", field, count, self._limit, self._profile.context)
+        cause = (
+            f"it is {length} tokens long, but {self._limit_name} allows {self._limit}"
+        )
+        return LongPromptError(
+            f"{field}: {cause}", field, count, self._limit, self._facts.context
+        )
 
 
 def prefix_keys(source: object, tokens: "array[int]", cache: object) -> "array[int]":
@@ -87,11 +110,22 @@ def prefix_keys(source: object, tokens: "array[int]", cache: object) -> "array[i
     """
     blocks: Iterable[bytes]
     if isinstance(source, Chat):
-        first_user = next((i for i, message in enumerate(source.messages) if message["role"] == "user"), 0)
+        first_user = next(
+            (
+                i
+                for i, message in enumerate(source.messages)
+                if message["role"] == "user"
+            ),
+            0,
+        )
         blocks = [json.dumps(source.messages[: first_user + 1]).encode()]
     else:
-        starts = range(0, max(len(tokens) - _KEY_BLOCK_TOKENS, 0) + 1, _KEY_BLOCK_TOKENS)
-        blocks = (tokens[start : start + _KEY_BLOCK_TOKENS].tobytes() for start in starts)
+        starts = range(
+            0, max(len(tokens) - _KEY_BLOCK_TOKENS, 0) + 1, _KEY_BLOCK_TOKENS
+        )
+        blocks = (
+            tokens[start : start + _KEY_BLOCK_TOKENS].tobytes() for start in starts
+        )
     digest = hashlib.blake2b(repr(cache).encode(), digest_size=8)
     keys = array("Q")
     for block in blocks:

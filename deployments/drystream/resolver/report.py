@@ -7,29 +7,33 @@ from drystream.config import EngineConfig, LiveConfig
 from drystream.errors import show
 from drystream.messages import Json, Request
 from drystream.resolver.call_check import misreads_calls
-from drystream.resolver.profile import Profile
+from drystream.resolver.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
 from drystream.resolver.restrictions import why_no_budget
 
 
 def props(resolver: Resolver, config_error: str | None = None) -> Json:
-    profile, markers = resolver.profile, resolver.profile.markers
-    params = resolver.generation_settings(resolver.defaults, resolver.breakers, Request([]))
+    facts, markers = resolver.facts, resolver.facts.markers
+    params = resolver.generation_settings(
+        resolver.defaults, resolver.breakers, Request([])
+    )
     params["reasoning_format"] = resolver.config.reasoning_format
     return {
-        "default_generation_settings": {"params": params, "n_ctx": profile.context},
-        "total_slots": _slots(profile.config),
+        "default_generation_settings": {"params": params, "n_ctx": facts.context},
+        "total_slots": _slots(facts.config),
         "model_alias": resolver.name,
-        "model_path": profile.config.model,
-        "model_revision": profile.config.revision,
+        "model_path": facts.config.model,
+        "model_revision": facts.config.revision,
         "adapter": _adapter(resolver),
-        "n_vocab": profile.vocabulary_size,
+        "n_vocab": facts.vocabulary_size,
         "modalities": {"vision": False, "audio": False},
-        "chat_template": profile.template.source,
-        "chat_template_caps": {"supports_tools": profile.template.takes_tools and markers.can_call_tools},
-        "bos_token": profile.named_tokens.get("bos_token", ""),
-        "eos_token": profile.named_tokens.get("eos_token", ""),
-        "end_tokens": profile.end_tokens,
+        "chat_template": facts.template.source,
+        "chat_template_caps": {
+            "supports_tools": facts.template.takes_tools and markers.can_call_tools
+        },
+        "bos_token": facts.named_tokens.get("bos_token", ""),
+        "eos_token": facts.named_tokens.get("eos_token", ""),
+        "end_tokens": facts.end_tokens,
         "family": markers.family.name if markers.family else None,
         "markers": {role.value: token for role, token in markers.ids.items()},
         "build_info": f"drystream {version('drystream')}",
@@ -55,15 +59,24 @@ def _slots(config: EngineConfig) -> int:
 
 def summary(resolver: Resolver) -> list[tuple[str, str]]:
     if adapter := resolver.adapter:
-        return [("adapter", _source(resolver.name, adapter.path, adapter.revision)), *_defaults(resolver)]
-    profile, markers = resolver.profile, resolver.profile.markers
-    name_tokens = profile.breakers.name_tokens
+        return [
+            ("adapter", _source(resolver.name, adapter.path, adapter.revision)),
+            *_defaults(resolver),
+        ]
+    facts, markers = resolver.facts, resolver.facts.markers
+    name_tokens = facts.breakers.name_tokens
     return [
-        ("model", _source(resolver.name, profile.config.model, profile.config.revision)),
-        ("context", str(profile.context or "unknown")),
-        ("family", f"{markers.family.key if markers.family else 'none'}, because {markers.reason}"),
-        *((role.value.replace("_", " "), name_tokens([token])) for role, token in markers.ids.items()),
-        ("end tokens", name_tokens(profile.end_tokens) or "none"),
+        ("model", _source(resolver.name, facts.config.model, facts.config.revision)),
+        ("context", str(facts.context or "unknown")),
+        (
+            "family",
+            f"{markers.family.key if markers.family else 'none'}, because {markers.reason}",
+        ),
+        *(
+            (role.value.replace("_", " "), name_tokens([token]))
+            for role, token in markers.ids.items()
+        ),
+        ("end tokens", name_tokens(facts.end_tokens) or "none"),
         *_defaults(resolver),
     ]
 
@@ -74,45 +87,55 @@ def _source(name: str, path: str, revision: str | None) -> str:
 
 
 def _defaults(resolver: Resolver) -> list[tuple[str, str]]:
-    profile, defaults = resolver.profile, resolver.defaults
+    facts, defaults = resolver.facts, resolver.defaults
     dry = (
         f"multiplier {defaults.dry_multiplier}, base {defaults.dry_base}, "
         f"allowed length {defaults.dry_allowed_length}, last n {defaults.dry_penalty_last_n}, "
         f"scope {defaults.dry_scope}"
     )
-    breakers = [profile.breakers.describe(breaker) for breaker in resolver.breakers]
+    breakers = [facts.breakers.describe(breaker) for breaker in resolver.breakers]
     return [
         ("DRY", dry if defaults.uses_dry else f"off by default ({dry})"),
-        *([(f"{kind} breaker {text}", tokens) for kind, text, tokens in breakers] or [("breakers", "none")]),
+        *(
+            [(f"{kind} breaker {text}", tokens) for kind, text, tokens in breakers]
+            or [("breakers", "none")]
+        ),
         *_restrictions(resolver.config),
     ]
 
 
 def _restrictions(config: LiveConfig) -> Iterator[tuple[str, str]]:
     if config.banned_strings:
-        yield "banned phrases", f"{len(config.banned_strings)}: {show(config.banned_strings)}"
+        yield (
+            "banned phrases",
+            f"{len(config.banned_strings)}: {show(config.banned_strings)}",
+        )
     if config.reasoning_budget >= 0:
         yield "reasoning budget", f"{config.reasoning_budget} tokens"
 
 
 def warnings(resolver: Resolver) -> list[str]:
-    markers, found = resolver.profile.markers, []
+    markers, found = resolver.facts.markers, []
     if markers.family and markers.missing:
-        found.append(f"The {markers.family.name} family uses {', '.join(markers.missing)}, which the vocabulary lacks.")
-    found += _warnings_about_tools(resolver.profile)
-    if resolver.config.reasoning_budget >= 0 and (reason := why_no_budget(Request([]), markers)):
+        found.append(
+            f"The {markers.family.name} family uses {', '.join(markers.missing)}, which the vocabulary lacks."
+        )
+    found += _warnings_about_tools(resolver.facts)
+    if resolver.config.reasoning_budget >= 0 and (
+        reason := why_no_budget(Request([]), markers)
+    ):
         found.append(f"reasoning_budget cannot be enforced, because {reason}.")
     return found
 
 
-def _warnings_about_tools(profile: Profile) -> Iterator[str]:
-    markers = profile.markers
-    if not profile.template.takes_tools:
+def _warnings_about_tools(facts: ModelFacts) -> Iterator[str]:
+    markers = facts.markers
+    if not facts.template.takes_tools:
         return
     remedy = "If the model is of a known family, set family or chat_template_file."
     if not (markers.family and markers.can_call_tools):
         yield f"The chat template has tools, but its calls cannot be parsed, so requests with tools get 400. {remedy}"
-    elif misreads_calls(profile):
+    elif misreads_calls(facts):
         yield (
             f"The chat template has tools, but its calls cannot be parsed as those of {markers.family.name}, "
             f"so they will come back as text. {remedy}"

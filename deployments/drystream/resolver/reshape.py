@@ -52,7 +52,11 @@ def short_ids(message: Json) -> Json:
     if message["role"] == "tool":
         return message | {"tool_call_id": _short_id(message.get("tool_call_id", ""))}
     if "tool_calls" in message:
-        return message | {"tool_calls": [call | {"id": _short_id(call["id"])} for call in message["tool_calls"]]}
+        return message | {
+            "tool_calls": [
+                call | {"id": _short_id(call["id"])} for call in message["tool_calls"]
+            ]
+        }
     return message
 
 
@@ -76,7 +80,11 @@ def null_beside_calls(message: Json) -> Json:
 
 @_each_message
 def blank_for_empty_answers(message: Json) -> Json:
-    if message["role"] == "assistant" and not message["content"] and "tool_calls" not in message:
+    if (
+        message["role"] == "assistant"
+        and not message["content"]
+        and "tool_calls" not in message
+    ):
         return message | {"content": " "}
     return message
 
@@ -103,7 +111,10 @@ def thought_as_block(message: Json) -> Json:
 @_each_message
 def text_into_thought(message: Json) -> Json:
     if "tool_calls" in message and _has_thought(message):
-        return message | {"content": "", _THOUGHT: paragraphs(message[_THOUGHT], message["content"])}
+        return message | {
+            "content": "",
+            _THOUGHT: paragraphs(message[_THOUGHT], message["content"]),
+        }
     return message
 
 
@@ -111,9 +122,14 @@ def text_into_thought(message: Json) -> Json:
 def calls_as_text(message: Json) -> Json:
     if "tool_calls" not in message:
         return message
-    calls = [json.dumps(call["function"], ensure_ascii=False) for call in message["tool_calls"]]
+    calls = [
+        json.dumps(call["function"], ensure_ascii=False)
+        for call in message["tool_calls"]
+    ]
     texts = [f"Tool call: {call}" for call in calls]
-    return without(message, "tool_calls") | {"content": paragraphs(message["content"], *texts)}
+    return without(message, "tool_calls") | {
+        "content": paragraphs(message["content"], *texts)
+    }
 
 
 def _result_as_question(result: Json) -> Json:
@@ -128,7 +144,9 @@ def results_as_questions(message: Json) -> Json:
     return message
 
 
-def _strays_as_questions(messages: Messages, ends_calls: Callable[[Json], bool]) -> Messages:
+def _strays_as_questions(
+    messages: Messages, ends_calls: Callable[[Json], bool]
+) -> Messages:
     rewritten = []
     follows_call = False
     for message in messages:
@@ -145,12 +163,16 @@ def _strays_as_questions(messages: Messages, ends_calls: Callable[[Json], bool])
 
 def orphans_as_questions(messages: Messages) -> Messages:
     """For results that have had no call since the last answer."""
-    return _strays_as_questions(messages, lambda message: message["role"] == "assistant")
+    return _strays_as_questions(
+        messages, lambda message: message["role"] == "assistant"
+    )
 
 
 def late_results_as_questions(messages: Messages) -> Messages:
     """Also for results that a question parts from their call."""
-    return _strays_as_questions(messages, lambda message: message["role"] in ("assistant", "user"))
+    return _strays_as_questions(
+        messages, lambda message: message["role"] in ("assistant", "user")
+    )
 
 
 def text_before_calls(messages: Messages) -> Messages:
@@ -171,7 +193,11 @@ def one_call_at_a_time(messages: Messages) -> Messages:
             exchanges[-1].append(message)
         else:
             exchanges.append([message])
-    return [message for first, *results in exchanges for message in _in_pairs(first, results)]
+    return [
+        message
+        for first, *results in exchanges
+        for message in _in_pairs(first, results)
+    ]
 
 
 def _in_pairs(message: Json, results: Messages) -> Messages:
@@ -210,7 +236,9 @@ def speaker_of(message: Json) -> str | None:
 
 
 def _joined(messages: Messages) -> Json:
-    joined = messages[0] | {"content": paragraphs(*(message["content"] for message in messages))}
+    joined = messages[0] | {
+        "content": paragraphs(*(message["content"] for message in messages))
+    }
     if thought := paragraphs(*(message.get(_THOUGHT, "") for message in messages)):
         joined[_THOUGHT] = thought
     return joined
@@ -234,9 +262,13 @@ def alternating_turns(messages: Messages) -> Messages:
 def system_into_last_question(messages: Messages) -> Messages:
     """For a template that prints the system message only with a question that ends the chat."""
     system, *rest = messages
-    questions = [index for index, message in enumerate(rest) if message["role"] == "user"]
+    questions = [
+        index for index, message in enumerate(rest) if message["role"] == "user"
+    ]
     if system["role"] != "system" or not questions or rest[-1]["role"] == "user":
         return messages
     question = rest[questions[-1]]
-    rest[questions[-1]] = question | {"content": paragraphs(system["content"], question["content"])}
+    rest[questions[-1]] = question | {
+        "content": paragraphs(system["content"], question["content"])
+    }
     return rest

@@ -11,25 +11,31 @@ from drystream.resolver.breakers import Breaker
 from drystream.resolver.constraint import build_constraint
 from drystream.resolver.dry_scope import reply_scope
 from drystream.resolver.inert import inert_settings
+from drystream.resolver.model_facts import ModelFacts
 from drystream.resolver.output_rules import build_output_rules, read_prompt_end
-from drystream.resolver.profile import Profile
 from drystream.resolver.prompts import PromptEncoder, prefix_keys
 from drystream.resolver.restrictions import fold_phrases, thought_budget, why_no_budget
 from drystream.sampling import LLAMA_FIELDS, LLAMA_RANDOM_SEED, Sampling
 
 
 class Resolver:
-    def __init__(self, profile: Profile, config: LiveConfig, adapter: Adapter | None = None) -> None:
-        self.profile = profile
+    def __init__(
+        self, facts: ModelFacts, config: LiveConfig, adapter: Adapter | None = None
+    ) -> None:
+        self.facts = facts
         self.adapter = adapter
         self.config = config
-        self.name = config.alias or profile.config.model
-        self.breakers = profile.breakers.from_config(config)
-        self._prompts = PromptEncoder(profile, config.max_prompt_tokens)
-        from_model = validate(Sampling, profile.sampling_defaults, "generation_config.json")
+        self.name = config.alias or facts.config.model
+        self.breakers = facts.breakers.from_config(config)
+        self._prompts = PromptEncoder(facts, config.max_prompt_tokens)
+        from_model = validate(
+            Sampling, facts.sampling_defaults, "generation_config.json"
+        )
         self.defaults = Sampling(**from_model.overrides() | config.overrides())
         if self.defaults.dry_base < 1:
-            raise ConfigError(f"dry_base must be at least 1, not {self.defaults.dry_base}")
+            raise ConfigError(
+                f"dry_base must be at least 1, not {self.defaults.dry_base}"
+            )
         if len(self.breakers) > config.max_breakers:
             raise ConfigError(
                 f"{len(self.breakers)} sequence breakers are set, but max_breakers is {config.max_breakers}"
@@ -41,7 +47,7 @@ class Resolver:
 
     def prepare(self, request: Request) -> Prepared:
         self._check_limits(request)
-        profile, source = self.profile, request.source
+        facts, source = self.facts, request.source
         sampling = self.defaults.model_copy(update=request.sampling)
         if sampling.uses_dry and sampling.dry_base < 1:
             raise refuse("dry_base", f"it must be at least 1, not {sampling.dry_base}")
@@ -50,21 +56,28 @@ class Resolver:
 
         if isinstance(source, Chat):
             prompts = [self._prompts.chat(self._under_budget(source))]
-            split_markers = (source.reasoning_format or self.config.reasoning_format) != "none"
-            thought = read_prompt_end(profile, prompts[0]).thought
+            split_markers = (
+                source.reasoning_format or self.config.reasoning_format
+            ) != "none"
+            thought = read_prompt_end(facts, prompts[0]).thought
         else:
             prompts, split_markers, thought = (
                 [self._prompts.raw(prompt) for prompt in source],
                 False,
                 "closed",
             )
-        rules = build_output_rules(profile, request, prompts[0], split_markers)
+        rules = build_output_rules(facts, request, prompts[0], split_markers)
         rules = replace(rules, banned_phrases=self._phrases_of(request))
         end_tokens = list(rules.end_tokens)
-        constraint = build_constraint(request, profile.markers, thought, end_tokens, self.config.max_grammar_bytes)
+        constraint = build_constraint(
+            request, facts.markers, thought, end_tokens, self.config.max_grammar_bytes
+        )
         if constraint and (request.ignore_eos or request.min_tokens):
             field = "ignore_eos" if request.ignore_eos else "min_tokens"
-            raise refuse(field, f"it cannot be combined with {constraint.field}, which decides where the output ends")
+            raise refuse(
+                field,
+                f"it cannot be combined with {constraint.field}, which decides where the output ends",
+            )
         bias = self._logit_bias(request)
         skipped_bans = self._ban_tokens(request.banned_tokens, bias)
         self._check_scores(request, prompts)
@@ -72,59 +85,95 @@ class Resolver:
 
         jobs, thought_budgets = [], []
         for prompt in prompts:
-            thought_budgets += [thought_budget(budget, profile, request, prompt)] * request.n
-            room = profile.context - len(prompt)
-            max_tokens = room if sampling.max_tokens < 0 else min(sampling.max_tokens, room)
+            thought_budgets += [
+                thought_budget(budget, facts, request, prompt)
+            ] * request.n
+            room = facts.context - len(prompt)
+            max_tokens = (
+                room if sampling.max_tokens < 0 else min(sampling.max_tokens, room)
+            )
             if request.min_tokens > max_tokens:
-                raise refuse("min_tokens", f"it is {request.min_tokens}, but at most {max_tokens} can be generated")
+                raise refuse(
+                    "min_tokens",
+                    f"it is {request.min_tokens}, but at most {max_tokens} can be generated",
+                )
             tokens = array("i", prompt)
             job = Job(
-                model_identity=profile.config.identity,
+                model_identity=facts.config.identity,
                 prompt=tokens,
                 sampling=sampling,
-                llama_order=request.native_llama or bool(sampling.model_fields_set & LLAMA_FIELDS),
+                llama_order=request.native_llama
+                or bool(sampling.model_fields_set & LLAMA_FIELDS),
                 breaker_table=table if sampling.uses_dry else b"",
                 end_tokens=end_tokens,
                 min_tokens=request.min_tokens,
                 logit_bias=bias,
                 logprobs=request.logprobs,
                 constraint=constraint,
-                prefix_keys=prefix_keys(source, tokens, cache=(self.adapter, request.cache_salt)),
-                reply_scope=reply_scope(profile, source, prompt) if sampling.dry_scope == "reply" else None,
+                prefix_keys=prefix_keys(
+                    source, tokens, cache=(self.adapter, request.cache_salt)
+                ),
+                reply_scope=reply_scope(facts, source, prompt)
+                if sampling.dry_scope == "reply"
+                else None,
                 dry_trace=request.dry_trace and sampling.uses_dry,
-                scores_prompt=request.scores_prompt and len(prompt) > 1,  # a first token has no score
+                scores_prompt=request.scores_prompt
+                and len(prompt) > 1,  # a first token has no score
                 adapter=self.adapter,
                 cache_salt=request.cache_salt,
             )
             for choice in range(request.n):
-                update = {"max_tokens": max_tokens, "seed": _seed_of_choice(sampling.seed, choice)}
+                update = {
+                    "max_tokens": max_tokens,
+                    "seed": _seed_of_choice(sampling.seed, choice),
+                }
                 jobs.append(replace(job, sampling=sampling.model_copy(update=update)))
         inert = inert_settings(request, sampling, self.defaults, self.breakers)
-        if budget not in (-1, self.config.reasoning_budget) and (reason := why_no_budget(request, profile.markers)):
+        if budget not in (-1, self.config.reasoning_budget) and (
+            reason := why_no_budget(request, facts.markers)
+        ):
             inert["reasoning_budget"] = reason
         settings = self.generation_settings(sampling, breakers, request)
-        return Prepared(self.name, jobs, rules, thought_budgets, settings, inert, skipped_bans, profile.table_id)
+        return Prepared(
+            self.name,
+            jobs,
+            rules,
+            thought_budgets,
+            settings,
+            inert,
+            skipped_bans,
+            facts.table_id,
+        )
 
     def apply_template(self, chat: Chat) -> str:
         self._check_limits(Request(chat))
-        return self.profile.chat_encoder.render(self._under_budget(chat))
+        return self.facts.chat_encoder.render(self._under_budget(chat))
 
     def count_tokens(self, chat: Chat) -> int:
         self._check_limits(Request(chat))
         return self._prompts.count(self._under_budget(chat))
 
-    def tokenize(self, text: str, add_special: bool, parse_special: bool) -> "array[int]":
+    def tokenize(
+        self, text: str, add_special: bool, parse_special: bool
+    ) -> "array[int]":
         return self._prompts.tokenize(text, add_special, parse_special)
 
-    def generation_settings(self, sampling: Sampling, breakers: list[Breaker], request: Request) -> Json:
+    def generation_settings(
+        self, sampling: Sampling, breakers: list[Breaker], request: Request
+    ) -> Json:
         """In llama.cpp's names. Sent back as a request, it changes nothing."""
-        biases = [[target, amount if math.isfinite(amount) else False] for target, amount in request.logit_bias]
+        biases = [
+            [target, amount if math.isfinite(amount) else False]
+            for target, amount in request.logit_bias
+        ]
         return sampling.model_dump() | {
             "seed": LLAMA_RANDOM_SEED if sampling.seed == -1 else sampling.seed,
             "n_predict": sampling.max_tokens,
             "dry_sequence_breakers": breakers,
             "stop": request.stops,
-            "banned_strings": self.config.banned_strings if request.banned_strings is None else request.banned_strings,
+            "banned_strings": self.config.banned_strings
+            if request.banned_strings is None
+            else request.banned_strings,
             "reasoning_budget": self._budget_of(request),
             "ignore_eos": request.ignore_eos,
             "logit_bias": biases,
@@ -141,13 +190,17 @@ class Resolver:
         return fold_phrases(request.banned_strings, self.config)
 
     def _budget_of(self, asker: Request | Chat) -> int:
-        return self.config.reasoning_budget if asker.reasoning_budget is None else asker.reasoning_budget
+        return (
+            self.config.reasoning_budget
+            if asker.reasoning_budget is None
+            else asker.reasoning_budget
+        )
 
     def _under_budget(self, chat: Chat) -> Chat:
         """A template knows best how its model is told not to think."""
         if self._budget_of(chat) != 0:
             return chat
-        return self.profile.template.without_thinking(chat)
+        return self.facts.template.without_thinking(chat)
 
     def _check_limits(self, request: Request) -> None:
         source = request.source
@@ -161,31 +214,51 @@ class Resolver:
             ("dry_sequence_breakers", "max_breakers", len(request.breakers or [])),
             ("logit_bias", "max_logit_bias", len(request.logit_bias)),
             ("n", "max_choices", request.n),
-            ("prompt", "max_choices", request.n * (1 if isinstance(source, Chat) else len(source))),
+            (
+                "prompt",
+                "max_choices",
+                request.n * (1 if isinstance(source, Chat) else len(source)),
+            ),
         ):
             self.config.enforce(limit, field, size)
         self._prompts.check_ids("stop_token_ids", request.stop_token_ids)
-        if request.post_sampling_probs and self.profile.config.engine_args.get("logprobs_mode") != "processed_logprobs":
-            raise refuse("post_sampling_probs", "it needs a server with --engine-arg logprobs_mode=processed_logprobs")
+        if (
+            request.post_sampling_probs
+            and self.facts.config.engine_args.get("logprobs_mode")
+            != "processed_logprobs"
+        ):
+            raise refuse(
+                "post_sampling_probs",
+                "it needs a server with --engine-arg logprobs_mode=processed_logprobs",
+            )
 
     def _check_scores(self, request: Request, prompts: list[list[int]]) -> None:
         if request.scores_prompt:
             positions = request.n * sum(map(len, prompts))
-            self.config.enforce("max_prompt_logprobs", "echo", positions * (1 + (request.logprobs or 0)))
+            self.config.enforce(
+                "max_prompt_logprobs", "echo", positions * (1 + (request.logprobs or 0))
+            )
 
     def _breaker_table(self, breakers: list[Breaker]) -> bytes:
-        self._prompts.check_ids("dry_sequence_breakers", (token for token in breakers if isinstance(token, int)))
+        self._prompts.check_ids(
+            "dry_sequence_breakers",
+            (token for token in breakers if isinstance(token, int)),
+        )
         try:
-            return self.profile.breakers.table(breakers)
+            return self.facts.breakers.table(breakers)
         except ValueError as error:
             raise refuse("dry_sequence_breakers", error) from None
 
     def _logit_bias(self, request: Request) -> dict[int, float]:
-        profile, source = self.profile, request.source
+        facts, source = self.facts, request.source
         bias: dict[int, float] = {}
         budget = self.config.max_logit_bias
         for target, amount in request.logit_bias:
-            tokens = [target] if isinstance(target, int) else profile.vocabulary.encode_bare(target, budget)
+            tokens = (
+                [target]
+                if isinstance(target, int)
+                else facts.vocabulary.encode_bare(target, budget)
+            )
             if (budget := budget - len(tokens)) < 0:
                 raise refuse(
                     "logit_bias",
@@ -194,19 +267,26 @@ class Resolver:
             for token in tokens:
                 bias[token] = bias.get(token, 0.0) + amount
         self._prompts.check_ids("logit_bias", bias)
-        if request.native_llama and request.ignore_eos:  # llama.cpp bans them, where vLLM writes past them
-            bias |= dict.fromkeys(set(profile.end_tokens) - set(request.stop_token_ids), -math.inf)
+        if (
+            request.native_llama and request.ignore_eos
+        ):  # llama.cpp bans them, where vLLM writes past them
+            bias |= dict.fromkeys(
+                set(facts.end_tokens) - set(request.stop_token_ids), -math.inf
+            )
         if isinstance(source, Chat) and source.tool_choice == "none":
-            bias |= dict.fromkeys(profile.markers.call_openers, -math.inf)
+            bias |= dict.fromkeys(facts.markers.call_openers, -math.inf)
         return bias
 
     def _ban_tokens(self, tokens: list[int], bias: dict[int, float]) -> str | None:
         """Adds them to the bias, and tells of the first one that it had to skip."""
-        size, limit = self.profile.vocabulary_size, self.config.max_logit_bias
+        size, limit = self.facts.vocabulary_size, self.config.max_logit_bias
         skipped = None
         for token in tokens:
             if not 0 <= token < size:
-                skipped = skipped or f"token ID {token} had no effect, because the vocabulary is 0 to {size - 1}"
+                skipped = (
+                    skipped
+                    or f"token ID {token} had no effect, because the vocabulary is 0 to {size - 1}"
+                )
             elif token not in bias and len(bias) >= limit:
                 return f"token ID {token} and those after it had no effect, because max_logit_bias is {limit}"
             else:

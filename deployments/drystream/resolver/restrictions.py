@@ -5,8 +5,8 @@ import unicodedata
 from drystream.config import LiveConfig
 from drystream.families import Markers
 from drystream.messages import Chat, Request, ThoughtBudget
-from drystream.resolver.output_rules import build_split
-from drystream.resolver.profile import Profile
+from drystream.resolver.model_facts import ModelFacts
+from drystream.resolver.output_rules import build_parser_settings
 
 
 def fold_phrases(phrases: list[str], config: LiveConfig) -> list[bytes]:
@@ -16,7 +16,10 @@ def fold_phrases(phrases: list[str], config: LiveConfig) -> list[bytes]:
     config.enforce("max_banned_string_bytes", "banned_strings", max(sizes, default=0))
     config.enforce("max_banned_total_bytes", "banned_strings", sum(sizes))
     # Some systems save an accent apart from its letter, and models write the two as one character.
-    spellings = {*phrases, *(unicodedata.normalize("NFC", phrase) for phrase in phrases)}
+    spellings = {
+        *phrases,
+        *(unicodedata.normalize("NFC", phrase) for phrase in phrases),
+    }
     return sorted({spelling.casefold().encode() for spelling in spellings})
 
 
@@ -25,16 +28,20 @@ def why_no_budget(request: Request, markers: Markers) -> str | None:
         return "this model has no markers for a thought"
     if request.grammar and markers.thought_is_spelt_in(request.grammar):
         return "the grammar spells out the thought, and so decides where it ends"
-    if (request.grammar or request.json_schema is not None) and not isinstance(request.source, Chat):
+    if (request.grammar or request.json_schema is not None) and not isinstance(
+        request.source, Chat
+    ):
         return "on this route a grammar applies from the first token, and leaves no room for a thought"
     return None
 
 
-def thought_budget(tokens: int, profile: Profile, request: Request, prompt: list[int]) -> ThoughtBudget | None:
-    if tokens < 0 or why_no_budget(request, profile.markers):
+def thought_budget(
+    tokens: int, facts: ModelFacts, request: Request, prompt: list[int]
+) -> ThoughtBudget | None:
+    if tokens < 0 or why_no_budget(request, facts.markers):
         return None
-    split = build_split(profile, request, prompt)
-    close_token = profile.markers.thought_close
-    assert split  # the model has markers
+    parser_settings = build_parser_settings(facts, request, prompt)
+    close_token = facts.markers.thought_close
+    assert parser_settings  # the model has markers
     assert close_token is not None
-    return ThoughtBudget(tokens, close_token, split)
+    return ThoughtBudget(tokens, close_token, parser_settings)

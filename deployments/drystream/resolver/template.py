@@ -46,7 +46,9 @@ def _tojson(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
 class _FittedTemplate:
     """One template, and what has to change in a chat before it can render that."""
 
-    def __init__(self, template: Template, tools: list[Json] | None, roles: dict[str, str]) -> None:
+    def __init__(
+        self, template: Template, tools: list[Json] | None, roles: dict[str, str]
+    ) -> None:
         self._template = template
         self._roles = roles
         probe = Probe(self._render, tools)
@@ -67,9 +69,12 @@ class _FittedTemplate:
         variables = {
             "messages": self._history.adapt(chat.messages, chat.continue_final_message),
             "tools": self._tool_defaults.adapt(chat.tools) or None,
-            "add_generation_prompt": chat.add_generation_prompt and not chat.continue_final_message,
+            "add_generation_prompt": chat.add_generation_prompt
+            and not chat.continue_final_message,
         }
-        return self._render(self.thinking_switch.adapt(chat.template_kwargs) | variables)
+        return self._render(
+            self.thinking_switch.adapt(chat.template_kwargs) | variables
+        )
 
     def _render(self, variables: Json) -> str:
         messages = [self._with_own_role(message) for message in variables["messages"]]
@@ -81,10 +86,19 @@ class _FittedTemplate:
 
 
 class ChatTemplate:
-    def __init__(self, source: str, tool_source: str, named_tokens: dict[str, str], seals: Seals | None = None) -> None:
+    def __init__(
+        self,
+        source: str,
+        tool_source: str,
+        named_tokens: dict[str, str],
+        seals: Seals | None = None,
+    ) -> None:
         self._seals = seals or Seals()
         environment = Sandbox(
-            self._seals, trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
+            self._seals,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=[loopcontrols, _GenerationTag],
         )
         environment.filters["tojson"] = _tojson
         environment.globals.update(
@@ -96,17 +110,28 @@ class ChatTemplate:
             template = environment.load(source)
             tool_template = environment.load(tool_source) if tool_source else template
         except TemplateSyntaxError as error:
-            raise ConfigError(f"chat template, line {error.lineno}: {error.message}") from None
+            raise ConfigError(
+                f"chat template, line {error.lineno}: {error.message}"
+            ) from None
         self.source = source
         self.all_sources = source + tool_source
-        self.takes_tools = "tools" in meta.find_undeclared_variables(environment.parse(tool_source or source))
-        self._reserved = {"messages", "tools", "add_generation_prompt", *environment.globals}
+        self.takes_tools = "tools" in meta.find_undeclared_variables(
+            environment.parse(tool_source or source)
+        )
+        self._reserved = {
+            "messages",
+            "tools",
+            "add_generation_prompt",
+            *environment.globals,
+        }
         self._tool_source = tool_source
         self._named_tokens = named_tokens
         # Some templates build a control token from the role. A client only picks one, and does not spell it.
         roles = {role: environment.own(role) for role in _ROLES}
         # Even a single template may take a history without tools that it cannot take with them.
-        self._with_tools = cache(partial(_FittedTemplate, tool_template, [sample_tool()], roles))
+        self._with_tools = cache(
+            partial(_FittedTemplate, tool_template, [sample_tool()], roles)
+        )
         self._without_tools = cache(partial(_FittedTemplate, template, None, roles))
         if seals:  # this one renders the requests, and the first of them should not wait for the probes
             self._with_tools()
@@ -122,24 +147,39 @@ class ChatTemplate:
 
     def render(self, chat: Chat) -> str:
         if not self.source:
-            raise refuse("messages", "this model has no chat template; use a completion route")
+            raise refuse(
+                "messages", "this model has no chat template; use a completion route"
+            )
         if chat.tools and not self.takes_tools:
             raise refuse("tools", "this model's chat template has no tools")
         for name in chat.template_kwargs.keys() & self._reserved:
             raise refuse("chat_template_kwargs", f"{show(name)} is set by the server")
         messages = list(chat.messages)
         if "developer" not in self.source:
-            messages = [m | {"role": "system"} if m["role"] == "developer" else m for m in messages]
+            messages = [
+                m | {"role": "system"} if m["role"] == "developer" else m
+                for m in messages
+            ]
         if chat.continue_final_message:
-            messages[-1] = messages[-1] | {"content": messages[-1]["content"] + _END_OF_PREFILL}
+            messages[-1] = messages[-1] | {
+                "content": messages[-1]["content"] + _END_OF_PREFILL
+            }
         try:
             text = self._fitted(chat).render(replace(chat, messages=messages))
-        except Exception as error:  # a template is a program, and odd input can make it raise anything
-            raise refuse("messages", f"the chat template failed: {self._seals.unseal(str(error))}") from None
+        except (
+            Exception
+        ) as error:  # a template is a program, and odd input can make it raise anything
+            raise refuse(
+                "messages",
+                f"the chat template failed: {self._seals.unseal(str(error))}",
+            ) from None
         if not chat.continue_final_message:
             return text
         if _END_OF_PREFILL not in text:
-            raise refuse("messages", "the chat template drops the final message, so it cannot be continued")
+            raise refuse(
+                "messages",
+                "the chat template drops the final message, so it cannot be continued",
+            )
         return text.rpartition(_END_OF_PREFILL)[0]
 
     def _fitted(self, chat: Chat) -> _FittedTemplate:

@@ -57,5 +57,9 @@ class ThinkingSwitch:
 
     def turned_off(self, variables: Json) -> Json:
         """Overrules the client, under whichever name it asked for a thought."""
-        kept = {name: value for name, value in variables.items() if name != self._other_switch}
+        kept = {
+            name: value
+            for name, value in variables.items()
+            if name != self._other_switch
+        }
         return kept | {_USUAL: False}

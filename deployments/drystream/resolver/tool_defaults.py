@@ -49,7 +49,13 @@ _FILLS: dict[tuple[str, ...], Fill] = {
     ("function", "description"): _with_description,
     ("function", "parameters"): _with_parameters,
     ("function", "parameters", "properties"): _with_properties,
-    ("function", "parameters", "properties", "key", "description"): _with_described_properties,
+    (
+        "function",
+        "parameters",
+        "properties",
+        "key",
+        "description",
+    ): _with_described_properties,
 }
 
 

@@ -16,20 +16,33 @@ def _with_parameters(tool: Json, parameters: Json) -> Json:
 class ToolSchemas:
     def __init__(self, probe: Probe) -> None:
         def prompt(schema: Json, **beside_properties: Json) -> str:
-            parameters = {"type": "object", "properties": {"key": schema | {"description": "A key"}}}
-            return probe.opening(tools=[_with_parameters(sample_tool(), parameters | beside_properties)])
+            parameters = {
+                "type": "object",
+                "properties": {"key": schema | {"description": "A key"}},
+            }
+            return probe.opening(
+                tools=[_with_parameters(sample_tool(), parameters | beside_properties)]
+            )
 
         def shows(schema: Json, **beside_properties: Json) -> bool:
             return _WORD in prompt(schema, **beside_properties)
 
-        reads_schemas = shows(_ENUM) or prompt({"type": "string"}) != prompt({"type": "integer"})
-        self._hides_references = reads_schemas and not shows({"$ref": "#/definitions/a"}, definitions={"a": _ENUM})
-        self._hides_alternatives = reads_schemas and not shows({"anyOf": [_ENUM, {"type": "null"}]})
+        reads_schemas = shows(_ENUM) or prompt({"type": "string"}) != prompt(
+            {"type": "integer"}
+        )
+        self._hides_references = reads_schemas and not shows(
+            {"$ref": "#/definitions/a"}, definitions={"a": _ENUM}
+        )
+        self._hides_alternatives = reads_schemas and not shows(
+            {"anyOf": [_ENUM, {"type": "null"}]}
+        )
 
         type_list = prompt({"type": ["boolean", "null"]}).lower()
         self._abilities = Abilities(
             one_of=shows({"oneOf": [_ENUM, {"type": "integer"}]}),
-            type_lists=type_list != prompt({}).lower() and "boolean" in type_list and "['boolean'" not in type_list,
+            type_lists=type_list != prompt({}).lower()
+            and "boolean" in type_list
+            and "['boolean'" not in type_list,
             items=shows({"type": "array", "items": _ENUM}),
             any_default=bool(prompt(_ENUM | {"default": None})),
         )
@@ -46,4 +59,6 @@ class ToolSchemas:
     def _hides_some_of(self, parameters: Json) -> bool:
         if self._hides_alternatives:
             return True
-        return self._hides_references and any("$ref" in schema for schema in subschemas(parameters))
+        return self._hides_references and any(
+            "$ref" in schema for schema in subschemas(parameters)
+        )

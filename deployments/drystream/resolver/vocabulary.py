@@ -54,18 +54,29 @@ class Encoder:
 
     def __init__(self, original: Tokenizer, stages: Json, added: list[Json]) -> None:
         empty_model = {"type": "BPE", "vocab": {}, "merges": []}
-        self._tokenizer = Tokenizer.from_str(json.dumps({"version": "1.0", "model": empty_model, **stages}))
+        self._tokenizer = Tokenizer.from_str(
+            json.dumps({"version": "1.0", "model": empty_model, **stages})
+        )
         self._tokenizer.model = original.model
         self._tokenizer.add_tokens(
-            [AddedToken(token["content"], **{flag: token[flag] for flag in _TOKEN_FLAGS}) for token in added]
+            [
+                AddedToken(
+                    token["content"], **{flag: token[flag] for flag in _TOKEN_FLAGS}
+                )
+                for token in added
+            ]
         )
         ids = self._tokenizer.get_added_tokens_decoder()
         real = {token["content"]: token["id"] for token in added}
-        self.real_ids: dict[int, int] = {own: real[token.content] for own, token in ids.items()}
+        self.real_ids: dict[int, int] = {
+            own: real[token.content] for own, token in ids.items()
+        }
 
     def encode_unmapped(self, text: str) -> list[int]:
         # Unlike `encode`, the batch call releases the GIL.
-        return list(self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids)
+        return list(
+            self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
+        )
 
     def encode(self, text: str) -> list[int]:
         return [self.real_ids.get(token, token) for token in self.encode_unmapped(text)]
@@ -79,13 +90,22 @@ class Vocabulary:
             raise ConfigError(f"tokenizer.json: {error}") from None
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self._stages = {key: specification.get(key) for key in ("normalizer", "pre_tokenizer")}
+        self._stages = {
+            key: specification.get(key) for key in ("normalizer", "pre_tokenizer")
+        }
         self.added: list[Json] = [
-            token | {"id": self.id_of(token["content"])} for token in specification.get("added_tokens", [])
+            token | {"id": self.id_of(token["content"])}
+            for token in specification.get("added_tokens", [])
         ]
-        self.special = frozenset(token["id"] for token in self.added if token["special"])
-        self.pieces = self._spell_tokens({step["type"] for step in _steps(specification.get("decoder"))})
-        bare_stages = {key: _without_dummy_prefix(stage) for key, stage in self._stages.items()}
+        self.special = frozenset(
+            token["id"] for token in self.added if token["special"]
+        )
+        self.pieces = self._spell_tokens(
+            {step["type"] for step in _steps(specification.get("decoder"))}
+        )
+        bare_stages = {
+            key: _without_dummy_prefix(stage) for key, stage in self._stages.items()
+        }
         self._bare = Encoder(self._tokenizer, bare_stages, self.added)
         self._before_text, self._after_text = self._special_tokens_around_text()
         self.adds_dummy_prefix = self.spell(self.encode("a")) == b" a"
@@ -100,9 +120,13 @@ class Vocabulary:
                 pieces[token] = name.encode()
             elif "ByteLevel" in decoder_steps:
                 pieces[token] = (
-                    name.encode() if token in added else name.translate(alphabet).encode("latin-1", "replace")
+                    name.encode()
+                    if token in added
+                    else name.translate(alphabet).encode("latin-1", "replace")
                 )
-            elif "ByteFallback" in decoder_steps and (byte := _BYTE_TOKEN.fullmatch(name)):
+            elif "ByteFallback" in decoder_steps and (
+                byte := _BYTE_TOKEN.fullmatch(name)
+            ):
                 pieces[token] = bytes.fromhex(byte[1])
             else:
                 pieces[token] = name.replace(_SPACE_MARK, " ").encode()
@@ -110,7 +134,11 @@ class Vocabulary:
 
     def _special_tokens_around_text(self) -> tuple[list[int], list[int]]:
         framed = self._tokenizer.encode("a")
-        own = [index for index, sequence in enumerate(framed.sequence_ids) if sequence is not None]
+        own = [
+            index
+            for index, sequence in enumerate(framed.sequence_ids)
+            if sequence is not None
+        ]
         if not own:
             return framed.ids, []
         return framed.ids[: own[0]], framed.ids[own[-1] + 1 :]
@@ -120,13 +148,17 @@ class Vocabulary:
         return token
 
     def spell(self, tokens: list[int]) -> bytes:
-        return b"".join(self.pieces[token] for token in tokens if token < len(self.pieces))
+        return b"".join(
+            self.pieces[token] for token in tokens if token < len(self.pieces)
+        )
 
     def encode(self, text: str, add_special: bool = False) -> list[int]:
         """As the model's tokenizer does, special tokens included."""
         return self.encode_long(text, add_special).tolist()
 
-    def encode_long(self, text: str, add_special: bool, most: int = sys.maxsize) -> "array[int]":
+    def encode_long(
+        self, text: str, add_special: bool, most: int = sys.maxsize
+    ) -> "array[int]":
         """Like `encode`, in little memory. It may stop once it has more than `most` tokens."""
         tokens = encode_in_windows(text, self._encode_window, self.can_cut, most)
         if add_special:
@@ -135,7 +167,9 @@ class Vocabulary:
         return tokens
 
     def _encode_window(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids)
+        return list(
+            self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
+        )
 
     def can_cut(self, text: str) -> bool:
         """BPE's tokens depend on their neighbours. Another model's depend on the whole word, however long it is."""
@@ -144,7 +178,9 @@ class Vocabulary:
         if self._tokenizer.pre_tokenizer is None:
             return False
         words = self._tokenizer.pre_tokenizer.pre_tokenize_str(text)
-        return bool(words) and all(len(word) < _LONG_WORD_CHARACTERS for word, _ in words)
+        return bool(words) and all(
+            len(word) < _LONG_WORD_CHARACTERS for word, _ in words
+        )
 
     def encode_bare(self, text: str, most: int = sys.maxsize) -> list[int]:
         """As in the middle of a text: without the space that SentencePiece puts in front."""
@@ -155,7 +191,14 @@ class Vocabulary:
         text = rest.lstrip(bytes(range(0x80, 0xC0)))
         loose, tokens = rest[: len(rest) - len(text)], []
         while loose:
-            length = next((n for n in range(len(loose), 0, -1) if loose[:n] in self._loose_byte_tokens), None)
+            length = next(
+                (
+                    n
+                    for n in range(len(loose), 0, -1)
+                    if loose[:n] in self._loose_byte_tokens
+                ),
+                None,
+            )
             if length is None:
                 return []
             tokens.append(self._loose_byte_tokens[loose[:length]])
@@ -164,7 +207,11 @@ class Vocabulary:
 
     @cached_property
     def _loose_byte_tokens(self) -> dict[bytes, int]:
-        return {piece: token for token, piece in enumerate(self.pieces) if b"\x80" <= piece < b"\xc0"}
+        return {
+            piece: token
+            for token, piece in enumerate(self.pieces)
+            if b"\x80" <= piece < b"\xc0"
+        }
 
     def encoder_with(self, added: list[Json]) -> Encoder:
         return Encoder(self._tokenizer, self._stages, added)

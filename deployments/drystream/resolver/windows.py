@@ -27,7 +27,10 @@ class _Seam:
 
 
 def encode_in_windows(
-    text: str, encode: Callable[[str], list[int]], can_cut: Callable[[str], bool], most: int = sys.maxsize
+    text: str,
+    encode: Callable[[str], list[int]],
+    can_cut: Callable[[str], bool],
+    most: int = sys.maxsize,
 ) -> "array[int]":
     """The tokens of `encode(text)`. If there are more than `most`, it may stop at any length above that."""
     tokens = array("i")
@@ -41,7 +44,9 @@ def encode_in_windows(
         window_text = text[start:end] + text[next_mark : next_mark + 1]
         window = encode(window_text)
         third = len(seam.tokens) // 3
-        if window[: 2 * third] != seam.tokens[: 2 * third]:  # something far ahead has changed the tokens at the seam
+        if (
+            window[: 2 * third] != seam.tokens[: 2 * third]
+        ):  # something far ahead has changed the tokens at the seam
             return array("i", encode(text))
         del window[:third]
         if end >= len(text) or len(tokens) + len(window) // 2 > most:
@@ -62,7 +67,10 @@ def encode_in_windows(
 
 
 def _find_seam(
-    window_text: str, window: list[int], encode: Callable[[str], list[int]], last_shift: int
+    window_text: str,
+    window: list[int],
+    encode: Callable[[str], list[int]],
+    last_shift: int,
 ) -> _Seam | None:
     """An overlap whose last two thirds are the window's last tokens."""
     for shift in (last_shift, *range(_MOST_SHIFTS)):

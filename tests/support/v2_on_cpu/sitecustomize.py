@@ -24,12 +24,17 @@ def _let_loop_indices_be_cast(interpreter):
     def patch_with_indices(language, scope):
         patch_language(language, scope)
         plain_range = language.range
-        language.range = lambda *bounds, **options: map(_LoopIndex, plain_range(*bounds, **options))
+        language.range = lambda *bounds, **options: map(
+            _LoopIndex, plain_range(*bounds, **options)
+        )
 
     interpreter._patch_lang_core = patch_with_indices
 
 
-_CHANGES = {"triton.backends": [_add_cpu_backend], "triton.runtime.interpreter": [_let_loop_indices_be_cast, speed_up]}
+_CHANGES = {
+    "triton.backends": [_add_cpu_backend],
+    "triton.runtime.interpreter": [_let_loop_indices_be_cast, speed_up],
+}
 
 
 class _ChangeOnImport(importlib.abc.MetaPathFinder):

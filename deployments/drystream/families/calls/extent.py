@@ -67,7 +67,9 @@ class ExtentFinder:
         first_end, last_end = self._possible_ends(text)
         for end in dict.fromkeys((first_end, last_end)):
             is_closed = text[end] == CLOSE
-            source = self._source(text[:end] + (CLOSE if is_closed else TURN_END), is_isolated=True)
+            source = self._source(
+                text[:end] + (CLOSE if is_closed else TURN_END), is_isolated=True
+            )
             try:
                 reading, end_of_reading = self._read(source)
             except ValueError:
@@ -83,7 +85,11 @@ class ExtentFinder:
     def _read(self, source: CallText) -> Extent:
         rules = self.rules
         reading = rules.read(source)
-        repairs = ["its opening marker was missing"] if self.is_bare and rules.has_opener else []
+        repairs = (
+            ["its opening marker was missing"]
+            if self.is_bare and rules.has_opener
+            else []
+        )
         end = source.position
         if source.skip(CLOSE):
             end = source.position
@@ -92,21 +98,38 @@ class ExtentFinder:
         else:
             self._require_end_without_closer(source, end)
             repairs += ["its closing marker was missing"] if rules.has_closer else []
-        return Extent([_with_repairs(part, repairs) if isinstance(part, Call) else part for part in reading], end)
+        return Extent(
+            [
+                _with_repairs(part, repairs) if isinstance(part, Call) else part
+                for part in reading
+            ],
+            end,
+        )
 
     def _require_end_without_closer(self, source: CallText, end: int) -> None:
         rules = self.rules
         boundary = ANY_BOUNDARY.search(source.text, source.position)
-        following = source.text[source.position : boundary.start() if boundary else None]
-        is_prose = bool(following) and not _squeezed(following).startswith(rules.bare_starts)
+        following = source.text[
+            source.position : boundary.start() if boundary else None
+        ]
+        is_prose = bool(following) and not _squeezed(following).startswith(
+            rules.bare_starts
+        )
         is_on_the_same_line = "\n" not in source.text[end : source.position]
-        if is_prose and (self.is_bare or self.in_thought or (rules.has_closer and is_on_the_same_line)):
+        if is_prose and (
+            self.is_bare
+            or self.in_thought
+            or (rules.has_closer and is_on_the_same_line)
+        ):
             raise ValueError("the text goes on around it, so it may be an example")
         if not boundary:
             raise Undecided
         if self.is_bare and rules.has_closer:
             raise ValueError("with no marker at either end, it may be an example")
-        if is_prose and (_REST_OF_A_CALL.search(following) or (rules.has_closer and boundary[0] == CLOSE)):
+        if is_prose and (
+            _REST_OF_A_CALL.search(following)
+            or (rules.has_closer and boundary[0] == CLOSE)
+        ):
             raise ValueError("what follows may be part of the call")
 
     def _possible_ends(self, text: str) -> tuple[int, int]:
@@ -128,13 +151,17 @@ class ExtentFinder:
                 depth -= 1
             elif text[offset] == CLOSE:
                 last = offset
-                may_be_data = text[offset + 1 : following].strip() or _CLOSER_WITHOUT_OPENER.match(text, offset + 1)
+                may_be_data = text[
+                    offset + 1 : following
+                ].strip() or _CLOSER_WITHOUT_OPENER.match(text, offset + 1)
                 if first is None and not may_be_data:
                     first = offset
         return last if first is None else first, last
 
     def _opens_a_call(self, text: str, opener: int) -> bool:
-        beginning = text[opener + 1 : opener + _LONGEST_TAG].translate(self.marker_names)
+        beginning = text[opener + 1 : opener + _LONGEST_TAG].translate(
+            self.marker_names
+        )
         return _squeezed(beginning).startswith(self.rules.starts)
 
 

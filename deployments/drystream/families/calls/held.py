@@ -25,7 +25,7 @@ from drystream.families.calls.reading import (
     Unreadable,
 )
 from drystream.families.calls.schemas import Parameters
-from drystream.families.segments import Call, Role, Spelling
+from drystream.families.segments import Call, Role, TokenBytes
 
 # Reading again at every marker would take quadratic time, so all readings together may only be this long.
 _READINGS_PER_CHARACTER = 4
@@ -56,8 +56,13 @@ class Piece(NamedTuple):
     position: int
 
     @classmethod
-    def of(cls, token: int, position: int, spelling: Spelling) -> "Piece":
-        return cls(spelling.markers.get(token), spelling.as_data[token], spelling.split[token], position)
+    def of(cls, token: int, position: int, token_bytes: TokenBytes) -> "Piece":
+        return cls(
+            token_bytes.markers.get(token),
+            token_bytes.in_arguments[token],
+            token_bytes.in_text[token],
+            position,
+        )
 
 
 class Settled(NamedTuple):
@@ -71,7 +76,9 @@ class Settled(NamedTuple):
 class HeldCall:
     def __init__(self, rules: CallRules, is_bare: bool, in_thought: bool) -> None:
         self._tools = rules.tools
-        self._breaks = {Role.CALLS_OPEN, Role.CALLS_CLOSE} | ({Role.THOUGHT_CLOSE} if in_thought else set())
+        self._breaks = {Role.CALLS_OPEN, Role.CALLS_CLOSE} | (
+            {Role.THOUGHT_CLOSE} if in_thought else set()
+        )
         self._starts = rules.bare_starts if is_bare else rules.starts
         self._beginning: bytes | None = b""
         """None once it has begun as a call does."""
@@ -100,11 +107,18 @@ class HeldCall:
             return self._settle(self._finder.by_reading(text))
         except ValueError:
             # In a reply that was cut off, any marker may have been part of an argument.
-            return self._settle(self._finder.by_markers(text)) if turn_ended else Settled([], self.pieces, [])
+            return (
+                self._settle(self._finder.by_markers(text))
+                if turn_ended
+                else Settled([], self.pieces, [])
+            )
 
     def _try_to_end(self, at_an_opener: bool) -> Settled | None:
         self._boundaries += 1
-        if self._characters_read > _READINGS_PER_CHARACTER * self._offsets[-1] + _FREE_CHARACTERS:
+        if (
+            self._characters_read
+            > _READINGS_PER_CHARACTER * self._offsets[-1] + _FREE_CHARACTERS
+        ):
             return None
         text = "".join(self._texts)
         self._characters_read += len(text)
@@ -114,12 +128,20 @@ class HeldCall:
             return None
         except ValueError:
             is_plainly_over = self._boundaries == 1 and not at_an_opener
-            return self._settle(self._finder.by_markers(text + TURN_END)) if is_plainly_over else None
+            return (
+                self._settle(self._finder.by_markers(text + TURN_END))
+                if is_plainly_over
+                else None
+            )
 
     def _has_turned_into_prose(self) -> bool:
         """An example in an answer must not stall the stream, nor one in a thought escape the reasoning budget."""
         length = self._offsets[-1]
-        if length < self._next_check or self._boundaries or not (self._finder.is_bare or self._finder.in_thought):
+        if (
+            length < self._next_check
+            or self._boundaries
+            or not (self._finder.is_bare or self._finder.in_thought)
+        ):
             return False
         self._next_check = length + length // 2
         return self._finder.cannot_be_a_call("".join(self._texts))
@@ -158,7 +180,9 @@ class HeldCall:
         end = extent.end
         index = bisect_right(self._offsets, end) - 1
         own, rest = self.pieces[:index], self.pieces[index:]
-        if rest and (used := len(self._texts[index][: end - self._offsets[index]].encode())):
+        if rest and (
+            used := len(self._texts[index][: end - self._offsets[index]].encode())
+        ):
             role, data, shown, position = rest[0]
             own.append(Piece(role, data[:used], shown[:used], position))
             rest[0] = Piece(role, data[used:], shown[used:], position)
@@ -170,13 +194,23 @@ class HeldCall:
         if isinstance(part, Unreadable):
             return Unreadable(ANY_MARKER.sub("", part.text))
         if part.name not in self._tools:
-            return Unreadable(json.dumps({"name": part.name, "arguments": self._with_markers_spelt(part.arguments)}))
+            return Unreadable(
+                json.dumps(
+                    {
+                        "name": part.name,
+                        "arguments": self._with_markers_spelt(part.arguments),
+                    }
+                )
+            )
         call = with_strings_retyped(part, Parameters(self._tools[part.name]))
         return call._replace(arguments=self._with_markers_spelt(call.arguments))
 
     def _with_markers_spelt(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {self._with_markers_spelt(key): self._with_markers_spelt(entry) for key, entry in value.items()}
+            return {
+                self._with_markers_spelt(key): self._with_markers_spelt(entry)
+                for key, entry in value.items()
+            }
         if isinstance(value, list):
             return [self._with_markers_spelt(entry) for entry in value]
         return value.translate(self._marker_names) if isinstance(value, str) else value

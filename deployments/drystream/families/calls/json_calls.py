@@ -4,8 +4,20 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from drystream.families.calls.reading import BOUNDARIES, CLOSE, SPACE, CallText, Reading, Unreadable
-from drystream.families.calls.values import SURPLUS_BRACE, JsonReader, read_whole_value, require_one_reading
+from drystream.families.calls.reading import (
+    BOUNDARIES,
+    CLOSE,
+    SPACE,
+    CallText,
+    Reading,
+    Unreadable,
+)
+from drystream.families.calls.values import (
+    SURPLUS_BRACE,
+    JsonReader,
+    read_whole_value,
+    require_one_reading,
+)
 from drystream.families.segments import Call, Json
 
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input")
@@ -18,7 +30,11 @@ _NEXT_CALL = re.compile(
 
 def object_starts(tools: Iterable[str]) -> list[str]:
     """How the object of a call to one of these tools begins, without whitespace."""
-    return [f"{{{quote}name{quote}:{quote}{name}{quote}" for name in tools for quote in "\"'"]
+    return [
+        f"{{{quote}name{quote}:{quote}{name}{quote}"
+        for name in tools
+        for quote in "\"'"
+    ]
 
 
 def read_arguments(source: CallText, name: str) -> Call:
@@ -43,7 +59,9 @@ def read_objects(source: CallText, argument_key: str) -> Reading:
     while _another_follows(source, is_list):
         reading.append(_read_object_or_skip_it(source, argument_key))
     if source.skip("]") != is_list and isinstance(reading[-1], Call):
-        reading[-1] = reading[-1]._replace(repairs=(*reading[-1].repairs, "a bracket was missing"))
+        reading[-1] = reading[-1]._replace(
+            repairs=(*reading[-1].repairs, "a bracket was missing")
+        )
     if is_fenced:
         source.take(_FENCE)
     return reading

@@ -11,7 +11,9 @@ from drystream.families.segments import Call
 _JSON_SYNTAX = re.compile(r'[][{}"]')
 
 
-def value_of_text(text: str, key: str, parameters: Parameters, is_string: bool | None) -> tuple[Any, list[str]]:
+def value_of_text(
+    text: str, key: str, parameters: Parameters, is_string: bool | None
+) -> tuple[Any, list[str]]:
     """A value that was written as plain text, and its repairs. Some models also say whether it `is_string`."""
     types = parameters.types(key)
     if is_string and (not types or "string" in types):

@@ -5,7 +5,14 @@ from urllib.parse import unquote
 
 from drystream.families.segments import Json
 
-_JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
+_JSON_TYPES = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
 _IMPLIED_TYPES = {"properties": "object", "items": "array"}
 _MOST_STEPS = 2000  # references can make a small schema exponentially large
 _DEEPEST = 100
@@ -40,7 +47,9 @@ class Parameters:
         self._others: list[Any] = []
         for part in self._parts(root):
             properties = part.get("properties")
-            for key, schema in properties.items() if isinstance(properties, dict) else ():
+            for key, schema in (
+                properties.items() if isinstance(properties, dict) else ()
+            ):
                 self._declared.setdefault(key, []).append(schema)
             if isinstance(part.get("additionalProperties"), dict):
                 self._others.append(part["additionalProperties"])
@@ -76,12 +85,19 @@ class Parameters:
     def _types(self, schema: Any, path: tuple[int, ...]) -> Types:
         """Alternatives add types, and everything else narrows them."""
         self._steps += 1
-        if not isinstance(schema, dict) or self._steps > _MOST_STEPS or len(path) > _DEEPEST:
+        if (
+            not isinstance(schema, dict)
+            or self._steps > _MOST_STEPS
+            or len(path) > _DEEPEST
+        ):
             return None
         if id(schema) in path:
             return frozenset()
         path = (*path, id(schema))
-        limits = [_own_types(schema), self._types(referred_schema(schema, self._root) or None, path)]
+        limits = [
+            _own_types(schema),
+            self._types(referred_schema(schema, self._root) or None, path),
+        ]
         limits += [self._types(part, path) for part in _listed(schema.get("allOf"))]
         for keyword in ("anyOf", "oneOf"):
             options = [self._types(part, path) for part in _listed(schema.get(keyword))]
@@ -97,7 +113,9 @@ class Parameters:
 def _own_types(schema: Json) -> Types:
     types = {str(name).lower() for name in _listed(schema.get("type"))}
     types = types or {json_type(value) for value in _constants(schema)}
-    types = types or {name for keyword, name in _IMPLIED_TYPES.items() if keyword in schema}
+    types = types or {
+        name for keyword, name in _IMPLIED_TYPES.items() if keyword in schema
+    }
     if "number" in types:
         types.add("integer")
     return frozenset(types) or None

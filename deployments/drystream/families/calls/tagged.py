@@ -5,7 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from drystream.families.calls.parameter_types import value_of_text
-from drystream.families.calls.reading import ANY_BOUNDARY, BOUNDARIES, CLOSE, OPEN, SPACE, CallText, Undecided
+from drystream.families.calls.reading import (
+    ANY_BOUNDARY,
+    BOUNDARIES,
+    CLOSE,
+    OPEN,
+    SPACE,
+    CallText,
+    Undecided,
+)
 from drystream.families.calls.schemas import Parameters
 from drystream.families.segments import Call, Json
 
@@ -46,8 +54,12 @@ class _Patterns:
         self.landmark = re.compile(f"(?P<close>{close})|{tags.open}|(?P<call>{OPEN})")
         next_head = f"|{tags.head}" if tags.tail else ""
         self.end = re.compile(f"{SPACE}{tags.tail}{SPACE}(?:[{BOUNDARIES}]{next_head})")
-        self.isolated_end = re.compile(rf"{SPACE}(?:{tags.tail})?{SPACE}[{BOUNDARIES}]\Z")
-        self.last_tail = re.compile(rf"{tags.tail}{SPACE}[{BOUNDARIES}]\Z" if tags.tail else rf"{CLOSE}\Z")
+        self.isolated_end = re.compile(
+            rf"{SPACE}(?:{tags.tail})?{SPACE}[{BOUNDARIES}]\Z"
+        )
+        self.last_tail = re.compile(
+            rf"{tags.tail}{SPACE}[{BOUNDARIES}]\Z" if tags.tail else rf"{CLOSE}\Z"
+        )
         self.close_before_lost_key = re.compile(tags.close_before_lost_key)
         self.remnants = tuple(
             text[:start] + text[end:]
@@ -77,13 +89,21 @@ class TaggedReader:
             key = self._key(opening)
             if key != opening["key"]:
                 source.repairs.append("a parameter's name was in quotes")
-            is_string = {"true": True, "false": False}.get(opening.groupdict().get("string", ""))
-            value, repairs = value_of_text(self._value_text(key), key, self._parameters, is_string)
+            is_string = {"true": True, "false": False}.get(
+                opening.groupdict().get("string", "")
+            )
+            value, repairs = value_of_text(
+                self._value_text(key), key, self._parameters, is_string
+            )
             source.repairs += repairs
             if self._arguments.setdefault(key, value) != value:
                 raise ValueError("a parameter has two values")
         self._read_tail()
-        absent = len(self._parameters.names - self._arguments.keys()) if self._parameters.names else 1
+        absent = (
+            len(self._parameters.names - self._arguments.keys())
+            if self._parameters.names
+            else 1
+        )
         if 0 < self._lost_keys <= absent:
             raise ValueError("a value may hold another, which lost its name")
         return source.call(self._name, self._arguments)
@@ -113,13 +133,19 @@ class TaggedReader:
             elif not landmark["close"]:
                 if self._is_in_a_sentence(start, landmark):
                     continue
-                if not depth and opener is None and self._is_sibling(self._key(landmark), key):
+                if (
+                    not depth
+                    and opener is None
+                    and self._is_sibling(self._key(landmark), key)
+                ):
                     return self._unclosed_value(key, start, landmark.start())
                 depth += self._has_a_value(start, landmark)
             elif depth:
                 depth -= 1
             elif self._is_end_of_value(landmark.end()):
-                if opener is not None and self._is_in_next_call(start, opener, landmark.start()):
+                if opener is not None and self._is_in_next_call(
+                    start, opener, landmark.start()
+                ):
                     break
                 return self._closed_value(start, landmark)
             elif self._has_unclosed_value:
@@ -134,7 +160,9 @@ class TaggedReader:
         return self._unclosed_value(key, start, tail.start())
 
     def _is_on_own_lines(self, start: int) -> bool:
-        return self._tags.values_have_own_lines and self._source.text.startswith("\n", start)
+        return self._tags.values_have_own_lines and self._source.text.startswith(
+            "\n", start
+        )
 
     def _is_in_a_sentence(self, start: int, tag: re.Match[str]) -> bool:
         """If this value began on a line of its own, so would the next one's tag."""
@@ -146,17 +174,27 @@ class TaggedReader:
         text = self._source.text
         if not self._is_on_own_lines(start):
             return True
-        return text.startswith("\n", tag.end()) and not self._patterns.close.match(text, tag.end() + 1)
+        return text.startswith("\n", tag.end()) and not self._patterns.close.match(
+            text, tag.end() + 1
+        )
 
     def _is_in_next_call(self, start: int, opener: int, end: int) -> bool:
         """The value holds a closer, an opener and a tool's name, and that call is still open."""
         text = self._source.text
         head = self._patterns.head.match(text, opener + 1)
         names_a_tool = head is not None and head["name"] in self._source.tools
-        return names_a_tool and text[start:opener].rstrip().endswith(CLOSE) and CLOSE not in text[opener:end]
+        return (
+            names_a_tool
+            and text[start:opener].rstrip().endswith(CLOSE)
+            and CLOSE not in text[opener:end]
+        )
 
     def _is_sibling(self, other: str, key: str) -> bool:
-        return other in self._parameters.names and other != key and other not in self._arguments
+        return (
+            other in self._parameters.names
+            and other != key
+            and other not in self._arguments
+        )
 
     def _is_end_of_value(self, position: int) -> bool:
         patterns, text = self._patterns, self._source.text
@@ -166,7 +204,9 @@ class TaggedReader:
     def _closed_value(self, start: int, close: re.Match[str]) -> str:
         text = self._trimmed(self._source.text[start : close.start()])
         line_start = "\n" * self._tags.values_have_own_lines
-        ends_in_a_tag = text.endswith(tuple(line_start + tag for tag in self._tags.close_texts))
+        ends_in_a_tag = text.endswith(
+            tuple(line_start + tag for tag in self._tags.close_texts)
+        )
         if ends_in_a_tag and not self._patterns.bare_open.search(text):
             raise ValueError("the closing tag may have been written twice")
         self._source.position = close.end()
@@ -199,4 +239,8 @@ class TaggedReader:
         return head is not None and self._source.text.startswith("\n", head.end())
 
     def _trimmed(self, text: str) -> str:
-        return text.removeprefix("\n").removesuffix("\n") if self._tags.values_have_own_lines else text
+        return (
+            text.removeprefix("\n").removesuffix("\n")
+            if self._tags.values_have_own_lines
+            else text
+        )

@@ -5,7 +5,15 @@ import math
 import re
 from typing import Any, ClassVar
 
-from drystream.families.calls.reading import ANY_BOUNDARY, ANY_MARKER, CLOSE, MARKERS, SPACE, CallText, Undecided
+from drystream.families.calls.reading import (
+    ANY_BOUNDARY,
+    ANY_MARKER,
+    CLOSE,
+    MARKERS,
+    SPACE,
+    CallText,
+    Undecided,
+)
 from drystream.families.calls.schemas import Parameters
 from drystream.families.segments import Json
 
@@ -24,7 +32,9 @@ _SCALAR = re.compile(
     rf"(?=\s*+(?:[,\]}})]|(?!\ud803)[{MARKERS}]|\Z))"
 )
 _STRINGS = {
-    opening: re.compile(rf"{opening}([^{closing}\\]*+(?:\\.[^{closing}\\]*+)*){closing}", re.DOTALL)
+    opening: re.compile(
+        rf"{opening}([^{closing}\\]*+(?:\\.[^{closing}\\]*+)*){closing}", re.DOTALL
+    )
     for opening, closing in ('""', "''", "\u201c\u201d")
 }
 _BARE_KEY = re.compile(r"[A-Za-z_][\w.-]*+")
@@ -142,13 +152,20 @@ class JsonReader:
         source = self._source
         source.infer(MISSING_QUOTE)
         text, brackets = source.expect(_LAST_VALUE).groups()
-        if brackets != "".join(reversed(self._closers)) or not _END_OF_PROSE.fullmatch(text[-1:]):
+        if brackets != "".join(reversed(self._closers)) or not _END_OF_PROSE.fullmatch(
+            text[-1:]
+        ):
             raise ValueError("the string may hold some of the brackets")
         return self._unless_ambiguous(text)
 
     def _unless_ambiguous(self, text: str) -> str:
         may_hold_items = self._closers[-1] == "]" and "," in text
-        if self._may_have_swallowed_syntax or may_hold_items or _MEMBER.search(text) or ANY_BOUNDARY.search(text):
+        if (
+            self._may_have_swallowed_syntax
+            or may_hold_items
+            or _MEMBER.search(text)
+            or ANY_BOUNDARY.search(text)
+        ):
             raise ValueError("the quote could go in two places")
         return text
 
@@ -167,7 +184,10 @@ class JsonReader:
 
     def _check_backslashes(self, respelt: dict[str, str]) -> None:
         r"""`\d` can only be a backslash and a letter. But beside it, `\n` may be so too, as in a Windows path."""
-        if any(spelling == "\\" + escape and escape != '"' for escape, spelling in respelt.items()):
+        if any(
+            spelling == "\\" + escape and escape != '"'
+            for escape, spelling in respelt.items()
+        ):
             if any(escape[1:2] in set("\\bfnrtx") for escape in respelt):
                 raise ValueError("some backslashes are escaped and some are not")
             self._source.repairs.append("a backslash was not escaped")
@@ -199,7 +219,12 @@ def read_whole_value(text: str) -> tuple[Any, list[str]]:
 
 def require_one_reading(source: CallText, name: str, arguments: Json) -> None:
     """Raises ValueError if the brace or quote that was supplied could have gone elsewhere."""
-    if len({MISSING_BRACE, MISSING_BRACKET, MISSING_QUOTE}.intersection(source.repairs)) > 1:
+    if (
+        len(
+            {MISSING_BRACE, MISSING_BRACKET, MISSING_QUOTE}.intersection(source.repairs)
+        )
+        > 1
+    ):
         raise ValueError("one lost quote could explain it all")
     if MISSING_BRACE in source.repairs:
         last: Any = arguments
@@ -207,12 +232,16 @@ def require_one_reading(source: CallText, name: str, arguments: Json) -> None:
             last = next(reversed(last.values()))
             if isinstance(last, dict) and len(last) > 1:
                 raise ValueError("the inner object may have ended sooner")
-    if SURPLUS_BRACE in source.repairs and any(isinstance(value, dict) for value in arguments.values()):
+    if SURPLUS_BRACE in source.repairs and any(
+        isinstance(value, dict) for value in arguments.values()
+    ):
         raise ValueError("an inner object may have lost its opening brace")
     if MISSING_QUOTE in source.repairs or SURPLUS_BRACE in source.repairs:
         parameters = Parameters(source.tools.get(name, {}))
         if parameters.names and arguments.keys() - parameters.names:
             raise ValueError("an unknown key may be part of a value")
         for key, value in arguments.items():
-            if isinstance(value, str) and "string" not in (parameters.types(key) or {"string"}):
+            if isinstance(value, str) and "string" not in (
+                parameters.types(key) or {"string"}
+            ):
                 raise ValueError("what was taken for a string is none")

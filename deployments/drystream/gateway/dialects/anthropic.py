@@ -14,7 +14,13 @@ from drystream.gateway.channels import Content
 from drystream.gateway.dialects.anthropic_request import MessagesRequest
 from drystream.gateway.dialects.errors import anthropic_error
 from drystream.gateway.dialects.openapi import takes
-from drystream.gateway.dialects.wire import Writer, ask_in_turn, event, json_response, respond
+from drystream.gateway.dialects.wire import (
+    Writer,
+    ask_in_turn,
+    event,
+    json_response,
+    respond,
+)
 from drystream.gateway.output import Delta
 from drystream.gateway.reply import Reply
 from drystream.messages import Json
@@ -45,13 +51,22 @@ def _block_and_delta(content: Content) -> tuple[Json, Json]:
             return _block(Text("")), {"type": "text_delta", "text": text}
         case ToolCall(call_id, name, arguments):
             partial = json.dumps(arguments, ensure_ascii=False)
-            return _block(ToolCall(call_id, name, {})), {"type": "input_json_delta", "partial_json": partial}
+            return _block(ToolCall(call_id, name, {})), {
+                "type": "input_json_delta",
+                "partial_json": partial,
+            }
 
 
 def _ending(finish: Finish) -> Json:
     if finish.reason == "stop":
-        return {"stop_reason": "stop_sequence" if finish.stop else "end_turn", "stop_sequence": finish.stop}
-    return {"stop_reason": "max_tokens" if finish.reason == "length" else "tool_use", "stop_sequence": None}
+        return {
+            "stop_reason": "stop_sequence" if finish.stop else "end_turn",
+            "stop_sequence": finish.stop,
+        }
+    return {
+        "stop_reason": "max_tokens" if finish.reason == "length" else "tool_use",
+        "stop_sequence": None,
+    }
 
 
 class _MessageWriter(Writer):
@@ -81,11 +96,21 @@ class _MessageWriter(Writer):
             part = Delta(0, list(run), [])
             merged = Text(part.text) if part.text else Reasoning(part.reasoning)
             blocks += list(map(_block, part.calls)) or [_block(merged)]
-        message = self._message | {"content": blocks, "usage": self._usage(choice.finish.completion_tokens)}
-        return message | _ending(choice.finish) | self._trace(choice.dry_trace) | self._warnings()
+        message = self._message | {
+            "content": blocks,
+            "usage": self._usage(choice.finish.completion_tokens),
+        }
+        return (
+            message
+            | _ending(choice.finish)
+            | self._trace(choice.dry_trace)
+            | self._warnings()
+        )
 
     def opening(self) -> bytes:
-        return _event("message_start", message=self._message | {"usage": self._usage(0)})
+        return _event(
+            "message_start", message=self._message | {"usage": self._usage(0)}
+        )
 
     def delta(self, delta: Delta) -> bytes:
         events = b""
@@ -95,13 +120,17 @@ class _MessageWriter(Writer):
             if block != self._open_block:
                 events += self._close_block()
                 self._open_block, self._index = block, self._index + 1
-                events += _event("content_block_start", index=self._index, content_block=block)
+                events += _event(
+                    "content_block_start", index=self._index, content_block=block
+                )
             events += _event("content_block_delta", index=self._index, delta=addition)
         if delta.finish:
             events += self._close_block()
             usage = self._usage(delta.finish.completion_tokens)
             ours = self._trace(self._dry_trace) | self._warnings()
-            events += _event("message_delta", delta=_ending(delta.finish), usage=usage, **ours)
+            events += _event(
+                "message_delta", delta=_ending(delta.finish), usage=usage, **ours
+            )
         return events
 
     def closing(self) -> bytes:
@@ -111,7 +140,9 @@ class _MessageWriter(Writer):
         return event(anthropic_error(error), "error")
 
     def _close_block(self) -> bytes:
-        return _event("content_block_stop", index=self._index) if self._open_block else b""
+        return (
+            _event("content_block_stop", index=self._index) if self._open_block else b""
+        )
 
     def _usage(self, output_tokens: int) -> Json:
         """Clients add the three input counts up, to know how full the context is."""
@@ -132,4 +163,6 @@ async def messages(request: HttpRequest) -> Response:
 @router.post("/messages/count_tokens", openapi_extra=takes(MessagesRequest))
 async def count_tokens(request: HttpRequest) -> Response:
     body = await read_body(request, MessagesRequest)
-    return json_response({"input_tokens": await ask_in_turn(request, "count_tokens", body.to_chat())})
+    return json_response(
+        {"input_tokens": await ask_in_turn(request, "count_tokens", body.to_chat())}
+    )

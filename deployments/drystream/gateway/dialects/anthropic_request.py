@@ -21,7 +21,14 @@ from drystream.gateway.notice import Notice
 from drystream.messages import Chat, Json, ReasoningFormat, Request
 
 _TOOL_CHANGES = ("tool_addition", "tool_removal")
-_BLOCKS = ("text", "thinking", "redacted_thinking", "tool_use", "tool_result", *_TOOL_CHANGES)
+_BLOCKS = (
+    "text",
+    "thinking",
+    "redacted_thinking",
+    "tool_use",
+    "tool_result",
+    *_TOOL_CHANGES,
+)
 _MODES: dict[str, Literal["auto", "none", "required"]] = {
     "auto": "auto",
     "none": "none",
@@ -32,7 +39,9 @@ _MODES: dict[str, Literal["auto", "none", "required"]] = {
 
 def _as_function(tool: Json) -> Json:
     if tool.get("type") not in (None, "custom"):
-        raise ValueError(f"tools of type {show(tool['type'])} run at Anthropic, and are not supported")
+        raise ValueError(
+            f"tools of type {show(tool['type'])} run at Anthropic, and are not supported"
+        )
     function = {
         "name": tool.get("name"),
         "description": tool.get("description"),
@@ -57,7 +66,9 @@ def _is_from_a_server_tool(kind: object) -> bool:
 
 def _known_block(kind: str) -> str:
     if kind not in _BLOCKS and not _is_from_a_server_tool(kind):
-        raise ValueError(f"blocks of type {show(kind)} are not supported; the model reads only text")
+        raise ValueError(
+            f"blocks of type {show(kind)} are not supported; the model reads only text"
+        )
     return kind
 
 
@@ -92,7 +103,11 @@ class Block(Fields):
             return self.text
         if self.type not in _TOOL_CHANGES:
             return None
-        name = self.tool.definition["function"]["name"] if self.tool.definition else self.tool.name
+        name = (
+            self.tool.definition["function"]["name"]
+            if self.tool.definition
+            else self.tool.name
+        )
         state = "now" if self.type == "tool_addition" else "no longer"
         return f"[The tool {show(name)} is {state} available.]"
 
@@ -104,7 +119,9 @@ def _blocks(content: object) -> object:
 class Turn(Fields):
     role: Literal["user", "assistant", "system"]
     content: Annotated[
-        list[Block], Field(fail_fast=True), BeforeValidator(_blocks, json_schema_input_type=str | list[Block])
+        list[Block],
+        Field(fail_fast=True),
+        BeforeValidator(_blocks, json_schema_input_type=str | list[Block]),
     ]
 
     def for_template(self) -> Iterator[Json]:
@@ -114,13 +131,23 @@ class Turn(Fields):
             content = result.content.text("tool")
             if result.is_error:
                 content = f"Error: {content}"
-            yield {"role": "tool", "content": content, "tool_call_id": result.tool_use_id}
-        texts = tuple(text for block in self.content if (text := block.as_text()) is not None)
+            yield {
+                "role": "tool",
+                "content": content,
+                "tool_call_id": result.tool_use_id,
+            }
+        texts = tuple(
+            text for block in self.content if (text := block.as_text()) is not None
+        )
         message: Json = {"role": self.role, "content": Content(texts).text(self.role)}
         if thoughts := self._blocks_of("thinking"):
-            message["reasoning_content"] = "\n".join(block.thinking for block in thoughts)
+            message["reasoning_content"] = "\n".join(
+                block.thinking for block in thoughts
+            )
         if calls := self._blocks_of("tool_use"):
-            message["tool_calls"] = [past_call(call.id, call.name, call.input.values) for call in calls]
+            message["tool_calls"] = [
+                past_call(call.id, call.name, call.input.values) for call in calls
+            ]
         if message["content"] or not results:
             yield message
 
@@ -161,14 +188,20 @@ class MessagesRequest(GenerationFields):
     def to_chat(self) -> Chat:
         system = self.system.text("system")
         messages = [{"role": "system", "content": system}] if system else []
-        messages += [message for turn in self.messages for message in turn.for_template()]
+        messages += [
+            message for turn in self.messages for message in turn.for_template()
+        ]
         mode, name = (
             _MODES[self.tool_choice.type],
             self.tool_choice.name if self.tool_choice.type == "tool" else None,
         )
         tools = self._all_tools()
         check_tool_choice(tools, mode, name)
-        thinking = {"enable_thinking": self.thinking.type != "disabled"} if self.thinking else {}
+        thinking = (
+            {"enable_thinking": self.thinking.type != "disabled"}
+            if self.thinking
+            else {}
+        )
         return Chat(
             messages=messages,
             tools=tools,
@@ -176,7 +209,8 @@ class MessagesRequest(GenerationFields):
             required_tool=name,
             parallel_tool_calls=not self.tool_choice.disable_parallel_tool_use,
             template_kwargs=thinking | self.chat_template_kwargs,
-            continue_final_message=messages[-1]["role"] == "assistant" and "tool_calls" not in messages[-1],
+            continue_final_message=messages[-1]["role"] == "assistant"
+            and "tool_calls" not in messages[-1],
             reasoning_format=self.reasoning_format,
             reasoning_budget=self._restrictions.reasoning_budget,
         )
@@ -188,7 +222,9 @@ class MessagesRequest(GenerationFields):
 
     def _all_tools(self) -> list[Json]:
         """A tool that a turn defines takes the place of an earlier one with its name."""
-        definitions = [block.tool.definition for turn in self.messages for block in turn.content]
+        definitions = [
+            block.tool.definition for turn in self.messages for block in turn.content
+        ]
         added = {tool["function"]["name"]: tool for tool in definitions if tool}
         kept = [tool for tool in self.tools if tool["function"]["name"] not in added]
         return [*kept, *added.values()]
@@ -199,4 +235,6 @@ class MessagesRequest(GenerationFields):
 
     def _route_notices(self) -> Iterable[Notice]:
         blocks = [block for turn in self.messages for block in turn.content]
-        return history_notices("messages", [each for block in blocks for each in block.changes()])
+        return history_notices(
+            "messages", [each for block in blocks for each in block.changes()]
+        )

@@ -22,7 +22,11 @@ from pydantic import (
 from drystream.config.list_syntax import json_array
 from drystream.errors import refuse, show
 from drystream.gateway.dialects.foreign import foreign_notices
-from drystream.gateway.dialects.restrictions import BUDGET_KEYS, PHRASE_KEYS, Restrictions
+from drystream.gateway.dialects.restrictions import (
+    BUDGET_KEYS,
+    PHRASE_KEYS,
+    Restrictions,
+)
 from drystream.gateway.dialects.sillytavern import SillyTavernFields
 from drystream.gateway.notice import Notice, no_effect
 from drystream.messages import Chat, Json, Prompt, Request
@@ -44,11 +48,27 @@ _LIST_SYNONYMS = {
 # Fields of OpenAI, llama.cpp, Anthropic and vLLM that we cannot honour, with their neutral values.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("mirostat", "mirostat_mode", "dynatemp_range", "n_indent"), (0,)),
-    **dict.fromkeys(("echo", "use_beam_search", "include_stop_str_in_output", "grammar_lazy"), (False,)),
-    **dict.fromkeys(("lora", "image_data", "response_fields", "allowed_token_ids"), ([],)),
+    **dict.fromkeys(
+        ("echo", "use_beam_search", "include_stop_str_in_output", "grammar_lazy"),
+        (False,),
+    ),
+    **dict.fromkeys(
+        ("lora", "image_data", "response_fields", "allowed_token_ids"), ([],)
+    ),
     **dict.fromkeys(("functions", "mcp_servers", "guided_choice"), ([],)),
-    **dict.fromkeys(("suffix", "chat_template", "guided_regex", "guided_grammar"), ("",)),
-    **dict.fromkeys(("audio", "web_search_options", "guided_json", "structured_outputs", "prompt_logprobs"), ({},)),
+    **dict.fromkeys(
+        ("suffix", "chat_template", "guided_regex", "guided_grammar"), ("",)
+    ),
+    **dict.fromkeys(
+        (
+            "audio",
+            "web_search_options",
+            "guided_json",
+            "structured_outputs",
+            "prompt_logprobs",
+        ),
+        ({},),
+    ),
     "truncate_prompt_tokens": (),
     "best_of": (1,),
     "adaptive_target": (-1, -0.01),
@@ -56,7 +76,9 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "modalities": (["text"], []),
 }
 # Every release's `generation_settings` has all of these, and no client's own form does.
-_COPIED_SETTINGS = {*Sampling.model_fields, "n_predict", "post_sampling_probs"} - {"dry_scope"}
+_COPIED_SETTINGS = {*Sampling.model_fields, "n_predict", "post_sampling_probs"} - {
+    "dry_scope"
+}
 # These keys were once ignored, and a request that was accepted stays so. Each has its reader, and its right values.
 _LENIENT: dict[str, tuple[TypeAdapter[Any], str]] = {
     "dry_scope": (TypeAdapter(DryScope), "neither all nor reply"),
@@ -77,7 +99,9 @@ class Fields(BaseModel):
     def _read_as_sent(cls, body: Any) -> Any:
         if not isinstance(body, dict):
             return body
-        return cls._normalise({key: value for key, value in body.items() if value is not None})
+        return cls._normalise(
+            {key: value for key, value in body.items() if value is not None}
+        )
 
     @classmethod
     def _normalise(cls, body: Json) -> Json:
@@ -107,15 +131,23 @@ def _breakers(value: object) -> list[int | str]:
 
 def _logit_bias(value: object) -> list[tuple[int | str, float]]:
     if isinstance(value, dict):
-        value = [[int(key) if key.removeprefix("-").isdecimal() else key, bias] for key, bias in value.items()]
+        value = [
+            [int(key) if key.removeprefix("-").isdecimal() else key, bias]
+            for key, bias in value.items()
+        ]
     biases: list[tuple[int | str, float]] = []
     for pair in _listed(value):
         match pair:
             case [int() | str() as target, False] if type(target) is not bool:
                 biases.append((target, -math.inf))
-            case [int() | str() as target, int() | float() as bias] if bool not in (type(target), type(bias)):
+            case [int() | str() as target, int() | float() as bias] if bool not in (
+                type(target),
+                type(bias),
+            ):
                 if not abs(bias) <= _LARGEST_BIAS:
-                    raise ValueError(f"the bias {bias} is not within ±{_LARGEST_BIAS:g}; false bans a token")
+                    raise ValueError(
+                        f"the bias {bias} is not within ±{_LARGEST_BIAS:g}; false bans a token"
+                    )
                 biases.append((target, float(bias)))
             case _:
                 raise ValueError(f"{show(pair)} is not a token and its bias")
@@ -129,7 +161,9 @@ def _prompt_string(entry: object) -> object:
     if entry.get("multimodal_data"):
         raise ValueError("multimodal_data is not supported; only text is")
     if not isinstance(entry["prompt_string"], str):
-        raise ValueError(f"the prompt_string {show(entry['prompt_string'])} is not a text")
+        raise ValueError(
+            f"the prompt_string {show(entry['prompt_string'])} is not a text"
+        )
     return entry["prompt_string"]
 
 
@@ -149,7 +183,9 @@ def _prompts(value: object) -> list[Prompt]:
 
 Prompts = Annotated[
     list[Prompt],
-    PlainValidator(_prompts, json_schema_input_type=str | list[int] | list[str] | list[list[int]]),
+    PlainValidator(
+        _prompts, json_schema_input_type=str | list[int] | list[str] | list[list[int]]
+    ),
 ]
 
 
@@ -158,30 +194,47 @@ class GenerationFields(Sampling, Fields):
     stream: bool = False
     n: Positive = 1
     dry_sequence_breakers: Annotated[
-        list[int | str] | None, PlainValidator(_breakers, json_schema_input_type=list[int | str] | str | None)
-    ] = Field(None, description="Token IDs and texts. Absent takes the server's; [] means none.")
+        list[int | str] | None,
+        PlainValidator(_breakers, json_schema_input_type=list[int | str] | str | None),
+    ] = Field(
+        None,
+        description="Token IDs and texts. Absent takes the server's; [] means none.",
+    )
     dry_trace: bool = Field(False, description="Returns what DRY did at each token.")
     stop: Annotated[
-        list[str], Field(fail_fast=True), BeforeValidator(_listed, json_schema_input_type=list[str] | str)
+        list[str],
+        Field(fail_fast=True),
+        BeforeValidator(_listed, json_schema_input_type=list[str] | str),
     ] = []
-    stop_token_ids: list[Count] = Field([], fail_fast=True, description="These add to the model's end tokens.")
+    stop_token_ids: list[Count] = Field(
+        [], fail_fast=True, description="These add to the model's end tokens."
+    )
     ignore_eos: bool = False
     min_tokens: Count = 0
     logit_bias: Annotated[
         list[tuple[int | str, float]],
-        PlainValidator(_logit_bias, json_schema_input_type=dict[str, float] | list[tuple[int | str, float | bool]]),
+        PlainValidator(
+            _logit_bias,
+            json_schema_input_type=dict[str, float]
+            | list[tuple[int | str, float | bool]],
+        ),
     ] = []
     json_schema: Json | None = None
     grammar: str = Field("", description="GBNF.")
     # These four are here for the API's description. `Restrictions` and `SillyTavernFields` read them.
     banned_strings: SkipValidation[list[str] | str | None] = Field(
-        None, description="Phrases that the answer may not hold, in any case. Absent takes the server's; [] means none."
+        None,
+        description="Phrases that the answer may not hold, in any case. Absent takes the server's; [] means none.",
     )
     reasoning_budget: SkipValidation[int | None] = Field(
         None, description="Most tokens of thought; 0 is none, and -1 is no bound."
     )
-    custom_token_bans: SkipValidation[str | list[int] | None] = Field(None, description="Token IDs, with commas.")
-    grammar_string: SkipValidation[str | None] = Field(None, description="GBNF, if there is no other grammar.")
+    custom_token_bans: SkipValidation[str | list[int] | None] = Field(
+        None, description="Token IDs, with commas."
+    )
+    grammar_string: SkipValidation[str | None] = Field(
+        None, description="GBNF, if there is no other grammar."
+    )
 
     _sent: set[str] = PrivateAttr()
     """The route's own keys in the body, as the client spelt them."""
@@ -192,7 +245,9 @@ class GenerationFields(Sampling, Fields):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _note_what_was_sent(cls, body: Json, validate: ModelWrapValidatorHandler[Self]) -> Self:
+    def _note_what_was_sent(
+        cls, body: Json, validate: ModelWrapValidatorHandler[Self]
+    ) -> Self:
         unreadable = dict(_unreadable(body))
         if unreadable:
             body = body | dict.fromkeys(unreadable)
@@ -209,14 +264,24 @@ class GenerationFields(Sampling, Fields):
         """`inert` is what the resolver found, under our own names."""
         notices = []
         for field, reason in inert.items():
-            names = BUDGET_KEYS if field == "reasoning_budget" else (field, *_SYNONYMS.get(field, ()))
+            names = (
+                BUDGET_KEYS
+                if field == "reasoning_budget"
+                else (field, *_SYNONYMS.get(field, ()))
+            )
             # Anthropic's clients send their `budget_tokens` to any model.
             if spellings := [name for name in names if name in self._sent]:
                 notices.append(no_effect("inert", ", ".join(spellings), reason))
         notices += self._restrictions.notices
         notices += self._sillytavern.notices
         if self._sillytavern.grammar not in ("", self._grammar()):
-            notices.append(no_effect("inert", "grammar_string", "the request has another grammar or a JSON schema"))
+            notices.append(
+                no_effect(
+                    "inert",
+                    "grammar_string",
+                    "the request has another grammar or a JSON schema",
+                )
+            )
         return [*notices, *self._route_notices(), *self._ignored]
 
     def _route_notices(self) -> Iterable[Notice]:
@@ -227,17 +292,27 @@ class GenerationFields(Sampling, Fields):
     def _normalise(cls, body: Json) -> Json:
         for field in body.keys() & _UNSUPPORTED.keys():
             if field not in cls.model_fields and body[field] not in _UNSUPPORTED[field]:
-                raise refuse(field, f"{show(body[field])} is not supported; leave it out")
-        if body.get("json_schema") == {} and "grammar" in body:  # SillyTavern's two empty boxes
+                raise refuse(
+                    field, f"{show(body[field])} is not supported; leave it out"
+                )
+        if (
+            body.get("json_schema") == {} and "grammar" in body
+        ):  # SillyTavern's two empty boxes
             del body["json_schema"]
-        if "dry_range" in body:  # here 0 is everything, where dry_penalty_last_n's is nothing
+        if (
+            "dry_range" in body
+        ):  # here 0 is everything, where dry_penalty_last_n's is nothing
             body["dry_range"] = body["dry_range"] or -1
         for field, synonyms in _SYNONYMS.items():
             merge_synonyms(body, field, synonyms)
         for field, synonyms in _LIST_SYNONYMS.items():
             lists = [_listed(body[name]) for name in (field, *synonyms) if name in body]
-            distinct = [each for index, each in enumerate(lists) if each not in lists[:index]]
-            body[field] = [entry for each in distinct for entry in each if entry not in ("", None)]
+            distinct = [
+                each for index, each in enumerate(lists) if each not in lists[:index]
+            ]
+            body[field] = [
+                entry for each in distinct for entry in each if entry not in ("", None)
+            ]
         return body
 
     def _output_schema(self) -> Json | None:
@@ -279,8 +354,12 @@ class GenerationFields(Sampling, Fields):
 
 @cache
 def own_keys(schema: type[GenerationFields]) -> frozenset[str]:
-    synonyms = [name for names in (_SYNONYMS | _LIST_SYNONYMS).values() for name in names]
-    return frozenset({*schema.model_fields, *synonyms, *PHRASE_KEYS, *BUDGET_KEYS, *_UNSUPPORTED})
+    synonyms = [
+        name for names in (_SYNONYMS | _LIST_SYNONYMS).values() for name in names
+    ]
+    return frozenset(
+        {*schema.model_fields, *synonyms, *PHRASE_KEYS, *BUDGET_KEYS, *_UNSUPPORTED}
+    )
 
 
 def _unreadable(body: Json) -> Iterator[tuple[str, Notice]]:
@@ -298,11 +377,16 @@ def merge_synonyms(body: Json, field: str, synonyms: tuple[str, ...]) -> None:
     given = [entry for entry in given if entry[1] != -1] or given
     for name, value in given[1:]:
         if value != given[0][1]:
-            raise refuse(name, f"it is {show(value)}, but its synonym {given[0][0]} is {show(given[0][1])}")
+            raise refuse(
+                name,
+                f"it is {show(value)}, but its synonym {given[0][0]} is {show(given[0][1])}",
+            )
     if given:
         name, body[field] = given[0]
         if name != field:  # so that an error names the field as it was sent
             try:
                 Sampling.model_validate({field: body[field]})
             except ValidationError as error:
-                raise refuse(name, f"{error.errors()[0]['msg']}, not {show(body[field])}") from None
+                raise refuse(
+                    name, f"{error.errors()[0]['msg']}, not {show(body[field])}"
+                ) from None

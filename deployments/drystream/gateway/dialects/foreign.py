@@ -37,16 +37,60 @@ _ROUTINE_BY_SENDER = {
         prompt messages stream_options tools tool_choice parallel_tool_calls add_special_tokens request_id priority
         cache_salt""",
 }
-_ROUTINE = frozenset(name for names in _ROUTINE_BY_SENDER.values() for name in names.split())
+_ROUTINE = frozenset(
+    name for names in _ROUTINE_BY_SENDER.values() for name in names.split()
+)
 
 # Samplers of other servers, each with the values at which it does nothing or that it has until someone changes it.
 _OTHER_SAMPLERS: dict[str, tuple[Any, ...]] = {
-    **dict.fromkeys(("top_a", "smoothing_factor", "skew", "epsilon_cutoff", "eta_cutoff", "penalty_alpha"), (0,)),
-    **dict.fromkeys(("no_repeat_ngram_size", "repetition_decay", "rep_pen_decay", "rep_pen_size"), (0,)),
-    **dict.fromkeys(("tfs", "tfs_z", "smoothing_curve", "dynatemp_exponent", "guidance_scale", "cfg_scale"), (1,)),
-    **dict.fromkeys(("num_beams", "length_penalty", "encoder_repetition_penalty", "encoder_rep_pen"), (1,)),
-    **dict.fromkeys(("dynamic_temperature", "dynatemp", "dynatemp_mode", "early_stopping", "penalize_nl"), (False,)),
-    **dict.fromkeys(("dynatemp_low", "dynatemp_min", "min_temp", "rep_pen_slope"), (0, 1)),
+    **dict.fromkeys(
+        (
+            "top_a",
+            "smoothing_factor",
+            "skew",
+            "epsilon_cutoff",
+            "eta_cutoff",
+            "penalty_alpha",
+        ),
+        (0,),
+    ),
+    **dict.fromkeys(
+        ("no_repeat_ngram_size", "repetition_decay", "rep_pen_decay", "rep_pen_size"),
+        (0,),
+    ),
+    **dict.fromkeys(
+        (
+            "tfs",
+            "tfs_z",
+            "smoothing_curve",
+            "dynatemp_exponent",
+            "guidance_scale",
+            "cfg_scale",
+        ),
+        (1,),
+    ),
+    **dict.fromkeys(
+        (
+            "num_beams",
+            "length_penalty",
+            "encoder_repetition_penalty",
+            "encoder_rep_pen",
+        ),
+        (1,),
+    ),
+    **dict.fromkeys(
+        (
+            "dynamic_temperature",
+            "dynatemp",
+            "dynatemp_mode",
+            "early_stopping",
+            "penalize_nl",
+        ),
+        (False,),
+    ),
+    **dict.fromkeys(
+        ("dynatemp_low", "dynatemp_min", "min_temp", "rep_pen_slope"), (0, 1)
+    ),
     **dict.fromkeys(("dynatemp_high", "dynatemp_max", "max_temp"), (0, 1, 2)),
     **dict.fromkeys(("banned_tokens", "negative_prompt"), ("", [])),
     "mirostat_tau": (0, 5),
@@ -56,8 +100,14 @@ _OTHER_SAMPLERS: dict[str, tuple[Any, ...]] = {
 
 # Other servers' names for something that we have: our field, and the values that ask for nothing.
 _OTHER_NAMES: dict[str, tuple[str, tuple[Any, ...]]] = {
-    **dict.fromkeys(("rep_pen_range", "repetition_penalty_range", "penalty_range"), ("repeat_last_n", (0, -1))),
-    **dict.fromkeys(("num_predict", "max_length", "max_output_tokens", "max_gen_toks"), ("max_tokens", (-1,))),
+    **dict.fromkeys(
+        ("rep_pen_range", "repetition_penalty_range", "penalty_range"),
+        ("repeat_last_n", (0, -1)),
+    ),
+    **dict.fromkeys(
+        ("num_predict", "max_length", "max_output_tokens", "max_gen_toks"),
+        ("max_tokens", (-1,)),
+    ),
     **dict.fromkeys(("sampler_seed", "random_seed"), ("seed", (-1,))),
     **dict.fromkeys(("ban_eos_token", "ignore_eos_token"), ("ignore_eos", (False,))),
     "temp": ("temperature", (1,)),
@@ -83,7 +133,10 @@ def foreign_notices(body: Json, own: frozenset[str]) -> Iterator[Notice]:
             continue
         unknown += 1
         if unknown > _MOST_UNKNOWN_KEYS:
-            yield Notice("unknown", f"only the first {_MOST_UNKNOWN_KEYS} unknown fields were looked at")
+            yield Notice(
+                "unknown",
+                f"only the first {_MOST_UNKNOWN_KEYS} unknown fields were looked at",
+            )
             return
         yield from _unknown(key, value, own)
 
@@ -101,16 +154,24 @@ def _from_another_server(key: str, body: Json, own: frozenset[str]) -> Iterator[
         return
     if ours not in own:
         yield no_effect("unknown", key, "this route has no such field")
-    elif body.get(ours) is None:  # SillyTavern sends a value under every server's name for it
+    elif (
+        body.get(ours) is None
+    ):  # SillyTavern sends a value under every server's name for it
         yield no_effect("unknown", key, f"this route has no such field; use {ours}")
 
 
 def _unknown(key: str, value: object, own: frozenset[str]) -> Iterator[Notice]:
     if nested := _nested_fields(value, own):
         names = ", ".join(nested)
-        yield no_effect("unknown", show(key), f"fields are not read from inside it; move {names} to the top level")
+        yield no_effect(
+            "unknown",
+            show(key),
+            f"fields are not read from inside it; move {names} to the top level",
+        )
     elif near := _near_name(key, own):
-        yield no_effect("unknown", show(key), f"this route has no such field; did you mean {near}?")
+        yield no_effect(
+            "unknown", show(key), f"this route has no such field; did you mean {near}?"
+        )
     elif value:
         yield no_effect("unknown", show(key), "this route has no such field")
 
@@ -123,7 +184,9 @@ def _nested_fields(value: object, own: frozenset[str]) -> list[str]:
 
 def _near_name(key: str, own: frozenset[str]) -> str | None:
     names = _by_letters(own)
-    close = difflib.get_close_matches(_letters(key[:_LONGEST_COMPARED_NAME]), names, n=1, cutoff=0.75)
+    close = difflib.get_close_matches(
+        _letters(key[:_LONGEST_COMPARED_NAME]), names, n=1, cutoff=0.75
+    )
     return names[close[0]] if close else None
 
 

@@ -19,7 +19,11 @@ _MOST_NOTICES = 8
 
 def system_text(parts: Iterable[str]) -> str:
     """Claude Code opens its system prompt with a line that can differ in each request, which defeats a prefix cache."""
-    return "\n".join(_BILLING_LINE.sub("", part) for part in parts if not _BILLING_LINE.fullmatch(part))
+    return "\n".join(
+        _BILLING_LINE.sub("", part)
+        for part in parts
+        if not _BILLING_LINE.fullmatch(part)
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +41,9 @@ class Content:
 
     def only_text(self) -> "Content":
         for kind in self.other_kinds:
-            raise ValueError(f"parts of type {show(kind)} are not supported; only text is")
+            raise ValueError(
+                f"parts of type {show(kind)} are not supported; only text is"
+            )
         return self
 
     def changes(self) -> Iterator[str]:
@@ -59,7 +65,11 @@ def _read_content(content: object) -> Content:
                 | {"type": "refusal", "refusal": str(text)}
             ):
                 texts.append(text)
-            case {"type": str(kind)} if kind not in ("text", "input_text", "output_text"):
+            case {"type": str(kind)} if kind not in (
+                "text",
+                "input_text",
+                "output_text",
+            ):
                 texts.append(_note_for(part))
                 other_kinds.append(kind)
             case _:
@@ -68,12 +78,17 @@ def _read_content(content: object) -> Content:
 
 
 def _note_for(part: Json) -> str:
-    if part["type"] == "tool_reference":  # the result of a search among the tools, all of which the prompt holds
+    if (
+        part["type"] == "tool_reference"
+    ):  # the result of a search among the tools, all of which the prompt holds
         return f"[The tool {show(part.get('tool_name'))} is available.]"
     return f"[A part of type {show(part['type'])} is left out here, because only text can be shown.]"
 
 
-AnyContent = Annotated[Content, PlainValidator(_read_content, json_schema_input_type=str | list[Json] | None)]
+AnyContent = Annotated[
+    Content,
+    PlainValidator(_read_content, json_schema_input_type=str | list[Json] | None),
+]
 TextContent = Annotated[AnyContent, AfterValidator(Content.only_text)]
 
 
@@ -104,13 +119,21 @@ def _read_arguments(sent: object, info: ValidationInfo) -> Arguments:
     return Arguments({"invalid_arguments": text}, were_no_object=True)
 
 
-PastArguments = Annotated[Arguments, PlainValidator(_read_arguments, json_schema_input_type=str | Json)]
+PastArguments = Annotated[
+    Arguments, PlainValidator(_read_arguments, json_schema_input_type=str | Json)
+]
 
 
 def past_call(call_id: str, name: str, arguments: Json) -> Json:
-    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+    return {
+        "id": call_id,
+        "type": "function",
+        "function": {"name": name, "arguments": arguments},
+    }
 
 
 def history_notices(field: str, changes: Iterable[str]) -> list[Notice]:
     distinct = list(dict.fromkeys(changes))
-    return [Notice("adapted", f"{field}: {change}") for change in distinct[:_MOST_NOTICES]]
+    return [
+        Notice("adapted", f"{field}: {change}") for change in distinct[:_MOST_NOTICES]
+    ]

@@ -46,7 +46,9 @@ class _LlamaWriter(Writer):
 
     def whole(self, choices: list[Delta]) -> Any:
         results = [
-            self._progress(choice) | self._summary(choice.index, choice.finish) | self._warnings()
+            self._progress(choice)
+            | self._summary(choice.index, choice.finish)
+            | self._warnings()
             for choice in choices
             if choice.finish
         ]
@@ -59,8 +61,12 @@ class _LlamaWriter(Writer):
         events = event(progress) if delta.tokens else b""
         if delta.finish:
             progress.pop("completion_probabilities", None)
-            summary = self._summary(delta.index, delta.finish) | self._warnings_if_last(delta)
-            events += event(progress | {"content": "", "tokens": []} | self._trace([]) | summary)
+            summary = self._summary(delta.index, delta.finish) | self._warnings_if_last(
+                delta
+            )
+            events += event(
+                progress | {"content": "", "tokens": []} | self._trace([]) | summary
+            )
         return events
 
     def failure(self, error: DrystreamError) -> bytes:
@@ -84,27 +90,45 @@ class _LlamaWriter(Writer):
         if self._body.n_probs:
             top = "top_probs" if self._body.post_sampling_probs else "top_logprobs"
             progress["completion_probabilities"] = [
-                self._probability(each) | {top: list(map(self._probability, each.top))} for each in delta.logprobs
+                self._probability(each) | {top: list(map(self._probability, each.top))}
+                for each in delta.logprobs
             ]
         return progress
 
     def _probability(self, logprob: Logprob) -> Json:
-        value = {"prob": math.exp(logprob.value)} if self._body.post_sampling_probs else {"logprob": logprob.value}
-        return {"id": logprob.token, "token": logprob.text, "bytes": list(logprob.piece), **value}
+        value = (
+            {"prob": math.exp(logprob.value)}
+            if self._body.post_sampling_probs
+            else {"logprob": logprob.value}
+        )
+        return {
+            "id": logprob.token,
+            "token": logprob.text,
+            "bytes": list(logprob.piece),
+            **value,
+        }
 
     def _summary(self, index: int, finish: Finish) -> Json:
         reply, choice = self._reply, self._reply.choices[index]
-        pieces = reply.context.spelling.as_data
+        pieces = reply.context.token_bytes.in_arguments
         return {
             "stop": True,
             "model": reply.prepared.model_name,
-            "generation_settings": reply.prepared.settings | {"stream": self._body.stream},
-            "prompt": b"".join(map(pieces.__getitem__, choice.job.prompt)).decode(errors="replace"),
+            "generation_settings": reply.prepared.settings
+            | {"stream": self._body.stream},
+            "prompt": b"".join(map(pieces.__getitem__, choice.job.prompt)).decode(
+                errors="replace"
+            ),
             "has_new_line": index in self._with_new_line,
             "truncated": False,
-            "stop_type": "limit" if finish.reason == "length" else "word" if finish.stop else "eos",
+            "stop_type": "limit"
+            if finish.reason == "length"
+            else "word"
+            if finish.stop
+            else "eos",
             "stopping_word": finish.stop or "",
-            "tokens_cached": finish.prompt_tokens + max(finish.completion_tokens - 1, 0),
+            "tokens_cached": finish.prompt_tokens
+            + max(finish.completion_tokens - 1, 0),
             "timings": timings(reply, index, finish),
         }
 

@@ -21,13 +21,23 @@ async def health(request: HttpRequest) -> Response:
     offers = visit_of(request).offers if request.scope["visit"] else {}
     states: Json = {}
     if offers or not catalog.has_several_models:
-        states["model"] = next(iter((offers or catalog.offers).values())).service.health.model
+        states["model"] = next(
+            iter((offers or catalog.offers).values())
+        ).service.health.model
     if catalog.reads_names:
-        states["models"] = {name: offer.service.health.model for name, offer in offers.items()}
-    if any(offer.service.health.is_serving for offer in (offers or catalog.offers).values()):
+        states["models"] = {
+            name: offer.service.health.model for name, offer in offers.items()
+        }
+    if any(
+        offer.service.health.is_serving for offer in (offers or catalog.offers).values()
+    ):
         return json_response({"status": "ok"} | states)
     error = UnavailableError("Loading model")
-    return json_response(llama_error(error) | states, error.status, {"Retry-After": str(error.retry_after)})
+    return json_response(
+        llama_error(error) | states,
+        error.status,
+        {"Retry-After": str(error.retry_after)},
+    )
 
 
 @router.get("/replicas")
@@ -36,7 +46,9 @@ async def replicas(request: HttpRequest) -> Response:
     visit = visit_of(request)
     await visit.catalog.refresh_health()
     models = [offer for offer in visit.offers.values() if offer.adapter is None]
-    return json_response({model.name: model.service.health.replicas for model in models})
+    return json_response(
+        {model.name: model.service.health.replicas for model in models}
+    )
 
 
 @router.get("/props")

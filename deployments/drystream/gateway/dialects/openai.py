@@ -43,7 +43,9 @@ class StreamOptions(Fields):
 class ResponseFormat(Fields):
     type: Literal["text", "json_object", "json_schema"] = "text"
     json_schema: Json = {}
-    bare_schema: Json | None = Field(None, alias="schema", description="llama.cpp's place for the schema.")
+    bare_schema: Json | None = Field(
+        None, alias="schema", description="llama.cpp's place for the schema."
+    )
 
 
 class OpenAIFields(GenerationFields):
@@ -54,7 +56,9 @@ class OpenAIFields(GenerationFields):
         wanted = self.response_format
         if wanted.type == "text":
             return self.json_schema
-        schema = wanted.json_schema.get("schema", wanted.bare_schema or self.json_schema)
+        schema = wanted.json_schema.get(
+            "schema", wanted.bare_schema or self.json_schema
+        )
         if schema is None and wanted.type == "json_object":
             return {"type": "object"}
         if not isinstance(schema, dict):
@@ -106,7 +110,12 @@ class OpenAIWriter(Writer):
     def closing(self) -> bytes:
         if not self._include_usage:
             return _DONE
-        return event(self._head | {"choices": [], "usage": self._usage()} | self._timings(0)) + _DONE
+        return (
+            event(
+                self._head | {"choices": [], "usage": self._usage()} | self._timings(0)
+            )
+            + _DONE
+        )
 
     def failure(self, error: DrystreamError) -> bytes:
         return event(openai_error(error))
@@ -121,7 +130,9 @@ class OpenAIWriter(Writer):
         }
         if delta.finish:
             self._finishes[delta.index] = delta.finish
-            choice.update(finish_reason=delta.finish.reason, stop_reason=delta.finish.stop)
+            choice.update(
+                finish_reason=delta.finish.reason, stop_reason=delta.finish.stop
+            )
         return choice
 
     def _timings(self, index: int) -> Json:
@@ -135,5 +146,9 @@ class OpenAIWriter(Writer):
             "prompt_tokens": prompt,
             "completion_tokens": completion,
             "total_tokens": prompt + completion,
-            "prompt_tokens_details": {"cached_tokens": sum(choice.cached_tokens for choice in first_of_each_prompt)},
+            "prompt_tokens_details": {
+                "cached_tokens": sum(
+                    choice.cached_tokens for choice in first_of_each_prompt
+                )
+            },
         }

@@ -39,11 +39,14 @@ class ChatRequest(OpenAIFields):
     messages: list[Message] = Field(min_length=1, fail_fast=True)
     tools: list[Tool] = Field([], fail_fast=True)
     tool_choice: Annotated[
-        tuple[Mode, str | None], PlainValidator(_tool_choice, json_schema_input_type=Mode | Json)
+        tuple[Mode, str | None],
+        PlainValidator(_tool_choice, json_schema_input_type=Mode | Json),
     ] = Field(default_factory=lambda: ("auto", None))
     parallel_tool_calls: bool = True
     chat_template_kwargs: Json = {}
-    reasoning_effort: str | None = Field(None, description="Passed to the template; none turns thinking off.")
+    reasoning_effort: str | None = Field(
+        None, description="Passed to the template; none turns thinking off."
+    )
     reasoning_format: ReasoningFormat | None = None
     add_generation_prompt: bool = True
     continue_final_message: bool = False
@@ -58,7 +61,8 @@ class ChatRequest(OpenAIFields):
             tool_choice=self.tool_choice[0],
             required_tool=self.tool_choice[1],
             parallel_tool_calls=self.parallel_tool_calls,
-            template_kwargs=effort_kwargs(self.reasoning_effort) | self.chat_template_kwargs,
+            template_kwargs=effort_kwargs(self.reasoning_effort)
+            | self.chat_template_kwargs,
             add_generation_prompt=self.add_generation_prompt,
             continue_final_message=self.continue_final_message,
             reasoning_format=self.reasoning_format,
@@ -66,7 +70,10 @@ class ChatRequest(OpenAIFields):
         )
 
     def _route_notices(self) -> Iterable[Notice]:
-        return history_notices("messages", [each for message in self.messages for each in message.changes()])
+        return history_notices(
+            "messages",
+            [each for message in self.messages for each in message.changes()],
+        )
 
     def to_request(self) -> Request:
         logprobs = self.top_logprobs if self.logprobs or self.top_logprobs else None
@@ -83,17 +90,31 @@ class _ChatWriter(OpenAIWriter):
         self._calls: Counter[int] = Counter()
 
     def opening(self) -> bytes:
-        role = {"delta": {"role": "assistant", "content": ""}, "logprobs": None, "finish_reason": None}
-        return b"".join(event(self._head | {"choices": [{"index": each.index} | role]}) for each in self._reply.choices)
+        role = {
+            "delta": {"role": "assistant", "content": ""},
+            "logprobs": None,
+            "finish_reason": None,
+        }
+        return b"".join(
+            event(self._head | {"choices": [{"index": each.index} | role]})
+            for each in self._reply.choices
+        )
 
     def _content(self, delta: Delta, whole: bool) -> Json:
-        message: Json = {"role": "assistant", "content": None if delta.calls else ""} if whole else {}
+        message: Json = (
+            {"role": "assistant", "content": None if delta.calls else ""}
+            if whole
+            else {}
+        )
         if reasoning := delta.reasoning:
             message["reasoning_content"] = reasoning
         if text := delta.text:
             message["content"] = text
         for call in delta.calls:
-            function = {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
+            function = {
+                "name": call.name,
+                "arguments": json.dumps(call.arguments, ensure_ascii=False),
+            }
             place = {} if whole else {"index": self._calls[delta.index]}
             message.setdefault("tool_calls", []).append(
                 place | {"id": call.id, "type": "function", "function": function}
@@ -102,11 +123,20 @@ class _ChatWriter(OpenAIWriter):
         return {"message" if whole else "delta": message}
 
     def _logprobs(self, delta: Delta) -> Json:
-        return {"content": [_entry(each) | {"top_logprobs": list(map(_entry, each.top))} for each in delta.logprobs]}
+        return {
+            "content": [
+                _entry(each) | {"top_logprobs": list(map(_entry, each.top))}
+                for each in delta.logprobs
+            ]
+        }
 
 
 def _entry(logprob: Logprob) -> Json:
-    return {"token": logprob.text, "bytes": list(logprob.piece), "logprob": logprob.value}
+    return {
+        "token": logprob.text,
+        "bytes": list(logprob.piece),
+        "logprob": logprob.value,
+    }
 
 
 @router.post("/chat/completions", openapi_extra=takes(ChatRequest))

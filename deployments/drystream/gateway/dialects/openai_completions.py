@@ -24,7 +24,9 @@ class CompletionRequest(OpenAIFields):
         Annotated[int, Field(ge=0, le=MOST_LOGPROBS)] | None,
         BeforeValidator(lambda value: None if value is False else value),
     ] = None
-    echo: bool = Field(False, description="Puts the prompt in front of the text, and of the logprobs.")
+    echo: bool = Field(
+        False, description="Puts the prompt in front of the text, and of the logprobs."
+    )
 
     def to_request(self) -> Request:
         return self._request(
@@ -53,10 +55,12 @@ class _CompletionWriter(OpenAIWriter):
             return super()._choice(delta, whole)
         self._not_echoed.remove(delta.index)
         choice = self._reply.choices[delta.index]
-        spelling = self._reply.context.spelling
-        echo = echo_of(self._prompts[delta.index // self._n], choice, spelling)
+        token_bytes = self._reply.context.token_bytes
+        echo = echo_of(self._prompts[delta.index // self._n], choice, token_bytes)
         # The tokenizer may have put a token or a space in front. So offsets are counted back from the prompt's end.
-        self._characters[delta.index] = len(echo.text) - sum(_length(each) for each in echo.logprobs)
+        self._characters[delta.index] = len(echo.text) - sum(
+            _length(each) for each in echo.logprobs
+        )
         echo.extend(delta)
         written = super()._choice(echo, whole)
         if logprobs := written["logprobs"]:
@@ -76,7 +80,10 @@ class _CompletionWriter(OpenAIWriter):
             "tokens": [logprob.text for logprob in delta.logprobs],
             "token_logprobs": [logprob.value for logprob in delta.logprobs],
             # Where two tokens print alike, the likelier one keeps the key.
-            "top_logprobs": [{top.text: top.value for top in reversed(logprob.top)} for logprob in delta.logprobs],
+            "top_logprobs": [
+                {top.text: top.value for top in reversed(logprob.top)}
+                for logprob in delta.logprobs
+            ],
             "text_offset": offsets,
         }
 

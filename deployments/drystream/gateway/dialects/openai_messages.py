@@ -73,8 +73,12 @@ def check_tool(tool: Json) -> Json:
     if tool.get("type", "function") != "function" or not isinstance(function, dict):
         raise ValueError(f"only function tools are supported, not {show(tool)}")
     function = {key: value for key, value in function.items() if value is not None}
-    if not isinstance(function.get("name"), str) or not _TOOL_NAME.fullmatch(function["name"]):
-        raise ValueError(f"the name {show(function.get('name'))} must be 1 to 128 letters, digits or _.:/-")
+    if not isinstance(function.get("name"), str) or not _TOOL_NAME.fullmatch(
+        function["name"]
+    ):
+        raise ValueError(
+            f"the name {show(function.get('name'))} must be 1 to 128 letters, digits or _.:/-"
+        )
     if not isinstance(function.get("parameters", {}), dict):
         raise ValueError(f"the parameters of {function['name']} must be a JSON schema")
     return tool | {"function": function}
@@ -86,7 +90,9 @@ Tool = Annotated[Json, AfterValidator(check_tool)]
 def check_tool_choice(tools: list[Json], choice: str, name: str | None) -> None:
     names = [tool["function"]["name"] for tool in tools]
     if len(set(names)) < len(names):
-        raise refuse("tools", f"{show(Counter(names).most_common(1)[0][0])} is defined twice")
+        raise refuse(
+            "tools", f"{show(Counter(names).most_common(1)[0][0])} is defined twice"
+        )
     if name is not None and name not in names:
         raise refuse("tool_choice", f"{show(name)} is not among the tools")
     if choice == "required" and not tools:

@@ -32,7 +32,12 @@ async def model(request: HttpRequest, model_id: str) -> Response:
 
 
 def _describe(request: HttpRequest, offer: Offer, visible: dict[str, Offer]) -> Json:
-    entry = {"id": offer.name, "object": "model", "created": request.app.state.started, "owned_by": "drystream"}
+    entry = {
+        "id": offer.name,
+        "object": "model",
+        "created": request.app.state.started,
+        "owned_by": "drystream",
+    }
     if card := offer.service.health.card:
         entry |= {"max_model_len": card.n_ctx, "meta": card._asdict()}
     if offer.parent in visible:

@@ -11,12 +11,18 @@ _REFERENCE = "#/components/schemas/{model}"
 
 def takes(schema: type[BaseModel]) -> Json:
     """For a route's `openapi_extra`."""
-    content = {"application/json": {"schema": {"$ref": _REFERENCE.format(model=schema.__name__)}}}
+    content = {
+        "application/json": {
+            "schema": {"$ref": _REFERENCE.format(model=schema.__name__)}
+        }
+    }
     return {"requestBody": {"required": True, "content": content}}
 
 
 def describe_bodies(app: FastAPI, schemas: list[type[BaseModel]]) -> None:
-    _, found = models_json_schema([(schema, "validation") for schema in schemas], ref_template=_REFERENCE)
+    _, found = models_json_schema(
+        [(schema, "validation") for schema in schemas], ref_template=_REFERENCE
+    )
     app.openapi()["components"] = {
         "schemas": found["$defs"],
         "securitySchemes": {"api_key": {"type": "http", "scheme": "bearer"}},

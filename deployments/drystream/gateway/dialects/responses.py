@@ -14,7 +14,12 @@ from drystream.events import Finish, Text, ToolCall
 from drystream.gateway.channels import Content
 from drystream.gateway.dialects.errors import openai_error
 from drystream.gateway.dialects.openapi import takes
-from drystream.gateway.dialects.responses_items import MessageItem, OutputItem, ReasoningItem, call_item
+from drystream.gateway.dialects.responses_items import (
+    MessageItem,
+    OutputItem,
+    ReasoningItem,
+    call_item,
+)
 from drystream.gateway.dialects.responses_request import ResponsesRequest
 from drystream.gateway.dialects.wire import Writer, event, respond
 from drystream.gateway.output import Delta
@@ -46,7 +51,9 @@ class _ResponseWriter(Writer):
 
     def opening(self) -> bytes:
         kinds = ("response.created", "response.in_progress")
-        return self._numbered({"type": kind, "response": self._response} for kind in kinds)
+        return self._numbered(
+            {"type": kind, "response": self._response} for kind in kinds
+        )
 
     def delta(self, delta: Delta) -> bytes:
         return self._numbered(self._events_of(delta))
@@ -54,15 +61,21 @@ class _ResponseWriter(Writer):
     def failure(self, error: DrystreamError) -> bytes:
         details = openai_error(error)["error"]
         code = "server_error" if error.status >= 500 else "invalid_prompt"
-        failed = self._ended("failed") | {"error": {"code": code, "message": details["message"]}}
+        failed = self._ended("failed") | {
+            "error": {"code": code, "message": details["message"]}
+        }
         # OpenAI's SDKs raise on the nested `error`, and its schema has the same members beside it.
         announcement = details | {"type": "error", "code": code, "error": details}
-        return self._numbered([announcement, {"type": "response.failed", "response": failed}])
+        return self._numbered(
+            [announcement, {"type": "response.failed", "response": failed}]
+        )
 
     def _numbered(self, events: Iterable[Json]) -> bytes:
         lines = []
         for each in events:
-            lines.append(event(each | {"sequence_number": self._events_sent}, each["type"]))
+            lines.append(
+                event(each | {"sequence_number": self._events_sent}, each["type"])
+            )
             self._events_sent += 1
         return b"".join(lines)
 
@@ -108,13 +121,19 @@ class _ResponseWriter(Writer):
         yield {"type": f"response.{status}", "response": response} | self._warnings()
 
     def _ended(self, status: str) -> Json:
-        return self._response | {"status": status, "output": [item.to_json() for item in self._items]}
+        return self._response | {
+            "status": status,
+            "output": [item.to_json() for item in self._items],
+        }
 
     def _usage(self, finish: Finish) -> Json:
         (choice,) = self._reply.choices
         return {
             "input_tokens": finish.prompt_tokens,
-            "input_tokens_details": {"cached_tokens": choice.cached_tokens, "cache_write_tokens": 0},
+            "input_tokens_details": {
+                "cached_tokens": choice.cached_tokens,
+                "cache_write_tokens": 0,
+            },
             "output_tokens": finish.completion_tokens,
             "output_tokens_details": {"reasoning_tokens": choice.output.thought_tokens},
             "total_tokens": finish.prompt_tokens + finish.completion_tokens,

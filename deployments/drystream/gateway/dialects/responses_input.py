@@ -15,7 +15,11 @@ from drystream.gateway.dialects.history import (
     TextContent,
     past_call,
 )
-from drystream.gateway.dialects.responses_tools import Address, Toolbox, text_as_arguments
+from drystream.gateway.dialects.responses_tools import (
+    Address,
+    Toolbox,
+    text_as_arguments,
+)
 from drystream.messages import Json
 
 _CALLS = ("function_call", "custom_tool_call")
@@ -56,14 +60,20 @@ class Item(Fields):
         """Items of other types use the same keys for other things."""
         kind = body.get("type", "message")
         if kind == "item_reference" or body.keys() == {"id"}:
-            raise ValueError("drystream stores no items, so send each one whole; set store to false in your client")
+            raise ValueError(
+                "drystream stores no items, so send each one whole; set store to false in your client"
+            )
         if not isinstance(kind, str):
             return {"type": kind}
         if kind in _REQUIRED and _REQUIRED[kind] not in body:
             raise ValueError(f"an item of type {kind} needs a {_REQUIRED[kind]}")
-        if kind == "reasoning" and body.get("content"):  # the whole thought is better than its summary
+        if kind == "reasoning" and body.get(
+            "content"
+        ):  # the whole thought is better than its summary
             body = body | {"summary": body["content"]}
-        return {"type": kind} | {key: body[key] for key in _MEMBERS.get(kind, ()) if key in body}
+        return {"type": kind} | {
+            key: body[key] for key in _MEMBERS.get(kind, ()) if key in body
+        }
 
     @property
     def is_answer(self) -> bool:
@@ -71,7 +81,9 @@ class Item(Fields):
 
     @property
     def is_from_the_client(self) -> bool:
-        return self.type in _RESULTS or (self.type == "message" and self.role != "assistant")
+        return self.type in _RESULTS or (
+            self.type == "message" and self.role != "assistant"
+        )
 
     def changes(self) -> Iterator[str]:
         if self.type not in _MEMBERS:
@@ -85,7 +97,9 @@ def _as_items(value: object) -> object:
 
 
 Items = Annotated[
-    list[Item], Field(fail_fast=True), BeforeValidator(_as_items, json_schema_input_type=str | list[Item])
+    list[Item],
+    Field(fail_fast=True),
+    BeforeValidator(_as_items, json_schema_input_type=str | list[Item]),
 ]
 
 
@@ -141,5 +155,9 @@ def _call(item: Item, toolbox: Toolbox) -> Json:
 
 def _message(item: Item) -> Json:
     if item.type in _RESULTS:
-        return {"role": "tool", "content": item.output.text("tool"), "tool_call_id": item.call_id}
+        return {
+            "role": "tool",
+            "content": item.output.text("tool"),
+            "tool_call_id": item.call_id,
+        }
     return {"role": item.role, "content": item.content.text(item.role)}

@@ -28,10 +28,20 @@ class OutputItem(ABC):
     def _members(self, text: str) -> Json: ...
 
     def to_json(self) -> Json:
-        return {"id": self._id, **self._members("".join(self._pieces)), "status": self._status}
+        return {
+            "id": self._id,
+            **self._members("".join(self._pieces)),
+            "status": self._status,
+        }
 
     def open(self) -> list[Json]:
-        return [{"type": "response.output_item.added", "output_index": self._index, "item": self.to_json()}]
+        return [
+            {
+                "type": "response.output_item.added",
+                "output_index": self._index,
+                "item": self.to_json(),
+            }
+        ]
 
     def add(self, piece: str) -> Json:
         self._pieces.append(piece)
@@ -40,7 +50,11 @@ class OutputItem(ABC):
     def close(self, status: str) -> list[Json]:
         self._status = status
         text = "".join(self._pieces)
-        done = {"type": "response.output_item.done", "output_index": self._index, "item": self.to_json()}
+        done = {
+            "type": "response.output_item.done",
+            "output_index": self._index,
+            "item": self.to_json(),
+        }
         return [*self._text_endings(text), done]
 
     def _text_endings(self, text: str) -> list[Json]:
@@ -65,10 +79,21 @@ class _ItemWithAPart(OutputItem):
         return [self._part(text)] if self._pieces else []
 
     def open(self) -> list[Json]:
-        return [*super().open(), {"type": "response.content_part.added", **self._place(), "part": self._part("")}]
+        return [
+            *super().open(),
+            {
+                "type": "response.content_part.added",
+                **self._place(),
+                "part": self._part(""),
+            },
+        ]
 
     def _text_endings(self, text: str) -> list[Json]:
-        done = {"type": "response.content_part.done", **self._place(), "part": self._part(text)}
+        done = {
+            "type": "response.content_part.done",
+            **self._place(),
+            "part": self._part(text),
+        }
         return [*super()._text_endings(text), done]
 
     def _place(self) -> Json:
@@ -131,4 +156,6 @@ def call_item(index: int, call: ToolCall, tool: Tool) -> tuple[OutputItem, str]:
     """The empty item, and its text."""
     if tool.takes_text:
         return _CustomCallItem(index, call, tool), arguments_as_text(call.arguments)
-    return _FunctionCallItem(index, call, tool), json.dumps(call.arguments, ensure_ascii=False)
+    return _FunctionCallItem(index, call, tool), json.dumps(
+        call.arguments, ensure_ascii=False
+    )

@@ -12,7 +12,11 @@ from drystream.gateway.dialects.history import history_notices, system_text
 from drystream.gateway.dialects.openai import effort_kwargs
 from drystream.gateway.dialects.openai_messages import check_tool_choice
 from drystream.gateway.dialects.responses_input import Items, to_messages
-from drystream.gateway.dialects.responses_tools import Toolbox, ToolChoice, read_tool_choice
+from drystream.gateway.dialects.responses_tools import (
+    Toolbox,
+    ToolChoice,
+    read_tool_choice,
+)
 from drystream.gateway.notice import Notice, no_effect
 from drystream.messages import Chat, Json, ReasoningFormat, Request
 
@@ -35,7 +39,9 @@ class TextOptions(Fields):
 
 
 class ReasoningOptions(Fields):
-    effort: str | None = Field(None, description="Passed to the template; none turns thinking off.")
+    effort: str | None = Field(
+        None, description="Passed to the template; none turns thinking off."
+    )
 
 
 class ResponsesRequest(GenerationFields):
@@ -48,7 +54,9 @@ class ResponsesRequest(GenerationFields):
     text: TextOptions = TextOptions()
     reasoning: ReasoningOptions = ReasoningOptions()
     store: bool = Field(False, description="Nothing is stored, so true gets a warning.")
-    truncation: Literal["auto", "disabled"] = Field("disabled", description="Nothing is cut, so auto gets a warning.")
+    truncation: Literal["auto", "disabled"] = Field(
+        "disabled", description="Nothing is cut, so auto gets a warning."
+    )
     include: list[str] = Field([], fail_fast=True)
     metadata: Json = Field({}, description="It comes back in the response.")
     chat_template_kwargs: Json = {}
@@ -58,7 +66,10 @@ class ResponsesRequest(GenerationFields):
     def _normalise(cls, body: Json) -> Json:
         for field, remedy in _NEEDING_STATE.items():
             if body.get(field):
-                raise refuse(field, f"{show(body[field])} cannot be used, because drystream keeps no state; {remedy}")
+                raise refuse(
+                    field,
+                    f"{show(body[field])} cannot be used, because drystream keeps no state; {remedy}",
+                )
         body = super()._normalise(body)
         merge_synonyms(body, "max_tokens", ("max_output_tokens",))
         return body
@@ -83,7 +94,11 @@ class ResponsesRequest(GenerationFields):
         if not messages:
             raise refuse("input", "it holds no message, and there are no instructions")
         choice = self._tool_choice
-        tools = [tool for name, tool in self.toolbox.functions().items() if choice.allows(name)]
+        tools = [
+            tool
+            for name, tool in self.toolbox.functions().items()
+            if choice.allows(name)
+        ]
         check_tool_choice(tools, choice.mode, choice.required_tool)
         return Chat(
             messages=messages,
@@ -91,7 +106,8 @@ class ResponsesRequest(GenerationFields):
             tool_choice=choice.mode,
             required_tool=choice.required_tool,
             parallel_tool_calls=self.parallel_tool_calls,
-            template_kwargs=effort_kwargs(self.reasoning.effort) | self.chat_template_kwargs,
+            template_kwargs=effort_kwargs(self.reasoning.effort)
+            | self.chat_template_kwargs,
             reasoning_format=self.reasoning_format,
             reasoning_budget=self._restrictions.reasoning_budget,
         )
@@ -110,10 +126,20 @@ class ResponsesRequest(GenerationFields):
         if self.store:
             yield no_effect("unsupported", "store", "drystream keeps no state")
         if self.truncation == "auto":
-            yield no_effect("unsupported", "truncation", "drystream refuses a prompt that is too long")
+            yield no_effect(
+                "unsupported",
+                "truncation",
+                "drystream refuses a prompt that is too long",
+            )
         if "message.output_text.logprobs" in self.include:
-            yield no_effect("unsupported", "include", "this route gives no logprobs; /v1/chat/completions does")
+            yield no_effect(
+                "unsupported",
+                "include",
+                "this route gives no logprobs; /v1/chat/completions does",
+            )
         yield from self.toolbox.notices()
         if self._tool_choice.notice:
             yield self._tool_choice.notice
-        yield from history_notices("input", [each for item in self.input for each in item.changes()])
+        yield from history_notices(
+            "input", [each for item in self.input for each in item.changes()]
+        )

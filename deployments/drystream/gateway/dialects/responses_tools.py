@@ -16,12 +16,19 @@ Mode = Literal["auto", "none", "required"]
 _TEXT_KEY = "input"
 _TEXT_PARAMETERS = {
     "type": "object",
-    "properties": {_TEXT_KEY: {"type": "string", "description": "The tool's whole input, as plain text."}},
+    "properties": {
+        _TEXT_KEY: {
+            "type": "string",
+            "description": "The tool's whole input, as plain text.",
+        }
+    },
     "required": [_TEXT_KEY],
 }
 _MOST_NAMED = 8
 _LONGEST_NAMESPACE = 128
-_NO_TOOL_TO_CHOOSE = no_effect("unsupported", "tool_choice", "it asks for a tool that was left out")
+_NO_TOOL_TO_CHOOSE = no_effect(
+    "unsupported", "tool_choice", "it asks for a tool that was left out"
+)
 
 
 class Address(NamedTuple):
@@ -59,7 +66,10 @@ class Toolbox:
         self.hosted_kinds: list[str] = []
         first = [tool for entry in sent for tool in self._read(entry)]
         later = {tool.address: tool for entry in added for tool in self._read(entry)}
-        tools = [*(tool for tool in first if tool.address not in later), *later.values()]
+        tools = [
+            *(tool for tool in first if tool.address not in later),
+            *later.values(),
+        ]
         self._name_counts = Counter(tool.address.name for tool in tools)
         self.by_name: dict[str, Tool] = {}
         for tool in tools:
@@ -76,7 +86,11 @@ class Toolbox:
     def functions(self) -> dict[str, Json]:
         functions = {}
         for name, tool in self.by_name.items():
-            function = {"name": name, "description": tool.description or None, "parameters": tool.parameters}
+            function = {
+                "name": name,
+                "description": tool.description or None,
+                "parameters": tool.parameters,
+            }
             try:
                 functions[name] = check_tool({"type": "function", "function": function})
             except ValueError as error:
@@ -86,12 +100,22 @@ class Toolbox:
     def notices(self) -> Iterator[Notice]:
         if self.hosted_kinds:
             kinds = _listing(self.hosted_kinds)
-            yield Notice("unsupported", f"tools: those of type {kinds} were left out, because drystream runs no tools")
-        if with_grammar := [name for name, tool in self.by_name.items() if tool.has_grammar]:
+            yield Notice(
+                "unsupported",
+                f"tools: those of type {kinds} were left out, because drystream runs no tools",
+            )
+        if with_grammar := [
+            name for name, tool in self.by_name.items() if tool.has_grammar
+        ]:
             names = _listing(with_grammar)
-            yield Notice("unsupported", f"tools: the grammar of {names} is shown to the model, but is not enforced")
+            yield Notice(
+                "unsupported",
+                f"tools: the grammar of {names} is shown to the model, but is not enforced",
+            )
 
-    def _read(self, entry: Json, namespace: str = "", preface: str = "") -> Iterator[Tool]:
+    def _read(
+        self, entry: Json, namespace: str = "", preface: str = ""
+    ) -> Iterator[Tool]:
         kind = _text(entry, "type", required=True)
         if kind == "namespace" and not namespace:
             yield from self._read_namespace(entry)
@@ -106,14 +130,28 @@ class Toolbox:
             return
         grammar = _grammar_of(entry)
         description = _paragraphs(description, grammar)
-        yield Tool(address, description, _TEXT_PARAMETERS, takes_text=True, has_grammar=bool(grammar))
+        yield Tool(
+            address,
+            description,
+            _TEXT_PARAMETERS,
+            takes_text=True,
+            has_grammar=bool(grammar),
+        )
 
     def _read_namespace(self, entry: Json) -> Iterator[Tool]:
         name, members = _text(entry, "name", required=True), entry.get("tools")
-        if not isinstance(members, list) or not all(isinstance(member, dict) for member in members):
-            raise refuse("tools", f"the namespace {show(name)} needs a list of tools, not {show(members)}")
+        if not isinstance(members, list) or not all(
+            isinstance(member, dict) for member in members
+        ):
+            raise refuse(
+                "tools",
+                f"the namespace {show(name)} needs a list of tools, not {show(members)}",
+            )
         if len(name) > _LONGEST_NAMESPACE:  # each of its tools repeats it
-            raise refuse("tools", f"the namespace {show(name)} is longer than {_LONGEST_NAMESPACE} characters")
+            raise refuse(
+                "tools",
+                f"the namespace {show(name)} is longer than {_LONGEST_NAMESPACE} characters",
+            )
         label = f"Namespace: {name}."
         # A namespace's description can be pages long, so only its first tool carries it.
         preface = f"{label} {_text(entry, 'description')}".strip()
@@ -166,14 +204,21 @@ def read_tool_choice(sent: str | Json, toolbox: Toolbox) -> ToolChoice:
             return ToolChoice(sent)
         case {"type": "function" | "custom", **named}:
             return ToolChoice("required", _chosen_name(named, toolbox))
-        case {"type": "allowed_tools", "mode": "auto" | "required" as mode, "tools": list(tools)}:
+        case {
+            "type": "allowed_tools",
+            "mode": "auto" | "required" as mode,
+            "tools": list(tools),
+        }:
             allowed = _allowed_names(tools, toolbox)
             if mode == "required" and toolbox.hosted_kinds and not allowed:
                 return ToolChoice(allowed=allowed, notice=_NO_TOOL_TO_CHOOSE)
             return ToolChoice(mode, allowed=allowed)
         case {"type": str(kind)} if kind != "allowed_tools":
             return ToolChoice(notice=_NO_TOOL_TO_CHOOSE)
-    raise refuse("tool_choice", f"{show(sent)} is not auto, none, required, a tool or allowed_tools")
+    raise refuse(
+        "tool_choice",
+        f"{show(sent)} is not auto, none, required, a tool or allowed_tools",
+    )
 
 
 def _allowed_names(entries: list[object], toolbox: Toolbox) -> set[str]:
@@ -184,11 +229,17 @@ def _allowed_names(entries: list[object], toolbox: Toolbox) -> set[str]:
                 names.add(_chosen_name(named, toolbox))
             case {"type": "namespace", "name": str(namespace)}:
                 namespaces.add(namespace)
-    return names | {name for name, tool in toolbox.by_name.items() if tool.address.namespace in namespaces}
+    return names | {
+        name
+        for name, tool in toolbox.by_name.items()
+        if tool.address.namespace in namespaces
+    }
 
 
 def _chosen_name(entry: Mapping[Any, object], toolbox: Toolbox) -> str:
-    name = toolbox.name_of(Address(str(entry.get("namespace") or ""), str(entry.get("name"))))
+    name = toolbox.name_of(
+        Address(str(entry.get("namespace") or ""), str(entry.get("name")))
+    )
     if name not in toolbox.by_name:
         raise refuse("tool_choice", f"{show(entry.get('name'))} is not among the tools")
     return name

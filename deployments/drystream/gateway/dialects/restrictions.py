@@ -15,7 +15,12 @@ from drystream.messages import Json
 from drystream.sampling import INT32_MAX, Integer
 
 PHRASE_KEYS = ("banned_strings", "bad_words")
-BUDGET_KEYS = ("reasoning_budget", "reasoning_budget_tokens", "thinking_budget_tokens", "thinking_token_budget")
+BUDGET_KEYS = (
+    "reasoning_budget",
+    "reasoning_budget_tokens",
+    "thinking_budget_tokens",
+    "thinking_token_budget",
+)
 
 _INTEGER: TypeAdapter[int] = TypeAdapter(Integer)
 
@@ -36,11 +41,16 @@ class Restrictions:
         for key in BUDGET_KEYS:
             restrictions._add_budget(key, body.get(key))
         if isinstance(thinking := body.get("thinking"), dict):
-            restrictions._add_budget("thinking.budget_tokens", thinking.get("budget_tokens"))
+            restrictions._add_budget(
+                "thinking.budget_tokens", thinking.get("budget_tokens")
+            )
         return restrictions
 
     def _add_phrases(self, key: str, value: object) -> None:
-        if value is None or (key, value) == ("bad_words", []):  # vLLM's clients send that for "not set"
+        if value is None or (key, value) == (
+            "bad_words",
+            [],
+        ):  # vLLM's clients send that for "not set"
             return
         try:
             entries = phrase_entries(value)
@@ -50,7 +60,12 @@ class Restrictions:
         texts = [entry for entry in entries if isinstance(entry, str)]
         if len(texts) < len(entries):
             wrong = next(entry for entry in entries if not isinstance(entry, str))
-            self.notices.append(Notice("invalid", f"{key}: {show(wrong)} had no effect, because only text is banned"))
+            self.notices.append(
+                Notice(
+                    "invalid",
+                    f"{key}: {show(wrong)} had no effect, because only text is banned",
+                )
+            )
         if texts or not entries:
             self.banned_strings = (self.banned_strings or []) + texts
 
@@ -60,7 +75,13 @@ class Restrictions:
             return
         budget = _tokens(value)
         if budget is None:
-            self.notices.append(no_effect("invalid", key, f"{show(value)} is neither a number of tokens nor -1"))
+            self.notices.append(
+                no_effect(
+                    "invalid",
+                    key,
+                    f"{show(value)} is neither a number of tokens nor -1",
+                )
+            )
         elif self.reasoning_budget is None or self.reasoning_budget == -1:
             self.reasoning_budget = budget
         elif budget != -1:

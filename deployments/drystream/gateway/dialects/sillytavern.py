@@ -42,7 +42,9 @@ class SillyTavernFields:
             else:
                 wrong = wrong or entry
         if wrong:
-            self._warn_of_bans(f"{show(wrong)} had no effect, because it is not a token ID")
+            self._warn_of_bans(
+                f"{show(wrong)} had no effect, because it is not a token ID"
+            )
 
     def _warn_of_bans(self, text: str) -> None:
         self.notices.append(Notice("invalid", f"custom_token_bans: {text}"))
@@ -51,7 +53,9 @@ class SillyTavernFields:
         if isinstance(value, str):
             self.grammar = value.strip()
         elif value is not None:
-            self.notices.append(no_effect("invalid", "grammar_string", f"{show(value)} is not a text"))
+            self.notices.append(
+                no_effect("invalid", "grammar_string", f"{show(value)} is not a text")
+            )
 
 
 def _entries(value: object) -> Iterator[str]:

@@ -11,7 +11,11 @@ def timings(reply: Reply, index: int, finish: Finish) -> Json:
     return {
         "cache_n": choice.cached_tokens,
         **_speed("prompt", evaluated, choice.first_token_at - reply.context.arrived),
-        **_speed("predicted", finish.completion_tokens, choice.last_token_at - choice.first_token_at),
+        **_speed(
+            "predicted",
+            finish.completion_tokens,
+            choice.last_token_at - choice.first_token_at,
+        ),
     }
 
 

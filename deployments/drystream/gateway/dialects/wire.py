@@ -35,7 +35,9 @@ def event(data: Json, name: str = "") -> bytes:
     return f"event: {name}\n".encode() + line if name else line
 
 
-def json_response(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+def json_response(
+    content: Any, status: int = 200, headers: dict[str, str] | None = None
+) -> Response:
     return Response(to_json(content), status, headers, media_type="application/json")
 
 
@@ -92,17 +94,27 @@ async def ask_in_turn(request: Request, method: str, *arguments: Any) -> Any:
         return await visit.ask(method, *arguments)
 
 
-async def respond(request: Request, schema: type[GenerationFields], writer: Callable[[Any, Reply], Writer]) -> Response:
+async def respond(
+    request: Request,
+    schema: type[GenerationFields],
+    writer: Callable[[Any, Reply], Writer],
+) -> Response:
     body = await read_body(request, schema)
-    reply = await visit_of(request).reply(body.to_request(), request.headers.get("x-request-id", ""), body.stream)
+    reply = await visit_of(request).reply(
+        body.to_request(), request.headers.get("x-request-id", ""), body.stream
+    )
     reply.warn(*body.notices(reply.prepared.inert))
     if body.stream:
         return _EventStream(reply, writer(body, reply))
     async with reply:
         choices, whole = await reply.whole(), writer(body, reply).whole
     # With logprobs or a trace a reply can run to a million objects, which must not hold up the streams.
-    is_large = reply.prepared.jobs[0].logprobs is not None or any(choice.dry_trace for choice in choices)
-    return json_response(await asyncio.to_thread(whole, choices) if is_large else whole(choices))
+    is_large = reply.prepared.jobs[0].logprobs is not None or any(
+        choice.dry_trace for choice in choices
+    )
+    return json_response(
+        await asyncio.to_thread(whole, choices) if is_large else whole(choices)
+    )
 
 
 class _EventStream(Response):
@@ -117,11 +129,21 @@ class _EventStream(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         writer = self._writer
         async with self._reply as reply:
-            await send({"type": "http.response.start", "status": 200, "headers": list(_STREAM_HEADERS)})
+            await send(
+                {
+                    "type": "http.response.start",
+                    "status": 200,
+                    "headers": list(_STREAM_HEADERS),
+                }
+            )
             try:
                 async for deltas in reply.stream():
                     self._open()
-                    body = await asyncio.to_thread(self._write, deltas) if writer.is_slow else self._write(deltas)
+                    body = (
+                        await asyncio.to_thread(self._write, deltas)
+                        if writer.is_slow
+                        else self._write(deltas)
+                    )
                     if body:
                         await self._send(send, body, more_body=True)
                 ending = writer.closing()

@@ -47,17 +47,23 @@ class _Writer:
         if part is NOTHING:
             return _NO_CHARACTER
         if isinstance(part, Character):
-            spans = "".join(rf"\x{{{first:x}}}-\x{{{last:x}}}" for first, last in part.ranges)
+            spans = "".join(
+                rf"\x{{{first:x}}}-\x{{{last:x}}}" for first, last in part.ranges
+            )
             return f"/[{spans}]/"
         if isinstance(part, Token):
             ids = ",".join(map(str, part.ids))
             return f"<[^{ids}]>" if part.negated else f"<[{ids}]>"
         if isinstance(part, Choice):
-            return " | ".join([self.name(option, in_lexeme) for option in part.children])
+            return " | ".join(
+                [self.name(option, in_lexeme) for option in part.children]
+            )
         if isinstance(part, Sequence):
             if in_lexeme:
                 return self._joined(part)
-            return " ".join([self.name(item, in_lexeme) for item in self._division.items(part)])
+            return " ".join(
+                [self.name(item, in_lexeme) for item in self._division.items(part)]
+            )
         child = self.name(part.children[0], in_lexeme)
         if isinstance(part, Repeat):
             return f"{child}{{{part.least},{part.most or ''}}}"
@@ -66,9 +72,15 @@ class _Writer:
     def _joined(self, part: Sequence) -> str:
         """Fixed text is written as one string, which llguidance holds in one node."""
         words = []
-        for is_fixed, run in groupby(part.children, key=lambda item: bool(_letter(item))):
+        for is_fixed, run in groupby(
+            part.children, key=lambda item: bool(_letter(item))
+        ):
             if is_fixed:
-                words.append(json.dumps("".join(map(_letter, run)), ensure_ascii=False).replace("\x7f", r"\u007f"))
+                words.append(
+                    json.dumps("".join(map(_letter, run)), ensure_ascii=False).replace(
+                        "\x7f", r"\u007f"
+                    )
+                )
             else:
                 words += [self.name(item, in_lexeme=True) for item in run]
         return " ".join(words)

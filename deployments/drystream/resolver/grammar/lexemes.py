@@ -77,11 +77,20 @@ class _Search:
         lexemes = [terminal for terminal in steps_of if terminal.is_regular]
 
         # Only a lexeme that text can follow can be overrun. Most grammars are one that it cannot.
-        at_risk = {lexeme for lexeme in lexemes for step in steps_of[lexeme] if self._after(step).first_bytes}
+        at_risk = {
+            lexeme
+            for lexeme in lexemes
+            for step in steps_of[lexeme]
+            if self._after(step).first_bytes
+        }
         self._go_past(step for step in row if step.terminal not in at_risk)
 
         visited = set()
-        go_past = cache(lambda complete: self._go_past(step for lexeme in complete for step in steps_of[lexeme]))
+        go_past = cache(
+            lambda complete: self._go_past(
+                step for lexeme in complete for step in steps_of[lexeme]
+            )
+        )
         pending = list(self._lexer.after_a_byte(self._lexer.start(lexemes)))
         while pending:
             state = pending.pop()
@@ -102,8 +111,14 @@ class _Search:
 
     def _note_overruns(self, state: State, needed_bytes: int) -> bool:
         """False if all of them are known from other lexemes, with which these share their rest."""
-        overrunning = [(lexeme, place) for lexeme, place in state if self._lexer.next_bytes(place) & needed_bytes]
-        is_known = len(overrunning) == len(state) and all(place in self._overrun_places for _, place in state)
+        overrunning = [
+            (lexeme, place)
+            for lexeme, place in state
+            if self._lexer.next_bytes(place) & needed_bytes
+        ]
+        is_known = len(overrunning) == len(state) and all(
+            place in self._overrun_places for _, place in state
+        )
         for lexeme, place in overrunning:
             self.overruns[lexeme].add(place)
             self._overrun_places.add(place)
@@ -130,4 +145,6 @@ class _Search:
                 pending += step.following
         self._spend(len(seen))
         row = frozenset(step for step in seen if step.terminal)
-        return _Following(row, self._lexer.first_bytes(step.terminal for step in row if step.terminal))
+        return _Following(
+            row, self._lexer.first_bytes(step.terminal for step in row if step.terminal)
+        )

@@ -8,7 +8,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from drystream.resolver.grammar.expressions import EMPTY, Character, Choice, Expression, Repeat
+from drystream.resolver.grammar.expressions import (
+    EMPTY,
+    Character,
+    Choice,
+    Expression,
+    Repeat,
+)
 
 
 @dataclass(eq=False, slots=True)
@@ -57,7 +63,9 @@ class Lexer:
         return frozenset((lexeme, self._start(lexeme)) for lexeme in lexemes)
 
     def complete(self, state: State) -> frozenset[Expression]:
-        return frozenset(lexeme for lexeme, place in state if self._moves(place).may_end)
+        return frozenset(
+            lexeme for lexeme, place in state if self._moves(place).may_end
+        )
 
     def after_a_byte(self, state: State) -> list[State]:
         if state not in self._successors:
@@ -66,7 +74,12 @@ class Lexer:
                 for target, accepted in self._moves(place).onward.items():
                     targets.setdefault(accepted, []).append((lexeme, target))
             self._successors[state] = [
-                frozenset(position for accepted in targets if accepted & group for position in targets[accepted])
+                frozenset(
+                    position
+                    for accepted in targets
+                    if accepted & group
+                    for position in targets[accepted]
+                )
                 for group in _disjoint_groups(targets)
             ]
         return self._successors[state]

@@ -22,7 +22,9 @@ _LAST = -1
 class Rules:
     """Numbered rules, each read once. A reference becomes the rule's body, unless it is to a rule being read."""
 
-    def __init__(self, names: list[str], read_body: Callable[[int], Expression]) -> None:
+    def __init__(
+        self, names: list[str], read_body: Callable[[int], Expression]
+    ) -> None:
         self._names = names
         self._read_body = read_body
         self._rules: dict[int, Expression] = {}
@@ -50,7 +52,9 @@ def _without_end_recursion(body: Expression, itself: Recursion) -> Expression:
     return sequence(repeat(before), middle, repeat(after))
 
 
-def _take_off(itself: Recursion, end: int, body: Expression) -> tuple[Expression, Expression]:
+def _take_off(
+    itself: Recursion, end: int, body: Expression
+) -> tuple[Expression, Expression]:
     """The options that have the rule at this end, less the rule; and the other options."""
 
     @cache

@@ -6,7 +6,14 @@ from functools import partial
 from itertools import islice
 
 from drystream.resolver.grammar.division import Division
-from drystream.resolver.grammar.expressions import Choice, Expression, Recursion, Repeat, Sequence, Token
+from drystream.resolver.grammar.expressions import (
+    Choice,
+    Expression,
+    Recursion,
+    Repeat,
+    Sequence,
+    Token,
+)
 
 
 @dataclass(eq=False)
@@ -40,9 +47,13 @@ class Parser:
         if isinstance(part, Token) or self._division.is_lexeme(part):
             return Step(part, [then])
         if isinstance(part, Choice):
-            return Step(following=[self._step(option, then) for option in part.children])
+            return Step(
+                following=[self._step(option, then) for option in part.children]
+            )
         if isinstance(part, Sequence):
-            if isinstance(part.children[-1], Token):  # such as a call, which a reply has in several places
+            if isinstance(
+                part.children[-1], Token
+            ):  # such as a call, which a reply has in several places
                 return self._shared(part, then, partial(self._in_sequence, part))
             return self._in_sequence(part, then)
         if isinstance(part, Repeat):
@@ -52,14 +63,18 @@ class Parser:
                 after_one.following.append(first)
             return first if part.least else Step(following=[first, then])
         assert isinstance(part, Recursion)
-        return self._shared(part, then, lambda leaving: self._step(part.children[0], leaving))
+        return self._shared(
+            part, then, lambda leaving: self._step(part.children[0], leaving)
+        )
 
     def _in_sequence(self, part: Sequence, then: Step) -> Step:
         for item in reversed(self._division.items(part)):
             then = self._step(item, then)
         return then
 
-    def _shared(self, part: Expression, then: Step, build: Callable[[Step], Step]) -> Step:
+    def _shared(
+        self, part: Expression, then: Step, build: Callable[[Step], Step]
+    ) -> Step:
         """One copy for all its uses, which can go on wherever any of them does."""
         if part not in self._copies:
             entry, leaving = self._copies[part] = Step(), Step()

@@ -30,7 +30,9 @@ _SHORTHANDS: dict[str, list[Range]] = {
     r"\w": [(0x30, 0x39), (0x41, 0x5A), (0x5F, 0x5F), (0x61, 0x7A)],
     r"\s": [(0x09, 0x0D), (0x20, 0x20)],
 }
-_SHORTHANDS |= {name.upper(): complement(ranges) for name, ranges in _SHORTHANDS.items()}
+_SHORTHANDS |= {
+    name.upper(): complement(ranges) for name, ranges in _SHORTHANDS.items()
+}
 _ESCAPED_IN_JSON = [(0x00, 0x1F), (0x22, 0x22), (0x5C, 0x5C)]
 
 
@@ -71,8 +73,12 @@ class _Reader:
                 items.append(self._item(piece))
         return choice(*(sequence(*items) for items in options))
 
-    def _repeated(self, item: Expression, least: str, comma: str, most: str) -> Expression:
-        if self._pieces and self._pieces[0] == "?":  # a lazy repetition matches the same texts
+    def _repeated(
+        self, item: Expression, least: str, comma: str, most: str
+    ) -> Expression:
+        if (
+            self._pieces and self._pieces[0] == "?"
+        ):  # a lazy repetition matches the same texts
             self._pieces.popleft()
         if not comma:
             most = least

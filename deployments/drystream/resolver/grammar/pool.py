@@ -41,12 +41,17 @@ class _Worker:
             stdin=pipe,
             stdout=pipe,
             stderr=asyncio.subprocess.DEVNULL,  # xgrammar's warnings quote the client's text
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # NumPy's buffers for each core would count as memory
+            env=os.environ
+            | {
+                "OPENBLAS_NUM_THREADS": "1"
+            },  # NumPy's buffers for each core would count as memory
             limit=_LONGEST_ANSWER_BYTES,
         )
         worker = cls(process)
         if not await worker._output.readline():
-            raise ServerError(f"grammars cannot be read; run python -m {_WORKER} to see why")
+            raise ServerError(
+                f"grammars cannot be read; run python -m {_WORKER} to see why"
+            )
         return worker
 
     @property
@@ -81,7 +86,9 @@ class Translators:
 
     def __init__(self, vocabulary_size: int) -> None:
         self._vocabulary_size = vocabulary_size
-        self._answers: LRUCache[str, Json] = LRUCache(_REMEMBERED_CHARACTERS, lambda answer: answer["size"])
+        self._answers: LRUCache[str, Json] = LRUCache(
+            _REMEMBERED_CHARACTERS, lambda answer: answer["size"]
+        )
         self._under_way: dict[str, asyncio.Task[Json]] = {}
         self._waiting: Counter[str] = Counter()
         self._turns = asyncio.Semaphore(_QUICK_AT_ONCE)
@@ -97,7 +104,9 @@ class Translators:
         answer = self._answers.get(tag) or await self._shared_work(tag)
         if "error" in answer:
             raise refuse(constraint.field, answer["error"][:_LONGEST_SHOWN_ERROR])
-        return replace(constraint, structural_tag="", lark=answer["lark"], owner=uuid.uuid4().hex)
+        return replace(
+            constraint, structural_tag="", lark=answer["lark"], owner=uuid.uuid4().hex
+        )
 
     async def _shared_work(self, tag: str) -> Json:
         """A burst often has one schema. The work goes on for as long as anyone waits for it."""
@@ -126,14 +135,20 @@ class Translators:
                     return self._remember(tag, asking.result())
 
             if len(self._slow) == _SLOW_AT_ONCE:
-                raise UnavailableError("the server is overloaded with grammars that are slow to read", 5, OVERLOADED)
+                raise UnavailableError(
+                    "the server is overloaded with grammars that are slow to read",
+                    5,
+                    OVERLOADED,
+                )
             self._slow.add(worker)
             at_the_end.callback(self._slow.remove, worker)
             worker.give_way()
             return self._remember(tag, await asking)
 
     def _remember(self, tag: str, answer: Json) -> Json:
-        self._answers[tag] = answer | {"size": len(tag) + sum(map(len, answer.values()))}
+        self._answers[tag] = answer | {
+            "size": len(tag) + sum(map(len, answer.values()))
+        }
         return answer
 
     async def _free_worker(self) -> _Worker:

@@ -55,7 +55,9 @@ def load_xgrammar() -> Any:
     package = find_spec("xgrammar")
     assert package
     assert package.origin
-    library = tvm_ffi.load_module(str(Path(package.origin).with_name("libxgrammar_bindings.so")))
+    library = tvm_ffi.load_module(
+        str(Path(package.origin).with_name("libxgrammar_bindings.so"))
+    )
     grammar = type("Grammar", (tvm_ffi.Object,), {"library": library})
     return tvm_ffi.register_object("xgrammar.tvm_ffi_binding.Grammar")(grammar)
 
@@ -67,7 +69,9 @@ def read_format(part: Json, vocabulary_size: int) -> Expression:
 
 
 def _parsed_format(part: Json) -> Json:
-    return _parsed("from_structural_tag", json.dumps({"type": "structural_tag", "format": part}))
+    return _parsed(
+        "from_structural_tag", json.dumps({"type": "structural_tag", "format": part})
+    )
 
 
 def _parsed(constructor: str, *arguments: object) -> Json:
@@ -89,7 +93,11 @@ def _set_counted_patterns_aside(root: Any) -> dict[str, str]:
     references = " ".join(str(schema.get("$ref")) for schema in subschemas(root))
 
     def stand_in(pattern: Any) -> Any:
-        if not isinstance(pattern, str) or without_counts(pattern) == pattern or pattern in references:
+        if (
+            not isinstance(pattern, str)
+            or without_counts(pattern) == pattern
+            or pattern in references
+        ):
             return pattern
         code_point = _LAST_STAND_IN - len(set_aside)
         escaped = rf"\u{{{code_point:x}}}"
@@ -100,7 +108,9 @@ def _set_counted_patterns_aside(root: Any) -> dict[str, str]:
         if "pattern" in schema:
             schema["pattern"] = stand_in(schema["pattern"])
         if isinstance(by_pattern := schema.get("patternProperties"), dict):
-            schema["patternProperties"] = {stand_in(pattern): value for pattern, value in by_pattern.items()}
+            schema["patternProperties"] = {
+                stand_in(pattern): value for pattern, value in by_pattern.items()
+            }
     return set_aside
 
 
@@ -112,14 +122,19 @@ def _json_string_pattern(pattern: str) -> Expression:
     """xgrammar has two dialects of patterns. A cheap relative shows which one it takes this for."""
     schema = {"type": "string", "pattern": without_counts(pattern)}
     relative = _parsed_format({"type": "json_schema", "json_schema": schema})
-    kinds = {relative["grammar_expr_data"][start] for start in relative["grammar_expr_indptr"]}
+    kinds = {
+        relative["grammar_expr_data"][start]
+        for start in relative["grammar_expr_indptr"]
+    }
     if _Kind.PATTERN in kinds:
         return read_pattern(pattern, in_json_string=True)
     return _raw_pattern(pattern)
 
 
 class _Reader:
-    def __init__(self, grammar: Json, vocabulary_size: int, set_aside: dict[str, str]) -> None:
+    def __init__(
+        self, grammar: Json, vocabulary_size: int, set_aside: dict[str, str]
+    ) -> None:
         self._grammar = grammar
         self._vocabulary_size = vocabulary_size
         self._set_aside = set_aside
@@ -164,7 +179,9 @@ class _Reader:
                 return repeat(self._rules[rule], least, None if most < 0 else most)
             case [_Kind.TOKEN | _Kind.ANY_OTHER_TOKEN as kind, *ids]:
                 if not ids or max(ids) >= self._vocabulary_size:
-                    raise ValueError(f"the token IDs {ids} are not all in the vocabulary")
+                    raise ValueError(
+                        f"the token IDs {ids} are not all in the vocabulary"
+                    )
                 return token(ids, negated=kind == _Kind.ANY_OTHER_TOKEN)
             case [_Kind.PATTERN, in_json_string, *encoded]:
                 written = _decoded(encoded)
@@ -172,7 +189,9 @@ class _Reader:
                     return _json_string_pattern(pattern)
                 return read_pattern(written, bool(in_json_string))
             case [_Kind.FREE_TEXT, _loops, excluded]:
-                literals = [self._fields(each)[1:] for each in self._fields(excluded)[1:]]
+                literals = [
+                    self._fields(each)[1:] for each in self._fields(excluded)[1:]
+                ]
                 return _text_without([_decoded(each) for each in literals])
         raise ValueError("it uses a macro of xgrammar's, which is not GBNF")
 
@@ -192,7 +211,9 @@ def _character_class(negated: int, bounds: list[int]) -> Expression:
 
 def _text_without(excluded: list[str]) -> Expression:
     """Any text that holds none of these. There is a rule for each beginning of one that a text can end in."""
-    beginnings = sorted({"", *(each[:length] for each in excluded for length in range(len(each)))})
+    beginnings = sorted(
+        {"", *(each[:length] for each in excluded for length in range(len(each)))}
+    )
     letters = {letter: (ord(letter), ord(letter)) for letter in "".join(excluded)}
 
     def body(state: int) -> Expression:
@@ -202,7 +223,13 @@ def _text_without(excluded: list[str]) -> Expression:
             if not seen.endswith(tuple(excluded)):
                 longest = max(filter(seen.endswith, beginnings), key=len)
                 steps[beginnings.index(longest)].append(span)
-        return choice(EMPTY, *[sequence(character(ranges), rules[target]) for target, ranges in steps.items()])
+        return choice(
+            EMPTY,
+            *[
+                sequence(character(ranges), rules[target])
+                for target, ranges in steps.items()
+            ],
+        )
 
     rules = Rules(beginnings, body)
     return rules[0]

@@ -34,7 +34,9 @@ def with_free_json_unrolled(schema: Expression) -> Expression:
         if part.is_regular:
             return part
         if not isinstance(part, Recursion):
-            return _with_children(part, [unrolled(child, depth) for child in part.children])
+            return _with_children(
+                part, [unrolled(child, depth) for child in part.children]
+            )
         if part.name not in _FREE_JSON_RULES:
             raise _OwnRecursionError
         return unrolled(part.children[0], depth - 1) if depth else NOTHING
@@ -63,7 +65,9 @@ def without_loops_in_loops(grammar: Expression) -> Expression:
                 return repeat(one_round, part.least)
             return one_round if part.least else choice(one_round, EMPTY)
         stays_in_loop = is_in_loop and isinstance(part, Choice)
-        return _with_children(part, [rewritten(child, stays_in_loop) for child in part.children])
+        return _with_children(
+            part, [rewritten(child, stays_in_loop) for child in part.children]
+        )
 
     return rewritten(grammar, False)
 

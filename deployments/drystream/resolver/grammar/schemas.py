@@ -20,7 +20,11 @@ _IGNORED_KEYWORDS = {
     "array": ("uniqueItems", "contains", "minContains", "maxContains"),
 }
 _IGNORED_PAIRS = {
-    "string": [(shape, bound) for shape in ("pattern", "format") for bound in ("minLength", "maxLength")],
+    "string": [
+        (shape, bound)
+        for shape in ("pattern", "format")
+        for bound in ("minLength", "maxLength")
+    ],
     "object": [
         ("propertyNames", "properties"),
         ("propertyNames", "patternProperties"),
@@ -54,15 +58,23 @@ def unenforced_keywords(root: Json) -> Iterator[str]:
 
 
 def _unenforced_for(kind: str, schema: Json) -> Iterator[str]:
-    yield from (keyword for keyword in _IGNORED_KEYWORDS.get(kind, ()) if keyword in schema)
+    yield from (
+        keyword for keyword in _IGNORED_KEYWORDS.get(kind, ()) if keyword in schema
+    )
     yield from _ignored_pairs(kind, schema)
     if kind == "string" and schema.get("format", "date") not in _ENFORCED_FORMATS:
         yield f"the format {show(schema['format'])}"
     if kind != "object":
         return
-    if isinstance(schema.get("patternProperties"), dict) and len(schema["patternProperties"]) > 1:
+    if (
+        isinstance(schema.get("patternProperties"), dict)
+        and len(schema["patternProperties"]) > 1
+    ):
         yield "several patternProperties"
-    if "propertyNames" in schema and schema.get("unevaluatedProperties", True) is not True:
+    if (
+        "propertyNames" in schema
+        and schema.get("unevaluatedProperties", True) is not True
+    ):
         yield "propertyNames beside unevaluatedProperties"
     if isinstance(schema.get("propertyNames"), dict):
         yield from _ignored_pairs("string", schema["propertyNames"])

@@ -4,9 +4,19 @@ import json
 from functools import cache
 
 from drystream.messages import Json
-from drystream.resolver.grammar.expressions import Expression, choice, repeat, sequence, text, token
+from drystream.resolver.grammar.expressions import (
+    Expression,
+    choice,
+    repeat,
+    sequence,
+    text,
+    token,
+)
 from drystream.resolver.grammar.reader import read_format
-from drystream.resolver.grammar.rewrites import with_free_json_unrolled, without_loops_in_loops
+from drystream.resolver.grammar.rewrites import (
+    with_free_json_unrolled,
+    without_loops_in_loops,
+)
 
 
 def read_tag(whole: Json, vocabulary_size: int) -> Expression:

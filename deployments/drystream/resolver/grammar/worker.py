@@ -49,7 +49,9 @@ def _translate_format(whole: Json, vocabulary_size: int) -> str:
             raise ValueError("no text can match it")
         lark = write_lark(root, divide(root))
         problem = _problem_with(lark)
-        if problem == _PANIC:  # its regular expressions fail on two options that spell the same text differently
+        if (
+            problem == _PANIC
+        ):  # its regular expressions fail on two options that spell the same text differently
             lark = write_lark(root, Division.into_characters(root))
             problem = _problem_with(lark)
     except RecursionError:
@@ -64,7 +66,9 @@ def _translate_format(whole: Json, vocabulary_size: int) -> str:
 def _problem_with(lark: str) -> str:
     """Empty if there is none."""
     with ThreadPoolExecutor(1) as small_stack:
-        check = small_stack.submit(LLMatcher.validate_grammar, lark, limits=parser_limits())
+        check = small_stack.submit(
+            LLMatcher.validate_grammar, lark, limits=parser_limits()
+        )
         return _PANIC if check.exception() else check.result()
 
 
@@ -76,8 +80,13 @@ def main() -> None:
     gc.freeze()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY_BYTES, _MOST_MEMORY_BYTES))
-    resource.setrlimit(resource.RLIMIT_STACK, (STACK_BYTES, resource.getrlimit(resource.RLIMIT_STACK)[1]))
-    threading.stack_size(STACK_BYTES // 2)  # a grammar that comes near the engine's limit crashes here instead
+    resource.setrlimit(
+        resource.RLIMIT_STACK,
+        (STACK_BYTES, resource.getrlimit(resource.RLIMIT_STACK)[1]),
+    )
+    threading.stack_size(
+        STACK_BYTES // 2
+    )  # a grammar that comes near the engine's limit crashes here instead
     print("ready", flush=True)
     for line in sys.stdin:
         signal.setitimer(signal.ITIMER_PROF, _MOST_CPU_SECONDS)

@@ -36,7 +36,9 @@ def any_object(options: list[Json], as_one_of: bool) -> Json:
         for name, schema in properties_of(option).items():
             by_name[name].append(schema)
     properties = {name: either(schemas, as_one_of) for name, schemas in by_name.items()}
-    votes = Counter(name for option in options for name in dict.fromkeys(required_of(option)))
+    votes = Counter(
+        name for option in options for name in dict.fromkeys(required_of(option))
+    )
     required = [name for name, count in votes.items() if count == len(options)]
     return {"type": "object", "properties": properties, "required": required}
 
@@ -44,17 +46,26 @@ def any_object(options: list[Json], as_one_of: bool) -> Json:
 def _collapsed(options: list[Json]) -> Json:
     if are_objects(options):
         shapes = " or ".join(map(_outline, options))
-        return notation.with_note(any_object(options, as_one_of=False), f"One of: {shapes}.")
+        return notation.with_note(
+            any_object(options, as_one_of=False), f"One of: {shapes}."
+        )
 
     note = f"One of: {' or '.join(map(notation.describe, options))}."
     if all(option.get("type") == "string" and option.get("enum") for option in options):
-        schema = {"type": "string", "enum": [value for option in options for value in listed(option["enum"])]}
+        schema = {
+            "type": "string",
+            "enum": [value for option in options for value in listed(option["enum"])],
+        }
         if not any(option.get("description") for option in options):
             return schema
         return notation.with_note(schema, note)
 
     # A template may look the type up in a table, so it has to be a single real one.
-    types = [option["type"] for option in options if option.get("type") not in (None, "object")]
+    types = [
+        option["type"]
+        for option in options
+        if option.get("type") not in (None, "object")
+    ]
     if not types:
         return {"description": note}
     return {"type": types[0], "description": note}

@@ -4,7 +4,13 @@ from collections.abc import Iterator
 from itertools import compress, product
 
 from drystream.messages import Json
-from drystream.resolver.schemas.drafts import listed, merged, properties_of, required_of, without
+from drystream.resolver.schemas.drafts import (
+    listed,
+    merged,
+    properties_of,
+    required_of,
+    without,
+)
 from drystream.resolver.schemas.references import References
 
 KEYWORDS = ("dependencies", "dependentRequired", "dependentSchemas")
@@ -14,7 +20,12 @@ _MOST_KEYS = 5  # each doubles the alternatives
 
 def as_alternatives(schema: Json, references: References) -> Json:
     demands = _demands(schema, references)
-    if not demands or "properties" not in schema or "anyOf" in schema or "oneOf" in schema:
+    if (
+        not demands
+        or "properties" not in schema
+        or "anyOf" in schema
+        or "oneOf" in schema
+    ):
         return schema
     base = without(schema, *KEYWORDS)
     required = set(required_of(base))
@@ -34,7 +45,9 @@ def as_alternatives(schema: Json, references: References) -> Json:
     if optional == uncertain and not _demands_more_than_keys(schema, references):
         return {"anyOf": options}
     # What the alternatives do not say stays, so that the request can be warned of it.
-    return {"anyOf": options} | {keyword: schema[keyword] for keyword in KEYWORDS if keyword in schema}
+    return {"anyOf": options} | {
+        keyword: schema[keyword] for keyword in KEYWORDS if keyword in schema
+    }
 
 
 def _dependents(schema: Json, references: References) -> Iterator[tuple[str, Json]]:
@@ -50,7 +63,9 @@ def _dependents(schema: Json, references: References) -> Iterator[tuple[str, Jso
 
 
 def _demands_more_than_keys(schema: Json, references: References) -> bool:
-    return any(demand.keys() - _UNDERSTOOD for _, demand in _dependents(schema, references))
+    return any(
+        demand.keys() - _UNDERSTOOD for _, demand in _dependents(schema, references)
+    )
 
 
 def _demands(schema: Json, references: References) -> dict[str, list[Json]]:
@@ -67,7 +82,9 @@ def _with_keys(option: Json, absent: set[str]) -> Json | None:
     required = required_of(option)
     if not absent.isdisjoint(required):
         return None
-    properties = {key: value for key, value in properties_of(option).items() if key not in absent}
+    properties = {
+        key: value for key, value in properties_of(option).items() if key not in absent
+    }
     others = option.get("additionalProperties", True)
     for key in required:
         properties.setdefault(key, others)

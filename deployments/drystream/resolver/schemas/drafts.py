@@ -19,7 +19,9 @@ _OVERRULE_THE_TYPE = {"$ref", "const", "enum", "anyOf", "oneOf", "allOf"}
 
 
 def without(schema: Json, *keywords: str) -> Json:
-    return {keyword: value for keyword, value in schema.items() if keyword not in keywords}
+    return {
+        keyword: value for keyword, value in schema.items() if keyword not in keywords
+    }
 
 
 def listed(value: Any) -> list[Any]:
@@ -70,7 +72,10 @@ def _types(schema: Json) -> Json:
         return without(schema, "type")
     if any(isinstance(kind, dict) for kind in kinds):
         shared = without(schema, "type", "required", "description")
-        options = [kind if isinstance(kind, dict) else shared | {"type": kind} for kind in kinds]
+        options = [
+            kind if isinstance(kind, dict) else shared | {"type": kind}
+            for kind in kinds
+        ]
         return without(schema, "type") | {"anyOf": options}
     if isinstance(schema.get("type"), str):
         return schema | {"type": schema["type"].lower()}
@@ -80,7 +85,9 @@ def _types(schema: Json) -> Json:
 def _tuple(schema: Json) -> Json:
     if not isinstance(schema.get("items"), list):
         return schema
-    modern = without(schema, "items", "additionalItems") | {"prefixItems": schema["items"]}
+    modern = without(schema, "items", "additionalItems") | {
+        "prefixItems": schema["items"]
+    }
     if "additionalItems" in schema:
         modern["items"] = schema["additionalItems"]
     return modern
@@ -101,7 +108,9 @@ def _tuple_length(schema: Json) -> Json:
     needs_more = isinstance(least, int) and least > len(entries)
     if needs_more and "unevaluatedItems" not in schema:
         schema = {"items": True} | schema
-    return schema | {"prefixItems": [{} if entry is True else entry for entry in entries]}
+    return schema | {
+        "prefixItems": [{} if entry is True else entry for entry in entries]
+    }
 
 
 def _exclusive_bounds(schema: Json) -> Json:
@@ -135,7 +144,11 @@ def _required_flags(schema: Json) -> Json:
     if isinstance(schema.get("required"), bool):
         schema = without(schema, "required")
     properties = properties_of(schema)
-    flagged = [name for name, value in properties.items() if isinstance(value, dict) and value.get("required") is True]
+    flagged = [
+        name
+        for name, value in properties.items()
+        if isinstance(value, dict) and value.get("required") is True
+    ]
     if not flagged:
         return schema
     return schema | {"required": list(dict.fromkeys(required_of(schema) + flagged))}
@@ -147,9 +160,16 @@ def _false_schemas(schema: Json) -> Json:
         if isinstance(schema.get(keyword), list):
             options = [option for option in schema[keyword] if option is not False]
             schema = schema | {keyword: options or schema[keyword]}
-    allowed = {name: value for name, value in properties_of(schema).items() if value is not False}
+    allowed = {
+        name: value
+        for name, value in properties_of(schema).items()
+        if value is not False
+    }
     if len(allowed) < len(properties_of(schema)):
-        schema = without(schema, "patternProperties") | {"properties": allowed, "additionalProperties": False}
+        schema = without(schema, "patternProperties") | {
+            "properties": allowed,
+            "additionalProperties": False,
+        }
     return schema
 
 
@@ -165,7 +185,11 @@ def null_as_a_type(schema: Json) -> Json:
     if schema.get("nullable") is not True:
         return schema
     rest = without(schema, "nullable")
-    if isinstance(rest.get("type"), str) and _OVERRULE_THE_TYPE.isdisjoint(rest) and "properties" not in rest:
+    if (
+        isinstance(rest.get("type"), str)
+        and _OVERRULE_THE_TYPE.isdisjoint(rest)
+        and "properties" not in rest
+    ):
         return rest | {"type": [rest["type"], "null"]}
     return {"anyOf": [rest, {"type": "null"}]}
 

@@ -11,10 +11,24 @@ from typing import Any
 from drystream.messages import Json
 from drystream.resolver.grammar.schemas import subschemas, unenforced_keywords
 from drystream.resolver.schemas import dependencies
-from drystream.resolver.schemas.drafts import DEFINITIONS, RENAMINGS, Step, listed, merged, null_as_a_type, without
+from drystream.resolver.schemas.drafts import (
+    DEFINITIONS,
+    RENAMINGS,
+    Step,
+    listed,
+    merged,
+    null_as_a_type,
+    without,
+)
 from drystream.resolver.schemas.references import References
 
-_HOLD_ONE = ("items", "unevaluatedItems", "additionalProperties", "unevaluatedProperties", "propertyNames")
+_HOLD_ONE = (
+    "items",
+    "unevaluatedItems",
+    "additionalProperties",
+    "unevaluatedProperties",
+    "propertyNames",
+)
 _HOLD_A_LIST = ("prefixItems", "anyOf", "oneOf", "allOf")
 _HOLD_NAMED = ("properties", "patternProperties")
 _UNREAD = ("not", "if", "disallow", "divisibleBy", "extends", *dependencies.KEYWORDS)
@@ -43,7 +57,12 @@ def modernized(root: Json) -> Json:
 
 def unread_keywords(modern: Json) -> list[str]:
     """The demands that are left in a modernized schema, and that no grammar will enforce."""
-    left = [keyword for schema in subschemas(modern) for keyword in _UNREAD if schema.get(keyword)]
+    left = [
+        keyword
+        for schema in subschemas(modern)
+        for keyword in _UNREAD
+        if schema.get(keyword)
+    ]
     return list(dict.fromkeys([*left, *unenforced_keywords(modern)]))
 
 
@@ -57,7 +76,13 @@ def renamed(root: Json) -> Json:
 class _Conversion:
     """A step may move what a pointer leads to. So whatever is referred to gets a new place, under `$defs`."""
 
-    def __init__(self, root: Json, references: References, steps: Sequence[Step], inherits: bool = True) -> None:
+    def __init__(
+        self,
+        root: Json,
+        references: References,
+        steps: Sequence[Step],
+        inherits: bool = True,
+    ) -> None:
         self._root = root
         self._references = references
         self._steps = [self._with_ancestors, *steps] if inherits else steps
@@ -65,7 +90,9 @@ class _Conversion:
         self._pending: deque[tuple[str, Json]] = deque()
         self._has_changed = False
         size = len(json.dumps(root))
-        self._characters_left = min(size * _MOST_GROWTH, 2 * size + _MOST_ADDED_CHARACTERS)
+        self._characters_left = min(
+            size * _MOST_GROWTH, 2 * size + _MOST_ADDED_CHARACTERS
+        )
 
     def result(self) -> Json:
         converted: Json = self._convert(self._root)
@@ -102,8 +129,13 @@ class _Conversion:
         for heir in lineage:
             for parent in listed(heir.get("extends"))[:_MOST_ANCESTORS]:
                 if isinstance(parent, dict) and len(lineage) <= _MOST_ANCESTORS:
-                    lineage.append(self._references.target(parent.get("$ref")) or without(parent, "$ref"))
-                    self._spend(lineage[-1])  # reading it costs time, however little of it is kept
+                    lineage.append(
+                        self._references.target(parent.get("$ref"))
+                        or without(parent, "$ref")
+                    )
+                    self._spend(
+                        lineage[-1]
+                    )  # reading it costs time, however little of it is kept
         return without(merged(lineage[::-1]), "extends")
 
     def _convert_value(self, keyword: str, value: Any) -> Any:

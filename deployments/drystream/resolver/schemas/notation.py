@@ -41,10 +41,16 @@ def _shape(schema: Json) -> str:
     if schema.get("enum"):
         return values(listed(schema["enum"]))
     if isinstance(schema.get("oneOf"), list):
-        return " | ".join(describe(option) for option in schema["oneOf"] if isinstance(option, dict))
+        return " | ".join(
+            describe(option) for option in schema["oneOf"] if isinstance(option, dict)
+        )
     if properties := properties_of(schema):
         pairs = zip(_labels(schema), properties.values(), strict=True)
-        return "{" + ", ".join(f"{label}: {describe(value)}" for label, value in pairs) + "}"
+        return (
+            "{"
+            + ", ".join(f"{label}: {describe(value)}" for label, value in pairs)
+            + "}"
+        )
     if isinstance(schema.get("items"), dict):
         return f"array of {describe(schema['items'])}"
     return " | ".join(map(str, listed(schema.get("type")))) or "any"

@@ -13,7 +13,9 @@ class References:
         for schema in subschemas(root):
             for keyword, prefix in (("id", ""), ("$id", ""), ("$anchor", "#")):
                 if isinstance(schema.get(keyword), str):
-                    self._named.setdefault(prefix + schema[keyword].removesuffix("#"), schema)
+                    self._named.setdefault(
+                        prefix + schema[keyword].removesuffix("#"), schema
+                    )
 
     def target(self, reference: object) -> Json | None:
         """None if it is not in this document."""

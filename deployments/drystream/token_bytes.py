@@ -2,17 +2,17 @@ from drystream.families import Role
 from drystream.messages import TokenTable
 
 
-class Spelling:
+class TokenBytes:
     """Each token's bytes, by where it is printed."""
 
     def __init__(self, table: TokenTable) -> None:
         self.table_id = table.id
         self.markers: dict[int, Role] = table.markers
-        self.as_data = table.pieces
+        self.in_arguments = table.pieces
         """In a tool argument and in `/detokenize`: every token."""
-        self.unsplit = _without(table.pieces, table.special - table.markers.keys())
+        self.with_markers = _without(table.pieces, table.special - table.markers.keys())
         """Where the client does the splitting: markers, but no other special token."""
-        self.split = _without(table.pieces, table.special | table.markers.keys())
+        self.in_text = _without(table.pieces, table.special | table.markers.keys())
 
 
 def _without(pieces: list[bytes], silent: frozenset[int]) -> list[bytes]:

@@ -13,7 +13,7 @@ from drystream.resolver.template import ChatTemplate
 from drystream.resolver.vocabulary import Vocabulary
 
 
-class Profile:
+class ModelFacts:
     def __init__(self, config: EngineConfig) -> None:
         files = ModelFiles.load(config)
         self.config = config
@@ -24,21 +24,47 @@ class Profile:
         self.trained_context = files.context_length
         self.context: int = config.ctx_size or files.context_length
         # Either may be the larger: embeddings are padded, and tokenizers gain tokens.
-        self.vocabulary_size: int = files.model_config.get("vocab_size", len(vocabulary.pieces))
+        self.vocabulary_size: int = files.model_config.get(
+            "vocab_size", len(vocabulary.pieces)
+        )
 
         self.begin_token = vocabulary.id_of(self.named_tokens.get("bos_token", ""))
         self.always_begins = bool(files.tokenizer_config.get("add_bos_token"))
-        end_tokens = [*files.declared_end_tokens, vocabulary.id_of(self.named_tokens.get("eos_token", ""))]
-        self.end_tokens = sorted({token for token in end_tokens if token is not None and token < self.vocabulary_size})
+        end_tokens = [
+            *files.declared_end_tokens,
+            vocabulary.id_of(self.named_tokens.get("eos_token", "")),
+        ]
+        self.end_tokens = sorted(
+            {
+                token
+                for token in end_tokens
+                if token is not None and token < self.vocabulary_size
+            }
+        )
 
-        self.template = ChatTemplate(files.chat_template, files.tool_template, self.named_tokens)
-        self.markers = find_markers(config.family, self.template.all_sources, vocabulary.id_of)
+        self.template = ChatTemplate(
+            files.chat_template, files.tool_template, self.named_tokens
+        )
+        self.markers = find_markers(
+            config.family, self.template.all_sources, vocabulary.id_of
+        )
         controls = {*self.markers.roles, *self.end_tokens}
-        self.chat_encoder = ChatEncoder(vocabulary, self.template, controls, self.markers.echoed)
-        self.special_ids = {token["content"]: token["id"] for token in vocabulary.added if token["special"]}
+        self.chat_encoder = ChatEncoder(
+            vocabulary, self.template, controls, self.markers.echoed
+        )
+        self.special_ids = {
+            token["content"]: token["id"]
+            for token in vocabulary.added
+            if token["special"]
+        }
         self.breakers = Breakers(vocabulary)
         # A folder can get another tokenizer under the same name, so the name will not do.
-        table = (self.vocabulary_size, vocabulary.pieces, sorted(vocabulary.special), self.markers.roles)
+        table = (
+            self.vocabulary_size,
+            vocabulary.pieces,
+            sorted(vocabulary.special),
+            self.markers.roles,
+        )
         self.table_id = hashlib.sha256(repr(table).encode()).hexdigest()
 
     def card(self) -> ModelCard:
@@ -46,7 +72,9 @@ class Profile:
         if not self.model_config:
             raise ConfigError(f"model {self.config.model} has no config.json")
         if not self.context:
-            raise ConfigError(f"the config.json of {self.config.model} gives no context length; set ctx_size")
+            raise ConfigError(
+                f"the config.json of {self.config.model} gives no context length; set ctx_size"
+            )
         return ModelCard(self.context, self.vocabulary_size)
 
     def token_table(self) -> TokenTable:

@@ -1,0 +1,122 @@
+"""Checks that the internals of a library are still where our code expects them."""
+
+import ast
+import inspect
+import pkgutil
+import re
+import textwrap
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+PACKAGE = Path(__file__).parents[2] / "deployments" / "drystream"
+
+_NAMED_TUPLE_API = {"_asdict", "_field_defaults", "_fields", "_make", "_replace"}
+
+
+class Internal(NamedTuple):
+    """One thing of a library's that we use, and that the library does not promise."""
+
+    target: str
+    """`module:name` or `module:Class.attribute`. A function has its parameters after
+    it, without annotations or default values: `module:Class.f(self, a, *, b=...)`."""
+    files: str
+    """Those that use it, from the package's folder, with spaces between them."""
+    why: str
+
+    @property
+    def path(self) -> str:
+        return self.target.partition("(")[0]
+
+    @property
+    def name(self) -> str:
+        return re.split("[:.]", self.path)[-1]
+
+
+def check_in_library(internal: Internal) -> None:
+    """Fails if the thing is gone, or is a function with other parameters."""
+    owner = pkgutil.resolve_name(internal.path.removesuffix(internal.name)[:-1])
+    found = internal.path
+    if hasattr(owner, internal.name):
+        thing = getattr(owner, internal.name)
+        if inspect.isroutine(thing) or "(" in internal.target:
+            found += _parameters(thing)
+    else:
+        is_set = inspect.isclass(owner) and _instances_have(owner, internal.name)
+        assert is_set, f"{internal.path} is gone; see {internal.files}"
+    assert found == internal.target, f"it is now {found}; see {internal.files}"
+
+
+def check_still_used(internal: Internal) -> None:
+    """Fails if one of the entry's files no longer has its name."""
+    for file in internal.files.split():
+        words = re.findall(r"\w+", (PACKAGE / file).read_text())
+        assert internal.name in words, f"{file} does not use {internal.name}"
+
+
+def unlisted_private_names(
+    files: Iterable[Path], internals: Iterable[Internal]
+) -> list[str]:
+    """The underscore names of others that these files use, and that no entry has."""
+    listed = {
+        (PACKAGE / file, internal.name)
+        for internal in internals
+        for file in internal.files.split()
+    }
+    return [
+        f"{file.name}: {name}"
+        for file in sorted(files)
+        for name in sorted(_private_names_of_others(file))
+        if (file, name) not in listed
+    ]
+
+
+def _parameters(function) -> str:
+    signature = inspect.signature(function)
+    bare = []
+    for parameter in signature.parameters.values():
+        if parameter.default is not parameter.empty:
+            parameter = parameter.replace(default=...)
+        bare.append(parameter.replace(annotation=parameter.empty))
+    return str(inspect.Signature(bare)).replace("=Ellipsis", "=...")
+
+
+def _instances_have(cls: type, name: str) -> bool:
+    return any(
+        name in inspect.get_annotations(base) or name in _assigned_to_self(base)
+        for base in cls.__mro__
+    )
+
+
+@cache
+def _assigned_to_self(cls: type) -> set[str]:
+    try:
+        source = inspect.getsource(cls)
+    except (OSError, TypeError):  # it is not written in Python
+        return set()
+    return {
+        node.attr
+        for node in ast.walk(ast.parse(textwrap.dedent(source)))
+        if isinstance(node, ast.Attribute)
+        and isinstance(node.ctx, ast.Store)
+        and ast.unparse(node.value) == "self"
+    }
+
+
+def _private_names_of_others(file: Path) -> set[str]:
+    """Those that it imports, or takes from anything but `self` and `cls`."""
+    names = set()
+    for node in ast.walk(ast.parse(file.read_text())):
+        match node:
+            case ast.Attribute(value=ast.Name(id="self" | "cls")):
+                pass
+            case ast.Attribute(attr=name) | ast.alias(name=name):
+                names.update(name.split("."))
+            case ast.Call(
+                func=ast.Name(id="getattr" | "hasattr" | "setattr"),
+                args=[_, ast.Constant(value=str(name)), *_],
+            ):
+                names.add(name)
+    private = {name for name in names if re.match("_[^_]", name)}
+    return private - _NAMED_TUPLE_API

@@ -10,7 +10,8 @@ from starlette.responses import Response
 from drystream.errors import DrystreamError
 from drystream.events import Finish
 from drystream.gateway.dialects.errors import llama_error
-from drystream.gateway.dialects.fields import MOST_LOGPROBS, GenerationFields, Prompts
+from drystream.gateway.dialects.field_types import Prompts
+from drystream.gateway.dialects.fields import MOST_LOGPROBS, GenerationFields
 from drystream.gateway.dialects.openapi import takes
 from drystream.gateway.dialects.timings import timings
 from drystream.gateway.dialects.wire import Writer, event, respond

@@ -30,7 +30,7 @@ def _fingerprint(model_identity: str) -> str:
 
 
 def effort_kwargs(effort: str | None) -> Json:
-    """What a reasoning effort tells the template."""
+    """The template's arguments for a reasoning effort."""
     if not effort:
         return {}
     return {"reasoning_effort": effort, "enable_thinking": effort != "none"}
@@ -56,9 +56,12 @@ class OpenAIFields(GenerationFields):
         wanted = self.response_format
         if wanted.type == "text":
             return self.json_schema
-        schema = wanted.json_schema.get(
-            "schema", wanted.bare_schema or self.json_schema
-        )
+        if "schema" in wanted.json_schema:
+            schema = wanted.json_schema["schema"]
+        elif wanted.bare_schema:
+            schema = wanted.bare_schema
+        else:
+            schema = self.json_schema
         if schema is None and wanted.type == "json_object":
             return {"type": "object"}
         if not isinstance(schema, dict):
@@ -73,16 +76,17 @@ class OpenAIWriter(Writer):
 
     def __init__(self, body: OpenAIFields, reply: Reply) -> None:
         super().__init__(body, reply)
-        self._n = body.n
+        first_job = reply.prepared.jobs[0]
+        self._choices_per_prompt = body.n
         self._include_usage = body.stream_options.include_usage
-        self._wants_logprobs = reply.prepared.jobs[0].logprobs is not None
+        self._wants_logprobs = first_job.logprobs is not None
         self._finishes: dict[int, Finish] = {}
         self._head: Json = {
             "id": f"{self.id_prefix}-{secrets.token_hex(12)}",
             "object": self.chunk_object if body.stream else self.whole_object,
             "created": int(time.time()),
             "model": reply.prepared.model_name,
-            "system_fingerprint": _fingerprint(reply.prepared.jobs[0].model_identity),
+            "system_fingerprint": _fingerprint(first_job.model_identity),
         }
 
     @abstractmethod
@@ -110,45 +114,41 @@ class OpenAIWriter(Writer):
     def closing(self) -> bytes:
         if not self._include_usage:
             return _DONE
-        return (
-            event(
-                self._head | {"choices": [], "usage": self._usage()} | self._timings(0)
-            )
-            + _DONE
-        )
+        chunk = self._head | {"choices": [], "usage": self._usage()}
+        return event(chunk | self._timings(0)) + _DONE
 
     def failure(self, error: DrystreamError) -> bytes:
         return event(openai_error(error))
 
     def _choice(self, delta: Delta, whole: bool) -> Json:
+        content = self._content(delta, whole)
+        logprobs = None
+        if self._wants_logprobs:
+            logprobs = self._logprobs(delta)
         choice = {
             "index": delta.index,
-            **self._content(delta, whole),
-            "logprobs": self._logprobs(delta) if self._wants_logprobs else None,
+            **content,
+            "logprobs": logprobs,
             **self._trace(delta.dry_trace),
             "finish_reason": None,
         }
         if delta.finish:
             self._finishes[delta.index] = delta.finish
-            choice.update(
-                finish_reason=delta.finish.reason, stop_reason=delta.finish.stop
-            )
+            choice["finish_reason"] = delta.finish.reason
+            choice["stop_reason"] = delta.finish.stop
         return choice
 
     def _timings(self, index: int) -> Json:
         return {"timings": timings(self._reply, index, self._finishes[index])}
 
     def _usage(self) -> Json:
-        first_of_each_prompt = self._reply.choices[:: self._n]
+        first_of_each_prompt = self._reply.choices[:: self._choices_per_prompt]
         prompt = sum(len(choice.job.prompt) for choice in first_of_each_prompt)
+        cached = sum(choice.cached_tokens for choice in first_of_each_prompt)
         completion = sum(finish.completion_tokens for finish in self._finishes.values())
         return {
             "prompt_tokens": prompt,
             "completion_tokens": completion,
             "total_tokens": prompt + completion,
-            "prompt_tokens_details": {
-                "cached_tokens": sum(
-                    choice.cached_tokens for choice in first_of_each_prompt
-                )
-            },
+            "prompt_tokens_details": {"cached_tokens": cached},
         }

@@ -1,7 +1,9 @@
+"""OpenAI's chat completions."""
+
 import json
 from collections import Counter
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import APIRouter
 from pydantic import Field, PlainValidator
@@ -9,10 +11,16 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from drystream.errors import show
+from drystream.events import ToolCall
 from drystream.gateway.dialects.fields import MOST_LOGPROBS
 from drystream.gateway.dialects.history import history_notices
 from drystream.gateway.dialects.openai import OpenAIFields, OpenAIWriter, effort_kwargs
-from drystream.gateway.dialects.openai_messages import Message, Tool, check_tool_choice
+from drystream.gateway.dialects.openai_messages import (
+    Message,
+    Tool,
+    ToolMode,
+    check_tool_choice,
+)
 from drystream.gateway.dialects.openapi import takes
 from drystream.gateway.dialects.wire import event, respond
 from drystream.gateway.notice import Notice
@@ -23,10 +31,9 @@ from drystream.sampling import Integer
 
 router = APIRouter(tags=["OpenAI"])
 
-Mode = Literal["auto", "none", "required"]
 
-
-def _tool_choice(value: object) -> tuple[str, str | None]:
+def _read_tool_choice(value: object) -> tuple[str, str | None]:
+    """Returns the mode, and the name of the tool that has to be called, if any."""
     match value:
         case "auto" | "none" | "required":
             return str(value), None
@@ -39,8 +46,8 @@ class ChatRequest(OpenAIFields):
     messages: list[Message] = Field(min_length=1, fail_fast=True)
     tools: list[Tool] = Field([], fail_fast=True)
     tool_choice: Annotated[
-        tuple[Mode, str | None],
-        PlainValidator(_tool_choice, json_schema_input_type=Mode | Json),
+        tuple[ToolMode, str | None],
+        PlainValidator(_read_tool_choice, json_schema_input_type=ToolMode | Json),
     ] = Field(default_factory=lambda: ("auto", None))
     parallel_tool_calls: bool = True
     chat_template_kwargs: Json = {}
@@ -54,15 +61,16 @@ class ChatRequest(OpenAIFields):
     top_logprobs: Integer = Field(0, ge=0, le=MOST_LOGPROBS)
 
     def to_chat(self) -> Chat:
-        check_tool_choice(self.tools, *self.tool_choice)
+        mode, required_tool = self.tool_choice
+        check_tool_choice(self.tools, mode, required_tool)
+        effort = effort_kwargs(self.reasoning_effort)
         return Chat(
             messages=[message.for_template() for message in self.messages],
             tools=self.tools,
-            tool_choice=self.tool_choice[0],
-            required_tool=self.tool_choice[1],
+            tool_choice=mode,
+            required_tool=required_tool,
             parallel_tool_calls=self.parallel_tool_calls,
-            template_kwargs=effort_kwargs(self.reasoning_effort)
-            | self.chat_template_kwargs,
+            template_kwargs=effort | self.chat_template_kwargs,
             add_generation_prompt=self.add_generation_prompt,
             continue_final_message=self.continue_final_message,
             reasoning_format=self.reasoning_format,
@@ -70,13 +78,13 @@ class ChatRequest(OpenAIFields):
         )
 
     def _route_notices(self) -> Iterable[Notice]:
-        return history_notices(
-            "messages",
-            [each for message in self.messages for each in message.changes()],
-        )
+        changes = [each for message in self.messages for each in message.changes()]
+        return history_notices("messages", changes)
 
     def to_request(self) -> Request:
-        logprobs = self.top_logprobs if self.logprobs or self.top_logprobs else None
+        logprobs = None
+        if self.logprobs or self.top_logprobs:
+            logprobs = self.top_logprobs
         return self._request(self.to_chat(), logprobs=logprobs)
 
 
@@ -87,7 +95,7 @@ class _ChatWriter(OpenAIWriter):
 
     def __init__(self, body: ChatRequest, reply: Reply) -> None:
         super().__init__(body, reply)
-        self._calls: Counter[int] = Counter()
+        self._call_counts: Counter[int] = Counter()
 
     def opening(self) -> bytes:
         role = {
@@ -95,43 +103,57 @@ class _ChatWriter(OpenAIWriter):
             "logprobs": None,
             "finish_reason": None,
         }
-        return b"".join(
-            event(self._head | {"choices": [{"index": each.index} | role]})
-            for each in self._reply.choices
-        )
+        events = []
+        for choice in self._reply.choices:
+            announcement = {"index": choice.index} | role
+            events.append(event(self._head | {"choices": [announcement]}))
+        return b"".join(events)
 
     def _content(self, delta: Delta, whole: bool) -> Json:
-        message: Json = (
-            {"role": "assistant", "content": None if delta.calls else ""}
-            if whole
-            else {}
-        )
+        calls = delta.calls
+        message: Json = {}
+        if whole:
+            message["role"] = "assistant"
+            message["content"] = None if calls else ""
         if reasoning := delta.reasoning:
             message["reasoning_content"] = reasoning
         if text := delta.text:
             message["content"] = text
-        for call in delta.calls:
-            function = {
-                "name": call.name,
-                "arguments": json.dumps(call.arguments, ensure_ascii=False),
-            }
-            place = {} if whole else {"index": self._calls[delta.index]}
-            message.setdefault("tool_calls", []).append(
-                place | {"id": call.id, "type": "function", "function": function}
-            )
-            self._calls[delta.index] += 1
-        return {"message" if whole else "delta": message}
+        if calls:
+            message["tool_calls"] = self._tool_calls(delta.index, calls, whole)
+        if whole:
+            return {"message": message}
+        return {"delta": message}
+
+    def _tool_calls(
+        self, choice: int, calls: list[ToolCall], whole: bool
+    ) -> list[Json]:
+        """In a stream, each call has its position among its choice's calls."""
+        entries = []
+        for call in calls:
+            entry = _call_entry(call)
+            if not whole:
+                entry = {"index": self._call_counts[choice]} | entry
+            entries.append(entry)
+            self._call_counts[choice] += 1
+        return entries
 
     def _logprobs(self, delta: Delta) -> Json:
-        return {
-            "content": [
-                _entry(each) | {"top_logprobs": list(map(_entry, each.top))}
-                for each in delta.logprobs
-            ]
-        }
+        entries = []
+        for logprob in delta.logprobs:
+            entry = _logprob_entry(logprob)
+            entry["top_logprobs"] = list(map(_logprob_entry, logprob.top))
+            entries.append(entry)
+        return {"content": entries}
 
 
-def _entry(logprob: Logprob) -> Json:
+def _call_entry(call: ToolCall) -> Json:
+    arguments = json.dumps(call.arguments, ensure_ascii=False)
+    function = {"name": call.name, "arguments": arguments}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def _logprob_entry(logprob: Logprob) -> Json:
     return {
         "token": logprob.text,
         "bytes": list(logprob.piece),

@@ -1,3 +1,5 @@
+"""OpenAI's completions of a raw prompt."""
+
 from collections import Counter
 from typing import Annotated
 
@@ -6,7 +8,8 @@ from pydantic import BeforeValidator, Field
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from drystream.gateway.dialects.fields import MOST_LOGPROBS, Prompts
+from drystream.gateway.dialects.field_types import Prompts
+from drystream.gateway.dialects.fields import MOST_LOGPROBS
 from drystream.gateway.dialects.openai import OpenAIFields, OpenAIWriter
 from drystream.gateway.dialects.openapi import takes
 from drystream.gateway.dialects.wire import respond
@@ -18,11 +21,17 @@ from drystream.messages import Json, Request
 router = APIRouter(tags=["OpenAI"])
 
 
+def _false_as_absent(value: object) -> object:
+    if value is False:
+        return None
+    return value
+
+
 class CompletionRequest(OpenAIFields):
     prompt: Prompts
     logprobs: Annotated[
         Annotated[int, Field(ge=0, le=MOST_LOGPROBS)] | None,
-        BeforeValidator(lambda value: None if value is False else value),
+        BeforeValidator(_false_as_absent),
     ] = None
     echo: bool = Field(
         False, description="Puts the prompt in front of the text, and of the logprobs."
@@ -38,29 +47,34 @@ class CompletionRequest(OpenAIFields):
 
 class _CompletionWriter(OpenAIWriter):
     id_prefix = "cmpl"
-    whole_object = chunk_object = "text_completion"
+    whole_object = "text_completion"
+    chunk_object = whole_object
 
     def __init__(self, body: CompletionRequest, reply: Reply) -> None:
         super().__init__(body, reply)
         self._prompts = body.prompt
-        self._not_echoed = set(range(len(reply.choices))) if body.echo else set()
-        self._characters: Counter[int] = Counter()
+        self._awaiting_echo: set[int] = set()
+        if body.echo:
+            self._awaiting_echo.update(range(len(reply.choices)))
+        self._text_offsets: Counter[int] = Counter()
 
     @property
     def is_slow(self) -> bool:
-        return bool(self._not_echoed)
+        return bool(self._awaiting_echo)
 
     def _choice(self, delta: Delta, whole: bool) -> Json:
-        if delta.index not in self._not_echoed:
+        if delta.index not in self._awaiting_echo:
             return super()._choice(delta, whole)
-        self._not_echoed.remove(delta.index)
+        self._awaiting_echo.remove(delta.index)
+        prompt = self._prompts[delta.index // self._choices_per_prompt]
         choice = self._reply.choices[delta.index]
-        token_bytes = self._reply.context.token_bytes
-        echo = echo_of(self._prompts[delta.index // self._n], choice, token_bytes)
-        # The tokenizer may have put a token or a space in front. So offsets are counted back from the prompt's end.
-        self._characters[delta.index] = len(echo.text) - sum(
-            _length(each) for each in echo.logprobs
-        )
+        echo = echo_of(prompt, choice, self._reply.context.token_bytes)
+
+        # The tokenizer may have put a token or a space in front, so offsets are
+        # counted back from the prompt's end.
+        characters_in_tokens = sum(map(_character_count, echo.logprobs))
+        self._text_offsets[delta.index] = len(echo.text) - characters_in_tokens
+
         echo.extend(delta)
         written = super()._choice(echo, whole)
         if logprobs := written["logprobs"]:
@@ -74,22 +88,23 @@ class _CompletionWriter(OpenAIWriter):
     def _logprobs(self, delta: Delta) -> Json:
         offsets = []
         for logprob in delta.logprobs:
-            offsets.append(max(self._characters[delta.index], 0))
-            self._characters[delta.index] += _length(logprob)
+            offsets.append(max(self._text_offsets[delta.index], 0))
+            self._text_offsets[delta.index] += _character_count(logprob)
         return {
             "tokens": [logprob.text for logprob in delta.logprobs],
             "token_logprobs": [logprob.value for logprob in delta.logprobs],
-            # Where two tokens print alike, the likelier one keeps the key.
-            "top_logprobs": [
-                {top.text: top.value for top in reversed(logprob.top)}
-                for logprob in delta.logprobs
-            ],
+            "top_logprobs": [_top_by_text(logprob) for logprob in delta.logprobs],
             "text_offset": offsets,
         }
 
 
-def _length(logprob: Logprob) -> int:
-    """The characters that begin in this token."""
+def _top_by_text(logprob: Logprob) -> dict[str, float]:
+    """Where two tokens print alike, the likelier one keeps the key."""
+    return {top.text: top.value for top in reversed(logprob.top)}
+
+
+def _character_count(logprob: Logprob) -> int:
+    """How many UTF-8 characters begin in this token."""
     return sum(not 0x80 <= byte < 0xC0 for byte in logprob.piece)
 
 

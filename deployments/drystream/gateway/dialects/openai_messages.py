@@ -18,6 +18,8 @@ from drystream.gateway.dialects.history import (
 )
 from drystream.messages import Json
 
+ToolMode = Literal["auto", "none", "required"]
+
 _TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")
 
 
@@ -46,7 +48,11 @@ class Message(Fields):
     @field_validator("content")
     @classmethod
     def _fit_to_role(cls, content: Content, info: ValidationInfo) -> Content:
-        """A user can send text in place of an image, but an agent cannot take back what a tool returned."""
+        """Refuses parts that are not text, except in a tool's result.
+
+        A user can send text in place of an image, but an agent cannot take back what
+        a tool returned.
+        """
         if info.data.get("role") == "tool":
             return content
         return content.only_text()
@@ -68,32 +74,32 @@ class Message(Fields):
 
 
 def check_tool(tool: Json) -> Json:
-    """A tool goes to the template as it came, since even the order of its keys shows in the prompt."""
+    """Keeps the tool as it came: even the order of its keys shows in the prompt."""
     function: Any = tool.get("function")
     if tool.get("type", "function") != "function" or not isinstance(function, dict):
         raise ValueError(f"only function tools are supported, not {show(tool)}")
     function = {key: value for key, value in function.items() if value is not None}
-    if not isinstance(function.get("name"), str) or not _TOOL_NAME.fullmatch(
-        function["name"]
-    ):
+    name = function.get("name")
+    if not isinstance(name, str) or not _TOOL_NAME.fullmatch(name):
         raise ValueError(
-            f"the name {show(function.get('name'))} must be 1 to 128 letters, digits or _.:/-"
+            f"the name {show(name)} must be 1 to 128 letters, digits or _.:/-"
         )
     if not isinstance(function.get("parameters", {}), dict):
-        raise ValueError(f"the parameters of {function['name']} must be a JSON schema")
+        raise ValueError(f"the parameters of {name} must be a JSON schema")
     return tool | {"function": function}
 
 
 Tool = Annotated[Json, AfterValidator(check_tool)]
 
 
-def check_tool_choice(tools: list[Json], choice: str, name: str | None) -> None:
+def check_tool_choice(
+    tools: list[Json], mode: ToolMode, required_tool: str | None
+) -> None:
     names = [tool["function"]["name"] for tool in tools]
     if len(set(names)) < len(names):
-        raise refuse(
-            "tools", f"{show(Counter(names).most_common(1)[0][0])} is defined twice"
-        )
-    if name is not None and name not in names:
-        raise refuse("tool_choice", f"{show(name)} is not among the tools")
-    if choice == "required" and not tools:
+        repeated, _ = Counter(names).most_common(1)[0]
+        raise refuse("tools", f"{show(repeated)} is defined twice")
+    if required_tool is not None and required_tool not in names:
+        raise refuse("tool_choice", f"{show(required_tool)} is not among the tools")
+    if mode == "required" and not tools:
         raise refuse("tool_choice", "it asks for a call, but there are no tools")

@@ -32,7 +32,9 @@ _STREAM_HEADERS = [
 
 def event(data: Json, name: str = "") -> bytes:
     line = b"data: " + to_json(data) + b"\n\n"
-    return f"event: {name}\n".encode() + line if name else line
+    if name:
+        return f"event: {name}\n".encode() + line
+    return line
 
 
 def json_response(
@@ -42,21 +44,21 @@ def json_response(
 
 
 class Writer(ABC):
-    """One reply's wire form."""
+    """Puts one reply into a dialect's wire form."""
 
     keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
 
     def __init__(self, body: GenerationFields, reply: Reply) -> None:
         self._wants_trace = body.dry_trace
         self._reply = reply
-        self._unfinished = len(reply.choices)
+        self._unfinished_choices = len(reply.choices)
 
     @abstractmethod
     def whole(self, choices: list[Delta]) -> Any: ...
 
     @property
     def is_slow(self) -> bool:
-        """The next delta may take so long to write that it would hold up other streams."""
+        """Whether writing the next delta could hold up other streams."""
         return False
 
     def opening(self) -> bytes:
@@ -73,20 +75,33 @@ class Writer(ABC):
         """The last event of a stream that broke."""
 
     def _trace(self, entries: list[Json]) -> Json:
-        return {"dry_trace": entries} if self._wants_trace else {}
+        if not self._wants_trace:
+            return {}
+        return {"dry_trace": entries}
 
     def _warnings(self) -> Json:
-        return {"warnings": self._reply.warnings} if self._reply.warnings else {}
+        if not self._reply.warnings:
+            return {}
+        return {"warnings": self._reply.warnings}
 
     def _warnings_if_last(self, delta: Delta) -> Json:
-        """Call it once for each delta. Every client reads the event that ends the last choice."""
+        """Warnings go in the event that ends the last choice, which every client reads.
+
+        This counts the finished choices, so call it once for each delta.
+        """
         if delta.finish:
-            self._unfinished -= 1
-        return {} if self._unfinished else self._warnings()
+            self._unfinished_choices -= 1
+        if self._unfinished_choices:
+            return {}
+        return self._warnings()
 
 
 async def ask_in_turn(request: Request, method: str, *arguments: Any) -> Any:
-    """No context limits these routes, so a few large bodies could keep every thread of the resolver for seconds."""
+    """Calls the resolver, and makes requests with large bodies take turns.
+
+    No context size limits the routes that use this, so a few large bodies could
+    keep every thread of the resolver busy for seconds.
+    """
     visit = visit_of(request)
     if request.state.body_bytes < _LARGE_BODY_BYTES:
         return await visit.ask(method, *arguments)
@@ -97,28 +112,36 @@ async def ask_in_turn(request: Request, method: str, *arguments: Any) -> Any:
 async def respond(
     request: Request,
     schema: type[GenerationFields],
-    writer: Callable[[Any, Reply], Writer],
+    make_writer: Callable[[Any, Reply], Writer],
 ) -> Response:
+    """Serves a generating route, from its body to its reply."""
     body = await read_body(request, schema)
-    reply = await visit_of(request).reply(
-        body.to_request(), request.headers.get("x-request-id", ""), body.stream
-    )
+    visit = visit_of(request)
+    request_id = request.headers.get("x-request-id", "")
+    reply = await visit.reply(body.to_request(), request_id, body.stream)
     reply.warn(*body.notices(reply.prepared.inert))
     if body.stream:
-        return _EventStream(reply, writer(body, reply))
+        return _EventStream(reply, make_writer(body, reply))
+
     async with reply:
-        choices, whole = await reply.whole(), writer(body, reply).whole
-    # With logprobs or a trace a reply can run to a million objects, which must not hold up the streams.
-    is_large = reply.prepared.jobs[0].logprobs is not None or any(
-        choice.dry_trace for choice in choices
-    )
-    return json_response(
-        await asyncio.to_thread(whole, choices) if is_large else whole(choices)
-    )
+        choices = await reply.whole()
+        writer = make_writer(body, reply)
+    # With logprobs or a trace, a reply can run to a million objects. Building them
+    # must not hold up the streams.
+    has_logprobs = reply.prepared.jobs[0].logprobs is not None
+    if has_logprobs or any(choice.dry_trace for choice in choices):
+        content = await asyncio.to_thread(writer.whole, choices)
+    else:
+        content = writer.whole(choices)
+    return json_response(content)
 
 
 class _EventStream(Response):
-    """On a disconnect Serve cancels this task, which leaves the reply and so frees the engine."""
+    """A reply as server-sent events.
+
+    On a disconnect Serve cancels the task, which exits the reply's context and so
+    frees the engine.
+    """
 
     def __init__(self, reply: Reply, writer: Writer) -> None:
         super().__init__()
@@ -129,27 +152,22 @@ class _EventStream(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         writer = self._writer
         async with self._reply as reply:
-            await send(
-                {
-                    "type": "http.response.start",
-                    "status": 200,
-                    "headers": list(_STREAM_HEADERS),
-                }
-            )
+            headers = list(_STREAM_HEADERS)
+            start = {"type": "http.response.start", "status": 200, "headers": headers}
+            await send(start)
             try:
                 async for deltas in reply.stream():
-                    self._open()
-                    body = (
-                        await asyncio.to_thread(self._write, deltas)
-                        if writer.is_slow
-                        else self._write(deltas)
-                    )
+                    self._prepare_opening()
+                    if writer.is_slow:
+                        body = await asyncio.to_thread(self._write, deltas)
+                    else:
+                        body = self._write(deltas)
                     if body:
                         await self._send(send, body, more_body=True)
                 ending = writer.closing()
             except DrystreamError as error:
                 logger.warning("A stream broke with status %d.", error.status)
-                self._open()
+                self._prepare_opening()
                 ending = writer.failure(error)
             await self._send(send, ending, more_body=False)
 
@@ -158,13 +176,13 @@ class _EventStream(Response):
             return self._writer.keep_alive
         return b"".join(map(self._writer.delta, deltas))
 
-    def _open(self) -> None:
-        """Only the engine's first output tells how much of the prompt was cached, so the opening waits for that."""
+    def _prepare_opening(self) -> None:
+        """Only the engine's first output tells how much of the prompt was cached."""
         if self._opening is None:
             self._opening = self._writer.opening()
 
     async def _send(self, send: Send, body: bytes, more_body: bool) -> None:
-        """The opening goes out with the first token, so that the first event is never early and empty."""
+        """The opening waits for the first token, so no event comes early and empty."""
         if self._opening:
             body = self._opening + body
             self._opening = b""

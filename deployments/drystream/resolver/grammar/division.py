@@ -4,17 +4,18 @@ from collections.abc import Iterable
 from functools import cache
 
 from drystream.resolver.grammar.expressions import Expression, Sequence, sequence
-from drystream.resolver.grammar.lexer import Place
+from drystream.resolver.grammar.lexer import Position
 
 
-class Division:
-    """A regular part is a lexeme until it is cut."""
+class LexemeDivision:
+    """The cuts made in a grammar. A regular part is a lexeme until it is cut."""
 
     def __init__(self) -> None:
         self._cuts: dict[Expression, set[int]] = {}
+        """For each part, the indices of the children that have a cut before them."""
 
     @classmethod
-    def into_characters(cls, root: Expression) -> "Division":
+    def into_characters(cls, root: Expression) -> "LexemeDivision":
         division = cls()
         division.cut_into_characters([root])
         return division
@@ -23,7 +24,7 @@ class Division:
         return part.is_regular and part not in self._cuts
 
     def items(self, part: Sequence) -> list[Expression]:
-        """Its items, with the regular ones between two cuts joined."""
+        """The children, with each uncut run of regular ones joined into one."""
         cuts = self._cuts.get(part, ())
         runs: list[list[Expression]] = []
         follows_regular = False
@@ -35,12 +36,12 @@ class Division:
             follows_regular = item.is_regular
         return [sequence(*run) for run in runs]
 
-    def cut(self, lexeme: Expression, places: Iterable[Place]) -> None:
-        """Cuts at these places, and on the way from the lexeme down to them."""
+    def cut(self, lexeme: Expression, positions: Iterable[Position]) -> None:
+        """Cuts at these positions, and around each part that leads down to one."""
         targets = set()
-        for place in places:
-            targets.add(place.part)
-            self._cuts.setdefault(place.part, set()).add(place.index)
+        for position in positions:
+            targets.add(position.part)
+            self._cuts.setdefault(position.part, set()).add(position.index)
 
         @cache
         def cut_down_to_targets(part: Expression) -> bool:

@@ -1,10 +1,13 @@
-"""The parts of a grammar. Equal parts are one object, so a grammar is a graph and compares by identity."""
+"""The parts of a grammar.
+
+Equal parts are one object, so a grammar is a graph, and parts compare by identity.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-Range = tuple[int, int]
+CodePointRange = tuple[int, int]
 """The first and the last code point."""
 
 _LAST_CODE_POINT = 0x10FFFF
@@ -37,7 +40,7 @@ class Repeat(Expression):
 
 @dataclass(eq=False, repr=False)
 class Character(Expression):
-    ranges: tuple[Range, ...]
+    ranges: tuple[CodePointRange, ...]
 
 
 @dataclass(eq=False, repr=False)
@@ -51,7 +54,7 @@ class Token(Expression):
 
 @dataclass(eq=False, repr=False)
 class Recursion(Expression):
-    """Stands for a rule inside itself. Its one child is set once the rule has been read."""
+    """Stands for a rule inside itself. Its one child is set after the rule is read."""
 
     name: str
 
@@ -59,21 +62,22 @@ class Recursion(Expression):
         self.is_regular = False
 
 
-_Kind = TypeVar("_Kind", bound=Expression)
-_made: dict[tuple[Any, ...], Any] = {}
+_ExpressionT = TypeVar("_ExpressionT", bound=Expression)
+_interned: dict[tuple[Any, ...], Any] = {}
 
 
-def _unique(kind: type[_Kind], *fields: Any) -> _Kind:
+def _intern(kind: type[_ExpressionT], *fields: Any) -> _ExpressionT:
+    """The one expression of this kind with these fields."""
     key = (kind, *fields)
-    if key not in _made:
-        _made[key] = kind(*fields)
-    expression: _Kind = _made[key]
+    if key not in _interned:
+        _interned[key] = kind(*fields)
+    expression: _ExpressionT = _interned[key]
     return expression
 
 
 def forget_all() -> None:
     """Frees the memory between two grammars."""
-    _made.clear()
+    _interned.clear()
 
 
 EMPTY = Sequence(())
@@ -89,7 +93,7 @@ def sequence(*items: Expression) -> Expression:
         return EMPTY
     if len(kept) == 1:
         return kept[0]
-    return _unique(Sequence, kept)
+    return _intern(Sequence, kept)
 
 
 def choice(*options: Expression) -> Expression:
@@ -98,33 +102,39 @@ def choice(*options: Expression) -> Expression:
         return NOTHING
     if len(kept) == 1:
         return kept[0]
-    return _unique(Choice, kept)
+    return _intern(Choice, kept)
 
 
 def repeat(item: Expression, least: int = 0, most: int | None = None) -> Expression:
-    if item is EMPTY or most == 0 or (item is NOTHING and least == 0):
+    if item is EMPTY or most == 0:
+        return EMPTY
+    if item is NOTHING and least == 0:
         return EMPTY
     if item is NOTHING or least == most == 1:
         return item
-    return _unique(Repeat, (item,), least, most)
+    return _intern(Repeat, (item,), least, most)
 
 
 def token(ids: Iterable[int], negated: bool) -> Expression:
-    return _unique(Token, (), tuple(sorted(set(ids))), negated)
+    return _intern(Token, (), tuple(sorted(set(ids))), negated)
 
 
-def character(ranges: Iterable[Range], without: Iterable[Range] = ()) -> Expression:
-    kept = tuple(complement([*complement(ranges), *without, _SURROGATES]))
+def character(
+    ranges: Iterable[CodePointRange], without: Iterable[CodePointRange] = ()
+) -> Expression:
+    excluded = [*complement(ranges), *without, _SURROGATES]
+    kept = tuple(complement(excluded))
     if not kept:
         return NOTHING
-    return _unique(Character, (), kept)
+    return _intern(Character, (), kept)
 
 
 def text(literal: str) -> Expression:
-    return sequence(*(character([(ord(each), ord(each))]) for each in literal))
+    characters = [character([(code, code)]) for code in map(ord, literal)]
+    return sequence(*characters)
 
 
-def complement(ranges: Iterable[Range]) -> list[Range]:
+def complement(ranges: Iterable[CodePointRange]) -> list[CodePointRange]:
     gaps = []
     start = 0
     for first, last in sorted(ranges):

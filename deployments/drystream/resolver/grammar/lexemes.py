@@ -1,25 +1,32 @@
-"""Chooses the lexemes: the parts of a grammar that llguidance matches as regular expressions.
+"""Chooses the lexemes: the parts that llguidance matches as regular expressions.
 
-Inside a lexeme, a token mask takes microseconds. A parser that reads single characters needs
-milliseconds. But llguidance's lexer is greedy: it goes on for as long as any lexeme can, and never
-looks back. Given `"a"+` and then `"ab"`, it would reject every text.
+Inside a lexeme, a token mask takes microseconds. A parser that reads single characters
+needs milliseconds. But llguidance's lexer is greedy: it goes on for as long as any
+lexeme can, and never looks back. Given `"a"+` and then `"ab"`, it would reject every
+text.
 
-So lexemes start as large as they can be. Wherever one could go on with a byte that could also begin
-the next, it is cut there, until no such place is left. Single characters always pass that test,
-so they are also the answer for a grammar that would take too long to search.
+So lexemes start as large as they can be. Wherever one could go on with a byte that
+could also begin the next, it is cut there, until no such overrun is left. Single
+characters never overrun, so they are also the answer for a grammar that would take too
+long to search.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache, reduce
-from operator import or_
+from functools import cache
 from typing import NamedTuple
 
-from drystream.resolver.grammar.division import Division
+from drystream.resolver.grammar.division import LexemeDivision
 from drystream.resolver.grammar.expressions import Expression
-from drystream.resolver.grammar.lexer import Lexer, Place, State
-from drystream.resolver.grammar.parser import Parser, Row, Rows, Step
+from drystream.resolver.grammar.lexer import ByteSet, LexerModel, LexerState, Position
+from drystream.resolver.grammar.parser import (
+    ParserModel,
+    ParserNode,
+    ParserState,
+    ParserStateQueue,
+)
 
+# What can begin with this many different bytes is taken for free text.
 _BYTES_OF_FREE_TEXT = 100
 _MOST_WORK = 1_000_000  # about a second
 
@@ -28,123 +35,132 @@ class _TooMuchWorkError(Exception):
     pass
 
 
-def divide(root: Expression) -> Division:
-    division = Division()
-    lexer = Lexer()
+def divide(root: Expression) -> LexemeDivision:
+    division = LexemeDivision()
+    lexer = LexerModel()
     work_left = _MOST_WORK
     while True:
-        search = _Search(lexer, work_left)
+        search = _OverrunSearch(lexer, work_left)
         try:
-            search.run(Parser(root, division))
+            search.run(ParserModel(root, division))
         except _TooMuchWorkError:
-            return Division.into_characters(root)
+            return LexemeDivision.into_characters(root)
         work_left = search.work_left
         if not search.overruns:
             return division
-        for lexeme, places in search.overruns.items():
-            division.cut(lexeme, places)
-        division.cut_into_characters(search.hopeless)
+        for lexeme, positions in search.overruns.items():
+            division.cut(lexeme, positions)
+        division.cut_into_characters(search.beside_free_text)
 
 
-class _Following(NamedTuple):
-    row: Row
-    first_bytes: int
+class _Continuation(NamedTuple):
+    """What the parser can read once it is past a node."""
+
+    state: ParserState
+    first_bytes: ByteSet
 
 
-class _Search:
-    """Finds the overruns: the places at which a lexeme could take a byte that the parser needs for the next."""
+class _OverrunSearch:
+    """Finds where a lexeme could take a byte that the parser needs for the next."""
 
-    def __init__(self, lexer: Lexer, work_left: int) -> None:
+    def __init__(self, lexer: LexerModel, work_left: int) -> None:
         self.work_left = work_left
-        self.overruns: dict[Expression, set[Place]] = defaultdict(set)
-        self.hopeless: set[Expression] = set()
-        """Lexemes that run beside free text. Each search would only take one more character off them."""
+        self.overruns: dict[Expression, set[Position]] = defaultdict(set)
+        self.beside_free_text: set[Expression] = set()
+        """Each further search would only take one more character off these."""
         self._lexer = lexer
-        self._rows = Rows()
-        self._after = cache(self._find_what_follows)
-        self._overrun_places: set[Place] = set()
+        self._queue = ParserStateQueue()
+        self._continuation = cache(self._find_continuation)
+        self._overrun_positions: set[Position] = set()
 
-    def run(self, parser: Parser) -> None:
+    def run(self, parser: ParserModel) -> None:
         self._go_past([parser.start])
-        for row in self._rows:
-            self._check(row)
+        for parser_state in self._queue:
+            self._check(parser_state)
 
-    def _check(self, row: Row) -> None:
-        steps_of: dict[Expression, list[Step]] = defaultdict(list)
-        for step in row:
-            assert step.terminal
-            steps_of[step.terminal].append(step)
-        lexemes = [terminal for terminal in steps_of if terminal.is_regular]
+    def _check(self, parser_state: ParserState) -> None:
+        nodes_of: dict[Expression, list[ParserNode]] = defaultdict(list)
+        for node in parser_state:
+            assert node.terminal
+            nodes_of[node.terminal].append(node)
+        lexemes = [terminal for terminal in nodes_of if terminal.is_regular]
 
-        # Only a lexeme that text can follow can be overrun. Most grammars are one that it cannot.
-        at_risk = {
-            lexeme
-            for lexeme in lexemes
-            for step in steps_of[lexeme]
-            if self._after(step).first_bytes
-        }
-        self._go_past(step for step in row if step.terminal not in at_risk)
+        # A lexeme can overrun only if text can follow it. Most grammars are a single
+        # lexeme with nothing after it.
+        at_risk = set()
+        for lexeme in lexemes:
+            for node in nodes_of[lexeme]:
+                if self._continuation(node).first_bytes:
+                    at_risk.add(lexeme)
+        self._go_past(node for node in parser_state if node.terminal not in at_risk)
+
+        @cache
+        def go_past_lexemes(complete: frozenset[Expression]) -> ByteSet:
+            nodes = []
+            for lexeme in complete:
+                nodes += nodes_of[lexeme]
+            return self._go_past(nodes)
 
         visited = set()
-        go_past = cache(
-            lambda complete: self._go_past(
-                step for lexeme in complete for step in steps_of[lexeme]
-            )
-        )
-        pending = list(self._lexer.after_a_byte(self._lexer.start(lexemes)))
+        pending = list(self._lexer.successors(self._lexer.initial_state(lexemes)))
         while pending:
             state = pending.pop()
             if state in visited or at_risk.isdisjoint(lexeme for lexeme, _ in state):
                 continue
             visited.add(state)
             self._spend(3 + len(state))
-            is_news = True
-            if complete := self._lexer.complete(state):
-                is_news = self._note_overruns(state, go_past(complete))
-            if is_news:
-                pending += self._lexer.after_a_byte(state)
+            is_worth_following = True
+            if complete := self._lexer.complete_lexemes(state):
+                needed_bytes = go_past_lexemes(complete)
+                is_worth_following = self._note_overruns(state, needed_bytes)
+            if is_worth_following:
+                pending += self._lexer.successors(state)
 
     def _spend(self, work: int) -> None:
         self.work_left -= work
         if self.work_left < 0:
             raise _TooMuchWorkError
 
-    def _note_overruns(self, state: State, needed_bytes: int) -> bool:
-        """False if all of them are known from other lexemes, with which these share their rest."""
+    def _note_overruns(self, state: LexerState, needed_bytes: ByteSet) -> bool:
+        """Returns False if every position in the state overruns, and was known to.
+
+        It is then known from other lexemes that end in the same way, so the states
+        after this one hold nothing new.
+        """
         overrunning = [
-            (lexeme, place)
-            for lexeme, place in state
-            if self._lexer.next_bytes(place) & needed_bytes
+            (lexeme, position)
+            for lexeme, position in state
+            if self._lexer.next_bytes(position) & needed_bytes
         ]
-        is_known = len(overrunning) == len(state) and all(
-            place in self._overrun_places for _, place in state
-        )
-        for lexeme, place in overrunning:
-            self.overruns[lexeme].add(place)
-            self._overrun_places.add(place)
+        known = sum(position in self._overrun_positions for _, position in overrunning)
+        for lexeme, position in overrunning:
+            self.overruns[lexeme].add(position)
+            self._overrun_positions.add(position)
             if needed_bytes.bit_count() >= _BYTES_OF_FREE_TEXT:
-                self.hopeless.add(lexeme)
-        return not is_known
+                self.beside_free_text.add(lexeme)
+        return known < len(state)
 
-    def _go_past(self, steps: Iterable[Step]) -> int:
-        """Has the next row checked, and returns the bytes that it can begin with."""
-        following = [self._after(step) for step in steps]
-        self._spend(len(following))
-        self._rows.add(each.row for each in following)
-        return reduce(or_, (each.first_bytes for each in following), 0)
+    def _go_past(self, nodes: Iterable[ParserNode]) -> ByteSet:
+        """Queues the state after these nodes. Returns the bytes it can begin with."""
+        continuations = [self._continuation(node) for node in nodes]
+        self._spend(len(continuations))
+        self._queue.add_union(continuation.state for continuation in continuations)
+        first_bytes = 0
+        for continuation in continuations:
+            first_bytes |= continuation.first_bytes
+        return first_bytes
 
-    def _find_what_follows(self, start: Step) -> _Following:
+    def _find_continuation(self, start: ParserNode) -> _Continuation:
         seen = set()
         pending = list(start.following)
         while pending:
-            step = pending.pop()
-            if step in seen:
+            node = pending.pop()
+            if node in seen:
                 continue
-            seen.add(step)
-            if step.terminal is None or self._lexer.may_be_empty(step.terminal):
-                pending += step.following
+            seen.add(node)
+            if node.terminal is None or self._lexer.may_be_empty(node.terminal):
+                pending += node.following
         self._spend(len(seen))
-        row = frozenset(step for step in seen if step.terminal)
-        return _Following(
-            row, self._lexer.first_bytes(step.terminal for step in row if step.terminal)
-        )
+        state = frozenset(node for node in seen if node.terminal)
+        terminals = (node.terminal for node in state if node.terminal)
+        return _Continuation(state, self._lexer.first_bytes(terminals))

@@ -1,7 +1,7 @@
-"""What llguidance's lexer can do with a set of lexemes, erring towards too much.
+"""A model of what llguidance's lexer can do with a set of lexemes.
 
-It ignores the counts of repetitions, and takes all characters with the same first byte for one.
-A set of bytes is an integer with a bit for each.
+It errs towards allowing too much: it ignores the counts of repetitions, and does not
+tell apart characters with the same first byte.
 """
 
 from collections.abc import Iterable
@@ -16,121 +16,144 @@ from drystream.resolver.grammar.expressions import (
     Repeat,
 )
 
+ByteSet = int
+"""It has one bit for each of the 256 bytes."""
+
 
 @dataclass(eq=False, slots=True)
-class Place:
-    """In `part`, before its item `index`. A repetition is at 1 once it has matched."""
+class Position:
+    """A point in a lexeme: in `part`, just before its child `index`."""
 
     part: Expression
     index: int
-    then: "Place | None"
-    moves: "_Moves | None" = None
+    """For a repetition, 0 at first and 1 once it has matched."""
+    then: "Position | None"
+    """Where matching goes on after `part`. None at the end of the lexeme."""
+    transitions: "_Transitions | None" = None
+    """Worked out on first use."""
 
 
-class _Moves(NamedTuple):
-    """The bytes that lead from one place to each other."""
+class _Transitions(NamedTuple):
+    """Where one more byte can lead from a position."""
 
-    onward: dict[Place, int]
-    all_bytes: int
+    bytes_by_target: dict[Position, ByteSet]
+    all_bytes: ByteSet
     may_end: bool
 
 
-_Position = tuple[Expression, Place]
+_PartialMatch = tuple[Expression, Position]
 """A lexeme, and how far it has matched."""
-State = frozenset[_Position]
+LexerState = frozenset[_PartialMatch]
 
 
-class Lexer:
+class LexerModel:
+    """An automaton over all lexemes, built only as far as it is explored."""
+
     def __init__(self) -> None:
-        self._end = Place(EMPTY, 0, None, _Moves({}, 0, may_end=True))
-        self._places: dict[tuple[Expression, int, Place], Place] = {}
-        self._successors: dict[State, list[State]] = {}
+        self._end = Position(EMPTY, 0, None, _Transitions({}, 0, may_end=True))
+        self._positions: dict[tuple[Expression, int, Position], Position] = {}
+        self._successors: dict[LexerState, list[LexerState]] = {}
 
     def may_be_empty(self, terminal: Expression) -> bool:
-        return terminal.is_regular and self._moves(self._start(terminal)).may_end
+        return terminal.is_regular and self._transitions(self._start(terminal)).may_end
 
-    def first_bytes(self, terminals: Iterable[Expression]) -> int:
+    def first_bytes(self, terminals: Iterable[Expression]) -> ByteSet:
         found = 0
         for terminal in terminals:
             if terminal.is_regular:
                 found |= self.next_bytes(self._start(terminal))
         return found
 
-    def next_bytes(self, place: Place) -> int:
-        return self._moves(place).all_bytes
+    def next_bytes(self, position: Position) -> ByteSet:
+        return self._transitions(position).all_bytes
 
-    def start(self, lexemes: Iterable[Expression]) -> State:
+    def initial_state(self, lexemes: Iterable[Expression]) -> LexerState:
         return frozenset((lexeme, self._start(lexeme)) for lexeme in lexemes)
 
-    def complete(self, state: State) -> frozenset[Expression]:
+    def complete_lexemes(self, state: LexerState) -> frozenset[Expression]:
         return frozenset(
-            lexeme for lexeme, place in state if self._moves(place).may_end
+            lexeme for lexeme, position in state if self._transitions(position).may_end
         )
 
-    def after_a_byte(self, state: State) -> list[State]:
+    def successors(self, state: LexerState) -> list[LexerState]:
+        """The states that one more byte can lead to."""
         if state not in self._successors:
-            targets: dict[int, list[_Position]] = {}
-            for lexeme, place in state:
-                for target, accepted in self._moves(place).onward.items():
-                    targets.setdefault(accepted, []).append((lexeme, target))
-            self._successors[state] = [
-                frozenset(
-                    position
-                    for accepted in targets
-                    if accepted & group
-                    for position in targets[accepted]
-                )
-                for group in _disjoint_groups(targets)
-            ]
+            self._successors[state] = self._find_successors(state)
         return self._successors[state]
 
-    def _start(self, lexeme: Expression) -> Place:
-        return self._place(lexeme, 0, self._end)
+    def _find_successors(self, state: LexerState) -> list[LexerState]:
+        matches_after: dict[ByteSet, list[_PartialMatch]] = {}
+        for lexeme, position in state:
+            for target, accepted in self._transitions(position).bytes_by_target.items():
+                matches_after.setdefault(accepted, []).append((lexeme, target))
 
-    def _place(self, part: Expression, index: int, then: Place) -> Place:
+        successors = []
+        for group in _disjoint_groups(matches_after):
+            reached = []
+            for accepted, matches in matches_after.items():
+                if accepted & group:
+                    reached += matches
+            successors.append(frozenset(reached))
+        return successors
+
+    def _start(self, lexeme: Expression) -> Position:
+        return self._position(lexeme, 0, self._end)
+
+    def _position(self, part: Expression, index: int, then: Position) -> Position:
         key = (part, index, then)
-        if key not in self._places:
-            self._places[key] = Place(*key)
-        return self._places[key]
+        if key not in self._positions:
+            self._positions[key] = Position(*key)
+        return self._positions[key]
 
-    def _moves(self, start: Place) -> _Moves:
-        if start.moves is None:
-            onward: dict[Place, int] = {}
-            all_bytes = 0
-            seen = set()
-            pending = [start]
-            while pending:
-                place = pending.pop()
-                if place in seen:
-                    continue
-                seen.add(place)
-                if place.then and isinstance(place.part, Character):
-                    accepted = _first_bytes_of(place.part)
-                    onward[place.then] = onward.get(place.then, 0) | accepted
-                    all_bytes |= accepted
-                else:
-                    pending += self._without_a_byte(place)
-            start.moves = _Moves(onward, all_bytes, may_end=self._end in seen)
-        return start.moves
+    def _transitions(self, position: Position) -> _Transitions:
+        if position.transitions is None:
+            position.transitions = self._find_transitions(position)
+        return position.transitions
 
-    def _without_a_byte(self, place: Place) -> list[Place]:
-        part, index, then = place.part, place.index, place.then
+    def _find_transitions(self, start: Position) -> _Transitions:
+        bytes_by_target: dict[Position, ByteSet] = {}
+        all_bytes = 0
+        seen = set()
+        pending = [start]
+        while pending:
+            position = pending.pop()
+            if position in seen:
+                continue
+            seen.add(position)
+            target = position.then
+            if target and isinstance(position.part, Character):
+                accepted = _first_bytes_of(position.part)
+                bytes_by_target[target] = bytes_by_target.get(target, 0) | accepted
+                all_bytes |= accepted
+            else:
+                pending += self._reachable_without_a_byte(position)
+        return _Transitions(bytes_by_target, all_bytes, may_end=self._end in seen)
+
+    def _reachable_without_a_byte(self, position: Position) -> list[Position]:
+        part = position.part
+        index = position.index
+        then = position.then
         if then is None:
             return []
         if part is EMPTY:
             return [then]
         if isinstance(part, Choice):
-            return [self._place(option, 0, then) for option in part.children]
+            return [self._position(option, 0, then) for option in part.children]
         if isinstance(part, Repeat):
-            after_one = then if part.most == 1 else self._place(part, 1, then)
-            again = self._place(part.children[0], 0, after_one)
-            return [again] if index == 0 and part.least else [again, then]
+            if part.most == 1:
+                after_round = then
+            else:
+                after_round = self._position(part, 1, then)
+            next_round = self._position(part.children[0], 0, after_round)
+            if index == 0 and part.least:
+                return [next_round]
+            return [next_round, then]
         if index + 1 < len(part.children):
-            then = self._place(part, index + 1, then)
-        return [self._place(part.children[index], 0, then)]
+            then = self._position(part, index + 1, then)
+        return [self._position(part.children[index], 0, then)]
 
 
-def _first_bytes_of(part: Character) -> int:
+def _first_bytes_of(part: Character) -> ByteSet:
     found = 0
     for first, last in part.ranges:
         lowest = chr(first).encode()[0]
@@ -139,11 +162,14 @@ def _first_bytes_of(part: Character) -> int:
     return found
 
 
-def _disjoint_groups(byte_sets: Iterable[int]) -> list[int]:
+def _disjoint_groups(byte_sets: Iterable[ByteSet]) -> list[ByteSet]:
     """The fewest groups of bytes such that each set is a union of some."""
-    groups: list[int] = []
-    for each in byte_sets:
-        new = each & ~sum(groups)
-        halves = [half for group in groups for half in (group & each, group & ~each)]
-        groups = list(filter(None, [*halves, new]))
+    groups: list[ByteSet] = []
+    for byte_set in byte_sets:
+        refined = []
+        for group in groups:
+            refined.append(group & byte_set)
+            refined.append(group & ~byte_set)
+        refined.append(byte_set & ~sum(groups))
+        groups = [group for group in refined if group]
     return groups

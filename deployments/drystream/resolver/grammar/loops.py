@@ -1,4 +1,7 @@
-"""Turns recursion at either end of a rule into repetition, so that more of a grammar is regular."""
+"""Turns recursion at either end of a rule into repetition.
+
+More of a grammar is then regular.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -19,8 +22,12 @@ _FIRST = 0
 _LAST = -1
 
 
-class Rules:
-    """Numbered rules, each read once. A reference becomes the rule's body, unless it is to a rule being read."""
+class RuleTable:
+    """Numbered rules, each read on first use.
+
+    A reference becomes the rule's body. If that rule is still being read, it becomes a
+    `Recursion` instead.
+    """
 
     def __init__(
         self, names: list[str], read_body: Callable[[int], Expression]
@@ -34,7 +41,8 @@ class Rules:
         if number in self._rules:
             self._referenced.add(number)
             return self._rules[number]
-        itself = self._rules[number] = Recursion((), self._names[number])
+        itself = Recursion((), self._names[number])
+        self._rules[number] = itself
         body = self._read_body(number)
         if number in self._referenced:
             body = _without_end_recursion(body, itself)
@@ -45,29 +53,32 @@ class Rules:
 
 def _without_end_recursion(body: Expression, itself: Recursion) -> Expression:
     """Arden's rule: `R = A R | B` is `A* B`, and `R = R A | B` is `B A*`."""
-    before, rest = _take_off(itself, _LAST, body)
+    before, rest = _split_options(itself, _LAST, body)
     if rest is before:
         return repeat(before, least=1)
-    after, middle = _take_off(itself, _FIRST, rest)
+    after, middle = _split_options(itself, _FIRST, rest)
     return sequence(repeat(before), middle, repeat(after))
 
 
-def _take_off(
+def _split_options(
     itself: Recursion, end: int, body: Expression
 ) -> tuple[Expression, Expression]:
-    """The options that have the rule at this end, less the rule; and the other options."""
+    """Returns the options that have the rule at this end, and then all the others.
+
+    The rule itself is taken off the first.
+    """
 
     @cache
-    def divide(part: Expression) -> tuple[Expression, Expression]:
+    def split(part: Expression) -> tuple[Expression, Expression]:
         if part is itself:
             return EMPTY, NOTHING
         if part.is_regular:
             return NOTHING, part
         if isinstance(part, Choice):
-            loops, others = zip(*map(divide, part.children), strict=True)
+            loops, others = zip(*map(split, part.children), strict=True)
             return choice(*loops), choice(*others)
         if isinstance(part, Sequence):
-            loop, other = divide(part.children[end])
+            loop, other = split(part.children[end])
             return with_end(part, loop), with_end(part, other)
         return NOTHING, part
 
@@ -76,4 +87,4 @@ def _take_off(
         items[end] = replacement
         return sequence(*items)
 
-    return divide(body)
+    return split(body)

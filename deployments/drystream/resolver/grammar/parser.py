@@ -1,11 +1,15 @@
-"""What llguidance's parser can do with a divided grammar, erring towards too much."""
+"""A model of what llguidance's parser can do with a divided grammar.
+
+It errs towards allowing too much: it has no stack, and ignores the counts of
+repetitions.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
-from drystream.resolver.grammar.division import Division
+from drystream.resolver.grammar.division import LexemeDivision
 from drystream.resolver.grammar.expressions import (
     Choice,
     Expression,
@@ -17,111 +21,129 @@ from drystream.resolver.grammar.expressions import (
 
 
 @dataclass(eq=False)
-class Step:
-    """A place in the parser. It reads `terminal`, if it has one, and goes on at any of `following`."""
+class ParserNode:
+    """It reads `terminal`, if it has one, and goes on at any of `following`."""
 
     terminal: Expression | None = None
-    following: list["Step"] = field(default_factory=list)
+    following: list["ParserNode"] = field(default_factory=list)
 
 
-Row = frozenset[Step]
-"""The steps that may read the next byte or token."""
+ParserState = frozenset[ParserNode]
+"""The nodes that may read the next byte or token."""
 
 
-class Parser:
-    """It has no stack and no counts."""
+class ParserModel:
+    """The grammar as a graph of nodes, built from the end backwards."""
 
-    def __init__(self, root: Expression, division: Division) -> None:
+    def __init__(self, root: Expression, division: LexemeDivision) -> None:
         self._division = division
-        self._copies: dict[Expression, tuple[Step, Step]] = {}
-        self._steps: dict[tuple[Expression, Step], Step] = {}
-        self.start = Step(following=[self._step(root, Step())])
+        self._shared_ends: dict[Expression, tuple[ParserNode, ParserNode]] = {}
+        self._nodes: dict[tuple[Expression, ParserNode], ParserNode] = {}
+        end = ParserNode()
+        self.start = ParserNode(following=[self._node(root, end)])
 
-    def _step(self, part: Expression, then: Step) -> Step:
-        # Long choices share their tails. A terminal is never shared, for that would merge unrelated rows.
-        if (part, then) not in self._steps or self._division.is_lexeme(part):
-            self._steps[part, then] = self._new_step(part, then)
-        return self._steps[part, then]
+    def _node(self, part: Expression, then: ParserNode) -> ParserNode:
+        """A node that reads `part` and goes on at `then`."""
+        # Long choices share their tails. A lexeme's node is never shared, because
+        # that would merge unrelated states.
+        if (part, then) not in self._nodes or self._division.is_lexeme(part):
+            self._nodes[part, then] = self._new_node(part, then)
+        return self._nodes[part, then]
 
-    def _new_step(self, part: Expression, then: Step) -> Step:
+    def _new_node(self, part: Expression, then: ParserNode) -> ParserNode:
         if isinstance(part, Token) or self._division.is_lexeme(part):
-            return Step(part, [then])
+            return ParserNode(part, [then])
         if isinstance(part, Choice):
-            return Step(
-                following=[self._step(option, then) for option in part.children]
-            )
+            options = [self._node(option, then) for option in part.children]
+            return ParserNode(following=options)
         if isinstance(part, Sequence):
-            if isinstance(
-                part.children[-1], Token
-            ):  # such as a call, which a reply has in several places
+            # A call ends in a token, and a reply can have one in several places.
+            if isinstance(part.children[-1], Token):
                 return self._shared(part, then, partial(self._in_sequence, part))
             return self._in_sequence(part, then)
         if isinstance(part, Repeat):
-            after_one = Step(following=[then])
-            first = self._step(part.children[0], after_one)
+            after_round = ParserNode(following=[then])
+            first = self._node(part.children[0], after_round)
             if part.most != 1:
-                after_one.following.append(first)
-            return first if part.least else Step(following=[first, then])
+                after_round.following.append(first)
+            if part.least:
+                return first
+            return ParserNode(following=[first, then])
         assert isinstance(part, Recursion)
-        return self._shared(
-            part, then, lambda leaving: self._step(part.children[0], leaving)
-        )
+        return self._shared(part, then, lambda end: self._node(part.children[0], end))
 
-    def _in_sequence(self, part: Sequence, then: Step) -> Step:
+    def _in_sequence(self, part: Sequence, then: ParserNode) -> ParserNode:
         for item in reversed(self._division.items(part)):
-            then = self._step(item, then)
+            then = self._node(item, then)
         return then
 
     def _shared(
-        self, part: Expression, then: Step, build: Callable[[Step], Step]
-    ) -> Step:
-        """One copy for all its uses, which can go on wherever any of them does."""
-        if part not in self._copies:
-            entry, leaving = self._copies[part] = Step(), Step()
-            entry.following.append(build(leaving))
-        entry, leaving = self._copies[part]
-        leaving.following.append(then)
-        return entry
+        self,
+        part: Expression,
+        then: ParserNode,
+        build: Callable[[ParserNode], ParserNode],
+    ) -> ParserNode:
+        """One copy for all uses of `part`, which can go on wherever any use does."""
+        if part in self._shared_ends:
+            start, end = self._shared_ends[part]
+        else:
+            start = ParserNode()
+            end = ParserNode()
+            self._shared_ends[part] = (start, end)
+            start.following.append(build(end))
+        end.following.append(then)
+        return start
 
 
 @dataclass(eq=False)
-class _Group:
-    steps: list[Step]
+class _NodeGroup:
+    nodes: list[ParserNode]
 
 
-class Rows:
-    """The rows to check. Those that share a step are merged, or an ambiguous grammar would have millions."""
+class ParserStateQueue:
+    """The states that are still to be checked.
+
+    States that share a node are merged. Otherwise an ambiguous grammar would have
+    millions.
+    """
 
     def __init__(self) -> None:
-        self._known: set[Row] = set()
-        self._group_of: dict[Step, _Group] = {}
-        self._unchecked: dict[_Group, None] = {}
+        self._known: set[ParserState] = set()
+        self._group_of: dict[ParserNode, _NodeGroup] = {}
+        self._unchecked: dict[_NodeGroup, None] = {}
 
-    def add(self, parts: Iterable[Row]) -> None:
-        """Adds the union of these as one row."""
+    def add_union(self, states: Iterable[ParserState]) -> None:
         groups = set()
-        for part in parts:
-            # All the steps of a known part are in one group already.
-            for step in islice(part, 1) if part in self._known else part:
-                groups.add(self._group_of.get(step) or self._new_group(step))
-            self._known.add(part)
-        if len(groups) < 2:
-            return
-        largest = max(groups, key=lambda group: len(group.steps))
+        for state in states:
+            nodes: Iterable[ParserNode] = state
+            if state in self._known:
+                # All its nodes are in one group already, so any one will do.
+                nodes = islice(state, 1)
+            for node in nodes:
+                if node not in self._group_of:
+                    self._start_group(node)
+                groups.add(self._group_of[node])
+            self._known.add(state)
+        if len(groups) > 1:
+            self._merge(groups)
+
+    def _start_group(self, node: ParserNode) -> None:
+        group = _NodeGroup([node])
+        self._group_of[node] = group
+        self._unchecked[group] = None
+
+    def _merge(self, groups: set[_NodeGroup]) -> None:
+        """The result goes to the back of the queue, since it may grow further."""
+        largest = max(groups, key=lambda group: len(group.nodes))
         for group in groups:
             self._unchecked.pop(group, None)
             if group is not largest:
-                largest.steps += group.steps
-                self._group_of.update(dict.fromkeys(group.steps, largest))
+                largest.nodes += group.nodes
+                self._group_of.update(dict.fromkeys(group.nodes, largest))
         self._unchecked[largest] = None
 
-    def _new_group(self, step: Step) -> _Group:
-        group = self._group_of[step] = _Group([step])
-        self._unchecked[group] = None
-        return group
-
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[ParserState]:
         while self._unchecked:
-            oldest = next(iter(self._unchecked))  # a row that is still growing waits
+            oldest = next(iter(self._unchecked))
             del self._unchecked[oldest]
-            yield frozenset(oldest.steps)
+            yield frozenset(oldest.nodes)

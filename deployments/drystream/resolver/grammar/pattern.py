@@ -1,12 +1,15 @@
-"""A schema's `pattern`, which xgrammar checks and then hands on as text. This reads it as xgrammar would."""
+"""Reads a schema's `pattern` as xgrammar would.
+
+xgrammar itself only checks it, and then hands it on as text.
+"""
 
 import re
 from collections import deque
 
 from drystream.resolver.grammar.expressions import (
     EMPTY,
+    CodePointRange,
     Expression,
-    Range,
     character,
     choice,
     complement,
@@ -17,15 +20,16 @@ from drystream.resolver.grammar.expressions import (
 _ESCAPE = r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|u\{[0-9a-fA-F]+\}|c[a-zA-Z]|.)"
 _CLASS = rf"\[(?:{_ESCAPE}|[^\]\\])*\]"
 _GROUP_OPENING = r"\((?:\?(?:[:=!]|P?<\w+>))?"
-_PIECE = re.compile(rf"{_ESCAPE}|{_CLASS}|{_GROUP_OPENING}|\{{[\d, ]+\}}|.", re.DOTALL)
+_BRACES = r"\{[\d, ]+\}"
+_ELEMENT = re.compile(rf"{_ESCAPE}|{_CLASS}|{_GROUP_OPENING}|{_BRACES}|.", re.DOTALL)
 _CLASS_MEMBER = re.compile(rf"{_ESCAPE}|.", re.DOTALL)
 _COUNT = re.compile(r"\{(\d+)(,?)(\d*)\}")
 
 _IGNORE_CASE = "(?i)"
 _LOOKAHEADS = {"(?=", "(?!"}
 _QUANTIFIERS = {"*": "{0,}", "+": "{1,}", "?": "{0,1}"}
-_CONTROLS = dict(zip("0abefnrtv", "\0\a\b\x1b\f\n\r\t\v", strict=True))
-_SHORTHANDS: dict[str, list[Range]] = {
+_CONTROL_ESCAPES = dict(zip("0abefnrtv", "\0\a\b\x1b\f\n\r\t\v", strict=True))
+_SHORTHANDS: dict[str, list[CodePointRange]] = {
     r"\d": [(0x30, 0x39)],
     r"\w": [(0x30, 0x39), (0x41, 0x5A), (0x5F, 0x5F), (0x61, 0x7A)],
     r"\s": [(0x09, 0x0D), (0x20, 0x20)],
@@ -37,80 +41,101 @@ _ESCAPED_IN_JSON = [(0x00, 0x1F), (0x22, 0x22), (0x5C, 0x5C)]
 
 
 def read_pattern(pattern: str, in_json_string: bool) -> Expression:
-    """It has to match the whole text, so anchors mean nothing. Lookaheads are not enforced."""
-    return _Reader(pattern, in_json_string).options()
+    """A pattern has to match the whole text, so its anchors mean nothing.
+
+    Lookaheads are not enforced.
+    """
+    return _PatternParser(pattern, in_json_string).read_group()
 
 
 def without_counts(pattern: str) -> str:
-    """A pattern that is valid if this one is, and matches something if this one does, but has no count above 1."""
+    """The pattern with no count above 1.
 
-    def at_most_one(piece: re.Match[str]) -> str:
-        count = _COUNT.fullmatch(piece[0].replace(" ", ""))
-        if not count or (count[3] and int(count[3]) < int(count[1])):
-            return piece[0]
-        return re.sub(r"[1-9]\d*", "1", piece[0])
-
-    return _PIECE.sub(at_most_one, pattern)
+    It is valid if the original is, and matches some text if the original does.
+    """
+    return _ELEMENT.sub(_with_count_of_one, pattern)
 
 
-class _Reader:
+def _with_count_of_one(match: re.Match[str]) -> str:
+    element = match[0]
+    count = _match_count(element)
+    if not count:
+        return element
+    least, _, most = count.groups()
+    if most and int(most) < int(least):  # it has to stay invalid
+        return element
+    return re.sub(r"[1-9]\d*", "1", element)
+
+
+def _match_count(element: str) -> re.Match[str] | None:
+    return _COUNT.fullmatch(element.replace(" ", ""))
+
+
+class _PatternParser:
     def __init__(self, pattern: str, in_json_string: bool) -> None:
         self._ignore_case = pattern.startswith(_IGNORE_CASE)
-        self._pieces = deque(_PIECE.findall(pattern.removeprefix(_IGNORE_CASE)))
+        self._elements = deque(_ELEMENT.findall(pattern.removeprefix(_IGNORE_CASE)))
         self._forbidden = _ESCAPED_IN_JSON if in_json_string else []
 
-    def options(self) -> Expression:
-        """Reads to the end of the current group."""
+    def read_group(self) -> Expression:
+        """Reads to the end of the current group, or of the pattern."""
         options: list[list[Expression]] = [[]]
-        while self._pieces and (piece := self._pieces.popleft()) != ")":
+        while self._elements:
+            element = self._elements.popleft()
+            if element == ")":
+                break
             items = options[-1]
-            count = _COUNT.fullmatch(_QUANTIFIERS.get(piece, piece).replace(" ", ""))
-            if piece == "|":
+            count = _match_count(_QUANTIFIERS.get(element, element))
+            if element == "|":
                 options.append([])
             elif count and items:
-                items[-1] = self._repeated(items[-1], *count.groups())
+                items[-1] = self._repeated(items[-1], count)
             else:
-                items.append(self._item(piece))
-        return choice(*(sequence(*items) for items in options))
+                items.append(self._item(element))
+        return choice(*[sequence(*items) for items in options])
 
-    def _repeated(
-        self, item: Expression, least: str, comma: str, most: str
-    ) -> Expression:
-        if (
-            self._pieces and self._pieces[0] == "?"
-        ):  # a lazy repetition matches the same texts
-            self._pieces.popleft()
+    def _repeated(self, item: Expression, count: re.Match[str]) -> Expression:
+        # A lazy repetition matches the same texts as a greedy one.
+        if self._elements and self._elements[0] == "?":
+            self._elements.popleft()
+        least, comma, most = count.groups()
         if not comma:
-            most = least
-        return repeat(item, int(least), int(most) if most else None)
+            return repeat(item, int(least), int(least))
+        if not most:
+            return repeat(item, int(least))
+        return repeat(item, int(least), int(most))
 
-    def _item(self, piece: str) -> Expression:
-        if piece in ("^", "$"):
+    def _item(self, element: str) -> Expression:
+        if element in ("^", "$"):
             return EMPTY
-        if piece.startswith("("):
-            group = self.options()
-            return EMPTY if piece in _LOOKAHEADS else group
-        if piece == ".":
+        if element.startswith("("):
+            group = self.read_group()
+            if element in _LOOKAHEADS:
+                return EMPTY
+            return group
+        if element == ".":
             ranges = complement([])
-        elif piece.startswith("[^"):
-            ranges = complement(self._members(piece[2:-1]))
-        elif piece.startswith("["):
-            ranges = self._members(piece[1:-1])
+        elif element.startswith("[^"):
+            ranges = complement(self._class_ranges(element[2:-1]))
+        elif element.startswith("["):
+            ranges = self._class_ranges(element[1:-1])
         else:
-            ranges = self._members(piece)
+            ranges = self._class_ranges(element)
         return character(ranges, without=self._forbidden)
 
-    def _members(self, listed: str) -> list[Range]:
+    def _class_ranges(self, listed: str) -> list[CodePointRange]:
         members = deque(_CLASS_MEMBER.findall(listed))
         ranges = []
         while members:
-            first = last = members.popleft()
+            first = members.popleft()
             if first in _SHORTHANDS:
                 ranges += _SHORTHANDS[first]
                 continue
             if len(members) > 1 and members[0] == "-" and members[1] not in _SHORTHANDS:
                 members.popleft()
                 last = members.popleft()
+            else:
+                last = first
             ranges.append((_code_point(first), _code_point(last)))
         if self._ignore_case:
             ranges += _in_the_other_case(ranges)
@@ -118,14 +143,17 @@ class _Reader:
 
 
 def _code_point(member: str) -> int:
-    if len(member) <= 2:
-        return ord(_CONTROLS.get(member[1:], member[-1]))
+    if len(member) == 1:
+        return ord(member)
+    if len(member) == 2:
+        escaped = member[1]
+        return ord(_CONTROL_ESCAPES.get(escaped, escaped))
     if member.startswith(r"\c"):
         return ord(member[-1]) % 32
     return int(member[2:].strip("{}"), 16)
 
 
-def _in_the_other_case(ranges: list[Range]) -> list[Range]:
+def _in_the_other_case(ranges: list[CodePointRange]) -> list[CodePointRange]:
     """ASCII letters only."""
     others = []
     for first, last in ranges:

@@ -1,4 +1,4 @@
-"""Looking through a JSON schema before xgrammar does."""
+"""Walks a JSON schema, and finds the keywords that xgrammar would not enforce."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 from drystream.errors import show
 from drystream.messages import Json
 
-_HOLD_DATA = {"const", "enum", "default", "examples"}
-_HOLD_NAMED_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions"}
+_DATA_KEYWORDS = {"const", "enum", "default", "examples"}
+_SCHEMA_MAP_KEYWORDS = {"properties", "patternProperties", "$defs", "definitions"}
 
 _ENFORCED_FORMATS = (
     *("date", "date-time", "duration", "time"),
@@ -21,9 +21,10 @@ _IGNORED_KEYWORDS = {
 }
 _IGNORED_PAIRS = {
     "string": [
-        (shape, bound)
-        for shape in ("pattern", "format")
-        for bound in ("minLength", "maxLength")
+        ("pattern", "minLength"),
+        ("pattern", "maxLength"),
+        ("format", "minLength"),
+        ("format", "maxLength"),
     ],
     "object": [
         ("propertyNames", "properties"),
@@ -34,16 +35,19 @@ _IGNORED_PAIRS = {
 
 
 def subschemas(schema: Any) -> Iterator[Json]:
-    """The schema and all those in it. A `$ref` can point anywhere, so unknown keywords are searched too."""
+    """The schema and all those in it.
+
+    A `$ref` can point anywhere, so unknown keywords are searched too.
+    """
     if isinstance(schema, list):
         for each in schema:
             yield from subschemas(each)
     elif isinstance(schema, dict):
         yield schema
         for keyword, value in schema.items():
-            if keyword in _HOLD_NAMED_SCHEMAS and isinstance(value, dict):
+            if keyword in _SCHEMA_MAP_KEYWORDS and isinstance(value, dict):
                 yield from subschemas(list(value.values()))
-            elif keyword not in _HOLD_DATA:
+            elif keyword not in _DATA_KEYWORDS:
                 yield from subschemas(value)
 
 
@@ -51,32 +55,36 @@ def unenforced_keywords(root: Json) -> Iterator[str]:
     """What xgrammar would read past in silence."""
     for schema in subschemas(root):
         kinds = schema.get("type")
-        for kind in kinds if isinstance(kinds, list) else [kinds]:
-            yield from _unenforced_for(str(kind), schema)
-        if isinstance(schema.get("allOf"), list) and len(schema["allOf"]) > 1:
+        if not isinstance(kinds, list):
+            kinds = [kinds]
+        for kind in kinds:
+            yield from _unenforced_for_type(str(kind), schema)
+        all_of = schema.get("allOf")
+        if isinstance(all_of, list) and len(all_of) > 1:
             yield "allOf with several schemas"
 
 
-def _unenforced_for(kind: str, schema: Json) -> Iterator[str]:
-    yield from (
-        keyword for keyword in _IGNORED_KEYWORDS.get(kind, ()) if keyword in schema
-    )
+def _unenforced_for_type(kind: str, schema: Json) -> Iterator[str]:
+    for keyword in _IGNORED_KEYWORDS.get(kind, ()):
+        if keyword in schema:
+            yield keyword
     yield from _ignored_pairs(kind, schema)
-    if kind == "string" and schema.get("format", "date") not in _ENFORCED_FORMATS:
-        yield f"the format {show(schema['format'])}"
-    if kind != "object":
-        return
-    if (
-        isinstance(schema.get("patternProperties"), dict)
-        and len(schema["patternProperties"]) > 1
-    ):
+    if kind == "string":
+        if "format" in schema and schema["format"] not in _ENFORCED_FORMATS:
+            yield f"the format {show(schema['format'])}"
+    elif kind == "object":
+        yield from _unenforced_for_keys(schema)
+
+
+def _unenforced_for_keys(schema: Json) -> Iterator[str]:
+    by_pattern = schema.get("patternProperties")
+    if isinstance(by_pattern, dict) and len(by_pattern) > 1:
         yield "several patternProperties"
-    if (
-        "propertyNames" in schema
-        and schema.get("unevaluatedProperties", True) is not True
-    ):
+    if "propertyNames" not in schema:
+        return
+    if schema.get("unevaluatedProperties", True) is not True:
         yield "propertyNames beside unevaluatedProperties"
-    if isinstance(schema.get("propertyNames"), dict):
+    if isinstance(schema["propertyNames"], dict):
         yield from _ignored_pairs("string", schema["propertyNames"])
 
 

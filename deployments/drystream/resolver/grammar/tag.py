@@ -1,4 +1,7 @@
-"""A structural tag as one expression. Each schema or GBNF grammar in it is read once, however often it is used."""
+"""Reads a structural tag as one expression.
+
+Each schema or GBNF grammar in it is read once, however often it is used.
+"""
 
 import json
 from functools import cache
@@ -19,8 +22,8 @@ from drystream.resolver.grammar.rewrites import (
 )
 
 
-def read_tag(whole: Json, vocabulary_size: int) -> Expression:
-    """Takes the tag's format. Raises ValueError."""
+def read_tag(tag_format: Json, vocabulary_size: int) -> Expression:
+    """Raises ValueError if a part of it cannot be read."""
 
     def read(part: Json) -> Expression:
         match part["type"]:
@@ -41,11 +44,11 @@ def read_tag(whole: Json, vocabulary_size: int) -> Expression:
         return read_once(json.dumps(part))
 
     @cache
-    def read_once(written: str) -> Expression:
-        part = json.loads(written)
+    def read_once(serialized: str) -> Expression:
+        part = json.loads(serialized)
         expression = read_format(part, vocabulary_size)
         if part["type"] == "json_schema":
             return with_free_json_unrolled(expression)
         return without_loops_in_loops(expression)
 
-    return read(whole)
+    return read(tag_format)

@@ -1,7 +1,7 @@
 """The process that translates grammars: one line of JSON in, one line out.
 
-Both libraries recurse in native code, and some grammars grow exponentially. So a grammar may crash
-this process, and the kernel ends it at a limit of time or memory.
+Both libraries recurse in native code, and some grammars grow exponentially. So a
+grammar may crash this process, and the kernel ends it at a limit of time or memory.
 """
 
 import gc
@@ -18,11 +18,11 @@ from llguidance import LLMatcher
 from drystream.grammar_limits import STACK_BYTES, parser_limits
 from drystream.messages import Json
 from drystream.resolver.grammar import expressions
-from drystream.resolver.grammar.division import Division
+from drystream.resolver.grammar.division import LexemeDivision
 from drystream.resolver.grammar.lark import write_lark
 from drystream.resolver.grammar.lexemes import divide
-from drystream.resolver.grammar.reader import load_xgrammar
 from drystream.resolver.grammar.tag import read_tag
+from drystream.resolver.grammar.xgrammar_library import load_xgrammar
 
 _MOST_CPU_SECONDS = 15
 _MOST_MEMORY_BYTES = 2**29
@@ -31,7 +31,10 @@ _DEEPEST_RECURSION = 50_000  # each key of an object is a level
 
 
 def translate(structural_tag: str, vocabulary_size: int) -> str:
-    """A tag may have a `fallback`, for when its `format` cannot be read. Raises ValueError."""
+    """Returns a Lark grammar, or raises ValueError.
+
+    A tag may have a `fallback`, for when its `format` cannot be read.
+    """
     tag = json.loads(structural_tag)
     try:
         return _translate_format(tag["format"], vocabulary_size)
@@ -42,17 +45,17 @@ def translate(structural_tag: str, vocabulary_size: int) -> str:
         raise
 
 
-def _translate_format(whole: Json, vocabulary_size: int) -> str:
+def _translate_format(tag_format: Json, vocabulary_size: int) -> str:
     try:
-        root = read_tag(whole, vocabulary_size)
+        root = read_tag(tag_format, vocabulary_size)
         if root is expressions.NOTHING:
             raise ValueError("no text can match it")
         lark = write_lark(root, divide(root))
         problem = _problem_with(lark)
-        if (
-            problem == _PANIC
-        ):  # its regular expressions fail on two options that spell the same text differently
-            lark = write_lark(root, Division.into_characters(root))
+        if problem == _PANIC:
+            # llguidance's regular expressions fail on two options that spell the same
+            # text differently.
+            lark = write_lark(root, LexemeDivision.into_characters(root))
             problem = _problem_with(lark)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
@@ -64,34 +67,38 @@ def _translate_format(whole: Json, vocabulary_size: int) -> str:
 
 
 def _problem_with(lark: str) -> str:
-    """Empty if there is none."""
-    with ThreadPoolExecutor(1) as small_stack:
-        check = small_stack.submit(
-            LLMatcher.validate_grammar, lark, limits=parser_limits()
-        )
-        return _PANIC if check.exception() else check.result()
+    """What llguidance objects to, or "" if it accepts the grammar."""
+    # Only a new thread gets the stack size that `_limit_resources` has set.
+    with ThreadPoolExecutor(1) as thread:
+        check = thread.submit(LLMatcher.validate_grammar, lark, limits=parser_limits())
+        if check.exception():
+            return _PANIC
+        return check.result()
+
+
+def _limit_resources() -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY_BYTES, _MOST_MEMORY_BYTES))
+    _, hard_stack_limit = resource.getrlimit(resource.RLIMIT_STACK)
+    resource.setrlimit(resource.RLIMIT_STACK, (STACK_BYTES, hard_stack_limit))
+    # With half the stack, a grammar that comes near the engine's limit crashes here.
+    threading.stack_size(STACK_BYTES // 2)
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # it ends when its input does
     sys.setrecursionlimit(_DEEPEST_RECURSION)
-    gc.disable()  # scanning a large grammar's graph again and again would double the time
+    # Scanning a large grammar's graph again and again would double the time.
+    gc.disable()
     load_xgrammar()
     gc.freeze()
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY_BYTES, _MOST_MEMORY_BYTES))
-    resource.setrlimit(
-        resource.RLIMIT_STACK,
-        (STACK_BYTES, resource.getrlimit(resource.RLIMIT_STACK)[1]),
-    )
-    threading.stack_size(
-        STACK_BYTES // 2
-    )  # a grammar that comes near the engine's limit crashes here instead
+    _limit_resources()
     print("ready", flush=True)
     for line in sys.stdin:
         signal.setitimer(signal.ITIMER_PROF, _MOST_CPU_SECONDS)
         try:
-            answer = {"lark": translate(*json.loads(line))}
+            structural_tag, vocabulary_size = json.loads(line)
+            answer = {"lark": translate(structural_tag, vocabulary_size)}
         except ValueError as error:
             answer = {"error": str(error)}
         print(json.dumps(answer), flush=True)

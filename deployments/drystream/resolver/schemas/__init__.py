@@ -1,1 +1,1 @@
-"""Says a client's JSON schema again, in the terms that xgrammar or a chat template can read."""
+"""Rewrites a client's JSON schema in terms that xgrammar or a template can read."""

@@ -2,25 +2,30 @@
 
 import json
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from drystream.messages import Json
 from drystream.resolver.schemas import notation
-from drystream.resolver.schemas.drafts import listed, properties_of, required_of
+from drystream.resolver.schemas.drafts import listed, properties_of, required_of, unique
 
 
 def either(options: list[Json], as_one_of: bool) -> Json:
-    """The options are simple already. `as_one_of` is for a template that can print a `oneOf`."""
+    """A schema that allows any of the options, which have to be simple already.
+
+    `as_one_of` is for a template that can print a `oneOf`.
+    """
     distinct = {json.dumps(option): option for option in options}.values()
-    real = [option for option in distinct if option.get("type") != "null"]
-    if not real:
+    non_null = [option for option in distinct if option.get("type") != "null"]
+    if not non_null:
         return {"type": "null"}
-    if len(real) == 1:
-        schema = real[0]
+    if len(non_null) == 1:
+        schema = non_null[0]
     elif as_one_of:
-        schema = {"oneOf": real}
+        schema = {"oneOf": non_null}
     else:
-        schema = _collapsed(real)
-    if len(real) < len(distinct) or any(option.get("nullable") for option in real):
+        schema = _collapsed(non_null)
+    has_null_option = len(non_null) < len(distinct)
+    if has_null_option or any(option.get("nullable") for option in non_null):
         return schema | {"nullable": True}
     return schema
 
@@ -30,45 +35,43 @@ def are_objects(options: list[Json]) -> bool:
 
 
 def any_object(options: list[Json], as_one_of: bool) -> Json:
-    """It has the keys of all, and requires those that all require."""
+    """An object with the keys of every option. It requires those that all require."""
     by_name: defaultdict[str, list[Json]] = defaultdict(list)
+    times_required: Counter[str] = Counter()
     for option in options:
         for name, schema in properties_of(option).items():
             by_name[name].append(schema)
+        times_required.update(unique(required_of(option)))
     properties = {name: either(schemas, as_one_of) for name, schemas in by_name.items()}
-    votes = Counter(
-        name for option in options for name in dict.fromkeys(required_of(option))
-    )
-    required = [name for name, count in votes.items() if count == len(options)]
+    required = [name for name, count in times_required.items() if count == len(options)]
     return {"type": "object", "properties": properties, "required": required}
 
 
 def _collapsed(options: list[Json]) -> Json:
+    """A schema with a single type, whose description names the options."""
     if are_objects(options):
-        shapes = " or ".join(map(_outline, options))
-        return notation.with_note(
-            any_object(options, as_one_of=False), f"One of: {shapes}."
-        )
+        note = _one_of_note(map(_outline, options))
+        return notation.with_note(any_object(options, as_one_of=False), note)
 
-    note = f"One of: {' or '.join(map(notation.describe, options))}."
+    note = _one_of_note(map(notation.describe, options))
     if all(option.get("type") == "string" and option.get("enum") for option in options):
-        schema = {
-            "type": "string",
-            "enum": [value for option in options for value in listed(option["enum"])],
-        }
+        values = []
+        for option in options:
+            values += listed(option["enum"])
+        schema = {"type": "string", "enum": values}
         if not any(option.get("description") for option in options):
             return schema
         return notation.with_note(schema, note)
 
     # A template may look the type up in a table, so it has to be a single real one.
-    types = [
-        option["type"]
-        for option in options
-        if option.get("type") not in (None, "object")
-    ]
-    if not types:
-        return {"description": note}
-    return {"type": types[0], "description": note}
+    for option in options:
+        if option.get("type") not in (None, "object"):
+            return {"type": option["type"], "description": note}
+    return {"description": note}
+
+
+def _one_of_note(descriptions: Iterable[str]) -> str:
+    return f"One of: {' or '.join(descriptions)}."
 
 
 def _outline(option: Json) -> str:

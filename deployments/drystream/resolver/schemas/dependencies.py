@@ -1,4 +1,7 @@
-"""Spells out an object whose keys depend on one another, as one alternative for each set of keys that it can have."""
+"""Spells out an object whose keys depend on one another.
+
+It becomes one alternative for each set of keys that it can have.
+"""
 
 from collections.abc import Iterator
 from itertools import compress, product
@@ -7,87 +10,91 @@ from drystream.messages import Json
 from drystream.resolver.schemas.drafts import (
     listed,
     merged,
+    only,
     properties_of,
     required_of,
     without,
 )
-from drystream.resolver.schemas.references import References
+from drystream.resolver.schemas.references import ReferenceIndex
 
 KEYWORDS = ("dependencies", "dependentRequired", "dependentSchemas")
-_UNDERSTOOD = {"properties", "required", "type", "title", "description"}
+_UNDERSTOOD_KEYWORDS = {"properties", "required", "type", "title", "description"}
 _MOST_KEYS = 5  # each doubles the alternatives
 
 
-def as_alternatives(schema: Json, references: References) -> Json:
-    demands = _demands(schema, references)
-    if (
-        not demands
-        or "properties" not in schema
-        or "anyOf" in schema
-        or "oneOf" in schema
-    ):
+def as_alternatives(schema: Json, references: ReferenceIndex) -> Json:
+    demands = _demands_by_key(schema, references)
+    if not demands or "properties" not in schema:
+        return schema
+    if "anyOf" in schema or "oneOf" in schema:
         return schema
     base = without(schema, *KEYWORDS)
     required = set(required_of(base))
-    certain = [key for key in demands if key in required]
+    always_present = [key for key in demands if key in required]
     optional = [key for key in demands if key not in required]
-    uncertain = optional[:_MOST_KEYS]
+    varied = optional[:_MOST_KEYS]
 
     options = []
-    for choices in product((False, True), repeat=len(uncertain)):
-        present = [*certain, *compress(uncertain, choices)]
-        option = merged([base, *(demand for key in present for demand in demands[key])])
-        absent = set(uncertain).difference(present)
-        if completed := _with_keys(option, absent):
-            options.append(completed)
+    for presences in product((False, True), repeat=len(varied)):
+        present = [*always_present, *compress(varied, presences)]
+        absent = set(varied).difference(present)
+        parts = [base]
+        for key in present:
+            parts += demands[key]
+        if option := _with_keys(merged(parts), absent):
+            options.append(option)
     if not options:
         return schema
-    if optional == uncertain and not _demands_more_than_keys(schema, references):
-        return {"anyOf": options}
-    # What the alternatives do not say stays, so that the request can be warned of it.
-    return {"anyOf": options} | {
-        keyword: schema[keyword] for keyword in KEYWORDS if keyword in schema
-    }
+
+    spelt_out = {"anyOf": options}
+    if optional != varied or _demands_more_than_keys(schema, references):
+        # What the alternatives do not say stays, so the request can be warned of it.
+        return spelt_out | only(schema, *KEYWORDS)
+    return spelt_out
 
 
-def _dependents(schema: Json, references: References) -> Iterator[tuple[str, Json]]:
+def _dependents(schema: Json, references: ReferenceIndex) -> Iterator[tuple[str, Json]]:
     """Each key, with a schema that holds once it is present."""
     for keyword in KEYWORDS:
         if not isinstance(schema.get(keyword), dict):
             continue
         for key, demand in schema[keyword].items():
-            if isinstance(demand, dict):
-                yield key, references.target(demand.get("$ref")) or demand
-            else:
+            if not isinstance(demand, dict):
                 yield key, {"required": listed(demand)}
+            elif target := references.target(demand.get("$ref")):
+                yield key, target
+            else:
+                yield key, demand
 
 
-def _demands_more_than_keys(schema: Json, references: References) -> bool:
-    return any(
-        demand.keys() - _UNDERSTOOD for _, demand in _dependents(schema, references)
-    )
+def _demands_more_than_keys(schema: Json, references: ReferenceIndex) -> bool:
+    dependents = _dependents(schema, references)
+    return any(demand.keys() - _UNDERSTOOD_KEYWORDS for _, demand in dependents)
 
 
-def _demands(schema: Json, references: References) -> dict[str, list[Json]]:
+def _demands_by_key(schema: Json, references: ReferenceIndex) -> dict[str, list[Json]]:
     """For each key, the schemas that hold once it is present."""
     demands: dict[str, list[Json]] = {}
     for key, demand in _dependents(schema, references):
-        keys = {"properties": properties_of(demand), "required": required_of(demand)}
-        demands.setdefault(key, [{"required": [key]}]).append(keys)
+        if key not in demands:
+            demands[key] = [{"required": [key]}]
+        on_keys = {"properties": properties_of(demand), "required": required_of(demand)}
+        demands[key].append(on_keys)
     return demands
 
 
 def _with_keys(option: Json, absent: set[str]) -> Json | None:
-    """None if no object can have the required keys and lack the absent ones."""
+    """Declares every required key, and forbids the absent ones.
+
+    Returns None if no object can meet both demands.
+    """
     required = required_of(option)
     if not absent.isdisjoint(required):
         return None
-    properties = {
-        key: value for key, value in properties_of(option).items() if key not in absent
-    }
-    others = option.get("additionalProperties", True)
+    properties = without(properties_of(option), *absent)
+    additional = option.get("additionalProperties", True)
     for key in required:
-        properties.setdefault(key, others)
+        properties.setdefault(key, additional)
         if properties[key] is False:
             return None
     if absent:  # or else an absent key could come back as an additional one

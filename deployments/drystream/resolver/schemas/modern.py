@@ -1,4 +1,7 @@
-"""Brings a whole schema up to the draft that xgrammar reads. One that needs no change is returned as it came."""
+"""Brings a whole schema up to the draft that xgrammar reads.
+
+A schema that needs no change is returned as it came.
+"""
 
 import json
 import re
@@ -14,24 +17,32 @@ from drystream.resolver.schemas import dependencies
 from drystream.resolver.schemas.drafts import (
     DEFINITIONS,
     RENAMINGS,
-    Step,
+    RewriteStep,
     listed,
     merged,
     null_as_a_type,
+    unique,
     without,
 )
-from drystream.resolver.schemas.references import References
+from drystream.resolver.schemas.references import ReferenceIndex
 
-_HOLD_ONE = (
+_SCHEMA_KEYWORDS = (
     "items",
     "unevaluatedItems",
     "additionalProperties",
     "unevaluatedProperties",
     "propertyNames",
 )
-_HOLD_A_LIST = ("prefixItems", "anyOf", "oneOf", "allOf")
-_HOLD_NAMED = ("properties", "patternProperties")
-_UNREAD = ("not", "if", "disallow", "divisibleBy", "extends", *dependencies.KEYWORDS)
+_SCHEMA_LIST_KEYWORDS = ("prefixItems", "anyOf", "oneOf", "allOf")
+_SCHEMA_MAP_KEYWORDS = ("properties", "patternProperties")
+_UNREAD_KEYWORDS = (
+    "not",
+    "if",
+    "disallow",
+    "divisibleBy",
+    "extends",
+    *dependencies.KEYWORDS,
+)
 # xgrammar follows no index, escape, anchor or ID.
 _PLAIN_POINTER = re.compile(r"#(/(?!\d+(/|$))[^/~%]+)*")
 _MOST_GROWTH = 40
@@ -39,60 +50,72 @@ _MOST_ADDED_CHARACTERS = 2**18
 _MOST_ANCESTORS = 16
 
 
-class _TooLarge(Exception):
+class _TooLargeError(Exception):
     pass
 
 
 def modernized(root: Json) -> Json:
-    """For a grammar."""
-    references = References(root)
+    """Converts a schema for a grammar.
+
+    If it would grow too large, `extends` and dependencies are left as they are.
+    """
+    references = ReferenceIndex(root)
     spell_out = partial(dependencies.as_alternatives, references=references)
-    cheap: list[Step] = [*RENAMINGS, null_as_a_type]
-    with suppress(_TooLarge, RecursionError):
-        return _Conversion(root, references, [*cheap, spell_out]).result()
-    with suppress(_TooLarge, RecursionError):
-        return _Conversion(root, references, cheap, inherits=False).result()
+    cheap_steps: list[RewriteStep] = [*RENAMINGS, null_as_a_type]
+    with suppress(_TooLargeError, RecursionError):
+        return _SchemaConverter(root, references, [*cheap_steps, spell_out]).result()
+    with suppress(_TooLargeError, RecursionError):
+        cheap = _SchemaConverter(root, references, cheap_steps, follows_extends=False)
+        return cheap.result()
     return root
 
 
 def unread_keywords(modern: Json) -> list[str]:
-    """The demands that are left in a modernized schema, and that no grammar will enforce."""
-    left = [
-        keyword
-        for schema in subschemas(modern)
-        for keyword in _UNREAD
-        if schema.get(keyword)
-    ]
-    return list(dict.fromkeys([*left, *unenforced_keywords(modern)]))
+    """The demands left in a modernized schema that no grammar will enforce."""
+    unread = []
+    for schema in subschemas(modern):
+        unread += [keyword for keyword in _UNREAD_KEYWORDS if schema.get(keyword)]
+    unread += unenforced_keywords(modern)
+    return unique(unread)
 
 
 def renamed(root: Json) -> Json:
-    """For a template, which needs only that each thing has one name, and that each `$ref` is a pointer."""
-    with suppress(_TooLarge, RecursionError):
-        return _Conversion(root, References(root), RENAMINGS).result()
+    """Converts a schema for a template.
+
+    A template needs only that each thing has one name, and each `$ref` is a pointer.
+    """
+    with suppress(_TooLargeError, RecursionError):
+        return _SchemaConverter(root, ReferenceIndex(root), RENAMINGS).result()
     return root
 
 
-class _Conversion:
-    """A step may move what a pointer leads to. So whatever is referred to gets a new place, under `$defs`."""
+class _SchemaConverter:
+    """Applies the steps to a schema and to all those in it, within a budget of size.
+
+    A step may move what a pointer leads to. So whatever is referred to gets a new
+    place, under `$defs`.
+    """
 
     def __init__(
         self,
         root: Json,
-        references: References,
-        steps: Sequence[Step],
-        inherits: bool = True,
+        references: ReferenceIndex,
+        steps: Sequence[RewriteStep],
+        follows_extends: bool = True,
     ) -> None:
         self._root = root
         self._references = references
-        self._steps = [self._with_ancestors, *steps] if inherits else steps
+        self._steps = list(steps)
+        if follows_extends:
+            self._steps.insert(0, self._with_ancestors)
         self._names: dict[int, str] = {}
+        """The name under `$defs` of each schema that is referred to, by its `id`."""
         self._pending: deque[tuple[str, Json]] = deque()
         self._has_changed = False
         size = len(json.dumps(root))
-        self._characters_left = min(
-            size * _MOST_GROWTH, 2 * size + _MOST_ADDED_CHARACTERS
-        )
+        relative_limit = size * _MOST_GROWTH
+        absolute_limit = 2 * size + _MOST_ADDED_CHARACTERS
+        self._characters_left = min(relative_limit, absolute_limit)
 
     def result(self) -> Json:
         converted: Json = self._convert(self._root)
@@ -122,36 +145,35 @@ class _Conversion:
         return converted
 
     def _with_ancestors(self, schema: Json) -> Json:
-        """Draft 3's `extends`."""
+        """Merges in the schemas that draft 3's `extends` names."""
         if "extends" not in schema:
             return schema
         lineage = [schema]
-        for heir in lineage:
+        for heir in lineage:  # it grows as ancestors are found
             for parent in listed(heir.get("extends"))[:_MOST_ANCESTORS]:
                 if isinstance(parent, dict) and len(lineage) <= _MOST_ANCESTORS:
-                    lineage.append(
-                        self._references.target(parent.get("$ref"))
-                        or without(parent, "$ref")
-                    )
-                    self._spend(
-                        lineage[-1]
-                    )  # reading it costs time, however little of it is kept
+                    ancestor = self._references.target(parent.get("$ref"))
+                    if not ancestor:
+                        ancestor = without(parent, "$ref")
+                    lineage.append(ancestor)
+                    # Reading it costs time, however little of it is kept.
+                    self._spend(ancestor)
         return without(merged(lineage[::-1]), "extends")
 
     def _convert_value(self, keyword: str, value: Any) -> Any:
-        if keyword in _HOLD_ONE:
+        if keyword in _SCHEMA_KEYWORDS:
             return self._convert(value)
-        if keyword in _HOLD_A_LIST and isinstance(value, list):
+        if keyword in _SCHEMA_LIST_KEYWORDS and isinstance(value, list):
             return [self._convert(each) for each in value]
-        if keyword in _HOLD_NAMED and isinstance(value, dict):
+        if keyword in _SCHEMA_MAP_KEYWORDS and isinstance(value, dict):
             self._spend(list(value))
             return {name: self._convert(each) for name, each in value.items()}
         self._spend(value)
         if keyword == "$ref":
-            return self._pointer(value)
+            return self._new_pointer(value)
         return value
 
-    def _pointer(self, reference: Any) -> Any:
+    def _new_pointer(self, reference: Any) -> Any:
         target = self._references.target(reference)
         if target is None:
             return reference
@@ -160,11 +182,12 @@ class _Conversion:
             return "#"
         if id(target) not in self._names:
             old_name = re.sub(r"\W", "", reference.rpartition("/")[2], flags=re.ASCII)
-            name = self._names[id(target)] = f"{old_name}_{len(self._names)}"
+            name = f"{old_name}_{len(self._names)}"
+            self._names[id(target)] = name
             self._pending.append((name, target))
         return f"#/$defs/{self._names[id(target)]}"
 
     def _spend(self, value: Any) -> None:
         self._characters_left -= len(json.dumps(value))
         if self._characters_left < 0:
-            raise _TooLarge
+            raise _TooLargeError

@@ -19,7 +19,7 @@ def values(constants: list[Any]) -> str:
 
 def keys(schema: Json) -> str:
     """As in `{row, seat?}`."""
-    return "{" + ", ".join(_labels(schema)) + "}"
+    return _in_braces(_labels(schema))
 
 
 def describe(schema: Json) -> str:
@@ -34,23 +34,30 @@ def describe(schema: Json) -> str:
 
 def _labels(schema: Json) -> list[str]:
     required = set(required_of(schema))
-    return [name if name in required else f"{name}?" for name in properties_of(schema)]
+    labels = []
+    for name in properties_of(schema):
+        if name in required:
+            labels.append(name)
+        else:
+            labels.append(f"{name}?")
+    return labels
 
 
 def _shape(schema: Json) -> str:
     if schema.get("enum"):
         return values(listed(schema["enum"]))
     if isinstance(schema.get("oneOf"), list):
-        return " | ".join(
-            describe(option) for option in schema["oneOf"] if isinstance(option, dict)
-        )
+        options = [option for option in schema["oneOf"] if isinstance(option, dict)]
+        return " | ".join(describe(option) for option in options)
     if properties := properties_of(schema):
         pairs = zip(_labels(schema), properties.values(), strict=True)
-        return (
-            "{"
-            + ", ".join(f"{label}: {describe(value)}" for label, value in pairs)
-            + "}"
-        )
+        return _in_braces([f"{label}: {describe(value)}" for label, value in pairs])
     if isinstance(schema.get("items"), dict):
         return f"array of {describe(schema['items'])}"
-    return " | ".join(map(str, listed(schema.get("type")))) or "any"
+    if types := " | ".join(map(str, listed(schema.get("type")))):
+        return types
+    return "any"
+
+
+def _in_braces(members: list[str]) -> str:
+    return "{" + ", ".join(members) + "}"

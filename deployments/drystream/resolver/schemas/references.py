@@ -6,19 +6,21 @@ from urllib.parse import unquote
 from drystream.messages import Json
 from drystream.resolver.grammar.schemas import subschemas
 
+_NAME_PREFIXES = {"id": "", "$id": "", "$anchor": "#"}
+"""The keywords that name a schema, and what a `$ref` puts before such a name."""
 
-class References:
+
+class ReferenceIndex:
     def __init__(self, root: Json) -> None:
         self._named: dict[str, Json] = {"": root}
         for schema in subschemas(root):
-            for keyword, prefix in (("id", ""), ("$id", ""), ("$anchor", "#")):
+            for keyword, prefix in _NAME_PREFIXES.items():
                 if isinstance(schema.get(keyword), str):
-                    self._named.setdefault(
-                        prefix + schema[keyword].removesuffix("#"), schema
-                    )
+                    name = prefix + schema[keyword].removesuffix("#")
+                    self._named.setdefault(name, schema)
 
     def target(self, reference: object) -> Json | None:
-        """None if it is not in this document."""
+        """The schema that is referred to, or None if it is not in this document."""
         if not isinstance(reference, str):
             return None
         if reference in self._named:
@@ -31,7 +33,8 @@ class References:
 
         found: Any = self._named[document]
         for step in unquote(fragment).split("/")[1:]:
-            found = _child(found, step.replace("~1", "/").replace("~0", "~"))
+            key = step.replace("~1", "/").replace("~0", "~")
+            found = _child(found, key)
         if found is True:
             return {}
         if isinstance(found, dict):

@@ -1,1 +1,1 @@
-"""What the Helm chart runs beside the server, for the moments when a cluster comes or goes."""
+"""What the Helm chart runs beside the server when a cluster comes or goes."""

@@ -1,4 +1,7 @@
-"""How many replicas a new cluster needs before it takes over, and how many calls make Serve start them."""
+"""How many replicas a new cluster needs before it takes over.
+
+Serve starts replicas only under load, so this also says how many calls that takes.
+"""
 
 import math
 import time
@@ -13,18 +16,20 @@ WARM_UP_APPLICATION = "warm-up"
 
 
 class Demand:
-    """Each model has to load once, and to have as many replicas as it has in the old cluster.
+    """What a new cluster still needs, given the size of the old one.
 
-    There may be no room for a second set of replicas. So after `patience` seconds with no new one, loading is enough.
+    Each model has to load once, and to have as many replicas as in the old cluster.
+    There may be no room for a second set of replicas. So after `patience` seconds with
+    no new one, loading is enough.
     """
 
     def __init__(
         self, patience: float, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self.old_replicas: dict[str, int] = {}
-        """By the name of the model."""
+        """The size of the old cluster, by the name of the model."""
         self.calls: dict[str, int] = {}
-        """By application."""
+        """How many calls to keep open, by application."""
         self.is_met = False
         self._loaded: set[str] = set()
         self._patience = patience
@@ -34,32 +39,32 @@ class Demand:
 
     def observe(self, applications: dict[str, Json]) -> None:
         """Takes what Serve's controller says of the new cluster."""
-        deployments = {
-            name: each["deployments"]
-            for name, each in applications.items()
-            if name != WARM_UP_APPLICATION
-        }
-        models = {
-            name: each["model"] for name, each in deployments.items() if "model" in each
-        }
+        all_built = True
+        models = {}
+        for name, application in applications.items():
+            if name == WARM_UP_APPLICATION:
+                continue
+            deployments = application["deployments"]
+            if not deployments:  # an application has none until it is built
+                all_built = False
+            elif "model" in deployments:
+                models[name] = deployments["model"]
+
         self._note_progress(sum(map(running_replicas, models.values())))
         old_replicas = self._old_replicas_by_application(list(models))
         self.calls = dict.fromkeys(self.calls, 0)  # a model may have been removed
-        self.is_met = all(
-            deployments.values()
-        )  # an application has none until it is built
-        for application, model in models.items():
+        self.is_met = all_built
+        for name, model in models.items():
             scaling = model["deployment_config"]["autoscaling_config"]
             running = running_replicas(model)
             if running:
-                self._loaded.add(application)
-            wanted = min(old_replicas.get(application, 0), scaling["max_replicas"])
-            if application not in self._loaded:
+                self._loaded.add(name)
+            wanted = min(old_replicas.get(name, 0), scaling["max_replicas"])
+            if name not in self._loaded:
                 wanted = max(wanted, 1)
-            self.calls[application] = _calls_for(
-                wanted, scaling["target_ongoing_requests"]
-            )
-            self.is_met &= running >= wanted
+            self.calls[name] = _calls_for(wanted, scaling["target_ongoing_requests"])
+            if running < wanted:
+                self.is_met = False
 
     def _note_progress(self, running: int) -> None:
         if running > self._most_running:
@@ -69,9 +74,8 @@ class Demand:
     def _old_replicas_by_application(self, applications: list[str]) -> dict[str, int]:
         if self._clock() >= self._deadline:
             return {}
-        if (
-            len(applications) == 1
-        ):  # a sole model gets every request, whatever name it has
+        if len(applications) == 1:
+            # A sole model gets every request, whatever name it has.
             return {applications[0]: sum(self.old_replicas.values())}
         return {
             application_name(APPLICATION, name): count
@@ -79,8 +83,12 @@ class Demand:
         }
 
 
-def _calls_for(replicas: int, calls_for_each: float) -> int:
-    """Serve rounds up, so half of the last replica's share leaves room for the gaps between calls."""
+def _calls_for(replicas: int, calls_per_replica: float) -> int:
+    """How many open calls make Serve choose this many replicas.
+
+    Serve rounds up, so half of the last replica's share is enough. That leaves room for
+    the gaps between calls.
+    """
     if replicas == 0:
         return 0
-    return math.ceil((replicas - 0.5) * calls_for_each)
+    return math.ceil((replicas - 0.5) * calls_per_replica)

@@ -1,6 +1,7 @@
-"""The head pod's preStop hook. Kubernetes ends it when the pod's grace period runs out.
+"""The head pod's preStop hook. Kubernetes ends it when the grace period runs out.
 
-Ray's own drain waits for a node to be idle, which a head never is, and no new head starts until the old one is gone.
+Ray's own drain waits for a node to be idle, which a head never is, and no new head
+starts until the old one is gone.
 """
 
 import os
@@ -11,11 +12,12 @@ from pathlib import Path
 import httpx
 import psutil
 
-_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_RAY_RESOURCES_API = "https://kubernetes.default.svc/apis/ray.io/v1"
 _SERVE_API = "http://127.0.0.1:8265/api/serve/applications/"
 _SERVE_PORT = 8000
 _SECONDS_TO_LEAVE_THE_SERVICE = 5
-_SECONDS_BETWEEN_LOOKS = 0.5
+_POLL_SECONDS = 0.5
 
 
 def main() -> None:
@@ -24,17 +26,21 @@ def main() -> None:
         return
     time.sleep(_SECONDS_TO_LEAVE_THE_SERVICE)
     while _has_clients():
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        time.sleep(_POLL_SECONDS)
 
 
 def _cluster_is_deleted() -> bool:
-    """The autoscaler's account may read its RayCluster, and is deleted along with it."""
-    namespace = (_ACCOUNT / "namespace").read_text()
+    """Asks Kubernetes with the autoscaler's account, which may read its RayCluster.
+
+    The account is deleted along with the cluster, so a refusal also means yes.
+    """
+    namespace = (_SERVICE_ACCOUNT / "namespace").read_text()
     cluster = os.environ["RAY_CLUSTER_NAME"]
+    token = (_SERVICE_ACCOUNT / "token").read_text()
     response = httpx.get(
-        f"https://kubernetes.default.svc/apis/ray.io/v1/namespaces/{namespace}/rayclusters/{cluster}",
-        headers={"Authorization": f"Bearer {(_ACCOUNT / 'token').read_text()}"},
-        verify=ssl.create_default_context(cafile=_ACCOUNT / "ca.crt"),
+        f"{_RAY_RESOURCES_API}/namespaces/{namespace}/rayclusters/{cluster}",
+        headers={"Authorization": f"Bearer {token}"},
+        verify=ssl.create_default_context(cafile=_SERVICE_ACCOUNT / "ca.crt"),
         trust_env=False,
     )
     if response.is_success:
@@ -43,25 +49,28 @@ def _cluster_is_deleted() -> bool:
 
 
 def _stop_serve() -> None:
-    """Otherwise each worker would keep its GPUs while it waits for a replacement that will never come."""
-    token = {"Authorization": f"Bearer {os.environ.get('RAY_AUTH_TOKEN', 'none')}"}
-    with httpx.Client(headers=token, timeout=None, trust_env=False) as serve:
-        # Removing the applications lets their streams finish, which shutting Serve down would not.
-        listening = {"host": "0.0.0.0", "port": _SERVE_PORT}
-        serve.put(
-            _SERVE_API, json={"http_options": listening, "applications": []}
-        ).raise_for_status()
+    """Otherwise each worker would keep its GPUs and wait for a new head in vain."""
+    token = os.environ.get("RAY_AUTH_TOKEN", "none")
+    headers = {"Authorization": f"Bearer {token}"}
+    no_applications = {
+        "http_options": {"host": "0.0.0.0", "port": _SERVE_PORT},
+        "applications": [],
+    }
+    with httpx.Client(headers=headers, timeout=None, trust_env=False) as serve:
+        # Removing the applications lets their streams finish. Shutting Serve down at
+        # once would not.
+        serve.put(_SERVE_API, json=no_applications).raise_for_status()
         while serve.get(_SERVE_API).json()["applications"]:
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            time.sleep(_POLL_SECONDS)
         serve.delete(_SERVE_API).raise_for_status()
 
 
 def _has_clients() -> bool:
-    connections = psutil.net_connections("tcp")
-    return any(
-        each.status == psutil.CONN_ESTABLISHED and each.laddr[1:] == (_SERVE_PORT,)
-        for each in connections
-    )
+    for connection in psutil.net_connections("tcp"):
+        is_to_serve = connection.laddr[1:] == (_SERVE_PORT,)
+        if is_to_serve and connection.status == psutil.CONN_ESTABLISHED:
+            return True
+    return False
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""The `drystream` command. Each subcommand imports what it needs late, so that `check` never loads Ray."""
+"""The `drystream` command.
+
+Each subcommand imports what it needs late, so that `check` never loads Ray.
+"""
 
 import json
 from typing import Annotated
@@ -41,7 +44,8 @@ def serve(
     address: Annotated[
         str | None,
         typer.Option(
-            help="Deploy to this running Ray cluster, such as http://head:8265, and exit."
+            help="Deploy to this running Ray cluster, such as http://head:8265, "
+            "and exit."
         ),
     ] = None,
 ) -> None:
@@ -56,10 +60,16 @@ def serve(
     else:
         from drystream.cli.local import run
 
-        run(pinned, [model.card for model in models if model.card])
+        cards = [model.card for model in models if model.card]
+        run(pinned, cards)
 
 
-@app.command()
+# A docstring's line breaks would show in the list of commands, so a long help text is
+# given as `help`.
+@app.command(
+    help="Validate the settings against each model's tokenizer, "
+    "with no Ray, torch or model weights."
+)
 @with_config
 def check(
     config: Config,
@@ -67,18 +77,23 @@ def check(
         bool, typer.Option("--json", help="Print what /props would.")
     ] = False,
 ) -> None:
-    """Validate the settings against each model's tokenizer, with no Ray, torch or model weights."""
     models = check_models(config, for_serving=False)
-    props = {name: each for model in models for name, each in model.props.items()}
     if not as_json:
         _print_summary(models)
-    elif config.models:
+        return
+    props = {}
+    for model in models:
+        props.update(model.props)
+    if config.models:
         print(json.dumps(props, indent=2))
     else:
         print(json.dumps(props[models[0].pinned.name], indent=2))
 
 
-@app.command()
+@app.command(
+    help="Talk to a running server. Reasoning is dimmed. "
+    "Ctrl-C ends a reply, and Ctrl-D the chat."
+)
 def chat(
     url: Annotated[str, typer.Option(help="The server's address.")] = DEFAULT_URL,
     api_key: Annotated[
@@ -94,7 +109,6 @@ def chat(
         typer.Option(help="The model or adapter, where the server has several."),
     ] = None,
 ) -> None:
-    """Talk to a running server. Reasoning is dimmed. Ctrl-C ends a reply, and Ctrl-D the chat."""
     from drystream.cli.chat import converse
 
     converse(url, api_key, system, think, model)

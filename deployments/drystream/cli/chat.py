@@ -2,9 +2,10 @@
 
 import re
 import sys
+from collections.abc import Iterator
 from typing import Any
 
-from drystream.cli.console import error_console, fail, output_console
+from drystream.cli.console import fail, output_console, print_error
 from drystream.client import Client
 from drystream.errors import DrystreamError, RequestError
 from drystream.events import Finish, Reasoning, Text
@@ -20,53 +21,62 @@ def converse(
     think: bool | None,
     model: str | None,
 ) -> None:
-    history = [{"role": "system", "content": system}] if system else []
+    history = []
+    if system:
+        history.append({"role": "system", "content": system})
     fields: dict[str, Any] = {"model": model}
     if think is not None:
         fields["chat_template_kwargs"] = {"enable_thinking": think}
     with Client(url, api_key=api_key) as client:
-        while (line := _next_line()) is not None:
-            if not line.strip():
-                continue
-            turn = [{"role": "user", "content": line}]
+        for line in _typed_lines():
+            question = {"role": "user", "content": line}
             try:
-                history += [*turn, _show_reply(client, history + turn, fields)]
+                reply = _show_reply(client, [*history, question], fields)
+                history += [question, reply]
             except RequestError as error:
                 if error.status != 400:
                     fail(error)
-                error_console.print(f"error: {error}", style="red")
+                print_error(error)
             except DrystreamError as error:
                 fail(error)
 
 
-def _next_line() -> str | None:
+def _typed_lines() -> Iterator[str]:
+    """The lines that are not blank, until Ctrl-D or Ctrl-C."""
+    prompt = ""
     if sys.stdin.isatty():
         import readline  # noqa: F401  (importing it gives input() line editing)
-    try:
-        return input("> " if sys.stdin.isatty() else "")
-    except (EOFError, KeyboardInterrupt):
-        return None
+
+        prompt = "> "
+    while True:
+        try:
+            line = input(prompt)
+        except (EOFError, KeyboardInterrupt):
+            return
+        if line.strip():
+            yield line
 
 
 def _show_reply(
     client: Client, messages: list[dict[str, str]], fields: dict[str, Any]
 ) -> dict[str, str]:
+    """Prints the reply as it comes, and returns it as a message for the history."""
     texts = {Reasoning: "", Text: ""}
-    previous = None
+    previous_kind = None
     try:
         for event in client.chat(messages, **fields):
             if isinstance(event, Reasoning | Text):
-                gap = "\n\n" if previous not in (None, type(event)) else ""
-                previous = type(event)
-                texts[previous] += event.text
-                style = "dim" if previous is Reasoning else None
-                output_console.print(
-                    gap + _CONTROL_CHARACTERS.sub("", event.text), style=style, end=""
-                )
+                kind = type(event)
+                texts[kind] += event.text
+                shown = _CONTROL_CHARACTERS.sub("", event.text)
+                if previous_kind not in (None, kind):
+                    shown = "\n\n" + shown
+                previous_kind = kind
+                style = "dim" if kind is Reasoning else None
+                output_console.print(shown, style=style, end="")
             elif isinstance(event, Finish) and event.reason == "length":
-                output_console.print(
-                    " [cut off at the token limit]", style="yellow", end=""
-                )
+                notice = " [cut off at the token limit]"
+                output_console.print(notice, style="yellow", end="")
     except KeyboardInterrupt:
         pass
     output_console.print("\n")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
-from drystream.cli.console import error_console
+from drystream.cli.console import print_warning
 from drystream.config import Config, ModelConfig
 from drystream.config.models import check_keys
 from drystream.errors import ConfigError
@@ -17,22 +17,28 @@ from drystream.resolver.model_facts import ModelFacts
 
 @dataclass(frozen=True)
 class CheckedModel:
-    """It holds no tokenizer, since a local server keeps it for as long as it runs."""
+    """A model that has passed its checks.
+
+    It holds no tokenizer, since a local server keeps this for as long as it runs.
+    """
 
     pinned: ModelConfig
     card: ModelCard | None
     """None if it was not checked for serving."""
     summary: list[tuple[str, str]]
     props: dict[str, Json]
-    """Of the model and then each adapter, by name."""
+    """What `/props` would say of the model and then of each adapter, by name."""
 
 
 def check_models(config: Config, for_serving: bool) -> list[CheckedModel]:
-    """The error names every model that fails."""
+    """Raises one ConfigError that names every model that fails."""
     disable_progress_bars()
-    checked, errors = [], []
+    checked = []
+    errors = []
     for model in config.served_models():
-        prefix = f"models.{model.name}: " if config.models else ""
+        prefix = ""
+        if config.models:
+            prefix = f"models.{model.name}: "
         try:
             checked.append(_check(model, for_serving, prefix))
         except ConfigError as error:
@@ -48,10 +54,12 @@ def _check(model: ModelConfig, for_serving: bool, prefix: str) -> CheckedModel:
     facts = ModelFacts(pinned)
     resolvers = all_resolvers(facts, pinned)
     for warning in report.warnings(resolvers[0]):
-        error_console.print(f"warning: {prefix}{warning}", style="yellow")
-    return CheckedModel(
-        pinned,
-        card=facts.card() if for_serving else None,
-        summary=[row for resolver in resolvers for row in report.summary(resolver)],
-        props={resolver.name: report.props(resolver) for resolver in resolvers},
-    )
+        print_warning(f"{prefix}{warning}")
+    card = None
+    if for_serving:
+        card = facts.card()
+    summary = []
+    for resolver in resolvers:
+        summary += report.summary(resolver)
+    props = {resolver.name: report.props(resolver) for resolver in resolvers}
+    return CheckedModel(pinned, card, summary, props)

@@ -1,13 +1,18 @@
-"""Repeats a hint from the gateway's log in the terminal, which is where a local server's user looks."""
+"""Repeats a hint from the gateway's log in the terminal.
+
+The terminal is where the user of a local server looks.
+"""
 
 from contextlib import suppress
 from pathlib import Path
 
-from drystream.cli.console import error_console
+from drystream.cli.console import print_warning
 from drystream.gateway.notice import DRY_RANGE_HINT
 
 
 class HintRelay:
+    """Follows the gateway's logs, and shows the hint the first time it appears."""
+
     def __init__(self, logs: Path) -> None:
         self._folder = logs / "serve"
         self._bytes_read: dict[Path, int] = {}
@@ -18,9 +23,10 @@ class HintRelay:
             return
         for file in self._folder.glob("replica_*_gateway_*.log"):
             with suppress(FileNotFoundError):  # while it is being rotated
-                self._is_shown |= DRY_RANGE_HINT.encode() in self._new_text(file)
+                if DRY_RANGE_HINT.encode() in self._new_text(file):
+                    self._is_shown = True
         if self._is_shown:
-            error_console.print(f"warning: {DRY_RANGE_HINT}", style="yellow")
+            print_warning(DRY_RANGE_HINT)
 
     def _new_text(self, file: Path) -> bytes:
         start = self._bytes_read.get(file, 0)

@@ -1,4 +1,4 @@
-"""One flag for each setting, derived from the schema, for every command that takes a `Config`."""
+"""Derives one flag for each setting, for every command that takes a `Config`."""
 
 import functools
 import inspect
@@ -26,6 +26,7 @@ _PANELS: dict[str, type[BaseModel]] = {
     "Serving": LiveConfig,
     "Cluster": Config,
 }
+_PANEL_ORDER = ["Model", "DRY", *_PANELS]
 
 
 def _panel(key: str) -> str:
@@ -42,18 +43,25 @@ def _placeholder(key: str) -> str:
         return "KEY=JSON"
     if isinstance(default, bool):
         return "true|false"
-    return "N" if isinstance(default, int | float) else "TEXT"
+    if isinstance(default, int | float):
+        return "N"
+    return "TEXT"
 
 
-def _parameter(key: str) -> inspect.Parameter:
-    field = Config.model_fields[key]
-    names = [name for name, target in SYNONYMS.items() if target == key]
-    shows_default = isinstance(field.default, int | float | str)
+def _shown_default(key: str) -> str | bool:
+    default = Config.model_fields[key].default
+    if isinstance(default, int | float | str):
+        return str(default)
+    return False
+
+
+def _setting_parameter(key: str) -> inspect.Parameter:
+    synonyms = [name for name, target in SYNONYMS.items() if target == key]
     option = typer.Option(
-        *map(flag_name, [key, *names]),
-        help=escape(field.description or ""),
+        *map(flag_name, [key, *synonyms]),
+        help=escape(Config.model_fields[key].description or ""),
         metavar=_placeholder(key),
-        show_default=str(field.default) if shows_default else False,
+        show_default=_shown_default(key),
         rich_help_panel=_panel(key),
     )
     # Values stay text here, so that one validator words every error.
@@ -66,35 +74,32 @@ def _parameter(key: str) -> inspect.Parameter:
     )
 
 
+def _config_file_parameter() -> inspect.Parameter:
+    option = typer.Option("--config", help="A YAML file of settings.")
+    return inspect.Parameter(
+        "config_file",
+        inspect.Parameter.POSITIONAL_OR_KEYWORD,
+        default=None,
+        annotation=Annotated[Path | None, option],
+    )
+
+
 def with_config(command: Callable[..., None]) -> Callable[..., None]:
-    """Replaces the command's first parameter, a `Config`, with the flags that make one."""
+    """Replaces the first parameter, a `Config`, with the flags that make one."""
 
     @functools.wraps(command)
     def run(config_file: Path | None, **values: Any) -> None:
         flags = {key: values.pop(key) for key in Config.model_fields}
         try:
-            command(load_config(flags, os.environ, config_file), **values)
+            config = load_config(flags, os.environ, config_file)
+            command(config, **values)
         except DrystreamError as error:
             fail(error)
 
-    file = Annotated[
-        Path | None, typer.Option("--config", help="A YAML file of settings.")
-    ]
-    own = list(inspect.signature(command).parameters.values())[1:]
-    order = ["Model", "DRY", *_PANELS]
-    parameters = [
-        inspect.Parameter(
-            "config_file",
-            inspect.Parameter.POSITIONAL_OR_KEYWORD,
-            default=None,
-            annotation=file,
-        ),
-        *own,
-        *map(
-            _parameter,
-            sorted(Config.model_fields, key=lambda key: order.index(_panel(key))),
-        ),
-    ]
+    _, *own_parameters = inspect.signature(command).parameters.values()
+    keys = sorted(Config.model_fields, key=lambda key: _PANEL_ORDER.index(_panel(key)))
+    settings = [_setting_parameter(key) for key in keys]
+    parameters = [_config_file_parameter(), *own_parameters, *settings]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {
         parameter.name: parameter.annotation for parameter in parameters

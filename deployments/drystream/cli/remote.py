@@ -1,4 +1,7 @@
-"""`drystream serve --address`: a Serve config for a running cluster, which keeps serving after we exit."""
+"""`drystream serve --address`: sends a Serve config to a running cluster.
+
+The cluster keeps serving after the command exits.
+"""
 
 import time
 from typing import Any
@@ -13,6 +16,7 @@ from drystream.errors import ConfigError
 from drystream.serve_config import applications, is_ours
 
 _DASHBOARD_PORT = ":8265"
+_LONGEST_SHOWN_ERROR = 400
 
 
 def deploy(typed: Config, pinned: Config, address: str) -> None:
@@ -20,28 +24,21 @@ def deploy(typed: Config, pinned: Config, address: str) -> None:
         raise ConfigError(
             "metrics_port applies to a local Ray; on a cluster, ray start sets it"
         )
-    config = typed.with_models(
-        map(_for_the_cluster, typed.served_models(), pinned.served_models())
-    )
+    models = map(_for_the_cluster, typed.served_models(), pinned.served_models())
+    config = typed.with_models(models)
     try:
-        url = (
-            f"http://{address}"
-            if address.endswith(_DASHBOARD_PORT) and "://" not in address
-            else address
-        )
-        client = ServeSubmissionClient(get_address_for_submission_client(url))
+        client = _connect(address)
         before = client.get_serve_details()
         client.deploy_applications(_serve_config(config, before))
     except Exception as error:  # Ray's client raises several unrelated kinds
-        raise ConfigError(
-            f"cannot deploy to {address}: {' '.join(str(error).split())[:400]}"
-        ) from None
-    time.sleep(
-        1
-    )  # until the controller's next turn, the status is the previous deployment's
-    if failures := wait_for_applications(
+        cause = " ".join(str(error).split())[:_LONGEST_SHOWN_ERROR]
+        raise ConfigError(f"cannot deploy to {address}: {cause}") from None
+    # Until the controller's next turn, the status is the previous deployment's.
+    time.sleep(1)
+    failures = wait_for_applications(
         config, lambda: client.get_serve_details()["applications"]
-    ):
+    )
+    if failures:
         raise ConfigError("\n".join([*failures, "The other models are deployed."]))
     http = client.get_serve_details()["http_options"]
     output_console.print(
@@ -50,10 +47,17 @@ def deploy(typed: Config, pinned: Config, address: str) -> None:
     )
 
 
-def _for_the_cluster(typed: ModelConfig, pinned: ModelConfig) -> ModelConfig:
-    """Absolute folders, and the template's text in place of a file that only this machine has.
+def _connect(address: str) -> ServeSubmissionClient:
+    if address.endswith(_DASHBOARD_PORT) and "://" not in address:
+        address = f"http://{address}"
+    return ServeSubmissionClient(get_address_for_submission_client(address))
 
-    The builder pins the commit. Sent from here, a new one would restart the model for a change of breakers.
+
+def _for_the_cluster(typed: ModelConfig, pinned: ModelConfig) -> ModelConfig:
+    """Makes folders absolute, and puts a template's text in place of its local file.
+
+    The commit is left for the builder to pin. If it were sent from here, a new one
+    would restart the model for a mere change of breakers.
     """
     keys = ("model", "tokenizer", "chat_template_text", "adapters")
     changes = {key: getattr(pinned, key) for key in keys if getattr(pinned, key)}
@@ -63,25 +67,24 @@ def _for_the_cluster(typed: ModelConfig, pinned: ModelConfig) -> ModelConfig:
 
 
 def _serve_config(config: Config, cluster: dict[str, Any]) -> dict[str, Any]:
-    """A Serve config replaces all the others, so those that are there are sent again."""
-    deployed = [
-        application.get("deployed_app_config")
-        for application in cluster["applications"].values()
-    ]
-    others = [
-        application
-        for application in deployed
-        if application and not is_ours(application)
-    ]
+    """A Serve config replaces every application, so the others are sent again."""
+    others = []
+    for application in cluster["applications"].values():
+        deployed = application.get("deployed_app_config")
+        if deployed and not is_ours(deployed):
+            others.append(deployed)
     serve_config: dict[str, Any] = {"applications": [*others, *applications(config)]}
-    running = cluster.get("http_options")
-    if not running:
-        return serve_config | {
-            "http_options": {"host": config.host, "port": config.port}
-        }
+    if running := cluster.get("http_options"):
+        _check_http_options(config, running)
+    else:
+        serve_config["http_options"] = {"host": config.host, "port": config.port}
+    return serve_config
+
+
+def _check_http_options(config: Config, running: dict[str, Any]) -> None:
     for key in config.model_fields_set & {"host", "port"}:
         if getattr(config, key) != running[key]:
             raise ConfigError(
-                f"Serve is running with {key} {running[key]}, which only a restart of Serve can change"
+                f"Serve is running with {key} {running[key]}, "
+                "which only a restart of Serve can change"
             )
-    return serve_config

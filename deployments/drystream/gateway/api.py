@@ -27,20 +27,28 @@ from drystream.gateway.dialects.openapi import describe_bodies
 from drystream.gateway.dialects.responses_request import ResponsesRequest
 from drystream.gateway.guard import Guard
 from drystream.gateway.page import route_of
+from drystream.gateway.reply import INTERNAL_ERROR_MESSAGE
 
 
 def create_app(catalog: Catalog) -> FastAPI:
     app = FastAPI(title="drystream", version=version("drystream"), redoc_url=None)
     app.state.catalog = catalog
     app.state.started = int(time.time())
-    for routes in (openai_chat, openai_models, responses, anthropic):
-        app.include_router(routes.router, prefix="/v1")
-        app.include_router(routes.router, include_in_schema=False)
-    app.include_router(
-        openai_completions.router, prefix="/v1"
-    )  # without the prefix, the route is llama.cpp's
-    for routes in (llama_completion, llama_status, llama_tools, breakers):
-        app.include_router(routes.router)
+    _add_routes(app)
+    for error_type in (DrystreamError, HTTPException, Exception):
+        app.add_exception_handler(error_type, _report_error)
+    app.add_middleware(Guard, catalog=catalog)
+    return app
+
+
+def _add_routes(app: FastAPI) -> None:
+    for dialect in (openai_chat, openai_models, responses, anthropic):
+        app.include_router(dialect.router, prefix="/v1")
+        app.include_router(dialect.router, include_in_schema=False)
+    # Without the prefix, /completions is llama.cpp's route.
+    app.include_router(openai_completions.router, prefix="/v1")
+    for dialect in (llama_completion, llama_status, llama_tools, breakers):
+        app.include_router(dialect.router)
     describe_bodies(
         app,
         [
@@ -54,21 +62,16 @@ def create_app(catalog: Catalog) -> FastAPI:
             breakers.BreakersRequest,
         ],
     )
-    for kind in (DrystreamError, HTTPException, Exception):
-        app.add_exception_handler(kind, _report)
-    app.add_middleware(Guard, catalog=catalog)
-    return app
 
 
-async def _report(request: Request, error: Exception) -> Response:
+async def _report_error(request: Request, error: Exception) -> Response:
     route = route_of(request.scope)
     if isinstance(error, HTTPException):
         message = f"{request.method} {request.scope['path']}: {error.detail}"
-        response = error_response(
-            route, RequestError(message, status=error.status_code)
-        )
+        refusal = RequestError(message, status=error.status_code)
+        response = error_response(route, refusal)
         response.headers.update(error.headers or {})
         return response
     if not isinstance(error, DrystreamError):
-        error = ServerError("internal error; the gateway's log has the details")
+        error = ServerError(INTERNAL_ERROR_MESSAGE)
     return error_response(route, error)

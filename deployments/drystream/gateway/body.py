@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -14,14 +15,15 @@ from drystream.gateway.dialects.restrictions import PHRASE_KEYS
 from drystream.gateway.json_parser import UNREAD, parse_object, peek
 from drystream.gateway.json_values import ValueBudget
 from drystream.gateway.upload import check_size, receive_body
-from drystream.gateway.visit import visit_of
+from drystream.gateway.visit import Visit, visit_of
 
 Body = TypeVar("Body", bound=BaseModel)
 Result = TypeVar("Result")
 
 _SMALL_BYTES = 2**15
 _CONTAINERS = frozenset({dict, list})
-# The resolver counts these exactly. A list far past its limit is refused here, before each entry is validated.
+# The resolver counts these lists exactly. One that is far past its limit is refused
+# here, before each of its entries is validated.
 _LONG_LIST = 2**13
 _LIST_LIMITS = {
     "messages": "max_messages",
@@ -37,41 +39,45 @@ _LIST_LIMITS = {
 
 
 async def read_body(request: Request, schema: type[Body]) -> Body:
-    """It also chooses the visit's model, whose limits then apply.
+    """Reads the body, and chooses the visit's model, whose limits then apply.
 
     The content type is not looked at: llama-server's examples use a bare `curl -d`.
     """
     visit = visit_of(request)
-    limits = [offer.service.config for offer in visit.offers.values()] or [
-        visit.catalog.config
-    ]
-    most_bytes = max(each.max_body_bytes for each in limits)
-    body = await receive_body(request, most_bytes, visit.catalog.config.send_timeout)
-    size = request.state.body_bytes = len(body)
+    # Until the model is known, the loosest limits apply.
+    configs = _possible_configs(visit)
+    max_bytes = max(config.max_body_bytes for config in configs)
+    body = await receive_body(request, max_bytes, visit.catalog.config.send_timeout)
+    size = len(body)
+    request.state.body_bytes = size
     if body.startswith(codecs.BOM_UTF8):
         del body[: len(codecs.BOM_UTF8)]
 
     name = None
     if visit.catalog.reads_names:
-        budget = ValueBudget(max(each.max_json_values for each in limits))
-        name = await _in_thread_if_large(size, lambda: peek(body, budget, "model"))
-    await visit.choose(
-        request.query_params.get("model") if name in (None, "") else name
-    )
+        budget = ValueBudget(max(config.max_json_values for config in configs))
+        name = await _in_thread_if_large(size, partial(peek, body, budget, "model"))
+    if name in (None, ""):
+        name = request.query_params.get("model")
+    await visit.choose(name)
 
     config = visit.service.config
     check_size(size, config.max_body_bytes)
-    context = None
-    if (
-        size >= _SMALL_BYTES
-        and "prompt" in schema.model_fields
-        and size > config.max_json_values
-    ):
+    context_size = None
+    may_exceed_budget = size >= _SMALL_BYTES and size > config.max_json_values
+    if may_exceed_budget and "prompt" in schema.model_fields:
         props = await visit.props()
-        context = props["default_generation_settings"]["n_ctx"]
-    return await _in_thread_if_large(
-        size, lambda: _parse(body, schema, config, context)
-    )
+        context_size = props["default_generation_settings"]["n_ctx"]
+    parse = partial(_parse, body, schema, config, context_size)
+    return await _in_thread_if_large(size, parse)
+
+
+def _possible_configs(visit: Visit) -> list[LiveConfig]:
+    """The settings of each model that the caller may use, or else the server's."""
+    offers = visit.offers
+    if not offers:
+        return [visit.catalog.config]
+    return [offer.service.config for offer in offers.values()]
 
 
 async def _in_thread_if_large(size: int, work: Callable[[], Result]) -> Result:
@@ -81,44 +87,46 @@ async def _in_thread_if_large(size: int, work: Callable[[], Result]) -> Result:
 
 
 def _parse(
-    body: bytearray, schema: type[Body], config: LiveConfig, context: int | None
+    body: bytearray, schema: type[Body], config: LiveConfig, context_size: int | None
 ) -> Body:
     budget = ValueBudget(config.max_json_values)
-    value = parse_object(body, budget, context)
-    _check_sizes(value, config, budget)
+    fields = parse_object(body, budget, context_size)
+    _count_embedded_json(fields, budget)
+    _check_containers(fields, config)
     try:
-        return validate_body(value, schema, budget)
+        return validate_body(fields, schema, budget)
     except RequestError:
-        for field, entry in value.items():
-            if entry is UNREAD:
-                raise refuse(show(field)[1:-1], budget.excess) from None
+        for field, value in fields.items():
+            if value is UNREAD:
+                raise _refuse_any_key(field, budget.excess) from None
         raise
 
 
-def _check_sizes(
-    value: dict[str, Any], config: LiveConfig, budget: ValueBudget
-) -> None:
+def _count_embedded_json(fields: dict[str, Any], budget: ValueBudget) -> None:
+    """Some lists may be sent as a string that holds a JSON array, which counts too."""
     for field in ("dry_sequence_breakers", *PHRASE_KEYS):
-        if value.get(field) is UNREAD:
+        value = fields.get(field)
+        if value is UNREAD:
             raise refuse(field, budget.excess)
-        if isinstance(value.get(field), str):  # it may hold a JSON array
+        if isinstance(value, str):
             try:
-                budget.spend_on(value[field])
+                budget.spend_on(value)
             except ValueError as error:
                 raise refuse(field, error) from None
-    for field, entry in value.items():
-        if type(entry) not in _CONTAINERS:
+
+
+def _check_containers(fields: dict[str, Any], config: LiveConfig) -> None:
+    for field, value in fields.items():
+        if type(value) not in _CONTAINERS:
             continue
-        if len(entry) > _LONG_LIST:
+        if len(value) > _LONG_LIST:
             if field in _LIST_LIMITS:
-                config.enforce(_LIST_LIMITS[field], field, len(entry))
-            elif field == "prompt" and int not in map(type, entry):
-                config.enforce("max_choices", field, len(entry))
-        if _is_deeper(entry, config.max_nesting - 1):
-            raise refuse(
-                show(field)[1:-1],
-                f"it is nested more than {config.max_nesting} deep (max_nesting)",
-            )
+                config.enforce(_LIST_LIMITS[field], field, len(value))
+            elif field == "prompt" and int not in map(type, value):
+                config.enforce("max_choices", field, len(value))
+        if _is_deeper(value, config.max_nesting - 1):
+            cause = f"it is nested more than {config.max_nesting} deep (max_nesting)"
+            raise _refuse_any_key(field, cause)
 
 
 def _is_deeper(container: Any, depth: int) -> bool:
@@ -126,13 +134,21 @@ def _is_deeper(container: Any, depth: int) -> bool:
     for _ in range(depth):
         children: list[Any] = []
         for parent in level:
-            children += parent.values() if type(parent) is dict else parent
-        if _CONTAINERS.isdisjoint(
-            map(type, children)
-        ):  # spares a Python loop over millions of token IDs
+            if type(parent) is dict:
+                children += parent.values()
+            else:
+                children += parent
+        # This check spares a Python loop over millions of token IDs.
+        if _CONTAINERS.isdisjoint(map(type, children)):
             return False
         level = [child for child in children if child and type(child) in _CONTAINERS]
     return bool(level)
+
+
+def _refuse_any_key(key: str, cause: str) -> RequestError:
+    """The client chose the key, so it is shortened and escaped like a value."""
+    unquoted = show(key)[1:-1]
+    return refuse(unquoted, cause)
 
 
 def validate_body(

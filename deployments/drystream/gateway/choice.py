@@ -16,30 +16,30 @@ from drystream.messages import Candidates, Prepared
 
 
 class Choice:
+    """Feeds one generation's final tokens to the output pipeline, and times them."""
+
     def __init__(
         self, index: int, prepared: Prepared, context: ReplyContext, streamed: bool
     ) -> None:
-        job, rules = prepared.jobs[index], prepared.rules
+        job = prepared.jobs[index]
+        rules = prepared.rules
+        token_bytes = context.token_bytes
+
+        trace = None
+        if job.dry_trace:
+            trace = Trace(job.prompt, token_bytes.in_arguments)
+        self.output = Output(index, rules, token_bytes, len(job.prompt), trace=trace)
+
+        lookahead = Lookahead(rules, prepared.thought_budgets[index], token_bytes)
+        max_rewinds = context.config.max_rewinds
+        self._draft = Draft(job, lookahead, max_rewinds, context.metrics.rewound)
+        request_id = f"{context.request_id}-{index}"
+        self._generation = Generation(self._draft, context, request_id)
+
         self.index = index
         self.job = job
-        trace = (
-            Trace(job.prompt, context.token_bytes.in_arguments)
-            if job.dry_trace
-            else None
-        )
-        self.output = Output(
-            index, rules, context.token_bytes, len(job.prompt), trace=trace
-        )
-        self.first_token_at = self.last_token_at = context.arrived
-        lookahead = Lookahead(
-            rules, prepared.thought_budgets[index], context.token_bytes
-        )
-        self._draft = Draft(
-            job, lookahead, context.config.max_rewinds, context.metrics.rewound
-        )
-        self._generation = Generation(
-            self._draft, context, f"{context.request_id}-{index}"
-        )
+        self.first_token_at = context.arrived
+        self.last_token_at = context.arrived
         self._context = context
         self._streamed = streamed
         self._has_tokens = False
@@ -50,7 +50,7 @@ class Choice:
 
     @property
     def prompt_logprobs(self) -> list[Candidates]:
-        """They are there by the first delta that has tokens or a finish."""
+        """Known by the time of the first delta that has tokens or a finish."""
         return self._draft.prompt_logprobs
 
     async def run(
@@ -68,21 +68,22 @@ class Choice:
                     publish(delta)
                 else:
                     unsent.extend(delta)
+        self._report_notices(warn)
+        # This comes last: the reader cancels this task as soon as it has the finish.
+        publish(unsent)
+        return unsent.finish
+
+    def _report_notices(self, warn: Callable[[Notice], None]) -> None:
         if self._draft.notice:
             warn(self._draft.notice)
         for call in self.output.calls:
             if call.repairs:
                 warn(repaired(call.name, call.repairs))
-        publish(
-            unsent
-        )  # only now, because the reader cancels this task as soon as it has the finish
-        return unsent.finish
 
     def _note_time(self) -> None:
         self.last_token_at = time.monotonic()
         if not self._has_tokens:
             self._has_tokens = True
             self.first_token_at = self.last_token_at
-            self._context.metrics.first_token(
-                self.first_token_at - self._context.arrived
-            )
+            waited = self.first_token_at - self._context.arrived
+            self._context.metrics.first_token(waited)

@@ -8,13 +8,16 @@ from drystream.gateway.lookahead import Cause, Lookahead, Objection
 from drystream.gateway.notice import Notice, cut_short
 from drystream.messages import Candidates, Chunk, Job, Repeat
 
-_LONGEST_LAG = (
-    256  # a rewind reads this many tokens again at most, while the other streams wait
-)
+# A rewind reads at most this many final tokens again, while the other streams wait.
+_LONGEST_LAG = 256
 
 
 class Draft:
-    """`add` the chunks of `next_job()`, and `take` the final tokens. Those never depend on the batching."""
+    """Keeps a choice's tokens, and goes back when the lookahead objects to one.
+
+    `add` the chunks of `next_job()`, and `take` the final tokens. Those never depend on
+    how the tokens were batched.
+    """
 
     def __init__(
         self,
@@ -26,16 +29,16 @@ class Draft:
         self._job = job
         self._max_rewinds = max_rewinds
         self._on_rewind = on_rewind
-        self._tokens_banned = 0
+        self._ban_count = 0
         self._tokens = array("i")
         self._taken = 0
         self._untaken_logprobs: list[Candidates] = []
         self._untaken_repeats: dict[int, list[Repeat]] = {}
         self._bans: dict[int, tuple[int, ...]] = {}
-        """By position. Each holds for as long as the tokens before it stand."""
+        """Tokens banned at each position, for as long as the tokens before it stand."""
         self._ahead = lookahead
         self._behind = lookahead.copy() if lookahead.is_needed else lookahead
-        """Reads only final tokens, so that a rewind need not start from the first one."""
+        """Reads only final tokens, so a rewind need not start from the first one."""
         self._last_cause: Cause = "banned_strings"
         self.is_finished = job.sampling.max_tokens == 0 and not job.scores_prompt
         self.prompt_logprobs: list[Candidates] = []
@@ -63,43 +66,46 @@ class Draft:
             return not chunk.last
 
         for index, token in enumerate(chunk.tokens):
-            if objection := self._append(
-                token, chunk.logprobs[index] if chunk.logprobs else None
-            ):
+            candidates = chunk.logprobs[index] if chunk.logprobs else None
+            if objection := self._append(token, candidates):
                 self._obey(objection)
                 return False
             if self._ahead.has_ended:
                 self._finish()
                 return False
-        if chunk.last and not chunk.tokens and len(self._tokens) in self._bans:
+        if not chunk.last:
+            return True
+        if not chunk.tokens and len(self._tokens) in self._bans:
             self._give_up("no other token can come next")
-        elif chunk.last:
+        else:
             self._finish()
-        return not chunk.last
+        return False
 
     def take(self) -> Chunk:
         """The tokens that have become final since the last call."""
-        is_holding = self._ahead.is_needed and not self.is_finished
-        end = self._ahead.settled if is_holding else len(self._tokens)
+        if self._ahead.is_needed and not self.is_finished:
+            end = self._ahead.settled
+            if end - self._behind.length > _LONGEST_LAG:
+                self._catch_up(end)
+        else:
+            end = len(self._tokens)
         tokens = self._tokens[self._taken : end].tolist()
         self._taken = end
-        if is_holding and end - self._behind.length > _LONGEST_LAG:
-            self._behind.settle(self._tokens[self._behind.length : end])
         logprobs = self._untaken_logprobs[: len(tokens)]
         del self._untaken_logprobs[: len(tokens)]
-        return Chunk(
-            tokens, self.is_finished, logprobs=logprobs, repeats=self._take_repeats(end)
-        )
+        repeats = self._take_repeats(end)
+        return Chunk(tokens, self.is_finished, logprobs=logprobs, repeats=repeats)
 
     def _take_repeats(self, end: int) -> dict[int, list[Repeat]] | None:
         untaken = self._untaken_repeats
         if not untaken:
             return None
-        return {
-            position: untaken.pop(position)
-            for position in list(untaken)
-            if position < end
-        }
+        positions = [position for position in untaken if position < end]
+        return {position: untaken.pop(position) for position in positions}
+
+    def _catch_up(self, end: int) -> None:
+        """Has `_behind` read up to `end`. All tokens before that are final."""
+        self._behind.settle(self._tokens[self._behind.length : end])
 
     def _append(self, token: int, candidates: Candidates | None) -> Objection | None:
         self._tokens.append(token)
@@ -113,43 +119,49 @@ class Draft:
         banned = self._bans.get(position, ())
         self._last_cause = cause
         self._go_back(position)
-        self._tokens_banned += replacement is None
-        if self._tokens_banned > self._max_rewinds:
+        if replacement is None:
+            self._ban_count += 1
+        if self._ban_count > self._max_rewinds:
             self._give_up(f"it has gone back {self._max_rewinds} times (max_rewinds)")
             return
         self._on_rewind(cause)
         if replacement is None:
             self._bans[position] = (*banned, unwanted)
         elif replacement in banned:
-            self._give_up(
-                "the marker that closes the thought is part of a banned phrase"
-            )
+            reason = "the marker that closes the thought is part of a banned phrase"
+            self._give_up(reason)
         else:
             self._force(replacement)
 
     def _force(self, token: int) -> None:
-        top = self._job.logprobs
-        certain = None if top is None else Candidates(0.0, [(token, 0.0)][:top])
-        if objection := self._append(token, certain):
+        """Appends a token that the model did not choose. Its probability is 1."""
+        top_count = self._job.logprobs
+        candidates = None
+        if top_count is not None:
+            candidates = Candidates(0.0, [(token, 0.0)][:top_count])
+        if objection := self._append(token, candidates):
             self._obey(objection)
-        elif (
-            self._ahead.has_ended or len(self._tokens) == self._job.sampling.max_tokens
-        ):
+            return
+        is_full = len(self._tokens) == self._job.sampling.max_tokens
+        if self._ahead.has_ended or is_full:
             self._finish()
 
-    def _go_back(self, position: int) -> None:
-        settled = min(self._ahead.settled, position)
-        del self._tokens[position:]
-        del self._untaken_logprobs[position - self._taken :]
+    def _go_back(self, end: int) -> None:
+        """Keeps only the tokens before `end`, and has a new lookahead read them."""
+        settled = min(self._ahead.settled, end)
+        del self._tokens[end:]
+        del self._untaken_logprobs[end - self._taken :]
         self._untaken_repeats = {
-            place: each
-            for place, each in self._untaken_repeats.items()
-            if place < position
+            position: repeats
+            for position, repeats in self._untaken_repeats.items()
+            if position < end
         }
         self._bans = {
-            place: tokens for place, tokens in self._bans.items() if place <= position
+            position: banned
+            for position, banned in self._bans.items()
+            if position <= end
         }
-        self._behind.settle(self._tokens[self._behind.length : settled])
+        self._catch_up(settled)
         self._ahead = self._behind.copy()
         for token in self._tokens[settled:]:
             self._ahead.read(token)
@@ -159,12 +171,15 @@ class Draft:
         self._finish()
 
     def _finish(self) -> None:
-        """A phrase that only the ending brings out is cut off. Going on from there would run into the same end."""
+        """Ends the reply, and cuts off a phrase that only the ending brings out.
+
+        Generating again from the cut would run into the same ending.
+        """
         self.is_finished = True
-        while (objection := self._ahead.finish()) and objection.position < len(
-            self._tokens
-        ):
-            self.notice = self.notice or cut_short(
-                objection.cause, "its unfinished end holds a banned phrase"
-            )
+        while objection := self._ahead.finish():
+            if objection.position >= len(self._tokens):
+                break
+            if not self.notice:
+                reason = "its unfinished end holds a banned phrase"
+                self.notice = cut_short(objection.cause, reason)
             self._go_back(objection.position)

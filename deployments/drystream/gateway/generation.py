@@ -1,7 +1,8 @@
 """One choice's tokens, from as many engine requests as it takes.
 
-A lost replica, a banned phrase and a spent reasoning budget are the same event here: the engine's request is over, and
-another goes on from the prompt and the tokens that the draft has kept.
+A lost replica, a banned phrase and a spent reasoning budget are the same event here:
+the engine's request is over, and another goes on from the prompt and the tokens that
+the draft has kept.
 """
 
 import asyncio
@@ -26,7 +27,7 @@ class Generation:
         self._moves = 0
         self._stuck_since_move = False
         self.cached_tokens: int | None = None
-        """Of the first engine request that got as far as a token."""
+        """As reported by the first engine request that got as far as a token."""
 
     async def final_tokens(self) -> AsyncGenerator[Chunk]:
         """The first chunk is empty, and says that an engine took the job."""
@@ -38,28 +39,28 @@ class Generation:
                 if not self._has_started:
                     self._has_started = True
                     yield Chunk([])
-                goes_on = True
-                while goes_on and (chunk := await self._next_unless_lost(chunks)):
-                    goes_on = draft.add(chunk)
+                while chunk := await self._next_unless_lost(chunks):
+                    wants_more = draft.add(chunk)
                     final = draft.take()
                     if final.tokens or final.last:
                         yield final
+                    if not wants_more:
+                        break
 
     async def _start(self) -> AsyncGenerator[Chunk]:
-        """The chunks of a request that an engine has taken."""
-        patience = self._context.config.cold_start_timeout
+        """Waits until an engine takes the next job, and returns that job's chunks."""
+        timeout = self._context.config.cold_start_timeout
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 return await self._ask_until_taken()
         except TimeoutError:
             self._context.backend.keep_model_starting()
-            raise UnavailableError(
-                f"no model replica became free in {patience:g} s", retry_after=10
-            ) from None
+            message = f"no model replica became free in {timeout:g} s"
+            raise UnavailableError(message, retry_after=10) from None
 
     async def _ask_until_taken(self) -> AsyncGenerator[Chunk]:
         job = self._draft.next_job()
-        pause = 0.0  # at first, because another replica may be ready
+        pause = 0.0  # The first retry is immediate: another replica may be ready.
         while True:
             chunks = self._generate(job)
             try:
@@ -71,9 +72,8 @@ class Generation:
                 if error.status == OVERLOADED:
                     if not self._has_started:
                         raise
-                    self._context.backend.refuse_new_requests(
-                        2 * RETRY_PAUSE
-                    )  # or they would take every place
+                    # New requests would take every place that becomes free.
+                    self._context.backend.refuse_new_requests(2 * RETRY_PAUSE)
             await asyncio.sleep(pause)
             pause = RETRY_PAUSE
 
@@ -89,7 +89,11 @@ class Generation:
         return chunk
 
     def _move_or_raise(self, error: ServerError) -> None:
-        """A request that brings engines down must not get to try them all. Two lost at one token point to it."""
+        """Lets the generation go on at another replica, unless it may be the cause.
+
+        A request that brings engines down must not get to try them all. Losing two at
+        the same token suggests that this is such a request.
+        """
         if self._stuck_since_move or self._moves == self._context.config.max_moves:
             raise error
         self._moves += 1

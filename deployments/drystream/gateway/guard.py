@@ -1,4 +1,7 @@
-"""The API keys and CORS. Plain ASGI, because Starlette's base middleware hides disconnects."""
+"""Checks API keys and answers CORS.
+
+This is plain ASGI, because Starlette's base middleware hides disconnects.
+"""
 
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
@@ -14,12 +17,13 @@ from drystream.gateway.visit import Visit
 
 
 class Guard:
-    """It puts the request's `Visit` in the scope, or None if the request lacks a key that it needs."""
+    """Puts the request's `Visit` in the scope, or None if it lacks a required key."""
 
     def __init__(self, app: ASGIApp, catalog: Catalog) -> None:
         self._app = app
         self._catalog = catalog
         self._config: LiveConfig | None = None
+        self._outermost: ASGIApp = self._admit
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -27,19 +31,19 @@ class Guard:
             return
         config = self._catalog.config
         if config is not self._config:
-            self._config, self._outermost = config, self._with_cors(config)
-        visit = scope["visit"] = self._identify(Headers(scope=scope))
+            self._outermost = self._with_cors(config)
+            self._config = config
+        visit = self._identify(Headers(scope=scope))
+        scope["visit"] = visit
 
         async def send_and_note(message: Message) -> None:
             if message["type"] == "http.response.start":
-                if message["status"] >= 400 and route_of(scope) != "/health":
-                    (visit or self._catalog).metrics.refused(message["status"])
-                message["headers"] = [
-                    *message["headers"],
-                    (SEND_TIMEOUT_HEADER, b"%g" % config.send_timeout),
-                ]
+                self._count_if_refused(scope, visit, message["status"])
+                timeout_header = (SEND_TIMEOUT_HEADER, b"%g" % config.send_timeout)
+                message["headers"] = [*message["headers"], timeout_header]
             elif visit and not message.get("more_body"):
-                visit.leave()  # before the last byte, which the client's next request may follow at once
+                # The client's next request may follow the last byte at once.
+                visit.leave()
             await send(message)
 
         try:
@@ -51,17 +55,22 @@ class Guard:
     def _identify(self, headers: Headers) -> Visit | None:
         if not self._catalog.needs_key:
             return Visit(self._catalog)
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        for offered in (
-            headers.get("x-api-key", ""),
-            token if scheme.lower() == "bearer" else "",
-        ):
+        for offered in _offered_keys(headers):
             if found := self._catalog.find_key(offered):
-                return Visit(self._catalog, *found)
+                key_name, key = found
+                return Visit(self._catalog, key_name, key)
         return None
 
+    def _count_if_refused(self, scope: Scope, visit: Visit | None, status: int) -> None:
+        if status < 400 or _is_health_check(scope):
+            return
+        if visit:
+            visit.metrics.refused(status)
+        else:
+            self._catalog.metrics.refused(status)
+
     def _with_cors(self, config: LiveConfig) -> ASGIApp:
-        """CORS goes outside the key check: a browser sends no key with its preflight."""
+        """CORS goes outside the key check, since a browser's preflight has no key."""
         if not config.allowed_origins:
             return self._admit
         return CORSMiddleware(
@@ -73,24 +82,41 @@ class Guard:
         )
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._app_for(scope)(scope, receive, send)
+        app = self._app_for(scope)
+        await app(scope, receive, send)
 
     def _app_for(self, scope: Scope) -> ASGIApp:
-        """The playground's files need no key, since it is the page that asks for one."""
-        if self._catalog.config.playground and (file := page_response(scope)):
-            return file
+        if self._catalog.config.playground:
+            # Its files need no key, since it is the page that asks for one.
+            page = page_response(scope)
+            if page:
+                return page
+        if _is_health_check(scope):
+            return self._app
         try:
-            if route_of(scope) != "/health":
-                _let_in(scope["visit"])
+            _let_in(scope["visit"])
         except DrystreamError as error:
             return error_response(route_of(scope), error)
         return self._app
 
 
+def _is_health_check(scope: Scope) -> bool:
+    return route_of(scope) == "/health"
+
+
+def _offered_keys(headers: Headers) -> list[str]:
+    keys = [headers.get("x-api-key", "")]
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        keys.append(token)
+    return keys
+
+
 def _let_in(visit: Visit | None) -> None:
     if visit is None:
         raise RequestError(
-            "the API key is missing or wrong; send it as a Bearer token or in x-api-key",
+            "the API key is missing or wrong; "
+            "send it as a Bearer token or in x-api-key",
             status=401,
         )
     visit.enter()

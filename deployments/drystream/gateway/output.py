@@ -1,4 +1,7 @@
-"""One choice's token IDs as events. The result never depends on how the tokens were batched."""
+"""Turns one choice's token IDs into events.
+
+The result never depends on how the tokens were batched.
+"""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -25,6 +28,11 @@ class Logprob(NamedTuple):
         return self.piece.decode(errors="replace")
 
 
+def top_logprobs(candidates: Candidates, pieces: list[bytes]) -> tuple[Logprob, ...]:
+    top = candidates.top
+    return tuple(Logprob(token, pieces[token], value) for token, value in top)
+
+
 @dataclass(slots=True)
 class Delta:
     """What one choice has added since the last delta."""
@@ -42,9 +50,8 @@ class Delta:
 
     @property
     def reasoning(self) -> str:
-        return "".join(
-            [event.text for event in self.events if type(event) is Reasoning]
-        )
+        texts = [event.text for event in self.events if type(event) is Reasoning]
+        return "".join(texts)
 
     @property
     def calls(self) -> list[ToolCall]:
@@ -59,6 +66,8 @@ class Delta:
 
 
 class Output:
+    """The output pipeline of one choice. Only a split reply has channels."""
+
     def __init__(
         self,
         index: int,
@@ -71,22 +80,28 @@ class Output:
         self._index = index
         self._end_tokens = rules.end_tokens
         self._prompt_tokens = prompt_tokens
-        self.answer = Answer(rules.stops, rules.drop_first_space, phrases)
         self._trace = trace
-        self.answer.ruler = trace.answer if trace else None
-        thought_ruler = trace.reasoning if trace else None
-        self.channels = (
-            Channels(rules.parser_settings, token_bytes, self.answer, thought_ruler)
-            if rules.parser_settings
-            else None
-        )
-        self._pieces = (
-            token_bytes.in_text if rules.parser_settings else token_bytes.with_markers
-        )
         self.token_count = 0
+
+        self.answer = Answer(rules.stops, rules.drop_first_space, phrases)
+        thought_ruler = None
+        if trace:
+            self.answer.ruler = trace.answer
+            thought_ruler = trace.reasoning
+
+        self.channels: Channels | None = None
+        if settings := rules.parser_settings:
+            self.channels = Channels(settings, token_bytes, self.answer, thought_ruler)
+            self._pieces = token_bytes.in_text
+        else:
+            self._pieces = token_bytes.with_markers
+
         self._candidates: list[tuple[int, Candidates]] = []
-        # A logprob names its token, so it waits, by its place in the answer, for that text to be released.
-        self._waiting: deque[tuple[int, Logprob]] = deque()
+        self._held_logprobs: deque[tuple[int, Logprob]] = deque()
+        """A logprob shows its token's text, so it waits until that text is released.
+
+        Each comes with the offset in the answer where its text starts.
+        """
 
     @property
     def markers_swallowed(self) -> int:
@@ -101,50 +116,50 @@ class Output:
         return self.channels.calls if self.channels else []
 
     def feed(self, chunk: Chunk) -> Delta:
-        answer, channels, pieces, end_tokens = (
-            self.answer,
-            self.channels,
-            self._pieces,
-            self._end_tokens,
-        )
-        ended, stop, used = False, None, 0
+        # This runs for every token, so its common path is written out in one piece.
+        answer = self.answer
+        channels = self.channels
         if chunk.logprobs:
             answer.journal = []
             self._candidates += zip(chunk.tokens, chunk.logprobs, strict=True)
+
+        start = self.token_count
+        position = start
+        ended = False
+        stop = None
         for token in chunk.tokens:
-            position = self.token_count + used
-            used += 1
-            if token in end_tokens:
-                ended, stop = True, end_tokens[token]
+            if token in self._end_tokens:
+                ended = True
+                stop = self._end_tokens[token]
+            elif channels:
+                ended = channels.write(token, position)
             else:
-                ended = (
-                    channels.write(token, position)
-                    if channels
-                    else answer.write(pieces[token], position)
-                )
+                ended = answer.write(self._pieces[token], position)
+            position += 1
             if ended:
                 break
-        self.token_count += used
+        self.token_count = position
 
         final = ended or chunk.last
-        if channels and final:
-            channels.finish(turn_ended=ended)
-        delta = Delta(
-            self._index,
-            channels.read(final) if channels else [],
-            chunk.tokens[:used],
-            [],
-        )
-        if not channels and (text := answer.read(final)):
-            delta.events.append(Text(text))
+        if channels:
+            if final:
+                channels.finish(turn_ended=ended)
+            events = channels.read(final)
+        elif text := answer.read(final):
+            events = [Text(text)]
+        else:
+            events = []
+
+        delta = Delta(self._index, events, chunk.tokens[: position - start], [])
         if self._candidates:
-            self._hold_logprobs(range(self.token_count - used, self.token_count))
+            self._hold_logprobs(range(start, position))
             delta.logprobs = self._release_logprobs(final)
         if self._trace:
             self._trace.add(delta.tokens, chunk.repeats or {})
-            delta.dry_trace = self._trace.release(
-                channels.parser.held_from if channels and not final else None
-            )
+            held_from = None
+            if channels and not final:
+                held_from = channels.parser.held_from
+            delta.dry_trace = self._trace.release(held_from)
         if final:
             delta.finish = self._finish(ended, answer.stop or stop)
         return delta
@@ -153,43 +168,54 @@ class Output:
         counts = (self._prompt_tokens, self.token_count)
         if not ended and stop is None:
             return Finish("length", None, *counts)
-        return Finish("tool_calls" if self.calls else "stop", stop, *counts)
+        if self.calls:
+            return Finish("tool_calls", stop, *counts)
+        return Finish("stop", stop, *counts)
 
     def _hold_logprobs(self, new_positions: range) -> None:
-        """A split reply has one for each token that wrote answer, however late. An unsplit one has them all."""
-        written, self.answer.journal = self.answer.journal or [], []
+        """Makes the logprobs of the tokens that have just been written.
+
+        A split reply has one for each token that wrote to the answer, however late it
+        did so. An unsplit reply has one for every token.
+        """
+        written = self.answer.journal or []
+        self.answer.journal = []
         if not self.channels:
-            written = _with_silent_tokens(
-                written, new_positions, self.answer.bytes_written
-            )
+            end = self.answer.bytes_written
+            written = _with_silent_tokens(written, new_positions, end)
         for position, start, piece in written:
             token, candidates = self._candidates[position]
-            top = tuple(
-                Logprob(other, self._pieces[other], value)
-                for other, value in candidates.top
-            )
-            self._waiting.append((start, Logprob(token, piece, candidates.chosen, top)))
+            top = top_logprobs(candidates, self._pieces)
+            logprob = Logprob(token, piece, candidates.chosen, top)
+            self._held_logprobs.append((start, logprob))
 
     def _release_logprobs(self, final: bool) -> list[Logprob]:
-        released, sent = [], self.answer.bytes_read
-        while (
-            self._waiting
-            and self._waiting[0][0] + len(self._waiting[0][1].piece) <= sent
-        ):
-            released.append(self._waiting.popleft()[1])
-        if (
-            final and self._waiting and self._waiting[0][0] < sent
-        ):  # a stop began inside this token
-            start, logprob = self._waiting.popleft()
-            released.append(logprob._replace(piece=logprob.piece[: sent - start]))
+        held = self._held_logprobs
+        sent = self.answer.bytes_read
+        released = []
+        while held:
+            start, logprob = held[0]
+            if start + len(logprob.piece) > sent:
+                break
+            held.popleft()
+            released.append(logprob)
+        if final and held:
+            start, logprob = held[0]
+            if start < sent:  # A stop began inside this token.
+                held.popleft()
+                released.append(logprob._replace(piece=logprob.piece[: sent - start]))
         return released
 
 
 def _with_silent_tokens(
     written: list[Written], positions: range, end: int
 ) -> list[Written]:
-    """A token that wrote nothing has its place just before the next text."""
+    """Adds the tokens that wrote nothing, each just before the text that follows it."""
     by_position = {each.position: each for each in written}
+    next_start = end
     for position in reversed(positions):
-        end = by_position.setdefault(position, Written(position, end, b"")).start
+        if position in by_position:
+            next_start = by_position[position].start
+        else:
+            by_position[position] = Written(position, next_start, b"")
     return sorted(by_position.values())

@@ -14,9 +14,14 @@ from drystream.messages import Prepared
 
 logger = logging.getLogger("ray.serve")
 
+INTERNAL_ERROR_MESSAGE = "internal error; the gateway's log has the details"
+
 
 class Reply:
-    """Use as `async with`. Entering waits until an engine has taken every choice, so errors come before a 200."""
+    """Runs a request's choices. Use it with `async with`.
+
+    Entering waits until an engine has taken every choice, so errors come before a 200.
+    """
 
     def __init__(
         self,
@@ -42,9 +47,8 @@ class Reply:
         self._last_sent = time.monotonic()
 
     async def __aenter__(self) -> "Reply":
-        self._tasks = [
-            asyncio.create_task(self._run(choice)) for choice in self.choices
-        ]
+        for choice in self.choices:
+            self._tasks.append(asyncio.create_task(self._run(choice)))
         try:
             while self._not_accepted:
                 await self._wait()
@@ -60,26 +64,25 @@ class Reply:
             task.cancel()
 
     def warn(self, *notices: Notice) -> None:
-        """The client hears of them as long as one choice has yet to finish."""
+        """Adds warnings. They reach the client as long as a choice is unfinished."""
         for notice in notices:
-            if (
-                notice.text not in self.warnings
-            ):  # several choices may give the same one
+            # Several choices may give the same notice.
+            if notice.text not in self.warnings:
                 self.warnings.append(notice.text)
             self.context.metrics.warned(notice.kind)
 
     async def stream(self) -> AsyncIterator[list[Delta]]:
-        """Everything that is new, each time. An empty list means that it has been quiet for a while."""
+        """Yields all that is new. An empty list means that a keep-alive is due."""
         unfinished = len(self._tasks)
         self._wake_if_quiet()
         while unfinished:
             if not self._unread:
                 self._changed.clear()
                 await self._wait()
-            deltas, self._unread = list(self._unread.values()), {}
-            if not deltas or any(
-                delta.events for delta in deltas
-            ):  # the tokens of an open call send nothing
+            deltas = list(self._unread.values())
+            self._unread = {}
+            # The tokens of an open call make no events, so they send nothing.
+            if not deltas or any(delta.events for delta in deltas):
                 self._last_sent = time.monotonic()
             unfinished -= sum(delta.finish is not None for delta in deltas)
             yield deltas
@@ -92,6 +95,7 @@ class Reply:
         return choices
 
     async def _wait(self) -> None:
+        """Waits for a change. Once streaming, unread deltas go out before an error."""
         if not self._error:
             await self._changed.wait()
         self._changed.clear()
@@ -100,30 +104,33 @@ class Reply:
 
     def _wake_if_quiet(self) -> None:
         interval = self.context.config.keep_alive_interval
-        due = self._last_sent + interval - time.monotonic()
-        if due <= 0:
+        delay = self._last_sent + interval - time.monotonic()
+        if delay <= 0:
             self._changed.set()
-        self._keep_alive = asyncio.get_running_loop().call_later(
-            due if due > 0 else interval, self._wake_if_quiet
-        )
+            delay = interval
+        loop = asyncio.get_running_loop()
+        self._keep_alive = loop.call_later(delay, self._wake_if_quiet)
 
     async def _run(self, choice: Choice) -> None:
-        metrics, reason = self.context.metrics, "cancelled"
+        metrics = self.context.metrics
         metrics.started(choice.job.sampling.uses_dry)
+        reason = "cancelled"
         try:
-            reason = (await choice.run(self._publish, self.warn)).reason
+            finish = await choice.run(self._publish, self.warn)
+            reason = finish.reason
         except Exception as error:
             if not isinstance(error, DrystreamError):
                 logger.exception("A reply failed.")
-                error = ServerError("internal error; the gateway's log has the details")
-            reason, self._error = "error", error
+                error = ServerError(INTERNAL_ERROR_MESSAGE)
+            reason = "error"
+            self._error = error
             self._changed.set()
         finally:
             metrics.finished(reason, choice.output.markers_swallowed)
             self._count_tokens(choice)
 
     def _count_tokens(self, choice: Choice) -> None:
-        """As `usage` does, but also for a choice that was cancelled or failed."""
+        """Counts as `usage` does, but includes a cancelled or failed choice."""
         if choice.index in self._not_accepted:
             return
         metrics = self.context.metrics

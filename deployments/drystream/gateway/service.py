@@ -1,4 +1,4 @@
-"""The gateway's operations on one model and its adapters, with no HTTP and no Ray in them."""
+"""The gateway's operations on one model and its adapters, free of HTTP and Ray."""
 
 import asyncio
 import logging
@@ -30,7 +30,7 @@ _FIELDS_AT_ODDS_WITH_A_GRAMMAR = ("grammar", "ignore_eos", "min_tokens")
 
 
 class _NoResolverError(UnavailableError):
-    pass
+    """No resolver replica answered within `cold_start_timeout`."""
 
 
 class Service:
@@ -77,23 +77,20 @@ class Service:
         try:
             return await self.ask("prepare", request, adapter), []
         except _NoResolverError:
-            self._backend.keep_model_starting()  # the resolver may be starting from zero too
+            # The resolver may be starting from zero, just as the model is.
+            self._backend.keep_model_starting()
             raise
         except RequestError as error:
-            if not (
-                request.grammar_is_optional
-                and error.field in _FIELDS_AT_ODDS_WITH_A_GRAMMAR
-            ):
+            grammar_is_at_fault = error.field in _FIELDS_AT_ODDS_WITH_A_GRAMMAR
+            if not (request.grammar_is_optional and grammar_is_at_fault):
                 raise
-            notice = no_effect(
-                "invalid", "grammar_string", f"it cannot be enforced ({error})"
-            )
-        return await self.ask("prepare", replace(request, grammar=None), adapter), [
-            notice
-        ]
+            reason = f"it cannot be enforced ({error})"
+        without_grammar = replace(request, grammar=None)
+        prepared = await self.ask("prepare", without_grammar, adapter)
+        return prepared, [no_effect("invalid", "grammar_string", reason)]
 
     def _hint_at_dry_range(self, prepared: Prepared) -> None:
-        """SillyTavern does not show a reply's warnings."""
+        """Logs the hint once, because SillyTavern does not show a reply's warnings."""
         if self._has_hinted or "dry_multiplier" not in prepared.inert:
             return
         if prepared.jobs[0].sampling.dry_penalty_last_n == 0:
@@ -101,14 +98,17 @@ class Service:
             logger.warning("%s", DRY_RANGE_HINT)
 
     async def token_bytes(self, table_id: str | None = None) -> TokenBytes:
-        """Of the table with that ID, or else of the resolver's newest: a model can be replaced under its gateway."""
-        wanted = table_id or await self.ask("table_id")
+        """The bytes of the token table with that ID, or of the resolver's newest.
+
+        The table changes when the model is replaced under a running gateway.
+        """
+        if not table_id:
+            table_id = await self.ask("table_id")
         async with self._token_bytes_lock:
-            if self._token_bytes is None or self._token_bytes.table_id != wanted:
+            if self._token_bytes is None or self._token_bytes.table_id != table_id:
                 self._token_bytes = TokenBytes(await self.ask("token_table"))
-        if (
-            self._token_bytes.table_id != wanted
-        ):  # old and new resolvers answer for a while
+        if self._token_bytes.table_id != table_id:
+            # For a while, both old and new resolvers answer.
             raise UnavailableError("the model is being replaced", retry_after=1)
         return self._token_bytes
 
@@ -120,7 +120,7 @@ class Service:
             raise _NoResolverError("no resolver replica is available") from None
 
     async def _ask_until_answered(self, method: str, arguments: tuple[Any, ...]) -> Any:
-        """The resolver keeps nothing about a request, so a call to it can always be repeated."""
+        """The resolver keeps nothing about a request, so any call can be repeated."""
         for _ in range(_MOST_RESOLVER_ATTEMPTS - 1):
             try:
                 return await self._backend.ask_resolver(method, *arguments)
@@ -132,16 +132,15 @@ class Service:
 
 
 def _notices_about(request: Request, prepared: Prepared) -> Iterator[Notice]:
-    sampling, constraint = prepared.jobs[0].sampling, prepared.jobs[0].constraint
+    sampling = prepared.jobs[0].sampling
+    constraint = prepared.jobs[0].constraint
     has_tools = isinstance(request.source, Chat) and bool(request.source.tools)
     if has_tools and sampling.uses_dry and sampling.dry_scope == "all":
         yield DRY_SPOILS_CALLS
     if constraint and constraint.unenforced:
         keywords = ", ".join(constraint.unenforced[:_MOST_NAMED_KEYWORDS])
-        yield Notice(
-            "unsupported",
-            f"{constraint.field}: the schema is enforced, except for {keywords}",
-        )
+        text = f"{constraint.field}: the schema is enforced, except for {keywords}"
+        yield Notice("unsupported", text)
     if constraint and request.grammar and constraint.field == "tool_choice":
         field = "grammar_string" if request.grammar_is_optional else "grammar"
         yield no_effect("inert", field, "tool_choice asks for a call")

@@ -1,4 +1,4 @@
-"""One request at the gateway: who asks, which model answers, and the room that it takes until it leaves."""
+"""One request at the gateway: who asks, and which model answers."""
 
 from dataclasses import replace
 from typing import Any
@@ -16,6 +16,8 @@ from drystream.messages import Json, Request
 
 
 class Visit:
+    """A request's view of the catalog. It counts against limits until it leaves."""
+
     def __init__(
         self, catalog: Catalog, key_name: str = UNNAMED, key: NamedKey | None = None
     ) -> None:
@@ -27,11 +29,10 @@ class Visit:
 
     @property
     def offers(self) -> dict[str, Offer]:
-        """Those that this caller may use. Nothing that it is told may come from any other."""
-        offers = self.catalog.offers
+        """The models that this caller may use. It must hear nothing of any other."""
         return {
             name: offer
-            for name, offer in offers.items()
+            for name, offer in self.catalog.offers.items()
             if self._key is None or self._key.may_use(name)
         }
 
@@ -42,17 +43,14 @@ class Visit:
 
     @property
     def metrics(self) -> Metrics:
-        return self.catalog.metrics.labelled(
-            self.chosen.name if self.chosen else "", self._key_name
-        )
+        model = self.chosen.name if self.chosen else ""
+        return self.catalog.metrics.labelled(model, self._key_name)
 
     def enter(self) -> None:
         ongoing = self.catalog.ongoing_by_key
-        limit = self._key and self._key.max_ongoing_requests
+        limit = self._key.max_ongoing_requests if self._key else None
         if limit and ongoing[self._key_name] >= limit:
-            raise UnavailableError(
-                f"this key has its limit of {limit} requests in flight", 1, OVERLOADED
-            )
+            raise _overloaded(f"this key has its limit of {limit} requests in flight")
         ongoing[self._key_name] += 1
         self._is_inside = True
 
@@ -68,30 +66,37 @@ class Visit:
         offers = self.offers
         if not isinstance(name, str | None):
             raise refuse("model", f"{show(name)} is not a name")
-        name = (name or "").strip() or next(iter(offers), "")
+        name = (name or "").strip()
+        if not name:
+            name = next(iter(offers), "")
         if name not in offers:
             listed = ", ".join(offers) or "none"
             raise RequestError(
                 f"model: {show(name)} is not served here; the models are: {listed}",
-                "model",
-                404,
+                field="model",
+                status=404,
             )
         return offers[name]
 
     async def choose(self, name: object) -> None:
-        self.chosen = self.find(name if self.catalog.reads_names else None)
-        if self._has_its_share(self.service):
-            raise UnavailableError(
-                "the server is overloaded with requests for this model", 1, OVERLOADED
-            )
+        if not self.catalog.reads_names:
+            name = None
+        self.chosen = self.find(name)
+        if self._has_used_its_share(self.service):
+            raise _overloaded("the server is overloaded with requests for this model")
         self.service.visits.add(self)
         await self.service.refuse_if_unbuilt()
 
-    def _has_its_share(self, service: Service) -> bool:
-        """Half of the gateway's places are divided among the models, so stuck ones cannot take them all."""
-        config, services = self.catalog.config, self.catalog.services.values()
+    def _has_used_its_share(self, service: Service) -> bool:
+        """Whether the gateway has no room left for this model.
+
+        Half of its capacity is divided among the models and reserved for them, so that
+        stuck ones cannot take it all.
+        """
+        config = self.catalog.config
         if not isinstance(config, GatewayConfig):
             return False
+        services = self.catalog.services.values()
         reserved = max(config.capacity // (2 * len(services)), 1)
         spoken_for = sum(max(len(each.visits), reserved) for each in services)
         return len(service.visits) >= reserved and spoken_for >= config.capacity
@@ -103,9 +108,8 @@ class Visit:
     async def props(self) -> Json:
         props = dict(await self.ask("props"))
         error = props["config_error"] or self.catalog.config_error()
-        if (
-            error and self._key and self._key.models is not None
-        ):  # the cause may name other models
+        if error and self._key and self._key.models is not None:
+            # The cause may name models that this key must not hear of.
             error = "the newest settings were refused"
         return props | {"config_error": error}
 
@@ -121,3 +125,7 @@ class Visit:
 def visit_of(request: HttpRequest) -> Visit:
     visit: Visit = request.scope["visit"]
     return visit
+
+
+def _overloaded(message: str) -> UnavailableError:
+    return UnavailableError(message, retry_after=1, status=OVERLOADED)

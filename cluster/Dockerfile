@@ -34,6 +34,7 @@ USER 1000
 WORKDIR /home/drystream
 
 # Serve's proxy and controller take these from the node that they run on.
+# Begin: written by scripts/generate.
 ENV RAY_SERVE_USE_GRPC_BY_DEFAULT=1 \
     RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD=0 \
     RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP=0 \
@@ -41,6 +42,7 @@ ENV RAY_SERVE_USE_GRPC_BY_DEFAULT=1 \
     RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS=1 \
     RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH=drystream.gateway.proxy:middlewares \
     RAY_USAGE_STATS_ENABLED=0
+# End: written by scripts/generate.
 
 # NVIDIA's container runtime puts the driver on the usual paths. GKE only mounts it at /usr/local/nvidia.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \

@@ -1,6 +1,7 @@
 """Where each setting goes in a Serve config. The Helm chart makes the same division.
 
-A change to `args` restarts every deployment of its application, so they hold only what the engine needs.
+A change to `args` restarts every deployment of its application, so they hold only what
+the engine needs. `scripts/generate` copies the constants into the chart and the image.
 """
 
 from drystream.config import Config, ModelConfig
@@ -10,7 +11,9 @@ from drystream.messages import Json
 
 APPLICATION = "drystream"
 GPU_NODE_LABEL = "drystream/gpu"
-_MODEL_BUILDER = "drystream.app:build_model"
+ONE_MODEL_BUILDER = "drystream.app:build"
+GATEWAY_BUILDER = "drystream.app:build_gateway"
+MODEL_BUILDER = "drystream.app:build_model"
 
 SERVE_ENVIRONMENT = {
     # Together, these three triple the chunks that a handle carries in a second.
@@ -22,87 +25,90 @@ SERVE_ENVIRONMENT = {
 }
 
 NODE_ENVIRONMENT = SERVE_ENVIRONMENT | {
-    "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "drystream.gateway.proxy:middlewares",
     # Otherwise a frozen replica keeps its streams and its GPUs for a whole drain.
     "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS": "1",
+    "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "drystream.gateway.proxy:middlewares",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
-"""For `ray start`: Serve's proxy and controller are no part of the application, and inherit the node's variables."""
+"""The variables for `ray start`.
+
+Serve's proxy and controller are no part of the application, and inherit the node's.
+"""
 
 
 def applications(config: Config) -> list[Json]:
-    """The gateway's comes first."""
+    """All of a server's applications, with the gateway's first."""
     if not config.models:
         return [application_config(config)]
-    args = (
-        {"cpus": {"gateway": config.cpus.gateway}}
-        if "gateway" in config.cpus.model_fields_set
-        else {}
-    )
-    gateway = _application(
-        APPLICATION,
-        "/",
-        "drystream.app:build_gateway",
-        args,
-        {"gateway": gateway_options(config)},
-    )
-    return [gateway, *map(_model_application, config.models.values())]
+    models = [_model_application(model) for model in config.models.values()]
+    return [_gateway_application(config), *models]
 
 
 def application_config(config: Config) -> Json:
-    """That of a one-model server."""
+    """The only application of a one-model server."""
+    args = config.engine_settings()
     options = {"gateway": gateway_options(config), **model_options(config)}
-    return _application(
-        APPLICATION, "/", "drystream.app:build", config.engine_settings(), options
-    )
+    return _application(APPLICATION, "/", ONE_MODEL_BUILDER, args, options)
+
+
+def _gateway_application(config: Config) -> Json:
+    args: Json = {}
+    if "gateway" in config.cpus.model_fields_set:
+        args["cpus"] = {"gateway": config.cpus.gateway}
+    options = {"gateway": gateway_options(config)}
+    return _application(APPLICATION, "/", GATEWAY_BUILDER, args, options)
 
 
 def _model_application(model: ModelConfig) -> Json:
     name = application_name(APPLICATION, model.name)
     args = model.engine_settings() | {"alias": model.name}
-    return _application(name, None, _MODEL_BUILDER, args, model_options(model))
+    return _application(name, None, MODEL_BUILDER, args, model_options(model))
 
 
 def _application(
     name: str, route: str | None, builder: str, args: Json, options: dict[str, Json]
 ) -> Json:
+    deployments = [{"name": deployment, **own} for deployment, own in options.items()]
     return {
         "name": name,
         "route_prefix": route,
         "import_path": builder,
         "args": args,
-        "deployments": [
-            {"name": deployment, **each} for deployment, each in options.items()
-        ],
+        "deployments": deployments,
     }
 
 
 def is_ours(application: Json) -> bool:
-    """Whether an application in a Serve config came from `applications`, with these models or with others."""
+    """Whether `applications` made this entry of a Serve config, for any models."""
     name: str = application["name"]
-    is_model = application["import_path"] == _MODEL_BUILDER
+    is_model = application["import_path"] == MODEL_BUILDER
     return name == APPLICATION or (is_model and name.startswith(f"{APPLICATION}-"))
 
 
 def gateway_options(config: Config) -> Json:
-    settings = config.live_settings()
     if config.models:
-        settings = {
-            key: value for key, value in settings.items() if key in DOOR_SETTINGS
-        }
-        settings["models"] = {
-            name: model.live_settings() for name, model in config.models.items()
-        }
-        settings["default_model"] = config.default_model or next(iter(config.models))
-        settings["capacity"] = config.scaling.gateway.max_ongoing_requests
-    return config.scaling.gateway.serve_options(config.drain_timeout) | {
-        "user_config": settings
+        settings = _settings_for_several_models(config)
+    else:
+        settings = config.live_settings()
+    options = config.scaling.gateway.serve_options(config.drain_timeout)
+    return options | {"user_config": settings}
+
+
+def _settings_for_several_models(config: Config) -> Json:
+    """What the gateway reads as a `GatewayConfig`."""
+    live = config.live_settings()
+    door = {key: value for key, value in live.items() if key in DOOR_SETTINGS}
+    models = {name: model.live_settings() for name, model in config.models.items()}
+    return door | {
+        "models": models,
+        "default_model": config.default_model or next(iter(models)),
+        "capacity": config.scaling.gateway.max_ongoing_requests,
     }
 
 
 def model_options(model: ModelConfig) -> dict[str, Json]:
+    resolver = model.scaling.resolver.serve_options(model.drain_timeout)
     return {
-        "resolver": model.scaling.resolver.serve_options(model.drain_timeout)
-        | {"user_config": model.live_settings()},
+        "resolver": resolver | {"user_config": model.live_settings()},
         "model": model.scaling.model.serve_options(model.drain_timeout),
     }

@@ -225,6 +225,29 @@ def test_the_values_schema_is_current():
     assert generated == (chart.CHART / "values.schema.json").read_text()
 
 
+def test_every_generated_file_is_current():
+    command = [sys.executable, ROOT / "scripts/generate", "--check"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_the_charts_defaults_are_the_servers_apart_from_room_to_scale():
+    values = yaml.safe_load((chart.CHART / "values.yaml").read_text())["config"]
+    defaults = Config().model_dump(include=set(values))
+    for config in (values, defaults):
+        for replicas in config["scaling"].values():
+            del replicas["max_replicas"]
+    assert values == defaults
+
+
+def test_the_packaged_chart_renders_the_same(tmp_path):
+    chart.run("helm", "package", chart.CHART, "--destination", tmp_path, check=True)
+    (package,) = tmp_path.glob("*.tgz")
+    packaged = chart.template(folder=package, gpus=1, config=SEVERAL)
+    assert packaged.returncode == 0, packaged.stderr
+    assert packaged.stdout == chart.template(gpus=1, config=SEVERAL).stdout
+
+
 @pytest.mark.parametrize(
     ("values", "named"),
     [

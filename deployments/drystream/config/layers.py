@@ -21,7 +21,7 @@ _ENTRY_SCHEMAS: dict[object, type[BaseModel]] = {
     "api_keys": NamedKey,
     "models": LiveConfig,
 }
-_SHORT_FORMS = {"models": "model", "adapters": "path", "api_keys": "sha256"}
+SHORT_FORMS = {"models": "model", "adapters": "path", "api_keys": "sha256"}
 """The settings that have entries by name, and the key that an entry stands for if it is only a text."""
 _SECRETS = ("api_key", "api_keys")
 
@@ -53,12 +53,12 @@ def read_layer(settings: Mapping[Any, Any], source: str) -> Layer:
 
 def in_long_form(key: str, value: Any) -> Any:
     """Entries have to be mappings before a higher source can change a part of one."""
-    if key not in _SHORT_FORMS or not isinstance(value, dict):
+    if key not in SHORT_FORMS or not isinstance(value, dict):
         return value
     entries = {}
     for name, entry in value.items():
         if isinstance(entry, str):
-            entry = {_SHORT_FORMS[key]: entry}
+            entry = {SHORT_FORMS[key]: entry}
         if key == "models" and isinstance(entry, dict) and "adapters" in entry:
             entry = entry | {"adapters": in_long_form("adapters", entry["adapters"])}
         entries[name] = entry
@@ -68,7 +68,7 @@ def in_long_form(key: str, value: Any) -> Any:
 def split_path(key: str, path: str) -> list[str]:
     """The keys in a flag's dotted path. A name may hold dots, so it runs up to the first part that is a setting."""
     parts = path.split(".")
-    if key not in _SHORT_FORMS:
+    if key not in SHORT_FORMS:
         return parts
     settings = Config.model_fields.keys() | _ENTRY_SCHEMAS[key].model_fields.keys()
     for index in range(1, len(parts)):

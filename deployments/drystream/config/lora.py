@@ -4,7 +4,7 @@ from drystream.errors import show
 from drystream.messages import Json
 
 # They do not follow from the adapters at hand, or adding one would restart the engine.
-_DEFAULTS = {"enable_lora": True, "max_lora_rank": 64, "max_loras": 4}
+LORA_DEFAULTS = {"enable_lora": True, "max_lora_rank": 64, "max_loras": 4}
 _RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 _VLLMS_DEFAULT_RANK = 16
 
@@ -12,7 +12,7 @@ _VLLMS_DEFAULT_RANK = 16
 def with_room_for_adapters(arguments: Json) -> Json:
     """The defaults come first, because of two spellings of an argument the later one wins."""
     return {
-        key: value for key, value in _DEFAULTS.items() if key not in arguments
+        key: value for key, value in LORA_DEFAULTS.items() if key not in arguments
     } | arguments
 
 

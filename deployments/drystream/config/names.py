@@ -19,11 +19,12 @@ SYNONYMS = {
     "max_model_len": "ctx_size",
 }
 # Each pair is one setting in two forms: a source that gives either replaces both.
-_PAIRS = (
+SETTING_PAIRS = (
     {"dry_sequence_breakers", "dry_sequence_breaker_text"},
     {"chat_template_file", "chat_template_text"},
 )
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@+-]{0,127}")
+UNSAFE_IN_FILE_NAMES = re.compile(r"[^A-Za-z0-9._-]")
 
 
 def canonical(typed: object) -> str:
@@ -34,7 +35,7 @@ def canonical(typed: object) -> str:
 
 def displaced_by(keys: set[str]) -> set[str]:
     """The settings of a lower source that no longer count once a higher one has set `keys`."""
-    return {key for pair in _PAIRS if pair & keys for key in pair}
+    return {key for pair in SETTING_PAIRS if pair & keys for key in pair}
 
 
 def check_name(typed: object) -> str:
@@ -55,4 +56,5 @@ Name = Annotated[str, BeforeValidator(check_name)]
 
 def application_name(gateway_application: str, model: str) -> str:
     """Serve puts an application's name into the names of files."""
-    return f"{gateway_application}-{re.sub(r'[^A-Za-z0-9._-]', '_', model)}"
+    safe_name = UNSAFE_IN_FILE_NAMES.sub("_", model)
+    return f"{gateway_application}-{safe_name}"

@@ -6,6 +6,10 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from drystream.sampling import Count, Number, Positive
 
+DEPLOYMENT_LIMITS = ("max_ongoing_requests", "max_queued_requests")
+"""Serve takes these as a deployment's own options, and the rest as its autoscaling."""
+FIXED_AUTOSCALING = {"look_back_period_s": 15}
+
 
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -39,12 +43,10 @@ class Replicas(_Section):
 
     def serve_options(self, drain_timeout: float) -> dict[str, Any]:
         autoscaling = self.model_dump()
-        return {
-            "max_ongoing_requests": autoscaling.pop("max_ongoing_requests"),
-            "max_queued_requests": autoscaling.pop("max_queued_requests"),
-            "graceful_shutdown_timeout_s": drain_timeout,
-            "autoscaling_config": autoscaling | {"look_back_period_s": 15},
-        }
+        options = {key: autoscaling.pop(key) for key in DEPLOYMENT_LIMITS}
+        options["graceful_shutdown_timeout_s"] = drain_timeout
+        options["autoscaling_config"] = autoscaling | FIXED_AUTOSCALING
+        return options
 
 
 class ModelReplicas(Replicas):

@@ -18,11 +18,11 @@
 {{- end -}}
 {{- $models = $models | default (dict "config" $config) -}}
 
-{{/* Each need is a deployment's place in the values, its name, its config, and the CPUs that it has by default. */}}
-{{- $needs := list (list "config" "gateway" $config 0.5) -}}
+{{/* Each need is a deployment's place in the values, its name and its config. */}}
+{{- $needs := list (list "config" "gateway" $config) -}}
 {{- range $place, $model := $models -}}
-  {{- $needs = append $needs (list $place "resolver" $model 0.5) -}}
-  {{- if not $isOnGpus }}{{ $needs = append $needs (list $place "model" $model 1) }}{{ end -}}
+  {{- $needs = append $needs (list $place "resolver" $model) -}}
+  {{- if not $isOnGpus }}{{ $needs = append $needs (list $place "model" $model) }}{{ end -}}
 {{- end -}}
 {{- include "drystream.requireCpuWorkers" (list $cpuGroup $needs) -}}
 {{- if $isOnGpus }}{{ include "drystream.requireGpuWorkers" (list $gpuGroups $models) }}{{ end -}}
@@ -41,6 +41,12 @@
 {{- end -}}
 {{- end }}
 
+{{/* Takes a deployment's name and its config, and gives the CPUs that one replica reserves. */}}
+{{- define "drystream.cpusOfReplica" -}}
+{{- $constants := include "drystream.constants" . | fromJson -}}
+{{- (last .).cpus | default dict | dig (first .) (get $constants.defaultCpus (first .)) -}}
+{{- end }}
+
 {{- define "drystream.requireCpuWorkers" -}}
 {{- $group := first . -}}
 {{- $inPod := include "drystream.cpusOfPod" $group | float64 -}}
@@ -50,7 +56,7 @@
 {{- range last . -}}
   {{- $name := index . 1 -}}
   {{- $config := index . 2 -}}
-  {{- $cpus := $config.cpus | default dict | dig $name (index . 3) | float64 -}}
+  {{- $cpus := include "drystream.cpusOfReplica" (list $name $config) | float64 -}}
   {{- if gt $cpus $inPod -}}
     {{- fail (printf "%s.cpus.%s is %v, but cpuWorkers.resources gives a pod %v CPUs" (first .) $name $cpus $inPod) -}}
   {{- end -}}
@@ -86,7 +92,7 @@
   {{- if gt $gpus $ceiling -}}
     {{- fail (printf "%s has gpus: %d for each replica, but %s" $place $gpus $allowed) -}}
   {{- end -}}
-  {{- $cpus := $model.cpus | default dict | dig "model" 1 | float64 -}}
+  {{- $cpus := include "drystream.cpusOfReplica" (list "model" $model) | float64 -}}
   {{- if gt $cpus $mostCpus -}}
     {{- fail (printf "%s.cpus.model is %v, but the resources in gpuWorkers give a pod at most %v CPUs" $place $cpus $mostCpus) -}}
   {{- end -}}

@@ -1,5 +1,6 @@
 {{/* The drystream config as JSON, with the device and the parallel size that `gpus` implies. */}}
 {{- define "drystream.config" -}}
+{{- $constants := include "drystream.constants" . | fromJson -}}
 {{- $config := deepCopy .Values.config -}}
 {{- $gpus := int .Values.gpus -}}
 {{- if $gpus -}}
@@ -13,7 +14,7 @@
 {{- else if ne ($config.device | default "") "gpu" -}}
   {{- $_ := set $config "device" "cpu" -}}
 {{- end -}}
-{{- range $key := list "models" "adapters" "api_keys" }}{{ include "drystream.dropNulls" (get $config $key) }}{{ end -}}
+{{- range $key := $constants.settingsWithEntries }}{{ include "drystream.dropNulls" (get $config $key) }}{{ end -}}
 {{- include "drystream.requireUtf8" (list "config" $config) -}}
 {{- range $name, $entry := $config.models -}}
   {{- include "drystream.dropNulls" $entry -}}

@@ -1,7 +1,9 @@
 {{/* The live settings that only the gateway of several models gets. */}}
+{{/* Begin: written by scripts/generate. */}}
 {{- define "drystream.doorSettings" -}}
 allowed_origins api_key_sha256 api_keys playground send_timeout share_prefix_cache
 {{- end }}
+{{/* End: written by scripts/generate. */}}
 
 {{/* Takes two mappings, and lays the second over the first. */}}
 {{- define "drystream.overlay" -}}
@@ -26,17 +28,17 @@ allowed_origins api_key_sha256 api_keys playground send_timeout share_prefix_cac
 
 {{/* Each entry of config.models with the defaults from the top, as drystream/config/models.py completes it. */}}
 {{- define "drystream.models" -}}
+{{- $constants := include "drystream.constants" . | fromJson -}}
 {{- $config := include "drystream.config" . | fromJson -}}
 {{- $defaults := omit $config "models" "default_model" -}}
 {{- range include "drystream.doorSettings" . | splitList " " }}{{ $_ := unset $defaults . }}{{ end -}}
 {{- with $defaults.cpus -}}
   {{- if not (unset . "gateway") }}{{ $_ := unset $defaults "cpus" }}{{ end -}}
 {{- end -}}
-{{- $pairs := list (list "dry_sequence_breakers" "dry_sequence_breaker_text") (list "chat_template_file" "chat_template_text") -}}
 {{- $models := dict -}}
 {{- range $name, $entry := $config.models -}}
   {{- $model := deepCopy $defaults -}}
-  {{- range $pair := $pairs -}}
+  {{- range $pair := $constants.settingPairs -}}
     {{- if pick $entry (first $pair) (last $pair) }}{{ $model = omit $model (first $pair) (last $pair) }}{{ end -}}
   {{- end -}}
   {{- range list $model $entry }}{{ include "drystream.spellEngineArgs" . }}{{ end -}}

@@ -1,5 +1,6 @@
 {{/* Takes the root and a group. */}}
 {{- define "drystream.rayPod" -}}
+{{- $constants := include "drystream.constants" . | fromJson -}}
 {{- $values := .root.Values -}}
 {{- $isHead := eq .group.role "head" -}}
 {{- $drain := int $values.config.drain_timeout -}}
@@ -44,13 +45,7 @@ spec:
       {{- end }}
       env:
         - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: {{ ternary 0 $nodeDrain $isHead | quote }}}
-        - {name: RAY_SERVE_USE_GRPC_BY_DEFAULT, value: "1"}
-        - {name: RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD, value: "0"}
-        - {name: RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP, value: "0"}
-        - {name: RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH, value: "268435456"}
-        - {name: RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS, value: "1"}
-        - {name: RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH, value: "drystream.gateway.proxy:middlewares"}
-        - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
+        {{- toYaml $constants.nodeEnvironment | nindent 8 }}
         {{- include "drystream.env" .root | nindent 8 }}
       ports:
         - {name: serve, containerPort: 8000}
@@ -67,6 +62,7 @@ spec:
 
 {{/* Takes the root and a group of workers. */}}
 {{- define "drystream.workerGroup" -}}
+{{- $constants := include "drystream.constants" . | fromJson -}}
 groupName: {{ quote .group.name }}
 replicas: {{ int .group.minReplicas }}
 minReplicas: {{ int .group.minReplicas }}
@@ -76,7 +72,7 @@ maxReplicas: {{ int .group.maxReplicas }}
 {{- end }}
 {{- if eq .group.role "gpu" }}
 # The gateway and the resolver avoid this label, so that they keep no GPU node alive.
-labels: {drystream/gpu: "true"}
+labels: {{ dict $constants.gpuNodeLabel "true" | toJson }}
 rayStartParams: {}
 {{- else }}
 rayStartParams: {num-gpus: "0"}

@@ -1,8 +1,9 @@
 {{/* Divides the config as drystream/serve_config.py does. A test holds the two together. */}}
 {{- define "drystream.serveConfig" -}}
+{{- $constants := include "drystream.constants" . | fromJson -}}
 {{- $config := include "drystream.config" . | fromJson -}}
 {{- $models := include "drystream.models" . | fromJson -}}
-{{- $application := dict "name" "drystream" "route_prefix" "/" -}}
+{{- $application := dict "name" $constants.application "route_prefix" "/" -}}
 {{- $applications := list $application -}}
 {{- if $models -}}
   {{- $live := dict "models" dict "capacity" $config.scaling.gateway.max_ongoing_requests -}}
@@ -13,16 +14,16 @@
   {{- range $name, $model := $models -}}
     {{- $own := include "drystream.divided" $model | fromJson -}}
     {{- $_ := set $live.models $name $own.live -}}
-    {{- $ownName := printf "drystream-%s" (regexReplaceAll "[^A-Za-z0-9._-]" $name "_") -}}
-    {{- $applications = append $applications (dict "name" $ownName "route_prefix" nil "import_path" "drystream.app:build_model" "args" (set $own.args "alias" $name) "deployments" $own.deployments) -}}
+    {{- $ownName := printf "%s-%s" $constants.application (regexReplaceAll $constants.unsafeInFileNames $name "_") -}}
+    {{- $applications = append $applications (dict "name" $ownName "route_prefix" nil "import_path" $constants.builders.model "args" (set $own.args "alias" $name) "deployments" $own.deployments) -}}
   {{- end -}}
   {{- $cpus := pick ($config.cpus | default dict) "gateway" -}}
-  {{- $_ := set $application "import_path" "drystream.app:build_gateway" -}}
+  {{- $_ := set $application "import_path" $constants.builders.gateway -}}
   {{- $_ := set $application "args" (ternary dict (dict "cpus" $cpus) (empty $cpus)) -}}
   {{- $_ := set $application "deployments" (list (include "drystream.deployment" (list "gateway" $config $live) | fromJson)) -}}
 {{- else -}}
   {{- $own := include "drystream.divided" (omit $config "models" "default_model") | fromJson -}}
-  {{- $_ := set $application "import_path" "drystream.app:build" -}}
+  {{- $_ := set $application "import_path" $constants.builders.oneModel -}}
   {{- $_ := set $application "args" $own.args -}}
   {{- $_ := set $application "deployments" (prepend $own.deployments (include "drystream.deployment" (list "gateway" $config $own.live) | fromJson)) -}}
 {{- end -}}
@@ -36,12 +37,15 @@
 
 {{/* Takes one model's config, and gives its args, its live settings, and its resolver and model deployments. */}}
 {{- define "drystream.divided" -}}
+{{- $constants := include "drystream.constants" . | fromJson -}}
 {{- $config := . -}}
+{{/* Begin: written by scripts/generate. */}}
 {{- $args := pick $config "model" "revision" "tokenizer" "tokenizer_revision" "chat_template_file" "chat_template_text" "family" "dtype" "ctx_size" "device" "tensor_parallel_size" "pipeline_parallel_size" "speculative_config" "engine_args" "stall_timeout" "cpus" -}}
 {{- $live := omit $config "scaling" "drain_timeout" -}}
+{{/* End: written by scripts/generate. */}}
 {{- range keys $args }}{{ $_ := unset $live . }}{{ end -}}
 {{- if $config.adapters -}}
-  {{- $engine := dict "enable_lora" true "max_lora_rank" 64 "max_loras" 4 -}}
+  {{- $engine := $constants.loraDefaults -}}
   {{- include "drystream.spellEngineArgs" $args -}}
   {{- include "drystream.overlay" (list $engine ($args.engine_args | default dict)) -}}
   {{- $_ := set $args "engine_args" $engine -}}
@@ -53,13 +57,16 @@
 
 {{/* Takes a deployment's name, the config with its scaling, and its live settings. */}}
 {{- define "drystream.deployment" -}}
+{{- $constants := include "drystream.constants" . | fromJson -}}
 {{- $name := index . 0 -}}
 {{- $config := index . 1 -}}
 {{- $scaling := get $config.scaling $name -}}
-{{- $deployment := pick $scaling "max_ongoing_requests" "max_queued_requests" -}}
-{{- $_ := set $deployment "name" $name -}}
-{{- $_ := set $deployment "graceful_shutdown_timeout_s" $config.drain_timeout -}}
-{{- $_ := set $deployment "autoscaling_config" (set (omit $scaling "max_ongoing_requests" "max_queued_requests") "look_back_period_s" 15) -}}
+{{- $deployment := dict "name" $name "graceful_shutdown_timeout_s" $config.drain_timeout -}}
+{{- $autoscaling := $constants.fixedAutoscaling -}}
+{{- range $key, $value := $scaling -}}
+  {{- $_ := set (ternary $deployment $autoscaling (has $key $constants.deploymentLimits)) $key $value -}}
+{{- end -}}
+{{- $_ := set $deployment "autoscaling_config" $autoscaling -}}
 {{- if ne $name "model" }}{{ $_ := set $deployment "user_config" (index . 2) }}{{ end -}}
 {{- toJson $deployment -}}
 {{- end }}

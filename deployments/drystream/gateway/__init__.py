@@ -1,1 +1,4 @@
-"""HTTP, and the output pipeline: token IDs → channels → bytes → stops → UTF-8 → dialect."""
+"""HTTP, and the output pipeline.
+
+token IDs → channels → bytes → stops → UTF-8 → dialect
+"""

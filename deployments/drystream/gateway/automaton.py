@@ -1,6 +1,7 @@
 """An Aho-Corasick automaton over bytes, for stop strings and banned phrases.
 
-It is built as the output reaches it, so a pattern costs nothing until it begins to match.
+It is built as the output reaches it, so a pattern costs nothing until it begins to
+match.
 """
 
 from bisect import bisect_left, bisect_right
@@ -9,7 +10,7 @@ from typing import Self
 
 
 class State:
-    """The longest end of the text so far that begins some pattern."""
+    """The longest suffix of the text so far that is a prefix of some pattern."""
 
     __slots__ = (
         "_fallback",
@@ -29,10 +30,13 @@ class State:
         length: int,
         fallback: "State | None",
     ) -> None:
-        """`patterns[first:last]` are those that it begins. They are sorted, so one that it equals comes first."""
+        """`patterns[first:last]` are those that start with this state's text.
+
+        They are sorted, so one that equals the text comes first.
+        """
         is_whole = first < last and len(patterns[first]) == length
         self._patterns = patterns
-        self._first = first + is_whole
+        self._first = first + 1 if is_whole else first
         self._last = last
         self._fallback = fallback
         self.length = length
@@ -50,13 +54,13 @@ class State:
         return cls(patterns, 0, len(patterns), 0, None)
 
     def __deepcopy__(self, memo: object) -> Self:
-        return (
-            self  # it only ever learns transitions, which are the same for every reader
-        )
+        # A state only ever learns transitions, which are the same for every reader.
+        return self
 
     def add_transition(self, byte: int) -> "State":
-        """For a byte that `transitions` lacks."""
-        lacking, state = [], self
+        """Works out, and remembers, where a byte that `transitions` lacks leads."""
+        lacking = []
+        state = self
         while byte not in state.transitions:
             lacking.append(state)
             if state._fallback is None:
@@ -64,16 +68,16 @@ class State:
             state = state._fallback
         target = state.transitions.get(byte, state)
         for state in reversed(lacking):
-            target = state._longer(byte, fallback=target) or target
+            target = state._extended(byte, fallback=target)
             state.transitions[byte] = target
         return target
 
-    def _longer(self, byte: int, fallback: "State") -> "State | None":
+    def _extended(self, byte: int, fallback: "State") -> "State":
+        """The state that is one byte longer, or `fallback` if no pattern has it."""
+        patterns = self._patterns
         next_byte = itemgetter(self.length)
-        first = bisect_left(
-            self._patterns, byte, self._first, self._last, key=next_byte
-        )
-        last = bisect_right(self._patterns, byte, first, self._last, key=next_byte)
+        first = bisect_left(patterns, byte, self._first, self._last, key=next_byte)
+        last = bisect_right(patterns, byte, first, self._last, key=next_byte)
         if first == last:
-            return None
-        return State(self._patterns, first, last, self.length + 1, fallback)
+            return fallback
+        return State(patterns, first, last, self.length + 1, fallback)

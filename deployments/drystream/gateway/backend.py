@@ -21,33 +21,38 @@ class ModelStatus(NamedTuple):
     is_deployed: bool
     """A replica runs, or Serve starts them only on demand."""
     is_unbuilt: bool = False
-    """Its builder failed, so it has no deployments."""
+    """The application's builder failed, so it has no deployments."""
     resolver_may_sleep: bool = False
     card: ModelCard | None = None
     replicas: int = 0
 
 
 class Backend(Protocol):
-    """Its calls raise only drystream's own errors."""
+    """One model's deployments. Calls to them raise only drystream's own errors."""
 
     async def ask_resolver(self, method: str, *arguments: Any) -> Any: ...
 
     def engine_requests(
         self, request_id: str
     ) -> Callable[[Job], AsyncGenerator[Chunk]]:
-        """Sends one generation's jobs, each to the replica of the one before unless that failed.
+        """Returns a function that sends one generation's jobs.
 
-        A job's chunks end with a last one or with an error. Closing their generator frees the engine's request.
+        Each job goes to the replica of the one before, unless that failed. Its chunks
+        end with a last one or with an error. Closing their generator frees the engine's
+        request.
         """
 
     def refuse_new_requests(self, seconds: float) -> None:
-        """They get 429, so that the model's queue has room for a reply that has begun."""
+        """Answers them with 429, to leave room in the queue for a reply under way."""
 
     def keep_model_starting(self) -> None:
         """Lets a scale-up go on after the request that caused it has given up."""
 
     async def model_status(self) -> ModelStatus:
-        """Asks Serve's controller and never the model. It may hang, or raise Ray's errors."""
+        """Asks Serve's controller, and never the model.
+
+        Unlike the other calls, it may hang or raise Ray's errors.
+        """
 
 
 class Metrics(Protocol):

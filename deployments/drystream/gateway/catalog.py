@@ -1,4 +1,7 @@
-"""The names that a gateway serves, and the keys that may ask for them. New settings change both in place."""
+"""The names that a gateway serves, and the keys that may ask for them.
+
+New settings change both in place.
+"""
 
 import asyncio
 from collections import Counter
@@ -12,7 +15,11 @@ from drystream.gateway.service import Service
 from drystream.messages import ModelCard
 
 UNNAMED = ""
-"""Stands for the model of a one-model server, and for a caller with the single key or with no need of one."""
+"""The name of what has none.
+
+That is the model of a one-model server, and a caller who has the single key or needs
+no key.
+"""
 
 
 class Offer(NamedTuple):
@@ -29,7 +36,10 @@ class Offer(NamedTuple):
 
 
 class Catalog:
-    """`connect` gives the backend of an entry of `models`, or of UNNAMED."""
+    """Holds the names, the keys, and one `Service` for each model.
+
+    `connect` gives the backend for an entry of `models`, or for UNNAMED.
+    """
 
     def __init__(
         self,
@@ -42,22 +52,23 @@ class Catalog:
         """The settings of the whole server. A model's own are in its service."""
         self.config_error: Callable[[], str | None] = lambda: None
         self.offers: dict[str, Offer] = {}
-        """The first serves requests that name none."""
+        """The first one serves the requests that name no model."""
         self.services: dict[str, Service] = {}
         self.ongoing_by_key: Counter[str] = Counter()
         self._connect = connect
-        self._fallback_digest = (
-            None if key_from_environment is None else key_digest(key_from_environment)
-        )
+        self._fallback_digest: str | None = None
+        if key_from_environment is not None:
+            self._fallback_digest = key_digest(key_from_environment)
         self._keys: dict[str, tuple[str, NamedKey]] = {}
+        """Each key's name and settings, by its digest."""
 
     def serve_one(self, config: LiveConfig, model: str, card: ModelCard) -> None:
-        """`model` is its name unless the settings have an alias."""
+        """Serves one model, under the name `model` unless it has an alias."""
         self._configure(config, {UNNAMED: config}, sole_name=config.alias or model)
         self.services[UNNAMED].health.card = card
 
     def serve_several(self, config: GatewayConfig) -> None:
-        # Helm and KubeRay sort a mapping, so the first model is named.
+        # Helm and KubeRay sort mappings, so a setting says which model is first.
         names = sorted(config.models, key=lambda name: name != config.default_model)
         self._configure(config, {name: config.models[name] for name in names})
 
@@ -65,27 +76,33 @@ class Catalog:
         self, config: LiveConfig, models: dict[str, LiveConfig], sole_name: str = ""
     ) -> None:
         self.config = config
-        self.services = {
-            entry: self.services.get(entry) or Service(self._connect(entry))
-            for entry in models
-        }
+        self.services = {entry: self._service_for(entry) for entry in models}
         self.offers = {}
         for entry, service in self.services.items():
             service.config = models[entry]
-            name = entry or sole_name
+            name = sole_name if entry == UNNAMED else entry
             self.offers[name] = Offer(name, service)
             for adapter in service.config.adapters:
                 self.offers.setdefault(adapter, Offer(adapter, service, parent=name))
-        self._keys = {
-            key.sha256: (name, key) for name, key in (config.api_keys or {}).items()
-        }
-        if digest := config.api_key_sha256 or self._fallback_digest:
-            self._keys.setdefault(digest, (UNNAMED, NamedKey(sha256=digest)))
+        self._keys = self._keys_by_digest(config)
+
+    def _service_for(self, entry: str) -> Service:
+        """A model that was already served keeps its service."""
+        if entry in self.services:
+            return self.services[entry]
+        return Service(self._connect(entry))
+
+    def _keys_by_digest(self, config: LiveConfig) -> dict[str, tuple[str, NamedKey]]:
+        named_keys = config.api_keys or {}
+        keys = {key.sha256: (name, key) for name, key in named_keys.items()}
+        single_digest = config.api_key_sha256 or self._fallback_digest
+        if single_digest:
+            keys.setdefault(single_digest, (UNNAMED, NamedKey(sha256=single_digest)))
+        return keys
 
     async def refresh_health(self) -> None:
-        await asyncio.gather(
-            *(service.health.refresh() for service in self.services.values())
-        )
+        refreshes = [service.health.refresh() for service in self.services.values()]
+        await asyncio.gather(*refreshes)
 
     @property
     def has_several_models(self) -> bool:
@@ -93,7 +110,7 @@ class Catalog:
 
     @property
     def reads_names(self) -> bool:
-        """Otherwise there is only one, and a request's `model` is ignored."""
+        """Whether a request's `model` matters. With only one name, it is ignored."""
         return self.has_several_models or bool(self.config.adapters)
 
     @property
@@ -101,5 +118,10 @@ class Catalog:
         return bool(self._keys) or self.config.api_keys is not None
 
     def find_key(self, offered: str) -> tuple[str, NamedKey] | None:
-        """Its name and its settings. The time that this takes can tell of digests, but not of keys."""
-        return self._keys.get(key_digest(offered)) if offered.strip() else None
+        """The name and the settings of the offered key, if it is known.
+
+        The lookup is by digest, so the time that it takes gives no key away.
+        """
+        if not offered.strip():
+            return None
+        return self._keys.get(key_digest(offered))

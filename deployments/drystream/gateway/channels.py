@@ -1,4 +1,4 @@
-"""Routes the segments that a family's parser finds to the reasoning, the answer and the tool calls."""
+"""Routes a parser's segments to the reasoning, the answer and the tool calls."""
 
 import secrets
 
@@ -20,6 +20,8 @@ Content = Reasoning | Text | ToolCall
 
 
 class Channels:
+    """`write` a split reply's tokens, and `read` the events that they have made."""
+
     def __init__(
         self,
         settings: ParserSettings,
@@ -39,10 +41,8 @@ class Channels:
         self._last_thought_position = -1
         self.calls: list[Call] = []
         if settings.thought == "open":
-            self._thought = Thought(
-                b"" if settings.label_in_prompt else settings.thought_label,
-                thought_ruler,
-            )
+            label = b"" if settings.label_in_prompt else settings.thought_label
+            self._thought = Thought(label, thought_ruler)
 
     def write(self, token: int, position: int) -> bool:
         """True if the reply ends here."""
@@ -54,7 +54,8 @@ class Channels:
 
     def read(self, final: bool = False) -> list[Content]:
         self._collect(final_thought=final, final_answer=final)
-        events, self._events = self._events, []
+        events = self._events
+        self._events = []
         return events
 
     def _route_all(self, segments: list[Segment]) -> bool:
@@ -65,13 +66,17 @@ class Channels:
         return self._has_ended
 
     def _route(self, segment: Segment) -> bool:
+        """True if the reply ends at this segment."""
         if isinstance(segment, AnswerText):
             return self._answer.write(segment.text, segment.position)
         if isinstance(segment, ThoughtText):
             assert self._thought
-            self.label_tokens += self._thought.write(segment.text, segment.position)
-            self.thought_tokens += segment.position != self._last_thought_position
-            self._last_thought_position = segment.position
+            is_label = self._thought.write(segment.text, segment.position)
+            if is_label:
+                self.label_tokens += 1
+            if segment.position != self._last_thought_position:
+                self._last_thought_position = segment.position
+                self.thought_tokens += 1
         elif isinstance(segment, ThoughtStart):
             self._start_thought(segment.label)
         elif isinstance(segment, ThoughtEnd):
@@ -96,13 +101,16 @@ class Channels:
         self._answer.interrupt()
         self._collect()
         self.calls.append(call)
-        self._events.append(
-            ToolCall(f"call_{secrets.token_hex(12)}", call.name, call.arguments)
-        )
+        call_id = f"call_{secrets.token_hex(12)}"
+        self._events.append(ToolCall(call_id, call.name, call.arguments))
         self._answer.resume(after_call=True)
 
     def _collect(self, final_thought: bool = False, final_answer: bool = False) -> None:
-        if self._thought and (text := self._thought.read(final_thought)):
-            self._events.append(Reasoning(text))
-        if text := self._answer.read(final_answer):
+        """Turns the text that is ready into events."""
+        if self._thought:
+            text = self._thought.read(final_thought)
+            if text:
+                self._events.append(Reasoning(text))
+        text = self._answer.read(final_answer)
+        if text:
             self._events.append(Text(text))

@@ -2,7 +2,7 @@
 
 from drystream.events import Text
 from drystream.gateway.choice import Choice
-from drystream.gateway.output import Delta, Logprob
+from drystream.gateway.output import Delta, Logprob, top_logprobs
 from drystream.messages import Candidates, Prompt
 from drystream.token_bytes import TokenBytes
 
@@ -10,22 +10,24 @@ _UNSCORED = Candidates(0.0, [])
 
 
 def echo_of(prompt: Prompt, choice: Choice, token_bytes: TokenBytes) -> Delta:
-    """It has a logprob for each of the prompt's tokens, if the request wants any. The first has no meaningful value."""
-    tokens, pieces = choice.job.prompt, token_bytes.in_arguments
+    """The prompt as a delta, with a logprob for each token if the request wants any."""
+    pieces = token_bytes.in_arguments
     logprobs = []
     if choice.job.logprobs is not None:
-        for token, candidates in zip(
-            tokens, [_UNSCORED, *choice.prompt_logprobs], strict=True
-        ):
-            top = tuple(
-                Logprob(other, pieces[other], value) for other, value in candidates.top
-            )
+        # Nothing comes before the first token, so its value has no meaning.
+        scores = [_UNSCORED, *choice.prompt_logprobs]
+        for token, candidates in zip(choice.job.prompt, scores, strict=True):
+            top = top_logprobs(candidates, pieces)
             logprobs.append(Logprob(token, pieces[token], candidates.chosen, top))
-    return Delta(choice.index, [Text(_as_sent(prompt, pieces))], [], logprobs)
+    text = _as_sent(prompt, pieces)
+    return Delta(choice.index, [Text(text)], [], logprobs)
 
 
 def _as_sent(prompt: Prompt, pieces: list[bytes]) -> str:
-    parts = [
-        pieces[part] if isinstance(part, int) else part.encode() for part in prompt
-    ]
-    return b"".join(parts).decode(errors="replace")
+    text = bytearray()
+    for part in prompt:
+        if isinstance(part, int):
+            text += pieces[part]
+        else:
+            text += part.encode()
+    return text.decode(errors="replace")

@@ -1,4 +1,7 @@
-"""What `/health` knows. Anyone may ask, so an answer must cost little and never wait long."""
+"""What `/health` knows.
+
+Anyone may ask, so an answer must cost little and never wait long.
+"""
 
 import asyncio
 import contextvars
@@ -18,7 +21,10 @@ _SECONDS_TO_WAIT_FOR_RESOLVER = 10
 
 
 class Health:
-    """All who ask share one look at the cluster. While a look is overdue, they get what the one before it saw."""
+    """One model's state. All who ask share one look at the cluster.
+
+    While a look is overdue, they get what the one before it saw.
+    """
 
     def __init__(
         self,
@@ -30,7 +36,7 @@ class Health:
         self.replicas = 0
         self.is_unbuilt = False
         self.is_serving = False
-        """Once true, always true: a model that scales to zero or restarts is still being served."""
+        """It stays true: a model that scales to zero or restarts is still served."""
         self._model_status = model_status
         self._reach_resolver = reach_resolver
         self._looking: asyncio.Task[None] | None = None
@@ -40,20 +46,20 @@ class Health:
         now = time.monotonic()
         is_due = now >= self._look_began + _SECONDS_BETWEEN_LOOKS
         if self._looking is None or (self._looking.done() and is_due):
-            # An empty context, so that Serve does not cancel this along with the request.
-            self._looking = asyncio.create_task(
-                self._look(), context=contextvars.Context()
-            )
+            # An empty context keeps Serve from cancelling this along with the request.
+            context = contextvars.Context()
+            self._looking = asyncio.create_task(self._look(), context=context)
             self._look_began = now
-        patience = self._look_began + _SECONDS_TO_WAIT_FOR_LOOK - now
-        if patience > 0 and not self._looking.done():
-            await asyncio.wait([self._looking], timeout=patience)
+        timeout = self._look_began + _SECONDS_TO_WAIT_FOR_LOOK - now
+        if timeout > 0 and not self._looking.done():
+            await asyncio.wait([self._looking], timeout=timeout)
 
     async def _look(self) -> None:
         try:
             status = await self._model_status()
             self.model = status.state
-            self.card = status.card or self.card
+            if status.card:
+                self.card = status.card
             self.replicas = status.replicas
             self.is_unbuilt = status.is_unbuilt
             if status.is_deployed and not self.is_serving:
@@ -62,6 +68,5 @@ class Health:
                         await self._reach_resolver()
                 self.is_serving = True
         except Exception as error:  # Ray reports a lost controller in several ways
-            logger.warning(
-                "A look at the cluster's health failed with %s.", type(error).__name__
-            )
+            cause = type(error).__name__
+            logger.warning("A look at the cluster's health failed with %s.", cause)

@@ -1,7 +1,6 @@
-"""Parses a body so that no choice of JSON takes much memory, or holds the GIL for long."""
+"""Parses a body so that no JSON takes much memory, or holds the GIL for long."""
 
 import re
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,10 @@ from drystream.gateway.json_values import (
 )
 
 UNREAD = object()
-"""Stands for a value that was too costly to parse. No field takes it, but a foreign key is still ignored."""
+"""Stands for a value that was too costly to parse.
+
+No field takes it, but a foreign key is still ignored.
+"""
 
 _TOKEN_FIELDS = ("prompt", "tokens")
 _TOKEN_IDS = re.compile(rb"\s*\[([\d\s,]*+)\]\s*")
@@ -28,27 +30,30 @@ _MOST_SHARED_IDS = 2**18
 
 
 def parse_object(
-    text: bytearray, budget: ValueBudget, context: int | None = None
+    text: bytearray, budget: ValueBudget, context_size: int | None = None
 ) -> dict[str, Any]:
-    """It uses up `text`. Given the context size, it refuses a prompt of far too many IDs without reading them."""
-    return _parse_the_rest(
-        text, _take_costly_members(text, budget, context, _TOKEN_FIELDS)
-    )
+    """Parses a JSON object, and empties `text`.
+
+    Given the context size, it refuses a prompt of far too many IDs without reading it.
+    """
+    taken = _take_costly_members(text, budget, context_size, _TOKEN_FIELDS)
+    return _parse_the_rest(text, taken)
 
 
 def peek(text: bytearray, budget: ValueBudget, key: str) -> object:
-    """One short member of the object, or None. It reads no costly one, not even token IDs."""
+    """One short member of the object, or None.
+
+    It reads no costly member, not even token IDs.
+    """
     text = text.copy()
-    return _parse_the_rest(
-        text, _take_costly_members(text, budget, None, token_fields=())
-    ).get(key)
+    taken = _take_costly_members(text, budget, context_size=None, token_fields=())
+    return _parse_the_rest(text, taken).get(key)
 
 
 def _parse_the_rest(text: bytearray, taken: dict[str, object]) -> dict[str, Any]:
     try:
-        value = from_json(
-            text, cache_strings=False
-        )  # with a million keys, the cache doubles the time
+        # With a million keys, the cache doubles the time.
+        value = from_json(text, cache_strings=False)
     except ValueError as error:
         raise RequestError(f"the body is not valid JSON in UTF-8: {error}") from None
     text.clear()
@@ -61,10 +66,13 @@ def _parse_the_rest(text: bytearray, taken: dict[str, object]) -> dict[str, Any]
 def _take_costly_members(
     text: bytearray,
     budget: ValueBudget,
-    context: int | None,
+    context_size: int | None,
     token_fields: tuple[str, ...],
 ) -> dict[str, object]:
-    """Writes null over the longest members until the rest is within the budget, and returns their values."""
+    """Writes null over the longest members until the rest is within the budget.
+
+    Returns what stands for each of them: its token IDs, or UNREAD.
+    """
     if len(text) <= budget.limit or most_values(text) <= budget.limit:
         return {}
     if count_values(text) <= budget.limit:
@@ -79,54 +87,62 @@ def _take_costly_members(
         value: object = UNREAD
         if member.key in token_fields:
             lists = _count_in(text, member, b"[")
-            others = lists + _count_in(text, member, b'"{')
-            if (
-                member.key == "prompt"
-                and context
-                and 0 < lists * context < member.values - others
-            ):
-                message = f"prompt: it has more token IDs than a context size of {context} allows"
-                raise LongPromptError(
-                    message,
-                    "prompt",
-                    (member.values - others) // lists,
-                    context - 1,
-                    context,
-                )
+            non_ids = lists + _count_in(text, member, b'"{')
+            if member.key == "prompt" and context_size:
+                _check_prompt_length(member.values - non_ids, lists, context_size)
             value = _token_ids(text, member)
-            if (
-                value is UNREAD and others <= budget.limit
-            ):  # a batch, or IDs mixed with texts
-                excess += others
+            if value is UNREAD and non_ids <= budget.limit:
+                # A batch, or IDs mixed with texts. It stays, and its IDs do not count.
+                excess += non_ids
                 continue
         taken[member.key] = value
         text[member.start : member.end] = b"null".ljust(member.end - member.start)
-    # Short members are cheap, since each needs a key of its own, unless they are made of lists and objects.
+    # Short members are cheap, since each needs a key of its own, unless they are made
+    # of lists and objects.
     if excess > 0 or count_containers(text) > budget.limit:
         raise RequestError(budget.excess)
     return taken
 
 
+def _check_prompt_length(ids: int, lists: int, context_size: int) -> None:
+    """Refuses token IDs that would not fit, however they are divided among lists."""
+    if 0 < lists * context_size < ids:
+        raise LongPromptError(
+            f"prompt: it has more token IDs than a context size of {context_size} "
+            "allows",
+            field="prompt",
+            prompt_tokens=ids // lists,
+            allowed_tokens=context_size - 1,
+            context_size=context_size,
+        )
+
+
 def _count_in(text: bytearray, member: Member, wanted: bytes) -> int:
-    return count_bytes(np.frombuffer(text, np.uint8)[member.start : member.end], wanted)
+    value_bytes = np.frombuffer(text, np.uint8)[member.start : member.end]
+    return count_bytes(value_bytes, wanted)
 
 
 def _token_ids(text: bytearray, member: Member) -> object:
-    """Reads a plain list of IDs a slice at a time. Equal IDs share one object, which saves four fifths."""
-    if found := _TOKEN_IDS.fullmatch(text, member.start, member.end):
-        start, end = found.span(1)
-        tokens: list[int] = []
-        shared: dict[int, int] = {}
-        with suppress(ValueError):  # the parser of the whole body says where
-            while start < end:
-                comma = text.find(b",", start + _SLICE_BYTES, end)
-                stop = end if comma < 0 else comma
-                some = from_json(b"[" + text[start:stop] + b"]")
-                tokens += (
-                    map(shared.setdefault, some, some)
-                    if len(shared) < _MOST_SHARED_IDS
-                    else some
-                )
-                start = stop + 1
-            return tokens
-    return UNREAD
+    """Reads a plain list of IDs a slice at a time. Anything else is UNREAD.
+
+    Equal IDs share one object, which saves four fifths of the memory.
+    """
+    found = _TOKEN_IDS.fullmatch(text, member.start, member.end)
+    if not found:
+        return UNREAD
+    start, end = found.span(1)
+    tokens: list[int] = []
+    shared: dict[int, int] = {}
+    while start < end:
+        comma = text.find(b",", start + _SLICE_BYTES, end)
+        slice_end = end if comma < 0 else comma
+        try:
+            ids = from_json(b"[" + text[start:slice_end] + b"]")
+        except ValueError:
+            return UNREAD  # The parser of the whole body will say where the fault is.
+        if len(shared) < _MOST_SHARED_IDS:
+            tokens += map(shared.setdefault, ids, ids)
+        else:
+            tokens += ids
+        start = slice_end + 1
+    return tokens

@@ -1,7 +1,8 @@
 """Counts the values in a JSON text without parsing it.
 
-Parsed, a value of three bytes takes 20 times as much memory, and the parser holds the GIL until it has made them all.
-A value is counted by the bracket, comma or colon before it, so a key counts too.
+Parsed, a value of three bytes takes 20 times as much memory, and the parser holds the
+GIL until it has made them all. A value is counted by the bracket, comma or colon before
+it, so a key counts too.
 """
 
 import re
@@ -28,7 +29,10 @@ class Member:
 
 
 class ValueBudget:
-    """How many more JSON values a request may hold. Validators that parse a string get it as their context."""
+    """How many more JSON values a request may hold.
+
+    Validators that parse a string get it as their context.
+    """
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -41,11 +45,15 @@ class ValueBudget:
 
     @property
     def excess(self) -> str:
-        return f"the request holds over the limit of {self.limit} JSON keys and values (max_json_values)"
+        """The cause to give when refusing a request that is over the budget."""
+        return (
+            f"the request holds over the limit of {self.limit} JSON keys and values "
+            "(max_json_values)"
+        )
 
 
 def most_values(text: bytes | bytearray) -> int:
-    """A quick bound, which also counts the punctuation inside strings."""
+    """A quick upper bound, which also counts the punctuation inside strings."""
     return count_bytes(np.frombuffer(text, np.uint8), _BEFORE_A_VALUE)
 
 
@@ -67,41 +75,36 @@ def count_bytes(text: NDArray[np.uint8], wanted: bytes) -> int:
 
 
 def long_members(text: bytes | bytearray) -> list[Member]:
+    """The members of the outermost object that hold many values."""
     members = []
-    depth = start = values = 0
+    # What carries over from one block to the next.
+    depth = 0
+    member_start = 0
+    member_values = 0
     for offset, block in _outside_strings(text):
         opens = (block == ord("[")) | (block == ord("{"))
         closes = (block == ord("]")) | (block == ord("}"))
         commas = block == ord(",")
-        depths = depth + np.cumsum(
-            opens.view(np.int8) - closes.view(np.int8), dtype=np.int32
-        )
-        counts = values + np.cumsum(
-            opens | commas | (block == ord(":")), dtype=np.int32
-        )
+        colons = block == ord(":")
+        depth_changes = opens.view(np.int8) - closes.view(np.int8)
+        depths = depth + np.cumsum(depth_changes, dtype=np.int32)
+        counts = member_values + np.cumsum(opens | commas | colons, dtype=np.int32)
 
-        # A member lies between two of these: the object's braces, and its own commas.
-        borders = np.flatnonzero(
-            (opens | commas) & (depths == 1) | closes & (depths == 0)
-        )
-        starts = np.append(start, offset + borders + 1)
+        # A member lies between two borders: the object's braces, and its own commas.
+        before_member = (opens | commas) & (depths == 1)
+        after_object = closes & (depths == 0)
+        borders = np.flatnonzero(before_member | after_object)
+        starts = np.append(member_start, offset + borders + 1)
         sizes = np.diff(counts[borders], prepend=0)
         for index in np.flatnonzero(sizes > _LONG_MEMBER_VALUES):
-            if key := _KEY.match(text, starts[index]):
+            if found := _KEY.match(text, starts[index]):
+                key = found[1].decode(errors="replace")
                 end = offset + int(borders[index])
-                members.append(
-                    Member(
-                        key[1].decode(errors="replace"),
-                        key.end(),
-                        end,
-                        int(sizes[index]),
-                    )
-                )
-        depth, start, values = (
-            int(depths[-1]),
-            int(starts[-1]),
-            int(counts[-1] - sizes.sum()),
-        )
+                members.append(Member(key, found.end(), end, int(sizes[index])))
+
+        depth = int(depths[-1])
+        member_start = int(starts[-1])
+        member_values = int(counts[-1] - sizes.sum())
     return members
 
 
@@ -109,16 +112,17 @@ def _outside_strings(
     text: bytes | bytearray,
 ) -> Iterator[tuple[int, NDArray[np.uint8]]]:
     """Blocks of the text and their offsets, with zeros where the strings were."""
-    in_string, offset = False, 0
+    in_string = False
+    offset = 0
     while offset < len(text):
         unescaped = text[offset : offset + _BLOCK_BYTES]
         if b"\\" in unescaped:
             unescaped = unescaped.replace(b"\\\\", b"__").replace(b'\\"', b"__")
         block = np.frombuffer(unescaped, np.uint8)
-        if len(block) > 1 and block[-1] == ord(
-            "\\"
-        ):  # what it escapes is in the next block
+        if len(block) > 1 and block[-1] == ord("\\"):
+            # The backslash goes in the next block, with the byte that it escapes.
             block = block[:-1]
         inside = np.logical_xor.accumulate(block == ord('"')) ^ in_string
         yield offset, block * ~inside
-        in_string, offset = bool(inside[-1]), offset + len(block)
+        in_string = bool(inside[-1])
+        offset += len(block)

@@ -1,4 +1,7 @@
-"""A reply that is many times the size of its request, and is therefore made only as fast as the client reads it."""
+"""A reply that is many times the size of its request.
+
+It is made only as fast as the client reads it.
+"""
 
 import asyncio
 from collections.abc import Iterator
@@ -24,11 +27,9 @@ class LargeJsonReply(Response):
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         for count, part in enumerate(self._parts, start=1):
             await send({"type": "http.response.body", "body": part, "more_body": True})
-            await asyncio.sleep(0)  # the streams' turn
-            if (
-                paced
-                and count >= _MOST_UNREAD_PARTS
-                and (await receive())["type"] == "http.disconnect"
-            ):
-                return
+            await asyncio.sleep(0)  # Lets the streams have their turn.
+            if paced and count >= _MOST_UNREAD_PARTS:
+                receipt = await receive()
+                if receipt["type"] == "http.disconnect":
+                    return
         await send({"type": "http.response.body"})

@@ -25,12 +25,14 @@ class Notice(NamedTuple):
 
 DRY_SPOILS_CALLS = Notice(
     "risky",
-    'dry_scope: under "all", DRY corrupts the paths, IDs and code that a tool call copies; "reply" spares them',
+    'dry_scope: under "all", DRY corrupts the paths, IDs and code that a tool call '
+    'copies; "reply" spares them',
 )
 
 DRY_RANGE_HINT = (
-    "A request set dry_multiplier with a dry_penalty_last_n of 0, which turns DRY off, as it does in llama.cpp. "
-    "In SillyTavern, raise Penalty Range under DRY Repetition Penalty; its presets leave it at 0."
+    "A request set dry_multiplier with a dry_penalty_last_n of 0, which turns DRY off, "
+    "as it does in llama.cpp. In SillyTavern, raise Penalty Range under DRY Repetition "
+    "Penalty; its presets leave it at 0."
 )
 
 
@@ -44,7 +46,6 @@ def cut_short(field: str, reason: str) -> Notice:
 
 
 def repaired(tool: str, repairs: Sequence[str]) -> Notice:
-    return Notice(
-        "repaired",
-        f"tools: the model's call to {show(tool)} was repaired, because {' and '.join(repairs)}",
-    )
+    reasons = " and ".join(repairs)
+    text = f"tools: the model's call to {show(tool)} was repaired, because {reasons}"
+    return Notice("repaired", text)

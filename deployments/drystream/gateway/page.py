@@ -1,4 +1,7 @@
-"""Serves the playground: the files in `playground/`, and nothing that depends on the model or the settings."""
+"""Serves the playground: the files in `playground/`.
+
+Nothing here depends on the model or the settings.
+"""
 
 from pathlib import Path
 from urllib.parse import quote
@@ -23,26 +26,27 @@ _POLICY = (
     "base-uri 'none'",
     "form-action 'none'",
     "frame-ancestors 'none'",
-    # The browser then refuses to read any string as HTML, so a model's output can only be text.
+    # The browser then reads no string as HTML, so a model's output can only be text.
     "require-trusted-types-for 'script'",
 )
 _HEADERS = {
     "Content-Security-Policy": "; ".join(_POLICY),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
-    "Cache-Control": "no-cache",  # after an upgrade, old modules must not meet new ones
+    # After an upgrade, old modules must not meet new ones.
+    "Cache-Control": "no-cache",
 }
 
 
 def _read_files() -> dict[str, tuple[bytes, str]]:
-    """Each file's content and media type, by its route. No request's path ever reaches the file system."""
+    """Each file's content and media type, by its route.
+
+    They are read up front, so no request's path ever reaches the file system.
+    """
     files = {}
     for file in _FOLDER.iterdir():
-        if file.suffix in _MEDIA_TYPES:
-            files[f"/playground/{file.name}"] = (
-                file.read_bytes(),
-                _MEDIA_TYPES[file.suffix],
-            )
+        if media_type := _MEDIA_TYPES.get(file.suffix):
+            files[f"/playground/{file.name}"] = (file.read_bytes(), media_type)
     files["/"] = files.pop("/playground/index.html")
     return files
 
@@ -62,7 +66,7 @@ def page_response(scope: Scope) -> Response | None:
         return None
     route = route_of(scope)
     if route == "":
-        # The page's URLs are relative, so under a prefix its own has to end with a slash.
+        # The page's links are relative, so under a prefix its URL must end in a slash.
         last_segment = scope["path"].rpartition("/")[2]
         return RedirectResponse(f"./{quote(last_segment)}/")
     if route not in _FILES:

@@ -1,4 +1,4 @@
-"""Finds banned phrases in an answer, ignoring case, and knows which tokens spelt them."""
+"""Finds banned phrases in an answer, ignoring case, and the tokens that spelt them."""
 
 import codecs
 import math
@@ -9,7 +9,10 @@ _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
 class PhraseMatcher:
-    """A position is a token's index in the output. Each byte of the case-folded text has the one that began it."""
+    """Matches the case-folded text, and notes a position for each of its bytes.
+
+    That position is the index, in the output, of the token that began the character.
+    """
 
     def __init__(self, folded_phrases: list[bytes]) -> None:
         self._state = State.start(folded_phrases)
@@ -20,7 +23,7 @@ class PhraseMatcher:
         self.begun: list[int] = []
         """The positions of the text that could still become a phrase."""
         self.found: list[int] = []
-        """Those of the phrase that begins earliest, once there is one."""
+        """The positions of the phrase that begins earliest, once there is one."""
         self.shows_from = math.inf
         """The client sees a phrase if it gets this many bytes of the answer."""
 
@@ -39,18 +42,26 @@ class PhraseMatcher:
             self._write_byte(b"", self.half_character)
 
     def _write_byte(self, byte: bytes, position: int) -> None:
-        """No byte means the end."""
+        """An empty `byte` means the end of the text."""
         start = position if self.half_character is None else self.half_character
-        offset = self._offset - len(self._decoder.getstate()[0])
+        offset = self._offset - self._undecoded_length()
         for character in self._decoder.decode(byte, final=not byte):
             for folded in character.casefold().encode():
                 self._advance(bytes([folded]), start, offset)
-            start, offset = position, self._offset
-        is_mid_character = bool(self._decoder.getstate()[0])
-        self.half_character = start if is_mid_character else None
+            start = position
+            offset = self._offset
+        if self._undecoded_length():
+            self.half_character = start
+        else:
+            self.half_character = None
+
+    def _undecoded_length(self) -> int:
+        undecoded, _ = self._decoder.getstate()
+        return len(undecoded)
 
     def _advance(self, folded: bytes, position: int, offset: int) -> None:
-        state, positions = self._state, self.begun
+        state = self._state
+        positions = self.begun
         for end, byte in enumerate(folded, start=offset + 1):
             state = state.transitions.get(byte) or state.add_transition(byte)
             positions.append(position)

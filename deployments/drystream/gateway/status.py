@@ -5,28 +5,29 @@ from drystream.messages import Json, ModelCard
 
 _FAILING = ("UNHEALTHY", "DEPLOY_FAILED")  # Serve says so until a replacement runs
 _SETTLED = ("HEALTHY", "UPSCALING", "DOWNSCALING")
+_RUNNING = ("RUNNING", "PENDING_MIGRATION")
 
 
 def model_status(application: Json | None) -> ModelStatus:
-    deployments = application["deployments"] if application else {}
-    if not deployments.keys() >= {"model", "resolver"}:  # it has yet to be built
-        has_failed = (
-            application is not None and application["status"] == "DEPLOY_FAILED"
-        )
-        return ModelStatus(
-            "failing" if has_failed else "starting",
-            is_deployed=False,
-            is_unbuilt=has_failed,
-        )
-    model, resolver = deployments["model"], deployments["resolver"]
+    if not application:
+        return ModelStatus("starting", is_deployed=False)
+    deployments = application["deployments"]
+    is_built = "model" in deployments and "resolver" in deployments
+    if not is_built:
+        if application["status"] == "DEPLOY_FAILED":
+            return ModelStatus("failing", is_deployed=False, is_unbuilt=True)
+        return ModelStatus("starting", is_deployed=False)
+
+    model = deployments["model"]
+    resolver = deployments["resolver"]
     state = _state(model)
     if resolver["status"] == "DEPLOY_FAILED":
         state = "failing"
+    is_settled = state != "failing" and model["status"] in _SETTLED
     card = model["deployment_config"].get("user_config")
     return ModelStatus(
         state,
-        is_deployed=state == "ready"
-        or (state != "failing" and model["status"] in _SETTLED),
+        is_deployed=state == "ready" or is_settled,
         resolver_may_sleep=_may_sleep(resolver),
         card=ModelCard(**card) if card else None,
         replicas=running_replicas(model),
@@ -34,10 +35,8 @@ def model_status(application: Json | None) -> ModelStatus:
 
 
 def running_replicas(deployment: Json) -> int:
-    return sum(
-        replica["state"] in ("RUNNING", "PENDING_MIGRATION")
-        for replica in deployment["replicas"]
-    )
+    replicas = deployment["replicas"]
+    return sum(replica["state"] in _RUNNING for replica in replicas)
 
 
 def _state(deployment: Json) -> ModelState:
@@ -45,9 +44,8 @@ def _state(deployment: Json) -> ModelState:
         return "ready"
     if deployment["status"] in _FAILING:
         return "failing"
-    is_loading = any(
-        replica["state"] != "STOPPING" for replica in deployment["replicas"]
-    )
+    replicas = deployment["replicas"]
+    is_loading = any(replica["state"] != "STOPPING" for replica in replicas)
     if is_loading or deployment["status"] in ("UPDATING", "UPSCALING"):
         return "starting"
     return "scaled to zero"

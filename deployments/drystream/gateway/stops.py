@@ -1,4 +1,4 @@
-"""Finds stop strings in a stream of bytes, holding back only what can still become one."""
+"""Finds stop strings in a stream of bytes, and holds back what may become one."""
 
 from collections.abc import Sequence
 
@@ -7,16 +7,20 @@ from drystream.gateway.automaton import State
 
 class StopMatcher:
     def __init__(self, stops: Sequence[str]) -> None:
-        self._root = self._state = State.start(
-            sorted({stop.encode() for stop in stops})
-        )
+        patterns = sorted({stop.encode() for stop in stops})
+        self._root = State.start(patterns)
+        self._state = self._root
         self._buffer = bytearray()
         self.stop: str | None = None
 
     def write(self, piece: bytes) -> bool:
-        """Takes one token's bytes. True if it completes a stop, after which nothing may be written."""
+        """Takes one token's bytes. True if they complete a stop.
+
+        Nothing may be written after that.
+        """
         self._buffer += piece
-        state, completed = self._state, False
+        state = self._state
+        completed = False
         for byte in piece:
             state = state.transitions.get(byte) or state.add_transition(byte)
             if state.completed:
@@ -33,20 +37,26 @@ class StopMatcher:
 
     def read(self, final: bool = False) -> bytearray:
         """What can no longer be part of a stop; if `final`, everything."""
-        released, held = self._buffer, 0 if final else self._state.length
-        if not held:
+        held = self._state.length
+        if final or not held:
+            released = self._buffer
             self._buffer = bytearray()
-            return released
-        released = released[:-held]
-        del self._buffer[:-held]
+        else:
+            released = self._buffer[:-held]
+            del self._buffer[:-held]
         return released
 
     def _cut(self, piece: bytes) -> None:
-        state, found = self._state, []
-        for end, byte in enumerate(piece, start=len(self._buffer) - len(piece) + 1):
+        """Of the stops that `piece` completes, cuts at the one that starts first."""
+        state = self._state
+        piece_start = len(self._buffer) - len(piece)
+        found = []
+        for end, byte in enumerate(piece, start=piece_start + 1):
             state = state.transitions[byte]
             if state.completed:
-                found.append((end - len(state.completed), state.completed))
+                start = end - len(state.completed)
+                found.append((start, state.completed))
         start, stop = min(found)
         del self._buffer[start:]
-        self._state, self.stop = self._root, stop.decode()
+        self._state = self._root
+        self.stop = stop.decode()

@@ -1,4 +1,7 @@
-"""The two kinds of text in a reply. Each takes bytes token by token, and gives whole characters."""
+"""The two kinds of text in a reply: the answer and a thought.
+
+Each takes bytes token by token, and gives whole characters.
+"""
 
 import codecs
 from collections.abc import Sequence
@@ -20,6 +23,8 @@ class Written(NamedTuple):
 
 
 class Answer:
+    """The reply's text outside thoughts and calls, up to the first stop."""
+
     def __init__(
         self,
         stops: Sequence[str],
@@ -34,10 +39,11 @@ class Answer:
         self._mid_character = False
         self._begun = False
         self._gap: bytearray | None = None
+        """Whitespace since `resume`, held until text follows it."""
         self.bytes_written = 0
         self.bytes_read = 0
         self.journal: list[Written] | None = None
-        """Kept only if someone sets it."""
+        """What each token wrote. It is kept only once a caller sets it to a list."""
         self.ruler: Ruler | None = None
 
     @property
@@ -45,12 +51,19 @@ class Answer:
         return self._matcher.stop
 
     def resume(self, after_call: bool) -> None:
-        """Whitespace that leads up to the answer's first character, or that only follows a call, is no answer."""
+        """Goes on after a thought or a call.
+
+        Whitespace is no answer if it leads up to the answer's first character, or if it
+        follows a call and no text follows it.
+        """
         if after_call or not self._begun:
             self._gap = bytearray()
 
     def interrupt(self) -> None:
-        """The client gets the text on either side of a call apart, so a stop does not match across one."""
+        """Breaks the text at a call.
+
+        The client gets the two sides apart, so a stop does not match across the call.
+        """
         self._matcher.restart()
 
     def write(self, piece: bytes, position: int) -> bool:
@@ -60,18 +73,22 @@ class Answer:
             if not piece.strip():
                 self._gap += piece
                 return False
-            piece, self._gap = (
-                bytes(self._gap + piece) if self._begun else piece.lstrip(),
-                None,
-            )
+            if self._begun:
+                piece = bytes(self._gap + piece)
+            else:
+                piece = piece.lstrip()
+            self._gap = None
         if not self._begun and piece:
             if self._drop_first_space:
-                piece, self._drop_first_space = piece.removeprefix(b" "), False
+                piece = piece.removeprefix(b" ")
+                self._drop_first_space = False
             self._begun = bool(piece.strip())
         self.bytes_written += len(piece)
+        # The piece may now start with a gap, which is not this token's own text.
         if self.journal is not None and piece:
-            own = piece[-own_length:]
-            self.journal.append(Written(position, self.bytes_written - len(own), own))
+            own_text = piece[-own_length:]
+            start = self.bytes_written - len(own_text)
+            self.journal.append(Written(position, start, own_text))
         if self.ruler and piece:
             self.ruler.skip(piece[:-own_length])
             self.ruler.write(piece[-own_length:], position)
@@ -82,12 +99,12 @@ class Answer:
     def read(self, final: bool = False) -> str:
         released = self._matcher.read(final)
         self.bytes_read += len(released)
-        if (
-            not self._mid_character and released.isascii()
-        ):  # most tokens, at a third of the decoder's cost
+        if not self._mid_character and released.isascii():
+            # Most tokens go this way, at a third of the decoder's cost.
             return released.decode()
         text = self._decoder.decode(released, final)
-        self._mid_character = bool(self._decoder.getstate()[0])
+        undecoded, _ = self._decoder.getstate()
+        self._mid_character = bool(undecoded)
         return text
 
 
@@ -105,23 +122,26 @@ class Thought:
         self._begun = False
 
     def expect_label(self, label: bytes) -> None:
-        """Ends the wait for the previous label. `thought` with no newline is still a label; `thou` is text."""
+        """Ends the wait for the previous label, and starts waiting for this one.
+
+        `thought` with no newline is still a label, but `thou` is text.
+        """
         if self._label_so_far != self._label.rstrip():
             self._append(self._label_so_far)
-        self._label, self._label_so_far = label, b""
+        self._label = label
+        self._label_so_far = b""
 
     def write(self, piece: bytes, position: int) -> bool:
         """True if all of the piece is label."""
         self._position = position
         if self._label and piece:
-            self._label_so_far += piece
-            if (
-                self._label.startswith(self._label_so_far)
-                and self._label != self._label_so_far
-            ):
+            seen = self._label_so_far + piece
+            if self._label.startswith(seen) and self._label != seen:
+                self._label_so_far = seen
                 return True
-            piece = self._label_so_far.removeprefix(self._label)
-            self._label = self._label_so_far = b""
+            piece = seen.removeprefix(self._label)
+            self._label = b""
+            self._label_so_far = b""
             if not piece:
                 return True
         self._append(piece)

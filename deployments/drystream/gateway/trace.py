@@ -1,4 +1,4 @@
-"""`dry_trace`: what DRY did at each token of one choice, and where in the reply's text that token stands."""
+"""`dry_trace`: what DRY did at each token, and where that token is in the text."""
 
 import codecs
 from array import array
@@ -18,34 +18,40 @@ class Ruler:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.characters = 0
         self.trailing_spaces = 0
-        """These last characters are cut if the text ends here."""
+        """How many of the last characters are cut if the text ends here."""
         self.spans: dict[int, range] = {}
-        """By the token's position in the reply."""
+        """The characters that each token wrote, by its position in the reply."""
 
     def skip(self, text: bytes) -> None:
         self.characters += len(self._decoder.decode(text))
 
     def write(self, text: bytes, position: int) -> None:
-        start = (
-            self.spans[position].start if position in self.spans else self.characters
-        )
+        if position in self.spans:
+            start = self.spans[position].start
+        else:
+            start = self.characters
         self.skip(text)
         self.spans[position] = range(start, self.characters)
 
     def may_cut(self, position: int) -> bool:
+        """Whether the token's span would shrink if the text ended here."""
         span = self.spans.get(position)
         return span is not None and span.stop > self.characters - self.trailing_spaces
 
     def end_text(self) -> None:
-        """The next thought follows on, without the whitespace that ended this one."""
+        """Cuts a thought's trailing whitespace. The next thought follows directly."""
         end = self.characters - self.trailing_spaces
         for position in takewhile(self.may_cut, reversed(self.spans)):
-            self.spans[position] = range(min(self.spans[position].start, end), end)
-        self.characters = end + len(self._decoder.decode(b"", final=True))
+            start = min(self.spans[position].start, end)
+            self.spans[position] = range(start, end)
+        half_character = self._decoder.decode(b"", final=True)
+        self.characters = end + len(half_character)
         self.trailing_spaces = 0
 
 
 class Trace:
+    """Turns the repeats that DRY found in one choice into entries of `dry_trace`."""
+
     def __init__(self, prompt: "array[int]", pieces: Sequence[bytes]) -> None:
         self.answer = Ruler()
         self.reasoning = Ruler()
@@ -57,31 +63,35 @@ class Trace:
     def add(self, tokens: list[int], repeats: dict[int, list[Repeat]]) -> None:
         self._history.extend(tokens)
         count = len(self._history) - self._prompt_length
-        self._waiting.extend(entry for entry in repeats.items() if entry[0] < count)
+        for position, candidates in repeats.items():
+            if position < count:
+                self._waiting.append((position, candidates))
 
     def release(self, held_from: int | None) -> list[Json]:
         """An entry waits until its token's place in the text is certain."""
         entries = []
         while self._waiting:
-            position = self._waiting[0][0]
-            if (
-                held_from is not None and position >= held_from
-            ) or self.reasoning.may_cut(position):
+            position, repeats = self._waiting[0]
+            is_held = held_from is not None and position >= held_from
+            if is_held or self.reasoning.may_cut(position):
                 break
-            entries.append(self._entry(*self._waiting.popleft()))
+            self._waiting.popleft()
+            entries.append(self._entry(position, repeats))
         return entries
 
     def _entry(self, position: int, repeats: list[Repeat]) -> Json:
+        history_position = self._prompt_length + position
         return {
-            "position": self._prompt_length + position,
-            "id": self._history[self._prompt_length + position],
-            **self._place(position),
+            "position": history_position,
+            "id": self._history[history_position],
+            **self._place_in_text(position),
             "candidates": [self._candidate(repeat) for repeat in repeats],
         }
 
-    def _place(self, position: int) -> Json:
+    def _place_in_text(self, position: int) -> Json:
         for part, ruler in (("answer", self.answer), ("reasoning", self.reasoning)):
-            if (span := ruler.spans.get(position)) is not None:
+            span = ruler.spans.get(position)
+            if span is not None:
                 return {
                     "part": part,
                     "text_offset": span.start,
@@ -90,20 +100,18 @@ class Trace:
         return {"part": None, "text_offset": None, "text_length": None}
 
     def _candidate(self, repeat: Repeat) -> Json:
-        shown = min(repeat.match_length, _LONGEST_SHOWN_REPEAT)
+        shown_length = min(repeat.match_length, _LONGEST_SHOWN_REPEAT)
+        shown_tokens = self._history[repeat.position - shown_length : repeat.position]
         return {
             "id": repeat.token,
-            "token": self._spell([repeat.token]),
+            "token": self._text_of([repeat.token]),
             "penalty": repeat.penalty,
             "match_length": repeat.match_length,
             "quoted_length": repeat.quoted_length,
             "position": repeat.position,
-            "repeat": self._spell(
-                self._history[repeat.position - shown : repeat.position]
-            ),
+            "repeat": self._text_of(shown_tokens),
         }
 
-    def _spell(self, tokens: Sequence[int]) -> str:
-        return b"".join(self._pieces[token] for token in tokens).decode(
-            errors="replace"
-        )
+    def _text_of(self, tokens: Sequence[int]) -> str:
+        text = b"".join(self._pieces[token] for token in tokens)
+        return text.decode(errors="replace")

@@ -8,7 +8,8 @@ from drystream.errors import RequestError
 
 # The rest of send_timeout is for the refusal to reach the client.
 _SILENT_SHARE_OF_TIMEOUT = 0.9
-# A trickle is never silent, so the whole body has a deadline too. Every byte moves it a little.
+# A trickle is never silent, so the whole body has a deadline too. Every byte that
+# arrives moves it a little.
 _TIMEOUTS_FOR_A_BODY = 5
 _SLOWEST_BYTES_A_SECOND = 1024
 
@@ -31,16 +32,15 @@ async def receive_body(
                 deadline += len(part) / _SLOWEST_BYTES_A_SECOND
                 timer.reschedule(min(now() + longest_silence, deadline))
     except TimeoutError:
-        cause = f"the body stalled or came too slowly, after {len(body)} bytes"
-        raise RequestError(
-            f"{cause} (send_timeout is {send_timeout:g} s)", status=408
-        ) from None
+        message = (
+            f"the body stalled or came too slowly, after {len(body)} bytes "
+            f"(send_timeout is {send_timeout:g} s)"
+        )
+        raise RequestError(message, status=408) from None
     return body
 
 
 def check_size(size: int, max_bytes: int) -> None:
     if size > max_bytes:
-        raise RequestError(
-            f"the body is over the limit of {max_bytes} bytes (max_body_bytes)",
-            status=413,
-        )
+        message = f"the body is over the limit of {max_bytes} bytes (max_body_bytes)"
+        raise RequestError(message, status=413)

@@ -1,1 +1,1 @@
-"""Each dialect only translates: its request to a `Request`, and deltas to its wire form."""
+"""A dialect only translates: its body to a `Request`, and deltas to its wire form."""

@@ -1,3 +1,5 @@
+"""Anthropic's Messages API."""
+
 import json
 import secrets
 from itertools import groupby
@@ -43,30 +45,40 @@ def _block(content: Content) -> Json:
 
 
 def _block_and_delta(content: Content) -> tuple[Json, Json]:
-    """The empty block that starts it, and what to add."""
+    """Returns the empty block that a stream opens, and the delta that fills it."""
     match content:
         case Reasoning(text):
             return _block(Reasoning("")), {"type": "thinking_delta", "thinking": text}
         case Text(text):
             return _block(Text("")), {"type": "text_delta", "text": text}
         case ToolCall(call_id, name, arguments):
+            empty = _block(ToolCall(call_id, name, {}))
             partial = json.dumps(arguments, ensure_ascii=False)
-            return _block(ToolCall(call_id, name, {})), {
-                "type": "input_json_delta",
-                "partial_json": partial,
-            }
+            return empty, {"type": "input_json_delta", "partial_json": partial}
 
 
-def _ending(finish: Finish) -> Json:
-    if finish.reason == "stop":
-        return {
-            "stop_reason": "stop_sequence" if finish.stop else "end_turn",
-            "stop_sequence": finish.stop,
-        }
-    return {
-        "stop_reason": "max_tokens" if finish.reason == "length" else "tool_use",
-        "stop_sequence": None,
-    }
+def _whole_blocks(events: list[Content]) -> list[Json]:
+    """Each call is a block, and so is each run of text or of thought."""
+    blocks: list[Json] = []
+    for _, group in groupby(events, type):
+        run = Delta(0, list(group), [])
+        if calls := run.calls:
+            blocks += map(_block, calls)
+        elif text := run.text:
+            blocks.append(_block(Text(text)))
+        else:
+            blocks.append(_block(Reasoning(run.reasoning)))
+    return blocks
+
+
+def _stop_fields(finish: Finish) -> Json:
+    if finish.reason == "length":
+        return {"stop_reason": "max_tokens", "stop_sequence": None}
+    if finish.reason == "tool_calls":
+        return {"stop_reason": "tool_use", "stop_sequence": None}
+    if finish.stop:
+        return {"stop_reason": "stop_sequence", "stop_sequence": finish.stop}
+    return {"stop_reason": "end_turn", "stop_sequence": finish.stop}
 
 
 class _MessageWriter(Writer):
@@ -84,33 +96,25 @@ class _MessageWriter(Writer):
             "stop_sequence": None,
         }
         self._open_block: Json | None = None
-        self._index = -1
+        self._block_index = -1
         self._dry_trace: list[Json] = []
-        """Clients know only Anthropic's own events, so it all goes into `message_delta`."""
+        """Held for `message_delta`, since clients know only Anthropic's own events."""
 
     def whole(self, choices: list[Delta]) -> Any:
         (choice,) = choices
         assert choice.finish
-        blocks: list[Json] = []
-        for _, run in groupby(choice.events, type):
-            part = Delta(0, list(run), [])
-            merged = Text(part.text) if part.text else Reasoning(part.reasoning)
-            blocks += list(map(_block, part.calls)) or [_block(merged)]
-        message = self._message | {
-            "content": blocks,
+        return {
+            **self._message,
+            "content": _whole_blocks(choice.events),
             "usage": self._usage(choice.finish.completion_tokens),
+            **_stop_fields(choice.finish),
+            **self._trace(choice.dry_trace),
+            **self._warnings(),
         }
-        return (
-            message
-            | _ending(choice.finish)
-            | self._trace(choice.dry_trace)
-            | self._warnings()
-        )
 
     def opening(self) -> bytes:
-        return _event(
-            "message_start", message=self._message | {"usage": self._usage(0)}
-        )
+        message = self._message | {"usage": self._usage(0)}
+        return _event("message_start", message=message)
 
     def delta(self, delta: Delta) -> bytes:
         events = b""
@@ -118,19 +122,13 @@ class _MessageWriter(Writer):
         for content in delta.events:
             block, addition = _block_and_delta(content)
             if block != self._open_block:
-                events += self._close_block()
-                self._open_block, self._index = block, self._index + 1
-                events += _event(
-                    "content_block_start", index=self._index, content_block=block
-                )
-            events += _event("content_block_delta", index=self._index, delta=addition)
+                events += self._stop_block()
+                events += self._start_block(block)
+            index = self._block_index
+            events += _event("content_block_delta", index=index, delta=addition)
         if delta.finish:
-            events += self._close_block()
-            usage = self._usage(delta.finish.completion_tokens)
-            ours = self._trace(self._dry_trace) | self._warnings()
-            events += _event(
-                "message_delta", delta=_ending(delta.finish), usage=usage, **ours
-            )
+            events += self._stop_block()
+            events += self._message_delta(delta.finish)
         return events
 
     def closing(self) -> bytes:
@@ -139,9 +137,24 @@ class _MessageWriter(Writer):
     def failure(self, error: DrystreamError) -> bytes:
         return event(anthropic_error(error), "error")
 
-    def _close_block(self) -> bytes:
-        return (
-            _event("content_block_stop", index=self._index) if self._open_block else b""
+    def _start_block(self, block: Json) -> bytes:
+        self._open_block = block
+        self._block_index += 1
+        index = self._block_index
+        return _event("content_block_start", index=index, content_block=block)
+
+    def _stop_block(self) -> bytes:
+        if not self._open_block:
+            return b""
+        return _event("content_block_stop", index=self._block_index)
+
+    def _message_delta(self, finish: Finish) -> bytes:
+        return _event(
+            "message_delta",
+            delta=_stop_fields(finish),
+            usage=self._usage(finish.completion_tokens),
+            **self._trace(self._dry_trace),
+            **self._warnings(),
         )
 
     def _usage(self, output_tokens: int) -> Json:
@@ -163,6 +176,5 @@ async def messages(request: HttpRequest) -> Response:
 @router.post("/messages/count_tokens", openapi_extra=takes(MessagesRequest))
 async def count_tokens(request: HttpRequest) -> Response:
     body = await read_body(request, MessagesRequest)
-    return json_response(
-        {"input_tokens": await ask_in_turn(request, "count_tokens", body.to_chat())}
-    )
+    count = await ask_in_turn(request, "count_tokens", body.to_chat())
+    return json_response({"input_tokens": count})

@@ -16,12 +16,16 @@ from drystream.gateway.dialects.history import (
     history_notices,
     past_call,
 )
-from drystream.gateway.dialects.openai_messages import check_tool, check_tool_choice
+from drystream.gateway.dialects.openai_messages import (
+    ToolMode,
+    check_tool,
+    check_tool_choice,
+)
 from drystream.gateway.notice import Notice
 from drystream.messages import Chat, Json, ReasoningFormat, Request
 
 _TOOL_CHANGES = ("tool_addition", "tool_removal")
-_BLOCKS = (
+_BLOCK_TYPES = (
     "text",
     "thinking",
     "redacted_thinking",
@@ -29,7 +33,7 @@ _BLOCKS = (
     "tool_result",
     *_TOOL_CHANGES,
 )
-_MODES: dict[str, Literal["auto", "none", "required"]] = {
+_TOOL_MODES: dict[str, ToolMode] = {
     "auto": "auto",
     "none": "none",
     "any": "required",
@@ -38,9 +42,10 @@ _MODES: dict[str, Literal["auto", "none", "required"]] = {
 
 
 def _as_function(tool: Json) -> Json:
-    if tool.get("type") not in (None, "custom"):
+    kind = tool.get("type")
+    if kind not in (None, "custom"):
         raise ValueError(
-            f"tools of type {show(tool['type'])} run at Anthropic, and are not supported"
+            f"tools of type {show(kind)} run at Anthropic, and are not supported"
         )
     function = {
         "name": tool.get("name"),
@@ -54,7 +59,10 @@ Tool = Annotated[Json, AfterValidator(_as_function)]
 
 
 class ChangedTool(Fields):
-    """One that comes or goes during the conversation. It is among the request's tools, or is defined here."""
+    """A tool that comes or goes during the conversation.
+
+    It is among the request's tools, or is defined here.
+    """
 
     name: str = ""
     definition: Tool | None = None
@@ -64,8 +72,8 @@ def _is_from_a_server_tool(kind: object) -> bool:
     return isinstance(kind, str) and kind.endswith(("_tool_use", "_tool_result"))
 
 
-def _known_block(kind: str) -> str:
-    if kind not in _BLOCKS and not _is_from_a_server_tool(kind):
+def _check_block_type(kind: str) -> str:
+    if kind not in _BLOCK_TYPES and not _is_from_a_server_tool(kind):
         raise ValueError(
             f"blocks of type {show(kind)} are not supported; the model reads only text"
         )
@@ -73,7 +81,7 @@ def _known_block(kind: str) -> str:
 
 
 class Block(Fields):
-    type: Annotated[str, AfterValidator(_known_block)]
+    type: Annotated[str, AfterValidator(_check_block_type)]
     text: str = ""
     thinking: str = ""
     id: str = ""
@@ -94,7 +102,10 @@ class Block(Fields):
 
     def changes(self) -> Iterator[str]:
         if _is_from_a_server_tool(self.type):
-            yield f"a block of type {show(self.type)} was left out, because only its own server can read it"
+            yield (
+                f"a block of type {show(self.type)} was left out, "
+                "because only its own server can read it"
+            )
         yield from self.content.changes()
         yield from self.input.changes(self.name)
 
@@ -103,17 +114,18 @@ class Block(Fields):
             return self.text
         if self.type not in _TOOL_CHANGES:
             return None
-        name = (
-            self.tool.definition["function"]["name"]
-            if self.tool.definition
-            else self.tool.name
-        )
-        state = "now" if self.type == "tool_addition" else "no longer"
-        return f"[The tool {show(name)} is {state} available.]"
+        name = self.tool.name
+        if self.tool.definition:
+            name = self.tool.definition["function"]["name"]
+        if self.type == "tool_addition":
+            return f"[The tool {show(name)} is now available.]"
+        return f"[The tool {show(name)} is no longer available.]"
 
 
-def _blocks(content: object) -> object:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+def _as_blocks(content: object) -> object:
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return content
 
 
 class Turn(Fields):
@@ -121,11 +133,11 @@ class Turn(Fields):
     content: Annotated[
         list[Block],
         Field(fail_fast=True),
-        BeforeValidator(_blocks, json_schema_input_type=str | list[Block]),
+        BeforeValidator(_as_blocks, json_schema_input_type=str | list[Block]),
     ]
 
     def for_template(self) -> Iterator[Json]:
-        """Tool results are messages of their own there, ahead of the user's text."""
+        """A template wants each tool result as a message, ahead of the user's text."""
         results = self._blocks_of("tool_result")
         for result in results:
             content = result.content.text("tool")
@@ -136,20 +148,21 @@ class Turn(Fields):
                 "content": content,
                 "tool_call_id": result.tool_use_id,
             }
-        texts = tuple(
-            text for block in self.content if (text := block.as_text()) is not None
-        )
-        message: Json = {"role": self.role, "content": Content(texts).text(self.role)}
+        message: Json = {"role": self.role, "content": self._text()}
         if thoughts := self._blocks_of("thinking"):
-            message["reasoning_content"] = "\n".join(
-                block.thinking for block in thoughts
-            )
+            texts = [block.thinking for block in thoughts]
+            message["reasoning_content"] = "\n".join(texts)
         if calls := self._blocks_of("tool_use"):
             message["tool_calls"] = [
                 past_call(call.id, call.name, call.input.values) for call in calls
             ]
         if message["content"] or not results:
             yield message
+
+    def _text(self) -> str:
+        texts = [block.as_text() for block in self.content]
+        parts = tuple(text for text in texts if text is not None)
+        return Content(parts).text(self.role)
 
     def _blocks_of(self, kind: str) -> list[Block]:
         return [block for block in self.content if block.type == kind]
@@ -186,31 +199,28 @@ class MessagesRequest(GenerationFields):
     reasoning_format: ReasoningFormat | None = None
 
     def to_chat(self) -> Chat:
-        system = self.system.text("system")
-        messages = [{"role": "system", "content": system}] if system else []
-        messages += [
-            message for turn in self.messages for message in turn.for_template()
-        ]
-        mode, name = (
-            _MODES[self.tool_choice.type],
-            self.tool_choice.name if self.tool_choice.type == "tool" else None,
-        )
+        messages = self._template_messages()
+        last = messages[-1]
+        is_prefill = last["role"] == "assistant" and "tool_calls" not in last
+
         tools = self._all_tools()
-        check_tool_choice(tools, mode, name)
-        thinking = (
-            {"enable_thinking": self.thinking.type != "disabled"}
-            if self.thinking
-            else {}
-        )
+        mode = _TOOL_MODES[self.tool_choice.type]
+        required_tool = None
+        if self.tool_choice.type == "tool":
+            required_tool = self.tool_choice.name
+        check_tool_choice(tools, mode, required_tool)
+
+        thinking: Json = {}
+        if self.thinking:
+            thinking["enable_thinking"] = self.thinking.type != "disabled"
         return Chat(
             messages=messages,
             tools=tools,
             tool_choice=mode,
-            required_tool=name,
+            required_tool=required_tool,
             parallel_tool_calls=not self.tool_choice.disable_parallel_tool_use,
             template_kwargs=thinking | self.chat_template_kwargs,
-            continue_final_message=messages[-1]["role"] == "assistant"
-            and "tool_calls" not in messages[-1],
+            continue_final_message=is_prefill,
             reasoning_format=self.reasoning_format,
             reasoning_budget=self._restrictions.reasoning_budget,
         )
@@ -220,21 +230,30 @@ class MessagesRequest(GenerationFields):
             raise refuse("n", "a message has one choice")
         return self._request(self.to_chat())
 
+    def _template_messages(self) -> list[Json]:
+        messages: list[Json] = []
+        if system := self.system.text("system"):
+            messages.append({"role": "system", "content": system})
+        for turn in self.messages:
+            messages += turn.for_template()
+        return messages
+
+    def _all_blocks(self) -> list[Block]:
+        return [block for turn in self.messages for block in turn.content]
+
     def _all_tools(self) -> list[Json]:
-        """A tool that a turn defines takes the place of an earlier one with its name."""
-        definitions = [
-            block.tool.definition for turn in self.messages for block in turn.content
-        ]
+        """A tool that a turn defines replaces an earlier one with its name."""
+        definitions = [block.tool.definition for block in self._all_blocks()]
         added = {tool["function"]["name"]: tool for tool in definitions if tool}
         kept = [tool for tool in self.tools if tool["function"]["name"] not in added]
         return [*kept, *added.values()]
 
     def _output_schema(self) -> Json | None:
         wanted = self.output_config.format or self.output_format
-        return wanted.json_schema if wanted else self.json_schema
+        if wanted:
+            return wanted.json_schema
+        return self.json_schema
 
     def _route_notices(self) -> Iterable[Notice]:
-        blocks = [block for turn in self.messages for block in turn.content]
-        return history_notices(
-            "messages", [each for block in blocks for each in block.changes()]
-        )
+        changes = [each for block in self._all_blocks() for each in block.changes()]
+        return history_notices("messages", changes)

@@ -23,10 +23,5 @@ class BreakersRequest(ModelFields):
 @router.post("/breakers", openapi_extra=takes(BreakersRequest))
 async def breakers(request: HttpRequest) -> Response:
     body = await read_body(request, BreakersRequest)
-    return json_response(
-        {
-            "breakers": await ask_in_turn(
-                request, "match_breakers", body.dry_sequence_breakers
-            )
-        }
-    )
+    matches = await ask_in_turn(request, "match_breakers", body.dry_sequence_breakers)
+    return json_response({"breakers": matches})

@@ -8,38 +8,51 @@ from drystream.errors import DrystreamError, LongPromptError, UnavailableError
 from drystream.gateway.dialects.wire import json_response
 from drystream.messages import Json
 
-_TYPES = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error"}
+# An error's `type`, by its status.
+_COMMON_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+}
+_OPENAI_TYPES = _COMMON_TYPES | {500: "server_error"}
+_LLAMA_TYPES = _OPENAI_TYPES | {503: "unavailable_error"}
+_ANTHROPIC_TYPES = _COMMON_TYPES | {
+    413: "request_too_large",
+    500: "api_error",
+    503: "overloaded_error",
+}
 
 
-def _type(error: DrystreamError, own: dict[int, str]) -> str:
-    return (_TYPES | own).get(
-        error.status, "invalid_request_error" if error.status < 500 else own[500]
-    )
+def _error_type(error: DrystreamError, types: dict[int, str]) -> str:
+    if error.status in types:
+        return types[error.status]
+    if error.status < 500:
+        return types[400]
+    return types[500]
 
 
 def openai_error(error: DrystreamError) -> Json:
-    kind = _type(error, {500: "server_error"})
     details = {
         "message": str(error),
-        "type": kind,
+        "type": _error_type(error, _OPENAI_TYPES),
         "param": getattr(error, "field", None),
         "code": None,
     }
     if isinstance(error, LongPromptError):
         # Some clients match on the code, and some on this phrase.
         details["message"] = (
-            f"{error}. This model's maximum context length is {error.allowed_tokens} tokens."
+            f"{error}. This model's maximum context length is "
+            f"{error.allowed_tokens} tokens."
         )
         details["code"] = "context_length_exceeded"
     return {"error": details}
 
 
 def llama_error(error: DrystreamError) -> Json:
-    kind = _type(error, {500: "server_error", 503: "unavailable_error"})
-    return {
-        "error": {"code": error.status, "message": str(error), "type": kind}
-        | _llama_overflow(error)
-    }
+    kind = _error_type(error, _LLAMA_TYPES)
+    details = {"code": error.status, "message": str(error), "type": kind}
+    return {"error": details | _llama_overflow(error)}
 
 
 def _llama_overflow(error: DrystreamError) -> Json:
@@ -53,17 +66,22 @@ def _llama_overflow(error: DrystreamError) -> Json:
 
 
 def _unprefixed_chat_error(error: DrystreamError) -> Json:
-    """Two kinds of client leave out `/v1`. OpenAI's match on the code, and llama.cpp's on the type."""
-    return {"error": openai_error(error)["error"] | _llama_overflow(error)}
+    """Suits both kinds of client that leave out `/v1`.
+
+    OpenAI's clients match on the code, and llama.cpp's on the type.
+    """
+    details = openai_error(error)["error"]
+    return {"error": details | _llama_overflow(error)}
 
 
 def anthropic_error(error: DrystreamError) -> Json:
-    kind = _type(
-        error, {413: "request_too_large", 500: "api_error", 503: "overloaded_error"}
-    )
+    kind = _error_type(error, _ANTHROPIC_TYPES)
     message = str(error)
     if isinstance(error, LongPromptError):
-        message = f"prompt is too long: {error.prompt_tokens} tokens > {error.allowed_tokens} maximum"
+        message = (
+            f"prompt is too long: {error.prompt_tokens} tokens > "
+            f"{error.allowed_tokens} maximum"
+        )
     return {"type": "error", "error": {"type": kind, "message": message}}
 
 
@@ -78,11 +96,10 @@ def _shape_for(route: str) -> Callable[[DrystreamError], Json]:
 
 
 def error_response(route: str, error: DrystreamError) -> Response:
-    headers = (
-        {"Retry-After": str(error.retry_after)}
-        if isinstance(error, UnavailableError)
-        else {}
-    )
+    headers = {}
+    if isinstance(error, UnavailableError):
+        headers["Retry-After"] = str(error.retry_after)
     if error.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
-    return json_response(_shape_for(route)(error), error.status, headers)
+    shape = _shape_for(route)
+    return json_response(shape(error), error.status, headers)

@@ -1,4 +1,4 @@
-"""The parts of a history that agents send in ways that a template cannot take as they are."""
+"""Adapts the parts of an agent's history that a template cannot take as they come."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -14,16 +14,17 @@ from drystream.gateway.notice import Notice
 from drystream.messages import Json
 
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
+_TEXT_TYPES = ("text", "input_text", "output_text")
 _MOST_NOTICES = 8
 
 
 def system_text(parts: Iterable[str]) -> str:
-    """Claude Code opens its system prompt with a line that can differ in each request, which defeats a prefix cache."""
-    return "\n".join(
-        _BILLING_LINE.sub("", part)
-        for part in parts
-        if not _BILLING_LINE.fullmatch(part)
-    )
+    """Joins the parts of a system prompt, without Claude Code's billing line.
+
+    That line comes first and can differ in each request, which defeats a prefix cache.
+    """
+    kept = [part for part in parts if not _BILLING_LINE.fullmatch(part)]
+    return "\n".join(_BILLING_LINE.sub("", part) for part in kept)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +41,8 @@ class Content:
         return "\n".join(self.parts)
 
     def only_text(self) -> "Content":
-        for kind in self.other_kinds:
+        if self.other_kinds:
+            kind = self.other_kinds[0]
             raise ValueError(
                 f"parts of type {show(kind)} are not supported; only text is"
             )
@@ -48,7 +50,10 @@ class Content:
 
     def changes(self) -> Iterator[str]:
         for kind in self.other_kinds:
-            yield f"a part of type {show(kind)} in a tool's result became a note, because the model reads only text"
+            yield (
+                f"a part of type {show(kind)} in a tool's result became a note, "
+                "because the model reads only text"
+            )
 
 
 def _read_content(content: object) -> Content:
@@ -56,20 +61,15 @@ def _read_content(content: object) -> Content:
         return Content((content,))
     if not isinstance(content, list):
         raise ValueError(f"{show(content)} is neither a string nor a list of parts")
-    texts, other_kinds = [], []
+    texts = []
+    other_kinds = []
     for part in content:
         match part:
-            case (
-                str(text)
-                | {"type": "text" | "input_text" | "output_text", "text": str(text)}
-                | {"type": "refusal", "refusal": str(text)}
-            ):
+            case str(text) | {"type": "refusal", "refusal": str(text)}:
                 texts.append(text)
-            case {"type": str(kind)} if kind not in (
-                "text",
-                "input_text",
-                "output_text",
-            ):
+            case {"type": kind, "text": str(text)} if kind in _TEXT_TYPES:
+                texts.append(text)
+            case {"type": str(kind)} if kind not in _TEXT_TYPES:
                 texts.append(_note_for(part))
                 other_kinds.append(kind)
             case _:
@@ -78,11 +78,14 @@ def _read_content(content: object) -> Content:
 
 
 def _note_for(part: Json) -> str:
-    if (
-        part["type"] == "tool_reference"
-    ):  # the result of a search among the tools, all of which the prompt holds
+    kind = part["type"]
+    if kind == "tool_reference":
+        # A search among the tools found this one. The prompt holds all of them.
         return f"[The tool {show(part.get('tool_name'))} is available.]"
-    return f"[A part of type {show(part['type'])} is left out here, because only text can be shown.]"
+    return (
+        f"[A part of type {show(kind)} is left out here, "
+        "because only text can be shown.]"
+    )
 
 
 AnyContent = Annotated[
@@ -94,20 +97,29 @@ TextContent = Annotated[AnyContent, AfterValidator(Content.only_text)]
 
 @dataclass(frozen=True, slots=True)
 class Arguments:
-    """Those of a past call. Templates want an object, so anything else is kept as text inside one."""
+    """The arguments of a past call.
+
+    Templates want an object, so anything else is kept as text inside one.
+    """
 
     values: Json
-    were_no_object: bool = False
+    kept_as_text: bool = False
 
     def changes(self, tool: str) -> Iterator[str]:
-        if self.were_no_object:
-            yield f"the arguments of a past call to {show(tool)} are shown as text, because they are no JSON object"
+        if self.kept_as_text:
+            yield (
+                f"the arguments of a past call to {show(tool)} are shown as text, "
+                "because they are no JSON object"
+            )
 
 
 def _read_arguments(sent: object, info: ValidationInfo) -> Arguments:
     if isinstance(sent, dict):
         return Arguments(sent)
-    text = sent if isinstance(sent, str) else to_json(sent).decode()
+    if isinstance(sent, str):
+        text = sent
+    else:
+        text = to_json(sent).decode()
     if isinstance(info.context, ValueBudget):
         info.context.spend_on(text)
     try:
@@ -116,7 +128,7 @@ def _read_arguments(sent: object, info: ValidationInfo) -> Arguments:
         value = None
     if isinstance(value, dict):
         return Arguments(value)
-    return Arguments({"invalid_arguments": text}, were_no_object=True)
+    return Arguments({"invalid_arguments": text}, kept_as_text=True)
 
 
 PastArguments = Annotated[
@@ -133,7 +145,7 @@ def past_call(call_id: str, name: str, arguments: Json) -> Json:
 
 
 def history_notices(field: str, changes: Iterable[str]) -> list[Notice]:
+    """Warns of each distinct change once, up to a limit."""
     distinct = list(dict.fromkeys(changes))
-    return [
-        Notice("adapted", f"{field}: {change}") for change in distinct[:_MOST_NOTICES]
-    ]
+    reported = distinct[:_MOST_NOTICES]
+    return [Notice("adapted", f"{field}: {change}") for change in reported]

@@ -1,3 +1,5 @@
+"""llama.cpp's own route for completions."""
+
 import math
 from collections import Counter
 from typing import Any
@@ -42,96 +44,110 @@ class _LlamaWriter(Writer):
     def __init__(self, body: LlamaRequest, reply: Reply) -> None:
         super().__init__(body, reply)
         self._body = body
-        self._predicted: Counter[int] = Counter()
-        self._with_new_line: set[int] = set()
+        self._token_counts: Counter[int] = Counter()
+        self._choices_with_new_line: set[int] = set()
 
     def whole(self, choices: list[Delta]) -> Any:
-        results = [
-            self._progress(choice)
-            | self._summary(choice.index, choice.finish)
-            | self._warnings()
-            for choice in choices
-            if choice.finish
-        ]
-        if not self._body.return_tokens:
-            results = [result | {"tokens": []} for result in results]
-        return results if len(results) > 1 else results[0]
+        results = []
+        for choice in choices:
+            if not choice.finish:
+                continue
+            result = self._progress(choice)
+            result |= self._summary(choice.index, choice.finish)
+            result |= self._warnings()
+            if not self._body.return_tokens:
+                result["tokens"] = []
+            results.append(result)
+        if len(results) > 1:
+            return results
+        return results[0]
 
     def delta(self, delta: Delta) -> bytes:
         progress = self._progress(delta)
-        events = event(progress) if delta.tokens else b""
+        events = b""
+        if delta.tokens:
+            events = event(progress)
         if delta.finish:
-            progress.pop("completion_probabilities", None)
-            summary = self._summary(delta.index, delta.finish) | self._warnings_if_last(
-                delta
-            )
-            events += event(
-                progress | {"content": "", "tokens": []} | self._trace([]) | summary
-            )
+            # The last event has the summary, and repeats none of the output.
+            last = progress | {"content": "", "tokens": []}
+            last.pop("completion_probabilities", None)
+            last |= self._trace([])
+            last |= self._summary(delta.index, delta.finish)
+            last |= self._warnings_if_last(delta)
+            events += event(last)
         return events
 
     def failure(self, error: DrystreamError) -> bytes:
         return event(llama_error(error))
 
     def _progress(self, delta: Delta) -> Json:
-        index, text = delta.index, delta.text
-        self._predicted[index] += len(delta.tokens)
+        index = delta.index
+        text = delta.text
+        self._token_counts[index] += len(delta.tokens)
         if "\n" in text:
-            self._with_new_line.add(index)
+            self._choices_with_new_line.add(index)
         progress = {
             "index": index,
             "content": text,
             "tokens": delta.tokens,
             "stop": False,
             "id_slot": -1,
-            "tokens_predicted": self._predicted[index],
+            "tokens_predicted": self._token_counts[index],
             "tokens_evaluated": len(self._reply.choices[index].job.prompt),
             **self._trace(delta.dry_trace),
         }
         if self._body.n_probs:
-            top = "top_probs" if self._body.post_sampling_probs else "top_logprobs"
-            progress["completion_probabilities"] = [
-                self._probability(each) | {top: list(map(self._probability, each.top))}
-                for each in delta.logprobs
-            ]
+            progress["completion_probabilities"] = self._probabilities(delta.logprobs)
         return progress
 
+    def _probabilities(self, logprobs: list[Logprob]) -> list[Json]:
+        top_key = "top_probs" if self._body.post_sampling_probs else "top_logprobs"
+        entries = []
+        for logprob in logprobs:
+            entry = self._probability(logprob)
+            entry[top_key] = list(map(self._probability, logprob.top))
+            entries.append(entry)
+        return entries
+
     def _probability(self, logprob: Logprob) -> Json:
-        value = (
-            {"prob": math.exp(logprob.value)}
-            if self._body.post_sampling_probs
-            else {"logprob": logprob.value}
-        )
-        return {
+        entry: Json = {
             "id": logprob.token,
             "token": logprob.text,
             "bytes": list(logprob.piece),
-            **value,
         }
+        if self._body.post_sampling_probs:
+            entry["prob"] = math.exp(logprob.value)
+        else:
+            entry["logprob"] = logprob.value
+        return entry
 
     def _summary(self, index: int, finish: Finish) -> Json:
-        reply, choice = self._reply, self._reply.choices[index]
+        reply = self._reply
+        settings = reply.prepared.settings | {"stream": self._body.stream}
         pieces = reply.context.token_bytes.in_arguments
+        prompt = b"".join(map(pieces.__getitem__, reply.choices[index].job.prompt))
+        # The last token is never fed back to the model, so no cache holds it.
+        cached = finish.prompt_tokens + max(finish.completion_tokens - 1, 0)
         return {
             "stop": True,
             "model": reply.prepared.model_name,
-            "generation_settings": reply.prepared.settings
-            | {"stream": self._body.stream},
-            "prompt": b"".join(map(pieces.__getitem__, choice.job.prompt)).decode(
-                errors="replace"
-            ),
-            "has_new_line": index in self._with_new_line,
+            "generation_settings": settings,
+            "prompt": prompt.decode(errors="replace"),
+            "has_new_line": index in self._choices_with_new_line,
             "truncated": False,
-            "stop_type": "limit"
-            if finish.reason == "length"
-            else "word"
-            if finish.stop
-            else "eos",
+            "stop_type": _stop_type(finish),
             "stopping_word": finish.stop or "",
-            "tokens_cached": finish.prompt_tokens
-            + max(finish.completion_tokens - 1, 0),
+            "tokens_cached": cached,
             "timings": timings(reply, index, finish),
         }
+
+
+def _stop_type(finish: Finish) -> str:
+    if finish.reason == "length":
+        return "limit"
+    if finish.stop:
+        return "word"
+    return "eos"
 
 
 @router.post("/completion", openapi_extra=takes(LlamaRequest))

@@ -18,26 +18,25 @@ router = APIRouter(tags=["llama.cpp"])
 async def health(request: HttpRequest) -> Response:
     catalog: Catalog = request.app.state.catalog
     await catalog.refresh_health()
-    offers = visit_of(request).offers if request.scope["visit"] else {}
+    # A caller without a key is told whether the server is up, but no model's name.
+    visible = {}
+    if request.scope["visit"]:
+        visible = visit_of(request).offers
+    checked = list((visible or catalog.offers).values())
+
     states: Json = {}
-    if offers or not catalog.has_several_models:
-        states["model"] = next(
-            iter((offers or catalog.offers).values())
-        ).service.health.model
+    if visible or not catalog.has_several_models:
+        states["model"] = checked[0].service.health.model
     if catalog.reads_names:
         states["models"] = {
-            name: offer.service.health.model for name, offer in offers.items()
+            name: offer.service.health.model for name, offer in visible.items()
         }
-    if any(
-        offer.service.health.is_serving for offer in (offers or catalog.offers).values()
-    ):
+
+    if any(offer.service.health.is_serving for offer in checked):
         return json_response({"status": "ok"} | states)
     error = UnavailableError("Loading model")
-    return json_response(
-        llama_error(error) | states,
-        error.status,
-        {"Retry-After": str(error.retry_after)},
-    )
+    headers = {"Retry-After": str(error.retry_after)}
+    return json_response(llama_error(error) | states, error.status, headers)
 
 
 @router.get("/replicas")
@@ -46,9 +45,8 @@ async def replicas(request: HttpRequest) -> Response:
     visit = visit_of(request)
     await visit.catalog.refresh_health()
     models = [offer for offer in visit.offers.values() if offer.adapter is None]
-    return json_response(
-        {model.name: model.service.health.replicas for model in models}
-    )
+    counts = {model.name: model.service.health.replicas for model in models}
+    return json_response(counts)
 
 
 @router.get("/props")

@@ -36,10 +36,8 @@ class TokenizeRequest(ModelFields):
     def _normalise(cls, body: Json) -> Json:
         if "content" in body or not isinstance(body.get("prompt"), str):
             return body
-        return {
-            "content": body["prompt"],
-            "add_special": body.get("add_special_tokens") is True,
-        } | body
+        add_special = body.get("add_special_tokens") is True
+        return {"content": body["prompt"], "add_special": add_special} | body
 
 
 class DetokenizeRequest(ModelFields):
@@ -52,34 +50,35 @@ async def tokenize(request: HttpRequest) -> Response:
     tokens = await ask_in_turn(
         request, "tokenize", body.content, body.add_special, body.parse_special
     )
-    entry: Callable[[int], bytes] = to_json
+    write_token: Callable[[int], bytes] = to_json
     if body.with_pieces:
-        entry = partial(
-            _with_piece, (await visit_of(request).service.token_bytes()).in_arguments
-        )
-    parts = _token_list(tokens, cache(entry))
+        token_bytes = await visit_of(request).service.token_bytes()
+        write_token = partial(_token_with_piece, token_bytes.in_arguments)
+    parts = _tokens_json(tokens, cache(write_token))
     if len(tokens) <= _TOKENS_IN_A_PART:
         return Response(b"".join(parts), media_type="application/json")
     return LargeJsonReply(parts)
 
 
-def _with_piece(pieces: list[bytes], token: int) -> bytes:
-    text = pieces[token].decode(errors="ignore")
-    return to_json(
-        {
-            "id": token,
-            "piece": text if text.encode() == pieces[token] else list(pieces[token]),
-        }
-    )
+def _token_with_piece(pieces: list[bytes], token: int) -> bytes:
+    """A piece that is not valid UTF-8 is given as a list of bytes."""
+    piece = pieces[token]
+    text = piece.decode(errors="ignore")
+    if text.encode() == piece:
+        return to_json({"id": token, "piece": text})
+    return to_json({"id": token, "piece": list(piece)})
 
 
-def _token_list(
-    tokens: Sequence[int], entry: Callable[[int], bytes]
+def _tokens_json(
+    tokens: Sequence[int], write_token: Callable[[int], bytes]
 ) -> Iterator[bytes]:
+    """Yields the reply in parts, so that a large one is never held whole."""
     yield b'{"tokens":['
+    separator = b""
     for start in range(0, len(tokens), _TOKENS_IN_A_PART):
-        entries = b",".join(map(entry, tokens[start : start + _TOKENS_IN_A_PART]))
-        yield b"," + entries if start else entries
+        part = tokens[start : start + _TOKENS_IN_A_PART]
+        yield separator + b",".join(map(write_token, part))
+        separator = b","
     yield b"]}"
 
 
@@ -87,17 +86,14 @@ def _token_list(
 async def detokenize(request: HttpRequest) -> Response:
     body = await read_body(request, DetokenizeRequest)
     service = visit_of(request).service
-    pieces = (await service.token_bytes()).in_arguments
-    return json_response(
-        {
-            "content": await asyncio.to_thread(
-                _spell, body.tokens, pieces, service.config.max_body_bytes
-            )
-        }
+    token_bytes = await service.token_bytes()
+    text = await asyncio.to_thread(
+        _text_of, body.tokens, token_bytes.in_arguments, service.config.max_body_bytes
     )
+    return json_response({"content": text})
 
 
-def _spell(tokens: list[int], pieces: list[bytes], max_bytes: int) -> str:
+def _text_of(tokens: list[int], pieces: list[bytes], max_bytes: int) -> str:
     text = bytearray()
     for token in tokens:
         if not 0 <= token < len(pieces):
@@ -117,6 +113,5 @@ def _spell(tokens: list[int], pieces: list[bytes], max_bytes: int) -> str:
 @router.post("/apply-template", openapi_extra=takes(ChatRequest))
 async def apply_template(request: HttpRequest) -> Response:
     body = await read_body(request, ChatRequest)
-    return json_response(
-        {"prompt": await ask_in_turn(request, "apply_template", body.to_chat())}
-    )
+    prompt = await ask_in_turn(request, "apply_template", body.to_chat())
+    return json_response({"prompt": prompt})

@@ -10,21 +10,20 @@ _REFERENCE = "#/components/schemas/{model}"
 
 
 def takes(schema: type[BaseModel]) -> Json:
-    """For a route's `openapi_extra`."""
-    content = {
-        "application/json": {
-            "schema": {"$ref": _REFERENCE.format(model=schema.__name__)}
-        }
-    }
+    """Describes a route's body, for its `openapi_extra`."""
+    reference = _REFERENCE.format(model=schema.__name__)
+    content = {"application/json": {"schema": {"$ref": reference}}}
     return {"requestBody": {"required": True, "content": content}}
 
 
 def describe_bodies(app: FastAPI, schemas: list[type[BaseModel]]) -> None:
-    _, found = models_json_schema(
+    """Adds the schemas that `takes` refers to, and the optional API key."""
+    _, definitions = models_json_schema(
         [(schema, "validation") for schema in schemas], ref_template=_REFERENCE
     )
-    app.openapi()["components"] = {
-        "schemas": found["$defs"],
+    document = app.openapi()
+    document["components"] = {
+        "schemas": definitions["$defs"],
         "securitySchemes": {"api_key": {"type": "http", "scheme": "bearer"}},
     }
-    app.openapi()["security"] = [{}, {"api_key": []}]
+    document["security"] = [{}, {"api_key": []}]

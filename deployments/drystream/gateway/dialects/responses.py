@@ -28,7 +28,7 @@ from drystream.messages import Json
 
 router = APIRouter(tags=["OpenAI"])
 
-# The resolver blames the fields of a chat request.
+# The resolver's errors name the fields of a chat request. These are their names here.
 _OWN_FIELDS = {"messages": "input", "response_format": "text.format"}
 
 
@@ -51,9 +51,8 @@ class _ResponseWriter(Writer):
 
     def opening(self) -> bytes:
         kinds = ("response.created", "response.in_progress")
-        return self._numbered(
-            {"type": kind, "response": self._response} for kind in kinds
-        )
+        events = [{"type": kind, "response": self._response} for kind in kinds]
+        return self._numbered(events)
 
     def delta(self, delta: Delta) -> bytes:
         return self._numbered(self._events_of(delta))
@@ -61,21 +60,19 @@ class _ResponseWriter(Writer):
     def failure(self, error: DrystreamError) -> bytes:
         details = openai_error(error)["error"]
         code = "server_error" if error.status >= 500 else "invalid_prompt"
-        failed = self._ended("failed") | {
-            "error": {"code": code, "message": details["message"]}
-        }
-        # OpenAI's SDKs raise on the nested `error`, and its schema has the same members beside it.
-        announcement = details | {"type": "error", "code": code, "error": details}
-        return self._numbered(
-            [announcement, {"type": "response.failed", "response": failed}]
-        )
+        response = self._final_response("failed")
+        response["error"] = {"code": code, "message": details["message"]}
+        # OpenAI's SDKs raise on the nested `error`, while its schema has the same
+        # members at the top level.
+        error_event = details | {"type": "error", "code": code, "error": details}
+        failed_event = {"type": "response.failed", "response": response}
+        return self._numbered([error_event, failed_event])
 
     def _numbered(self, events: Iterable[Json]) -> bytes:
         lines = []
-        for each in events:
-            lines.append(
-                event(each | {"sequence_number": self._events_sent}, each["type"])
-            )
+        for data in events:
+            numbered = data | {"sequence_number": self._events_sent}
+            lines.append(event(numbered, data["type"]))
             self._events_sent += 1
         return b"".join(lines)
 
@@ -88,7 +85,8 @@ class _ResponseWriter(Writer):
 
     def _write(self, content: Content) -> Iterator[Json]:
         if isinstance(content, ToolCall):
-            item, text = call_item(len(self._items), content, self._tools[content.name])
+            tool = self._tools[content.name]
+            item, text = call_item(len(self._items), content, tool)
             yield from self._begin(item)
             yield item.add(text)
             yield from self._close_item("completed")
@@ -112,7 +110,8 @@ class _ResponseWriter(Writer):
     def _finish(self, finish: Finish) -> Iterator[Json]:
         status = "incomplete" if finish.reason == "length" else "completed"
         yield from self._close_item(status)
-        response = self._ended(status) | {"usage": self._usage(finish)}
+        response = self._final_response(status)
+        response["usage"] = self._usage(finish)
         if status == "completed":
             response["completed_at"] = int(time.time())
         else:
@@ -120,11 +119,9 @@ class _ResponseWriter(Writer):
         response |= self._trace(self._dry_trace) | self._warnings()
         yield {"type": f"response.{status}", "response": response} | self._warnings()
 
-    def _ended(self, status: str) -> Json:
-        return self._response | {
-            "status": status,
-            "output": [item.to_json() for item in self._items],
-        }
+    def _final_response(self, status: str) -> Json:
+        output = [item.to_json() for item in self._items]
+        return self._response | {"status": status, "output": output}
 
     def _usage(self, finish: Finish) -> Json:
         (choice,) = self._reply.choices

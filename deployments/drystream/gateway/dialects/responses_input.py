@@ -16,7 +16,7 @@ from drystream.gateway.dialects.history import (
     past_call,
 )
 from drystream.gateway.dialects.responses_tools import (
-    Address,
+    ToolAddress,
     Toolbox,
     text_as_arguments,
 )
@@ -33,7 +33,7 @@ _MEMBERS = {
     "custom_tool_call_output": ("call_id", "output"),
     "additional_tools": ("tools",),
 }
-_REQUIRED = {"message": "role", **dict.fromkeys(_CALLS, "name")}
+_REQUIRED_MEMBER = {"message": "role", **dict.fromkeys(_CALLS, "name")}
 
 
 class Thought(Fields):
@@ -57,23 +57,23 @@ class Item(Fields):
 
     @classmethod
     def _normalise(cls, body: Json) -> Json:
-        """Items of other types use the same keys for other things."""
+        """Keeps only its type's members: other types use the same keys differently."""
         kind = body.get("type", "message")
         if kind == "item_reference" or body.keys() == {"id"}:
             raise ValueError(
-                "drystream stores no items, so send each one whole; set store to false in your client"
+                "drystream stores no items, so send each one whole; "
+                "set store to false in your client"
             )
         if not isinstance(kind, str):
             return {"type": kind}
-        if kind in _REQUIRED and _REQUIRED[kind] not in body:
-            raise ValueError(f"an item of type {kind} needs a {_REQUIRED[kind]}")
-        if kind == "reasoning" and body.get(
-            "content"
-        ):  # the whole thought is better than its summary
+        required = _REQUIRED_MEMBER.get(kind)
+        if required and required not in body:
+            raise ValueError(f"an item of type {kind} needs a {required}")
+        if kind == "reasoning" and body.get("content"):
+            # The whole thought is better than its summary.
             body = body | {"summary": body["content"]}
-        return {"type": kind} | {
-            key: body[key] for key in _MEMBERS.get(kind, ()) if key in body
-        }
+        members = {key: body[key] for key in _MEMBERS.get(kind, ()) if key in body}
+        return {"type": kind} | members
 
     @property
     def is_answer(self) -> bool:
@@ -81,19 +81,24 @@ class Item(Fields):
 
     @property
     def is_from_the_client(self) -> bool:
-        return self.type in _RESULTS or (
-            self.type == "message" and self.role != "assistant"
-        )
+        if self.type == "message":
+            return self.role != "assistant"
+        return self.type in _RESULTS
 
     def changes(self) -> Iterator[str]:
         if self.type not in _MEMBERS:
-            yield f"an item of type {show(self.type)} was left out, because only its own server can read it"
+            yield (
+                f"an item of type {show(self.type)} was left out, "
+                "because only its own server can read it"
+            )
         yield from self.output.changes()
         yield from self.arguments.changes(self.name)
 
 
 def _as_items(value: object) -> object:
-    return [{"role": "user", "content": value}] if isinstance(value, str) else value
+    if isinstance(value, str):
+        return [{"role": "user", "content": value}]
+    return value
 
 
 Items = Annotated[
@@ -104,32 +109,42 @@ Items = Annotated[
 
 
 def to_messages(items: list[Item], toolbox: Toolbox) -> list[Json]:
-    """A reply comes back as several items, and a template wants its thought, text and calls in one message."""
+    """Turns items into a template's messages.
+
+    A past reply comes back as several items, but a template wants its thought, text
+    and calls in one message.
+    """
     messages: list[Json] = []
-    reply = _Reply()
+    turn = _AssistantTurn()
     for item in items:
-        if reply.ends_at(item):
-            messages += reply.messages()
-            reply = _Reply()
+        if turn.ends_at(item):
+            messages += turn.messages()
+            turn = _AssistantTurn()
         if item.type in _CALLS:
-            reply.calls.append(_call(item, toolbox))
+            turn.calls.append(_template_call(item, toolbox))
         elif item.type == "reasoning":
-            reply.thoughts += [thought.text for thought in item.summary]
+            turn.thoughts += [thought.text for thought in item.summary]
         elif item.is_answer:
-            reply.texts.append(item.content.text(item.role))
+            turn.texts.append(item.content.text(item.role))
         elif item.is_from_the_client:
-            messages.append(_message(item))
-    return messages + reply.messages()
+            messages.append(_client_message(item))
+    return messages + turn.messages()
 
 
-class _Reply:
+class _AssistantTurn:
+    """Gathers the items of one past reply."""
+
     def __init__(self) -> None:
         self.thoughts: list[str] = []
         self.texts: list[str] = []
         self.calls: list[Json] = []
 
     def ends_at(self, item: Item) -> bool:
-        """Words after an answer begin another reply. Those after a call do not, since its result must come next."""
+        """Whether `item` is no longer part of this turn.
+
+        Text or thought after an answer begins another turn. After a call it does not,
+        since the call's result has to be the next message.
+        """
         if item.is_answer or item.type == "reasoning":
             return bool(self.texts) and not self.calls
         return item.is_from_the_client
@@ -146,14 +161,14 @@ class _Reply:
         return [message]
 
 
-def _call(item: Item, toolbox: Toolbox) -> Json:
-    name = toolbox.name_of(Address(item.namespace, item.name))
+def _template_call(item: Item, toolbox: Toolbox) -> Json:
+    name = toolbox.name_of(ToolAddress(item.namespace, item.name))
     if item.type == "custom_tool_call":
         return past_call(item.call_id, name, text_as_arguments(item.input))
     return past_call(item.call_id, name, item.arguments.values)
 
 
-def _message(item: Item) -> Json:
+def _client_message(item: Item) -> Json:
     if item.type in _RESULTS:
         return {
             "role": "tool",

@@ -11,12 +11,12 @@ from drystream.messages import Json
 
 
 class OutputItem(ABC):
-    """Every kind is added empty, grows by pieces of one text, and is then sent whole."""
+    """An item is added empty, grows by pieces of one text, and is then sent whole."""
 
     id_prefix: ClassVar[str]
     event_prefix: ClassVar[str]
     text_key: ClassVar[str]
-    """Under which the `done` event gives the text."""
+    """The key under which the `done` event gives the text."""
 
     def __init__(self, index: int) -> None:
         self._id = f"{self.id_prefix}_{secrets.token_hex(12)}"
@@ -28,20 +28,11 @@ class OutputItem(ABC):
     def _members(self, text: str) -> Json: ...
 
     def to_json(self) -> Json:
-        return {
-            "id": self._id,
-            **self._members("".join(self._pieces)),
-            "status": self._status,
-        }
+        text = "".join(self._pieces)
+        return {"id": self._id, **self._members(text), "status": self._status}
 
     def open(self) -> list[Json]:
-        return [
-            {
-                "type": "response.output_item.added",
-                "output_index": self._index,
-                "item": self.to_json(),
-            }
-        ]
+        return [self._item_event("added")]
 
     def add(self, piece: str) -> Json:
         self._pieces.append(piece)
@@ -50,25 +41,27 @@ class OutputItem(ABC):
     def close(self, status: str) -> list[Json]:
         self._status = status
         text = "".join(self._pieces)
-        done = {
-            "type": "response.output_item.done",
+        return [*self._text_done_events(text), self._item_event("done")]
+
+    def _text_done_events(self, text: str) -> list[Json]:
+        return [self._text_event("done", **{self.text_key: text})]
+
+    def _item_event(self, stage: str) -> Json:
+        return {
+            "type": f"response.output_item.{stage}",
             "output_index": self._index,
             "item": self.to_json(),
         }
-        return [*self._text_endings(text), done]
-
-    def _text_endings(self, text: str) -> list[Json]:
-        return [self._text_event("done", **{self.text_key: text})]
 
     def _text_event(self, stage: str, **members: str) -> Json:
-        return {"type": f"{self.event_prefix}.{stage}", **self._place(), **members}
+        return {"type": f"{self.event_prefix}.{stage}", **self._location(), **members}
 
-    def _place(self) -> Json:
+    def _location(self) -> Json:
         return {"item_id": self._id, "output_index": self._index}
 
 
-class _ItemWithAPart(OutputItem):
-    """Its text lies in a content part, which has two events of its own."""
+class _ContentItem(OutputItem):
+    """An item whose text lies in a content part, which has two events of its own."""
 
     text_key = "text"
 
@@ -76,31 +69,28 @@ class _ItemWithAPart(OutputItem):
     def _part(self, text: str) -> Json: ...
 
     def _content(self, text: str) -> list[Json]:
-        return [self._part(text)] if self._pieces else []
+        if not self._pieces:
+            return []
+        return [self._part(text)]
 
     def open(self) -> list[Json]:
-        return [
-            *super().open(),
-            {
-                "type": "response.content_part.added",
-                **self._place(),
-                "part": self._part(""),
-            },
-        ]
+        return [*super().open(), self._part_event("added", "")]
 
-    def _text_endings(self, text: str) -> list[Json]:
-        done = {
-            "type": "response.content_part.done",
-            **self._place(),
+    def _text_done_events(self, text: str) -> list[Json]:
+        return [*super()._text_done_events(text), self._part_event("done", text)]
+
+    def _part_event(self, stage: str, text: str) -> Json:
+        return {
+            "type": f"response.content_part.{stage}",
+            **self._location(),
             "part": self._part(text),
         }
-        return [*super()._text_endings(text), done]
 
-    def _place(self) -> Json:
-        return super()._place() | {"content_index": 0}
+    def _location(self) -> Json:
+        return super()._location() | {"content_index": 0}
 
 
-class MessageItem(_ItemWithAPart):
+class MessageItem(_ContentItem):
     id_prefix = "msg"
     event_prefix = "response.output_text"
 
@@ -114,7 +104,7 @@ class MessageItem(_ItemWithAPart):
         return super()._text_event(stage, **members) | {"logprobs": []}
 
 
-class ReasoningItem(_ItemWithAPart):
+class ReasoningItem(_ContentItem):
     id_prefix = "rs"
     event_prefix = "response.reasoning_text"
 
@@ -153,9 +143,8 @@ class _CustomCallItem(_CallItem):
 
 
 def call_item(index: int, call: ToolCall, tool: Tool) -> tuple[OutputItem, str]:
-    """The empty item, and its text."""
+    """Returns the empty item for a call, and the text to add to it."""
     if tool.takes_text:
         return _CustomCallItem(index, call, tool), arguments_as_text(call.arguments)
-    return _FunctionCallItem(index, call, tool), json.dumps(
-        call.arguments, ensure_ascii=False
-    )
+    arguments = json.dumps(call.arguments, ensure_ascii=False)
+    return _FunctionCallItem(index, call, tool), arguments

@@ -20,7 +20,8 @@ from drystream.gateway.dialects.responses_tools import (
 from drystream.gateway.notice import Notice, no_effect
 from drystream.messages import Chat, Json, ReasoningFormat, Request
 
-_NEEDING_STATE = {
+# The fields that need a server with state, and what to do without them.
+_STATEFUL_FIELDS = {
     "previous_response_id": "send the whole conversation in input",
     "conversation": "send the whole conversation in input",
     "prompt": "send the prompt's text in instructions",
@@ -64,11 +65,12 @@ class ResponsesRequest(GenerationFields):
 
     @classmethod
     def _normalise(cls, body: Json) -> Json:
-        for field, remedy in _NEEDING_STATE.items():
+        for field, remedy in _STATEFUL_FIELDS.items():
             if body.get(field):
                 raise refuse(
                     field,
-                    f"{show(body[field])} cannot be used, because drystream keeps no state; {remedy}",
+                    f"{show(body[field])} cannot be used, "
+                    f"because drystream keeps no state; {remedy}",
                 )
         body = super()._normalise(body)
         merge_synonyms(body, "max_tokens", ("max_output_tokens",))
@@ -76,7 +78,8 @@ class ResponsesRequest(GenerationFields):
 
     @cached_property
     def toolbox(self) -> Toolbox:
-        return Toolbox(self.tools, [tool for item in self.input for tool in item.tools])
+        added = [tool for item in self.input for tool in item.tools]
+        return Toolbox(self.tools, added)
 
     @cached_property
     def _tool_choice(self) -> ToolChoice:
@@ -94,20 +97,17 @@ class ResponsesRequest(GenerationFields):
         if not messages:
             raise refuse("input", "it holds no message, and there are no instructions")
         choice = self._tool_choice
-        tools = [
-            tool
-            for name, tool in self.toolbox.functions().items()
-            if choice.allows(name)
-        ]
+        functions = self.toolbox.functions()
+        tools = [tool for name, tool in functions.items() if choice.allows(name)]
         check_tool_choice(tools, choice.mode, choice.required_tool)
+        effort = effort_kwargs(self.reasoning.effort)
         return Chat(
             messages=messages,
             tools=tools,
             tool_choice=choice.mode,
             required_tool=choice.required_tool,
             parallel_tool_calls=self.parallel_tool_calls,
-            template_kwargs=effort_kwargs(self.reasoning.effort)
-            | self.chat_template_kwargs,
+            template_kwargs=effort | self.chat_template_kwargs,
             reasoning_format=self.reasoning_format,
             reasoning_budget=self._restrictions.reasoning_budget,
         )
@@ -126,20 +126,13 @@ class ResponsesRequest(GenerationFields):
         if self.store:
             yield no_effect("unsupported", "store", "drystream keeps no state")
         if self.truncation == "auto":
-            yield no_effect(
-                "unsupported",
-                "truncation",
-                "drystream refuses a prompt that is too long",
-            )
+            reason = "drystream refuses a prompt that is too long"
+            yield no_effect("unsupported", "truncation", reason)
         if "message.output_text.logprobs" in self.include:
-            yield no_effect(
-                "unsupported",
-                "include",
-                "this route gives no logprobs; /v1/chat/completions does",
-            )
+            reason = "this route gives no logprobs; /v1/chat/completions does"
+            yield no_effect("unsupported", "include", reason)
         yield from self.toolbox.notices()
         if self._tool_choice.notice:
             yield self._tool_choice.notice
-        yield from history_notices(
-            "input", [each for item in self.input for each in item.changes()]
-        )
+        changes = [each for item in self.input for each in item.changes()]
+        yield from history_notices("input", changes)

@@ -1,17 +1,15 @@
-"""The tools of the Responses API, as the plain functions that a template shows and a model calls."""
+"""The tools of the Responses API, as the plain functions that a model knows."""
 
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from drystream.errors import refuse, show
-from drystream.gateway.dialects.openai_messages import check_tool
+from drystream.gateway.dialects.openai_messages import ToolMode, check_tool
 from drystream.gateway.notice import Notice, no_effect
 from drystream.messages import Json
-
-Mode = Literal["auto", "none", "required"]
 
 _TEXT_KEY = "input"
 _TEXT_PARAMETERS = {
@@ -24,14 +22,14 @@ _TEXT_PARAMETERS = {
     },
     "required": [_TEXT_KEY],
 }
-_MOST_NAMED = 8
+_MOST_LISTED_NAMES = 8
 _LONGEST_NAMESPACE = 128
 _NO_TOOL_TO_CHOOSE = no_effect(
     "unsupported", "tool_choice", "it asks for a tool that was left out"
 )
 
 
-class Address(NamedTuple):
+class ToolAddress(NamedTuple):
     """How the client names a tool."""
 
     namespace: str
@@ -40,11 +38,11 @@ class Address(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Tool:
-    address: Address
+    address: ToolAddress
     description: str
     parameters: Any
     takes_text: bool = False
-    """It is a custom tool, whose input is one text."""
+    """True of a custom tool, whose input is one text."""
     has_grammar: bool = False
 
 
@@ -53,23 +51,32 @@ def text_as_arguments(text: str) -> Json:
 
 
 def arguments_as_text(arguments: Json) -> str:
-    """Arguments of another shape go to the client as they are, so that its tool can tell the model what is wrong."""
+    """Returns the input of a call to a custom tool.
+
+    Arguments of another shape go to the client as JSON, so that its tool can tell the
+    model what is wrong.
+    """
     text = arguments.get(_TEXT_KEY)
-    return text if isinstance(text, str) else json.dumps(arguments, ensure_ascii=False)
+    if isinstance(text, str):
+        return text
+    return json.dumps(arguments, ensure_ascii=False)
 
 
 class Toolbox:
-    """The model knows a tool by its own name, with its namespace in front only if another tool has that name too."""
+    """A request's tools, under the names that the model sees.
+
+    A name has the tool's namespace in front only if another tool has that name too.
+    """
 
     def __init__(self, sent: list[Json], added: list[Json]) -> None:
-        """A tool that the conversation has `added` takes the place of an earlier one with its name."""
+        """A tool `added` in the conversation replaces an earlier one with its name."""
         self.hosted_kinds: list[str] = []
-        first = [tool for entry in sent for tool in self._read(entry)]
-        later = {tool.address: tool for entry in added for tool in self._read(entry)}
-        tools = [
-            *(tool for tool in first if tool.address not in later),
-            *later.values(),
-        ]
+        """The types of the tools that a server would have to run, which we drop."""
+        earlier = self._read_all(sent)
+        later = {tool.address: tool for tool in self._read_all(added)}
+        tools = [tool for tool in earlier if tool.address not in later]
+        tools += later.values()
+
         self._name_counts = Counter(tool.address.name for tool in tools)
         self.by_name: dict[str, Tool] = {}
         for tool in tools:
@@ -78,7 +85,7 @@ class Toolbox:
                 raise refuse("tools", f"{show(name)} is defined twice")
             self.by_name[name] = tool
 
-    def name_of(self, address: Address) -> str:
+    def name_of(self, address: ToolAddress) -> str:
         if address.namespace and self._name_counts[address.name] > 1:
             return f"{address.namespace.rstrip('_')}__{address.name}"
         return address.name
@@ -102,29 +109,33 @@ class Toolbox:
             kinds = _listing(self.hosted_kinds)
             yield Notice(
                 "unsupported",
-                f"tools: those of type {kinds} were left out, because drystream runs no tools",
+                f"tools: those of type {kinds} were left out, "
+                "because drystream runs no tools",
             )
-        if with_grammar := [
-            name for name, tool in self.by_name.items() if tool.has_grammar
-        ]:
+        with_grammar = [name for name, tool in self.by_name.items() if tool.has_grammar]
+        if with_grammar:
             names = _listing(with_grammar)
             yield Notice(
                 "unsupported",
-                f"tools: the grammar of {names} is shown to the model, but is not enforced",
+                f"tools: the grammar of {names} is shown to the model, "
+                "but is not enforced",
             )
+
+    def _read_all(self, entries: list[Json]) -> list[Tool]:
+        return [tool for entry in entries for tool in self._read(entry)]
 
     def _read(
         self, entry: Json, namespace: str = "", preface: str = ""
     ) -> Iterator[Tool]:
-        kind = _text(entry, "type", required=True)
+        kind = _required_text(entry, "type")
         if kind == "namespace" and not namespace:
             yield from self._read_namespace(entry)
             return
         if kind not in ("function", "custom"):
             self.hosted_kinds.append(kind)
             return
-        address = Address(namespace, _text(entry, "name", required=True))
-        description = _paragraphs(preface, _text(entry, "description"))
+        address = ToolAddress(namespace, _required_text(entry, "name"))
+        description = _paragraphs(preface, _optional_text(entry, "description"))
         if kind == "function":
             yield Tool(address, description, entry.get("parameters"))
             return
@@ -139,22 +150,24 @@ class Toolbox:
         )
 
     def _read_namespace(self, entry: Json) -> Iterator[Tool]:
-        name, members = _text(entry, "name", required=True), entry.get("tools")
-        if not isinstance(members, list) or not all(
-            isinstance(member, dict) for member in members
-        ):
+        name = _required_text(entry, "name")
+        members = entry.get("tools")
+        if not _is_list_of_objects(members):
             raise refuse(
                 "tools",
-                f"the namespace {show(name)} needs a list of tools, not {show(members)}",
+                f"the namespace {show(name)} needs a list of tools, "
+                f"not {show(members)}",
             )
         if len(name) > _LONGEST_NAMESPACE:  # each of its tools repeats it
             raise refuse(
                 "tools",
-                f"the namespace {show(name)} is longer than {_LONGEST_NAMESPACE} characters",
+                f"the namespace {show(name)} is longer than "
+                f"{_LONGEST_NAMESPACE} characters",
             )
         label = f"Namespace: {name}."
-        # A namespace's description can be pages long, so only its first tool carries it.
-        preface = f"{label} {_text(entry, 'description')}".strip()
+        # The description can be pages long, so only the first tool carries it.
+        description = _optional_text(entry, "description")
+        preface = f"{label} {description}".strip()
         for member in members:
             yield from self._read(member, name, preface)
             preface = label
@@ -167,10 +180,18 @@ def _grammar_of(custom_tool: Json) -> str:
     return ""
 
 
-def _text(entry: Json, key: str, required: bool = False) -> str:
-    value = entry.get(key)
-    if value is None and not required:
+def _is_list_of_objects(value: object) -> TypeGuard[list[Json]]:
+    return isinstance(value, list) and all(isinstance(each, dict) for each in value)
+
+
+def _optional_text(entry: Json, key: str) -> str:
+    if entry.get(key) is None:
         return ""
+    return _required_text(entry, key)
+
+
+def _required_text(entry: Json, key: str) -> str:
+    value = entry.get(key)
     if not isinstance(value, str):
         raise refuse("tools", f"the {key} of {show(entry)} must be a text")
     return value
@@ -182,12 +203,12 @@ def _paragraphs(*texts: str) -> str:
 
 def _listing(names: list[str]) -> str:
     distinct = list(dict.fromkeys(names))
-    return ", ".join(map(show, distinct[:_MOST_NAMED]))
+    return ", ".join(map(show, distinct[:_MOST_LISTED_NAMES]))
 
 
 @dataclass(frozen=True, slots=True)
 class ToolChoice:
-    mode: Mode = "auto"
+    mode: ToolMode = "auto"
     required_tool: str | None = None
     allowed: set[str] | None = None
     notice: Notice | None = None
@@ -222,24 +243,24 @@ def read_tool_choice(sent: str | Json, toolbox: Toolbox) -> ToolChoice:
 
 
 def _allowed_names(entries: list[object], toolbox: Toolbox) -> set[str]:
-    names, namespaces = set(), set()
+    names = set()
+    namespaces = set()
     for entry in entries:
         match entry:
             case {"type": "function" | "custom", **named}:
                 names.add(_chosen_name(named, toolbox))
             case {"type": "namespace", "name": str(namespace)}:
                 namespaces.add(namespace)
-    return names | {
-        name
-        for name, tool in toolbox.by_name.items()
-        if tool.address.namespace in namespaces
-    }
+    for name, tool in toolbox.by_name.items():
+        if tool.address.namespace in namespaces:
+            names.add(name)
+    return names
 
 
 def _chosen_name(entry: Mapping[Any, object], toolbox: Toolbox) -> str:
-    name = toolbox.name_of(
-        Address(str(entry.get("namespace") or ""), str(entry.get("name")))
-    )
+    namespace = str(entry.get("namespace") or "")
+    address = ToolAddress(namespace, str(entry.get("name")))
+    name = toolbox.name_of(address)
     if name not in toolbox.by_name:
         raise refuse("tool_choice", f"{show(entry.get('name'))} is not among the tools")
     return name

@@ -1,7 +1,8 @@
 """`banned_strings` and `reasoning_budget`, under each server's name for them.
 
-A request that was once accepted stays so, and these keys were once ignored. So a value that we cannot read gets a
-warning. Only one past the limits is refused.
+Earlier releases ignored these keys, and a request that they accepted must stay
+accepted. So a value that we cannot read gets a warning, and only a value past the
+limits is refused.
 """
 
 from dataclasses import dataclass, field
@@ -27,7 +28,7 @@ _INTEGER: TypeAdapter[int] = TypeAdapter(Integer)
 
 @dataclass
 class Restrictions:
-    """None takes the server's default."""
+    """What a request asks for. None takes the server's default."""
 
     banned_strings: list[str] | None = None
     reasoning_budget: int | None = None
@@ -40,17 +41,16 @@ class Restrictions:
             restrictions._add_phrases(key, body.get(key))
         for key in BUDGET_KEYS:
             restrictions._add_budget(key, body.get(key))
-        if isinstance(thinking := body.get("thinking"), dict):
-            restrictions._add_budget(
-                "thinking.budget_tokens", thinking.get("budget_tokens")
-            )
+        thinking = body.get("thinking")
+        if isinstance(thinking, dict):
+            budget = thinking.get("budget_tokens")
+            restrictions._add_budget("thinking.budget_tokens", budget)
         return restrictions
 
     def _add_phrases(self, key: str, value: object) -> None:
-        if value is None or (key, value) == (
-            "bad_words",
-            [],
-        ):  # vLLM's clients send that for "not set"
+        if value is None:
+            return
+        if key == "bad_words" and value == []:  # how vLLM's clients say "not set"
             return
         try:
             entries = phrase_entries(value)
@@ -60,37 +60,34 @@ class Restrictions:
         texts = [entry for entry in entries if isinstance(entry, str)]
         if len(texts) < len(entries):
             wrong = next(entry for entry in entries if not isinstance(entry, str))
-            self.notices.append(
-                Notice(
-                    "invalid",
-                    f"{key}: {show(wrong)} had no effect, because only text is banned",
-                )
-            )
+            text = f"{key}: {show(wrong)} had no effect, because only text is banned"
+            self.notices.append(Notice("invalid", text))
+        # An empty list turns the server's phrases off, but one that held no text
+        # does not.
         if texts or not entries:
-            self.banned_strings = (self.banned_strings or []) + texts
+            if self.banned_strings is None:
+                self.banned_strings = []
+            self.banned_strings += texts
 
     def _add_budget(self, key: str, value: object) -> None:
-        """Each is a bound, so the lowest holds."""
+        """Each budget is a bound, so the lowest holds. -1 is no bound."""
         if value is None:
             return
-        budget = _tokens(value)
+        budget = _read_budget(value)
         if budget is None:
-            self.notices.append(
-                no_effect(
-                    "invalid",
-                    key,
-                    f"{show(value)} is neither a number of tokens nor -1",
-                )
-            )
+            reason = f"{show(value)} is neither a number of tokens nor -1"
+            self.notices.append(no_effect("invalid", key, reason))
         elif self.reasoning_budget is None or self.reasoning_budget == -1:
             self.reasoning_budget = budget
         elif budget != -1:
             self.reasoning_budget = min(self.reasoning_budget, budget)
 
 
-def _tokens(value: object) -> int | None:
+def _read_budget(value: object) -> int | None:
     try:
         count = _INTEGER.validate_python(value)
     except ValidationError:
         return None
-    return min(count, INT32_MAX) if count >= -1 else None
+    if count < -1:
+        return None
+    return min(count, INT32_MAX)

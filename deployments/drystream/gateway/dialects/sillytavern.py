@@ -1,6 +1,7 @@
 """SillyTavern's own names for a ban on tokens and for a grammar.
 
-A request that was once accepted stays so, and these keys were once ignored. So what is wrong with them gets a warning.
+Earlier releases ignored these keys, and a request that they accepted must stay
+accepted. So a wrong value only gets a warning.
 """
 
 import re
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from drystream.errors import show
+from drystream.gateway.dialects.field_types import as_list
 from drystream.gateway.notice import Notice, no_effect
 from drystream.messages import Json
 
@@ -32,19 +34,18 @@ class SillyTavernFields:
     def _read_bans(self, value: object) -> None:
         if value is None:
             return
-        wrong = None
+        first_wrong = None
         for count, entry in enumerate(_entries(value)):
             if count == _MOST_ENTRIES:
                 self._warn_of_bans(f"only the first {_MOST_ENTRIES} entries were read")
                 break
             if _TOKEN_ID.fullmatch(entry):
                 self.banned_tokens.append(int(entry))
-            else:
-                wrong = wrong or entry
-        if wrong:
-            self._warn_of_bans(
-                f"{show(wrong)} had no effect, because it is not a token ID"
-            )
+            elif not first_wrong:
+                first_wrong = entry
+        if first_wrong:
+            text = f"{show(first_wrong)} had no effect, because it is not a token ID"
+            self._warn_of_bans(text)
 
     def _warn_of_bans(self, text: str) -> None:
         self.notices.append(Notice("invalid", f"custom_token_bans: {text}"))
@@ -53,13 +54,12 @@ class SillyTavernFields:
         if isinstance(value, str):
             self.grammar = value.strip()
         elif value is not None:
-            self.notices.append(
-                no_effect("invalid", "grammar_string", f"{show(value)} is not a text")
-            )
+            reason = f"{show(value)} is not a text"
+            self.notices.append(no_effect("invalid", "grammar_string", reason))
 
 
 def _entries(value: object) -> Iterator[str]:
     """IDs come with commas between them, or as a list."""
     if isinstance(value, str):
         return (found[0] for found in _ENTRY.finditer(value))
-    return map(str, value if isinstance(value, list) else [value])
+    return map(str, as_list(value))

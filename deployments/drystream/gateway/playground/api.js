@@ -16,13 +16,18 @@ export async function fetchModelNames() {
 
 export async function fetchProps() {
   const { model } = modelField();
-  const response = await send(model ? `props?${new URLSearchParams({ model })}` : "props");
+  let route = "props";
+  if (model) {
+    route += `?${new URLSearchParams({ model })}`;
+  }
+  const response = await send(route);
   return response.json();
 }
 
 /** Without a list, the server's own breakers. */
 export async function matchBreakers(breakers) {
-  const response = await send("breakers", { ...modelField(), dry_sequence_breakers: breakers });
+  const body = { ...modelField(), dry_sequence_breakers: breakers };
+  const response = await send("breakers", body);
   const reply = await response.json();
   return reply.breakers;
 }
@@ -45,7 +50,10 @@ export async function* generate({ route, body }, signal) {
   throw new Error("The connection broke before the reply was complete.");
 }
 
-/** A broken connection just ends the lines: only the caller knows whether it has all that it needs. */
+/**
+ * A broken connection just ends the lines: only the caller knows whether it has all
+ * that it needs.
+ */
 async function* linesOf(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";

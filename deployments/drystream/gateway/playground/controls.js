@@ -1,18 +1,32 @@
-// The settings that are one number or one choice. The server judges the values, so its errors name them.
+// The settings that are one number or one choice. The server judges the values, so its
+// errors name them.
 
 import { byId, element } from "./dom.js";
 
-// By the element that holds them. A slider covers the usual values, and the box beside it takes any.
+// Grouped by the ID of the element that holds them. A slider covers the usual values,
+// and the box beside it takes any.
 const CONTROLS = {
   "dry-controls": [
-    { name: "dry_multiplier", label: "Multiplier", slider: { min: 0, max: 3, step: 0.05 } },
+    {
+      name: "dry_multiplier",
+      label: "Multiplier",
+      slider: { min: 0, max: 3, step: 0.05 },
+    },
     { name: "dry_base", label: "Base", slider: { min: 1, max: 4, step: 0.05 } },
-    { name: "dry_allowed_length", label: "Allowed length", slider: { min: 1, max: 12, step: 1 } },
+    {
+      name: "dry_allowed_length",
+      label: "Allowed length",
+      slider: { min: 1, max: 12, step: 1 },
+    },
     { name: "dry_penalty_last_n", label: "Look back", hint: "-1 is all" },
     { name: "dry_scope", label: "Scope", choices: ["all", "reply"] },
   ],
   "sampling-controls": [
-    { name: "temperature", label: "Temperature", slider: { min: 0, max: 2, step: 0.05 } },
+    {
+      name: "temperature",
+      label: "Temperature",
+      slider: { min: 0, max: 2, step: 0.05 },
+    },
     { name: "max_tokens", label: "Max tokens", hint: "-1 fills the context" },
     { name: "seed", label: "Seed", hint: "-1 is new each run" },
     { name: "top_k", label: "Top-k" },
@@ -35,7 +49,10 @@ const readers = new Map();
 
 export function showControls(startingValues) {
   for (const [id, controls] of Object.entries(CONTROLS)) {
-    const rows = controls.map((control) => buildRow(control, startingValues[control.name]));
+    const rows = [];
+    for (const control of controls) {
+      rows.push(buildRow(control, startingValues[control.name]));
+    }
     byId(id).replaceChildren(...rows);
   }
 }
@@ -54,7 +71,8 @@ function buildRow({ name, label, hint, slider, choices }, startingValue) {
   input.value = startingValue;
   input.setAttribute("form", "prompt"); // so that Enter runs
 
-  const row = element("div", { className: "control" }, element("label", { htmlFor: name, title: name }, label));
+  const caption = element("label", { htmlFor: name, title: name }, label);
+  const row = element("div", { className: "control" }, caption);
   if (hint) {
     row.append(element("span", { id: `${name}-hint`, className: "quiet" }, hint));
     input.setAttribute("aria-describedby", `${name}-hint`);
@@ -66,7 +84,9 @@ function buildRow({ name, label, hint, slider, choices }, startingValue) {
 
   const read = () => valueOf(input.value.trim(), startingValue);
   readers.set(name, read);
-  row.addEventListener("input", () => row.classList.toggle("changed", read() !== startingValue));
+  row.addEventListener("input", () => {
+    row.classList.toggle("changed", read() !== startingValue);
+  });
   return row;
 }
 
@@ -75,14 +95,23 @@ function buildChoice(choices) {
 }
 
 function buildBox(startingValue) {
-  return element("input", { placeholder: startingValue, autocomplete: "off", spellcheck: false });
+  return element("input", {
+    placeholder: startingValue,
+    autocomplete: "off",
+    spellcheck: false,
+  });
 }
 
 function buildSlider(box, label, range) {
-  const slider = element("input", { type: "range", ...range, ariaLabel: `${label} slider` });
+  const ariaLabel = `${label} slider`;
+  const slider = element("input", { type: "range", ...range, ariaLabel });
   slider.value = box.value;
-  slider.addEventListener("input", () => (box.value = slider.value));
-  box.addEventListener("input", () => (slider.value = box.value || box.placeholder));
+  slider.addEventListener("input", () => {
+    box.value = slider.value;
+  });
+  box.addEventListener("input", () => {
+    slider.value = box.value || box.placeholder;
+  });
   return slider;
 }
 
@@ -90,7 +119,11 @@ function valueOf(typed, startingValue) {
   if (typed === "") {
     return startingValue;
   }
-  // Anything else goes as typed: a choice, a seed that JavaScript would round, or a mistake.
-  const isExactNumber = Math.abs(Number(typed)) <= Number.MAX_SAFE_INTEGER;
-  return isExactNumber ? Number(typed) : typed;
+  const number = Number(typed);
+  if (Math.abs(number) <= Number.MAX_SAFE_INTEGER) {
+    return number;
+  }
+  // Anything else goes as typed: a choice, a seed that JavaScript would round, or a
+  // mistake.
+  return typed;
 }

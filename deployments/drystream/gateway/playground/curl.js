@@ -3,21 +3,25 @@
 import { urlOf } from "./api.js";
 import { usesKey } from "./key.js";
 
-// JSON allows these raw, but a terminal would obey or hide them: DEL erases, and others turn the text around.
+// JSON allows these raw, but a terminal would obey or hide them: DEL erases, and others
+// turn the text around.
 const UNPRINTABLE = /(?!\n)[\p{C}\p{Zl}\p{Zp}]/gu;
 
 export function curlCommand({ route, body }) {
-  const words = [`curl -N ${shellQuoted(urlOf(route))}`, "-H 'Content-Type: application/json'"];
+  const url = shellQuoted(urlOf(route));
+  const words = [`curl -N ${url}`, "-H 'Content-Type: application/json'"];
   if (usesKey()) {
     words.push('-H "Authorization: Bearer $DRYSTREAM_API_KEY"');
   }
-  // The shell expands nothing in a quoted here-document, and no line of JSON can be the word that ends it.
+  // The shell expands nothing in a quoted here-document, and no line of JSON can be the
+  // word that ends it.
   words.push("--data-binary @- <<'END'");
   const json = JSON.stringify(body, null, 2).replace(UNPRINTABLE, jsonEscaped);
-  return `${words.join(" \\\n  ")}\n${json}\nEND\n`;
+  const command = words.join(" \\\n  ");
+  return `${command}\n${json}\nEND\n`;
 }
 
-/** Leaves the command selected in `box`, and tells whether it also reached the clipboard. */
+/** Leaves the command selected in `box`, and tells whether it reached the clipboard. */
 export async function copyFrom(box) {
   box.focus();
   box.select();
@@ -26,7 +30,8 @@ export async function copyFrom(box) {
     await navigator.clipboard.writeText(box.value);
     return true;
   } catch {
-    return document.execCommand("copy"); // plain http from another host has no navigator.clipboard
+    // Plain http from another host has no navigator.clipboard.
+    return document.execCommand("copy");
   }
 }
 

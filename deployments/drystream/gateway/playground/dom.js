@@ -17,9 +17,16 @@ export function notice(kind, message) {
 }
 
 export function removeButton(what, onclick) {
-  return element("button", { type: "button", className: "remove", ariaLabel: `Remove ${what}`, onclick }, "×");
+  const properties = {
+    type: "button",
+    className: "remove",
+    ariaLabel: `Remove ${what}`,
+    onclick,
+  };
+  return element("button", properties, "×");
 }
 
 export function counted(count, noun) {
-  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+  const ending = count === 1 ? "" : "s";
+  return `${count.toLocaleString("en")} ${noun}${ending}`;
 }

@@ -37,8 +37,14 @@ function leave(mark) {
 
 function show(mark, entry) {
   hideExplanation();
-  const title = wroteRepeat(entry) ? "Repeated in spite of the penalty" : "Avoided a repeat";
-  const candidates = entry.candidates.map((candidate) => candidateView(candidate, candidate.id === entry.id));
+  let title = "Avoided a repeat";
+  if (wroteRepeat(entry)) {
+    title = "Repeated in spite of the penalty";
+  }
+  const candidates = entry.candidates.map((candidate) => {
+    const wasWritten = candidate.id === entry.id;
+    return candidateView(candidate, wasWritten);
+  });
   box.replaceChildren(element("strong", {}, title), element("ul", {}, ...candidates));
   box.hidden = false;
   explainedMark = mark;
@@ -47,8 +53,10 @@ function show(mark, entry) {
 }
 
 function candidateView(candidate, wasWritten) {
-  const token = element("span", { className: wasWritten ? "repeated" : "struck" }, onOneLine(candidate.token));
-  const repeat = element("p", { className: "repeat" }, endOf(onOneLine(candidate.repeat).trimStart()), token);
+  const className = wasWritten ? "repeated" : "struck";
+  const token = element("span", { className }, onOneLine(candidate.token));
+  const matched = onOneLine(candidate.repeat).trimStart();
+  const repeat = element("p", { className: "repeat" }, endOf(matched), token);
 
   let facts = `Penalty ${Number(candidate.penalty.toPrecision(3))}`;
   facts += ` after a match of ${counted(candidate.match_length, "token")}`;

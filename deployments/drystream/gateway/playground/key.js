@@ -11,14 +11,20 @@ const notices = byId("key-notices");
 let key = null;
 
 export function keyHeaders() {
-  return key === null ? {} : { Authorization: `Bearer ${key}` };
+  if (!usesKey()) {
+    return {};
+  }
+  return { Authorization: `Bearer ${key}` };
 }
 
 export function usesKey() {
   return key !== null;
 }
 
-/** Resolves to false if the dialog was dismissed. Requests that ask at the same time share one dialog. */
+/**
+ * Resolves to false if the dialog was dismissed. Requests that ask at the same time
+ * share one dialog.
+ */
 export function askForKey() {
   if (!dialog.open) {
     notices.replaceChildren();
@@ -29,7 +35,8 @@ export function askForKey() {
     dialog.showModal();
   }
   return new Promise((resolve) => {
-    dialog.addEventListener("close", () => resolve(dialog.returnValue === "entered"), { once: true });
+    const onClose = () => resolve(dialog.returnValue === "entered");
+    dialog.addEventListener("close", onClose, { once: true });
   });
 }
 
@@ -37,7 +44,8 @@ form.addEventListener("submit", (event) => {
   event.preventDefault();
   const typed = form.elements.key.value.trim();
   if (!FITS_A_HEADER.test(typed)) {
-    notices.replaceChildren(notice("error", "A key is printable ASCII, and not empty."));
+    const message = "A key is printable ASCII, and not empty.";
+    notices.replaceChildren(notice("error", message));
     return;
   }
   key = typed;

@@ -1,4 +1,4 @@
-// The settings that are lists: breakers, each with the tokens that it matches, and stops.
+// The settings that are lists: stops, and breakers with the tokens that they match.
 
 import { matchBreakers } from "./api.js";
 import { byId, counted, element, notice, removeButton } from "./dom.js";
@@ -33,7 +33,8 @@ class EditableList {
     if (this.#rows.has(value)) {
       return;
     }
-    const row = element("li", {}, view, removeButton(JSON.stringify(value), () => this.#remove(value)));
+    const button = removeButton(JSON.stringify(value), () => this.#remove(value));
+    const row = element("li", {}, view, button);
     this.#rows.set(value, row);
     this.#list.append(row);
   }
@@ -101,12 +102,14 @@ function readTokenId(typed) {
 function showBreakers(matches) {
   for (const match of matches) {
     const isToken = typeof match.breaker === "number";
-    breakers.add(match.breaker, isToken ? tokenBreakerView(match) : textBreakerView(match));
+    const view = isToken ? tokenBreakerView(match) : textBreakerView(match);
+    breakers.add(match.breaker, view);
   }
 }
 
 function tokenBreakerView({ tokens: [token] }) {
-  return element("div", {}, quoted(token.piece), " ", element("span", { className: "quiet" }, `token ${token.id}`));
+  const note = element("span", { className: "quiet" }, `token ${token.id}`);
+  return element("div", {}, quoted(token.piece), " ", note);
 }
 
 function textBreakerView(match) {
@@ -114,20 +117,25 @@ function textBreakerView(match) {
   if (match.sequence_count > 0) {
     counts += `, ${counted(match.sequence_count, "sequence")}`;
   }
-  const summary = element("summary", {}, quoted(match.breaker), " ", element("span", { className: "quiet" }, counts));
+  const note = element("span", { className: "quiet" }, counts);
+  const summary = element("summary", {}, quoted(match.breaker), " ", note);
 
   const examples = [...match.tokens.map((token) => [token]), ...match.sequences];
   const list = element("ul", { className: "tokens" }, ...examples.map(sequenceView));
   const unlisted = match.token_count + match.sequence_count - examples.length;
   if (unlisted > 0) {
-    list.append(element("li", { className: "quiet" }, `and ${unlisted.toLocaleString("en")} more`));
+    const more = `and ${unlisted.toLocaleString("en")} more`;
+    list.append(element("li", { className: "quiet" }, more));
   }
   return element("details", {}, summary, list);
 }
 
 function sequenceView(tokens) {
-  const parts = tokens.flatMap((token) => [quoted(token.piece), element("small", {}, String(token.id))]);
-  return element("li", {}, ...parts);
+  const row = element("li");
+  for (const token of tokens) {
+    row.append(quoted(token.piece), element("small", {}, String(token.id)));
+  }
+  return row;
 }
 
 function quoted(text) {

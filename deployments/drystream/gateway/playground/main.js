@@ -37,14 +37,21 @@ function showSettings(props, breakerMatches) {
   defaults = params;
   showControls(startingValues(defaults));
   showLists(breakerMatches);
-  byId("model").textContent = `${props.model_alias} · ${counted(context, "token")} of context`;
+  const size = counted(context, "token");
+  byId("model").textContent = `${props.model_alias} · ${size} of context`;
   if (props.config_error) {
-    pageNotices.append(notice("warning", `The server refused its newest settings: ${props.config_error}`));
+    const message = `The server refused its newest settings: ${props.config_error}`;
+    pageNotices.append(notice("warning", message));
   }
   if (main.hidden) {
     main.hidden = false;
-    chooseMode(props.chat_template ? "chat" : "completion");
-    byId(props.chat_template ? "message" : "raw-prompt").focus();
+    if (props.chat_template) {
+      chooseMode("chat");
+      byId("message").focus();
+    } else {
+      chooseMode("completion");
+      byId("raw-prompt").focus();
+    }
   }
 }
 
@@ -57,8 +64,9 @@ async function runBoth() {
 
   const prompt = readPrompt();
   Object.assign(prompt.body, modelField());
-  const requests = buildRequests(prompt, { ...readControls(), ...readLists() }, defaults);
-  const sides = [new Side(byId("off"), requests.off), new Side(byId("on"), requests.on)];
+  const settings = { ...readControls(), ...readLists() };
+  const { off, on } = buildRequests(prompt, settings, defaults);
+  const sides = [new Side(byId("off"), off), new Side(byId("on"), on)];
   await Promise.all(sides.map((side) => side.run(run.signal)));
 
   if (run === currentRun) {

@@ -6,13 +6,17 @@ import { explainOnDemand, wroteRepeat } from "./explanation.js";
 const STEPS = { ArrowLeft: -1, ArrowRight: 1 };
 const FULL_COLOUR_PENALTY = 5;
 
-/** The marks of one text share a stop of the Tab key, since there can be hundreds. The arrows move among them. */
+/**
+ * The marks of one text share a stop of the Tab key, since there can be hundreds. The
+ * arrows move among them.
+ */
 export class MarkGroup {
   #marks = [];
   #tabStop = null;
 
   create(entry, text) {
-    const mark = element("mark", { className: wroteRepeat(entry) ? "repeated" : "avoided", tabIndex: -1 }, text);
+    const className = wroteRepeat(entry) ? "repeated" : "avoided";
+    const mark = element("mark", { className, tabIndex: -1 }, text);
     const strength = Math.min(entry.candidates[0].penalty / FULL_COLOUR_PENALTY, 1);
     mark.style.setProperty("--strength", strength.toFixed(2));
     mark.classList.toggle("blank", /^[\r\n]*$/.test(text));
@@ -38,12 +42,16 @@ export class MarkGroup {
   #step(mark, event) {
     if (event.key in STEPS && !event.altKey) {
       event.preventDefault();
-      this.#marks[this.#marks.indexOf(mark) + STEPS[event.key]]?.focus();
+      const neighbour = this.#marks.indexOf(mark) + STEPS[event.key];
+      this.#marks[neighbour]?.focus();
     }
   }
 }
 
-/** Offsets count code points, as the server's do. What is drawn is never redrawn, so focus and selection survive. */
+/**
+ * Offsets count code points, as the server's do. What is drawn is never redrawn, so
+ * focus and selection survive.
+ */
 export class MarkedText {
   #group = new MarkGroup();
   #waiting = [];
@@ -78,9 +86,10 @@ export class MarkedText {
 
   #draw(entry) {
     const characters = Array.from(this.#tail.data);
+    const offset = entry.text_offset - this.#tailStart;
     // Tokens that share one character overlap, so the earlier mark may have taken it.
-    const start = Math.max(entry.text_offset - this.#tailStart, 0);
-    const end = Math.max(entry.text_offset + entry.text_length - this.#tailStart, start);
+    const start = Math.max(offset, 0);
+    const end = Math.max(offset + entry.text_length, start);
 
     const mark = this.#group.create(entry, characters.slice(start, end).join(""));
     this.#tail.before(characters.slice(0, start).join(""), mark);

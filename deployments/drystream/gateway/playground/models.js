@@ -7,11 +7,15 @@ const chooser = byId("models");
 /** The chosen one stays chosen, if it is still there. */
 export function showModels(names) {
   const chosen = chooser.value;
-  chooser.replaceChildren(...names.map((name) => element("option", { selected: name === chosen }, name)));
+  const optionFor = (name) => element("option", { selected: name === chosen }, name);
+  chooser.replaceChildren(...names.map(optionFor));
   chooser.hidden = names.length < 2;
 }
 
 /** To be spread into a request. */
 export function modelField() {
-  return chooser.hidden ? {} : { model: chooser.value };
+  if (chooser.hidden) {
+    return {};
+  }
+  return { model: chooser.value };
 }

@@ -47,9 +47,10 @@ export function continueChat(messages, reply) {
   message.focus();
 }
 
-/** Turns are removed in pairs, because many templates insist that the roles alternate. */
+/** Turns are removed in pairs, since many templates insist that the roles alternate. */
 function exchangeView(question, reply) {
-  const exchange = element("div", { className: "exchange stack" }, turnView(question), turnView(reply));
+  const turns = [turnView(question), turnView(reply)];
+  const exchange = element("div", { className: "exchange stack" }, ...turns);
   const remove = () => {
     exchange.remove();
     message.focus();

@@ -3,7 +3,7 @@
 const USUAL_MULTIPLIER = 0.8;
 const RANDOM_SEEDS = [-1, 2 ** 32 - 1];
 
-/** The server's defaults, but with DRY on, and with a seed that keeps runs comparable. */
+/** The server's defaults, but with DRY on and a seed that keeps runs comparable. */
 export function startingValues(defaults) {
   return {
     ...defaults,
@@ -14,10 +14,15 @@ export function startingValues(defaults) {
 }
 
 export function buildRequests(prompt, settings, defaults) {
-  const common = { ...prompt.body, stream: true, stream_options: { include_usage: true } };
+  const common = {
+    ...prompt.body,
+    stream: true,
+    stream_options: { include_usage: true },
+  };
   const dry = { dry_multiplier: settings.dry_multiplier, dry_trace: true };
 
-  // Only changes are sent: some fields choose the order of the samplers by being there at all.
+  // Only changes are sent: some fields choose the order of the samplers by being there
+  // at all.
   for (const [name, value] of Object.entries(settings)) {
     if (JSON.stringify(value) !== JSON.stringify(defaults[name])) {
       const group = name.startsWith("dry_") ? dry : common;
@@ -39,7 +44,10 @@ export function buildRequests(prompt, settings, defaults) {
 
 /** Left to the server, a random seed would differ between the sides. */
 function seedForBoth(seed) {
-  return RANDOM_SEEDS.includes(seed) ? Math.floor(Math.random() * 2 ** 31) : seed;
+  if (RANDOM_SEEDS.includes(seed)) {
+    return Math.floor(Math.random() * 2 ** 31);
+  }
+  return seed;
 }
 
 function withDryStage(stages) {

@@ -6,7 +6,10 @@ import { byId, counted, notice } from "./dom.js";
 import { MarkedText, MarkGroup } from "./marks.js";
 import { continueChat } from "./prompt.js";
 
-/** Empties `section`, and returns the side's new content, so that a late event of an old run changes nothing. */
+/**
+ * Empties `section`, and returns the side's new content, so that a late event of an old
+ * run changes nothing.
+ */
 export function clearSide(section) {
   const content = document.createElement("div");
   content.append(byId("side").content.cloneNode(true));
@@ -79,16 +82,19 @@ export class Side {
     const answer = choice.delta?.content ?? choice.text ?? "";
     const entries = choice.dry_trace ?? [];
     this.#trace.push(...entries);
-    this.#reasoning.extend(reasoning, entries.filter((entry) => entry.part === "reasoning"));
-    this.#answer.extend(answer, entries.filter((entry) => entry.part === "answer"));
+    this.#reasoning.extend(reasoning, entriesIn(entries, "reasoning"));
+    this.#answer.extend(answer, entriesIn(entries, "answer"));
     if (reasoning) {
       this.#find(".reasoning").hidden = false;
     }
   }
 
   #finish() {
-    const withoutText = this.#trace.filter((entry) => entry.part === null);
-    this.#markApart([...withoutText, ...this.#reasoning.finish(), ...this.#answer.finish()]);
+    this.#markApart([
+      ...entriesIn(this.#trace, null),
+      ...this.#reasoning.finish(),
+      ...this.#answer.finish(),
+    ]);
 
     const facts = [this.#ending];
     if (this.#tokenCount !== null) {
@@ -100,13 +106,18 @@ export class Side {
     this.#find(".status").textContent = facts.join(" · ");
 
     const isChat = "messages" in this.#request.body;
-    this.#find(".keep").hidden = !(isChat && this.#find(".answer").textContent);
+    const hasAnswer = this.#find(".answer").textContent !== "";
+    this.#find(".keep").hidden = !(isChat && hasAnswer);
   }
 
-  /** DRY also acts where nothing is shown: at a marker, in a stop, or at the token that ends the reply. */
+  /**
+   * DRY also acts where nothing is shown: at a marker, in a stop, or at the token that
+   * ends the reply.
+   */
   #markApart(entries) {
     const group = new MarkGroup();
-    for (const entry of entries.toSorted((one, other) => one.position - other.position)) {
+    const inOrder = entries.toSorted((one, other) => one.position - other.position);
+    for (const entry of inOrder) {
       this.#find(".textless span").append(group.create(entry, ""), " ");
     }
     this.#find(".textless").hidden = entries.length === 0;
@@ -117,13 +128,22 @@ export class Side {
     box.value = curlCommand(this.#request);
     this.#find(".curl").hidden = false;
     const wasCopied = await copyFrom(box);
-    this.#find(".curl p").textContent = wasCopied ? "Copied." : "Selected. Copy it from here.";
+    const message = wasCopied ? "Copied." : "Selected. Copy it from here.";
+    this.#find(".curl p").textContent = message;
   }
+}
+
+/** `part` is "reasoning", "answer", or null for the entries that have no text. */
+function entriesIn(trace, part) {
+  return trace.filter((entry) => entry.part === part);
 }
 
 function endingOf({ finish_reason: reason, stop_reason: stop }) {
   if (reason === "length") {
     return "Reached the limit";
   }
-  return stop ? `Ended at ${JSON.stringify(stop)}` : "Finished";
+  if (stop) {
+    return `Ended at ${JSON.stringify(stop)}`;
+  }
+  return "Finished";
 }

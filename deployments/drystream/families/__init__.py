@@ -1,6 +1,8 @@
-"""Model families. Each can be detected, parses a reply's token IDs into segments, and gives a grammar.
+"""Model families.
 
-No other package names a marker. To add a family, write a subclass of `MarkedFamily` and list it in `registry.py`.
+Each can be detected, parses a reply's token IDs into segments, and gives a grammar. No
+other package names a marker. To add a family, write a subclass of `MarkedFamily` and
+list it in `registry.py`.
 """
 
 from drystream.families.detection import find_markers

@@ -1,12 +1,16 @@
-"""DeepSeek V3, R1 and V3.1: think tags, and a block of calls in which each has markers around a name and JSON."""
+"""DeepSeek V3, R1 and V3.1: think tags, and a block of calls.
+
+Each call has markers around a name and JSON.
+"""
 
 import re
 from collections.abc import Collection
 
 from drystream.families.calls.json_calls import read_arguments
-from drystream.families.calls.reading import NAME, SPACE, CallText, Reading
+from drystream.families.calls.reading import NAME, SPACE, CallText, ParsedCalls
+from drystream.families.calls.repairs import MISSING_SEPARATOR
 from drystream.families.family import THINK_TAGS, Markers, ReplyShape
-from drystream.families.formats import arguments, literal, sequence, token
+from drystream.families.formats import arguments, literal, sequence
 from drystream.families.marked import MarkedFamily
 from drystream.families.segments import Json, Role
 
@@ -30,12 +34,12 @@ class DeepSeekV31(MarkedFamily):
     thoughts = THINK_TAGS
     handover = "<｜tool▁outputs▁begin｜>"
 
-    def read_call(self, source: CallText) -> Reading:
+    def read_call(self, source: CallText) -> ParsedCalls:
         head = source.take(_TYPED_HEAD)
         if not head:
             head = source.expect(_HEAD)
             if not head["separator"]:
-                source.repairs.append("the marker before its arguments was missing")
+                source.repairs.append(MISSING_SEPARATOR)
         return [read_arguments(source, head["name"])]
 
     def call_starts(self, tools: Collection[str]) -> list[str]:
@@ -45,19 +49,14 @@ class DeepSeekV31(MarkedFamily):
         return [name + _SEPARATOR for name in ("function", *tools)]
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        return [
-            literal(name),
-            markers.punctuation_format(_SEPARATOR),
-            arguments(schema),
-        ]
+        separator = markers.punctuation_format(_SEPARATOR)
+        return [literal(name), separator, arguments(schema)]
 
     def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
         calls = super().calls_format(shape, markers)
-        return sequence(
-            token(markers.ids[Role.CALLS_OPEN]),
-            calls,
-            token(markers.ids[Role.CALLS_CLOSE]),
-        )
+        opener = markers.marker_format(Role.CALLS_OPEN)
+        closer = markers.marker_format(Role.CALLS_CLOSE)
+        return sequence(opener, calls, closer)
 
 
 class DeepSeekV3(DeepSeekV31):

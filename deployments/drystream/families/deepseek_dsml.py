@@ -1,45 +1,58 @@
-"""DeepSeek V3.2 and later: think tags, and calls in DSML, an XML whose tags each hold one marker token."""
+"""DeepSeek V3.2 and later: think tags, and calls in DSML.
+
+DSML is an XML whose tags each hold one marker token.
+"""
 
 import re
 from collections.abc import Collection
 
 from drystream.families.calls.extent import CallRules
-from drystream.families.calls.held import Piece
 from drystream.families.calls.json_calls import read_arguments
-from drystream.families.calls.reading import MARKERS, NAME, SPACE, CallText, Reading
+from drystream.families.calls.reading import MARKERS, NAME, SPACE, CallText, ParsedCalls
 from drystream.families.calls.tagged import TaggedReader, Tags
 from drystream.families.family import THINK_TAGS, Markers, ReplyShape
-from drystream.families.formats import (
-    NEWLINES,
-    arguments,
-    literal,
-    repeated,
-    sequence,
-    token,
-)
+from drystream.families.formats import NEWLINES, arguments, literal, sequence
 from drystream.families.marked import MarkedFamily
 from drystream.families.marked_parser import MarkedParser
-from drystream.families.segments import Json, ParserSettings, Role, Segment, TokenBytes
+from drystream.families.segments import (
+    Json,
+    ParserSettings,
+    Role,
+    Segment,
+    TokenBytes,
+    TokenPart,
+)
 
 _DSML = "｜DSML｜"
 _HEAD = rf'name="(?P<name>{NAME})"\s*+>'
 _TAGS = Tags(
     head=_HEAD,
-    open=rf'<{_DSML} ?parameter name="(?P<key>[^"\n{MARKERS}]++)"(?: string="(?P<string>true|false)")?>',
+    open=(
+        rf'<{_DSML} ?parameter name="(?P<key>[^"\n{MARKERS}]++)"'
+        r'(?: string="(?P<string>true|false)")?>'
+    ),
     close_texts=(f"</{_DSML}parameter>", f"</{_DSML} parameter>"),
     tail="",
     close_before_lost_key=f"</{_DSML} ?parameter>\n",
 )
 _HEAD_BEFORE_JSON = re.compile(rf"{SPACE}{_HEAD}(?={SPACE}\{{)")
-_BLOCKS = (b"tool_calls>", b"function_calls>", b"calls>", b"toolcalls>", b"tool>")
-_TAG_ROLES = {b"invoke ": Role.CALL_OPEN, b"invoke>": Role.CALL_CLOSE} | dict.fromkeys(
-    _BLOCKS, Role.CALLS_OPEN
-)
+_TAG_ROLES = {
+    b"invoke ": Role.CALL_OPEN,
+    b"invoke>": Role.CALL_CLOSE,
+    b"tool_calls>": Role.CALLS_OPEN,
+    b"function_calls>": Role.CALLS_OPEN,
+    b"calls>": Role.CALLS_OPEN,
+    b"toolcalls>": Role.CALLS_OPEN,
+    b"tool>": Role.CALLS_OPEN,
+}
 _TAG_START = re.compile(rb"</?\Z")
 
 
 class _DsmlParser(MarkedParser):
-    """Joins the tokens of each tag that bounds a call into one marker, so that the rest is as in other families."""
+    """Joins the tokens of each tag that bounds a call into one marker.
+
+    From there on, parsing is the same as in other families.
+    """
 
     def __init__(
         self,
@@ -49,76 +62,82 @@ class _DsmlParser(MarkedParser):
         drops_leading_space: bool,
     ) -> None:
         super().__init__(settings, token_bytes, rules, drops_leading_space)
-        self._tag: list[Piece] = []
+        self._tag: list[TokenPart] = []
         self._tag_name: bytes | None = None
-        """What has followed the marker token. None while `_tag` is only an angle bracket."""
+        """What has followed the marker token. None until that token has come."""
 
     @property
     def held_from(self) -> int | None:
         held_from = super().held_from
-        return self._tag[0].position if held_from is None and self._tag else held_from
+        if held_from is None and self._tag:
+            return self._tag[0].position
+        return held_from
 
     def feed(self, token: int, position: int) -> list[Segment]:
-        self._join(Piece.of(token, position, self._token_bytes))
+        self._join(TokenPart.whole(token, position, self._token_bytes))
         return self._take_segments()
 
     def finish(self, turn_ended: bool) -> list[Segment]:
         self._release_tag()
         return super().finish(turn_ended)
 
-    def _join(self, piece: Piece) -> None:
-        if piece.role is Role.CALL_OPEN:
+    def _join(self, part: TokenPart) -> None:
+        if part.role is Role.CALL_OPEN:
             if self._tag_name is not None:
                 self._release_tag()
-            self._tag.append(piece._replace(role=Role.PUNCTUATION))
+            self._tag.append(part._replace(role=Role.PUNCTUATION))
             self._tag_name = b""
-        elif piece.role or piece.shown != piece.data:
+        elif part.role or part.in_text != part.in_arguments:
             self._release_tag()
-            self._read([piece])
+            self._read([part])
         elif self._tag_name is not None:
-            self._continue_name(self._tag_name, piece)
-        elif piece.data == b"/" and [held.data for held in self._tag] == [b"<"]:
-            self._tag.append(piece)
+            self._continue_name(self._tag_name, part)
+        elif part.in_arguments == b"/" and self._holds_only_a_bracket():
+            self._tag.append(part)
         else:
             self._release_tag()
-            self._hold_bracket(piece)
+            self._hold_bracket(part)
 
-    def _hold_bracket(self, piece: Piece) -> None:
-        bracket = _TAG_START.search(piece.data)
+    def _holds_only_a_bracket(self) -> bool:
+        return len(self._tag) == 1 and self._tag[0].in_arguments == b"<"
+
+    def _hold_bracket(self, part: TokenPart) -> None:
+        """Reads the part, except for a last `<` or `</`, which may begin a tag."""
+        bracket = _TAG_START.search(part.in_arguments)
         if not bracket:
-            self._read([piece])
+            self._read([part])
             return
-        if bracket.start():
-            self._read([_part(piece, piece.data[: bracket.start()])])
-        self._tag.append(_part(piece, bracket[0]))
+        if before := part.in_arguments[: bracket.start()]:
+            self._read([TokenPart.plain(before, part.position)])
+        self._tag.append(TokenPart.plain(bracket[0], part.position))
 
-    def _continue_name(self, so_far: bytes, piece: Piece) -> None:
-        name = (so_far + piece.data).removeprefix(b" ")
-        known = next((known for known in _TAG_ROLES if name.startswith(known)), None)
-        if known:
-            rest = name.removeprefix(known)
-            text = b"".join(held.data for held in [*self._tag, piece]).removesuffix(
-                rest
-            )
-            self._tag = [Piece(_TAG_ROLES[known], text, b"", self._tag[0].position)]
-            self._release_tag()
-            if rest:
-                self._hold_bracket(_part(piece, rest))
-        elif any(known.startswith(name) for known in _TAG_ROLES):
-            self._tag.append(piece)
-            self._tag_name = so_far + piece.data
+    def _continue_name(self, so_far: bytes, part: TokenPart) -> None:
+        written = so_far + part.in_arguments
+        name = written.removeprefix(b" ")
+        for known, role in _TAG_ROLES.items():
+            if name.startswith(known):
+                self._complete_tag(role, part, rest=name.removeprefix(known))
+                return
+        if any(known.startswith(name) for known in _TAG_ROLES):
+            self._tag.append(part)
+            self._tag_name = written
         else:
             self._release_tag()
-            self._hold_bracket(piece)
+            self._hold_bracket(part)
+
+    def _complete_tag(self, role: Role, last: TokenPart, rest: bytes) -> None:
+        """`rest` is what the last part has beyond the tag."""
+        text = b"".join(part.in_arguments for part in [*self._tag, last])
+        position = self._tag[0].position
+        self._tag = [TokenPart(role, text.removesuffix(rest), b"", position)]
+        self._release_tag()
+        if rest:
+            self._hold_bracket(TokenPart.plain(rest, last.position))
 
     def _release_tag(self) -> None:
         self._read(self._tag)
         self._tag = []
         self._tag_name = None
-
-
-def _part(piece: Piece, text: bytes) -> Piece:
-    return Piece(None, text, text, piece.position)
 
 
 class DeepSeekV4(MarkedFamily):
@@ -133,7 +152,7 @@ class DeepSeekV4(MarkedFamily):
     call_tag = "invoke"
     argument_style = "deepseek_xml"
 
-    def read_call(self, source: CallText) -> Reading:
+    def read_call(self, source: CallText) -> ParsedCalls:
         if head := source.take(_HEAD_BEFORE_JSON):
             return [read_arguments(source, head["name"])]
         return [TaggedReader(source, _TAGS).read()]
@@ -142,29 +161,18 @@ class DeepSeekV4(MarkedFamily):
         return ["name="]
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        return [
-            literal(f'{self.call_tag} name="{name}">\n'),
-            arguments(schema, self.argument_style),
-        ]
+        head = literal(f'{self.call_tag} name="{name}">\n')
+        return [head, arguments(schema, self.argument_style)]
 
     def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
-        dsml = token(markers.ids[Role.CALL_OPEN])
+        dsml = markers.marker_format(Role.CALL_OPEN)
+        opening = (literal("<"), dsml)
+        closing = (literal("</"), dsml)
         body = self.any_call_format(shape, markers)
-        call = sequence(
-            literal("<"),
-            dsml,
-            body,
-            literal("</"),
-            dsml,
-            literal(f"{self.call_tag}>\n"),
-        )
-        calls = sequence(call, repeated(call)) if shape.several_calls else call
-        opening = sequence(
-            NEWLINES, literal("<"), dsml, literal(f"{self.block_tag}>\n")
-        )
-        return sequence(
-            opening, calls, literal("</"), dsml, literal(f"{self.block_tag}>")
-        )
+        call = sequence(*opening, body, *closing, literal(f"{self.call_tag}>\n"))
+        calls = shape.call_series(call)
+        block_start = sequence(NEWLINES, *opening, literal(f"{self.block_tag}>\n"))
+        return sequence(block_start, calls, *closing, literal(f"{self.block_tag}>"))
 
 
 class DeepSeekV32(DeepSeekV4):

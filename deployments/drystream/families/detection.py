@@ -10,82 +10,75 @@ from drystream.families.family import (
     ThoughtMarkers,
 )
 from drystream.families.registry import FAMILIES
-from drystream.families.segments import Role
+from drystream.families.segments import RESULT_ROLES, Role
 
 TokenLookup = Callable[[str], int | None]
+
+_SET_BY_USER = "the setting family says so"
 
 
 def find_markers(setting: str, template: str, id_of: TokenLookup) -> Markers:
     """`setting` is a family's name, `auto` or `none`."""
     if setting == "none":
-        return Markers(reason="the setting family says so")
-    candidates = [
-        family for family in FAMILIES.values() if setting in ("auto", family.name)
-    ]
+        return Markers(reason=_SET_BY_USER)
+    candidates = [each for each in FAMILIES.values() if setting in ("auto", each.name)]
     family = max(candidates, key=lambda each: _evidence(each, template, id_of))
-    signs, tokens = _signs_in(template, family), _tokens_of(family, id_of)
     if setting != "auto":
-        return _markers_of(family, id_of, "the setting family says so")
-    if signs:
-        return _markers_of(family, id_of, f"the chat template has {_listed(signs)}")
-    if tokens:
-        return _markers_of(
-            family,
-            id_of,
-            f"the chat template fits no family, but the vocabulary has {_listed(tokens)}",
-        )
-    return Markers(
-        reason="neither the chat template nor the vocabulary has the markers of a family"
-    )
+        return _markers_of(family, id_of, _SET_BY_USER)
+    if signs := _template_signs(family, template):
+        reason = f"the chat template has {_listed(signs)}"
+        return _markers_of(family, id_of, reason)
+    if tokens := _vocabulary_signs(family, id_of):
+        names = _listed(tokens)
+        reason = f"the chat template fits no family, but the vocabulary has {names}"
+        return _markers_of(family, id_of, reason)
+    reason = "neither the chat template nor the vocabulary has the markers of a family"
+    return Markers(reason=reason)
 
 
 def _evidence(family: Family, template: str, id_of: TokenLookup) -> tuple[int, int]:
-    return len(_signs_in(template, family)), len(_tokens_of(family, id_of))
+    """The template counts first, and the vocabulary breaks a tie."""
+    signs = _template_signs(family, template)
+    tokens = _vocabulary_signs(family, id_of)
+    return len(signs), len(tokens)
 
 
-def _signs_in(template: str, family: Family) -> tuple[str, ...]:
-    return (
-        family.template_signs
-        if all(sign in template for sign in family.template_signs)
-        else ()
-    )
+def _template_signs(family: Family, template: str) -> tuple[str, ...]:
+    if all(sign in template for sign in family.template_signs):
+        return family.template_signs
+    return ()
 
 
-def _tokens_of(family: Family, id_of: TokenLookup) -> list[str]:
-    """A family whose calls need no marker is not known by one: its vocabulary serves many other models."""
-    return list(_known(family.token_names, id_of)) if family.call_roles else []
+def _vocabulary_signs(family: Family, id_of: TokenLookup) -> list[str]:
+    if not family.call_roles:
+        # Its calls need no marker, and its vocabulary serves many other models.
+        return []
+    return list(_known_ids(family.token_names, id_of))
 
 
 def _markers_of(family: Family, id_of: TokenLookup, reason: str) -> Markers:
-    known = _known(family.token_names, id_of)
+    known = _known_ids(family.token_names, id_of)
     ids = {role: known[name] for role, name in family.markers.items() if name in known}
     if not all(role in ids for role in family.call_roles):
-        ids = {
-            role: token
-            for role, token in ids.items()
-            if role in (Role.RESULT_OPEN, Role.RESULT_CLOSE)
-        }
+        ids = {role: token for role, token in ids.items() if role in RESULT_ROLES}
     thoughts = _find_thoughts(family, id_of)
     if thoughts:
-        opener, closer = _known([thoughts.open, thoughts.close], id_of).values()
+        opener, closer = _known_ids([thoughts.open, thoughts.close], id_of).values()
         ids = {Role.THOUGHT_OPEN: opener, Role.THOUGHT_CLOSE: closer} | ids
+    required = [name for name in family.token_names if name not in family.may_lack]
     return Markers(
         family=family,
         ids=ids,
-        punctuation=_known(family.punctuation, id_of),
+        punctuation=_known_ids(family.punctuation, id_of),
         thoughts=thoughts,
         handover=id_of(family.handover) if family.handover else None,
-        missing=[
-            name
-            for name in family.token_names
-            if name not in known and name not in family.may_lack
-        ],
+        missing=[name for name in required if name not in known],
         reason=reason,
     )
 
 
 def _find_thoughts(family: Family, id_of: TokenLookup) -> ThoughtMarkers | None:
-    """A fine-tune may think in another family's markers. Both of a pair have to be tokens."""
+    """A fine-tune may think in another family's markers, if both are tokens."""
     if not family.has_thought_markers:
         return None
     for pair in (THINK_TAGS, THOUGHT_CHANNEL, family.thoughts):
@@ -94,8 +87,13 @@ def _find_thoughts(family: Family, id_of: TokenLookup) -> ThoughtMarkers | None:
     return None
 
 
-def _known(names: Iterable[str], id_of: TokenLookup) -> dict[str, int]:
-    return {name: token for name in names if (token := id_of(name)) is not None}
+def _known_ids(names: Iterable[str], id_of: TokenLookup) -> dict[str, int]:
+    ids = {}
+    for name in names:
+        token = id_of(name)
+        if token is not None:
+            ids[name] = token
+    return ids
 
 
 def _listed(texts: Iterable[str]) -> str:

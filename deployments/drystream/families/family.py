@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from drystream.families.formats import literal, token
+from drystream.families.formats import literal, repeated, sequence, token
 from drystream.families.segments import (
+    RESULT_ROLES,
     Json,
     Parser,
     ParserSettings,
@@ -30,12 +31,14 @@ THOUGHT_CHANNEL = ThoughtMarkers("<|channel>", "<channel|>", label="thought\n")
 
 
 class PromptEnd(NamedTuple):
+    """Where a prompt leaves the model, with respect to its thought."""
+
     thought: ThoughtState
     has_thought_text: bool = False
 
 
 class Boundaries(NamedTuple):
-    """The token sequences at which a reply passes from one thought, answer or call to the next."""
+    """The token sequences that divide a reply into thoughts, answers and calls."""
 
     section_markers: list[list[int]]
     call_openers: list[list[int]]
@@ -52,6 +55,12 @@ class ReplyShape:
     tools: Mapping[str, Json]
     several_calls: bool
     end_tokens: Sequence[int]
+
+    def call_series(self, call: Json, *separator: Json) -> Json:
+        """One call, and any number more if several are allowed."""
+        if self.several_calls:
+            return sequence(call, repeated(*separator, call))
+        return call
 
 
 @dataclass(frozen=True)
@@ -75,9 +84,9 @@ class Markers:
 
     @property
     def can_call_tools(self) -> bool:
-        return self.family is not None and all(
-            role in self.ids for role in self.family.call_roles
-        )
+        if self.family is None:
+            return False
+        return all(role in self.ids for role in self.family.call_roles)
 
     @property
     def divide_a_reply(self) -> bool:
@@ -85,11 +94,7 @@ class Markers:
 
     @property
     def call_openers(self) -> list[int]:
-        return [
-            self.ids[role]
-            for role in (Role.CALLS_OPEN, Role.CALL_OPEN)
-            if role in self.ids
-        ]
+        return self._ids_of(Role.CALLS_OPEN, Role.CALL_OPEN)
 
     @property
     def thought_close(self) -> int | None:
@@ -97,44 +102,46 @@ class Markers:
 
     @property
     def echoed(self) -> set[int]:
-        """Those that an unsplit reply carries back in an assistant message. None of them can open a turn."""
+        """The markers that an unsplit reply carries back in an assistant message.
+
+        None of them can open a turn.
+        """
         if Role.MESSAGE_OPEN in self.ids:
             return set()
-        return {
-            each
-            for each, role in self.roles.items()
-            if role not in (Role.RESULT_OPEN, Role.RESULT_CLOSE)
-        }
+        roles = self.roles
+        return {token_id for token_id in roles if roles[token_id] not in RESULT_ROLES}
 
     def boundaries(
         self, encode: Callable[[str], list[int]], has_tools: bool
     ) -> Boundaries:
-        def tokens_of(*roles: Role) -> list[list[int]]:
-            return [[self.ids[role]] for role in roles if role in self.ids]
+        def sequences_of(*roles: Role) -> list[list[int]]:
+            return [[token_id] for token_id in self._ids_of(*roles)]
 
-        signs = self.family.call_signs if self.family and has_tools else ()
-        return Boundaries(
-            section_markers=tokens_of(
-                Role.THOUGHT_OPEN, Role.THOUGHT_CLOSE, Role.BODY_OPEN
-            ),
-            call_openers=tokens_of(Role.CALL_OPEN) + [encode(sign) for sign in signs],
-            call_closers=tokens_of(Role.CALL_CLOSE, Role.MESSAGE_CLOSE),
-        )
+        sections = sequences_of(Role.THOUGHT_OPEN, Role.THOUGHT_CLOSE, Role.BODY_OPEN)
+        openers = sequences_of(Role.CALL_OPEN)
+        if self.family and has_tools:
+            openers += [encode(sign) for sign in self.family.call_signs]
+        closers = sequences_of(Role.CALL_CLOSE, Role.MESSAGE_CLOSE)
+        return Boundaries(sections, openers, closers)
 
     def thought_is_spelt_in(self, grammar: str) -> bool:
         openers = [THINK_TAGS.open, THOUGHT_CHANNEL.open]
-        openers += [self.thoughts.open] if self.thoughts else []
-        openers += (
-            [self.family.markers[Role.CHANNEL]]
-            if self.family and Role.CHANNEL in self.ids
-            else []
-        )
+        if self.thoughts:
+            openers.append(self.thoughts.open)
+        if self.family and Role.CHANNEL in self.ids:
+            openers.append(self.family.markers[Role.CHANNEL])
         return any(opener in grammar for opener in openers)
 
+    def marker_format(self, role: Role) -> Json:
+        return token(self.ids[role])
+
     def punctuation_format(self, name: str) -> Json:
-        return (
-            token(self.punctuation[name]) if name in self.punctuation else literal(name)
-        )
+        if name in self.punctuation:
+            return token(self.punctuation[name])
+        return literal(name)
+
+    def _ids_of(self, *roles: Role) -> list[int]:
+        return [self.ids[role] for role in roles if role in self.ids]
 
 
 class Family(ABC):
@@ -142,13 +149,16 @@ class Family(ABC):
     release: str = ""
     """Tells apart the releases of one family whose calls differ."""
     template_signs: tuple[str, ...]
-    """Texts that its chat templates all contain. Of the families that match, the one with most wins."""
+    """Texts that its chat templates all contain.
+
+    Of the families that match a template, the one with most signs wins.
+    """
     markers: Mapping[Role, str]
-    """All but those of a thought."""
+    """Every marker but those of a thought."""
     call_roles: tuple[Role, ...]
     """The markers without which the model cannot call a tool."""
     call_signs: tuple[str, ...] = ()
-    """Texts that begin a call which has no marker of its own. Each ends where a token does."""
+    """Texts that begin a call which has no marker. Each ends where a token does."""
     punctuation: tuple[str, ...] = ()
     thoughts: ThoughtMarkers | None = None
     has_thought_markers: bool = True
@@ -164,8 +174,10 @@ class Family(ABC):
 
     @property
     def token_names(self) -> list[str]:
-        thoughts = [self.thoughts.open, self.thoughts.close] if self.thoughts else []
-        return [*thoughts, *self.markers.values(), *self.punctuation]
+        names = [*self.markers.values(), *self.punctuation]
+        if self.thoughts:
+            return [self.thoughts.open, self.thoughts.close, *names]
+        return names
 
     def __deepcopy__(self, memo: object) -> Self:
         """It has no state, so a parser's copy shares it."""
@@ -176,7 +188,7 @@ class Family(ABC):
 
     @abstractmethod
     def reply_format(self, shape: ReplyShape, markers: Markers) -> Json:
-        """The whole reply, thought included. Raises BadSchema."""
+        """The grammar of the whole reply, thought included. Raises BadSchema."""
 
     @abstractmethod
     def read_prompt_end(
@@ -190,7 +202,7 @@ class Family(ABC):
 
 def last_index(tokens: list[int], wanted: Iterable[int]) -> int | None:
     wanted = frozenset(wanted)
-    return next(
-        (index for index in reversed(range(len(tokens))) if tokens[index] in wanted),
-        None,
-    )
+    for index in reversed(range(len(tokens))):
+        if tokens[index] in wanted:
+            return index
+    return None

@@ -1,6 +1,7 @@
 """The parts of xgrammar's structural tags.
 
-Markers are named by token ID, since a grammar's text would also match one spelt in ordinary tokens.
+Markers are named by token ID, since a grammar's text would also match one spelt in
+ordinary tokens.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -11,6 +12,8 @@ NEWLINES: Json = {"type": "regex", "pattern": r"\n{0,2}"}
 
 
 class BadSchema(ValueError):
+    """No grammar can be built from this tool's schema."""
+
     def __init__(self, tool: str) -> None:
         self.tool = tool
 

@@ -1,4 +1,7 @@
-"""Gemma 4: a labelled thought channel, and `call:NAME{key:<|"|>text<|"|>,n:1}` for a call."""
+"""Gemma 4: a labelled thought channel, and calls in a syntax of its own.
+
+A call is `call:NAME{key:<|"|>text<|"|>,n:1}`.
+"""
 
 import re
 from collections.abc import Collection
@@ -11,9 +14,10 @@ from drystream.families.calls.reading import (
     QUOTE,
     SPACE,
     CallText,
-    Reading,
+    ParsedCalls,
 )
-from drystream.families.calls.values import MISSING_QUOTE, JsonReader
+from drystream.families.calls.repairs import MISSING_QUOTE, OTHER_QUOTES
+from drystream.families.calls.values import JsonReader
 from drystream.families.family import THOUGHT_CHANNEL, Markers
 from drystream.families.formats import literal
 from drystream.families.gemma4_grammar import ArgumentGrammar
@@ -31,13 +35,18 @@ _WORDS = re.compile(rf'[^{{}}\[\](),:="{MARKERS}]++')
 
 
 class _ArgumentReader(JsonReader):
+    """Reads JSON whose keys are bare, and whose quote is a marker token."""
+
     key_separators: ClassVar[str] = ":="
 
     def _key(self) -> str:
         source = self._source
         if source.peek() == QUOTE:
             return source.expect(_STRING)[1]
-        key = self._quoted() if self._is_at_quotes() else source.expect(_KEY)[0].strip()
+        if self._is_at_quotes():
+            key = self._quoted()
+        else:
+            key = source.expect(_KEY)[0].strip()
         if source.peek() == "=":
             source.repairs.append("it had = for a colon")
         return key
@@ -47,7 +56,7 @@ class _ArgumentReader(JsonReader):
         if string := source.take(_STRING):
             return string[1]
         if self._is_at_quotes():
-            source.repairs.append("it had other quotes")
+            source.repairs.append(OTHER_QUOTES)
             return self._quoted()
         has_lost_a_quote = MISSING_QUOTE in source.repairs
         source.infer(MISSING_QUOTE)
@@ -83,21 +92,22 @@ class Gemma4(MarkedFamily):
     thoughts = THOUGHT_CHANNEL
     handover = "<|tool_response>"
 
-    def read_call(self, source: CallText) -> Reading:
+    def read_call(self, source: CallText) -> ParsedCalls:
         head = source.expect(_HEAD)
         if head["label"] != "call:":
             source.repairs.append("call: was missing")
         if not head["bracket"]:
             return [read_arguments(source, head["name"])]
+        closer = "}"
         if head["bracket"] == "(":
             source.repairs.append("it had parentheses for braces")
-        arguments = _ArgumentReader(source).members(
-            "}" if head["bracket"] == "{" else ")"
-        )
+            closer = ")"
+        arguments = _ArgumentReader(source).members(closer)
         return [finish_call(source, head["name"], arguments)]
 
     def call_starts(self, tools: Collection[str]) -> list[str]:
-        return ["call:", ":", *(name + bracket for name in tools for bracket in "{(")]
+        unlabelled = [name + bracket for name in tools for bracket in "{("]
+        return ["call:", ":", *unlabelled]
 
     def bare_call_starts(self, tools: Collection[str]) -> list[str]:
         return [f"call:{name}{{" for name in tools]

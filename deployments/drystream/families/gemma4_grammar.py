@@ -6,6 +6,9 @@ from typing import Any
 from drystream.families.calls.schemas import referred_schema
 from drystream.families.segments import Json
 
+_TYPE_RULES = ("string", "integer", "number", "boolean", "null", "object")
+_NOTHING = '""'
+
 
 class ArgumentGrammar:
     """A JSON schema's types, enums and required keys, as EBNF over the call syntax."""
@@ -22,7 +25,8 @@ class ArgumentGrammar:
             'null ::= "null"',
             'member ::= [a-zA-Z0-9_.-]+ ":" value',
             'object ::= "{" (member ("," member)*)? "}"',
-            'value ::= string | number | boolean | null | object | "[" (value ("," value)*)? "]"',
+            "value ::= string | number | boolean | null | object"
+            ' | "[" (value ("," value)*)? "]"',
         ]
 
     def ebnf(self) -> str:
@@ -35,95 +39,99 @@ class ArgumentGrammar:
         if "$ref" in schema:
             return self._reference(schema)
         if "const" in schema or schema.get("enum"):
-            return _either(
-                [
-                    self._constant(value)
-                    for value in schema.get("enum") or [schema["const"]]
-                ]
-            )
+            constants = schema.get("enum") or [schema["const"]]
+            return _either([self._constant(value) for value in constants])
         options = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
-        if (
-            options and "properties" not in schema
-        ):  # beside properties, they only say which are required
+        # Beside properties, the options only say which of them are required.
+        if options and "properties" not in schema:
             return _either([self._value(option) for option in options])
-        kind = schema.get("type", _implied_type(schema))
-        return _either(
-            [
-                self._of_type(name, schema)
-                for name in (kind if isinstance(kind, list) else [kind])
-            ]
-        )
+        kinds = schema.get("type", _implied_type(schema))
+        if not isinstance(kinds, list):
+            kinds = [kinds]
+        return _either([self._of_type(kind, schema) for kind in kinds])
 
     def _of_type(self, kind: object, schema: Json) -> str:
         if kind == "array" and isinstance(schema.get("prefixItems"), list):
-            return f'"[" {self._entries(schema)} "]"'
+            return f'"[" {self._tuple_entries(schema)} "]"'
         if kind == "array":
             item = self._rule(self._value(schema.get("items")))
-            return (
-                f'"[" ({item} ("," {item})*){"" if schema.get("minItems") else "?"} "]"'
-            )
-        is_map = (
-            not schema.get("properties")
-            and schema.get("additionalProperties", "properties" not in schema)
-            is not False
-        )
-        if kind == "object" and not is_map:
+            items = f'({item} ("," {item})*)'
+            if not schema.get("minItems"):
+                items += "?"
+            return f'"[" {items} "]"'
+        if kind == "object" and not _has_free_keys(schema):
             return f'"{{" {self._members(schema)} "}}"'
-        return (
-            str(kind)
-            if kind in ("string", "integer", "number", "boolean", "null", "object")
-            else "value"
-        )
+        if kind in _TYPE_RULES:
+            return str(kind)
+        return "value"
 
-    def _entries(self, schema: Json) -> str:
-        """A tuple's, built from the last. As in xgrammar, it may stop early, and has more only if `items` says so."""
-        entries = [self._entry(entry) for entry in schema["prefixItems"]]
-        rest = '""'
+    def _tuple_entries(self, schema: Json) -> str:
+        """A tuple's entries, built from the last.
+
+        As in xgrammar, a tuple may stop early, and has more only if `items` says so.
+        """
+        entries = [self._tuple_entry(entry) for entry in schema["prefixItems"]]
+        rest = _NOTHING
         if schema.get("items", False) is not False:
             item = self._rule(self._value(schema["items"]))
             rest = f'("," {item})*'
-            entries = entries or [item]
-        least = schema.get("minItems")
+            if not entries:
+                entries = [item]
+        fewest = schema.get("minItems")
         for index, entry in reversed(list(enumerate(entries))):
-            comma = '"," ' if index else ""
-            is_required = isinstance(least, int) and index < least
-            rest = self._rule(f"({comma}{entry} {rest}){'' if is_required else '?'}")
+            if index:
+                entry = f'"," {entry}'
+            if isinstance(fewest, int) and index < fewest:
+                rest = self._rule(f"({entry} {rest})")
+            else:
+                rest = self._rule(f"({entry} {rest})?")
         return rest
 
-    def _entry(self, schema: Any) -> str:
-        """One that is no valid schema allows any value, and leaves no rule or reference behind."""
-        rules, references = len(self._rules), len(self._references)
+    def _tuple_entry(self, schema: Any) -> str:
+        """An invalid schema allows any value, and leaves no rule or reference."""
+        rule_count = len(self._rules)
+        reference_count = len(self._references)
         try:
             return self._value(schema)
         except (TypeError, LookupError, AttributeError):
-            del self._rules[rules:]
-            while len(self._references) > references:
+            del self._rules[rule_count:]
+            while len(self._references) > reference_count:
                 self._references.popitem()
             return "value"
 
     def _members(self, schema: Json) -> str:
-        """Keys in the template's sorted order. Built from the last: `first` opens the list, `later` goes on."""
-        first = later = '""'
-        for key in sorted(schema.get("properties", {}), key=str.lower, reverse=True):
-            member = self._rule(
-                f"{_text(key + ':')} {self._value(schema['properties'][key])}"
-            )
-            optional = key not in schema.get("required", [])
-            first = self._rule(
-                f"{member} {later}" + (f" | {first}" if optional else "")
-            )
-            later = self._rule(f'("," {member}){"?" if optional else ""} {later}')
+        """An object's members in the template's sorted order, built from the last.
+
+        `first` is the members from this one on if none came before, and `later` is the
+        same if one did.
+        """
+        properties = schema.get("properties", {})
+        first = _NOTHING
+        later = _NOTHING
+        for key in sorted(properties, key=str.lower, reverse=True):
+            value = self._value(properties[key])
+            member = self._rule(f"{_text(key + ':')} {value}")
+            if key in schema.get("required", []):
+                first = self._rule(f"{member} {later}")
+                later = self._rule(f'("," {member}) {later}')
+            else:
+                first = self._rule(f"{member} {later} | {first}")
+                later = self._rule(f'("," {member})? {later}')
         return first
 
     def _constant(self, value: Any) -> str:
         if isinstance(value, str):
             return f"{self._quote} {_text(value)} {self._quote}"
-        return "value" if isinstance(value, dict | list) else _text(json.dumps(value))
+        if isinstance(value, dict | list):
+            return "value"
+        return _text(json.dumps(value))
 
     def _reference(self, schema: Json) -> str:
         path = schema["$ref"]
         if path not in self._references:
-            name = self._references[path] = f"reference{len(self._references)}"
+            # The name comes first, since the body may refer to it.
+            name = f"reference{len(self._references)}"
+            self._references[path] = name
             body = self._value(referred_schema(schema, self._root))
             self._rules.append(f"{name} ::= {body}")
         return self._references[path]
@@ -132,6 +140,14 @@ class ArgumentGrammar:
         name = f"rule{len(self._rules)}"
         self._rules.append(f"{name} ::= {body}")
         return name
+
+
+def _has_free_keys(schema: Json) -> bool:
+    if schema.get("properties"):
+        return False
+    if "additionalProperties" in schema:
+        return schema["additionalProperties"] is not False
+    return "properties" not in schema
 
 
 def _implied_type(schema: Json) -> str | None:

@@ -1,8 +1,11 @@
-"""GLM 4.5 and later: think tags, and `NAME<arg_key>KEY</arg_key><arg_value>value</arg_value>` for a call."""
+"""GLM 4.5 and later: think tags, and calls with tagged keys and values.
+
+A call is `NAME<arg_key>KEY</arg_key><arg_value>value</arg_value>`.
+"""
 
 from collections.abc import Collection
 
-from drystream.families.calls.reading import MARKERS, NAME, CallText, Reading
+from drystream.families.calls.reading import MARKERS, NAME, CallText, ParsedCalls
 from drystream.families.calls.tagged import TaggedReader, Tags
 from drystream.families.family import THINK_TAGS, Markers
 from drystream.families.formats import arguments, literal, optional
@@ -15,7 +18,9 @@ _TAGS = Tags(
     open=rf"<arg_key>(?P<key>[^<>\n{MARKERS}]++)</arg_key>\s*+<arg_value>",
     close_texts=("</arg_value>",),
     tail="",
-    close_before_lost_key=r"</arg_value>\s*+(?:<arg_key>|[^<\n]*+(?:</arg_key>|\s*+<arg_value>))",
+    close_before_lost_key=(
+        r"</arg_value>\s*+(?:<arg_key>|[^<\n]*+(?:</arg_key>|\s*+<arg_value>))"
+    ),
 )
 
 
@@ -28,7 +33,7 @@ class Glm(MarkedFamily):
     handover = "<|observation|>"
     begins_with_newline = True
 
-    def read_call(self, source: CallText) -> Reading:
+    def read_call(self, source: CallText) -> ParsedCalls:
         return [TaggedReader(source, _TAGS).read()]
 
     def call_starts(self, tools: Collection[str]) -> list[str]:

@@ -1,4 +1,7 @@
-"""gpt-oss, whose Harmony format makes a reply a series of messages. Each one's header says what it is."""
+"""gpt-oss, whose Harmony format makes a reply a series of messages.
+
+Each message's header says what it is.
+"""
 
 from collections.abc import Callable
 
@@ -11,7 +14,6 @@ from drystream.families.formats import (
     literal,
     optional,
     sequence,
-    token,
 )
 from drystream.families.harmony_parser import HarmonyParser
 from drystream.families.segments import Json, Parser, ParserSettings, Role, TokenBytes
@@ -45,51 +47,49 @@ class GptOss(Family):
         last = last_index(prompt, controls)
         if last is None or prompt[last] != markers.ids[Role.BODY_OPEN]:
             return PromptEnd("possible")
-        header = prompt[
-            last_index(prompt, [markers.ids[Role.MESSAGE_OPEN]]) or 0 : last
-        ]
-        return PromptEnd("open" if b"analysis" in spell(header) else "closed")
+        start = last_index(prompt, [markers.ids[Role.MESSAGE_OPEN]])
+        header = spell(prompt[start:last])
+        if b"analysis" in header:
+            return PromptEnd("open")
+        return PromptEnd("closed")
 
     def reply_format(self, shape: ReplyShape, markers: Markers) -> Json:
         """A call ends the turn, so there is at most one."""
-        start, channel, body, end = (
-            token(markers.ids[role]) for role in self.call_roles
-        )
-        constrain = (
-            [token(markers.ids[Role.CONTENT_TYPE])]
-            if Role.CONTENT_TYPE in markers.ids
-            else []
-        )
-        content_type = optional(
-            sequence(literal(" "), *map(optional, constrain), literal("json"))
-        )
+        start = markers.marker_format(Role.MESSAGE_OPEN)
+        channel = markers.marker_format(Role.CHANNEL)
+        body = markers.marker_format(Role.BODY_OPEN)
+        end = markers.marker_format(Role.MESSAGE_CLOSE)
+        content_type = _content_type_format(markers)
 
         def call_format(name: str, schema: Json) -> list[Json]:
-            recipient = f" to=functions.{name}"
-            as_the_model_writes = sequence(channel, literal("commentary" + recipient))
-            as_the_template_writes = sequence(
-                literal(recipient), channel, literal("commentary")
-            )
-            return [
-                either(as_the_model_writes, as_the_template_writes),
-                content_type,
-                body,
-                arguments(schema),
-            ]
+            return [_call_header(name, channel), content_type, body, arguments(schema)]
 
-        options = (
-            [sequence(channel, literal("final"), content_type, body, shape.answer)]
-            if shape.answer
-            else []
-        )
+        options = []
+        if shape.answer:
+            answer_header = (channel, literal("final"), content_type)
+            options.append(sequence(*answer_header, body, shape.answer))
         if shape.tools:
             options.append(any_tool(shape.tools, call_format))
         next_message = sequence(end, start, literal("assistant"), either(*options))
         if shape.thought == "closed":
             return shape.answer or next_message
-        rest = sequence(
-            any_tokens_but([*markers.roles, *shape.end_tokens]), next_message
-        )
+        thought = any_tokens_but([*markers.roles, *shape.end_tokens])
+        from_inside_thought = sequence(thought, next_message)
         if shape.thought == "open":
-            return rest
-        return either(*options, sequence(channel, literal("analysis"), body, rest))
+            return from_inside_thought
+        with_thought = sequence(channel, literal("analysis"), body, from_inside_thought)
+        return either(*options, with_thought)
+
+
+def _content_type_format(markers: Markers) -> Json:
+    elements = [literal(" ")]
+    if Role.CONTENT_TYPE in markers.ids:
+        elements.append(optional(markers.marker_format(Role.CONTENT_TYPE)))
+    return optional(sequence(*elements, literal("json")))
+
+
+def _call_header(name: str, channel: Json) -> Json:
+    recipient = f" to=functions.{name}"
+    as_model_writes = sequence(channel, literal("commentary" + recipient))
+    as_template_writes = sequence(literal(recipient), channel, literal("commentary"))
+    return either(as_model_writes, as_template_writes)

@@ -1,4 +1,7 @@
-"""Llama 3.1 to 3.3: a call is the whole answer, as `{"name": ..., "parameters": {...}}`, and needs no marker."""
+"""Llama 3.1 to 3.3: a call is the whole answer, and needs no marker.
+
+It is written as `{"name": ..., "parameters": {...}}`.
+"""
 
 import json
 import re
@@ -9,14 +12,13 @@ from drystream.families.calls.json_calls import (
     read_arguments,
     read_objects,
 )
-from drystream.families.calls.reading import NAME, SPACE, CallText, Reading
+from drystream.families.calls.reading import NAME, SPACE, CallText, ParsedCalls
 from drystream.families.family import Markers, ReplyShape
 from drystream.families.formats import (
     arguments,
     either,
     literal,
     optional,
-    repeated,
     sequence,
     token,
 )
@@ -38,42 +40,32 @@ class Llama3(MarkedFamily):
     has_opener = False
     has_closer = False
 
-    def read_call(self, source: CallText) -> Reading:
+    def read_call(self, source: CallText) -> ParsedCalls:
         function = source.take(_FUNCTION)
         if not function:
             return read_objects(source, "parameters")
-        reading: Reading = []
+        calls: ParsedCalls = []
         while function:
-            reading.append(read_arguments(source, function["name"]))
+            calls.append(read_arguments(source, function["name"]))
             source.take(_FUNCTION_END)
             function = source.take(_FUNCTION)
-        return reading
+        return calls
 
     def call_starts(self, tools: Collection[str]) -> list[str]:
         return ["{", "[{", "<function="]
 
     def bare_call_starts(self, tools: Collection[str]) -> list[str]:
         objects = [*object_starts(tools), '{"type":"function"', '{"parameters":']
-        return [
-            *objects,
-            *("[" + start for start in objects),
-            *(f"<function={name}>" for name in tools),
-        ]
+        lists = ["[" + start for start in objects]
+        functions = [f"<function={name}>" for name in tools]
+        return objects + lists + functions
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        return [
-            literal(f'{{"name": {json.dumps(name)}, "parameters": '),
-            arguments(schema),
-            literal("}"),
-        ]
+        head = literal(f'{{"name": {json.dumps(name)}, "parameters": ')
+        return [head, arguments(schema), literal("}")]
 
     def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
+        openers = [optional(token(opener)) for opener in markers.call_openers]
         call = self.any_call_format(shape, markers)
-        calls = (
-            sequence(call, repeated(either(literal("; "), literal("\n")), call))
-            if shape.several_calls
-            else call
-        )
-        return sequence(
-            *(optional(token(opener)) for opener in markers.call_openers), calls
-        )
+        separator = either(literal("; "), literal("\n"))
+        return sequence(*openers, shape.call_series(call, separator))

@@ -1,10 +1,11 @@
-"""What the families have in common whose thoughts and calls begin with a marker."""
+"""The base of every family whose thoughts and calls begin with a marker."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection
+from functools import partial
 
 from drystream.families.calls.extent import CallRules
-from drystream.families.calls.reading import CallText, Reading
+from drystream.families.calls.reading import CallText, ParsedCalls
 from drystream.families.family import Family, Markers, PromptEnd, ReplyShape, last_index
 from drystream.families.formats import (
     NEWLINES,
@@ -13,9 +14,7 @@ from drystream.families.formats import (
     either,
     literal,
     optional,
-    repeated,
     sequence,
-    token,
 )
 from drystream.families.marked_parser import MarkedParser
 from drystream.families.segments import Json, Parser, ParserSettings, Role, TokenBytes
@@ -30,12 +29,15 @@ class MarkedFamily(Family):
     """The model writes a newline before its first marker."""
 
     @abstractmethod
-    def read_call(self, source: CallText) -> Reading:
+    def read_call(self, source: CallText) -> ParsedCalls:
         """Reads from after the opener to before the closer. Raises ValueError."""
 
     @abstractmethod
     def call_starts(self, tools: Collection[str]) -> list[str]:
-        """What may follow the opener, without whitespace. With anything else, it was only mentioned."""
+        """What may follow the opener, without whitespace.
+
+        If anything else follows, the opener was only mentioned.
+        """
 
     def bare_call_starts(self, tools: Collection[str]) -> list[str]:
         """How a line begins that may be a call with no opener, without whitespace."""
@@ -47,14 +49,13 @@ class MarkedFamily(Family):
 
     def parser(self, settings: ParserSettings, token_bytes: TokenBytes) -> Parser:
         tools = settings.tools
+        bare_starts = self.bare_call_starts(tools) if tools else []
         rules = CallRules(
             read=self.read_call,
             tools=tools,
             has_opener=self.has_opener,
             has_closer=self.has_closer,
-            bare_starts=tuple(map(str.encode, self.bare_call_starts(tools)))
-            if tools
-            else (),
+            bare_starts=tuple(map(str.encode, bare_starts)),
             starts=tuple(map(str.encode, self.call_starts(tools))),
         )
         return self.parser_class(settings, token_bytes, rules, self.begins_with_newline)
@@ -67,40 +68,46 @@ class MarkedFamily(Family):
         spell: Callable[[list[int]], bytes],
     ) -> PromptEnd:
         last = last_index(prompt, controls)
-        role = None if last is None else markers.roles.get(prompt[last])
-        if last is not None and role is Role.THOUGHT_OPEN:
-            return PromptEnd("open", has_thought_text=bool(spell(prompt[last + 1 :])))
-        return PromptEnd("closed" if role is Role.THOUGHT_CLOSE else "possible")
+        if last is None:
+            return PromptEnd("possible")
+        role = markers.roles.get(prompt[last])
+        if role is Role.THOUGHT_OPEN:
+            thought = spell(prompt[last + 1 :])
+            return PromptEnd("open", has_thought_text=bool(thought))
+        if role is Role.THOUGHT_CLOSE:
+            return PromptEnd("closed")
+        return PromptEnd("possible")
 
     def reply_format(self, shape: ReplyShape, markers: Markers) -> Json:
-        """A grammar applies from the first token, so it has to leave room for the thought."""
-        options = [shape.answer] if shape.answer else []
+        """A grammar applies from the first token, so it leaves room for the thought."""
+        options = []
+        if shape.answer:
+            options.append(shape.answer)
         if shape.tools:
             options.append(self.calls_format(shape, markers))
         answer = either(*options)
-        lead = [optional(literal("\n"))] if self.begins_with_newline else []
+        lead = []
+        if self.begins_with_newline:
+            lead.append(optional(literal("\n")))
+        without_thought = sequence(*lead, answer)
         if shape.thought == "closed" or Role.THOUGHT_OPEN not in markers.ids:
-            return sequence(*lead, answer)
+            return without_thought
         thought = any_tokens_but([*markers.roles, *shape.end_tokens])
-        # Side by side, the newlines and the answer can be one lexeme, even if the answer may begin with a newline.
-        rest = sequence(
-            thought, token(markers.ids[Role.THOUGHT_CLOSE]), NEWLINES, answer
-        )
+        closer = markers.marker_format(Role.THOUGHT_CLOSE)
+        # Side by side, the newlines and the answer can be one lexeme, even if the
+        # answer may begin with a newline.
+        from_inside_thought = sequence(thought, closer, NEWLINES, answer)
         if shape.thought == "open":
-            return rest
-        return either(
-            sequence(*lead, answer),
-            sequence(*lead, token(markers.ids[Role.THOUGHT_OPEN]), rest),
-        )
+            return from_inside_thought
+        opener = markers.marker_format(Role.THOUGHT_OPEN)
+        return either(without_thought, sequence(*lead, opener, from_inside_thought))
 
     def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
-        opener, closer = (
-            token(markers.ids[role]) for role in (Role.CALL_OPEN, Role.CALL_CLOSE)
-        )
+        """The grammar of a reply's calls, with their markers."""
+        opener = markers.marker_format(Role.CALL_OPEN)
+        closer = markers.marker_format(Role.CALL_CLOSE)
         call = sequence(opener, self.any_call_format(shape, markers), closer)
-        return sequence(call, repeated(NEWLINES, call)) if shape.several_calls else call
+        return shape.call_series(call, NEWLINES)
 
     def any_call_format(self, shape: ReplyShape, markers: Markers) -> Json:
-        return any_tool(
-            shape.tools, lambda name, schema: self.call_format(name, schema, markers)
-        )
+        return any_tool(shape.tools, partial(self.call_format, markers=markers))

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from drystream.families.calls.extent import CallRules
-from drystream.families.calls.held import MOST_PIECES_REREAD, HeldCall, Piece, Settled
-from drystream.families.calls.reading import Reading
+from drystream.families.calls.held import MOST_PARTS_REREAD, HeldCall, SettledCall
+from drystream.families.calls.reading import ParsedCalls
 from drystream.families.segments import (
     AnswerText,
     Call,
@@ -18,19 +18,27 @@ from drystream.families.segments import (
     ThoughtStart,
     ThoughtText,
     TokenBytes,
+    TokenPart,
 )
 
 
-class _Drafted(NamedTuple):
-    """A part of a thought, from its first call on."""
+class _HeldThought(NamedTuple):
+    """Text or calls in a thought, from the thought's first call on.
+
+    They wait until it is clear whether the model meant the calls, or only drafted them.
+    """
 
     text: bytes
-    reading: Reading
+    calls: ParsedCalls
     position: int
 
 
 class MarkedParser:
-    """It is in a call if `_call` is set. That, or plain text, is in a thought if `in_thought` is."""
+    """Divides a reply at its markers.
+
+    The parser is in a call if `_call` is set, and otherwise in plain text. Either is
+    part of a thought if `in_thought` is set.
+    """
 
     def __init__(
         self,
@@ -44,10 +52,11 @@ class MarkedParser:
         self._rules = rules
         self._segments: list[Segment] = []
         self._call: HeldCall | None = None
-        self._drafts: list[_Drafted] = []
-        self._leading_space: list[AnswerText] | None = (
-            [] if drops_leading_space else None
-        )
+        self._drafts: list[_HeldThought] = []
+        self._leading_space: list[AnswerText] | None = None
+        """The reply's first whitespace, while a marker may still come and drop it."""
+        if drops_leading_space:
+            self._leading_space = []
         self._has_answer = False
         self._is_at_line_start = True
         self._is_after_draft = False
@@ -65,20 +74,21 @@ class MarkedParser:
             return self._drafts[0].position
         if self._leading_space:
             return self._leading_space[0].position
-        if self._call and self._call.pieces:
-            return self._call.pieces[0].position
+        if self._call and self._call.parts:
+            return self._call.parts[0].position
         return None
 
     def feed(self, token: int, position: int) -> list[Segment]:
         text = self._token_bytes.in_text[token]
         if self._call or not text or self._may_begin_bare_call(text):
-            self._read([Piece.of(token, position, self._token_bytes)])
-        else:  # most tokens, at half the cost; a marker has no text
+            self._read([TokenPart.whole(token, position, self._token_bytes)])
+        else:
+            # Most tokens come this way, at half the cost. A marker has no text.
             self._write(text, position)
         return self._take_segments()
 
     def finish(self, turn_ended: bool) -> list[Segment]:
-        allowance = MOST_PIECES_REREAD
+        allowance = MOST_PARTS_REREAD
         while self._call:
             settled = self._call.finish(turn_ended and allowance > 0)
             allowance -= len(settled.rest)
@@ -88,48 +98,50 @@ class MarkedParser:
         return self._take_segments()
 
     def _take_segments(self) -> list[Segment]:
-        segments, self._segments = self._segments, []
+        segments = self._segments
+        self._segments = []
         return segments
 
-    def _read(self, pieces: Iterable[Piece]) -> None:
-        unread = deque(pieces)
+    def _read(self, parts: Iterable[TokenPart]) -> None:
+        unread = deque(parts)
         while unread:
-            piece = unread.popleft()
-            if not self._call and self._may_begin_bare_call(piece.shown):
-                self._call = HeldCall(self._rules, is_bare=True, in_thought=False)
+            part = unread.popleft()
+            if not self._call and self._may_begin_bare_call(part.in_text):
+                self._begin_call(is_bare=True)
             if self._call:
-                if settled := self._call.add(piece):
+                if settled := self._call.add(part):
                     unread.extendleft(reversed(self._settle(settled)))
-            elif piece.role:
-                self._cross(piece)
+            elif part.role:
+                self._read_marker(part)
             else:
-                self._write(piece.shown, piece.position)
+                self._write(part.in_text, part.position)
 
-    def _may_begin_bare_call(self, shown: bytes) -> bool:
+    def _may_begin_bare_call(self, in_text: bytes) -> bool:
         rules = self._rules
         if not rules.bare_starts or self.in_thought:
             return False
-        if (
-            self._settings.answer_is_constrained
-            if rules.has_opener
-            else self._has_answer
-        ):
+        if rules.has_opener:
+            if self._settings.answer_is_constrained:
+                return False
+        elif self._has_answer:
             return False
-        text = b"".join(shown.split())
-        # Within a line a tool's name may end a longer word, and without a closer nothing shows that it was a call.
-        if not self._is_at_line_start and not (
-            rules.has_closer and text.startswith((b"<", b"{"))
-        ):
+        text = b"".join(in_text.split())
+        if not self._is_at_line_start:
+            # Within a line, a tool's name may end a longer word, and without a closer
+            # nothing shows that it was a call.
+            may_begin_mid_line = rules.has_closer and text.startswith((b"<", b"{"))
+            if not may_begin_mid_line:
+                return False
+        if not text:
             return False
-        return bool(text) and any(
-            text.startswith(start) or start.startswith(text)
-            for start in rules.bare_starts
-        )
+        if text.startswith(rules.bare_starts):
+            return True
+        return any(start.startswith(text) for start in rules.bare_starts)
 
-    def _cross(self, marker: Piece) -> None:
+    def _read_marker(self, marker: TokenPart) -> None:
         if self._is_only_named(marker.role):
             self._has_named_a_thought = marker.role is Role.THOUGHT_OPEN
-            self._write(marker.data, marker.position)
+            self._write(marker.in_arguments, marker.position)
             return
         self.markers_swallowed += 1
         if self._settings.answer_is_constrained and self._has_answer:
@@ -146,19 +158,22 @@ class MarkedParser:
         elif marker.role is Role.CALL_OPEN and self._rules.tools:
             if not (self.in_thought or self._has_answer):
                 self._segments.append(Pause())
-            self._call = HeldCall(
-                self._rules, is_bare=False, in_thought=self.in_thought
-            )
+            self._begin_call(is_bare=False)
         elif marker.role is Role.CALLS_OPEN and not self.in_thought:
             self._segments.append(Pause())
 
+    def _begin_call(self, is_bare: bool) -> None:
+        self._call = HeldCall(self._rules, is_bare, self.in_thought)
+
     def _is_only_named(self, role: Role | None) -> bool:
-        """A model that thinks first does not think again in its answer, but may write about its markers."""
+        """Whether an answer merely writes about a thought's marker.
+
+        A model that thinks first does not think again in its answer.
+        """
         if role is Role.THOUGHT_OPEN:
-            is_in_answer = (
-                self._has_answer or self._settings.continues_an_answer
-            ) and not self.in_thought
-            return self._settings.thinks_first and is_in_answer
+            if self.in_thought or not self._settings.thinks_first:
+                return False
+            return self._has_answer or self._settings.continues_an_answer
         return role is Role.THOUGHT_CLOSE and self._has_named_a_thought
 
     def _write(self, text: bytes, position: int) -> None:
@@ -168,64 +183,73 @@ class MarkedParser:
                 self._leading_space.append(AnswerText(text, position))
                 return
             self._release_leading_space()
-        self._is_at_line_start = text.endswith(b"\n") or (
-            self._is_at_line_start and is_space
-        )
+        if text.endswith(b"\n"):
+            self._is_at_line_start = True
+        elif not is_space:
+            self._is_at_line_start = False
         if not self.in_thought:
-            self._has_answer |= not is_space
+            if not is_space:
+                self._has_answer = True
             self._segments.append(AnswerText(text, position))
         elif self._drafts:
-            self._is_after_draft &= is_space
-            self._drafts.append(_Drafted(text, [], position))
+            if not is_space:
+                self._is_after_draft = False
+            self._drafts.append(_HeldThought(text, [], position))
         else:
             self._segments.append(ThoughtText(text, position))
 
     def _release_leading_space(self) -> None:
-        self._segments += self._leading_space or []
+        if self._leading_space:
+            self._segments += self._leading_space
         self._leading_space = None
 
-    def _settle(self, settled: Settled) -> list[Piece]:
-        """Gives the pieces that have to be read again."""
+    def _settle(self, settled: SettledCall) -> list[TokenPart]:
+        """Gives the parts that have to be read again."""
         self._call = None
-        reading, own, rest = settled
-        as_text = [
-            piece._replace(shown=b'"') if piece.role is Role.QUOTE else piece
-            for piece in own
-        ]
-        self.markers_swallowed += bool(own) and own[-1].role is Role.CALL_CLOSE
-        if not reading:
-            for piece in as_text:  # what is not a call is text, so that nothing is lost
-                self._write(piece.shown, piece.position)
+        calls, parts, rest = settled
+        if parts and parts[-1].role is Role.CALL_CLOSE:
+            self.markers_swallowed += 1
+        if not calls:
+            # What is not a call is text, so that nothing is lost.
+            for part in parts:
+                self._write(_as_text(part), part.position)
             return rest
         self._leading_space = None
         self._is_at_line_start = True
+        position = parts[0].position
         if self.in_thought:
+            text = b"".join(map(_as_text, parts))
+            self._drafts.append(_HeldThought(text, calls, position))
             self._is_after_draft = True
-            self._drafts.append(
-                _Drafted(
-                    b"".join(piece.shown for piece in as_text), reading, own[0].position
-                )
-            )
         else:
-            self._make(reading, own[0].position)
+            self._make_calls(calls, position)
         return rest
 
-    def _make(self, reading: Reading, position: int) -> None:
-        for part in reading:
-            self._segments.append(
-                part
-                if isinstance(part, Call)
-                else AnswerText(part.text.encode(), position)
-            )
+    def _make_calls(self, calls: ParsedCalls, position: int) -> None:
+        for call in calls:
+            if isinstance(call, Call):
+                self._segments.append(call)
+            else:
+                self._segments.append(AnswerText(call.text.encode(), position))
 
     def _release_drafts(self, makes_calls: bool) -> None:
-        """Models do call a tool without closing their thought. If they close it, the call was only a draft."""
-        drafts, self._drafts = self._drafts, []
+        """Models do call a tool without closing their thought.
+
+        If they do close it, the call was only a draft, and stays part of the thought.
+        """
+        drafts = self._drafts
+        self._drafts = []
         self._is_after_draft = False
         for draft in drafts:
-            if not (makes_calls and draft.reading):
+            if not (makes_calls and draft.calls):
                 self._segments.append(ThoughtText(draft.text, draft.position))
         if makes_calls and drafts:
             self._segments.append(ThoughtEnd())
             for draft in drafts:
-                self._make(draft.reading, draft.position)
+                self._make_calls(draft.calls, draft.position)
+
+
+def _as_text(part: TokenPart) -> bytes:
+    if part.role is Role.QUOTE:
+        return b'"'
+    return part.in_text

@@ -1,4 +1,7 @@
-"""Mistral: `[TOOL_CALLS]NAME[ARGS]{...}` for each call or, in older releases, one JSON list of them all."""
+"""Mistral: `[TOOL_CALLS]NAME[ARGS]{...}` for each call.
+
+Older releases write one JSON list of all the calls.
+"""
 
 import json
 import re
@@ -9,16 +12,10 @@ from drystream.families.calls.json_calls import (
     read_arguments,
     read_objects,
 )
-from drystream.families.calls.reading import NAME, SPACE, CallText, Reading
+from drystream.families.calls.reading import NAME, SPACE, CallText, ParsedCalls
+from drystream.families.calls.repairs import MISSING_SEPARATOR
 from drystream.families.family import Markers, ReplyShape, ThoughtMarkers
-from drystream.families.formats import (
-    arguments,
-    literal,
-    optional,
-    repeated,
-    sequence,
-    token,
-)
+from drystream.families.formats import arguments, literal, optional, sequence
 from drystream.families.marked import MarkedFamily
 from drystream.families.segments import Json, Role
 
@@ -29,7 +26,10 @@ _CALL_ID: Json = {"type": "regex", "pattern": "[a-zA-Z0-9]{9}"}
 
 
 class Mistral(MarkedFamily):
-    """Small 3.2, Magistral, Devstral, Ministral 3 and later. Only the first writes an ID."""
+    """Small 3.2, Magistral, Devstral, Ministral 3 and later.
+
+    Only Small 3.2 writes a call's ID.
+    """
 
     name = "mistral"
     template_signs: tuple[str, ...] = ("[TOOL_CALLS]", "[ARGS]")
@@ -40,36 +40,32 @@ class Mistral(MarkedFamily):
     may_lack = (*punctuation, thoughts.open, thoughts.close)
     has_closer = False
 
-    def read_call(self, source: CallText) -> Reading:
+    def read_call(self, source: CallText) -> ParsedCalls:
         if source.peek() in ("[", "{"):
             return read_objects(source, "arguments")
         head = source.expect(_HEAD)
         if not head["separator"]:
             if source.peek() != "{":
                 raise ValueError("only a name follows the marker")
-            source.repairs.append("the marker before its arguments was missing")
+            source.repairs.append(MISSING_SEPARATOR)
         return [read_arguments(source, head["name"])]
 
     def call_starts(self, tools: Collection[str]) -> list[str]:
-        return ["[{", "{", *(name + following for name in tools for following in "[{")]
+        named = [name + following for name in tools for following in "[{"]
+        return ["[{", "{", *named]
 
     def bare_call_starts(self, tools: Collection[str]) -> list[str]:
         return [name + marker for name in tools for marker in self.punctuation]
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
         call_id = optional(sequence(markers.punctuation_format("[CALL_ID]"), _CALL_ID))
-        return [
-            literal(name),
-            call_id,
-            markers.punctuation_format("[ARGS]"),
-            arguments(schema),
-        ]
+        separator = markers.punctuation_format("[ARGS]")
+        return [literal(name), call_id, separator, arguments(schema)]
 
     def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
-        call = sequence(
-            token(markers.ids[Role.CALL_OPEN]), self.any_call_format(shape, markers)
-        )
-        return sequence(call, repeated(call)) if shape.several_calls else call
+        opener = markers.marker_format(Role.CALL_OPEN)
+        call = sequence(opener, self.any_call_format(shape, markers))
+        return shape.call_series(call)
 
 
 class MistralList(Mistral):
@@ -85,22 +81,13 @@ class MistralList(Mistral):
         return ["[" + start for start in object_starts(tools)]
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
+        head = literal(f'{{"name": {json.dumps(name)}, "arguments": ')
         call_id = optional(sequence(literal(', "id": "'), _CALL_ID, literal('"')))
-        return [
-            literal(f'{{"name": {json.dumps(name)}, "arguments": '),
-            arguments(schema),
-            call_id,
-            literal("}"),
-        ]
+        return [head, arguments(schema), call_id, literal("}")]
 
     def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
         call = self.any_call_format(shape, markers)
-        calls = (
-            sequence(call, repeated(literal(", "), call))
-            if shape.several_calls
-            else call
-        )
-        opener = token(markers.ids[Role.CALL_OPEN])
-        return sequence(
-            opener, optional(literal(" ")), literal("["), calls, literal("]")
-        )
+        calls = shape.call_series(call, literal(", "))
+        opener = markers.marker_format(Role.CALL_OPEN)
+        space = optional(literal(" "))
+        return sequence(opener, space, literal("["), calls, literal("]"))

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 
 from drystream.families.calls.json_calls import object_starts, read_objects
-from drystream.families.calls.reading import CallText, Reading
+from drystream.families.calls.reading import CallText, ParsedCalls
 from drystream.families.family import THINK_TAGS, Markers
 from drystream.families.formats import arguments, literal
 from drystream.families.marked import MarkedFamily
@@ -22,7 +22,7 @@ class Qwen3(MarkedFamily):
     }
     thoughts = THINK_TAGS
 
-    def read_call(self, source: CallText) -> Reading:
+    def read_call(self, source: CallText) -> ParsedCalls:
         return read_objects(source, "arguments")
 
     def call_starts(self, tools: Collection[str]) -> list[str]:
@@ -32,8 +32,5 @@ class Qwen3(MarkedFamily):
         return object_starts(tools)
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        return [
-            literal(f'\n{{"name": {json.dumps(name)}, "arguments": '),
-            arguments(schema),
-            literal("}\n"),
-        ]
+        head = literal(f'\n{{"name": {json.dumps(name)}, "arguments": ')
+        return [head, arguments(schema), literal("}\n")]

@@ -1,8 +1,11 @@
-"""Qwen3.5 and Qwen3-Coder: Qwen3's markers around `<function=NAME><parameter=KEY>value</parameter></function>`."""
+"""Qwen3.5 and Qwen3-Coder: Qwen3's markers around a call with tagged values.
+
+A call is `<function=NAME><parameter=KEY>value</parameter></function>`.
+"""
 
 from collections.abc import Collection
 
-from drystream.families.calls.reading import MARKERS, NAME, CallText, Reading
+from drystream.families.calls.reading import MARKERS, NAME, CallText, ParsedCalls
 from drystream.families.calls.tagged import TaggedReader, Tags
 from drystream.families.family import Markers
 from drystream.families.formats import arguments, literal
@@ -23,15 +26,15 @@ class Qwen35(Qwen3):
     name = "qwen3.5"
     template_signs = ("<tool_call>", "<function=")
 
-    def read_call(self, source: CallText) -> Reading:
+    def read_call(self, source: CallText) -> ParsedCalls:
         if source.peek() == "{":
             source.repairs.append("it was written as JSON")
             return super().read_call(source)
-        reading: Reading = [TaggedReader(source, _TAGS).read()]
+        calls: ParsedCalls = [TaggedReader(source, _TAGS).read()]
         while source.peek() == "<":
             source.repairs.append("it shared its markers with another call")
-            reading.append(TaggedReader(source, _TAGS).read())
-        return reading
+            calls.append(TaggedReader(source, _TAGS).read())
+        return calls
 
     def call_starts(self, tools: Collection[str]) -> list[str]:
         return ["<function=", "{"]
@@ -40,8 +43,5 @@ class Qwen35(Qwen3):
         return [f"<function={name}>" for name in tools]
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        return [
-            literal(f"\n<function={name}>\n"),
-            arguments(schema, "qwen_xml"),
-            literal("</function>\n"),
-        ]
+        head = literal(f"\n<function={name}>\n")
+        return [head, arguments(schema, "qwen_xml"), literal("</function>\n")]

@@ -27,7 +27,10 @@ class Role(Enum):
     BODY_OPEN = "body_open"
     MESSAGE_CLOSE = "message_close"
     PUNCTUATION = "punctuation"
-    """Any of the tokens that divide a call, which is read by their text."""
+    """A token that divides a call. Readers know it by its text."""
+
+
+RESULT_ROLES = (Role.RESULT_OPEN, Role.RESULT_CLOSE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +59,28 @@ class TokenBytes(Protocol):
     """Each token's bytes in a thought or an answer, where control tokens have none."""
 
 
+class TokenPart(NamedTuple):
+    """A token, or a part of one, with its bytes as in `TokenBytes`."""
+
+    role: Role | None
+    in_arguments: bytes
+    in_text: bytes
+    position: int
+
+    @classmethod
+    def whole(cls, token: int, position: int, token_bytes: TokenBytes) -> "TokenPart":
+        return cls(
+            token_bytes.markers.get(token),
+            token_bytes.in_arguments[token],
+            token_bytes.in_text[token],
+            position,
+        )
+
+    @classmethod
+    def plain(cls, text: bytes, position: int) -> "TokenPart":
+        return cls(None, text, text, position)
+
+
 class ThoughtStart(NamedTuple):
     label: bytes = b""
     """What the model may write next that is not part of the thought."""
@@ -73,7 +98,7 @@ class ThoughtEnd(NamedTuple):
 class AnswerText(NamedTuple):
     text: bytes
     position: int
-    """Of its token in the reply."""
+    """The index of its token in the reply."""
 
 
 class Pause(NamedTuple):
@@ -100,11 +125,14 @@ class Parser(Protocol):
 
     @property
     def in_markup(self) -> bool:
-        """The newest token belongs to a call or a header, which a reasoning budget must not break."""
+        """Whether the newest token belongs to a call or a header.
+
+        A reasoning budget must not break either.
+        """
 
     @property
     def held_from(self) -> int | None:
-        """The position of the first token that is held back, and may yet turn out to be answer."""
+        """The position of the first token that is held back, and may yet be answer."""
 
     def feed(self, token: int, position: int) -> list[Segment]: ...
 

@@ -13,8 +13,9 @@ from drystream.families.calls.reading import (
     QUOTE,
     TURN_END,
     CallText,
-    Reading,
-    Undecided,
+    NeedsMoreText,
+    ParsedCalls,
+    with_repair,
 )
 from drystream.families.segments import Call, Json
 
@@ -24,19 +25,22 @@ _CLOSER_WITHOUT_OPENER = re.compile(f"[^{OPEN}{CLOSE}]*+{CLOSE}")
 
 
 class CallRules(NamedTuple):
-    read: Callable[[CallText], Reading]
+    """How one family writes a call to one request's tools."""
+
+    read: Callable[[CallText], ParsedCalls]
     tools: Mapping[str, Json]
     has_opener: bool
     has_closer: bool
     """Without one, the next call or the end of the turn closes a call."""
     bare_starts: tuple[bytes, ...]
-    """How a call begins that has no opener. These and `starts` are without whitespace."""
+    """How a bare call, one with no opener, may begin, without whitespace."""
     starts: tuple[bytes, ...]
+    """How a call may begin after its opener, without whitespace."""
 
 
-class Extent(NamedTuple):
-    reading: Reading
-    """Empty if it is no call."""
+class CallExtent(NamedTuple):
+    calls: ParsedCalls
+    """Empty if the text is no call."""
     end: int
 
 
@@ -47,127 +51,133 @@ class ExtentFinder:
     in_thought: bool
     marker_names: dict[int, str]
 
-    def by_reading(self, text: str) -> Extent:
+    def by_reading(self, text: str) -> CallExtent:
         """Raises ValueError unless the call reads to its end."""
         return self._read(self._source(text))
 
     def cannot_be_a_call(self, text: str) -> bool:
-        """The reader fails well before the end of the text, so that more text will not help."""
+        """Whether the reader fails so far from the end that more text will not help."""
         source = self._source(text)
         try:
             self._read(source)
-        except Undecided:
+        except NeedsMoreText:
             return False
         except ValueError:
             return len(text) - source.position > _LONGEST_TAG
         return False
 
-    def by_markers(self, text: str) -> Extent:
-        """Finds the end of a faulty call without reading it, and then reads it knowing that end."""
+    def by_markers(self, text: str) -> CallExtent:
+        """Finds the end of a faulty call from the markers alone, and then reads it."""
         first_end, last_end = self._possible_ends(text)
         for end in dict.fromkeys((first_end, last_end)):
-            is_closed = text[end] == CLOSE
-            source = self._source(
-                text[:end] + (CLOSE if is_closed else TURN_END), is_isolated=True
-            )
+            closer = CLOSE if text[end] == CLOSE else TURN_END
+            source = self._source(text[:end] + closer, is_isolated=True)
             try:
-                reading, end_of_reading = self._read(source)
+                extent = self._read(source)
             except ValueError:
                 continue
-            return Extent(reading, min(end_of_reading, end + is_closed))
-        return Extent([], last_end + (text[last_end] == CLOSE))
+            return CallExtent(extent.calls, min(extent.end, _past_closer(text, end)))
+        return CallExtent([], _past_closer(text, last_end))
 
     def _source(self, text: str, is_isolated: bool = False) -> CallText:
         if not self.rules.has_closer:
             text = text.replace(TURN_END, CLOSE)
         return CallText(text, self.rules.tools, is_isolated)
 
-    def _read(self, source: CallText) -> Extent:
-        rules = self.rules
-        reading = rules.read(source)
-        repairs = (
-            ["its opening marker was missing"]
-            if self.is_bare and rules.has_opener
-            else []
-        )
+    def _read(self, source: CallText) -> CallExtent:
+        calls = self.rules.read(source)
+        if self.is_bare and self.rules.has_opener:
+            calls = _all_with_repair(calls, "its opening marker was missing")
         end = source.position
         if source.skip(CLOSE):
-            end = source.position
-            if source.is_isolated and end < len(source.text):
+            if source.is_isolated and source.position < len(source.text):
                 raise ValueError("that closer is part of an argument")
-        else:
-            self._require_end_without_closer(source, end)
-            repairs += ["its closing marker was missing"] if rules.has_closer else []
-        return Extent(
-            [
-                _with_repairs(part, repairs) if isinstance(part, Call) else part
-                for part in reading
-            ],
-            end,
-        )
+            return CallExtent(calls, source.position)
+        self._require_end_without_closer(source, end)
+        if self.rules.has_closer:
+            calls = _all_with_repair(calls, "its closing marker was missing")
+        return CallExtent(calls, end)
 
     def _require_end_without_closer(self, source: CallText, end: int) -> None:
-        rules = self.rules
+        has_closer = self.rules.has_closer
         boundary = ANY_BOUNDARY.search(source.text, source.position)
-        following = source.text[
-            source.position : boundary.start() if boundary else None
-        ]
-        is_prose = bool(following) and not _squeezed(following).startswith(
-            rules.bare_starts
-        )
-        is_on_the_same_line = "\n" not in source.text[end : source.position]
-        if is_prose and (
-            self.is_bare
-            or self.in_thought
-            or (rules.has_closer and is_on_the_same_line)
-        ):
-            raise ValueError("the text goes on around it, so it may be an example")
+        stop = boundary.start() if boundary else len(source.text)
+        following = source.text[source.position : stop]
+        is_prose = self._is_prose(following)
+        if is_prose:
+            shares_its_line = "\n" not in source.text[end : source.position]
+            if self.is_bare or self.in_thought or (has_closer and shares_its_line):
+                raise ValueError("the text goes on around it, so it may be an example")
         if not boundary:
-            raise Undecided
-        if self.is_bare and rules.has_closer:
+            raise NeedsMoreText
+        if self.is_bare and has_closer:
             raise ValueError("with no marker at either end, it may be an example")
-        if is_prose and (
-            _REST_OF_A_CALL.search(following)
-            or (rules.has_closer and boundary[0] == CLOSE)
-        ):
+        closer_follows = has_closer and boundary[0] == CLOSE
+        if is_prose and (closer_follows or _REST_OF_A_CALL.search(following)):
             raise ValueError("what follows may be part of the call")
 
-    def _possible_ends(self, text: str) -> tuple[int, int]:
-        """The first closer that neither text nor a spare closer follows, and the last that belongs to no later call.
+    def _is_prose(self, text: str) -> bool:
+        if not text:
+            return False
+        return not _without_whitespace(text).startswith(self.rules.bare_starts)
 
-        With no closer, both are where the next call or the end comes. A call that this one quotes is passed over.
+    def _possible_ends(self, text: str) -> tuple[int, int]:
+        """The earliest and the latest place at which a faulty call may end.
+
+        The earliest is the first closer that neither text nor a spare closer follows.
+        The latest is the last closer that belongs to no later call. With no closer,
+        both are where the next call or the end comes. A call that this one quotes is
+        passed over.
         """
         boundaries = [
             boundary.start()
             for boundary in ANY_BOUNDARY.finditer(text)
             if boundary[0] != OPEN or self._opens_a_call(text, boundary.start())
         ]
-        first, last = None, boundaries[0]
+        first = None
+        last = boundaries[0]
         depth = 0
-        for offset, following in pairwise(boundaries):
+        for offset, next_offset in pairwise(boundaries):
             if text[offset] == OPEN:
                 depth += 1
             elif text[offset] == CLOSE and depth:
                 depth -= 1
             elif text[offset] == CLOSE:
                 last = offset
-                may_be_data = text[
-                    offset + 1 : following
-                ].strip() or _CLOSER_WITHOUT_OPENER.match(text, offset + 1)
-                if first is None and not may_be_data:
+                if first is None and not _may_be_data(text, offset, next_offset):
                     first = offset
-        return last if first is None else first, last
+        if first is None:
+            first = last
+        return first, last
 
     def _opens_a_call(self, text: str, opener: int) -> bool:
-        beginning = text[opener + 1 : opener + _LONGEST_TAG].translate(
-            self.marker_names
-        )
-        return _squeezed(beginning).startswith(self.rules.starts)
+        beginning = text[opener + 1 : opener + _LONGEST_TAG]
+        spelt_out = beginning.translate(self.marker_names)
+        return _without_whitespace(spelt_out).startswith(self.rules.starts)
 
 
-def _squeezed(text: str) -> bytes:
+def _may_be_data(text: str, closer: int, next_boundary: int) -> bool:
+    """A closer may be part of an argument if text or a spare closer follows it."""
+    if text[closer + 1 : next_boundary].strip():
+        return True
+    return bool(_CLOSER_WITHOUT_OPENER.match(text, closer + 1))
+
+
+def _past_closer(text: str, boundary: int) -> int:
+    """A closer belongs to the call that it ends. No other boundary does."""
+    if text[boundary] == CLOSE:
+        return boundary + 1
+    return boundary
+
+
+def _without_whitespace(text: str) -> bytes:
     return "".join(text.split()).encode(errors="replace")
 
 
-def _with_repairs(call: Call, repairs: list[str]) -> Call:
-    return call._replace(repairs=(*call.repairs, *repairs))
+def _all_with_repair(calls: ParsedCalls, repair: str) -> ParsedCalls:
+    repaired: ParsedCalls = []
+    for call in calls:
+        if isinstance(call, Call):
+            call = with_repair(call, repair)
+        repaired.append(call)
+    return repaired

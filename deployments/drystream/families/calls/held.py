@@ -1,7 +1,8 @@
 """The tokens of a call that has begun, and the search for its end.
 
-A marker inside an argument is data, so only reading the call tells whether a marker ends it. A call that reads to
-its end is settled there. A faulty one waits for the end of the turn, when all the markers after it can be seen.
+A marker inside an argument is data, so only reading the call tells whether a marker
+ends it. A call that reads to its end is settled there. A faulty one waits for the end
+of the turn, when all the markers after it can be seen.
 """
 
 import codecs
@@ -9,7 +10,7 @@ import json
 from bisect import bisect_right
 from typing import Any, NamedTuple
 
-from drystream.families.calls.extent import CallRules, Extent, ExtentFinder
+from drystream.families.calls.extent import CallExtent, CallRules, ExtentFinder
 from drystream.families.calls.parameter_types import with_strings_retyped
 from drystream.families.calls.reading import (
     ANY_BOUNDARY,
@@ -20,19 +21,21 @@ from drystream.families.calls.reading import (
     OPEN,
     QUOTE,
     TURN_END,
-    Reading,
-    Undecided,
-    Unreadable,
+    NeedsMoreText,
+    ParsedCalls,
+    UnreadableCall,
 )
 from drystream.families.calls.schemas import Parameters
-from drystream.families.segments import Call, Role, TokenBytes
+from drystream.families.segments import Call, Role, TokenPart
 
-# Reading again at every marker would take quadratic time, so all readings together may only be this long.
+# Reading again at every marker would take quadratic time, so all readings together
+# may only be this long.
 _READINGS_PER_CHARACTER = 4
 _FREE_CHARACTERS = 2**14
-_FIRST_CHECK = 256
-MOST_PIECES_REREAD = 200_000
-"""At the end of a turn, what follows each faulty call is read again. Past this many pieces, the rest is text."""
+_FIRST_PROSE_CHECK = 256
+# At the end of a turn, what follows each faulty call is read again. Past this many
+# parts, the rest is text.
+MOST_PARTS_REREAD = 200_000
 
 _SYMBOLS = {
     Role.CALL_OPEN: OPEN,
@@ -45,164 +48,160 @@ _ROLE_NUMBERS = {role: number for number, role in enumerate(Role)}
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
-class Piece(NamedTuple):
-    """A token, or a part of one."""
+class SettledCall(NamedTuple):
+    """What the held tokens turned out to be."""
 
-    role: Role | None
-    data: bytes
-    """Its text inside an argument."""
-    shown: bytes
-    """Its text in a thought or an answer."""
-    position: int
-
-    @classmethod
-    def of(cls, token: int, position: int, token_bytes: TokenBytes) -> "Piece":
-        return cls(
-            token_bytes.markers.get(token),
-            token_bytes.in_arguments[token],
-            token_bytes.in_text[token],
-            position,
-        )
-
-
-class Settled(NamedTuple):
-    reading: Reading
-    """Empty if it was no call."""
-    own: list[Piece]
-    rest: list[Piece]
-    """What was held beyond the call's end."""
+    calls: ParsedCalls
+    """Empty if they were no call."""
+    parts: list[TokenPart]
+    """Those up to the call's end."""
+    rest: list[TokenPart]
+    """Those beyond it, which the parser has to read again."""
 
 
 class HeldCall:
+    """Collects tokens until it is clear whether they are a call, and where it ends."""
+
     def __init__(self, rules: CallRules, is_bare: bool, in_thought: bool) -> None:
         self._tools = rules.tools
-        self._breaks = {Role.CALLS_OPEN, Role.CALLS_CLOSE} | (
-            {Role.THOUGHT_CLOSE} if in_thought else set()
-        )
+        self._breaks = {Role.CALLS_OPEN, Role.CALLS_CLOSE}
+        if in_thought:
+            self._breaks.add(Role.THOUGHT_CLOSE)
         self._starts = rules.bare_starts if is_bare else rules.starts
         self._beginning: bytes | None = b""
-        """None once it has begun as a call does."""
-        self.pieces: list[Piece] = []
+        """The text so far, without whitespace. None once it has matched a start."""
+        self.parts: list[TokenPart] = []
         self._decoder = _Utf8Decoder("replace")
         self._texts: list[str] = []
         self._offsets = [0]
+        """Where each part begins in the joined texts, and where the last one ends."""
         self._marker_names: dict[int, str] = {}
         self._finder = ExtentFinder(rules, is_bare, in_thought, self._marker_names)
-        self._boundaries = 0
-        self._next_check = _FIRST_CHECK
+        self._boundaries_seen = 0
+        self._next_prose_check = _FIRST_PROSE_CHECK
         self._characters_read = 0
 
-    def add(self, piece: Piece) -> Settled | None:
-        symbol = self._append(piece)
+    def add(self, part: TokenPart) -> SettledCall | None:
+        symbol = self._append(part)
         is_boundary = bool(ANY_BOUNDARY.match(symbol))
-        if (is_boundary or not symbol) and not self._begins_as_a_call(piece):
+        if (is_boundary or not symbol) and not self._begins_as_a_call(part):
             return self._give_up()
         if is_boundary:
             return self._try_to_end(at_an_opener=symbol == OPEN)
-        return self._give_up() if self._has_turned_into_prose() else None
+        if self._has_turned_into_prose():
+            return self._give_up()
+        return None
 
-    def finish(self, turn_ended: bool) -> Settled:
-        text = "".join(self._texts) + TURN_END * turn_ended
+    def finish(self, turn_ended: bool) -> SettledCall:
+        text = "".join(self._texts)
+        if turn_ended:
+            text += TURN_END
         try:
             return self._settle(self._finder.by_reading(text))
         except ValueError:
+            if turn_ended:
+                return self._settle(self._finder.by_markers(text))
             # In a reply that was cut off, any marker may have been part of an argument.
-            return (
-                self._settle(self._finder.by_markers(text))
-                if turn_ended
-                else Settled([], self.pieces, [])
-            )
+            return SettledCall([], self.parts, [])
 
-    def _try_to_end(self, at_an_opener: bool) -> Settled | None:
-        self._boundaries += 1
-        if (
-            self._characters_read
-            > _READINGS_PER_CHARACTER * self._offsets[-1] + _FREE_CHARACTERS
-        ):
+    def _try_to_end(self, at_an_opener: bool) -> SettledCall | None:
+        self._boundaries_seen += 1
+        allowance = _READINGS_PER_CHARACTER * self._offsets[-1] + _FREE_CHARACTERS
+        if self._characters_read > allowance:
             return None
         text = "".join(self._texts)
         self._characters_read += len(text)
         try:
             return self._settle(self._finder.by_reading(text))
-        except Undecided:
+        except NeedsMoreText:
             return None
         except ValueError:
-            is_plainly_over = self._boundaries == 1 and not at_an_opener
-            return (
-                self._settle(self._finder.by_markers(text + TURN_END))
-                if is_plainly_over
-                else None
-            )
+            is_plainly_over = self._boundaries_seen == 1 and not at_an_opener
+            if is_plainly_over:
+                return self._settle(self._finder.by_markers(text + TURN_END))
+            return None
 
     def _has_turned_into_prose(self) -> bool:
-        """An example in an answer must not stall the stream, nor one in a thought escape the reasoning budget."""
+        """Notices an example of a call before the turn ends.
+
+        In an answer it would stall the stream, and in a thought it would escape the
+        reasoning budget.
+        """
         length = self._offsets[-1]
-        if (
-            length < self._next_check
-            or self._boundaries
-            or not (self._finder.is_bare or self._finder.in_thought)
-        ):
+        if length < self._next_prose_check or self._boundaries_seen:
             return False
-        self._next_check = length + length // 2
+        if not (self._finder.is_bare or self._finder.in_thought):
+            return False
+        self._next_prose_check = length + length // 2
         return self._finder.cannot_be_a_call("".join(self._texts))
 
-    def _give_up(self) -> Settled:
-        """All is read again, but for the piece that would only begin a bare call once more."""
-        kept = int(self._finder.is_bare)
-        return Settled([], self.pieces[:kept], self.pieces[kept:])
+    def _give_up(self) -> SettledCall:
+        if self._finder.is_bare:
+            # If the first part were read again, it would begin the same bare call.
+            return SettledCall([], self.parts[:1], self.parts[1:])
+        return SettledCall([], [], self.parts.copy())
 
-    def _append(self, piece: Piece) -> str:
-        """The character that stands for the piece, if it is a marker."""
+    def _append(self, part: TokenPart) -> str:
+        """Gives the character that stands for the part, if it is a marker."""
         symbol = ""
-        if piece.role is None or piece.role is Role.PUNCTUATION:
-            text = self._decoder.decode(piece.data)
+        if part.role is None or part.role is Role.PUNCTUATION:
+            text = self._decoder.decode(part.in_arguments)
         else:
-            first = FIRST_BREAK if piece.role in self._breaks else FIRST_STRAY
-            symbol = _SYMBOLS.get(piece.role) or chr(first + _ROLE_NUMBERS[piece.role])
-            self._marker_names[ord(symbol)] = piece.data.decode()
+            symbol = self._symbol_for(part.role)
+            self._marker_names[ord(symbol)] = part.in_arguments.decode()
             text = self._decoder.decode(b"", final=True) + symbol
-        self.pieces.append(piece)
+        self.parts.append(part)
         self._texts.append(text)
         self._offsets.append(self._offsets[-1] + len(text))
         return symbol
 
-    def _begins_as_a_call(self, piece: Piece) -> bool:
-        """Otherwise the marker was only mentioned, and the text after it need not wait."""
+    def _symbol_for(self, role: Role) -> str:
+        if role in _SYMBOLS:
+            return _SYMBOLS[role]
+        if role in self._breaks:
+            return chr(FIRST_BREAK + _ROLE_NUMBERS[role])
+        return chr(FIRST_STRAY + _ROLE_NUMBERS[role])
+
+    def _begins_as_a_call(self, part: TokenPart) -> bool:
+        """If not, the opener was only mentioned, and what follows need not wait."""
         if self._beginning is None:
             return True
-        self._beginning += b"".join(piece.data.split())
+        self._beginning += b"".join(part.in_arguments.split())
         if self._beginning.startswith(self._starts):
             self._beginning = None
             return True
         return any(start.startswith(self._beginning) for start in self._starts)
 
-    def _settle(self, extent: Extent) -> Settled:
-        end = extent.end
-        index = bisect_right(self._offsets, end) - 1
-        own, rest = self.pieces[:index], self.pieces[index:]
-        if rest and (
-            used := len(self._texts[index][: end - self._offsets[index]].encode())
-        ):
-            role, data, shown, position = rest[0]
-            own.append(Piece(role, data[:used], shown[:used], position))
-            rest[0] = Piece(role, data[used:], shown[used:], position)
-        reading = [self._completed(part) for part in extent.reading]
-        has_a_call = any(isinstance(part, Call) for part in reading)
-        return Settled(reading if has_a_call else [], own, rest)
+    def _settle(self, extent: CallExtent) -> SettledCall:
+        parts, rest = self._split_at(extent.end)
+        calls = [self._completed(call) for call in extent.calls]
+        if not any(isinstance(call, Call) for call in calls):
+            calls = []
+        return SettledCall(calls, parts, rest)
 
-    def _completed(self, part: Call | Unreadable) -> Call | Unreadable:
-        if isinstance(part, Unreadable):
-            return Unreadable(ANY_MARKER.sub("", part.text))
-        if part.name not in self._tools:
-            return Unreadable(
-                json.dumps(
-                    {
-                        "name": part.name,
-                        "arguments": self._with_markers_spelt(part.arguments),
-                    }
-                )
-            )
-        call = with_strings_retyped(part, Parameters(self._tools[part.name]))
+    def _split_at(self, offset: int) -> tuple[list[TokenPart], list[TokenPart]]:
+        """The parts before and after an offset in the text, which may cut one."""
+        index = bisect_right(self._offsets, offset) - 1
+        before = self.parts[:index]
+        after = self.parts[index:]
+        if not after:
+            return before, after
+        head = self._texts[index][: offset - self._offsets[index]]
+        cut = len(head.encode())
+        if cut:
+            role, in_arguments, in_text, position = after[0]
+            before.append(TokenPart(role, in_arguments[:cut], in_text[:cut], position))
+            after[0] = TokenPart(role, in_arguments[cut:], in_text[cut:], position)
+        return before, after
+
+    def _completed(self, call: Call | UnreadableCall) -> Call | UnreadableCall:
+        if isinstance(call, UnreadableCall):
+            return UnreadableCall(ANY_MARKER.sub("", call.text))
+        if call.name not in self._tools:
+            arguments = self._with_markers_spelt(call.arguments)
+            text = json.dumps({"name": call.name, "arguments": arguments})
+            return UnreadableCall(text)
+        call = with_strings_retyped(call, Parameters(self._tools[call.name]))
         return call._replace(arguments=self._with_markers_spelt(call.arguments))
 
     def _with_markers_spelt(self, value: Any) -> Any:
@@ -213,4 +212,6 @@ class HeldCall:
             }
         if isinstance(value, list):
             return [self._with_markers_spelt(entry) for entry in value]
-        return value.translate(self._marker_names) if isinstance(value, str) else value
+        if isinstance(value, str):
+            return value.translate(self._marker_names)
+        return value

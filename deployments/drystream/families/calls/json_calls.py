@@ -9,39 +9,46 @@ from drystream.families.calls.reading import (
     CLOSE,
     SPACE,
     CallText,
-    Reading,
-    Unreadable,
+    ParsedCalls,
+    UnreadableCall,
+    with_repair,
 )
-from drystream.families.calls.values import (
+from drystream.families.calls.repairs import (
+    MISSING_ARGUMENTS,
+    MISSING_BRACE,
+    MISSING_BRACKET,
+    MISSING_QUOTE,
     SURPLUS_BRACE,
-    JsonReader,
-    read_whole_value,
-    require_one_reading,
 )
+from drystream.families.calls.schemas import Parameters, allows_string
+from drystream.families.calls.values import JsonReader, read_whole_value
 from drystream.families.segments import Call, Json
 
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input")
+_LOST_ENDS = {MISSING_BRACE, MISSING_BRACKET, MISSING_QUOTE}
 _SURPLUS_BRACES = re.compile(rf"(?:{SPACE}\}})+(?={SPACE}[{BOUNDARIES}])")
 _FENCE = re.compile(rf"{SPACE}```(?:json)?")
 _NEXT_CALL = re.compile(
-    r"""(?P<nested>[\[:] ?)?\{\s*+["']name["']\s*+:\s*+["'][\w.-]++["']\s*+,\s*+["'](?:argu|para)"""
+    r"(?P<nested>[\[:] ?)?"
+    r"""\{\s*+["']name["']\s*+:\s*+["'][\w.-]++["']"""
+    r"""\s*+,\s*+["'](?:argu|para)"""
 )
 
 
 def object_starts(tools: Iterable[str]) -> list[str]:
     """How the object of a call to one of these tools begins, without whitespace."""
-    return [
-        f"{{{quote}name{quote}:{quote}{name}{quote}"
-        for name in tools
-        for quote in "\"'"
-    ]
+    starts = []
+    for name in tools:
+        starts.append(f'{{"name":"{name}"')
+        starts.append(f"{{'name':'{name}'")
+    return starts
 
 
 def read_arguments(source: CallText, name: str) -> Call:
-    """The arguments of a call whose name has been read."""
+    """Reads the rest of a call whose name has been read."""
     is_fenced = source.take(_FENCE)
     if source.peek() == CLOSE and not source.tools.get(name, {}).get("properties"):
-        source.repairs.append("its empty arguments were missing")
+        source.repairs.append(MISSING_ARGUMENTS)
         return source.call(name, {})
     arguments = _as_arguments(source, JsonReader(source).value())
     if is_fenced:
@@ -49,22 +56,28 @@ def read_arguments(source: CallText, name: str) -> Call:
     return finish_call(source, name, arguments)
 
 
-def read_objects(source: CallText, argument_key: str) -> Reading:
-    """One `{"name": ..., "arguments": ...}`, or several, in a list or side by side."""
+def read_objects(source: CallText, argument_key: str) -> ParsedCalls:
+    """Reads one `{"name": ..., "arguments": ...}`, or several, in a list or not."""
     is_fenced = source.take(_FENCE)
     if is_fenced:
         source.repairs.append("it was in a code fence")
     is_list = source.skip("[")
-    reading = [_read_object_or_skip_it(source, argument_key)]
+    calls = [_read_object_or_skip_it(source, argument_key)]
     while _another_follows(source, is_list):
-        reading.append(_read_object_or_skip_it(source, argument_key))
-    if source.skip("]") != is_list and isinstance(reading[-1], Call):
-        reading[-1] = reading[-1]._replace(
-            repairs=(*reading[-1].repairs, "a bracket was missing")
-        )
+        calls.append(_read_object_or_skip_it(source, argument_key))
+    closes_a_list = source.skip("]")
+    if closes_a_list != is_list and isinstance(calls[-1], Call):
+        calls[-1] = with_repair(calls[-1], "a bracket was missing")
     if is_fenced:
         source.take(_FENCE)
-    return reading
+    return calls
+
+
+def finish_call(source: CallText, name: str, arguments: Json) -> Call:
+    if source.take(_SURPLUS_BRACES):
+        source.repairs.append(SURPLUS_BRACE)
+    _require_one_reading(source, name, arguments)
+    return source.call(name, arguments)
 
 
 def _another_follows(source: CallText, is_list: bool) -> bool:
@@ -78,7 +91,9 @@ def _another_follows(source: CallText, is_list: bool) -> bool:
     return False
 
 
-def _read_object_or_skip_it(source: CallText, argument_key: str) -> Call | Unreadable:
+def _read_object_or_skip_it(
+    source: CallText, argument_key: str
+) -> Call | UnreadableCall:
     source.peek()
     start = source.position
     try:
@@ -88,14 +103,14 @@ def _read_object_or_skip_it(source: CallText, argument_key: str) -> Call | Unrea
             raise
         source.repairs.clear()
         source.position = _end_of_broken_object(source.text, start)
-        return Unreadable(source.text[start : source.position])
-    if call.name in source.tools:
-        return call
-    return Unreadable(source.text[start : source.position])
+    else:
+        if call.name in source.tools:
+            return call
+    return UnreadableCall(source.text[start : source.position])
 
 
 def _end_of_broken_object(text: str, start: int) -> int:
-    """Where the next call begins, unless that one may be an argument of the broken one."""
+    """Where the next call begins, unless that may be an argument of the broken one."""
     following = _NEXT_CALL.search(text, start + 1)
     if following and not following["nested"]:
         return following.start()
@@ -115,7 +130,9 @@ def _read_object(source: CallText, argument_key: str) -> Call:
     name = fields.pop("name", None)
     if not isinstance(name, str) or len(fields) > 1 or fields.keys() - _ARGUMENT_KEYS:
         raise ValueError("a call has a name and arguments, and nothing else")
-    key, arguments = fields.popitem() if fields else (argument_key, {})
+    if not fields:
+        return finish_call(source, name, {})
+    key, arguments = fields.popitem()
     if key != argument_key:
         source.repairs.append(f"it had {key} for {argument_key}")
     return finish_call(source, name, _as_arguments(source, arguments))
@@ -123,7 +140,7 @@ def _read_object(source: CallText, argument_key: str) -> Call:
 
 def _as_arguments(source: CallText, value: Any) -> Json:
     if value is None or value == "":
-        source.repairs.append("its empty arguments were missing")
+        source.repairs.append(MISSING_ARGUMENTS)
         return {}
     if isinstance(value, str):
         value, repairs = read_whole_value(value)
@@ -133,8 +150,35 @@ def _as_arguments(source: CallText, value: Any) -> Json:
     return value
 
 
-def finish_call(source: CallText, name: str, arguments: Json) -> Call:
-    if source.take(_SURPLUS_BRACES):
-        source.repairs.append(SURPLUS_BRACE)
-    require_one_reading(source, name, arguments)
-    return source.call(name, arguments)
+def _require_one_reading(source: CallText, name: str, arguments: Json) -> None:
+    """Raises ValueError if a brace or quote could have been mended in another way."""
+    repairs = source.repairs
+    if len(_LOST_ENDS.intersection(repairs)) > 1:
+        raise ValueError("one lost quote could explain it all")
+    if MISSING_BRACE in repairs and _ends_in_object_with_several_keys(arguments):
+        raise ValueError("the inner object may have ended sooner")
+    if SURPLUS_BRACE in repairs and _has_inner_object(arguments):
+        raise ValueError("an inner object may have lost its opening brace")
+    if MISSING_QUOTE in repairs or SURPLUS_BRACE in repairs:
+        _require_fit(arguments, Parameters(source.tools.get(name, {})))
+
+
+def _ends_in_object_with_several_keys(arguments: Json) -> bool:
+    last: Any = arguments
+    while isinstance(last, dict) and last:
+        last = next(reversed(last.values()))
+        if isinstance(last, dict) and len(last) > 1:
+            return True
+    return False
+
+
+def _has_inner_object(arguments: Json) -> bool:
+    return any(isinstance(value, dict) for value in arguments.values())
+
+
+def _require_fit(arguments: Json, parameters: Parameters) -> None:
+    if parameters.names and arguments.keys() - parameters.names:
+        raise ValueError("an unknown key may be part of a value")
+    for key, value in arguments.items():
+        if isinstance(value, str) and not allows_string(parameters.types(key)):
+            raise ValueError("what was taken for a string is none")

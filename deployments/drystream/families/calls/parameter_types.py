@@ -4,8 +4,9 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from drystream.families.calls.schemas import Parameters, Types, json_type
-from drystream.families.calls.values import PYTHON_LITERAL, read_whole_value
+from drystream.families.calls.repairs import PYTHON_LITERAL
+from drystream.families.calls.schemas import Parameters, Types, allows_string, json_type
+from drystream.families.calls.values import read_whole_value
 from drystream.families.segments import Call
 
 _JSON_SYNTAX = re.compile(r'[][{}"]')
@@ -14,9 +15,12 @@ _JSON_SYNTAX = re.compile(r'[][{}"]')
 def value_of_text(
     text: str, key: str, parameters: Parameters, is_string: bool | None
 ) -> tuple[Any, list[str]]:
-    """A value that was written as plain text, and its repairs. Some models also say whether it `is_string`."""
+    """A value that was written as plain text, and its repairs.
+
+    `is_string` is what the model said of the value, or None if it did not say.
+    """
     types = parameters.types(key)
-    if is_string and (not types or "string" in types):
+    if is_string and allows_string(types):
         return text, []
     if is_string is not False:
         constants = parameters.constants(key)
@@ -29,20 +33,28 @@ def value_of_text(
             fits = "string" not in types or json_type(value) in types
         else:
             fits = is_string is False or set(repairs) <= {PYTHON_LITERAL}
+        if fits and isinstance(value, list | dict):
+            return value, repairs
         if fits and not isinstance(value, str):
             # Templates write past scalars with Python's str(), so that is no fault.
-            return value, repairs if isinstance(value, list | dict) else []
+            return value, []
     if types and types <= {"array", "object", "null"} and _JSON_SYNTAX.search(text):
         raise ValueError("the value is broken JSON")
     return text, []
 
 
 def with_strings_retyped(call: Call, parameters: Parameters) -> Call:
-    """Where a parameter cannot be a string, an empty one is left out, and one such as "3" is read."""
-    arguments, repairs = dict(call.arguments), list(call.repairs)
+    """Mends the strings that were given for parameters which cannot be strings.
+
+    An empty one is left out, and one such as "3" is read.
+    """
+    arguments = dict(call.arguments)
+    repairs = list(call.repairs)
     for key, text in call.arguments.items():
-        types = parameters.types(key) if isinstance(text, str) else None
-        if not types or "string" in types:
+        if not isinstance(text, str):
+            continue
+        types = parameters.types(key)
+        if types is None or allows_string(types):
             continue
         if not text.strip():
             del arguments[key]
@@ -57,7 +69,7 @@ def with_strings_retyped(call: Call, parameters: Parameters) -> Call:
 
 def _read(text: str, types: Types) -> tuple[Any, list[str]]:
     value, repairs = read_whole_value(text)
-    wants_integer = types is not None and types & {"integer", "number"} == {"integer"}
+    wants_integer = types is not None and "integer" in types and "number" not in types
     if wants_integer and isinstance(value, float) and value.is_integer():
         return int(value), repairs
     return value, repairs

@@ -1,6 +1,7 @@
 """A call's text as readers see it, and what they make of it.
 
-Each marker token stands in the text as one lone surrogate, which no decoded output can contain.
+Each marker token stands in the text as one lone surrogate, which no decoded output can
+contain.
 """
 
 import re
@@ -14,12 +15,13 @@ OPEN = "\ud800"
 CLOSE = "\ud801"
 TURN_END = "\ud802"
 QUOTE = "\ud803"
+# Every other marker is a break, which a call cannot span, or a stray, which it can.
+# The end of the thought that a call is in is a break, for example.
 FIRST_BREAK = 0xD810
 FIRST_STRAY = 0xD900
 
 # The next three are the insides of character classes.
 BREAKS = "\ud810-\ud8ff"
-"""Other markers that a call cannot span, such as the end of the thought that it is in."""
 BOUNDARIES = OPEN + CLOSE + TURN_END + BREAKS
 MARKERS = "\ud800-\udfff"
 
@@ -32,18 +34,21 @@ ANY_BOUNDARY = re.compile(f"[{BOUNDARIES}]")
 _SPACE = re.compile(SPACE)
 
 
-class Undecided(ValueError):
-    """The text may still be inside an argument, where markers are data."""
+class NeedsMoreText(ValueError):
+    """The text may end inside an argument, where markers are data."""
 
 
 @dataclass
 class CallText:
-    """What follows a call's opening marker, and a reader's place in it."""
+    """What follows a call's opening marker, and a reader's position in it."""
 
     text: str
     tools: Mapping[str, Json]
     is_isolated: bool = False
-    """It is known to be one faulty call, up to its closer. Only then can a value's lost end be inferred."""
+    """The text is known to be one faulty call, up to its closer.
+
+    Only then can the lost end of a value be inferred.
+    """
     position: int = 0
     repairs: list[str] = field(default_factory=list)
 
@@ -68,14 +73,18 @@ class CallText:
     def skip(self, characters: str) -> bool:
         """Moves past the next character, if it is one of these."""
         following = self.peek()
-        is_there = bool(following) and following in characters
-        self.position += is_there
-        return is_there
+        if following and following in characters:
+            self.position += 1
+            return True
+        return False
 
     def infer(self, repair: str) -> None:
-        """Notes a repair that supplies a lost end. Unless the call is isolated, the real one may still come."""
+        """Notes a repair that supplies a lost end.
+
+        Unless the call is isolated, the real end may still come.
+        """
         if not self.is_isolated:
-            raise Undecided
+            raise NeedsMoreText
         self.repairs.append(repair)
 
     def call(self, name: str, arguments: Json) -> Call:
@@ -85,10 +94,14 @@ class CallText:
         return Call(name, arguments, repairs)
 
 
-class Unreadable(NamedTuple):
+class UnreadableCall(NamedTuple):
     """One of a list's calls, which stays text while its neighbours are made."""
 
     text: str
 
 
-Reading = list[Call | Unreadable]
+ParsedCalls = list[Call | UnreadableCall]
+
+
+def with_repair(call: Call, repair: str) -> Call:
+    return call._replace(repairs=(*call.repairs, repair))

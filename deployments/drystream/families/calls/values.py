@@ -1,4 +1,7 @@
-"""Reads JSON as models write it: also with Python's literals, other quotes, raw newlines and a lost brace."""
+"""Reads JSON as models write it.
+
+That includes Python's literals, other quotes, raw newlines and a lost brace.
+"""
 
 import json
 import math
@@ -12,23 +15,24 @@ from drystream.families.calls.reading import (
     MARKERS,
     SPACE,
     CallText,
-    Undecided,
+    NeedsMoreText,
 )
-from drystream.families.calls.schemas import Parameters
+from drystream.families.calls.repairs import (
+    MISSING_BRACE,
+    MISSING_BRACKET,
+    MISSING_QUOTE,
+    OTHER_QUOTES,
+    PYTHON_LITERAL,
+)
 from drystream.families.segments import Json
-
-MISSING_BRACE = "a closing brace was missing"
-MISSING_BRACKET = "a closing bracket was missing"
-MISSING_QUOTE = "a quote was missing"
-PYTHON_LITERAL = "it had a Python literal"
-SURPLUS_BRACE = "it had a brace too many"
 
 _DEEPEST = 200
 _MEMBER = re.compile(r"""[,{]\s*+["']?[\w.-]++["']?\s*+[:=]""")
 _END_OF_PROSE = re.compile(r"[\w.!?/*)%]")
 _PYTHON_CONSTANTS = {"True": True, "False": False, "None": None}
 _SCALAR = re.compile(
-    r"(?:-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][+-]?[0-9]++)?|true|false|null|True|False|None)"
+    r"(?:-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][+-]?[0-9]++)?"
+    r"|true|false|null|True|False|None)"
     rf"(?=\s*+(?:[,\]}})]|(?!\ud803)[{MARKERS}]|\Z))"
 )
 _STRINGS = {
@@ -45,14 +49,16 @@ _LAST_VALUE = re.compile(rf"([^{{}}\[\]{MARKERS}]*+)(?=([\]}}]++){SPACE}{CLOSE})
 
 
 class JsonReader:
-    """Raises ValueError where the text has no reading, or two."""
+    """Reads one value. Raises ValueError where the text has no reading, or two."""
 
     key_separators: ClassVar[str] = ":"
 
     def __init__(self, source: CallText) -> None:
         self._source = source
         self._closers: list[str] = []
+        """The closing bracket of each object and list that is open."""
         self._may_have_swallowed_syntax = False
+        """A string has ended as if its closing quote opened the next value."""
 
     def value(self) -> Any:
         source = self._source
@@ -63,12 +69,14 @@ class JsonReader:
         if scalar := source.take(_SCALAR):
             return self._scalar(scalar[0])
         text = self._string()
-        self._may_have_swallowed_syntax |= text.rstrip().endswith((":", ",", "["))
+        if text.rstrip().endswith((":", ",", "[")):
+            self._may_have_swallowed_syntax = True
         return text
 
     def members(self, closer: str) -> Json:
-        """An object, from just after its opening brace."""
-        source, members = self._source, dict[str, Any]()
+        """Reads an object, from just after its opening brace."""
+        source = self._source
+        members: Json = {}
         self._enter(closer)
         while not source.skip(closer):
             key = self._key()
@@ -85,13 +93,15 @@ class JsonReader:
         return members
 
     def _items(self) -> list[Any]:
+        source = self._source
         items = []
         self._enter("]")
-        while not self._source.skip("]"):
-            items.append(self.value())
-            is_last = _LAST_BRACES.match(self._source.text, self._source.position)
-            if is_last and not isinstance(items[-1], list | dict):
-                self._source.infer(MISSING_BRACKET)
+        while not source.skip("]"):
+            item = self.value()
+            items.append(item)
+            is_last = _LAST_BRACES.match(source.text, source.position)
+            if is_last and not isinstance(item, list | dict):
+                source.infer(MISSING_BRACKET)
                 break
             self._pass_comma("]")
         self._closers.pop()
@@ -139,7 +149,7 @@ class JsonReader:
         if quote not in _STRINGS:
             raise ValueError("expected a value")
         if quote != '"':
-            source.repairs.append("it had other quotes")
+            source.repairs.append(OTHER_QUOTES)
         if string := source.take(_STRINGS[quote]):
             return self._unescape(string[1])
         if quote != '"' and source.is_isolated:
@@ -148,24 +158,20 @@ class JsonReader:
         return self._unescape(self._unclosed_string())
 
     def _unclosed_string(self) -> str:
-        """The last string may lack its quote, if just the brackets that are open follow it."""
+        """The last string may lack its quote, if only the open brackets follow it."""
         source = self._source
         source.infer(MISSING_QUOTE)
         text, brackets = source.expect(_LAST_VALUE).groups()
-        if brackets != "".join(reversed(self._closers)) or not _END_OF_PROSE.fullmatch(
-            text[-1:]
-        ):
+        expected = "".join(reversed(self._closers))
+        if brackets != expected or not _END_OF_PROSE.fullmatch(text[-1:]):
             raise ValueError("the string may hold some of the brackets")
         return self._unless_ambiguous(text)
 
     def _unless_ambiguous(self, text: str) -> str:
         may_hold_items = self._closers[-1] == "]" and "," in text
-        if (
-            self._may_have_swallowed_syntax
-            or may_hold_items
-            or _MEMBER.search(text)
-            or ANY_BOUNDARY.search(text)
-        ):
+        may_hold_more = may_hold_items or _MEMBER.search(text)
+        may_have_run_on = may_hold_more or ANY_BOUNDARY.search(text)
+        if self._may_have_swallowed_syntax or may_have_run_on:
             raise ValueError("the quote could go in two places")
         return text
 
@@ -183,11 +189,15 @@ class JsonReader:
         return text
 
     def _check_backslashes(self, respelt: dict[str, str]) -> None:
-        r"""`\d` can only be a backslash and a letter. But beside it, `\n` may be so too, as in a Windows path."""
-        if any(
+        r"""`\d` can only be a backslash and a letter.
+
+        But beside it, `\n` may be so too, as in a Windows path.
+        """
+        has_bare_backslash = any(
             spelling == "\\" + escape and escape != '"'
             for escape, spelling in respelt.items()
-        ):
+        )
+        if has_bare_backslash:
             if any(escape[1:2] in set("\\bfnrtx") for escape in respelt):
                 raise ValueError("some backslashes are escaped and some are not")
             self._source.repairs.append("a backslash was not escaped")
@@ -206,42 +216,12 @@ def _as_json_escape(escape: str) -> str:
 
 
 def read_whole_value(text: str) -> tuple[Any, list[str]]:
-    """A text that is one value and nothing else, with its repairs."""
+    """Reads a text that is one value and nothing else. Gives its repairs too."""
     source = CallText(text, {})
     try:
         value = JsonReader(source).value()
-    except Undecided:
+    except NeedsMoreText:
         raise ValueError("the value is not complete") from None
     if source.peek():
         raise ValueError("it is not one value")
     return value, source.repairs
-
-
-def require_one_reading(source: CallText, name: str, arguments: Json) -> None:
-    """Raises ValueError if the brace or quote that was supplied could have gone elsewhere."""
-    if (
-        len(
-            {MISSING_BRACE, MISSING_BRACKET, MISSING_QUOTE}.intersection(source.repairs)
-        )
-        > 1
-    ):
-        raise ValueError("one lost quote could explain it all")
-    if MISSING_BRACE in source.repairs:
-        last: Any = arguments
-        while isinstance(last, dict) and last:
-            last = next(reversed(last.values()))
-            if isinstance(last, dict) and len(last) > 1:
-                raise ValueError("the inner object may have ended sooner")
-    if SURPLUS_BRACE in source.repairs and any(
-        isinstance(value, dict) for value in arguments.values()
-    ):
-        raise ValueError("an inner object may have lost its opening brace")
-    if MISSING_QUOTE in source.repairs or SURPLUS_BRACE in source.repairs:
-        parameters = Parameters(source.tools.get(name, {}))
-        if parameters.names and arguments.keys() - parameters.names:
-            raise ValueError("an unknown key may be part of a value")
-        for key, value in arguments.items():
-            if isinstance(value, str) and "string" not in (
-                parameters.types(key) or {"string"}
-            ):
-                raise ValueError("what was taken for a string is none")

@@ -1,0 +1,11 @@
+"""The repairs that more than one place notes or looks for, as a warning words them."""
+
+MISSING_ARGUMENTS = "its empty arguments were missing"
+MISSING_BRACE = "a closing brace was missing"
+MISSING_BRACKET = "a closing bracket was missing"
+MISSING_QUOTE = "a quote was missing"
+MISSING_SEPARATOR = "the marker before its arguments was missing"
+MISSING_TAG = "a closing tag was missing"
+OTHER_QUOTES = "it had other quotes"
+PYTHON_LITERAL = "it had a Python literal"
+SURPLUS_BRACE = "it had a brace too many"

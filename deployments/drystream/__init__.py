@@ -1,6 +1,7 @@
-"""drystream's public Python surface. Every other module is private, bar these import paths:
+"""drystream's public Python surface.
 
-the builders in `drystream.app` for Ray Serve, and `drystream.model:DryProcessor(V1)` for plain vLLM.
+Every other module is private, except for two import paths: the builders in
+`drystream.app` for Ray Serve, and `drystream.model:DryProcessor(V1)` for plain vLLM.
 """
 
 from typing import TYPE_CHECKING

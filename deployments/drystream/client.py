@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, Self
 
 import httpx
@@ -31,21 +31,25 @@ class Client:
         api_key: str | None = None,
         timeout: float = 300,
     ) -> None:
-        self._http = httpx.Client(**_connection(base_url, api_key, timeout))
+        self._http = httpx.Client(**_http_options(base_url, api_key, timeout))
 
     def chat(self, messages: Messages, **fields: Any) -> Iterator[Event]:
-        """`fields` are those of `/v1/chat/completions`. Closing the iterator ends the generation."""
-        reader = _Reader()
+        """Streams a reply. Closing the iterator ends the generation.
+
+        `fields` are those of `/v1/chat/completions`.
+        """
+        body = _request_body(messages, fields)
+        decoder = _EventDecoder()
         with (
             _as_our_errors(self._http.base_url),
-            self._http.stream("POST", _ROUTE, json=_body(messages, fields)) as reply,
+            self._http.stream("POST", _ROUTE, json=body) as reply,
         ):
             if not reply.is_success:
                 reply.read()
                 raise _refusal(reply)
             for data in reply.iter_bytes():
-                yield from reader.feed(data)
-        yield reader.finish()
+                yield from decoder.feed(data)
+        yield decoder.finish()
 
     def close(self) -> None:
         self._http.close()
@@ -58,7 +62,7 @@ class Client:
 
 
 class AsyncClient:
-    """As `Client`, for asyncio."""
+    """The same as `Client`, for asyncio."""
 
     def __init__(
         self,
@@ -67,21 +71,20 @@ class AsyncClient:
         api_key: str | None = None,
         timeout: float = 300,
     ) -> None:
-        self._http = httpx.AsyncClient(**_connection(base_url, api_key, timeout))
+        self._http = httpx.AsyncClient(**_http_options(base_url, api_key, timeout))
 
     async def chat(self, messages: Messages, **fields: Any) -> AsyncIterator[Event]:
-        reader = _Reader()
+        body = _request_body(messages, fields)
+        decoder = _EventDecoder()
         with _as_our_errors(self._http.base_url):
-            async with self._http.stream(
-                "POST", _ROUTE, json=_body(messages, fields)
-            ) as reply:
+            async with self._http.stream("POST", _ROUTE, json=body) as reply:
                 if not reply.is_success:
                     await reply.aread()
                     raise _refusal(reply)
                 async for data in reply.aiter_bytes():
-                    for event in reader.feed(data):
+                    for event in decoder.feed(data):
                         yield event
-        yield reader.finish()
+        yield decoder.finish()
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -93,21 +96,22 @@ class AsyncClient:
         await self.aclose()
 
 
-def _connection(base_url: str, api_key: str | None, timeout: float) -> dict[str, Any]:
-    headers = {"Authorization": f"Bearer {api_key.strip()}"} if api_key else {}
+def _http_options(base_url: str, api_key: str | None, timeout: float) -> dict[str, Any]:
+    headers = {}
+    if api_key:
+        headers["Authorization"] = f"Bearer {api_key.strip()}"
     url = base_url.strip().rstrip("/").removesuffix("/v1")
-    return {
-        "base_url": url if "://" in url else f"http://{url}",
-        "headers": headers,
-        "timeout": timeout,
-    }
+    if "://" not in url:
+        url = f"http://{url}"
+    return {"base_url": url, "headers": headers, "timeout": timeout}
 
 
-def _body(messages: Messages, fields: dict[str, Any]) -> dict[str, Any]:
+def _request_body(messages: Messages, fields: dict[str, Any]) -> dict[str, Any]:
     if fields.get("n") not in (None, 1):
         raise RequestError("n: events describe one choice", "n")
-    stream = {"stream": True, "stream_options": {"include_usage": True}}
-    return {"messages": list(messages), "reasoning_format": "auto"} | fields | stream
+    defaults = {"messages": list(messages), "reasoning_format": "auto"}
+    streaming = {"stream": True, "stream_options": {"include_usage": True}}
+    return defaults | fields | streaming
 
 
 @contextmanager
@@ -121,34 +125,44 @@ def _as_our_errors(url: httpx.URL) -> Iterator[None]:
 
 
 def _refusal(reply: httpx.Response) -> DrystreamError:
-    message, field, status = reply.text, None, reply.status_code
-    with suppress(
-        ValueError, LookupError, TypeError
-    ):  # a proxy on the way answers in its own form
-        error = reply.json()["error"]
-        message, field = error["message"], error["param"]
+    status = reply.status_code
+    message, field = _message_and_field(reply)
     if status in (OVERLOADED, 503):
         wait = reply.headers.get("retry-after", "")
-        return UnavailableError(message, int(wait) if wait.isdecimal() else 5, status)
-    return (
-        RequestError(message, field, status) if status < 500 else ServerError(message)
-    )
+        if wait.isdecimal():
+            return UnavailableError(message, int(wait), status)
+        return UnavailableError(message, status=status)
+    if status < 500:
+        return RequestError(message, field, status)
+    return ServerError(message)
 
 
-class _Reader:
+def _message_and_field(reply: httpx.Response) -> tuple[str, str | None]:
+    try:
+        error = reply.json()["error"]
+        return error["message"], error["param"]
+    except (ValueError, LookupError, TypeError):
+        # A proxy on the way answers in its own form.
+        return reply.text, None
+
+
+class _EventDecoder:
+    """Turns the bytes of one server-sent stream into events."""
+
     def __init__(self) -> None:
         self._partial_line = b""
-        self._ending: dict[str, Any] | None = None
+        self._last_choice: dict[str, Any] | None = None
         self._usage: dict[str, int] | None = None
         self._warnings: list[str] = []
         self._dry_trace: list[dict[str, Any]] = []
 
     def feed(self, data: bytes) -> Iterator[Event]:
-        # Split as bytes: httpx's own line reader also breaks at U+2028, which a reply may contain.
+        # httpx's own line reader also breaks at U+2028, which a reply may contain.
         *lines, self._partial_line = (self._partial_line + data).split(b"\n")
         for line in lines:
             if line.startswith(b"data: {"):
-                yield from self._events(json.loads(line.removeprefix(b"data: ")))
+                chunk = json.loads(line.removeprefix(b"data: "))
+                yield from self._events(chunk)
 
     def _events(self, chunk: dict[str, Any]) -> Iterator[Event]:
         if "error" in chunk:
@@ -163,20 +177,20 @@ class _Reader:
             if delta.get("content"):
                 yield Text(delta["content"])
             for call in delta.get("tool_calls", []):
-                yield ToolCall(
-                    call["id"],
-                    call["function"]["name"],
-                    json.loads(call["function"]["arguments"]),
-                )
+                function = call["function"]
+                arguments = json.loads(function["arguments"])
+                yield ToolCall(call["id"], function["name"], arguments)
             if choice["finish_reason"]:
-                self._ending = choice
+                self._last_choice = choice
 
     def finish(self) -> Finish:
-        if not (self._ending and self._usage):
+        if not (self._last_choice and self._usage):
             raise ServerError("the stream ended before the reply did")
-        ending, usage = self._ending, self._usage
-        counts = usage["prompt_tokens"], usage["completion_tokens"]
-        reasons = ending["finish_reason"], ending["stop_reason"]
         return Finish(
-            *reasons, *counts, warnings=self._warnings, dry_trace=self._dry_trace
+            reason=self._last_choice["finish_reason"],
+            stop=self._last_choice["stop_reason"],
+            prompt_tokens=self._usage["prompt_tokens"],
+            completion_tokens=self._usage["completion_tokens"],
+            warnings=self._warnings,
+            dry_trace=self._dry_trace,
         )

@@ -41,7 +41,11 @@ class RequestError(DrystreamError):
 
 
 class LongPromptError(RequestError):
-    """Each dialect has words of its own for this, on which its clients shorten their history."""
+    """The prompt does not fit.
+
+    Each dialect words this in its own way, which tells its clients to shorten their
+    history.
+    """
 
     def __init__(
         self,
@@ -58,13 +62,8 @@ class LongPromptError(RequestError):
         self.context_size = context_size
 
     def __reduce__(self) -> tuple[type["LongPromptError"], tuple[object, ...]]:
-        return type(self), (
-            str(self),
-            self.field,
-            self.prompt_tokens,
-            self.allowed_tokens,
-            self.context_size,
-        )
+        sizes = (self.prompt_tokens, self.allowed_tokens, self.context_size)
+        return type(self), (str(self), self.field, *sizes)
 
 
 class ServerError(DrystreamError):
@@ -93,24 +92,36 @@ def show(value: object) -> str:
     if isinstance(value, str | list):
         value = value[:_LONGEST_SHOWN_VALUE]
     text = json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
-    shown = "".join(
-        each if each.isprintable() else json.dumps(each)[1:-1]
-        for each in text[:_LONGEST_SHOWN_VALUE]
-    )
-    return shown + "…" * (len(text) > _LONGEST_SHOWN_VALUE)
+    shown = "".join(map(_printable, text[:_LONGEST_SHOWN_VALUE]))
+    if len(text) > _LONGEST_SHOWN_VALUE:
+        shown += "…"
+    return shown
+
+
+def _printable(character: str) -> str:
+    if character.isprintable():
+        return character
+    return json.dumps(character)[1:-1]
 
 
 def raised_errors(text: str) -> list[str]:
     """The messages of the exceptions in some tracebacks, in order."""
-    found = _RAISED.findall(_COLOURS.sub("", text))
-    return [
-        message.strip() if kind == "ConfigError" else f"{kind}: {message.strip()}"
-        for kind, message in found
-    ]
+    plain_text = _COLOURS.sub("", text)
+    messages = []
+    for kind, message in _RAISED.findall(plain_text):
+        if kind == "ConfigError":
+            messages.append(message.strip())
+        else:
+            messages.append(f"{kind}: {message.strip()}")
+    return messages
 
 
 def field_path(location: Sequence[int | str]) -> str:
     """Pydantic's location of an error, as a user would write it."""
-    return "".join(
-        f"[{step}]" if isinstance(step, int) else f".{step}" for step in location
-    ).lstrip(".")
+    path = ""
+    for step in location:
+        if isinstance(step, int):
+            path += f"[{step}]"
+        else:
+            path += f".{step}"
+    return path.lstrip(".")

@@ -27,12 +27,12 @@ class Chat:
     continue_final_message: bool = False
     reasoning_format: ReasoningFormat | None = None
     reasoning_budget: int | None = None
-    """The request's, because 0 changes the prompt."""
+    """The request's budget. It is here too because 0 changes the prompt."""
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """gateway → resolver. What the client asked for, in no dialect, with no default applied."""
+    """gateway → resolver. What the client asked for, in no dialect, before defaults."""
 
     source: Chat | list[Prompt]
     sampling: Json = field(default_factory=dict)
@@ -44,7 +44,7 @@ class Request:
     min_tokens: int = 0
     logit_bias: list[tuple[int | str, float]] = field(default_factory=list)
     banned_tokens: list[int] = field(default_factory=list)
-    """SillyTavern's. Unlike those of `logit_bias`, one that cannot be banned gets a warning."""
+    """SillyTavern's bans. Unlike in `logit_bias`, one that fails gets a warning."""
     n: int = 1
     logprobs: int | None = None
     scores_prompt: bool = False
@@ -53,24 +53,25 @@ class Request:
     json_schema: Json | None = None
     grammar: str | None = None
     grammar_is_optional: bool = False
-    """It is SillyTavern's `grammar_string`, which gets a warning if it cannot be enforced."""
+    """True for SillyTavern's `grammar_string`, which only warns if not enforceable."""
     banned_strings: list[str] | None = None
     reasoning_budget: int | None = None
     copies_settings: bool = False
-    """It is some `generation_settings` sent back, so it spells out the server's defaults too."""
+    """The request sends back some `generation_settings`, server defaults included."""
     cache_salt: str | None = None
     """Only requests with the same salt share cached prefixes."""
 
 
 @dataclass(frozen=True, slots=True)
 class Constraint:
-    """What the output has to match, and the request field to blame if it cannot be enforced."""
+    """What the output has to match."""
 
     field: str
+    """The request field to blame if the constraint cannot be enforced."""
     structural_tag: str = ""
-    """In xgrammar's terms, as the resolver puts it together."""
+    """The grammar in xgrammar's terms, as the resolver puts it together."""
     lark: str = ""
-    """In llguidance's, as the engine needs it. The resolver translates it last of all."""
+    """The same in llguidance's terms, for the engine. The resolver fills it in last."""
     owner: str = ""
     """The same for all the choices of one request, which share a budget of time."""
     unenforced: tuple[str, ...] = ()
@@ -78,7 +79,10 @@ class Constraint:
 
 
 class Adapter(NamedTuple):
-    """One version of a LoRA adapter's weights: a hub name and a commit, or a folder and the time of its files."""
+    """One version of a LoRA adapter's weights.
+
+    It is a hub name and a commit, or a folder and the time of its files.
+    """
 
     path: str
     revision: str | None = None
@@ -94,7 +98,7 @@ class ModelCard(NamedTuple):
 
 class ReplyScope(NamedTuple):
     start: int
-    """The position at which the reply begins. A message that it continues is part of it."""
+    """Where the reply begins. A message that it continues is part of it."""
     boundaries: Boundaries
 
 
@@ -122,7 +126,7 @@ class Job:
     adapter: Adapter | None = None
     cache_salt: str | None = None
     kept: "array[int]" = field(default_factory=lambda: array("i"))
-    """Output of earlier engine requests. This one goes on as if it had written that itself."""
+    """The output of earlier engine requests, which this one continues as its own."""
     banned_next: tuple[int, ...] = ()
     """These may not come next. If nothing else can, the stream ends without a token."""
 
@@ -142,11 +146,14 @@ class Repeat(NamedTuple):
     match_length: int
     quoted_length: int
     position: int
-    """Of its earlier occurrence, in the prompt and the output together."""
+    """Where it occurred before, counted over the prompt and the output together."""
 
 
 class Chunk(NamedTuple):
-    """model → gateway. A stream's first chunk is empty, and says that the engine took the job."""
+    """model → gateway. The next tokens of a job.
+
+    A stream's first chunk is empty, and says that the engine took the job.
+    """
 
     tokens: list[int]
     last: bool = False
@@ -155,7 +162,7 @@ class Chunk(NamedTuple):
     repeats: dict[int, list[Repeat]] | None = None
     """For a trace, by position in the reply, in order."""
     prompt_logprobs: list[Candidates] | None = None
-    """Of each token but the first. They come once, with the engine's first output."""
+    """One for each prompt token but the first, sent with the engine's first output."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,7 +170,7 @@ class ThoughtBudget:
     tokens: int
     close_token: int
     parser_settings: ParserSettings
-    """A thought is found in the same way whether or not the client gets it apart from the answer."""
+    """These find the thought, even if the client gets the reply unsplit."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,12 +200,12 @@ class Prepared:
     skipped_bans: str | None
     """Which of the `banned_tokens` had no effect, and why."""
     table_id: str
-    """Of the `TokenTable` that spells these jobs' tokens."""
+    """The ID of the `TokenTable` that spells these jobs' tokens."""
 
 
 @dataclass(frozen=True, slots=True)
 class TokenTable:
-    """resolver → gateway, once for each vocabulary. All that it takes to turn token IDs into output."""
+    """resolver → gateway, once for each vocabulary. It turns token IDs into output."""
 
     id: str
     pieces: list[bytes]

@@ -18,16 +18,22 @@ ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _HUB_CAUSES: dict[type[Exception], str] = {
     GatedRepoError: "it is gated: accept its licence and set HF_TOKEN",
     RevisionNotFoundError: "the hub has no such revision",
-    RepositoryNotFoundError: "it is neither a folder nor a hub repository that HF_TOKEN can read",
+    RepositoryNotFoundError: (
+        "it is neither a folder nor a hub repository that HF_TOKEN can read"
+    ),
 }
 
 
 def is_folder(name: str) -> bool:
-    return Path(os.path.expanduser(name)).is_dir()  # noqa: PTH111 (Path's own raises for an unknown user)
+    # Path.expanduser would raise for an unknown user.
+    return Path(os.path.expanduser(name)).is_dir()  # noqa: PTH111
 
 
 def fetch(setting: str, name: str, revision: str | None, files: list[str]) -> Path:
-    """The folder that has those of `files` that exist. For a hub name, it is named after the commit."""
+    """Gives a folder with those of `files` that exist.
+
+    For a hub name, the folder is named after the commit.
+    """
     if is_folder(name):
         if revision:
             raise ConfigError(
@@ -39,10 +45,17 @@ def fetch(setting: str, name: str, revision: str | None, files: list[str]) -> Pa
     try:
         return Path(snapshot_download(name, revision=revision, allow_patterns=files))
     except Exception as error:  # the hub's errors share no base class
-        cause = _HUB_CAUSES.get(type(error)) or " ".join(str(error).split())[:200]
-        raise ConfigError(
-            f"{setting} {show(name)}{f' at {show(revision)}' if revision else ''}: {cause}"
-        ) from None
+        source = show(name)
+        if revision:
+            source += f" at {show(revision)}"
+        raise ConfigError(f"{setting} {source}: {_cause_of(error)}") from None
+
+
+def _cause_of(error: Exception) -> str:
+    if type(error) in _HUB_CAUSES:
+        return _HUB_CAUSES[type(error)]
+    one_line = " ".join(str(error).split())
+    return one_line[:200]
 
 
 def fetch_adapter(path: str, revision: str | None) -> Path:

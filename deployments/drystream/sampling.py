@@ -1,4 +1,4 @@
-"""The sampling settings: one definition for flags, config files, requests and `/props`."""
+"""The sampling settings, defined once for flags, configs, requests and `/props`."""
 
 import re
 from typing import Annotated, Any, Literal, get_args
@@ -19,6 +19,7 @@ Stage = Literal[
     "temperature",
 ]
 LLAMA_ORDER: list[Stage] = list(get_args(Stage))
+# These stages never change which token is the likeliest.
 KEEPS_THE_BEST: frozenset[Stage] = frozenset(
     {"top_n_sigma", "top_k", "top_p", "min_p", "temperature"}
 )
@@ -46,7 +47,7 @@ _STAGE_SYNONYMS = {
     "nucleus": "top_p",
     "temp": "temperature",
 }
-# Presets list these, but they do nothing without a setting that is refused or foreign here.
+# Presets list these, but each needs a setting that is refused or foreign here.
 _IDLE_STAGES = {"adaptive_p", "tfs_z", "tfs", "top_a"}
 
 
@@ -57,17 +58,25 @@ def _not_boolean(value: object) -> object:
 
 
 def _plain_word(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
+    if isinstance(value, str):
+        return value.strip().lower()
+    return value
+
+
+def _random_seed_as_minus_one(seed: int) -> int:
+    return -1 if seed == LLAMA_RANDOM_SEED else seed
+
+
+def _split_stages(text: str) -> list[str]:
+    """A text gives one letter for each stage, or names with separators."""
+    if set(text) <= _STAGE_LETTERS.keys() and text != "temp":
+        return [_STAGE_LETTERS[letter] for letter in text]
+    return re.split("[;,]", text)
 
 
 def _stage_names(value: object) -> object:
     if isinstance(value, str):
-        as_letters = set(value) <= _STAGE_LETTERS.keys() and value != "temp"
-        value = (
-            [_STAGE_LETTERS[letter] for letter in value]
-            if as_letters
-            else re.split("[;,]", value)
-        )
+        value = _split_stages(value)
     if not isinstance(value, list):
         return value
     stages: list[str] = []
@@ -82,29 +91,31 @@ def _stage_names(value: object) -> object:
     return list(dict.fromkeys(stages))  # SillyTavern lists typical under two names
 
 
-Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
-Integer = Annotated[int, BeforeValidator(_not_boolean)]
-Probability = Annotated[
-    float, Field(ge=0, le=1, allow_inf_nan=False), BeforeValidator(_not_boolean)
-]
+_NO_BOOLEAN = BeforeValidator(_not_boolean)
+Number = Annotated[float, Field(allow_inf_nan=False), _NO_BOOLEAN]
+Integer = Annotated[int, _NO_BOOLEAN]
+Probability = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), _NO_BOOLEAN]
 # These bounds override any that a field adds. A field with its own is an `Integer`.
-Positive = Annotated[int, Field(ge=1, le=INT32_MAX), BeforeValidator(_not_boolean)]
-Count = Annotated[int, Field(ge=0, le=INT32_MAX), BeforeValidator(_not_boolean)]
-CountOrAll = Annotated[int, Field(ge=-1, le=INT32_MAX), BeforeValidator(_not_boolean)]
+Positive = Annotated[int, Field(ge=1, le=INT32_MAX), _NO_BOOLEAN]
+Count = Annotated[int, Field(ge=0, le=INT32_MAX), _NO_BOOLEAN]
+CountOrAll = Annotated[int, Field(ge=-1, le=INT32_MAX), _NO_BOOLEAN]
+Seed = Annotated[Integer, AfterValidator(_random_seed_as_minus_one)]
+StageOrder = Annotated[list[Stage], BeforeValidator(_stage_names, str | list[str])]
 DryScope = Annotated[Literal["all", "reply"], BeforeValidator(_plain_word)]
 
 
 class Sampling(BaseModel):
-    """The defaults are the built-in ones. `overrides()` tells which of them a source really set."""
+    """The defaults are the built-in ones.
+
+    `overrides()` tells which of them a source really set.
+    """
 
     model_config = ConfigDict(frozen=True)
 
     max_tokens: CountOrAll = Field(
         -1, description="Most tokens to generate; -1 fills the context."
     )
-    seed: Annotated[
-        Integer, AfterValidator(lambda seed: -1 if seed == LLAMA_RANDOM_SEED else seed)
-    ] = Field(
+    seed: Seed = Field(
         -1, ge=-(2**63), le=2**63 - 1, description="Seed for sampling; -1 is random."
     )
     temperature: Number = Field(1.0, ge=0, le=1000, description="0 is greedy.")
@@ -124,7 +135,9 @@ class Sampling(BaseModel):
         -1.0,
         ge=-1000,
         le=1000,
-        description="Keep logits within this many deviations of the best; 0 or less is off.",
+        description=(
+            "Keep logits within this many deviations of the best; 0 or less is off."
+        ),
     )
     xtc_probability: Probability = Field(
         0.0, description="Chance, per token, that XTC removes the top choices."
@@ -147,11 +160,9 @@ class Sampling(BaseModel):
     repeat_last_n: CountOrAll = Field(
         64, description="Window of those three penalties; -1 is all, 0 is off."
     )
-    samplers: Annotated[list[Stage], BeforeValidator(_stage_names, str | list[str])] = (
-        Field(
-            LLAMA_ORDER,
-            description="The stages that run, in order, separated by semicolons.",
-        )
+    samplers: StageOrder = Field(
+        LLAMA_ORDER,
+        description="The stages that run, in order, separated by semicolons.",
     )
     dry_multiplier: Number = Field(
         0.0, ge=0, le=1e9, description="Strength of DRY; 0 is off."
@@ -174,15 +185,10 @@ class Sampling(BaseModel):
     )
 
     def overrides(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name)
-            for name in self.model_fields_set & Sampling.model_fields.keys()
-        }
+        names = self.model_fields_set & Sampling.model_fields.keys()
+        return {name: getattr(self, name) for name in names}
 
     @property
     def uses_dry(self) -> bool:
-        return (
-            self.dry_multiplier > 0
-            and self.dry_penalty_last_n != 0
-            and "dry" in self.samplers
-        )
+        has_effect = self.dry_multiplier > 0 and self.dry_penalty_last_n != 0
+        return has_effect and "dry" in self.samplers

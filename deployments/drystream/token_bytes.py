@@ -1,3 +1,5 @@
+"""The bytes that a token stands for in each kind of output."""
+
 from drystream.families import Role
 from drystream.messages import TokenTable
 
@@ -8,11 +10,13 @@ class TokenBytes:
     def __init__(self, table: TokenTable) -> None:
         self.table_id = table.id
         self.markers: dict[int, Role] = table.markers
+        marker_ids = table.markers.keys()
         self.in_arguments = table.pieces
-        """In a tool argument and in `/detokenize`: every token."""
-        self.with_markers = _without(table.pieces, table.special - table.markers.keys())
-        """Where the client does the splitting: markers, but no other special token."""
-        self.in_text = _without(table.pieces, table.special | table.markers.keys())
+        """For a tool argument and `/detokenize`, where every token is printed."""
+        self.with_markers = _without(table.pieces, table.special - marker_ids)
+        """For a reply that the client splits. Of special tokens, only markers print."""
+        self.in_text = _without(table.pieces, table.special | marker_ids)
+        """For a thought or an answer, where no special token or marker is printed."""
 
 
 def _without(pieces: list[bytes], silent: frozenset[int]) -> list[bytes]:

@@ -1,8 +1,9 @@
-"""What the largest bodies cost: time, memory as a multiple of the bodies in flight, and the pause in a stream.
+"""What the largest bodies cost: time, memory, and the pause in a stream.
 
 python -m benchmarks.bodies [--model qwen3|pieces] [--at-once 3] [--only TEXT]
 
-Memory is a process's peak above its level before the first case, so what an earlier case left behind counts too.
+Memory is a process's peak above its level before the first case, so what an earlier
+case left behind counts too. It is given as a multiple of the bodies in flight.
 """
 
 import argparse
@@ -23,8 +24,14 @@ SIZE = 8_000_000
 CONTEXT = 131_072
 PROCESSES = {"proxy": "ProxyActor", "gateway": ":gateway", "resolver": ":resolver"}
 CHAT = '{"messages":[{"role":"user","content":%s}]}'
-CALL = '{"messages":[{"role":"assistant","tool_calls":[{"function":{"name":"f","arguments":"{\\"a\\":%s}"}}]}]}'
-TOOL = '{"messages":[{"role":"user"}],"tools":[{"function":{"name":"f","parameters":{"enum":%s}}}]}'
+CALL = (
+    '{"messages":[{"role":"assistant","tool_calls":'
+    '[{"function":{"name":"f","arguments":"{\\"a\\":%s}"}}]}]}'
+)
+TOOL = (
+    '{"messages":[{"role":"user"}],'
+    '"tools":[{"function":{"name":"f","parameters":{"enum":%s}}}]}'
+)
 
 
 def text(unit):

@@ -1,4 +1,6 @@
-"""What it costs to go on in another engine request, and what banned phrases cost while none matches.
+"""What it costs to go on in another engine request.
+
+Also what banned phrases cost while none matches.
 
 python -m benchmarks.continuing [--only moves rewinds phrases]
 """
@@ -51,7 +53,10 @@ def fresh_prompt(rng, characters):
 
 
 def spread(values, form="{:.0f}"):
-    return f"{form.format(statistics.median(values))} ({form.format(min(values))} to {form.format(max(values))})"
+    return (
+        f"{form.format(statistics.median(values))} "
+        f"({form.format(min(values))} to {form.format(max(values))})"
+    )
 
 
 async def kill_the_busy_one(server, victim):
@@ -65,7 +70,7 @@ async def kill_the_busy_one(server, victim):
 
 
 async def move_once(server, victim, rng):
-    """The pause, and the first token's time for a new request with as long a history."""
+    """The pause, and the first token's time for a new request of the same length."""
     request = complete(
         server.port, prompt=fresh_prompt(rng, 800), max_tokens=120, **GREEDY
     )

@@ -1,4 +1,7 @@
-"""Requests that are valid but extreme, each made from a seed. They suit the `pieces` test model."""
+"""Requests that are valid but extreme, each made from a seed.
+
+They suit the `pieces` test model.
+"""
 
 import random
 import string
@@ -148,7 +151,10 @@ def _constraint(chance, route):
 
 
 def _prompt(chance, route, context, vocabulary):
-    """A long one is split over steps. Half of them share a beginning, and so a cached prefix."""
+    """A long one is split over steps.
+
+    Half of them share a beginning, and so a cached prefix.
+    """
     length = chance.choices([1, 17, context // 4, context - 1], weights=[20, 20, 3, 1])[
         0
     ]

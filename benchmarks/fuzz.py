@@ -1,4 +1,6 @@
-"""Sends extreme requests beside four steady streams. No engine may die, nothing hang or fail, and no stream change.
+"""Sends extreme requests beside four steady streams.
+
+No engine may die, nothing hang or fail, and no stream change.
 
 python -m benchmarks.fuzz [--requests 20000] [--seed 0] [--runner v1|v2]
 """
@@ -22,7 +24,8 @@ from tests.support import models
 from tests.support.server import V2_ON_CPU, Server
 
 HANG_SECONDS = 180
-# Their tokens are all favoured so far that a batch's rounding cannot change the reply, but another's settings would.
+# Their tokens are all favoured so far that a batch's rounding cannot change the reply,
+# but another's settings would.
 _FAVOURED = {
     "logit_bias": [[300 + index, 40 + index] for index in range(8)],
     "ignore_eos": True,
@@ -98,7 +101,8 @@ async def outcome_of(client, case):
     reply = json.loads(last.removeprefix("data: "))
     if "error" not in reply:
         return "answered"
-    # A grammar can leave no token that the biases allow, and a long chat can miss the context.
+    # A grammar can leave no token that the biases allow, and a long chat can miss the
+    # context.
     assert reply["error"]["type"] == "invalid_request_error", reply
     return "refused: " + re.sub(r"\d+", "N", reply["error"]["message"])[:100]
 
@@ -177,7 +181,8 @@ def main(folder):
     )
     options = parser.parse_args()
 
-    # Steps and the KV cache are small, so that prompts are split and requests preempt one another.
+    # Steps and the KV cache are small, so that prompts are split and requests preempt
+    # one another.
     cramped = {
         "max_num_batched_tokens": 256,
         "max_num_seqs": 64,
@@ -209,7 +214,8 @@ def main(folder):
     for outcome, count in findings.outcomes.most_common():
         print(f"{count:6} {outcome}")
     print(
-        f"{findings.steady_replies} steady replies, whose longest pause was {findings.longest_pause:.2f} s"
+        f"{findings.steady_replies} steady replies, "
+        f"whose longest pause was {findings.longest_pause:.2f} s"
     )
     print(
         f"{len(findings.faults)} faults in {time.monotonic() - started:.0f} s",

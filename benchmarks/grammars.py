@@ -1,4 +1,4 @@
-"""The wait for a first token under a new grammar, and what following it costs, beside xgrammar.
+"""What a new grammar costs, beside xgrammar: the first token, and following it.
 
 python -m benchmarks.grammars
 """

@@ -18,7 +18,10 @@ DRY = {"dry_multiplier": 0.8, "dry_sequence_breakers": BREAKERS}
 
 
 def reply_scope(start):
-    """With a thought's and a call's markers, none of which the text holds, so that the whole reply is searched."""
+    """With a thought's and a call's markers.
+
+    The text holds none of them, so that the whole reply is searched.
+    """
     unused = len(_IDS)
     boundaries = {
         "dry_section_markers": [[unused], [unused + 1]],
@@ -48,6 +51,9 @@ def presets():
 
 
 def logits_of(shape, rows, vocabulary=VOCABULARY):
-    """The rows differ in the order of their tokens. Peaked ones follow Zipf's law, as a model's roughly do."""
+    """The rows differ in the order of their tokens.
+
+    Peaked ones follow Zipf's law, as a model's roughly do.
+    """
     one_row = wide_rows(vocabulary)[shape]
     return np.stack([np.roll(one_row, 997 * row) for row in range(rows)])

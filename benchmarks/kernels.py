@@ -1,9 +1,11 @@
-"""Times the Triton kernels beside an argmax over the same logits, and prints the table for the docs.
+"""Times the Triton kernels beside an argmax over the same logits.
+
+It prints the table for the docs.
 
     python -m benchmarks.kernels
 
-Needs only torch, Triton and NumPy. With no GPU it runs tiny steps under Triton's interpreter,
-which shows that it works and nothing about speed.
+Needs only torch, Triton and NumPy. With no GPU it runs tiny steps under Triton's
+interpreter, which shows that it works and nothing about speed.
 """
 
 import statistics
@@ -37,13 +39,14 @@ else:
 
 
 def microseconds(step, logits):
-    """The medians of a step's time on the device, and of the host's time to launch it."""
+    """The medians of a step's time on the device and the host's time to launch it."""
     scratch = logits.clone()
     filler = torch.empty(2**31 if ON_GPU else 0, dtype=torch.int8, device=DEVICE)
     on_device, on_host = [], []
     for _ in range(1 + RUNS):
         scratch.copy_(logits)
-        # This empties the device's cache, and keeps it busy until the whole step is queued.
+        # This empties the device's cache, and keeps it busy until the whole step is
+        # queued.
         filler.zero_()
         start = _mark()
         began = time.perf_counter()
@@ -103,7 +106,8 @@ def main():
         else "No GPU, so these times mean nothing"
     )
     print(
-        f"{machine}. torch {torch.__version__}, Triton {triton.__version__}, a vocabulary of {WIDTH:,}.\n"
+        f"{machine}. torch {torch.__version__}, Triton {triton.__version__}, "
+        f"a vocabulary of {WIDTH:,}.\n"
     )
     table("Step", "Rows", "Tokens", "µs", "Argmax, µs", "Times argmax", "Host, µs")
     costs = {}
@@ -123,7 +127,8 @@ def main():
             row(name, rows, f"{length:,}", *figures)
     if GOAL in costs:
         print(
-            f"\nDRY at 256 rows of 32k takes {costs[GOAL]:.0f} µs. The goal is {GOAL_MICROSECONDS} on an H100."
+            f"\nDRY at 256 rows of 32k takes {costs[GOAL]:.0f} µs. "
+            f"The goal is {GOAL_MICROSECONDS} on an H100."
         )
 
 

@@ -1,10 +1,12 @@
 """How often replies loop, and how often copies stay exact, under each penalty.
 
-    python -m benchmarks.quality loops [--model NAME] [--rule NAME]... [--kind NAME]... [--tokens N] [--replies FILE]
+    python -m benchmarks.quality loops [--model NAME] [--rule NAME]... [--kind NAME]...
+        [--tokens N] [--replies FILE]
     python -m benchmarks.quality copies [--model NAME]
 
-Loops are greedy replies from vLLM with our processor. A copy is scored along its right text: one forward pass gives
-the model's logits at every token, and our CPU stages then run over them once for each rule.
+Loops are greedy replies from vLLM with our processor. A copy is scored along its right
+text: one forward pass gives the model's logits at every token, and our CPU stages then
+run over them once for each rule.
 """
 
 import argparse
@@ -61,7 +63,10 @@ def starting_at(arguments, position):
 
 
 def is_looping(tokens, most):
-    """The reply does not end, and over half of its last tokens complete an 8-gram that it has written before."""
+    """The reply does not end, and it repeats itself.
+
+    Over half of its last tokens complete an 8-gram that it has written before.
+    """
     if len(tokens) < most:
         return False
     grams = [tuple(tokens[end - GRAM : end]) for end in range(GRAM, len(tokens) + 1)]
@@ -131,7 +136,11 @@ def measure_loops(options, tokenizer, chosen_rules):
 
 
 def right_text(copy, tokenizer):
-    """The tokens of prompt and reply, the prompt's length, the positions of each copy, and those that are given."""
+    """The tokens of prompt and reply, and where the copies lie in them.
+
+    Returns the tokens, the prompt's length, the positions of each copy, and the
+    positions that are given.
+    """
     prompt = tokenizer.encode(copy.prompt)
     reply = tokenizer(copy.text.join(copy.frame), return_offsets_mapping=True)
     spans = list(enumerate(reply["offset_mapping"], len(prompt)))
@@ -146,9 +155,8 @@ def right_text(copy, tokenizer):
                 if left < end and right > start
             ]
         )
-    given = {
-        positions[0] for positions in copies
-    }  # a model cannot know where a copy is to begin
+    # A model cannot know where a copy is to begin.
+    given = {positions[0] for positions in copies}
     if copy.is_beyond_the_model:
         given = given.union(*copies)
     return prompt + reply["input_ids"], len(prompt), copies, given
@@ -164,7 +172,10 @@ class Scorer:
         self._stages = CpuStages(self._histories, vocabulary_size)
 
     def exact_copies(self, right, logits, arguments):
-        """Whether greedy sampling would write each copy. A given token fails only if the rule displaces it."""
+        """Whether greedy sampling would write each copy.
+
+        A given token fails only if the rule displaces it.
+        """
         tokens, prompt_length, copies, given = right
         history = []
         self._histories.assign(0, np.array([], np.int32), history)

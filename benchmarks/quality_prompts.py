@@ -1,5 +1,7 @@
-"""The prompts of `benchmarks.quality`, in SmolLM2's chat format. All were written for it, and none is random from
-run to run."""
+"""The prompts of `benchmarks.quality`, in SmolLM2's chat format.
+
+All were written for it, and none is random from run to run.
+"""
 
 import json
 import random
@@ -14,11 +16,13 @@ _TOOL = "You can call write_file(path, content)."
 
 TOPICS = [
     "lighthouses", "sourdough bread", "chess openings", "the moon", "bicycle repair",
-    "honey bees", "old maps", "running a marathon", "database indexes", "winter gardens",
+    "honey bees", "old maps", "running a marathon", "database indexes",
+    "winter gardens",
 ]  # fmt: skip
 SUBJECTS = [
-    "The old ferry", "A careful auditor", "Our youngest engineer", "The night train", "Every honest baker",
-    "The harbour pilot", "A stubborn goat", "My grandmother's radio", "The second violinist", "The last postman",
+    "The old ferry", "A careful auditor", "Our youngest engineer", "The night train",
+    "Every honest baker", "The harbour pilot", "A stubborn goat",
+    "My grandmother's radio", "The second violinist", "The last postman",
 ]  # fmt: skip
 PREDICATES = [
     "never leaves before the morning fog has lifted",
@@ -69,7 +73,10 @@ def _chat(request, system="Be helpful."):
 
 
 def _call(path):
-    return f'{CALL_OPENER}\n{{"name": "write_file", "arguments": {{"path": "{path}", "content": "'
+    return (
+        f"{CALL_OPENER}\n"
+        f'{{"name": "write_file", "arguments": {{"path": "{path}", "content": "'
+    )
 
 
 def open_prompts():
@@ -159,14 +166,29 @@ def sentences():
 
 def functions():
     bodies = [
-        "def sum_{1}({0}s):\n    result = 0\n    for {0} in {0}s:\n        result += {0}.{1}\n    return result",
-        "def best_{0}({0}s):\n    if not {0}s:\n        return None\n    return max({0}s, key=lambda {0}: {0}.{1})",
+        (
+            "def sum_{1}({0}s):\n"
+            "    result = 0\n"
+            "    for {0} in {0}s:\n"
+            "        result += {0}.{1}\n"
+            "    return result"
+        ),
+        (
+            "def best_{0}({0}s):\n"
+            "    if not {0}s:\n"
+            "        return None\n"
+            "    return max({0}s, key=lambda {0}: {0}.{1})"
+        ),
     ]
     texts = [
         body.format(*names)
         for body, names in zip(cycle(bodies), product(NOUNS, FIELDS))
     ]
-    frame = "```python\n@\n```\nHere it is again:\n```python\n@\n```\nAnd a last time:\n```python\n@\n```"
+    frame = (
+        "```python\n@\n```\n"
+        "Here it is again:\n```python\n@\n```\n"
+        "And a last time:\n```python\n@\n```"
+    )
     return _copies(
         "Repeat this code exactly, three times:\n```python\n{}\n```", texts, [frame]
     )
@@ -175,7 +197,12 @@ def functions():
 def _files():
     contents = [
         "[{0}]\nname = first\n{1} = 0\n\n[{0}.backup]\nname = second\n{1} = 0",
-        "import os\n\n{0}_{1} = os.getenv('LOW')\n{0}_limit = os.getenv('HIGH')\nprint({0}_{1}, {0}_limit)",
+        (
+            "import os\n\n"
+            "{0}_{1} = os.getenv('LOW')\n"
+            "{0}_limit = os.getenv('HIGH')\n"
+            "print({0}_{1}, {0}_limit)"
+        ),
     ]
     for content, names in zip(cycle(contents), product(NOUNS, FIELDS)):
         text = content.format(*names)
@@ -207,7 +234,10 @@ def files_in_tags():
 
 
 def files_in_json():
-    """Here a newline is spelt otherwise than in the prompt, so the file is no plain quotation."""
+    """Here a newline is spelt otherwise than in the prompt.
+
+    So the file is no plain quotation.
+    """
     frame = _three_calls(_call, f'"}}}}\n{CALL_CLOSER}\n')
     return [
         Copy(prompt, frame, json.dumps(text)[1:-1], is_beyond_the_model=True)

@@ -1,4 +1,6 @@
-"""10,000 mixed requests through the real engine, each with a reply of its own, and the memory along the way.
+"""10,000 mixed requests through the real engine, and the memory along the way.
+
+Each request has a reply of its own.
 
 python -m benchmarks.soak
 """
@@ -23,7 +25,10 @@ PROCESSES = {
     "model": ":model",
     "engine": "EngineCore",
 }
-CALL = "<tool_call>\n<function=weather>\n<parameter=days>\n{}\n</parameter>\n</function>\n</tool_call>"
+CALL = (
+    "<tool_call>\n<function=weather>\n<parameter=days>\n{}\n</parameter>\n"
+    "</function>\n</tool_call>"
+)
 
 
 def is_right(server, number):
@@ -72,9 +77,8 @@ def is_right(server, number):
             == 1
         )
     body = {"prompt": mark, "stream": True} | fields | server.say(mark, repeat=True)
-    with server.http.stream(
-        "POST", "/completion", json=body
-    ) as response:  # hangs up after the first event
+    # Hangs up after the first event.
+    with server.http.stream("POST", "/completion", json=body) as response:
         return '"content":"#' in next(response.iter_lines())
 
 

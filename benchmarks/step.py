@@ -1,8 +1,10 @@
-"""The cost of one sampling step, against an argmax over the same logits and against vLLM's DRY example.
+"""One sampling step's cost, against an argmax of its logits and vLLM's DRY example.
 
-    python -m benchmarks.step [--example PATH/examples/features/logits_processor/dry.py] [--stages] [--scopes]
+    python -m benchmarks.step [--stages] [--scopes]
+        [--example PATH/examples/features/logits_processor/dry.py]
 
-It times the V1 processor on the CPU as vLLM calls it, on one thread. `scripts/check-gpu` times the Triton kernels.
+It times the V1 processor on the CPU as vLLM calls it, on one thread.
+`scripts/check-gpu` times the Triton kernels.
 """
 
 import argparse
@@ -75,7 +77,10 @@ def example_step(example, histories):
 
 
 def milliseconds(step, logits):
-    """Each run starts from a fresh copy of the logits, which also pushes the history out of the caches."""
+    """Each run starts from a fresh copy of the logits.
+
+    Copying them also pushes the history out of the caches.
+    """
     scratch = logits.clone()
     return 1000 * median_seconds(
         lambda: step(scratch), before=lambda: scratch.copy_(logits)
@@ -123,8 +128,9 @@ def measure_dry(example):
             cost, theirs = milliseconds(step, logits), ["-"] * 3
             if example:
                 step, their_memory = peak_mib(
-                    lambda: example_step(example, histories), logits
-                )  # noqa: B023
+                    lambda: example_step(example, histories),  # noqa: B023
+                    logits,
+                )
                 their_cost = milliseconds(step, logits)
                 theirs = [
                     f"{their_cost:.0f}",

@@ -1,4 +1,6 @@
-"""The cost of the output pipeline for each token, in text and in a call, and of resolving new breakers.
+"""The cost of the output pipeline for each token, and of resolving new breakers.
+
+The pipeline is timed in text and in a call.
 
 python -m benchmarks.text
 """
@@ -87,7 +89,10 @@ def measure_pipeline(folder):
 
 
 def measure_calls(folder):
-    """Each marker in an argument might end the call, so one that is full of them is the worst case."""
+    """An argument that is full of markers is the worst case.
+
+    Each of them might end the call.
+    """
     model = models.qwen3(folder)
     config = Config(model=folder)
     resolver = Resolver(ModelFacts(config), config)
@@ -126,7 +131,10 @@ def measure_calls(folder):
 
 
 def measure_breakers(folder):
-    """The vocabulary is trained here, on pairs of words, so that the benchmark downloads no large model."""
+    """The vocabulary is trained here, on pairs of words.
+
+    So the benchmark downloads no large model.
+    """
     tokenizer = Tokenizer(BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(
         add_prefix_space=False, use_regex=False

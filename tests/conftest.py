@@ -1,4 +1,4 @@
-"""Imports nothing heavy, so that the kernel's tests run on a machine with only torch and Triton."""
+"""Imports nothing heavy, so that the kernel's tests run with only torch and Triton."""
 
 import os
 

@@ -1,4 +1,7 @@
-"""Real clients, as `scripts/install-clients` leaves them, against real servers on loopback."""
+"""Real clients, as `scripts/install-clients` leaves them, against real servers.
+
+The servers listen on loopback.
+"""
 
 import os
 import subprocess

@@ -53,7 +53,10 @@ def test_it_edits_a_file_after_reading_an_image(steered, desk, claude):
 
 
 def test_it_recovers_from_a_full_context(steered, desk, claude):
-    """It takes the context for far larger than it is, so only the refusal can make it compact."""
+    """Only the refusal can make it compact.
+
+    It takes the context for far larger than it is.
+    """
     chapters = [desk.project / f"chapter{number}.txt" for number in range(8)]
     verdict = desk.project / "verdict.txt"
     steps = [calling("Read", file_path=chapter) for chapter in chapters]

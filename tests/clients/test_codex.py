@@ -30,7 +30,8 @@ def codex(steered, desk):
         (desk.home / ".codex/config.toml").write_text(
             CONFIG.format(model=model, context=CONTEXT, url=steered.url)
         )
-        # Its sandbox needs user namespaces, and the only commands are the ones that the test dictates.
+        # Its sandbox needs user namespaces, and the only commands are the ones that the
+        # test dictates.
         flags += ("--skip-git-repo-check", "--sandbox", "danger-full-access")
         return desk.run(
             NODE_PROGRAMS / "codex",
@@ -60,7 +61,10 @@ def test_it_edits_a_file_and_sends_the_thought_back(steered, desk, codex):
 def test_it_takes_a_patch_through_a_custom_tool(steered, desk, codex):
     """Codex offers `apply_patch` only to the models that it knows."""
     (desk.project / "note.txt").write_text("colour = red\n")
-    patch = "*** Begin Patch\n*** Update File: note.txt\n@@\n-colour = red\n+colour = blue\n*** End Patch"
+    patch = (
+        "*** Begin Patch\n*** Update File: note.txt\n@@\n"
+        "-colour = red\n+colour = blue\n*** End Patch"
+    )
     script = {
         "Make it blue": calling("apply_patch", input=patch),
         "M note.txt": replying("Patched."),

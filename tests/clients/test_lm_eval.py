@@ -1,4 +1,4 @@
-"""lm-evaluation-harness gives the same scores through drystream as through transformers."""
+"""lm-evaluation-harness scores the same through drystream as through transformers."""
 
 import json
 import os
@@ -9,11 +9,12 @@ import yaml
 from tests.clients.conftest import API_KEY, PYTHON_PROGRAMS
 from tests.support.models import SMOL, SMOL_COMMIT
 
-# Model-written. The questions share an opening, so all but the first find a prefix in the engine's cache.
+# Model-written. The questions share an opening, so all but the first find a prefix in
+# the engine's cache.
 OPENING = (
-    "Here is a quiz for children. Each sentence has one right ending, and two that are wrong. "
-    * 8
-)
+    "Here is a quiz for children. "
+    "Each sentence has one right ending, and two that are wrong. "
+) * 8
 QUESTIONS = [
     ("The capital of France is", ["Paris", "a small dog", "Rome"]),
     ("Water freezes when it is", ["very cold", "very hot", "blue"]),

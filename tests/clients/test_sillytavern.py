@@ -84,7 +84,10 @@ class Tavern:
         self.page.locator("#sys-settings-button .drawer-toggle").click()
 
     def set(self, **values):
-        """By each control's ID. They lie in closed drawers, so they get the event that typing would send."""
+        """By each control's ID.
+
+        They lie in closed drawers, so they get the event that typing would send.
+        """
         for name, value in values.items():
             control = self.page.locator(f"#{name}_textgenerationwebui")
             control.evaluate(
@@ -130,7 +133,8 @@ def test_dry_and_banned_strings_change_the_reply(smol, tavern_url):
         tavern.connect(smol.url)
         tavern.set(temp=0, streaming=True)
         plain = tavern.send(
-            "The ferry leaves the harbour at dawn. When does the ferry leave the harbour?"
+            "The ferry leaves the harbour at dawn. "
+            "When does the ferry leave the harbour?"
         )
         assert "the harbour" in plain
 

@@ -15,14 +15,18 @@ GATEWAY = f'ray_serve_deployment_replica_healthy{{{OURS},deployment="gateway"}}'
 STATUS = f'ray_serve_application_status{{{OURS},application="drystream"}}'
 ERRORS = f'ray_drystream_finishes_total{{{OURS},model="m",reason="error"}}'
 PENDING = 'kube_pod_status_phase{namespace="default",pod="p",phase="Pending"}'
-CHECK = 'kube_job_failed{namespace="default",job_name="demo-drystream-check",condition="true"}'
+CHECK = (
+    "kube_job_failed"
+    '{namespace="default",job_name="demo-drystream-check",condition="true"}'
+)
 
 
 def refusals(status):
     return f'ray_drystream_refusals_total{{{OURS},model="m",status="{status}"}}'
 
 
-# An hour of each series, with a value for each minute, and the alert that fires at its end.
+# An hour of each series, with a value for each minute, and the alert that fires at its
+# end.
 CASES = [
     (
         {
@@ -53,7 +57,9 @@ CASES = [
     ),
     (
         {
-            f'ray_drystream_config_rejected{{{OURS},application="drystream"}}': "0x55 1x5"
+            f'ray_drystream_config_rejected{{{OURS},application="drystream"}}': (
+                "0x55 1x5"
+            )
         },
         "DrystreamSettingsRefused",
     ),

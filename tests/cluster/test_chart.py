@@ -458,7 +458,10 @@ def application_args(objects):
 def test_a_template_given_with_the_release_stays_text(
     kubectl, tmp_path, mark, line_end
 ):
-    clean = "  {{ bos_token }}<｜User｜> \n---\n\t# 'a': \"\\n\" $(HOME) <no value> 🦀 \x7f \x85 \u2028\n\n"
+    clean = (
+        "  {{ bos_token }}<｜User｜> \n---\n"
+        "\t# 'a': \"\\n\" $(HOME) <no value> 🦀 \x7f \x85 \u2028\n\n"
+    )
     saved = mark + clean.replace("\n", line_end)
     flags = set_template(tmp_path, saved.encode())
     objects = chart.render(

@@ -1,4 +1,4 @@
-"""What the chart asks Kubernetes to schedule, and what it lets a node drain take away."""
+"""What the chart asks Kubernetes to schedule, and what a node drain may take away."""
 
 import json
 import shutil

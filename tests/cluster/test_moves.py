@@ -1,4 +1,4 @@
-"""Streams on a real Ray cluster whose model replicas have a node each, as on spot GPUs."""
+"""Streams on a real Ray cluster with a node for each model replica, as on spot GPUs."""
 
 import psutil
 import pytest
@@ -57,7 +57,7 @@ def test_streams_outlive_a_drain_that_runs_out_and_a_node_that_falls_silent(tmp_
         eventually(lambda: not cluster.replicas("model", ("STOPPING",)))
 
     def silence_a_node():
-        """Stopped processes close no connection, like a machine that has lost its power."""
+        """Stopped processes close no connection, like a machine without power."""
         replica, _ = cluster.replicas("model")
         raylet = next(
             each
@@ -81,5 +81,6 @@ def test_streams_outlive_a_drain_that_runs_out_and_a_node_that_falls_silent(tmp_
         assert "Moving the request" in cluster.log_of("gateway")
 
         streams = outlive(silence_a_node)
-        # Serve gives up after three checks of 10 s. gRPC alone would need a minute at least.
+        # Serve gives up after three checks of 10 s.
+        # gRPC alone would need a minute at least.
         assert 10 < max(stream.longest_keep_alive_run for stream in streams) < 55

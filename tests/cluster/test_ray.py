@@ -1,4 +1,7 @@
-"""Deployments on real Ray clusters of several nodes. Their GPUs are logical: Ray counts them, and none exists."""
+"""Deployments on real Ray clusters of several nodes.
+
+Their GPUs are logical: Ray counts them, and none exists.
+"""
 
 import random
 import subprocess
@@ -35,7 +38,10 @@ def test_the_cpu_example_serves_and_takes_live_changes(tmp_path):
     metrics_port = free_port()
 
     def deploy(only_for=(), **config):
-        """`only_for` gives a deployment settings of its own, as a Serve config written by hand may."""
+        """`only_for` gives a deployment settings of its own.
+
+        A Serve config written by hand may do the same.
+        """
         objects = chart.render(
             chart.CHART / "examples/cpu.yaml",
             config={"revision": models.SMOL_COMMIT} | config,
@@ -44,9 +50,8 @@ def test_the_cpu_example_serves_and_takes_live_changes(tmp_path):
         for deployment in serve_config["applications"][0]["deployments"]:
             if deployment["name"] in only_for:
                 deployment["user_config"] |= only_for[deployment["name"]]
-        serve_config["applications"][-1]["args"]["service"] = (
-            service.url
-        )  # where the warm-up asks for the old size
+        # The warm-up asks there for the old size.
+        serve_config["applications"][-1]["args"]["service"] = service.url
         cluster.deploy(
             serve_config | {"http_options": {"host": "127.0.0.1", "port": service.port}}
         )
@@ -81,9 +86,8 @@ def test_the_cpu_example_serves_and_takes_live_changes(tmp_path):
     ) as cluster:
         *helm_test, _ = deploy()["Pod"]["spec"]["containers"][0]["command"]
         eventually(lambda: service.health() == 503, 400)
-        eventually(
-            lambda: "Loading model" in service.http.get("/health").text, 400
-        )  # until then, the proxy answers
+        # Until the model is loading, the proxy answers.
+        eventually(lambda: "Loading model" in service.http.get("/health").text, 400)
         assert service.http.get("/health").json()["model"] == "starting"
         assert cluster.application("warm-up")["status"] == "DEPLOYING"
         eventually(lambda: service.health() == 200, 400, pause=1)
@@ -139,7 +143,8 @@ def test_the_cpu_example_serves_and_takes_live_changes(tmp_path):
         )
         assert (params(), asks_for_key()) == (good, False)
 
-        # Only the gateway's settings change now, and the resolver is not there to judge them at once.
+        # Only the gateway's settings change now, and the resolver is not there to judge
+        # them at once.
         resolver = replica_process("resolver")
         resolver.suspend()
         deploy({"gateway": key}, temperature=0.5)
@@ -220,9 +225,8 @@ def test_replicas_go_from_zero_to_two_and_back_with_no_failed_request(tmp_path):
         )
         eventually(lambda: model_state() == "starting")
         deploy()
-        eventually(
-            lambda: models_running() == 1, 300
-        )  # the one request that gave up has started it
+        # The one request that gave up has started it.
+        eventually(lambda: models_running() == 1, 300)
         eventually(lambda: model_state() == "ready")
 
         enough = threading.Event()
@@ -267,7 +271,10 @@ def test_replicas_go_from_zero_to_two_and_back_with_no_failed_request(tmp_path):
 
 
 def converse(service, seed):
-    """Whether each later turn found all of the turn before it cached. Chats and raw prompts take turns."""
+    """Whether each later turn found all of the turn before it cached.
+
+    Chats and raw prompts take turns.
+    """
     rng, hits, previous = random.Random(seed), [], 0
     messages = [{"role": "system", "content": "Shared by every conversation. " * 6}]
     for _ in range(4):
@@ -285,9 +292,10 @@ def converse(service, seed):
             max_tokens=1,
         )["usage"]
         if previous:
+            # Only whole blocks are cached.
             hits.append(
                 usage["prompt_tokens_details"]["cached_tokens"] > previous - 128 - 16
-            )  # whole blocks only
+            )
         previous = usage["prompt_tokens"]
     return hits
 

@@ -1,4 +1,7 @@
-"""One cluster's life with several models, changed by `drystream serve --address`. The tests build on one another."""
+"""One cluster's life with several models, changed by `drystream serve --address`.
+
+The tests build on one another.
+"""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -50,9 +53,8 @@ class Service(Endpoint):
                 "writer": {
                     "model": str(self.model.folder),
                     "dry_sequence_breakers": ["\n"],
-                    "engine_args": {
-                        "max_loras": 1
-                    },  # so that the adapter is in the last slot
+                    # So that the adapter is in the last slot.
+                    "engine_args": {"max_loras": 1},
                     "adapters": {"sql": {"path": str(self.sql), "temperature": 0}},
                 },
                 "coder": {
@@ -118,7 +120,10 @@ class Service(Endpoint):
 
     @contextmanager
     def writer_undisturbed(self):
-        """Two clients stream from it throughout, and no process of its own or of the gateway is replaced."""
+        """Two clients stream from it throughout.
+
+        No process of its own or of the gateway is replaced.
+        """
         enough, before = threading.Event(), self.processes()
 
         def keep_streaming():
@@ -246,10 +251,8 @@ def test_a_replaced_model_has_the_merged_weights_and_gives_the_adapters_tokens(s
     )
 
     assert all(base != adapted for base, adapted in zip(alone, expected, strict=True))
-    with (
-        ThreadPoolExecutor(6) as pool,
-        slowed(service, 0.05),
-    ):  # so that all six share their steps
+    # Slowed, so that all six share their steps.
+    with ThreadPoolExecutor(6) as pool, slowed(service, 0.05):
         together = list(
             pool.map(service.greedy, ["writer"] * 3 + ["sql"] * 3, PROMPTS * 2)
         )

@@ -1,4 +1,4 @@
-"""Where the kernels run: on a GPU if there is one, and otherwise under Triton's interpreter."""
+"""Where the kernels run: on a GPU if there is one, or under Triton's interpreter."""
 
 import os
 from contextlib import contextmanager

@@ -1,17 +1,20 @@
-"""Takes steps of real sizes on a stand-in for a GPU, and prints what they would ask of one, as JSON.
+"""Takes steps of real sizes on a stand-in for a GPU.
+
+It prints what they would ask of a real one, as JSON.
 
     python -m tests.kernel.dry_run ARCHITECTURE
 
-Kernels are compiled to machine code, which needs no GPU, but are not launched. Tensors are on torch's
-meta device, which holds no data, so any attempt to read a result on the host raises. This is a process
-of its own, away from Triton's interpreter.
+Kernels are compiled to machine code, which needs no GPU, but are not launched. Tensors
+are on torch's meta device, which holds no data, so any attempt to read a result on the
+host raises. This is a process of its own, away from Triton's interpreter.
 """
 
 import sys
 
+# This makes them unimportable.
 sys.modules.update(
     dict.fromkeys(["vllm", "ray", "pydantic", "httpx", "numba", "tokenizers"])
-)  # unimportable
+)
 
 import json  # noqa: E402
 import random  # noqa: E402

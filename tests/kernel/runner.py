@@ -10,7 +10,8 @@ from drystream.model.stages_gpu import GpuStages
 class Runner:
     def __init__(self, slots, max_length, vocabulary_size, device):
         self.device = device
-        # As in vLLM, committed tokens are in host memory, and stale ones lie past every end.
+        # As in vLLM, committed tokens are in host memory, and stale ones lie past every
+        # end.
         self.committed = torch.ones(
             (slots, max_length), dtype=torch.int32, pin_memory=device.type == "cuda"
         )
@@ -22,9 +23,12 @@ class Runner:
         self.stages.assign(slot, plan)
 
     def prepare(self, requests):
-        """`requests` maps a slot to its history, and to how many of the newest tokens are drafts.
+        """`requests` maps a slot to its history and its number of drafts.
 
-        Returns the step, as a function of the logits, and each row's slot and history length.
+        The drafts are the history's newest tokens.
+
+        Returns the step, as a function of the logits, and each row's slot and history
+        length.
         """
         rows = []
         for slot, (tokens, drafts) in requests.items():

@@ -21,7 +21,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 @pytest.fixture(params=["small", "real"] if ON_GPU else ["small"])
 def blocks(request, monkeypatch):
-    """Small blocks and a low bound on short matches bring every branch within reach of small inputs."""
+    """Small blocks and a low bound on short matches.
+
+    They bring every branch within reach of small inputs.
+    """
     if request.param == "small":
         monkeypatch.setattr(dry_gpu, "_SIZES", {"WIDE": 64, "BLOCK": 32, "SHORT": 4})
         monkeypatch.setattr(filters_gpu, "_BLOCK", 128)

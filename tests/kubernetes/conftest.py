@@ -1,4 +1,7 @@
-"""`tests/kubernetes/run` starts pytest inside the node, where kubectl and every pod's address work."""
+"""`tests/kubernetes/run` starts pytest inside the node.
+
+There, kubectl and every pod's address work.
+"""
 
 import json
 import os
@@ -22,7 +25,10 @@ _FIGURES = []
 
 
 def _make_volume(folder):
-    """Two models that give different replies, and one that passes the check but cannot load."""
+    """Two models that give different replies, and one that cannot load.
+
+    That one still passes the check.
+    """
     for name in ("a", "b", "broken"):
         models.pieces(folder / name)
     weights = load_file(folder / "b/model.safetensors")
@@ -69,7 +75,10 @@ def texts(release):
 
 @pytest.fixture(scope="session")
 def alerts(release, tmp_path_factory):
-    """A Prometheus that scrapes as the PodMonitor says. Gives a function that names its pending or firing alerts."""
+    """A Prometheus that scrapes as the PodMonitor says.
+
+    Gives a function that names its pending or firing alerts.
+    """
     folder = tmp_path_factory.mktemp("prometheus")
     rules = chart.render(alerts={"enabled": True}, flags=["--namespace", NAMESPACE])[
         "PrometheusRule"
@@ -139,7 +148,10 @@ def _step(title, load=None, texts=()):
 
 @pytest.fixture
 def step():
-    """Times what happens inside it. With a load, every reply has to be one of the texts."""
+    """Times what happens inside it.
+
+    With a load, every reply has to be one of the texts.
+    """
     return _step
 
 

@@ -83,7 +83,10 @@ def _read_events(response, reply):
 
 
 class Load:
-    """Each client keeps its connection, as an SDK or an ingress does, and never tries a request again."""
+    """Each client keeps its connection, as an SDK or an ingress does.
+
+    None ever tries a request again.
+    """
 
     def __init__(self, url, clients=3, model=None, keep_alive=True):
         self.replies = []

@@ -83,9 +83,8 @@ class Release:
 
     def uninstall(self):
         self.must("uninstall", "demo")
-        wait_for(
-            lambda: not self.pods(), 150
-        )  # far less than a worker would wait for a replacement
+        # This is far less than a worker would wait for a replacement.
+        wait_for(lambda: not self.pods(), 150)
         wait_for(lambda: everything() == _NOT_OURS, 90)
 
     @property
@@ -153,9 +152,8 @@ class Release:
         kubectl(
             "wait", f"rayservice/{NAME}", "--for", "condition=Ready", "--timeout", "6m"
         )
-        wait_for(
-            self._is_reachable, 30
-        )  # the service is new, and kube-proxy takes a moment to route to it
+        # The service is new, and kube-proxy takes a moment to route to it.
+        wait_for(self._is_reachable, 30)
 
     def _is_reachable(self):
         with suppress(httpx.TransportError):

@@ -1,4 +1,7 @@
-"""A logits processor for the pods. It makes a tiny model's streams last for seconds, and leaves the cores free."""
+"""A logits processor for the pods.
+
+It makes a tiny model's streams last for seconds, and leaves the cores free.
+"""
 
 import time
 

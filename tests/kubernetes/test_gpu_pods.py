@@ -1,4 +1,7 @@
-"""The pods that Ray's autoscaler asks for, on a node that only claims to have GPUs. No model can load on them."""
+"""The pods that Ray's autoscaler asks for, on a node that only claims to have GPUs.
+
+No model can load on them.
+"""
 
 import json
 
@@ -70,9 +73,8 @@ def test_spot_comes_first_and_a_second_group_is_scheduled(release, step, gpu_nod
         }
         release.install(gpus=2, gpuWorkers=groups, rayService=autoscaler)
         wait_for(lambda: len(release.pods("head,cpu")) == 2)
-        kubectl(
-            "taint", "node", "node", f"{GPU}=present:NoSchedule"
-        )  # as a cloud's GPU nodes have
+        # A cloud's GPU nodes have this taint.
+        kubectl("taint", "node", "node", f"{GPU}=present:NoSchedule")
 
         spot = wait_for(lambda: pod_of_group(release, "spot"))
         assert spot["status"]["phase"] == "Pending"
@@ -107,7 +109,8 @@ def test_spot_comes_first_and_a_second_group_is_scheduled(release, step, gpu_nod
     )
     wait_for(lambda: release.next_cluster != cluster, 60)
 
-    # The taint keeps the new head pending, so only SIGTERM can end this worker's wait for it.
+    # The taint keeps the new head pending, so only SIGTERM can end this worker's wait
+    # for it.
     release.upgrade(
         "--no-hooks", cpuWorkers={"tolerations": [{"key": GPU, "operator": "Exists"}]}
     )

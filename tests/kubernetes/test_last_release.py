@@ -19,7 +19,8 @@ def test_upgrade_rollback_and_uninstall(release, step, texts, tmp_path):
     release.install(tmp_path / "helm/drystream", image={"tag": "released"})
     release.wait_until_ready()
 
-    # That release never asks a client to reconnect, so a kept connection would end with its cluster.
+    # That release never asks a client to reconnect, so a kept connection would end with
+    # its cluster.
     cluster = release.cluster
     with step(
         "Upgrading from the last release",

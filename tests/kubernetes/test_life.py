@@ -1,4 +1,7 @@
-"""An operator's life with one release. Each test goes on from where the one before it ended."""
+"""An operator's life with one release.
+
+Each test goes on from where the one before it ended.
+"""
 
 import json
 
@@ -77,7 +80,8 @@ def test_deleting_and_evicting_workers(release, step, texts):
         assert evict(pod)
         wait_for_replacement(pod)
 
-    # A connection ends with its pod, so these go through another, as they do with cpuService and GPU workers.
+    # A connection ends with its pod, so these go through another, as they do with
+    # cpuService and GPU workers.
     load = Load(f"http://{release.head()['status']['podIP']}:8000")
     pod, replicas = release.pod_of("model"), release.replicas("model")
     with step("Killing the model's only pod", load, [texts["a"]]):
@@ -86,9 +90,8 @@ def test_deleting_and_evicting_workers(release, step, texts):
 
 
 def test_a_model_that_cannot_load_never_takes_over(release, step, texts, alerts):
-    wait_for(
-        lambda: "DrystreamFailing" not in alerts()
-    )  # the killed pod made it pending until the next scrape
+    # The killed pod made it pending until the next scrape.
+    wait_for(lambda: "DrystreamFailing" not in alerts())
     cluster = release.cluster
     with step("A change to a model that cannot load", Load(release.url), [texts["a"]]):
         release.upgrade(config={"model": "/cache/broken"} | scaling(min_replicas=0))

@@ -1,4 +1,7 @@
-"""llama-server on the same float32 weights as vLLM. conda-forge's `llama.cpp` package has the program."""
+"""llama-server on the same float32 weights as vLLM.
+
+conda-forge's `llama.cpp` package has the program.
+"""
 
 import subprocess
 import tempfile

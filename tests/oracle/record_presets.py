@@ -1,4 +1,6 @@
-"""Records what llama-server does with seeded presets, as `presets.jsonl` and `windowed_greedy.jsonl`.
+"""Records what llama-server does with seeded presets.
+
+It writes `presets.jsonl` and `windowed_greedy.jsonl`.
 
 Usage: python -m tests.oracle.record_presets PATH/TO/llama-server
 """
@@ -56,7 +58,8 @@ def distributions(server, rng):
             request["samplers"] = rng.sample(
                 LLAMA_ORDER, rng.randint(5, len(LLAMA_ORDER))
             )
-        # top_n_sigma leaves logits of -inf, from which llama.cpp's typical gets an entropy of NaN and no order.
+        # top_n_sigma leaves logits of -inf, from which llama.cpp's typical gets an
+        # entropy of NaN and no order.
         order = [
             stage for stage in request["samplers"] if stage in ("top_n_sigma", "typ_p")
         ]

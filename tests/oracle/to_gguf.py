@@ -1,4 +1,4 @@
-"""Write SmolLM2-135M-Instruct as a float32 GGUF, so llama-server runs the weights vLLM runs.
+"""Write SmolLM2-135M-Instruct as a float32 GGUF, so llama-server runs vLLM's weights.
 
 Usage: python -m tests.oracle.to_gguf OUT.gguf
 Needs: gguf, huggingface_hub, safetensors, torch.
@@ -16,7 +16,7 @@ from tests.support.models import SMOL, SMOL_COMMIT
 
 
 def interleave_rotary_halves(weight, heads):
-    """Hugging Face stores each head's two rotary halves apart; ggml wants them in pairs."""
+    """Hugging Face stores each head's two rotary halves apart; ggml pairs them."""
     rows, columns = weight.shape
     return (
         weight.view(heads, 2, rows // heads // 2, columns)

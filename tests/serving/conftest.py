@@ -1,4 +1,7 @@
-"""Shared servers. Asking for one stops the one before it, since two engines do not fit on two cores."""
+"""Shared servers.
+
+Asking for one stops the one before it, since two engines do not fit on two cores.
+"""
 
 from functools import partial
 
@@ -23,7 +26,10 @@ SMOL_FLAGS = (
 
 
 def _template(name, own):
-    """The publisher's template where it is at hand. The unit tests always cover our own."""
+    """The publisher's template where it is at hand.
+
+    The unit tests always cover our own.
+    """
     path = SHARED / "templates" / name
     return path if path.exists() else models.TEMPLATES / own
 
@@ -176,7 +182,7 @@ on_both_runners = pytest.mark.parametrize(
 
 @pytest.fixture
 def recorded_cases(request):
-    """Under Triton's interpreter all of them take minutes, so the V2 runner gets a quarter."""
+    """The V2 runner gets a quarter: under Triton's interpreter, all take minutes."""
     sampled = request.node.callspec.params[
         "server"
     ] == "smol_on_v2" and not request.config.getoption("--every-case")

@@ -1,4 +1,7 @@
-"""Bad input gets a 4xx that names the field, in the dialect's own shape, and harms nothing."""
+"""Bad input gets a 4xx that names the field, and harms nothing.
+
+The error has the dialect's own shape.
+"""
 
 import json
 import subprocess

@@ -1,4 +1,7 @@
-"""Clients that stall, leave, or send Serve's own headers. The server's send_timeout is 2 s."""
+"""Clients that stall, leave, or send Serve's own headers.
+
+The server's send_timeout is 2 s.
+"""
 
 import http.client
 import json

@@ -1,4 +1,7 @@
-"""A frozen engine, and what `/health` says during faults. Each test leaves the shared server recovered."""
+"""A frozen engine, and what `/health` says during faults.
+
+Each test leaves the shared server recovered.
+"""
 
 import time
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,7 @@
-"""DRY from flag to output. The `smol` server has --dry-multiplier 0.8 and a newline as its one breaker."""
+"""DRY from flag to output.
+
+The `smol` server has --dry-multiplier 0.8 and a newline as its one breaker.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 

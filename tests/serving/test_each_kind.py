@@ -1,7 +1,9 @@
-"""A few requests of each kind, to a server with this machine's defaults. `scripts/check-gpu` runs these.
+"""A few requests of each kind, to a server with this machine's defaults.
 
-The model is random and needs no download. Biases decide each reply by a wide margin, so that the
-precision of a GPU changes none of them.
+`scripts/check-gpu` runs these.
+
+The model is random and needs no download. Biases decide each reply by a wide margin, so
+that the precision of a GPU changes none of them.
 """
 
 import json

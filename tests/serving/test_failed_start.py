@@ -86,7 +86,7 @@ def test_an_engine_that_cannot_start_says_why_and_the_other_models_are_served(
 def test_a_context_too_long_for_the_cache_is_told_the_size_that_fits(
     machine, model, tmp_path
 ):
-    """The command prints the message of Serve's status, which is also what KubeRay shows."""
+    """The command prints the message of Serve's status, which KubeRay also shows."""
     small_cache = ("--engine-arg", "num_gpu_blocks_override=3")
     error = error_of_engine(tmp_path, model, *small_cache)
     assert error.startswith("error: ctx_size 1024 does not fit the KV cache")
@@ -98,7 +98,8 @@ def test_a_context_too_long_for_the_cache_is_told_the_size_that_fits(
             "/completion", prompt=[300] * (fitting - 2), ignore_eos=True
         )
         assert reply["tokens_predicted"] == 2
-        # This is the first request that the metrics have seen: the warm-up's are left out.
+        # This is the first request that the metrics have seen: the warm-up's are left
+        # out.
         assert (
             eventually(lambda: server.metric("ray_vllm_prompt_tokens_total"))
             == fitting - 2

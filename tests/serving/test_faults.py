@@ -1,4 +1,7 @@
-"""Faults on real processes. The tests share a server, which has to recover from each."""
+"""Faults on real processes.
+
+The tests share a server, which has to recover from each.
+"""
 
 import asyncio
 import signal
@@ -40,7 +43,8 @@ def test_500_disconnects_leave_no_request_in_the_engine(fragile):
     async def come_and_go(client, index, crowd):
         async with crowd:
             try:
-                # Leave at every stage: before the resolver, in the queue, and mid-stream.
+                # Leave at every stage: before the resolver, in the queue, and
+                # mid-stream.
                 async with asyncio.timeout(0.002 * (index % 150)):
                     await client.post(
                         ROUTES[index % 4],
@@ -87,7 +91,10 @@ def test_overload_gets_429_with_retry_after_and_the_rest_complete(fragile):
 
 
 def test_a_reply_that_goes_back_is_not_starved_by_a_full_queue(fragile):
-    """Its rewind gives its place away. Only one other place ever comes free, and new requests keep coming."""
+    """Its rewind gives its place away.
+
+    Only one other place ever comes free, and new requests keep coming.
+    """
     goes_back = {"banned_strings": ["b"], "logit_bias": [[fragile.model.id("a"), 100]]}
     first, events = start_stream(
         fragile, "/completion", **goes_back, **fragile.say("a" * 40, "b", pause=0.1)
@@ -183,7 +190,8 @@ def test_a_request_that_brings_engines_down_gets_two_and_then_an_error(fragile):
 
 
 def test_sigterm_drains(fragile, servers):
-    # The last phrase comes seconds into the drain, and its rewind needs the replica that is draining.
+    # The last phrase comes seconds into the drain, and its rewind needs the replica
+    # that is draining.
     goes_back = {"banned_strings": ["b"], "logit_bias": [[fragile.model.id("a"), 100]]}
     first, events = start_stream(
         fragile,

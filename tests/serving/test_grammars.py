@@ -1,4 +1,7 @@
-"""Grammars through the real engine: the costly, the hostile, and those that llguidance reads differently."""
+"""Grammars through the real engine.
+
+They are the costly, the hostile, and those that llguidance reads differently.
+"""
 
 import json
 import re
@@ -156,7 +159,10 @@ def test_a_required_call_may_have_costly_parameters(server):
         ],
         "qwen3.5": [
             "<tool_call>",
-            "\n<function=note>\n<parameter=a>\nabc\n</parameter>\n<parameter=b>\nx y\n</parameter>\n</function>\n",
+            (
+                "\n<function=note>\n<parameter=a>\nabc\n</parameter>\n"
+                "<parameter=b>\nx y\n</parameter>\n</function>\n"
+            ),
             "</tool_call>",
         ],
     }[family(server)]

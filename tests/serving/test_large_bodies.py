@@ -1,4 +1,7 @@
-"""Large bodies keep their answers and take little memory. `benchmarks/bodies.py` has the times, and more kinds."""
+"""Large bodies keep their answers and take little memory.
+
+`benchmarks/bodies.py` has the times, and more kinds.
+"""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -57,9 +60,8 @@ def test_a_long_text_has_the_tokens_of_the_whole(server):
     "server", ["qwen3", pytest.param("pieces", marks=pytest.mark.full)], indirect=True
 )
 def test_encoding_takes_little_memory_on_every_route(server):
-    content = (
-        "天地玄黃" * 80_000
-    )  # 1 MB, for which the tokenizer by itself takes over 150 MB
+    # 1 MB, for which the tokenizer by itself takes over 150 MB.
+    content = "天地玄黃" * 80_000
     with memory_grows_less_than(server, 80 * MIB), ThreadPoolExecutor(3) as pool:
         tokens = pool.submit(server.post, "/tokenize", content=content)
         count = pool.submit(

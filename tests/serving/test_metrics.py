@@ -49,12 +49,12 @@ def test_every_metric_of_the_dashboard_is_in_a_real_scrape(gemma4):
     ]
     wanted = set(re.findall(r"(\w+)\{", " ".join(queries)))
     assert len(wanted) > 10
-    wanted.remove(
-        "ray_drystream_moves_total"
-    )  # it takes a fault, so test_faults.py reads it
+    # This one takes a fault, so test_faults.py reads it.
+    wanted.remove("ray_drystream_moves_total")
 
     def missing():
-        # vLLM sets its gauges only while it works, and counts cache hits only in whole blocks.
+        # vLLM sets its gauges only while it works, and counts cache hits only in whole
+        # blocks.
         messages = [{"role": "user", "content": "Hello " * 130}]
         replies.chat(
             gemma4,

@@ -14,15 +14,22 @@ from tests.support.browser import Playground, chromium
 from tests.support.data import cases, lacking
 from tests.support.server import sse_events
 
-# The puppet outbids any penalty. So it avoids " green" at " pink", and writes the last " cold" in spite of DRY.
+# The puppet outbids any penalty.
+# So it avoids " green" at " pink", and writes the last " cold" in spite of DRY.
 COLOURS = ("🦀 x", " red", " blue", " green", " and", " red", " blue", " pink")
 WEATHER = (" so", " very", " cold", " yes", " so", " very", " cold")
-HTML = '<img src="x" onerror="document.title = 1"><script>document.title = 2</script><b>&amp;</b>'
+HTML = (
+    '<img src="x" onerror="document.title = 1">'
+    "<script>document.title = 2</script><b>&amp;</b>"
+)
 
 
 @pytest.fixture(scope="module")
 def browser():
-    """Not for the whole session: while Playwright runs, no other test could call `asyncio.run`."""
+    """Not for the whole session.
+
+    While Playwright runs, no other test could call `asyncio.run`.
+    """
     with chromium() as browser:
         yield browser
 
@@ -222,7 +229,8 @@ def test_marks_explain_themselves_to_the_pointer_and_the_keyboard(qwen3, playgro
     keyboard.press("ArrowRight")
     expect(marks.last).to_have_class("repeated")
     expect(marks.last).to_have_accessible_description(
-        "Repeated in spite of the penalty so very cold Penalty 0.8 after a match of 2 tokens"
+        "Repeated in spite of the penalty so very cold "
+        "Penalty 0.8 after a match of 2 tokens"
     )
     keyboard.press("Escape")
     expect(playground.explanation).to_be_hidden()
@@ -350,7 +358,10 @@ def test_curl_is_safe_to_paste_under_a_prefix_with_no_clipboard(
     playground.page.add_init_script("delete Navigator.prototype.clipboard")
     playground.open(f"{qwen3.url}/it's/")
     playground.fill(
-        Message="'; touch a; ' $(touch b) `touch c` \\ !! \"\nEND\ntouch d\n\t\x7f\x1b\u202e🦀"
+        Message=(
+            "'; touch a; ' $(touch b) `touch c` \\ !! \"\n"
+            "END\ntouch d\n\t\x7f\x1b\u202e🦀"
+        )
     )
     playground.run(qwen3.say("Safe."))
     assert all(

@@ -1,4 +1,7 @@
-"""A llama.cpp preset means the same here. `tests/oracle/record_presets.py` recorded the cases."""
+"""A llama.cpp preset means the same here.
+
+`tests/oracle/record_presets.py` recorded the cases.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,7 +23,8 @@ def distribution(server, **request):
 def test_the_sampled_distribution_equals_llama_servers(server, recorded_cases):
     def error(case):
         ours, theirs = distribution(server, **case["request"]), case["probabilities"]
-        # Two full lists may end differently, among tokens that are about equally likely.
+        # Two full lists may end differently, among tokens that are about equally
+        # likely.
         unlisted = min(theirs.values()) if len(theirs) == len(ours) == 100 else 0
         return max(
             abs(ours.get(token, unlisted) - theirs.get(token, unlisted))
@@ -114,7 +118,10 @@ def test_a_seed_makes_xtc_repeatable_in_any_batch(pieces):
 
 @on_both_runners
 def test_a_flat_distribution_keeps_most_of_the_vocabulary(server):
-    """So hot that all tokens are about equally likely, and so the best one's share tells how many are left."""
+    """So hot that all tokens are about equally likely.
+
+    The best one's share then tells how many are left.
+    """
     flat = {
         "prompt": "She opened the door and saw",
         "temperature": 1000,

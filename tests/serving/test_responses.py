@@ -1,4 +1,7 @@
-"""`/v1/responses` through the real engine. `tests/unit/test_responses.py` has how its input becomes a chat."""
+"""`/v1/responses` through the real engine.
+
+`tests/unit/test_responses.py` has how its input becomes a chat.
+"""
 
 import json
 
@@ -31,7 +34,10 @@ def without_ids(output):
 
 
 def both_ways(server, *pieces, **body):
-    """The whole response, after checking it and the stream against OpenAI's types and each other."""
+    """The whole response, once it and the stream have been checked.
+
+    They are checked against OpenAI's types and against each other.
+    """
     body = {"input": "Hello"} | body | server.say(*pieces)
     whole, events = server.post(ROUTE, **body), server.stream(ROUTE, **body)
     Response.model_validate(whole)

@@ -281,7 +281,8 @@ import pickle, ray, sys
 from ray import serve
 ray.init(address={qwen3.ray_address!r}, log_to_driver=False)
 handle = serve.get_app_handle("drystream").options(stream=True)
-pickle.dump(list(handle.chat.remote({replies.HELLO!r}, **{fields!r})), open(sys.argv[1], "wb"))
+pickle.dump(list(handle.chat.remote({replies.HELLO!r}, **{fields!r})), \
+open(sys.argv[1], "wb"))
 """
     file = qwen3.folder / "events"
     subprocess.run(
@@ -312,9 +313,11 @@ import dataclasses, ray
 from ray import serve
 from drystream.messages import Request
 ray.init(address={qwen3.ray_address!r}, log_to_driver=False)
-(job,) = serve.get_deployment_handle("resolver", "drystream").prepare.remote(Request([["Say"]])).result().jobs
+(job,) = serve.get_deployment_handle("resolver", "drystream")\
+.prepare.remote(Request([["Say"]])).result().jobs
 model = serve.get_deployment_handle("model", "drystream").options(stream=True)
-print(list(model.generate.remote(dataclasses.replace(job, model_identity="other"), "request", "gateway")))
+print(list(model.generate.remote(\
+dataclasses.replace(job, model_identity="other"), "request", "gateway")))
 """
     output = subprocess.check_output(
         [sys.executable, "-c", host], env=ENVIRONMENT | LOOPBACK_RAY, text=True

@@ -1,4 +1,7 @@
-"""`echo` with `logprobs`: a prompt's scores are those that the model gives when it writes the same tokens."""
+"""`echo` with `logprobs`.
+
+A prompt's scores are those that the model gives when it writes the same tokens.
+"""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor

@@ -143,10 +143,8 @@ def test_anthropic_names_the_stop_that_fired(gemma4):
         )
 
 
-ENDLESS = {
-    "repeat": True,
-    "pause": 0.02,
-}  # would take over a minute to fill the context
+# It would take over a minute to fill the context.
+ENDLESS = {"repeat": True, "pause": 0.02}
 
 
 def test_a_stop_frees_the_engines_request(gemma4):
@@ -207,7 +205,10 @@ def test_a_client_that_stops_reading_is_dropped(qwen3):
 
 
 def test_many_fast_streams_stay_whole_and_apart(gemma4):
-    """More chunks at once than the gateway's window, so that the model replica holds some and merges them."""
+    """More chunks at once than the gateway's window.
+
+    So the model replica holds some and merges them.
+    """
     texts = [f" {index} one two three" * 20 for index in range(48)]
     with ThreadPoolExecutor(48) as pool:
         found = pool.map(

@@ -1,4 +1,4 @@
-"""Tool calls and structured output, through the real engine and the official clients."""
+"""Tool calls and structured output, through the real engine and official clients."""
 
 import json
 
@@ -27,7 +27,10 @@ CALLS = {
     ],
     "qwen3.5": [
         "<tool_call>",
-        "\n<function=weather>\n<parameter=city>\nOslo\n</parameter>\n<parameter=days>\n2\n</parameter>\n</function>\n",
+        (
+            "\n<function=weather>\n<parameter=city>\nOslo\n</parameter>\n"
+            "<parameter=days>\n2\n</parameter>\n</function>\n"
+        ),
         "</tool_call>",
     ],
 }
@@ -38,7 +41,8 @@ THOUGHTS = {
 THOUGHTS["qwen3.5"] = ["plan", "</think>"]
 THINKING = {"chat_template_kwargs": {"enable_thinking": True}}
 OSLO = ["weather", {"city": "Oslo", "days": 2}]
-# Every value is one of a few, so that a random model under the grammar has to come to an end.
+# Every value is one of a few, so that a random model under the grammar has to come to
+# an end.
 SWITCH_SCHEMA = {
     "type": "object",
     "properties": {

@@ -14,7 +14,8 @@ from tests.support.server import ENVIRONMENT, SIDE_BY_SIDE, V2_ON_CPU, eventuall
 
 pytestmark = pytest.mark.full
 
-# With a few tokens favoured, the random model repeats itself, and n-gram drafts have something to find.
+# With a few tokens favoured, the random model repeats itself, and n-gram drafts have
+# something to find.
 PLAIN = {
     "prompt": [300, 301, 302, 303, 301, 300] * 3,
     "max_tokens": 20,
@@ -100,9 +101,8 @@ def test_stages_see_each_draft_rows_own_history(speculating):
     while len(stepwise) < request["max_tokens"]:
         step = {"prompt": request["prompt"] + stepwise, "max_tokens": 1}
         stepwise += speculating.post("/completion", **request | step)["tokens"]
-    other = {
-        "prompt": [310, 311] * 5
-    }  # shares the batch, so that rows and slots differ
+    # It shares the batch, so that rows and slots differ.
+    other = {"prompt": [310, 311] * 5}
     batch = speculating.post(
         "/completion", **request | {"prompt": [other["prompt"], request["prompt"]]}
     )
@@ -142,7 +142,7 @@ def test_stops_and_channels_when_one_step_delivers_several_tokens(speculating):
 
 
 def test_a_ban_and_a_budget_under_speculation(speculating):
-    """The reply is in the prompt, so drafts run past the place where it has to change."""
+    """The reply is in the prompt, so drafts run past where it has to change."""
     second_choice = {"logit_bias": {speculating.model.id("x"): 100}}
     say = speculating.say("Yes END no E")
     reply = replies.completion(
@@ -162,7 +162,10 @@ def test_a_ban_and_a_budget_under_speculation(speculating):
 
 
 def test_replies_outlive_a_killed_engine_unchanged(speculating):
-    """A draft is accepted by another draw than a token is sampled by. So the seeded reply must offer no draft."""
+    """A draft is accepted by another draw than a token is sampled by.
+
+    So the seeded reply must offer no draft.
+    """
     sampled = sampled_requests(speculating, length=12)
     names = ("penalties and DRY", "min_tokens", "grammar")
     requests = {name: (TEXT, sampled[name][1] | {"temperature": 0}) for name in names}

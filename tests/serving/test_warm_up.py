@@ -48,7 +48,10 @@ def kernel_variants(folder, speculation):
 
 @pytest.mark.full
 def test_requests_launch_only_kernel_variants_that_the_warm_up_did(machine, tmp_path):
-    """Triton's interpreter uses one core, so the runs with and without speculation go side by side."""
+    """The runs with and without speculation go side by side.
+
+    Triton's interpreter uses only one core.
+    """
     with ThreadPoolExecutor() as pool:
         runs = list(
             pool.map(

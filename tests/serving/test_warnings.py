@@ -1,4 +1,7 @@
-"""Where `warnings` goes in each dialect. `tests/unit/test_warnings.py` has which fields get one."""
+"""Where `warnings` goes in each dialect.
+
+`tests/unit/test_warnings.py` has which fields get one.
+"""
 
 import anthropic
 import openai
@@ -11,8 +14,14 @@ ROUTES = ["/completion", "/v1/completions", "/v1/chat/completions", "/v1/message
 PLAIN = {"prompt": "Say", "messages": HELLO, "max_tokens": 2}
 IDLE = {"dry_multiplier": 0.8, "dry_penalty_last_n": 0, "dry_multipler": 0.8}
 WARNINGS = [
-    "dry_multiplier: it had no effect, because dry_penalty_last_n is 0, which turns DRY off; -1 looks at every token",
-    '"dry_multipler": it had no effect, because this route has no such field; did you mean dry_multiplier?',
+    (
+        "dry_multiplier: it had no effect, because dry_penalty_last_n is 0, "
+        "which turns DRY off; -1 looks at every token"
+    ),
+    (
+        '"dry_multipler": it had no effect, because this route has no such field; '
+        "did you mean dry_multiplier?"
+    ),
 ]
 
 

@@ -1,4 +1,7 @@
-"""Helm, and a real Kubernetes API server on loopback. conda-forge has all the programs."""
+"""Helm, and a real Kubernetes API server on loopback.
+
+conda-forge has all the programs.
+"""
 
 import json
 import secrets
@@ -118,7 +121,8 @@ def api_server(folder):
             f"--service-account-{flag}={folder / 'accounts.key'}"
             for flag in ("key-file", "signing-key-file")
         ),
-        "--disable-admission-plugins=ServiceAccount",  # no controller is there to make the default one
+        # No controller is there to make the default account.
+        "--disable-admission-plugins=ServiceAccount",
     ]
 
     def kubectl(*arguments, **options):

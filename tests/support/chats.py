@@ -32,7 +32,7 @@ def chat_template(name):
 
 
 def encoder_for(template, controls, echoed=()):
-    """The vocabulary is a few hundred tokens, which loads much faster than a tiny model's."""
+    """A vocabulary of a few hundred tokens loads much faster than a tiny model's."""
     tokenizer = sentencepiece_tokenizer()
     tokenizer.add_special_tokens(list(controls))
     vocabulary = Vocabulary(json.loads(tokenizer.to_str()))

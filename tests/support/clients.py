@@ -65,7 +65,10 @@ SILLYTAVERN = {
     "dry_allowed_length": 2,
     "dry_base": 1.75,
     "dry_sequence_breakers": ["\n", ":", '"', "*"],
-    "samplers": "penalties;dry;top_n_sigma;top_k;typ_p;tfs_z;typical_p;xtc;top_p;min_p;temperature",
+    "samplers": (
+        "penalties;dry;top_n_sigma;top_k;typ_p;tfs_z;typical_p;xtc;"
+        "top_p;min_p;temperature"
+    ),
     "mirostat_tau": 5,
     "mirostat_eta": 0.1,
     "xtc_threshold": 0.1,

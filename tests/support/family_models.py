@@ -1,4 +1,7 @@
-"""A tiny model for each release: SmolLM2's vocabulary, with that release's control tokens and template."""
+"""A tiny model for each release.
+
+It has SmolLM2's vocabulary, with that release's control tokens and template.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -20,12 +23,15 @@ class Release:
     template: str
     begin: str | None
     ends: list[str]
-    """The first is the template's `eos_token`, and the last ends an ordinary turn. They may be the same."""
+    """The first is the template's `eos_token`, and the last ends an ordinary turn.
+
+    They may be the same.
+    """
     special: list[str]
     ordinary: list[str]
     """Added tokens that the tokenizer does not call special."""
     own_template: bool = False
-    """It is in `tests/support/templates`, so the model can be built without `../shared`."""
+    """It is in `tests/support/templates`, so the model builds without `../shared`."""
 
 
 _GEMMA = Release(
@@ -124,7 +130,8 @@ MODELS = {
     "deepseek-v4": _DEEPSEEK,
     "mistral-small3.2": _own("mistral-small3.2", _NEMO, special=_SMALL_TOKENS),
     "glm4.7": _own("glm4.7", _GLM),
-    # V3.2's vocabulary keeps the call tokens of V3.1, although its template has no use for them.
+    # V3.2's vocabulary keeps the call tokens of V3.1, although its template has no use
+    # for them.
     "deepseek-v3.2": _own(
         "deepseek-v3.2", _DEEPSEEK, ordinary=_DEEPSEEK.ordinary + _DEEPSEEK_CALL_TOKENS
     ),

@@ -1,4 +1,7 @@
-"""Holds our way of following a grammar against xgrammar's own, over a vocabulary of little more than bytes."""
+"""Holds our way of following a grammar against xgrammar's own.
+
+The vocabulary is little more than bytes.
+"""
 
 import asyncio
 import json
@@ -112,7 +115,10 @@ def _may_become_text(data):
 
 
 def assert_same_language(structural_tag, lark, walks=4, steps=50, seed=0):
-    """Walks at random through what the grammar allows. After each token, both must allow the same next ones."""
+    """Walks at random through what the grammar allows.
+
+    After each token, both must allow the same next ones.
+    """
     compiled = _libraries()[0].compile_structural_tag(structural_tag)
     chance = random.Random(seed)
     for _ in range(walks):
@@ -122,7 +128,8 @@ def assert_same_language(structural_tag, lark, walks=4, steps=50, seed=0):
                 allowed(theirs.fill_next_token_bitmask),
                 allowed(ours.fill_bitmask),
             )
-            # xgrammar's masks are precomputed, and now and then wrong. Its parser has the last word.
+            # xgrammar's masks are precomputed, and now and then wrong.
+            # Its parser has the last word.
             for token in expected ^ found:
                 if token in found or _may_become_text(text + PIECES[token]):
                     assert (token in found) == theirs.fork().accept_token(token), (

@@ -1,7 +1,8 @@
 """Prints the Triton kernels that requests would still compile after the warm-up.
 
-Run it on the V2 runner under Triton's interpreter, with an engine config as JSON. The interpreter
-compiles nothing, so each launch is logged with the key that the compiler would file it under.
+Run it on the V2 runner under Triton's interpreter, with an engine config as JSON. The
+interpreter compiles nothing, so each launch is logged with the key that the compiler
+would file it under.
 """
 
 import asyncio
@@ -26,8 +27,9 @@ from drystream.sampling import Sampling
 
 LOG = Path(os.environ["VARIANTS_LOG"])
 
-# Linux kills a process that uses AMX without asking first. In bfloat16 vLLM's attention uses it, and only
-# oneDNN asks, which a model this small never reaches. Without AMX this does nothing.
+# Linux kills a process that uses AMX without asking first. In bfloat16 vLLM's attention
+# uses it, and only oneDNN asks, which a model this small never reaches. Without AMX
+# this does nothing.
 torch.cpu._init_amx()
 
 
@@ -51,7 +53,8 @@ def variant(kernel, arguments, keywords):
 
 def run_and_log(kernel, *arguments, run=InterpretedFunction.run, **keywords):
     if kernel.fn.__module__.endswith("topk_topp_triton"):
-        return None  # the interpreter cannot run it, and vLLM lists its variants only on a GPU
+        # The interpreter cannot run it, and vLLM lists its variants only on a GPU.
+        return None
     with LOG.open("a") as log:
         print(variant(kernel, arguments, keywords), file=log)
     return run(kernel, *arguments, **keywords)

@@ -1,4 +1,7 @@
-"""Tiny models with random weights. `puppet.py` makes them say things through the real engine."""
+"""Tiny models with random weights.
+
+`puppet.py` makes them say things through the real engine.
+"""
 
 import json
 import string
@@ -66,7 +69,10 @@ def smol_tokenizer():
 
 
 def sentencepiece_tokenizer():
-    """Llama's kind: a dummy space in front, a mark for spaces, and bytes for whatever is unknown."""
+    """Llama's kind.
+
+    It has a dummy space in front, a mark for spaces, and bytes for whatever is unknown.
+    """
     merges = [("▁", "▁")]
     for word in ("▁Hello", "▁world", "▁the", "▁one", "▁two", "as"):
         merges += [(word[:length], word[length]) for length in range(1, len(word))]
@@ -113,9 +119,8 @@ class TinyModel:
         self.end_token = tokenizer.token_to_id(ends[-1])
         tokenizer.save(str(self.folder / "tokenizer.json"))
         (self.folder / "chat_template.jinja").write_text(template)
-        size = (
-            -(-tokenizer.get_vocab_size() // 64) * 64
-        )  # padded, as real embeddings are
+        # Padded, as real embeddings are.
+        size = -(-tokenizer.get_vocab_size() // 64) * 64
         self._write(
             "tokenizer_config",
             tokenizer_class="PreTrainedTokenizerFast",

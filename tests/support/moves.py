@@ -1,4 +1,7 @@
-"""Requests of every kind that has state to carry over, and a way to read many streams through a fault."""
+"""Requests of every kind that has state to carry over.
+
+Also a way to read many streams through a fault.
+"""
 
 import json
 import threading
@@ -21,7 +24,10 @@ _NAMES = {
 
 
 def sampled_requests(server, length=70):
-    """For the `pieces` model. A few tokens are favoured, so that it repeats itself and the penalties matter."""
+    """For the `pieces` model.
+
+    A few tokens are favoured, so that it repeats itself and the penalties matter.
+    """
     favoured = {server.model.id(letter): 9 for letter in "abcdef"}
     plain = {
         "prompt": "abcabd" * 3,
@@ -141,7 +147,10 @@ class Stream:
 
 
 def assert_alike(reply, expected, name):
-    """A token that is read again as prompt goes through other kernels, so logprobs may differ by rounding."""
+    """Logprobs may differ by rounding.
+
+    A token that is read again as prompt goes through other kernels.
+    """
     assert reply.keys() == expected.keys(), name
     for index, parts in expected.items():
         for key, value in parts.items():

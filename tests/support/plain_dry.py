@@ -1,4 +1,7 @@
-"""The DRY rule, stated as plainly as possible, and random inputs to hold the kernels against it."""
+"""The DRY rule, stated as plainly as possible.
+
+Also random inputs to hold the kernels against it.
+"""
 
 import math
 
@@ -47,7 +50,10 @@ def section_start(history, arguments):
 
 
 def repeats(history, arguments):
-    """DRY's `n` for each penalised token. `arguments` are the `dry_*` keys, with every sequence as a list."""
+    """DRY's `n` for each penalised token.
+
+    `arguments` are the `dry_*` keys, with every sequence as a list.
+    """
     last_n, allowed = (
         arguments.get("dry_penalty_last_n", -1),
         arguments.get("dry_allowed_length", 2),
@@ -106,7 +112,10 @@ def penalised(logits, history, arguments):
 
 
 def random_history(rng, longest):
-    """Noise over a few tokens, or words made of repeats of repeats, which is where matchers go wrong."""
+    """Noise over a few tokens, or words made of repeats of repeats.
+
+    That is where matchers go wrong.
+    """
     alphabet = rng.choice([1, 2, 2, 3, 6, VOCABULARY])
     length = rng.randint(1, longest)
     if rng.random() < 0.25:

@@ -1,6 +1,9 @@
-"""llama.cpp's stages, stated as plainly as possible, and random inputs to hold the kernels against them.
+"""llama.cpp's stages, stated as plainly as possible.
 
-Where llama.cpp leaves the order of equal logits to its sort, the lowest token comes first.
+Also random inputs to hold the kernels against them.
+
+Where llama.cpp leaves the order of equal logits to its sort, the lowest token comes
+first.
 """
 
 from dataclasses import dataclass, field
@@ -95,7 +98,10 @@ def _penalties(logits, history, settings):
 
 
 def _survivors(stage, logits, settings, position):
-    """`logits` are the candidates', best first. Returns the ranks of those that stay."""
+    """`logits` are the candidates', best first.
+
+    Returns the ranks of those that stay.
+    """
     ranks = np.arange(len(logits))
     weights = np.exp(logits - logits[0])
     total = weights.sum()
@@ -150,14 +156,16 @@ def sampled_logits(logits, history, preset):
                 _survivors(stage, logits[tokens], preset.settings, len(history))
             ]
             logits[np.setdiff1d(tokens, staying)] = -np.inf
-        logits = logits.astype(np.float32).astype(
-            np.float64
-        )  # so that both see the same ties
+        # Rounded, so that both see the same ties.
+        logits = logits.astype(np.float32).astype(np.float64)
     return logits
 
 
 def assert_sampled_alike(actual, logits, history, preset, borderline=0):
-    """Up to `borderline` tokens, which lie on a cut to within rounding, may fall on either side."""
+    """Up to `borderline` tokens may fall on either side of a cut.
+
+    They lie on it to within rounding.
+    """
     expected = sampled_logits(logits, history, preset)
     disputed = np.isfinite(actual) != np.isfinite(expected)
     assert disputed.sum() <= borderline, (
@@ -212,7 +220,10 @@ def random_preset(rng):
 
 
 def random_logits(rng, size):
-    """Peaked or flat, perhaps with the ties of bfloat16, perhaps with most tokens masked by a grammar."""
+    """Peaked or flat.
+
+    They may have the ties of bfloat16, and most tokens may be masked by a grammar.
+    """
     numbers = np.random.default_rng(rng.getrandbits(32))
     logits = numbers.normal(
         rng.choice([-20, 0, 10]), rng.choice([0, 0.1, 1, 3, 12]), size
@@ -224,7 +235,10 @@ def random_logits(rng, size):
 
 
 def wide_rows(size):
-    """Rows of a real vocabulary's size, by name. All but the first leave most of it as candidates."""
+    """Rows of a real vocabulary's size, by name.
+
+    All but the first leave most of it as candidates.
+    """
     numbers = np.random.default_rng(0)
     rows = {
         "peaked": 15 - 1.3 * np.log(numbers.permutation(size) + 1),

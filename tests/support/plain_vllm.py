@@ -1,4 +1,7 @@
-"""Our processor in vLLM with nothing else of ours. Arguments: a model's folder, the processor, the requests."""
+"""Our processor in vLLM with nothing else of ours.
+
+Arguments: a model's folder, the processor, the requests.
+"""
 
 import json
 import os

@@ -1,4 +1,6 @@
-"""Logits processors that steer the real engine. A request's seed names a file with the tokens to say.
+"""Logits processors that steer the real engine.
+
+A request's seed names a file with the tokens to say.
 
 They add to a logit and replace none, so a grammar or a ban still wins.
 """
@@ -42,7 +44,10 @@ def _answer_to_last_cue(script, prompt):
 
 
 def _steer(logits, row, script, step):
-    """A script goes on where it was after a move or a rewind, so a replaced token skips one of its own."""
+    """A script goes on where it was after a move or a rewind.
+
+    So a replaced token skips one of the script's own.
+    """
     tokens, step = script["tokens"], script["kept"] + step
     if step == script["crash_at"]:
         with (SCRIPTS / "crashes").open("a") as crashes:

@@ -1,4 +1,4 @@
-"""Takes from Triton's interpreter the work that has no effect, which is over half of its time."""
+"""Rids Triton's interpreter of work that has no effect: over half of its time."""
 
 import dataclasses
 
@@ -9,7 +9,10 @@ def speed_up(interpreter):
 
 
 def _skip_unread_overflow_checks(interpreter):
-    """They repeat each integer operation in 64 bits, for an assertion that only the debug mode makes."""
+    """They repeat each integer operation in 64 bits.
+
+    That is for an assertion that only the debug mode makes.
+    """
     builder = interpreter.interpreter_builder
     builder.options = dataclasses.replace(
         builder.options, sanitize_overflow=builder.options.debug
@@ -17,7 +20,10 @@ def _skip_unread_overflow_checks(interpreter):
 
 
 def _patch_the_language_once_a_launch(interpreter):
-    """Triton patches it at each call of a device function. But a patch serves a whole module until the launch ends."""
+    """Triton patches it at each call of a device function.
+
+    But a patch serves a whole module until the launch ends.
+    """
     patch_language, launch = interpreter._patch_lang, interpreter.GridExecutor.__call__
     patches = {}
 

@@ -1,4 +1,7 @@
-"""Random calls as a release's own template writes them, with each token marked as structure or content."""
+"""Random calls as a release's own template writes them.
+
+Each token is marked as structure or content.
+"""
 
 import json
 import re
@@ -104,7 +107,7 @@ def random_calls(chance, words, most):
 class Written(NamedTuple):
     tokens: list[int]
     structure: list[range]
-    """Each token that is neither a name nor a value, and each tag that takes several tokens."""
+    """Each token that is neither a name nor a value, and each tag of several tokens."""
 
 
 def write(model, calls):
@@ -133,7 +136,10 @@ def write(model, calls):
 
 
 def _leaves_a_valid_call(model, tokens, lost):
-    """Where a value's edge spells the lost text, or its brackets, no reader can tell that anything is missing."""
+    """Sometimes no reader can tell that anything is missing.
+
+    That is so where a value's edge spells the lost text, or its brackets.
+    """
     before, text, after = (
         model.tokenizer.decode(part, skip_special_tokens=False)
         for part in (
@@ -185,7 +191,7 @@ def _with_places(calls, strings):
 
 
 def _reply_text(model, calls):
-    """From where the template's turn parts from its prompt, to before the token that ends it."""
+    """From where the template's turn parts from its prompt, to before its end token."""
     facts = model.resolver.facts
     past = [
         {

@@ -1,4 +1,7 @@
-"""Small random grammars, full of the ambiguity and recursion that a greedy lexer gets wrong."""
+"""Small random grammars.
+
+They are full of the ambiguity and recursion that a greedy lexer gets wrong.
+"""
 
 STRING = {"type": "string"}
 
@@ -26,7 +29,10 @@ def random_gbnf(chance):
                 ]
             )
         items = [part(depth - 1) for _ in range(chance.randint(1, 3))]
-        return f"({chance.choice([' ', ' ', ' | ']).join(items)}){chance.choice(['', '', '*', '+', '?', '{2,3}'])}"
+        return (
+            f"({chance.choice([' ', ' ', ' | ']).join(items)})"
+            f"{chance.choice(['', '', '*', '+', '?', '{2,3}'])}"
+        )
 
     return "\n".join(
         f'{name} ::= {part(2)} | "{name[0]}"' for name in ("root", "x", "y")

@@ -69,7 +69,10 @@ class RayCluster:
 
 @contextmanager
 def ray_cluster(folder, nodes):
-    """The first of `nodes` is the head. Each holds arguments for `ray.cluster_utils.Cluster.add_node`."""
+    """The first of `nodes` is the head.
+
+    Each holds arguments for `ray.cluster_utils.Cluster.add_node`.
+    """
     port = free_port()
     nodes = [
         nodes[0]

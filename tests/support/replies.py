@@ -79,7 +79,10 @@ def message(server, streamed, **body):
 
 
 def collect_message(events):
-    """Also checks the order: one block open at a time, between the message's start and its end."""
+    """Also checks the order.
+
+    One block is open at a time, between the message's start and its end.
+    """
     start, *middle, ending, stop = [
         event for event in events if event["type"] != "ping"
     ]

@@ -1,4 +1,4 @@
-"""`drystream serve` as a user runs it, on loopback, and the ways that tests talk to it."""
+"""`drystream serve` as a user runs it, on loopback, and how tests talk to it."""
 
 import itertools
 import json
@@ -27,7 +27,8 @@ ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_CPU_KVCACHE_SPACE": "1",
     "RAY_metrics_report_interval_ms": "1000",
-    # Ray keeps a gauge for two exports, so Serve must set its own as often as Ray exports.
+    # Ray keeps a gauge for two exports, so Serve must set its own as often as Ray
+    # exports.
     "RAY_SERVE_STATUS_GAUGE_REPORT_INTERVAL_S": "1",
 }
 V2_ON_CPU = {
@@ -42,7 +43,7 @@ PUPPET = ("--engine-arg", 'logits_processors=["tests.support.puppet:Puppet"]')
 
 
 def free_port():
-    """Outside the ranges of the kernel and of Ray, which could take it before the server does."""
+    """Outside the ranges of the kernel and of Ray, which could take it first."""
     while True:
         port = random.SystemRandom().randrange(20_000, 30_000)
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
@@ -101,7 +102,9 @@ def scrape(port):
 
 def ray_token():
     return {
-        "Authorization": f"Bearer {(Path.home() / '.ray/auth_token').read_text().strip()}"
+        "Authorization": (
+            f"Bearer {(Path.home() / '.ray/auth_token').read_text().strip()}"
+        )
     }
 
 
@@ -136,9 +139,10 @@ class Endpoint:
         return self.http.get("/props").raise_for_status().json()
 
     def say(self, *pieces, repeat=False, pause=0, work=0, crash_at=None):
-        """The request fields that make the model say these pieces and then end its turn.
+        """The request fields that make the model say these pieces and end its turn.
 
-        Each step sleeps for `pause` seconds, and computes for `work`. The step `crash_at` kills the engine.
+        Each step sleeps for `pause` seconds, and computes for `work`. The step
+        `crash_at` kills the engine.
         """
         seed = next(self._seeds)
         tokens = self.model.tokens(pieces) + [self.model.end_token] * (not repeat)
@@ -165,7 +169,10 @@ class Endpoint:
 
     @contextmanager
     def answering(self, pieces_by_cue):
-        """Makes the model answer whichever cue stands last in its prompt. Gives a function that lists those prompts."""
+        """Makes the model answer whichever cue stands last in its prompt.
+
+        Gives a function that lists those prompts.
+        """
         prompts = self.folder / "prompts.jsonl"
         prompts.write_text("")
         by_cue = {
@@ -274,7 +281,10 @@ class Server(Endpoint):
         )
 
     def stop(self):
-        """Presses Ctrl-C, which a terminal sends to the whole group. Returns the processes that outlived it."""
+        """Presses Ctrl-C, which a terminal sends to the whole group.
+
+        Returns the processes that outlived it.
+        """
         self.http.close()
         if self.process.poll() is not None:
             return []

@@ -1,4 +1,7 @@
-"""A hook for Schemathesis. Left alone, one of its requests can ask for 64 replies that each fill the context."""
+"""A hook for Schemathesis.
+
+Left alone, one of its requests can ask for 64 replies that each fill the context.
+"""
 
 import schemathesis
 

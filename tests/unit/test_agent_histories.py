@@ -1,4 +1,4 @@
-"""Histories as agents send them reach the prompt whole, however strict the template is."""
+"""Histories as agents send them reach the prompt whole, however strict the template."""
 
 from functools import cache
 
@@ -15,21 +15,27 @@ TURN = "<{{ m.role }}>{{ m.content }}"
 UNSEEN = {
     "no calls": "{% for m in messages %}" + TURN + "{% endfor %}",
     "no system role": """{% for m in messages %}
-        {% if m.role != loop.cycle('user', 'assistant') %}{{ raise_exception('no') }}{% endif %}"""
+        {% if m.role != loop.cycle('user', 'assistant') %}\
+{{ raise_exception('no') }}{% endif %}"""
     + TURN
     + "{% endfor %}",
     "developer only first": """{% for m in messages %}
-        {% if m.role in ['user', 'assistant'] or loop.first and m.role in ['developer', 'system'] %}"""
+        {% if m.role in ['user', 'assistant'] \
+or loop.first and m.role in ['developer', 'system'] %}"""
     + TURN
     + "{% endif %}{% endfor %}",
-    "last system wins": """{{ (messages | selectattr('role', 'eq', 'system') | list or [{}])[-1].content }}
+    "last system wins": """\
+{{ (messages | selectattr('role', 'eq', 'system') | list or [{}])[-1].content }}
         {% for m in messages if m.role != 'system' %}"""
     + TURN
     + "{% endfor %}",
 }
 ROLES = {"s": "system", "d": "developer", "u": "user", "a": "assistant"}
 # A letter is a message: one of the roles, a call or a result.
-HISTORIES = "sddu dsu sus sud susa suasu suad sucrs sucrsa sucrdcrs sucsr sucdra s sd a sa cr scr cru ur uar ucur ucu"
+HISTORIES = (
+    "sddu dsu sus sud susa suasu suad sucrs sucrsa sucrdcrs sucsr sucdra "
+    "s sd a sa cr scr cru ur uar ucur ucu"
+)
 
 
 @cache

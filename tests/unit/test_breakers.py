@@ -62,7 +62,10 @@ def test_flags_on_our_own_sentencepiece_vocabulary(tiny):
         (
             [r"\n\n"],
             None,
-            r'(?s)"\\n\\n" must be exactly one token, but it is 2 tokens: "\\n"=13, "\\n"=13.*-text',
+            (
+                r'(?s)"\\n\\n" must be exactly one token, but it is 2 tokens: '
+                r'"\\n"=13, "\\n"=13.*-text'
+            ),
         ),
         (["▁"], None, "1 token that does not spell it"),
         ([":", ","], None, "commas separate"),

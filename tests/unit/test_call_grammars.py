@@ -66,7 +66,8 @@ def test_the_grammar_allows_what_the_template_writes(release, translate, name):
     new_grammar = grammar_of(
         model, translate, tools=TOOLS, tool_choice="required", **off
     )
-    # A grammar wants the declared order, and JSON's true where Qwen3.5's template writes Python's.
+    # A grammar wants the declared order, and JSON's true where Qwen3.5's template
+    # writes Python's.
     declared = [
         key
         for key in TOOLS[0]["function"]["parameters"]["properties"]

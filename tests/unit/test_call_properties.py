@@ -20,7 +20,8 @@ def samples(model, name, with_markers):
     """Random calls, their tokens, and a function that reads tokens."""
     chance = random.Random(f"{name} {with_markers}")
     facts = model.resolver.facts
-    # These end a value or the turn wherever they stand, so no model can write them inside an argument.
+    # These end a value or the turn wherever they stand, so no model can write them
+    # inside an argument.
     unwritable = {'<|"|>', "<|tool_response>", "</arg_value>"}
     markers = [
         facts.vocabulary.pieces[token].decode() for token in facts.markers.roles
@@ -69,7 +70,8 @@ def test_a_lost_piece_of_structure_gives_the_right_call_or_none(
                 model.tokenizer.decode(tokens, False),
                 found,
             )
-            if not with_markers:  # a marker in a faulty call leaves it open which call that marker belongs to
+            # A marker in a faulty call leaves it open which call it belongs to.
+            if not with_markers:
                 assert len(found) >= len(calls) - 1, (
                     model.tokenizer.decode(tokens, False),
                     found,

@@ -1,4 +1,7 @@
-"""Calls as models really write them: which are repaired, which stay text, and which are only drafts."""
+"""Calls as models really write them.
+
+Some are repaired, some stay text, and some are only drafts.
+"""
 
 import pytest
 
@@ -94,7 +97,11 @@ def test_recorded_case(release, case):
         ),
         (
             "qwen3",
-            '<tool_call>```json\n{"name": "find", "args": {"limit": 1}}\n```</tool_call>',
+            (
+                "<tool_call>```json\n"
+                '{"name": "find", "args": {"limit": 1}}\n'
+                "```</tool_call>"
+            ),
             {"limit": 1},
         ),
         ("qwen3.5", hermes('{"limit": 1}'), {"limit": 1}),
@@ -199,12 +206,17 @@ def read_whole(model, text, **body):
         ),
         (
             "llama3.1",
-            '<|python_tag|>{"type": "function", "name": "find", "parameters": {"limit": 1}}<|eom_id|>',
+            (
+                "<|python_tag|>"
+                '{"type": "function", "name": "find", "parameters": {"limit": 1}}'
+                "<|eom_id|>"
+            ),
         ),
         (
             "gpt-oss",
             harmony(
-                "<|channel|>commentary to=assistant<|channel|>commentary to=functions.find",
+                "<|channel|>commentary to=assistant"
+                "<|channel|>commentary to=functions.find",
                 '{"limit": 1}',
             ),
         ),
@@ -241,7 +253,11 @@ def test_a_familys_other_forms_need_no_repair(release, name, text):
         ("qwen3", hermes(r'{"query": "\ud801"}')),
         (
             "qwen3",
-            '<tool_call>{"name": "find", "arguments": {}, "parameters": {"limit": 1}}</tool_call>',
+            (
+                "<tool_call>"
+                '{"name": "find", "arguments": {}, "parameters": {"limit": 1}}'
+                "</tool_call>"
+            ),
         ),
         ("qwen3", 'Like this:\n{"name": "find", "arguments": {}}'),
         ("qwen3.5", xml(parameter("tags", '["a", "b'))),
@@ -270,7 +286,10 @@ def test_a_familys_other_forms_need_no_repair(release, name, text):
         ("ministral3", "[TOOL_CALLS]other[ARGS]{}"),
         (
             "deepseek-v3.1",
-            'find<｜tool▁sep｜>{"query": 3<｜tool▁call▁end｜><｜tool▁calls▁end｜>"}<｜tool▁call▁end｜>',
+            (
+                'find<｜tool▁sep｜>{"query": 3<｜tool▁call▁end｜><｜tool▁calls▁end｜>'
+                '"}<｜tool▁call▁end｜>'
+            ),
         ),
     ],
 )
@@ -439,7 +458,10 @@ def test_a_call_in_a_thought_is_made_only_if_the_turn_ends_in_it(
         ("deepseek-v4", "a</think>1 < 2 </b> <", "1 < 2 </b> <", "a"),
         (
             "gpt-oss",
-            "<|channel|>commentary<|message|>Wait.<|end|><|start|>assistant<|channel|>final<|message|> So.",
+            (
+                "<|channel|>commentary<|message|>Wait.<|end|>"
+                "<|start|>assistant<|channel|>final<|message|> So."
+            ),
             "Wait. So.",
             "",
         ),
@@ -452,7 +474,10 @@ def test_a_call_in_a_thought_is_made_only_if_the_turn_ends_in_it(
         ("gpt-oss", "<|channel|>final code is done.", "code is done.", ""),
         (
             "gpt-oss",
-            "<|channel|>analysis<|message|>Use <|end|>.<|end|><|channel|>final<|message|>So.",
+            (
+                "<|channel|>analysis<|message|>Use <|end|>.<|end|>"
+                "<|channel|>final<|message|>So."
+            ),
             "So.",
             "Use.",
         ),
@@ -468,7 +493,8 @@ def test_a_header_that_is_cut_off_does_not_show(release):
     model = release("gpt-oss")
     tokens = model.tokens(
         [
-            "<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>final<|message|>"
+            "<|channel|>analysis<|message|>a<|end|>"
+            "<|start|>assistant<|channel|>final<|message|>"
         ]
     )
     for length in range(1, len(tokens) + 1):

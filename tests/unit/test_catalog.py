@@ -1,4 +1,7 @@
-"""Which model a request gets, and what a key may see and do. The resolvers are real, and no test needs an engine."""
+"""Which model a request gets, and what a key may see and do.
+
+The resolvers are real, and no test needs an engine.
+"""
 
 import asyncio
 from unittest.mock import Mock
@@ -38,7 +41,10 @@ KEYS = {
 
 
 class ResolverOnly:
-    """It ends a generating request where the engine would take over, and says who was asked."""
+    """It ends a generating request where the engine would take over.
+
+    It says who was asked.
+    """
 
     def __init__(self, name, resolver):
         self._name, self._resolver = name, resolver

@@ -34,7 +34,10 @@ TOOLS = {
 
 
 def reader(model, schema=ChatRequest, **body):
-    """A function from chunks to the whole reply. Its `output` is what read the last one."""
+    """A function from chunks to the whole reply.
+
+    Its `output` is what read the last one.
+    """
     rules = model.resolver.prepare(
         schema.model_validate({"messages": replies.HELLO} | body).to_request()
     ).rules
@@ -216,7 +219,11 @@ def xml(**parameters):
     [
         (
             "gemma4",
-            f'<|tool_call>call:weather{{a b:{{c:[1,-2.5,true,null,{Q}x:{{"\\\n{Q}]}}, {Q}d{Q}:{Q}{Q}}}<tool_call|>',
+            (
+                "<|tool_call>call:weather"
+                f'{{a b:{{c:[1,-2.5,true,null,{Q}x:{{"\\\n{Q}]}}, {Q}d{Q}:{Q}{Q}}}'
+                "<tool_call|>"
+            ),
             {"a b": {"c": [1, -2.5, True, None, 'x:{"\\\n']}, "d": ""},
         ),
         (
@@ -228,12 +235,20 @@ def xml(**parameters):
         ("gemma4", "<|tool_call>call:weather{<channel|>}<tool_call|>", {}),
         (
             "qwen3",
-            '<tool_call>{"name": "weather", "arguments": {"a": "\\"</tool_call>"}}</tool_call>\n',
+            (
+                "<tool_call>"
+                '{"name": "weather", "arguments": {"a": "\\"</tool_call>"}}'
+                "</tool_call>\n"
+            ),
             {"a": '"</tool_call>'},
         ),
         (
             "qwen3",
-            '<tool_call>{"arguments": "{\\"days\\": 2}", "name": "weather"}</tool_call>',
+            (
+                "<tool_call>"
+                '{"arguments": "{\\"days\\": 2}", "name": "weather"}'
+                "</tool_call>"
+            ),
             {"days": 2},
         ),
         ("pieces", xml(days="soon", hot="null"), {"days": "soon", "hot": None}),

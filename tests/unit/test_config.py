@@ -62,7 +62,10 @@ def test_flag_over_variable_over_file_over_generation_config_over_built_in(
 
 def test_check_needs_only_a_tokenizer_and_loads_neither_ray_nor_torch(tiny, tmp_path):
     shutil.copy(tiny["pieces"].folder / "tokenizer.json", tmp_path)
-    script = "import sys; sys.modules.update(ray=None, torch=None, vllm=None); from drystream.cli import app; app()"
+    script = (
+        "import sys; sys.modules.update(ray=None, torch=None, vllm=None); "
+        "from drystream.cli import app; app()"
+    )
     command = [
         sys.executable,
         "-c",
@@ -87,7 +90,10 @@ def test_check_needs_only_a_tokenizer_and_loads_neither_ray_nor_torch(tiny, tmp_
         'dry_sequence_breakers: "\\n"',
         "dry-sequence-breaker: \\n",
         codecs.BOM_UTF8
-        + b"# mine\r\ndry_sequence_breakers:\r\n  - '\\n'\r\nalias:\r\nscaling:\r\n  model:\r\n",
+        + (
+            b"# mine\r\ndry_sequence_breakers:\r\n  - '\\n'\r\n"
+            b"alias:\r\nscaling:\r\n  model:\r\n"
+        ),
         "dry_sequence_breakers: '\\n'".encode("utf-16"),
     ],
 )

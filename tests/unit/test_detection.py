@@ -33,9 +33,13 @@ EXPECTED = {
     "deepseek-v3.1": "deepseek (V3.1)",
     "deepseek-r1": "deepseek (V3 and R1)",
 }
-FOREIGN_CALLS = """{{ tools | tojson }}{% for message in messages %}<|im_start|>{{ message.role }}
-{{ message.content }}{% for call in message.tool_calls or [] %}<tool_call>{{ call.function.name }}
-({{ call.function.arguments | tojson }})</tool_call>{% endfor %}<|im_end|>{% endfor %}"""
+FOREIGN_CALLS = (
+    "{{ tools | tojson }}{% for message in messages %}<|im_start|>{{ message.role }}\n"
+    "{{ message.content }}{% for call in message.tool_calls or [] %}"
+    "<tool_call>{{ call.function.name }}\n"
+    "({{ call.function.arguments | tojson }})</tool_call>"
+    "{% endfor %}<|im_end|>{% endfor %}"
+)
 
 
 def family_line(resolver):

@@ -1,4 +1,7 @@
-"""Banned phrases and the reasoning budget, over token IDs that a pure function of the history chooses."""
+"""Banned phrases and the reasoning budget.
+
+A pure function of the history chooses the token IDs.
+"""
 
 import random
 from array import array
@@ -63,7 +66,10 @@ class Case:
     max_rewinds: int = 1000
 
     def run(self, batch=lambda: 1, is_lost=lambda: False):
-        """The whole reply. `deltas` has what each chunk released, and `rewinds` their causes."""
+        """The whole reply.
+
+        `deltas` has what each chunk released, and `rewinds` their causes.
+        """
         folded = fold_phrases(list(self.phrases), LiveConfig())
         rules = OutputRules(
             list(self.stops), {END: None}, self.split, banned_phrases=folded
@@ -141,9 +147,8 @@ def random_model(seed, pieces):
                 pieces, k=rng.choice([1, 6, 20, 20, 20, 20, 20, 20])
             )
         ]
-        if (
-            tokens and PIECES[tokens[-1]] in CALL[::2] and rng.random() < 0.8
-        ):  # so that some calls are valid
+        # So that some calls are valid.
+        if tokens and PIECES[tokens[-1]] in CALL[::2] and rng.random() < 0.8:
             candidates.insert(0, ID(CALL[CALL.index(PIECES[tokens[-1]]) + 1]))
         return [END] * (rng.random() < 0.02) + candidates
 

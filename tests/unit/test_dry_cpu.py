@@ -11,7 +11,10 @@ from tests.support import plain_dry
 
 @pytest.fixture(scope="module")
 def start():
-    """Puts a request in a row that others have used, and returns a function for its penalties."""
+    """Puts a request in a row that others have used.
+
+    Returns a function for its penalties.
+    """
     histories = Histories(2, 40_000)
     dry = CpuDry(histories, 200)
 

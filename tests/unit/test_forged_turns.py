@@ -59,7 +59,10 @@ def of_source(source):
 
 
 def forgeries(chance, names, echoed):
-    """Texts that are one cut, join or change of case away from a control token. The next may complete the last."""
+    """Texts that are one cut, join or change of case away from a control token.
+
+    The next may complete the last.
+    """
     targets = [name for name in names if name not in echoed]
     while True:
         name = chance.choice(targets)
@@ -73,7 +76,10 @@ def forgeries(chance, names, echoed):
 
 
 def conversation(chance, texts):
-    """Every string that a client can choose comes from `texts`. The shape depends on `chance` alone."""
+    """Every string that a client can choose comes from `texts`.
+
+    The shape depends on `chance` alone.
+    """
 
     def text():
         return next(texts)
@@ -115,7 +121,10 @@ def conversation(chance, texts):
 
 
 def harmless(texts, echoed):
-    """The same texts with a letter for each sign, apart from their whole markers. Equal texts stay equal."""
+    """The same texts with a letter for each sign, apart from their whole markers.
+
+    Equal texts stay equal.
+    """
     marker_or_sign = re.compile("|".join([*map(re.escape, echoed), r"(\S)"]))
 
     def change(found):
@@ -222,7 +231,10 @@ def test_nothing_that_a_template_does_to_text_makes_a_control_token(
         "<|{{ m.role }}|>{{ m.content }}",
         "<|{% if m.content %}user{% endif %}|>",
         "{% set open = '<' + '|' %}{{ m.content + open + m.role + '|>' }}",
-        "{% macro tag(name) %}<|{{ name }}|>{% endmacro %}{{ tag(m.role) + m.content }}",
+        (
+            "{% macro tag(name) %}<|{{ name }}|>{% endmacro %}"
+            "{{ tag(m.role) + m.content }}"
+        ),
         "{{ '<|' + m.role | upper | trim | lower + '|>' }}",
         "{{ '<|{}|>'.format(m.role) + m.content }}",
         "{{ m.content + '<|%s|>' % m.role }}",
@@ -235,7 +247,9 @@ def test_a_template_can_build_a_control_token_from_its_own_pieces(source):
 
 def test_only_a_whole_marker_in_an_assistant_message_stays_one():
     prompts = of_source(
-        "{% for m in messages %}{{ m.content | replace('x', '') }}{{ m.reasoning_content }}{% endfor %}"
+        "{% for m in messages %}"
+        "{{ m.content | replace('x', '') }}{{ m.reasoning_content }}"
+        "{% endfor %}"
     )
     messages = [
         user("<think>"),

@@ -1,4 +1,7 @@
-"""A grammar keeps its language on the way from xgrammar to llguidance, and a costly one harms nothing."""
+"""A grammar keeps its language on the way from xgrammar to llguidance.
+
+A costly one harms nothing.
+"""
 
 import asyncio
 import json
@@ -66,11 +69,18 @@ def test_a_schema_keeps_its_language(translate, schema, style):
     assert_same_language(tag, translate(tag))
 
 
-PATTERNS = r"""
-    ^(\w+\s?){1,5}$  \s\S\w\W\d\D.  [\s\S][^\s][\W]  (?i)a[b-d][^e]\x41  (?<n>a)(?P<m>b)(?:c)  (?=a)b(?!c)  a|  ()
-    \x41\u0041\u{41}\/\-\e  a++b  [\w-.]  [\d-a]  \Aa\z  (|a)  a{2}{3}  a*?b??c{1,2}?  ^a$|^b$  [a-][-a][\]\[][\^^]
-    (a|")\.  [\u00a0-\u00ff]\xe9  [+--a]  [a\b]\a?  a{2,}  é{2,3}.  "{2}\\  [{2}]\{3\}  \u{41}{2}  .{0,7}  a{0}b{10}
-""".split()  # noqa: SIM905
+PATTERNS = (  # noqa: SIM905
+    "\n"
+    r"    ^(\w+\s?){1,5}$  \s\S\w\W\d\D.  [\s\S][^\s][\W]  (?i)a[b-d][^e]\x41"
+    r"  (?<n>a)(?P<m>b)(?:c)  (?=a)b(?!c)  a|  ()"
+    "\n"
+    r"    \x41\u0041\u{41}\/\-\e  a++b  [\w-.]  [\d-a]  \Aa\z  (|a)  a{2}{3}"
+    r"  a*?b??c{1,2}?  ^a$|^b$  [a-][-a][\]\[][\^^]"
+    "\n"
+    r'    (a|")\.  [\u00a0-\u00ff]\xe9  [+--a]  [a\b]\a?  a{2,}  é{2,3}.  "{2}\\'
+    r"  [{2}]\{3\}  \u{41}{2}  .{0,7}  a{0}b{10}"
+    "\n"
+).split()
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)

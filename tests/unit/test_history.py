@@ -1,4 +1,7 @@
-"""Past calls and thoughts reach the prompt of every template, and a chat changes only where it has to."""
+"""Past calls and thoughts reach the prompt of every template.
+
+A chat changes only where it has to.
+"""
 
 import json
 import re
@@ -184,7 +187,8 @@ def test_a_tool_needs_only_a_name(name, parameters):
 )
 def test_a_template_that_needs_every_part_of_a_tool_gets_them(parameters):
     source = """{% for tool in tools %}{{ tool.function.name }}
-        {% for each in tool.function.parameters.properties.values() %}{{ each.description + '.' }}{% endfor %}
+        {% for each in tool.function.parameters.properties.values() %}\
+{{ each.description + '.' }}{% endfor %}
     {% endfor %}"""
     chat = openai(
         [user("Time?")],

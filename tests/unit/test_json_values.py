@@ -46,10 +46,8 @@ def test_counts_and_members_agree_with_a_parser(monkeypatch, block_bytes):
             for member in members
         } == body
         for member in members:
-            assert member.values - held_by(body[member.key]) in (
-                1,
-                2,
-            )  # its colon, and the comma after it
+            # The difference is its colon, and the comma after it.
+            assert member.values - held_by(body[member.key]) in (1, 2)
 
 
 IDS = list(range(30_000))

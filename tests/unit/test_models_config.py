@@ -1,4 +1,4 @@
-"""`models`, `adapters` and `api_keys` in a config, and the Serve applications that they become."""
+"""`models`, `adapters` and `api_keys` in a config, and their Serve applications."""
 
 import json
 import re
@@ -118,7 +118,10 @@ def test_a_flag_changes_a_part_of_a_short_entry_whose_name_has_dots(tmp_path):
             r"models\.a: scaling model: max_replicas",
         ),
         (
-            "device: gpu\nengine_args: {device_ids: [0]}\nmodels: {a: {model: m, tensor_parallel_size: 2}}",
+            (
+                "device: gpu\nengine_args: {device_ids: [0]}\n"
+                "models: {a: {model: m, tensor_parallel_size: 2}}"
+            ),
             r"\.a: eng",
         ),
         ("models: {a: {temperature: 1}}", r"models\.a: set model"),

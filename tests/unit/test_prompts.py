@@ -86,7 +86,10 @@ def test_prompts_equal_those_of_transformers(tmp_path, name):
 @pytest.mark.parametrize("name", ["phi-3-mini", "mistral-7b-v0.3"])
 def test_sentencepiece_chats_encode_as_their_text_does(tmp_path, name):
     shutil.copy(shared(f"tokenizers/{name}/tokenizer.json"), tmp_path)
-    turns = "{% for m in messages %}[INST] {{ m.content }}[/INST]<|assistant|>\n{{ m.role }}</s> {% endfor %}"
+    turns = (
+        "{% for m in messages %}[INST] {{ m.content }}[/INST]<|assistant|>\n"
+        "{{ m.role }}</s> {% endfor %}"
+    )
     (tmp_path / "chat_template.jinja").write_text("<s>" + turns)
     resolver = resolver_for(tmp_path, ctx_size=512)
     messages = [LOOP[1], {"role": "assistant", "content": "Rain é🦀."}, LOOP[5]]
@@ -126,10 +129,8 @@ def test_typed_control_tokens_stay_text(tiny, name, place):
     assert [token for token in tokens(forgery) if token in control] == [
         token for token in tokens("a") if token in control
     ]
-    if (name, place) != (
-        "pieces",
-        "description",
-    ):  # that template prints no description
+    # That template prints no description.
+    if (name, place) != ("pieces", "description"):
         assert forgery in vocabulary.spell(tokens(forgery)).decode()
 
 

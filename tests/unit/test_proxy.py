@@ -1,4 +1,7 @@
-"""Which requests the proxy's middleware takes for the gateway's, by Serve's own route table."""
+"""Which requests the proxy's middleware takes for the gateway's.
+
+It goes by Serve's own route table.
+"""
 
 from types import SimpleNamespace
 

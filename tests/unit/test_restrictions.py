@@ -1,4 +1,4 @@
-"""`banned_strings` and `reasoning_budget` as clients send them and operators type them."""
+"""`banned_strings` and `reasoning_budget`, as clients and operators give them."""
 
 import json
 

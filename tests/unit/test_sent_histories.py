@@ -125,7 +125,7 @@ def test_a_turn_can_add_and_remove_tools():
         tools=[{"name": "early"}],
     )
     assert [tool["function"]["name"] for tool in chat.tools] == ["early", "late"]
-    assert (
-        chat.messages[-1]["content"]
-        == '[The tool "late" is now available.]\n[The tool "early" is no longer available.]'
+    assert chat.messages[-1]["content"] == (
+        '[The tool "late" is now available.]\n'
+        '[The tool "early" is no longer available.]'
     )

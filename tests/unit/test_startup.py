@@ -98,10 +98,8 @@ def test_speculation_on_the_v1_runner_is_refused(folder):
 def test_nested_hf_overrides_merge_as_in_vllm(folder, tmp_path, overrides):
     file = shutil.copytree(folder, tmp_path / "model") / "config.json"
     text_config = json.loads(file.read_text())
-    outer = {
-        "architectures": ["LlamaForCausalLM"],
-        "model_type": "llava",
-    }  # a kind that has a text_config
+    # This kind of model has a text_config.
+    outer = {"architectures": ["LlamaForCausalLM"], "model_type": "llava"}
     file.write_text(
         json.dumps(
             outer
@@ -139,7 +137,8 @@ def test_the_engines_own_error_is_told_from_the_replicas(tmp_path):
         == "vLLM did not start: MemoryError"
     )
     log.write_text(
-        "(EngineCore pid=7) WARNING [import_utils.py:1] ImportError: an optional module\n"
+        "(EngineCore pid=7) WARNING [import_utils.py:1] "
+        "ImportError: an optional module\n"
         "(EngineCore pid=7) ERROR [core.py:1] ValueError: too small\n"
     )
     assert (

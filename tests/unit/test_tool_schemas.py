@@ -1,4 +1,4 @@
-"""A template that reads only simple schemas still shows the model the whole of a tool's parameters."""
+"""A template that reads only simple schemas still shows all of a tool's parameters."""
 
 import copy
 import json

@@ -80,9 +80,8 @@ def random_text(rng, length):
 def assert_same_as_whole(name, text, add_special=False):
     tokenizer, vocabulary = load(name)
     whole = tokenizer.encode_batch_fast([text], add_special_tokens=add_special)[0].ids
-    same = (
-        vocabulary.encode(text, add_special) == whole
-    )  # pytest would take minutes over a diff
+    # pytest would take minutes over a diff.
+    same = vocabulary.encode(text, add_special) == whole
     assert same, repr(text[:40])
 
 

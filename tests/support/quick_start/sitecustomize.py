@@ -1,4 +1,7 @@
-"""On PYTHONPATH, this shortens each server's start. Importing vLLM spends a fifth of its time collecting no garbage."""
+"""On PYTHONPATH, this shortens each server's start.
+
+Importing vLLM spends a fifth of its time collecting no garbage.
+"""
 
 import gc
 

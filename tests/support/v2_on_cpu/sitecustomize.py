@@ -1,10 +1,14 @@
-"""On PYTHONPATH, this lets vLLM's real V2 runner start without a GPU, under Triton's interpreter."""
+"""On PYTHONPATH, this lets vLLM's real V2 runner start without a GPU.
+
+It runs under Triton's interpreter.
+"""
 
 import importlib.abc
 import importlib.machinery
 import sys
 
-import tests.support.quick_start.sitecustomize  # noqa: F401  (only one of the two can be on the path)
+# Only one of the two can be on the path.
+import tests.support.quick_start.sitecustomize  # noqa: F401
 from tests.support.quick_interpreter import speed_up
 
 
@@ -18,7 +22,10 @@ class _LoopIndex(int):
 
 
 def _let_loop_indices_be_cast(interpreter):
-    """Compiled, a loop's index is a tensor, and vLLM's top-k kernel casts it. The interpreter's is a plain int."""
+    """Compiled, a loop's index is a tensor, and vLLM's top-k kernel casts it.
+
+    The interpreter's is a plain int.
+    """
     patch_language = interpreter._patch_lang_core
 
     def patch_with_indices(language, scope):
@@ -38,7 +45,7 @@ _CHANGES = {
 
 
 class _ChangeOnImport(importlib.abc.MetaPathFinder):
-    """Waits for Triton to be imported, so that Ray's many other processes need not import it."""
+    """Waits for Triton's import, so that Ray's many other processes are spared it."""
 
     def find_spec(self, name, path, target=None):
         if name not in _CHANGES:

@@ -1,7 +1,11 @@
-"""How an operator types breakers. Entries keep their escapes, so that errors can quote them as typed."""
+"""How an operator types breakers.
+
+Entries keep their escapes, so that errors can quote them as typed.
+"""
 
 import re
 
+from drystream.config.list_syntax import as_list
 from drystream.errors import show
 
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", ",": ","}
@@ -17,21 +21,24 @@ def split_at_commas(typed: str) -> list[str]:
     entries: list[str] = _ENTRY.findall(typed)
     if not entries:
         raise ValueError(
-            f"{show(typed)} names no breaker: commas separate breakers and empty entries are skipped. "
+            f"{show(typed)} names no breaker: "
+            "commas separate breakers and empty entries are skipped. "
             rf"Write \, for a comma, or {NONE} for no breakers"
         )
     return entries
 
 
 def token_entries(value: object) -> object:
-    """One string is read as the flag is. The entries of a list are not split again."""
-    return text_entries(split_at_commas(value) if isinstance(value, str) else value)
+    """One string is split at commas, as the flag is. A list's entries are not."""
+    if isinstance(value, str):
+        value = split_at_commas(value)
+    return text_entries(value)
 
 
 def text_entries(value: object) -> object:
     if value is None:
         return None
-    typed = value if isinstance(value, list) else [value]
+    typed = as_list(value)
     for entry in typed:
         if not isinstance(entry, str):
             raise ValueError(
@@ -41,8 +48,10 @@ def text_entries(value: object) -> object:
     entries = [entry for entry in typed if entry]
     if typed and not entries:
         raise ValueError(f"an empty string is no breaker; write {NONE} for no breakers")
-    if NONE in entries and len(entries) > 1:
+    if NONE not in entries:
+        return entries
+    if len(entries) > 1:
         raise ValueError(
             f"{NONE} clears the breakers, so it cannot stand beside others"
         )
-    return [] if entries == [NONE] else entries
+    return []

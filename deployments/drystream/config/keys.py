@@ -1,4 +1,7 @@
-"""Named API keys. No message here quotes a digest, since a key may have been pasted in its place."""
+"""Named API keys.
+
+No message here quotes a digest, since a key may have been pasted in its place.
+"""
 
 import hashlib
 import re
@@ -16,24 +19,31 @@ from pydantic import (
 from drystream.config.names import canonical
 from drystream.sampling import Positive
 
+DIGEST_PATTERN = "[0-9a-f]{64}"
+
 
 def key_digest(api_key: str) -> str:
-    return hashlib.sha256(api_key.strip().encode(errors="replace")).hexdigest()
+    encoded = api_key.strip().encode(errors="replace")
+    return hashlib.sha256(encoded).hexdigest()
 
 
 def _model_names(typed: object) -> object:
-    if isinstance(typed, str):
-        return [name.strip() for name in typed.split(",") if name.strip()]
-    return typed
+    if not isinstance(typed, str):
+        return typed
+    names = [name.strip() for name in typed.split(",")]
+    return [name for name in names if name]
+
+
+_ModelNames = Annotated[
+    list[str] | None, BeforeValidator(_model_names, str | list[str] | None)
+]
 
 
 class NamedKey(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     sha256: str
-    models: Annotated[
-        list[str] | None, BeforeValidator(_model_names, str | list[str] | None)
-    ] = Field(
+    models: _ModelNames = Field(
         None,
         description="The models and adapters that it may use. Unset is all of them.",
     )
@@ -47,21 +57,20 @@ class NamedKey(BaseModel):
         if not isinstance(typed, dict):
             return typed
         settings = {canonical(key): value for key, value in typed.items()}
-        if (
-            "models" in settings and settings["models"] is None
-        ):  # a list that lost its last line must not allow all
+        # A list that lost its last line must not allow every model.
+        if "models" in settings and settings["models"] is None:
             settings["models"] = []
         return settings
 
     @field_validator("sha256", mode="before")
     @classmethod
     def _is_a_digest(cls, typed: object) -> str:
-        digest = (
-            str(typed).strip().lower().removesuffix("-").strip()
-        )  # sha256sum ends its line with a dash
-        if not re.fullmatch("[0-9a-f]{64}", digest):
+        digest = str(typed).strip().lower()
+        digest = digest.removesuffix("-").strip()  # sha256sum ends with a dash
+        if not re.fullmatch(DIGEST_PATTERN, digest):
             raise ValueError(
-                'it must be the key\'s digest, which printf %s "$KEY" | sha256sum prints'
+                "it must be the key's digest, "
+                'which printf %s "$KEY" | sha256sum prints'
             )
         return digest
 

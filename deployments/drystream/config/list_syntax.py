@@ -2,35 +2,51 @@
 
 import json
 from contextlib import suppress
+from typing import Any
 
 from drystream.errors import show
 
 
+def as_list(value: object) -> list[Any]:
+    if isinstance(value, list):
+        return value
+    return [value]
+
+
 def json_array(typed: str) -> list[object]:
-    """With or without its brackets. A bare newline is not one, and must not pass for an empty list."""
+    """Reads an array with or without its brackets."""
     text = typed.removeprefix("\ufeff").strip().removesuffix(",")
-    with suppress(ValueError, RecursionError):
-        if text or not typed:
-            entries: list[object] = json.loads(
-                text if text.startswith("[") else f"[{text}]", strict=False
-            )
+    # A bare newline is a mistake, and must not pass for an empty list.
+    if text or not typed:
+        if not text.startswith("["):
+            text = f"[{text}]"
+        with suppress(ValueError, RecursionError):
+            entries: list[object] = json.loads(text, strict=False)
             json.dumps(entries, ensure_ascii=False).encode()  # no lone surrogates
             return entries
     raise ValueError(rf'{show(typed)} is not a JSON array, such as ["\n", ":"]')
 
 
 def phrase_entries(value: object) -> list[object]:
-    """One string is a JSON array if it begins like one, and otherwise a single phrase. Empty entries are skipped."""
-    entries = value if isinstance(value, list) else [value]
-    if isinstance(value, str) and value.lstrip("\ufeff").lstrip().startswith(
-        ("[", '"')
-    ):
-        entries = json_array(value)
-    elif isinstance(value, str) and "\n" in value:
-        raise ValueError(
-            f"{show(value)} has several lines, which could be one phrase or many; write a list"
-        )
+    """The entries of a list or of one string, without the empty ones."""
+    if isinstance(value, str):
+        entries = _phrases_in_text(value)
+    else:
+        entries = as_list(value)
     return [entry for entry in entries if entry not in ("", None)]
+
+
+def _phrases_in_text(typed: str) -> list[object]:
+    """A string is a JSON array if it begins like one, and otherwise one phrase."""
+    text = typed.lstrip("\ufeff").lstrip()
+    if text.startswith(("[", '"')):
+        return json_array(typed)
+    if "\n" in typed:
+        raise ValueError(
+            f"{show(typed)} has several lines, which could be one phrase or many; "
+            "write a list"
+        )
+    return [typed]
 
 
 def phrases(value: object) -> list[str]:

@@ -10,10 +10,9 @@ _VLLMS_DEFAULT_RANK = 16
 
 
 def with_room_for_adapters(arguments: Json) -> Json:
-    """The defaults come first, because of two spellings of an argument the later one wins."""
-    return {
-        key: value for key, value in LORA_DEFAULTS.items() if key not in arguments
-    } | arguments
+    """The defaults come first, since the later of an argument's two spellings wins."""
+    unset = {key: value for key, value in LORA_DEFAULTS.items() if key not in arguments}
+    return unset | arguments
 
 
 def highest_rank(arguments: Json) -> int:
@@ -27,16 +26,13 @@ def check_room_for_adapters(arguments: Json) -> None:
         return
     rank = highest_rank(arguments)
     if rank not in _RANKS:
-        raise ValueError(
-            f"max_lora_rank must be one of {', '.join(map(str, _RANKS))}, not {show(rank)}"
-        )
-    in_a_batch = arguments.get("max_loras", 1)
-    if type(in_a_batch) is not int or in_a_batch < 1:
-        raise ValueError(
-            f"max_loras must be a positive integer, not {show(in_a_batch)}"
-        )
+        ranks = ", ".join(map(str, _RANKS))
+        raise ValueError(f"max_lora_rank must be one of {ranks}, not {show(rank)}")
+    per_batch = arguments.get("max_loras", 1)
+    if type(per_batch) is not int or per_batch < 1:
+        raise ValueError(f"max_loras must be a positive integer, not {show(per_batch)}")
     in_memory = arguments.get("max_cpu_loras")
-    if isinstance(in_memory, int) and in_memory < in_a_batch:
+    if isinstance(in_memory, int) and in_memory < per_batch:
         raise ValueError(
-            f"max_cpu_loras is {in_memory}, which is below max_loras ({in_a_batch})"
+            f"max_cpu_loras is {in_memory}, which is below max_loras ({per_batch})"
         )

@@ -1,8 +1,8 @@
-"""Which settings belong to each of several models, and what has to agree between them."""
+"""Which settings belong to each of several models, and what must agree among them."""
 
 from collections.abc import Iterator
 
-from drystream.config.layers import Layer, read_layer, stack, validate_layer
+from drystream.config.layers import Layer, Setting, read_document, stack, validate_layer
 from drystream.config.names import application_name, check_name
 from drystream.config.schema import Config, ModelConfig
 from drystream.errors import ConfigError, show
@@ -29,25 +29,29 @@ _NOT_AT_THE_TOP = {
 
 
 def with_complete_models(top: Layer) -> Layer:
-    """Replaces each entry of `models` with its whole config, which has the settings at the top as defaults."""
-    entries, source = top.get("models", ({}, ""))
+    """Completes each entry of `models`, with the settings at the top as defaults."""
+    if "models" not in top:
+        return top
+    entries, source = top["models"]
     if not isinstance(entries, dict):
         raise ConfigError(
-            f"{source}: expected lines of `name: {{model: ...}}`, but found {show(entries)}"
+            f"{source}: expected lines of `name: {{model: ...}}`, "
+            f"but found {show(entries)}"
         )
     if not entries:
-        if "models" in top and "model" not in top:
+        if "model" not in top:
             raise ConfigError(f"{source}: it is empty, and no model is set either")
         return top
     for key in top.keys() & _NOT_AT_THE_TOP.keys():
         raise ConfigError(
-            f"{top[key][1]}: it cannot stand beside models; {_NOT_AT_THE_TOP[key]}"
+            f"{top[key].source}: it cannot stand beside models; {_NOT_AT_THE_TOP[key]}"
         )
-    validate_layer(
-        Config, top | {"models": ({}, source)}
-    )  # so that a bad default is not blamed on a model
+    # The top is checked alone first, so that a bad default is not blamed on a model.
+    validate_layer(Config, top | {"models": Setting({}, source)})
+
     defaults = _defaults_for_models(top)
-    models, errors = {}, []
+    models = {}
+    errors = []
     for name, entry in entries.items():
         try:
             models[name] = _complete_model(name, entry, defaults, f"{source}.{name}")
@@ -55,22 +59,18 @@ def with_complete_models(top: Layer) -> Layer:
             errors.append(str(error))
     if errors:
         raise ConfigError("\n".join(errors))
-    return top | {"models": (models, source)}
+    return top | {"models": Setting(models, source)}
 
 
 def _defaults_for_models(top: Layer) -> Layer:
-    """Nothing of the gateway's, or changing that would restart every model."""
-    defaults = {
-        key: entry
-        for key, entry in top.items()
-        if key not in SERVER_SETTINGS - {"drain_timeout"}
-    }
+    """Leaves out the gateway's settings, or a change to one would restart models."""
+    not_inherited = SERVER_SETTINGS - {"drain_timeout"}
+    defaults = {key: top[key] for key in top if key not in not_inherited}
     for key in defaults.keys() & _SECTIONS_WITH_A_GATEWAY:
         section, source = defaults.pop(key)
-        if rest := {
-            part: value for part, value in section.items() if part != "gateway"
-        }:
-            defaults[key] = (rest, source)
+        rest = {part: value for part, value in section.items() if part != "gateway"}
+        if rest:
+            defaults[key] = Setting(rest, source)
     return defaults
 
 
@@ -81,32 +81,33 @@ def _complete_model(
         check_name(name)
     except ValueError as error:
         raise ConfigError(f"{source}: {error}") from None
-    if not isinstance(entry, dict | None):
-        raise ConfigError(
-            f"{source}: expected lines of `key: value`, but found {show(entry)}"
-        )
-    own = read_layer(entry or {}, source)
+    own = read_document(entry, source)
     _refuse_server_settings(own)
-    layer = stack(defaults, own) | {"alias": (name, source)}
-    # Under the model's name, since a default can be at odds with one model alone.
-    layer = {
-        key: (value, own[key][1] if key in own else f"{source}: {key}")
-        for key, (value, _) in layer.items()
-    }
+
+    layer = stack(defaults, own)
+    layer["alias"] = Setting(name, source)
+    # A default can be at odds with one model alone, so its errors name the model.
+    for key in layer.keys() - own.keys():
+        layer[key] = Setting(layer[key].value, f"{source}: {key}")
     model = validate_layer(ModelConfig, layer)
     if "model" not in layer:
         raise ConfigError(f"{source}: set model to a hub name or a folder")
     if model.scaling.model.min_replicas == 0 and not _sets_resolver_minimum(own):
-        resolver = model.scaling.resolver.model_copy(update={"min_replicas": 0})
-        return model.model_copy(
-            update={"scaling": model.scaling.model_copy(update={"resolver": resolver})}
-        )
+        return _with_resolver_from_zero(model)
     return model
 
 
 def _sets_resolver_minimum(own: Layer) -> bool:
-    scaling, _ = own.get("scaling", ({}, ""))
-    return (scaling.get("resolver") or {}).get("min_replicas") is not None
+    if "scaling" not in own:
+        return False
+    resolver = own["scaling"].value.get("resolver") or {}
+    return resolver.get("min_replicas") is not None
+
+
+def _with_resolver_from_zero(model: ModelConfig) -> ModelConfig:
+    resolver = model.scaling.resolver.model_copy(update={"min_replicas": 0})
+    scaling = model.scaling.model_copy(update={"resolver": resolver})
+    return model.model_copy(update={"scaling": scaling})
 
 
 def _refuse_server_settings(own: Layer) -> None:
@@ -117,63 +118,73 @@ def _refuse_server_settings(own: Layer) -> None:
             raise ConfigError(
                 f"{source}: this is for the whole server; set it at the top"
             )
-        if (
-            key in _SECTIONS_WITH_A_GATEWAY
-            and isinstance(value, dict)
-            and "gateway" in value
-        ):
+        sets_gateway = isinstance(value, dict) and "gateway" in value
+        if key in _SECTIONS_WITH_A_GATEWAY and sets_gateway:
             raise ConfigError(
                 f"{source} gateway: all models share the gateway; set it at the top"
             )
 
 
 def check_names(config: Config) -> None:
-    _served_names(config)
-    _check_applications(config)
-    if config.default_model and config.default_model not in config.models:
+    _distinct_served_names(config)
+    _check_application_names(config)
+    default = config.default_model
+    if default and default not in config.models:
         listed = ", ".join(config.models) or "none"
         raise ConfigError(
-            f"default_model: {show(config.default_model)} is not among the models: {listed}"
+            f"default_model: {show(default)} is not among the models: {listed}"
         )
 
 
 def check_keys(pinned: Config) -> None:
-    """With no alias, a model in a folder is named by its absolute path, which only a pinned config has."""
-    served = _served_names(pinned)
+    """Checks the named keys against the single key and the served names.
+
+    With no alias, a model in a folder is named by its absolute path, which only a
+    pinned config has.
+    """
+    served = _distinct_served_names(pinned)
     single_digest = pinned.live_settings().get("api_key_sha256")
     for name, key in (pinned.api_keys or {}).items():
         if key.sha256 == single_digest:
             raise ConfigError(f"api_keys.{name}: it is the same key as api_key")
         for model in key.models or []:
             if model not in served:
+                listed = ", ".join(served)
                 raise ConfigError(
-                    f"api_keys.{name}.models: {show(model)} is not one of {', '.join(served)}"
+                    f"api_keys.{name}.models: {show(model)} is not one of {listed}"
                 )
 
 
-def _served_names(config: Config) -> list[str]:
-    """It raises if two are the same."""
-    places: dict[str, str] = {}
-    for name, place in _names_and_places(config):
-        if name in places:
-            raise ConfigError(f"{place}: {places[name]} has the same name")
-        places[name] = place
-    return list(places)
+def _distinct_served_names(config: Config) -> list[str]:
+    """The names of all models and adapters. Raises ConfigError if two are the same."""
+    sources: dict[str, str] = {}
+    for name, source in _names_and_sources(config):
+        if name in sources:
+            raise ConfigError(f"{source}: {sources[name]} has the same name")
+        sources[name] = source
+    return list(sources)
 
 
-def _names_and_places(config: Config) -> Iterator[tuple[str, str]]:
+def _names_and_sources(config: Config) -> Iterator[tuple[str, str]]:
     for model in config.served_models():
-        prefix = f"models.{model.name}." if config.models else ""
-        yield model.name, prefix.removesuffix(".") or "the model"
+        if config.models:
+            source = f"models.{model.name}"
+            adapters_source = f"{source}.adapters"
+        else:
+            source = "the model"
+            adapters_source = "adapters"
+        yield model.name, source
         for adapter in model.adapters:
-            yield adapter, f"{prefix}adapters.{adapter}"
+            yield adapter, f"{adapters_source}.{adapter}"
 
 
-def _check_applications(config: Config) -> None:
+def _check_application_names(config: Config) -> None:
     owners: dict[str, str] = {}
     for name in config.models:
-        other = owners.setdefault(application_name("", name), name)
-        if other != name:
+        application = application_name("", name)
+        if application in owners:
             raise ConfigError(
-                f"models.{name}: to Serve its name looks the same as {other}; rename one of them"
+                f"models.{name}: to Serve its name looks the same as "
+                f"{owners[application]}; rename one of them"
             )
+        owners[application] = name

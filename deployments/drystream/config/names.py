@@ -34,8 +34,12 @@ def canonical(typed: object) -> str:
 
 
 def displaced_by(keys: set[str]) -> set[str]:
-    """The settings of a lower source that no longer count once a higher one has set `keys`."""
-    return {key for pair in SETTING_PAIRS if pair & keys for key in pair}
+    """The settings of a lower source that are void once a higher one sets `keys`."""
+    displaced: set[str] = set()
+    for pair in SETTING_PAIRS:
+        if pair & keys:
+            displaced |= pair
+    return displaced
 
 
 def check_name(typed: object) -> str:
@@ -46,7 +50,8 @@ def check_name(typed: object) -> str:
         )
     if not _NAME.fullmatch(typed):
         raise ValueError(
-            f"the name {show(typed)} must be a letter or digit, then up to 127 of those or of ._:/@+-"
+            f"the name {show(typed)} must be a letter or digit, "
+            "then up to 127 of those or of ._:/@+-"
         )
     return typed
 

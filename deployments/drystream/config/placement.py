@@ -1,61 +1,65 @@
 """Which `engine_args` agree with the GPUs and processes that Ray gives a replica."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from drystream.errors import show
 from drystream.messages import Json
 
-_REPLICAS = "for more copies of the model, raise scaling.model.max_replicas"
-_SHARDS = "to spread one copy, set tensor_parallel_size or pipeline_parallel_size"
+_ADD_REPLICAS = "for more copies of the model, raise scaling.model.max_replicas"
+_ADD_SHARDS = "to spread one copy, set tensor_parallel_size or pipeline_parallel_size"
+_EXECUTOR = "distributed_executor_backend"
+
+
+class _Rule(NamedTuple):
+    """An argument's harmless values, and what to do in place of any other."""
+
+    allowed: list[Any]
+    advice: str
 
 
 def check_placement(arguments: Json, on_gpu: bool, workers: int) -> None:
     """`workers` is the tensor-parallel size times the pipeline's. Raises ValueError."""
-    for name, (allowed, advice) in _rules(arguments, on_gpu, workers).items():
+    for name, rule in _rules(arguments, on_gpu, workers).items():
         value = arguments.get(name)
-        if value is None or value in allowed or _is_own_executor(name, value):
+        if value is None or value in rule.allowed:
+            continue
+        # Only the author of a custom executor knows where it puts the workers.
+        if name == _EXECUTOR and _is_import_path(value):
             continue
         raise ValueError(
-            f"{name}={show(value)} contradicts how drystream places a replica; {advice}"
+            f"{name}={show(value)} contradicts how drystream places a replica; "
+            f"{rule.advice}"
         )
 
 
-def _rules(
-    arguments: Json, on_gpu: bool, workers: int
-) -> dict[str, tuple[list[Any], str]]:
-    """Each argument's harmless values, and what to do in place of any other."""
+def _rules(arguments: Json, on_gpu: bool, workers: int) -> dict[str, _Rule]:
     engines = arguments.get("data_parallel_size", 1)
     executors = _executors(on_gpu, workers)
-    rules: dict[str, tuple[list[Any], str]] = {}
-    if (
-        on_gpu
-    ):  # CPUs are shared, but a replica may touch only the GPUs that it reserved
-        rules["data_parallel_size"] = ([1], _REPLICAS)
-        rules["device_ids"] = (
-            [[], list(range(workers))],
-            "Ray chooses among the node's CUDA_VISIBLE_DEVICES",
+    rules: dict[str, _Rule] = {}
+    # CPUs are shared, but a replica may touch only the GPUs that it reserved.
+    if on_gpu:
+        reserved = list(range(workers))
+        rules["data_parallel_size"] = _Rule([1], _ADD_REPLICAS)
+        rules["device_ids"] = _Rule(
+            [[], reserved], "Ray chooses among the node's CUDA_VISIBLE_DEVICES"
         )
     if "ray" not in executors:
-        rules["ray_workers_use_nsight"] = (
-            [False],
-            "only a replica with several GPUs has Ray workers",
+        rules["ray_workers_use_nsight"] = _Rule(
+            [False], "only a replica with several GPUs has Ray workers"
         )
     return rules | {
-        "distributed_executor_backend": (
-            executors,
-            f"leave it out, or use {' or '.join(executors)}",
-        ),
-        "data_parallel_size_local": ([engines], _REPLICAS),
-        "data_parallel_backend": (["mp"], _REPLICAS),
-        "data_parallel_rank": ([], _REPLICAS),
-        "data_parallel_start_rank": ([0], _REPLICAS),
-        "data_parallel_external_lb": ([False], _REPLICAS),
-        "data_parallel_hybrid_lb": ([False], _REPLICAS),
-        "data_parallel_multi_port_external_lb": ([False], _REPLICAS),
-        "enable_elastic_ep": ([False], _REPLICAS),
-        "prefill_context_parallel_size": ([1], _SHARDS),
-        "nnodes": ([1], _SHARDS),
-        "node_rank": ([0], _SHARDS),
+        _EXECUTOR: _Rule(executors, f"leave it out, or use {' or '.join(executors)}"),
+        "data_parallel_size_local": _Rule([engines], _ADD_REPLICAS),
+        "data_parallel_backend": _Rule(["mp"], _ADD_REPLICAS),
+        "data_parallel_rank": _Rule([], _ADD_REPLICAS),
+        "data_parallel_start_rank": _Rule([0], _ADD_REPLICAS),
+        "data_parallel_external_lb": _Rule([False], _ADD_REPLICAS),
+        "data_parallel_hybrid_lb": _Rule([False], _ADD_REPLICAS),
+        "data_parallel_multi_port_external_lb": _Rule([False], _ADD_REPLICAS),
+        "enable_elastic_ep": _Rule([False], _ADD_REPLICAS),
+        "prefill_context_parallel_size": _Rule([1], _ADD_SHARDS),
+        "nnodes": _Rule([1], _ADD_SHARDS),
+        "node_rank": _Rule([0], _ADD_SHARDS),
     }
 
 
@@ -63,16 +67,10 @@ def _executors(on_gpu: bool, workers: int) -> list[str]:
     if workers == 1:
         return ["uni", "mp"]
     if on_gpu:
-        return [
-            "ray"
-        ]  # the GPUs belong to the placement group, and not to the replica's process
+        # The GPUs belong to the placement group, and not to the replica's process.
+        return ["ray"]
     return ["mp"]
 
 
-def _is_own_executor(name: str, value: object) -> bool:
-    """An import path. Only its author knows where it puts the workers."""
-    return (
-        name == "distributed_executor_backend"
-        and isinstance(value, str)
-        and "." in value
-    )
+def _is_import_path(value: object) -> bool:
+    return isinstance(value, str) and "." in value

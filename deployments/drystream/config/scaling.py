@@ -17,11 +17,9 @@ class _Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _empty_is_unset(cls, typed: Any) -> Any:
-        return (
-            {key: value for key, value in typed.items() if value is not None}
-            if isinstance(typed, dict)
-            else typed
-        )
+        if not isinstance(typed, dict):
+            return typed
+        return {key: value for key, value in typed.items() if value is not None}
 
 
 class Replicas(_Section):
@@ -37,7 +35,8 @@ class Replicas(_Section):
     def _range_is_not_empty(self) -> Self:
         if self.max_replicas < self.min_replicas:
             raise ValueError(
-                f"max_replicas ({self.max_replicas}) is below min_replicas ({self.min_replicas})"
+                f"max_replicas ({self.max_replicas}) "
+                f"is below min_replicas ({self.min_replicas})"
             )
         return self
 
@@ -55,7 +54,8 @@ class ModelReplicas(Replicas):
 
 class GatewayReplicas(Replicas):
     target_ongoing_requests: Number = Field(128, gt=0)
-    # Above what a model replica runs and queues, so that overload is refused in the client's dialect.
+    # Above what a model replica runs and queues, so that overload is refused in the
+    # client's dialect.
     max_ongoing_requests: Positive = 1024
 
 

@@ -19,9 +19,10 @@ from pydantic import (
 )
 
 from drystream.config import breaker_syntax, list_syntax
-from drystream.config.keys import NamedKey, check_distinct, key_digest
+from drystream.config.keys import DIGEST_PATTERN, NamedKey, check_distinct, key_digest
 from drystream.config.lora import check_room_for_adapters, with_room_for_adapters
 from drystream.config.names import Name, canonical, displaced_by
+from drystream.config.origins import read_origins
 from drystream.config.placement import check_placement
 from drystream.config.scaling import Cpus, GatewayReplicas, Scaling
 from drystream.errors import refuse, show
@@ -30,11 +31,19 @@ from drystream.messages import Json, ReasoningFormat
 from drystream.sampling import Count, CountOrAll, Integer, Number, Positive, Sampling
 
 _FAMILY_NAMES = ("auto", *FAMILY_NAMES, "none")
-_OneOrMore = str | list[str]
+_LISTED_FAMILIES = ", ".join(_FAMILY_NAMES)
 _STRICT_KEYS = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
-_ORIGIN = re.compile(
-    r"\*|[a-z][a-z0-9+.-]*://([a-z0-9]([a-z0-9._-]*[a-z0-9])?|\[[0-9a-f:]+\])(:\d{1,5})?"
-)
+
+_OneOrMore = str | list[str]
+_TokenBreakers = Annotated[
+    list[str] | None, BeforeValidator(breaker_syntax.token_entries, _OneOrMore)
+]
+_TextBreakers = Annotated[
+    list[str] | None, BeforeValidator(breaker_syntax.text_entries, _OneOrMore)
+]
+_Phrases = Annotated[list[str], BeforeValidator(list_syntax.phrases, _OneOrMore)]
+_Origins = Annotated[list[str], BeforeValidator(read_origins, _OneOrMore)]
+_NamedKeys = Annotated[dict[Name, NamedKey] | None, AfterValidator(check_distinct)]
 
 # vLLM arguments that drystream sets, and the setting to use instead.
 _OWNED_ENGINE_ARGS = {
@@ -63,31 +72,6 @@ def _means_gpu(device: str) -> bool:
     if device == "auto":
         return not has_cpu_build()
     return device == "gpu"
-
-
-def _origins(value: object) -> object:
-    entries = [value] if isinstance(value, str) else value
-    if not isinstance(entries, list):
-        return value
-    origins = []
-    for typed in (
-        part.strip()
-        for entry in entries
-        for part in str(entry).split(",")
-        if part.strip()
-    ):
-        # Browsers send an origin in lower case, with no final slash and no default port.
-        origin = re.sub(
-            r"^(http://.*):80$|^(https://.*):443$",
-            r"\1\2",
-            typed.lower().removesuffix("/"),
-        )
-        if not _ORIGIN.fullmatch(origin):
-            raise ValueError(
-                f"{show(typed)} is not an origin: write scheme://host[:port], or * for any"
-            )
-        origins.append(origin)
-    return origins
 
 
 class EngineConfig(BaseModel):
@@ -121,11 +105,12 @@ class EngineConfig(BaseModel):
     )
     family: str = Field(
         "auto",
-        description=f"How the model writes thoughts and calls: {', '.join(_FAMILY_NAMES)}.",
+        description=f"How the model writes thoughts and calls: {_LISTED_FAMILIES}.",
     )
     dtype: Literal["auto", "float32", "float16", "bfloat16"] = Field(
         "auto",
-        description="Type of the weights; auto is float32 on CPU and the model's own on GPU.",
+        description="Type of the weights; "
+        "auto is float32 on CPU and the model's own on GPU.",
     )
     ctx_size: Count = Field(
         0, description="Context length in tokens; 0 is the model's own."
@@ -170,58 +155,54 @@ class EngineConfig(BaseModel):
     def _known_family(cls, typed: str) -> str:
         name = typed.strip().lower()
         if name not in _FAMILY_NAMES:
-            raise ValueError(f"{show(typed)} is not one of {', '.join(_FAMILY_NAMES)}")
+            raise ValueError(f"{show(typed)} is not one of {_LISTED_FAMILIES}")
         return name
 
     @field_validator("engine_args")
     @classmethod
     def _leave_our_arguments_alone(cls, typed: Json) -> Json:
-        arguments = {
-            key.lstrip("-").replace("-", "_"): value for key, value in typed.items()
-        }
+        arguments = {}
+        for key, value in typed.items():
+            name = key.lstrip("-").replace("-", "_")
+            arguments[name] = value
         for key in arguments.keys() & _OWNED_ENGINE_ARGS.keys():
             raise ValueError(
                 f"{key} duplicates a drystream setting; use {_OWNED_ENGINE_ARGS[key]}"
             )
-        if isinstance(arguments.get("logits_processors"), str):
-            arguments["logits_processors"] = [arguments["logits_processors"]]
-        if not isinstance(arguments.get("hf_overrides", {}), dict):
-            raise ValueError(
-                f"hf_overrides must be a mapping, not {show(arguments['hf_overrides'])}"
-            )
+        processors = arguments.get("logits_processors")
+        if isinstance(processors, str):
+            arguments["logits_processors"] = [processors]
+        overrides = arguments.get("hf_overrides", {})
+        if not isinstance(overrides, dict):
+            raise ValueError(f"hf_overrides must be a mapping, not {show(overrides)}")
         check_room_for_adapters(arguments)
         return arguments
 
     @field_validator("engine_args")
     @classmethod
     def _agree_with_our_placement(cls, arguments: Json, info: ValidationInfo) -> Json:
-        settings = info.data  # a setting that failed its own check is missing
-        if settings.keys() >= {
-            "device",
-            "tensor_parallel_size",
-            "pipeline_parallel_size",
-        }:
-            workers = (
-                settings["tensor_parallel_size"] * settings["pipeline_parallel_size"]
-            )
-            check_placement(arguments, _means_gpu(settings["device"]), workers)
+        device = info.data.get("device")
+        shards = info.data.get("tensor_parallel_size")
+        stages = info.data.get("pipeline_parallel_size")
+        # A setting that failed its own check is missing.
+        if device and shards and stages:
+            check_placement(arguments, _means_gpu(device), shards * stages)
         return arguments
 
     @property
     def identity(self) -> str:
         """Replicas that agree on this agree on what each token ID means."""
-        identity = (
-            f"{self.model}@{self.revision} {self.tokenizer}@{self.tokenizer_revision}"
-        )
-        if (
-            self.chat_template_text
-        ):  # the template has a say in which tokens are markers
-            identity += (
-                " " + hashlib.sha256(self.chat_template_text.encode()).hexdigest()
-            )
+        parts = [
+            f"{self.model}@{self.revision}",
+            f"{self.tokenizer}@{self.tokenizer_revision}",
+        ]
+        # The template has a say in which tokens are markers.
+        if self.chat_template_text:
+            template = self.chat_template_text.encode()
+            parts.append(hashlib.sha256(template).hexdigest())
         if self.family != "auto":
-            identity += f" {self.family}"
-        return identity
+            parts.append(self.family)
+        return " ".join(parts)
 
     @property
     def on_gpu(self) -> bool:
@@ -229,11 +210,9 @@ class EngineConfig(BaseModel):
 
     @property
     def gpus_per_replica(self) -> int:
-        return (
-            self.tensor_parallel_size * self.pipeline_parallel_size
-            if self.on_gpu
-            else 0
-        )
+        if not self.on_gpu:
+            return 0
+        return self.tensor_parallel_size * self.pipeline_parallel_size
 
 
 class Limits(BaseModel):
@@ -274,10 +253,9 @@ class Limits(BaseModel):
     )
 
     def enforce(self, limit: str, field: str, size: int) -> None:
-        if size > getattr(self, limit):
-            raise refuse(
-                field, f"{size} is over the limit of {getattr(self, limit)} ({limit})"
-            )
+        maximum = getattr(self, limit)
+        if size > maximum:
+            raise refuse(field, f"{size} is over the limit of {maximum} ({limit})")
 
 
 class RequestDefaults(Sampling):
@@ -285,23 +263,20 @@ class RequestDefaults(Sampling):
 
     model_config = _STRICT_KEYS
 
-    dry_sequence_breakers: Annotated[
-        list[str] | None, BeforeValidator(breaker_syntax.token_entries, _OneOrMore)
-    ] = Field(
+    dry_sequence_breakers: _TokenBreakers = Field(
         None,
-        description=r"Breakers of exactly one token, comma-separated. Reads \n \t \r \\ and \,",
+        description="Breakers of exactly one token, comma-separated. "
+        r"Reads \n \t \r \\ and \,",
     )
-    dry_sequence_breaker_text: Annotated[
-        list[str] | None, BeforeValidator(breaker_syntax.text_entries, _OneOrMore)
-    ] = Field(
+    dry_sequence_breaker_text: _TextBreakers = Field(
         None,
-        description="A breaker matched as text, as llama.cpp does. Same escapes; not split.",
+        description="A breaker matched as text, as llama.cpp does. "
+        "Same escapes; not split.",
     )
-    banned_strings: Annotated[
-        list[str], BeforeValidator(list_syntax.phrases, _OneOrMore)
-    ] = Field(
+    banned_strings: _Phrases = Field(
         [],
-        description="A phrase that no answer may hold, in any case, or a JSON array of them. Not split at commas.",
+        description="A phrase that no answer may hold, in any case, "
+        "or a JSON array of them. Not split at commas.",
     )
     reasoning_budget: CountOrAll = Field(
         -1, description="Most tokens of thought; 0 is none, and -1 is no bound."
@@ -325,15 +300,16 @@ class AdapterConfig(RequestDefaults):
         if not isinstance(typed, dict):
             return typed
         settings: Json = {}
-        for key, value in typed.items():
-            if canonical(key) in settings:
-                raise ValueError(f"{key} sets {canonical(key)} a second time")
-            settings[canonical(key)] = value
+        for spelling, value in typed.items():
+            key = canonical(spelling)
+            if key in settings:
+                raise ValueError(f"{spelling} sets {key} a second time")
+            settings[key] = value
         return {key: value for key, value in settings.items() if value is not None}
 
 
 class LiveConfig(Limits, RequestDefaults):
-    """These reach the running gateway and resolver as `user_config`, and restart nothing."""
+    """These reach the gateway and resolver as `user_config`, and restart nothing."""
 
     adapters: dict[Name, AdapterConfig] = Field(
         {}, description="LoRA adapters by name, such as sql=ORG/SQL-LORA."
@@ -344,20 +320,18 @@ class LiveConfig(Limits, RequestDefaults):
     )
     api_key_sha256: str | None = Field(
         None,
-        pattern="^[0-9a-f]{64}$",
+        pattern=f"^{DIGEST_PATTERN}$",
         description="The API key's digest, for files that must not hold the key.",
     )
-    api_keys: Annotated[dict[Name, NamedKey] | None, AfterValidator(check_distinct)] = (
-        Field(
-            None, description="Digests of further keys by name, such as alice=DIGEST."
-        )
+    api_keys: _NamedKeys = Field(
+        None, description="Digests of further keys by name, such as alice=DIGEST."
     )
     share_prefix_cache: bool = Field(
         False,
         description="Let one named key's requests use prefixes cached by another's.",
     )
-    allowed_origins: Annotated[list[str], BeforeValidator(_origins, _OneOrMore)] = (
-        Field([], description="Origins that browsers may call from, comma-separated.")
+    allowed_origins: _Origins = Field(
+        [], description="Origins that browsers may call from, comma-separated."
     )
     playground: bool = Field(
         True, description="Serve the page for trying out DRY, at /."
@@ -427,9 +401,8 @@ class ModelConfig(LiveConfig, EngineConfig):
         return self._set_fields_of(LiveConfig)
 
     def _set_fields_of(self, section: type[BaseModel]) -> Json:
-        return self.model_dump(
-            mode="json", include=set(section.model_fields), exclude_unset=True
-        )
+        keys = set(section.model_fields)
+        return self.model_dump(mode="json", include=keys, exclude_unset=True)
 
 
 class Config(ModelConfig):
@@ -458,16 +431,17 @@ class Config(ModelConfig):
     @field_validator("api_key")
     @classmethod
     def _key_fits_a_header(cls, key: SecretStr | None) -> SecretStr | None:
-        if key is not None and not re.fullmatch(
-            r"[ -~]+", key.get_secret_value().strip()
-        ):
+        if key is None:
+            return None
+        text = key.get_secret_value().strip()
+        if not re.fullmatch(r"[ -~]+", text):
             raise ValueError("the key must be printable ASCII, and not empty")
         return key
 
     @field_validator("scaling")
     @classmethod
     def _keep_a_resolver(cls, scaling: Scaling) -> Scaling:
-        """On a one-model server it judges the gateway's settings too."""
+        """On a one-model server, the resolver judges the gateway's settings too."""
         if scaling.resolver.min_replicas == 0:
             raise ValueError(
                 "resolver.min_replicas can be 0 only in an entry of models"
@@ -480,9 +454,8 @@ class Config(ModelConfig):
     def with_models(self, models: Iterable[ModelConfig]) -> "Config":
         """The same server with other settings for each of its `served_models`."""
         if self.models:
-            return self.model_copy(
-                update={"models": {model.name: model for model in models}}
-            )
+            by_name = {model.name: model for model in models}
+            return self.model_copy(update={"models": by_name})
         (model,) = models
         assert isinstance(model, Config)
         return model

@@ -1,9 +1,8 @@
-"""Flags over `DRYSTREAM_*` variables over a YAML file, with errors that name the source."""
+"""Reads the settings: flags over `DRYSTREAM_*` variables over a YAML file."""
 
 import json
 import re
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +11,10 @@ import yaml
 from drystream.config.breaker_syntax import split_at_commas
 from drystream.config.layers import (
     Layer,
+    Setting,
     in_long_form,
     overlay,
-    read_layer,
+    read_document,
     split_path,
     stack,
     validate_layer,
@@ -42,15 +42,18 @@ LISTS = (
     "allowed_origins",
 )
 # One of these flags can hold several entries.
-_FLAG_ENTRIES: dict[str, Callable[[str], list[str]]] = {
+_FLAG_SPLITTERS: dict[str, Callable[[str], list[str]]] = {
     "dry_sequence_breakers": split_at_commas,
     "banned_strings": phrases,
 }
+_SINGULAR_FLAGS = ("dry_sequence_breakers", "engine_args")
 _PREFIX = "DRYSTREAM_"
 # What Kubernetes puts in every pod's environment for a Service named drystream-*.
 _SERVICE_LINK = re.compile(
     r".*(_SERVICE_(HOST|PORT)|_PORT_\d+_(TCP|UDP)|_PORT=(tcp|udp)://)"
 )
+_START_OF_STRING_ARRAY = re.compile(r'\s*\[\s*["\]]')
+_PYTHON_BOOLEANS = {"True": "true", "False": "false"}
 
 
 def flag_name(key: str) -> str:
@@ -60,7 +63,9 @@ def flag_name(key: str) -> str:
 def load_config(
     flags: Mapping[str, Any], environment: Mapping[str, str], file: Path | None
 ) -> Config:
-    merged = _file_layer(file) if file else {}
+    merged: Layer = {}
+    if file:
+        merged = _file_layer(file)
     merged = stack(merged, _environment_layer(environment))
     merged = stack(merged, _flag_layer(flags))
     config = validate_layer(Config, with_complete_models(merged))
@@ -74,52 +79,52 @@ class _UniqueKeyLoader(yaml.SafeLoader):
     def construct_mapping(
         self, node: yaml.MappingNode, deep: bool = False
     ) -> dict[Hashable, Any]:
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:
+        seen = []  # not a set, since a key can be a list
+        for key, _ in node.value:
+            if key.value in seen:
                 raise yaml.MarkedYAMLError(
                     problem=f"{key.value} is set twice", problem_mark=key.start_mark
                 )
+            seen.append(key.value)
         return super().construct_mapping(node, deep)
 
 
 def _file_layer(path: Path) -> Layer:
     try:
-        settings = yaml.load(path.read_bytes(), _UniqueKeyLoader)
+        document = yaml.load(path.read_bytes(), _UniqueKeyLoader)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
-        mark = error.context_mark or error.problem_mark
-        where = (
-            f"line {mark.line + 1}, {show((mark.get_snippet(0) or '').splitlines()[0])}: "
-            if mark
-            else ""
-        )
-        raise ConfigError(f"{path}: {where}{error.problem}") from None
+        raise ConfigError(f"{path}: {_describe_syntax_error(error)}") from None
     except yaml.YAMLError as error:
-        raise ConfigError(
-            f"{path}: not UTF-8 text: {str(error).splitlines()[0]}"
-        ) from None
-    if not isinstance(settings, dict | None):
-        raise ConfigError(
-            f"{path}: expected lines of `key: value`, but found {show(settings)}"
-        )
-    return read_layer(settings or {}, str(path))
+        reason = str(error).splitlines()[0]
+        raise ConfigError(f"{path}: not UTF-8 text: {reason}") from None
+    return read_document(document, str(path))
+
+
+def _describe_syntax_error(error: yaml.MarkedYAMLError) -> str:
+    mark = error.context_mark or error.problem_mark
+    if not mark:
+        return str(error.problem)
+    snippet = mark.get_snippet(0) or ""
+    line = snippet.splitlines()[0]
+    return f"line {mark.line + 1}, {show(line)}: {error.problem}"
 
 
 def _environment_layer(environment: Mapping[str, str]) -> Layer:
     layer: Layer = {}
     for name, text in environment.items():
-        if name.startswith(_PREFIX) and not _SERVICE_LINK.match(f"{name}={text}"):
-            key = canonical(name.removeprefix(_PREFIX))
-            value: Any = text
-            if key in MAPPINGS:
-                value = _mapping(key, [text], name)
-            elif key in LISTS and re.match(r'\s*\[\s*["\]]', text):
-                value = _json_or_text(text)
-            # An empty variable counts as unset, but an empty key must not open the server.
-            if text or key == "api_key":
-                layer[key] = (value, name)
+        if not name.startswith(_PREFIX) or _SERVICE_LINK.match(f"{name}={text}"):
+            continue
+        key = canonical(name.removeprefix(_PREFIX))
+        value: Any = text
+        if key in MAPPINGS:
+            value = _read_mapping(key, [text], name)
+        elif key in LISTS and _START_OF_STRING_ARRAY.match(text):
+            value = _json_or_text(text)
+        # An empty variable counts as unset, but an empty key must not open the server.
+        if text or key == "api_key":
+            layer[key] = Setting(value, name)
     return layer
 
 
@@ -128,45 +133,55 @@ def _flag_layer(flags: Mapping[str, Any]) -> Layer:
     for key, value in flags.items():
         if value is None or value == []:
             continue
-        flag = flag_name(
-            key.removesuffix("s")
-            if key in ("dry_sequence_breakers", "engine_args")
-            else key
-        )
+        flag = flag_name(key)
+        if key in _SINGULAR_FLAGS:
+            flag = flag.removesuffix("s")
         if key in MAPPINGS:
-            value = _mapping(key, value, flag)
-        elif key in _FLAG_ENTRIES:
-            try:
-                value = [
-                    entry for typed in value for entry in _FLAG_ENTRIES[key](typed)
-                ]
-            except ValueError as error:
-                raise ConfigError(f"{flag}: {error}") from None
-        layer[key] = (value, flag)
+            value = _read_mapping(key, value, flag)
+        elif key in _FLAG_SPLITTERS:
+            value = _read_entries(key, value, flag)
+        layer[key] = Setting(value, flag)
     return layer
 
 
-def _mapping(key: str, assignments: list[str], source: str) -> Json:
-    """Each assignment is a JSON object or `KEY=JSON`, where dots in KEY nest."""
+def _read_entries(key: str, occurrences: list[str], flag: str) -> list[str]:
+    split = _FLAG_SPLITTERS[key]
+    entries = []
+    for typed in occurrences:
+        try:
+            entries += split(typed)
+        except ValueError as error:
+            raise ConfigError(f"{flag}: {error}") from None
+    return entries
+
+
+def _read_mapping(key: str, assignments: list[str], source: str) -> Json:
     mapping: Json = {}
     for assignment in assignments:
-        value = _json_or_text(assignment)
-        if not isinstance(value, dict):
-            path, equals, text = assignment.partition("=")
-            value = _json_or_text(text)
-            broken_json = value is text and text.startswith(("{", "["))
-            if not (path and equals) or broken_json:
-                typed = (
-                    "a value" if key == "api_keys" else show(assignment)
-                )  # it may be a key
-                raise ConfigError(f"{source}: {typed} is not KEY=JSON")
-            for part in reversed(split_path(key, path.strip())):
-                value = {part: value}
+        value = _read_assignment(key, assignment, source)
         mapping = overlay(mapping, in_long_form(key, value))
     return mapping
 
 
+def _read_assignment(key: str, assignment: str, source: str) -> Any:
+    """An assignment is a JSON object or `KEY=JSON`, where dots in KEY nest."""
+    whole = _json_or_text(assignment)
+    if isinstance(whole, dict):
+        return whole
+    path, equals, text = assignment.partition("=")
+    value = _json_or_text(text)
+    is_broken_json = value is text and text.startswith(("{", "["))
+    if not path or not equals or is_broken_json:
+        if key == "api_keys":  # what was typed may be a key, so it is not quoted
+            raise ConfigError(f"{source}: a value is not KEY=JSON")
+        raise ConfigError(f"{source}: {show(assignment)} is not KEY=JSON")
+    for part in reversed(split_path(key, path.strip())):
+        value = {part: value}
+    return value
+
+
 def _json_or_text(text: str) -> Any:
-    with suppress(ValueError):
-        return json.loads({"True": "true", "False": "false"}.get(text, text))
-    return text
+    try:
+        return json.loads(_PYTHON_BOOLEANS.get(text, text))
+    except ValueError:
+        return text

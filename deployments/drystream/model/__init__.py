@@ -10,7 +10,7 @@ __all__ = ["DryProcessor", "DryProcessorV1"]
 
 
 def __getattr__(name: str) -> type:
-    # Imported late: the builder loads this package on nodes that should not pay for vLLM.
+    # Imported late: the builder loads this package on nodes that need no vLLM.
     if name == "DryProcessor":
         from drystream.model.processor_v2 import DryProcessor
 

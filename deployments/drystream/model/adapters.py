@@ -1,6 +1,7 @@
 """Loads a LoRA adapter when a job first names it.
 
-Left to itself, vLLM would load it in the middle of a step, where a bad file kills the engine and every stream.
+Left to itself, vLLM would load it in the middle of a step, where a bad file kills the
+engine and every stream.
 """
 
 import asyncio
@@ -25,18 +26,17 @@ class AdapterLoader:
         self._config = vllm.vllm_config.lora_config
         self._ids: dict[Adapter, int] = defaultdict(itertools.count(1).__next__)
         # Fewer than the workers keep, so what is listed here is still there.
-        self._loads: LRUCache[Adapter, asyncio.Task[LoRARequest]] = LRUCache(
-            self._config.max_loras if self._config else 1
-        )
+        most_loads = self._config.max_loras if self._config else 1
+        self._loads: LRUCache[Adapter, asyncio.Task[LoRARequest]] = LRUCache(most_loads)
 
     async def request_for(self, adapter: Adapter) -> LoRARequest:
-        if (
-            self._config is None
-        ):  # its first adapter restarts a model, and the resolver is back sooner
+        if self._config is None:
+            # A model restarts for its first adapter, and the resolver is back sooner.
             raise UnavailableError("the model is being replaced")
         load = self._loads.get(adapter)
         if load is None or (load.done() and load.exception()):
-            load = self._loads[adapter] = asyncio.create_task(self._load(adapter))
+            load = asyncio.create_task(self._load(adapter))
+            self._loads[adapter] = load
         return await asyncio.shield(load)  # other requests may be waiting for it too
 
     async def _load(self, adapter: Adapter) -> LoRARequest:
@@ -49,10 +49,8 @@ class AdapterLoader:
         except EngineDeadError:
             raise
         except Exception as error:  # the engine's process sends back only the text
-            await self._vllm.remove_lora(
-                request.lora_int_id
-            )  # or a second try would find it loaded
-            raise ConfigError(
-                f"the adapter cannot be loaded: {str(error)[:_LONGEST_SHOWN_ERROR]}"
-            ) from None
+            # Otherwise a second try would find it loaded.
+            await self._vllm.remove_lora(request.lora_int_id)
+            reason = str(error)[:_LONGEST_SHOWN_ERROR]
+            raise ConfigError(f"the adapter cannot be loaded: {reason}") from None
         return request

@@ -1,7 +1,8 @@
 """Replaces the three LoRA operations that vLLM has for a CPU.
 
-A row with no adapter has the slot -1, which vLLM's take for the last slot. So once every slot is in use, the base
-model's requests get an adapter. They also copy an adapter's matrix for each token, which makes prompts very slow.
+A row with no adapter has the slot -1, which vLLM's operations take for the last slot.
+So once every slot is in use, the base model's requests get an adapter. They also copy
+an adapter's matrix for each token, which makes prompts very slow.
 """
 
 import torch

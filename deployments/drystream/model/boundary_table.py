@@ -17,7 +17,8 @@ LARGEST_TABLE = 1 + 3 * MOST_OF_A_KIND * ENTRY_SIZE
 
 
 def pack_boundaries(by_kind: Sequence[list[list[int]]]) -> bytes:
-    table = [sum(map(len, by_kind))]
+    count = sum(len(sequences) for sequences in by_kind)
+    table = [count]
     for kind, sequences in enumerate(by_kind):
         for sequence in sequences:
             padding = [0] * (LONGEST_BOUNDARY - len(sequence))

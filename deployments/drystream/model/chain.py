@@ -29,10 +29,12 @@ class Chain(BaseModel):
 def parse_plan(
     arguments: Mapping[str, Any] | None, prompt_length: int = 0
 ) -> SamplingPlan | None:
-    """None for a request that we leave alone. Raises ValueError."""
+    """Returns None for a request that we leave alone. Raises ValueError."""
     dry = DrySettings.parse(arguments, prompt_length)
     if not arguments or CHAIN_KEY not in arguments:
-        return SamplingPlan(("dry",), dry=dry) if dry else None
+        if dry is None:
+            return None
+        return SamplingPlan(("dry",), dry=dry)
 
     chain = Chain.model_validate(arguments[CHAIN_KEY])
     if len(chain.bias_tokens) != len(chain.bias_amounts):
@@ -40,13 +42,17 @@ def parse_plan(
     bias = dict(zip(chain.bias_tokens, chain.bias_amounts, strict=True))
     ban = Ban(chain.ban_position, tuple(chain.banned_tokens))
 
-    stages: list[str] = ["bias"] if bias or ban.tokens else []
+    stages: list[str] = []
+    if bias or ban.tokens:
+        stages.append("bias")
     for stage in chain.sampling.samplers:
-        if stage in chain.stages and (stage != "dry" or dry):
+        if stage == "dry" and dry is None:
+            continue
+        if stage in chain.stages:
             stages.append(stage)
+    if "dry" not in stages:
+        dry = None
 
     fields = dict(chain.sampling) | dict(chain)
     settings = StageSettings(*(fields[name] for name in StageSettings._fields))
-    return SamplingPlan(
-        tuple(stages), settings, dry if "dry" in stages else None, bias, ban
-    )
+    return SamplingPlan(tuple(stages), settings, dry, bias, ban)

@@ -1,10 +1,13 @@
-"""DRY on a device: one Triton kernel, which keeps no state between steps. For each row:
+"""DRY on a device: one Triton kernel, which keeps no state between steps.
+
+For each row:
 
 1. `find_matches` measures every shift, and lists those that match enough.
 2. `_tokens_since_breaker` finds the limit of them all.
-3. Under `dry_scope: reply`, those were only the section's shifts. The source's are now measured too, and subtracted.
-4. `_penalise` lowers each listed shift's follower. The longest match gives the lowest logit, so an
-   atomic minimum picks it, and nothing has the size of the vocabulary.
+3. Under `dry_scope: reply`, those were only the section's shifts. The source's are now
+   measured too, and subtracted.
+4. `_penalise` lowers each listed shift's follower. The longest match gives the lowest
+   logit, so an atomic minimum picks it, and nothing has the size of the vocabulary.
 """
 
 import numpy as np
@@ -18,7 +21,7 @@ from drystream.model.dry_scope_gpu import (
     subtract_quotations,
 )
 from drystream.model.dry_settings import MAX_PENALTY, WHOLE_HISTORY, DrySettings
-from drystream.model.history_mirror import Rows
+from drystream.model.history_mirror import RowHistories
 from drystream.model.matches_gpu import any_of, find_matches, read_hits, token_at
 from drystream.model.penalties_gpu import scale_repeat
 from drystream.model.transfer import SlotArrays, to_device
@@ -47,33 +50,34 @@ class GpuDry:
         self._max_length = max_length
         self._host_settings = np.zeros((slots, _COLUMNS.value))
         self._tables = SlotArrays(slots, device)
-        entries = max(min(_SCRATCH_ENTRIES, 8 * slots * max_length), max_length)
+        entries = min(_SCRATCH_ENTRIES, 8 * slots * max_length)
+        entries = max(entries, max_length)
         self._matches = torch.empty(entries, dtype=torch.int32, device=device)
         self._hits = torch.empty(entries, dtype=torch.int32, device=device)
         self._lowered = torch.empty(entries, dtype=torch.float32, device=device)
 
     def assign(self, slot: int, settings: DrySettings | None) -> None:
-        self._tables.assign(
-            slot, settings.breaker_table + settings.boundary_table if settings else None
+        if settings is None:
+            self._tables.assign(slot, None)
+            self._host_settings[slot] = 0
+            return
+        self._tables.assign(slot, settings.breaker_table + settings.boundary_table)
+        self._host_settings[slot] = (
+            settings.window,
+            settings.allowed_length,
+            settings.longest_match,
+            settings.multiplier,
+            settings.log_base,
+            settings.later_repeat_penalty,
+            settings.reply_start,
+            len(settings.breaker_table) // 4,
         )
-        self._host_settings[slot] = 0
-        if settings:
-            self._host_settings[slot] = (
-                settings.window,
-                settings.allowed_length,
-                settings.longest_match,
-                settings.multiplier,
-                settings.log_base,
-                settings.later_repeat_penalty,
-                settings.reply_start,
-                len(settings.breaker_table) // 4,
-            )
 
     def flush(self) -> None:
         self._settings = to_device(self._host_settings, self._device)
         self._tables.flush()
 
-    def apply(self, logits: torch.Tensor, rows: Rows) -> None:
+    def apply(self, logits: torch.Tensor, rows: RowHistories) -> None:
         width = max(min(rows.longest, self._max_length), 1)
         programs = min(len(logits), len(self._matches) // width)
         _dry_rows[(programs,)](
@@ -128,15 +132,9 @@ def _dry_rows(
             breakers = tl.load(tables + slot).to(tl.pointer_type(tl.int32))
             boundaries = breakers + tl.load(settings + _BOUNDARIES_OFFSET).to(tl.int32)
             scores = (logits + row * logits_stride, vocabulary)
+            own_tables = (breakers, boundaries)
             _dry_row(
-                scores,
-                sequence,
-                settings,
-                (breakers, boundaries),
-                scratch,
-                WIDE,
-                BLOCK,
-                SHORT,
+                scores, sequence, settings, own_tables, scratch, WIDE, BLOCK, SHORT
             )
         row += tl.num_programs(0)
 
@@ -154,30 +152,31 @@ def _dry_row(
 ) -> None:
     newest, size = sequence
     breakers, boundaries = tables
-    matches, hits = scratch[0], scratch[1]
+    matches = scratch[0]
+    hits = scratch[1]
     allowed = tl.load(settings + _ALLOWED).to(tl.int32)
     longest_match = tl.load(settings + _LONGEST_MATCH).to(tl.int32)
     reply_start = tl.load(settings + _REPLY_START).to(tl.int32)
-    window = (newest, tl.minimum(size, tl.load(settings + _WINDOW).to(tl.int32)))
+    window_size = tl.minimum(size, tl.load(settings + _WINDOW).to(tl.int32))
+    window = (newest, window_size)
 
-    # Under `all` there is no source, and a match counts only as far as the penalty grows.
+    # Under `all` there is no source, and a match counts only while the penalty grows.
     first_quoted = size
     most = longest_match
     if reply_start != _WHOLE_HISTORY:
-        first_quoted = 1 + section_size(
-            (newest, tl.maximum(size - reply_start, 0)), boundaries, WIDE
-        )
+        reply = (newest, tl.maximum(size - reply_start, 0))
+        first_quoted = 1 + section_size(reply, boundaries, WIDE)
         most = size
-    own_shifts = (tl.full([], 1, tl.int32), tl.minimum(window[1], first_quoted))
+    own_shifts = (tl.full([], 1, tl.int32), tl.minimum(window_size, first_quoted))
     longest, own_count = find_matches(
         window, own_shifts, (allowed, most), matches, hits, WIDE, BLOCK, SHORT
     )
 
     if (own_count > 0) & (longest >= allowed):
         limit = _tokens_since_breaker(window, breakers, longest, BLOCK)
-        if (reply_start != _WHOLE_HISTORY) & (
-            (limit >= allowed) | (longest >= SHORTEST_CYCLE)
-        ):
+        has_scope = reply_start != _WHOLE_HISTORY
+        may_penalise = (limit >= allowed) | (longest >= SHORTEST_CYCLE)
+        if has_scope & may_penalise:
             _, quoted_count = find_matches(
                 sequence,
                 (first_quoted, size),
@@ -188,16 +187,11 @@ def _dry_row(
                 BLOCK,
                 SHORT,
             )
+            hit_count = own_count + quoted_count
             subtract_quotations(
-                scores,
-                sequence,
-                scratch,
-                own_count,
-                own_count + quoted_count,
-                limit,
-                BLOCK,
+                scores, sequence, scratch, own_count, hit_count, limit, BLOCK
             )
-            limit = longest_match  # the breakers have had their say
+            limit = longest_match  # the subtraction has applied the breakers
         if limit >= allowed:
             _penalise(
                 scores, sequence, settings, breakers, scratch, own_count, limit, BLOCK
@@ -212,7 +206,8 @@ def _first_entry(heads: tl.tensor, count: tl.tensor, token: tl.tensor) -> tl.ten
     high = tl.where(token >= 0, count, 0)
     remaining = count
     while remaining > 0:
-        middle, open_range = (low + high) // 2, low < high
+        middle = (low + high) // 2
+        open_range = low < high
         below = tl.load(heads + middle, mask=open_range, other=0) < token
         low = tl.where(open_range & below, middle + 1, low)
         high = tl.where(open_range & ~below, middle, high)
@@ -224,8 +219,10 @@ def _first_entry(heads: tl.tensor, count: tl.tensor, token: tl.tensor) -> tl.ten
 def _tokens_since_breaker(
     sequence: tl.tuple, table: tl.tensor, longest: tl.tensor, BLOCK: tl.constexpr
 ) -> tl.tensor:
-    """A breaker further back than the longest match changes nothing, so the search ends there."""
-    count, heads, limit = tl.load(table), table + 2, sequence[1]
+    """Searches only as far back as the `longest` match, since no more can matter."""
+    count = tl.load(table)
+    heads = table + 2
+    limit = sequence[1]
     stop = tl.minimum(limit, longest + tl.load(table + 1) + 1)
     start = tl.zeros([], tl.int32)
     while start < stop:
@@ -235,20 +232,18 @@ def _tokens_since_breaker(
         listed = tl.load(heads + entry, mask=entry < count, other=-2) == head
         longest_tail = tl.full([BLOCK], -1, tl.int32)
         while any_of(listed):
-            tail = (
-                heads + 2 * count + tl.load(heads + count + entry, mask=listed, other=0)
-            )
+            tails = heads + 2 * count
+            tail = tails + tl.load(heads + count + entry, mask=listed, other=0)
             length = tl.load(tail, mask=listed, other=0)
-            agreeing, step = listed & (length <= back), tl.zeros([], tl.int32)
+            agreeing = listed & (length <= back)
+            step = tl.zeros([], tl.int32)
             while any_of(agreeing & (step < length)):
                 due = agreeing & (step < length)
-                agreeing &= tl.load(tail + 1 + step, mask=due, other=-1) == token_at(
-                    sequence, back - 1 - step, due
-                )
+                expected = tl.load(tail + 1 + step, mask=due, other=-1)
+                agreeing &= expected == token_at(sequence, back - 1 - step, due)
                 step += 1
-            longest_tail = tl.where(
-                agreeing, tl.maximum(longest_tail, length), longest_tail
-            )
+            longer = tl.maximum(longest_tail, length)
+            longest_tail = tl.where(agreeing, longer, longest_tail)
             entry += 1
             listed &= tl.load(heads + entry, mask=entry < count, other=-2) == head
         newest = tl.min(tl.where(longest_tail >= 0, back, stop))
@@ -294,15 +289,13 @@ def _penalise(
         due &= match >= allowed
         due &= ~_is_breaker(table, tl.where(due, follower, -1))
 
-        growth = tl.exp(
-            (match - allowed).to(tl.float64) * tl.load(settings + _LOG_BASE)
-        )
+        exponent = (match - allowed).to(tl.float64)
+        growth = tl.exp(exponent * tl.load(settings + _LOG_BASE))
         penalty = tl.minimum(tl.load(settings + _MULTIPLIER) * growth, _MAX_PENALTY)
         logit = scale_repeat(tl.load(logits + follower, mask=due, other=0.0), later)
         logit = scale_repeat(logit - penalty.to(tl.float32), tl.div_rn(1.0, later))
-        tl.store(
-            lowered + entry, tl.where(due, logit, float("inf")), mask=entry < hit_count
-        )
+        logit = tl.where(due, logit, float("inf"))
+        tl.store(lowered + entry, logit, mask=entry < hit_count)
         start += BLOCK
     tl.debug_barrier()
 
@@ -311,6 +304,7 @@ def _penalise(
         entry = start + tl.arange(0, BLOCK)
         logit = tl.load(lowered + entry, mask=entry < hit_count, other=float("inf"))
         due = logit < float("inf")
-        follower = token_at(sequence, tl.load(hits + entry, mask=due, other=1) - 1, due)
+        shift = tl.load(hits + entry, mask=due, other=1)
+        follower = token_at(sequence, shift - 1, due)
         tl.atomic_min(logits + follower, logit, mask=due, sem="relaxed")
         start += BLOCK

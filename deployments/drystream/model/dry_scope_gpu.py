@@ -1,4 +1,4 @@
-"""What `dry_scope: reply` adds to DRY on a device: finding the section, and excusing what it quotes."""
+"""`dry_scope: reply` on a device: finding the section, and excusing what it quotes."""
 
 import triton
 import triton.language as tl
@@ -17,20 +17,22 @@ _ENTRY_SIZE = tl.constexpr(boundary_table.ENTRY_SIZE)
 def section_size(
     reply: tl.tuple, boundaries: tl.tensor, WIDE: tl.constexpr
 ) -> tl.tensor:
-    """How many of the reply's newest tokens are the section. Inside a call, none are."""
+    """How many of the reply's newest tokens are the section. In a call, none are."""
     size = reply[1]
-    entries = (boundaries + 1, tl.load(boundaries))
+    entries = boundaries + 1
+    count = tl.load(boundaries)
     since_any = size
     since_opener = size
     since_closer = size
     start = tl.zeros([], tl.int32)
     # The newest opener or closer settles it.
-    while (entries[1] > 0) & (start < tl.minimum(since_opener, since_closer)):
+    while (count > 0) & (start < tl.minimum(since_opener, since_closer)):
         back = start + tl.arange(0, WIDE)
-        if _may_end_a_boundary(token_at(reply, back, back < size), entries):
+        tokens = token_at(reply, back, back < size)
+        if _may_end_a_boundary(tokens, entries, count):
             index = tl.zeros([], tl.int32)
-            while index < entries[1]:
-                entry = entries[0] + index * _ENTRY_SIZE
+            while index < count:
+                entry = entries + index * _ENTRY_SIZE
                 since = _tokens_since(entry, reply, back)
                 since_any = tl.minimum(since_any, since)
                 if tl.load(entry) == _CALL_OPENER:
@@ -43,20 +45,21 @@ def section_size(
 
 
 @triton.jit
-def _may_end_a_boundary(tokens: tl.tensor, entries: tl.tuple) -> tl.tensor:
-    """Few blocks do, and this tells with one reduction."""
-    first, count = entries
+def _may_end_a_boundary(
+    tokens: tl.tensor, entries: tl.tensor, count: tl.tensor
+) -> tl.tensor:
+    """Whether the block has a boundary's last token. One reduction rules most out."""
     is_last_token = tokens != tokens
     index = tl.zeros([], tl.int32)
     while index < count:
-        is_last_token |= tokens == tl.load(first + index * _ENTRY_SIZE + 2)
+        is_last_token |= tokens == tl.load(entries + index * _ENTRY_SIZE + 2)
         index += 1
     return any_of(is_last_token)
 
 
 @triton.jit
 def _tokens_since(entry: tl.tensor, reply: tl.tuple, back: tl.tensor) -> tl.tensor:
-    """Since the newest place in this block where the boundary ends. The reply's size if there is none."""
+    """How far back in this block the boundary last ends, or else the reply's size."""
     agreeing = back < reply[1]
     step = tl.zeros([], tl.int32)
     while step < tl.load(entry + 1):
@@ -75,9 +78,10 @@ def subtract_quotations(
     limit: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Leaves DRY's `n` as the match of each of the section's hits, which are listed before the source's.
+    """Takes what the source explains off the match of each of the section's hits.
 
-    This needs a number for each follower, and the row's own logits lend the room.
+    The first `own_count` hits are the section's, and the rest are the source's. This
+    needs a number for each follower, and the row's own logits lend the room.
     """
     logits, vocabulary = scores
     matches, hits, saved = scratch
@@ -88,12 +92,8 @@ def subtract_quotations(
         _, shift, follower, due = read_hits(
             sequence, hits, start, hit_count, vocabulary, BLOCK
         )
-        tl.atomic_max(
-            logits + follower,
-            tl.load(matches + shift).to(tl.float32),
-            mask=due,
-            sem="relaxed",
-        )
+        match = tl.load(matches + shift).to(tl.float32)
+        tl.atomic_max(logits + follower, match, mask=due, sem="relaxed")
         start += BLOCK
     tl.debug_barrier()
 
@@ -104,14 +104,12 @@ def subtract_quotations(
         )
         own = tl.load(matches + shift, mask=due, other=0)
         quoted = tl.load(logits + follower, mask=due, other=0.0).to(tl.int32)
-        is_cycle = (own >= shift * (_CYCLE_COPIES - 1)) & (
-            own - quoted >= SHORTEST_CYCLE
-        )
+        has_enough_copies = own >= shift * (_CYCLE_COPIES - 1)
+        is_cycle = has_enough_copies & (own - quoted >= SHORTEST_CYCLE)
         within_breakers = tl.minimum(own, limit) - tl.minimum(quoted, limit)
         tl.debug_barrier()  # threads that share an entry have all read its match
-        tl.store(
-            matches + shift, tl.where(is_cycle, own - quoted, within_breakers), mask=due
-        )
+        unquoted = tl.where(is_cycle, own - quoted, within_breakers)
+        tl.store(matches + shift, unquoted, mask=due)
         start += BLOCK
     tl.debug_barrier()
 
@@ -135,7 +133,8 @@ def _borrow_logits(
 ) -> None:
     """Shifts share followers, so every logit is saved before any is cleared."""
     logits, vocabulary = scores
-    hits, saved = scratch[1], scratch[2]
+    hits = scratch[1]
+    saved = scratch[2]
     start = tl.zeros([], tl.int32)
     while start < hit_count:
         entry, _, follower, due = read_hits(

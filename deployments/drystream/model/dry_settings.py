@@ -1,4 +1,4 @@
-"""One request's DRY settings, read from vLLM's `extra_args`. Both kernels take them in this form."""
+"""One request's DRY settings, read from vLLM's `extra_args`, for either kernel."""
 
 import math
 from collections.abc import Mapping
@@ -17,8 +17,9 @@ from drystream.model.boundary_table import (
 
 MAX_PENALTY = 1e30
 WHOLE_HISTORY = -1
-# Under `dry_scope: reply`, a cycle is this many copies of some text in a row, which outrun the source by this many
-# tokens. No breaker protects it. Fewer copies may be what was asked for, and a shorter run may be a row of zeros.
+# Under `dry_scope: reply`, no breaker protects a cycle: this many copies of some text
+# in a row, which outrun the source by this many tokens. Fewer copies may be what was
+# asked for, and a shorter run may be a row of zeros.
 CYCLE_COPIES = 5
 SHORTEST_CYCLE = 32
 _LOG_FLOAT32_MAX = np.float32(88.7228391)
@@ -50,14 +51,18 @@ class DrySettings:
     """The position at which the reply begins, under `dry_scope: reply`."""
     boundary_table: bytes = pack_boundaries([])
     later_repeat_penalty: float = 1
-    """vLLM's V1 runner applies its repeat penalty after us, and it belongs before DRY. Every token that
-    DRY penalises is one that it scales, so we store the value that it will turn into the right one."""
+    """vLLM's V1 runner applies its repeat penalty after us, and it belongs before DRY.
+    It scales every token that DRY penalises, so we store the logit that it will turn
+    into the right one."""
 
     @classmethod
     def parse(
         cls, arguments: Mapping[str, Any] | None, prompt_length: int = 0
     ) -> "DrySettings | None":
-        """None when DRY is off. Raises ValueError: what gets past this must not fail inside the engine."""
+        """Returns None when DRY is off.
+
+        Raises ValueError. What gets past this must not fail inside the engine.
+        """
         given = {
             key: value
             for key, value in (arguments or {}).items()
@@ -66,35 +71,43 @@ class DrySettings:
         for key in given.keys() - set(_KEYS):
             raise ValueError(f"{show(key)} is not one of {', '.join(_KEYS[:-1])}")
         multiplier = _number(given, "dry_multiplier", 0, least=0)
-        base = np.float32(
-            _number(given, "dry_base", 1.75, least=1 if multiplier else 0)
-        )
+        least_base = 1 if multiplier else 0
+        base = np.float32(_number(given, "dry_base", 1.75, least=least_base))
         allowed = _integer(given, "dry_allowed_length", 2, least=0)
         last_n = _integer(given, "dry_penalty_last_n", -1, least=-1)
-        table = given.get("dry_breaker_table") or pack_sequences(
-            _sequences(given, "dry_sequence_breakers", LONGEST_TAIL + 1)
-        )
-        if not isinstance(table, bytes):
-            raise ValueError(
-                "dry_breaker_table is internal; send dry_sequence_breakers"
-            )
+        breakers = _read_breakers(given)
         reply_start, boundaries = _read_scope(given, prompt_length)
         if not multiplier or not last_n:
             return None
-        if base > np.float32(1.000001):
-            largest_exponent = int(_LOG_FLOAT32_MAX / np.log(base))
-        else:
-            largest_exponent = 0 if base == 1 else _UNBOUNDED
         return cls(
             multiplier=float(np.float32(multiplier)),
             log_base=math.log(base),
             allowed_length=allowed,
             window=_UNBOUNDED if last_n < 0 else last_n,
-            longest_match=min(allowed + largest_exponent, _UNBOUNDED),
-            breaker_table=table,
+            longest_match=min(allowed + _largest_exponent(base), _UNBOUNDED),
+            breaker_table=breakers,
             reply_start=reply_start,
             boundary_table=boundaries,
         )
+
+
+def _largest_exponent(base: np.float32) -> int:
+    """Beyond this, the base's power overflows a float32 or no longer changes."""
+    if base > np.float32(1.000001):
+        return int(_LOG_FLOAT32_MAX / np.log(base))
+    if base == 1:
+        return 0
+    return _UNBOUNDED
+
+
+def _read_breakers(given: Mapping[str, Any]) -> bytes:
+    table = given.get("dry_breaker_table")
+    if not table:
+        sequences = _sequences(given, "dry_sequence_breakers", LONGEST_TAIL + 1)
+        return pack_sequences(sequences)
+    if not isinstance(table, bytes):
+        raise ValueError("dry_breaker_table is internal; send dry_sequence_breakers")
+    return table
 
 
 def _read_scope(given: Mapping[str, Any], prompt_length: int) -> tuple[int, bytes]:
@@ -112,18 +125,14 @@ def _read_scope(given: Mapping[str, Any], prompt_length: int) -> tuple[int, byte
             raise ValueError(
                 f"{key} has {len(sequences)} entries; the limit is {MOST_OF_A_KIND}"
             )
-    return _integer(given, "dry_reply_start", prompt_length, least=0), pack_boundaries(
-        by_kind
-    )
+    reply_start = _integer(given, "dry_reply_start", prompt_length, least=0)
+    return reply_start, pack_boundaries(by_kind)
 
 
 def _number(given: Mapping[str, Any], key: str, default: float, least: float) -> float:
-    value = given.get(key, default)
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, int | float)
-        or not least <= value <= 3e38
-    ):
+    value: float = given.get(key, default)
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if not is_number or not least <= value <= 3e38:
         raise ValueError(
             f"{key} must be a finite number of at least {least}, not {show(value)}"
         )
@@ -143,10 +152,13 @@ def _sequences(given: Mapping[str, Any], key: str, longest: int) -> list[list[in
         all_ids = all(type(token) is int and 0 <= token < 2**31 for token in sequence)
         if not all_ids or not 1 <= len(sequence) <= longest:
             raise ValueError(
-                f"{key}: {show(sequence)} is not a token ID or a list of up to {longest}"
+                f"{key}: {show(sequence)} is not a token ID "
+                f"or a list of up to {longest}"
             )
     return sequences
 
 
 def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+    if isinstance(value, list):
+        return value
+    return [value]

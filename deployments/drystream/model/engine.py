@@ -59,9 +59,11 @@ class Engine:
         await warm_up(self._vllm, self.generate, self._identity)
 
     async def kill_when_frozen(self) -> None:
-        """From there on it is a dead engine: its streams end, and the replica is replaced."""
-        workers_are_children = not self._vllm.vllm_config.parallel_config.use_ray
-        cpu_seconds = watchdog.cpu_seconds_of_children if workers_are_children else None
+        """Kills a frozen engine, so that its streams end and Serve replaces it."""
+        if self._vllm.vllm_config.parallel_config.use_ray:
+            cpu_seconds = None  # the workers are not our children
+        else:
+            cpu_seconds = watchdog.cpu_seconds_of_children
         with suppress(EngineDeadError):
             await watchdog.wait_until_frozen(
                 self._vllm.is_sleeping, cpu_seconds, self._stall_timeout
@@ -73,7 +75,8 @@ class Engine:
 
     async def generate(self, job: Job, request_id: str) -> AsyncGenerator[Chunk]:
         """Closing the generator frees the engine's request."""
-        outputs, finished = await self._submit(job, request_id), False
+        outputs = await self._submit(job, request_id)
+        finished = False
         is_first = True
         try:
             tracer = self._tracer_for(job)
@@ -92,9 +95,8 @@ class Engine:
                 is_first = False
                 chunk = _chunk(output, job, scores)
                 if tracer:
-                    chunk = chunk._replace(
-                        repeats=await asyncio.to_thread(tracer.follow, chunk.tokens)
-                    )
+                    repeats = await asyncio.to_thread(tracer.follow, chunk.tokens)
+                    chunk = chunk._replace(repeats=repeats)
                 yield chunk
         except EngineDeadError:
             raise ServerError("the engine died") from None
@@ -104,12 +106,13 @@ class Engine:
             outputs.close()
 
     def _tracer_for(self, job: Job) -> "Tracer | None":
-        settings = DrySettings.parse(dry_arguments(job)) if job.dry_trace else None
+        if not job.dry_trace:
+            return None
+        settings = DrySettings.parse(dry_arguments(job))
         if settings is None:
             return None
-        from drystream.model.dry_trace import (
-            Tracer,  # vLLM's CPU worker cannot start once Numba is loaded
-        )
+        # Imported late: vLLM's CPU worker cannot start once Numba is loaded.
+        from drystream.model.dry_trace import Tracer
 
         return Tracer(job, settings, self._vllm.model_config.get_vocab_size())
 
@@ -125,18 +128,16 @@ class Engine:
             raise
 
     async def _add_request(self, job: Job, request_id: str) -> RequestOutputCollector:
-        if (
-            job.model_identity != self._identity
-        ):  # Serve replaces each deployment's replicas at its own pace
+        # Serve replaces each deployment's replicas at its own pace.
+        if job.model_identity != self._identity:
             raise UnavailableError("the model is being replaced")
         try:
             params = sampling_params(job, self._speculating)
-            prompt = tokens_input(
-                (job.prompt + job.kept).tolist(), cache_salt=job.cache_salt
-            )
-            adapter = (
-                await self._adapters.request_for(job.adapter) if job.adapter else None
-            )
+            tokens = job.prompt + job.kept
+            prompt = tokens_input(tokens.tolist(), cache_salt=job.cache_salt)
+            adapter = None
+            if job.adapter:
+                adapter = await self._adapters.request_for(job.adapter)
             return await self._vllm.add_request(
                 request_id, prompt, params, lora_request=adapter
             )
@@ -157,14 +158,14 @@ def _gives_no_token(first_output: RequestOutput, job: Job) -> bool:
 
 
 def _found_no_candidate(output: RequestOutput, job: Job) -> bool:
-    """With every token ruled out, vLLM still samples one. A grammar may then reject it."""
+    """With all tokens ruled out, vLLM still samples one, which a grammar may reject."""
     choice = output.outputs[0]
     if choice.finish_reason == "error":
         return job.constraint is not None and len(choice.token_ids) == 1
-    return any(
-        token in job.banned_next or job.logit_bias.get(token) == -math.inf
-        for token in choice.token_ids[:1]
-    )
+    if not choice.token_ids:
+        return False
+    token = choice.token_ids[0]
+    return token in job.banned_next or job.logit_bias.get(token) == -math.inf
 
 
 def _chunk(
@@ -173,7 +174,8 @@ def _chunk(
     choice = output.outputs[0]
     if choice.finish_reason not in (None, "stop", "length", "repetition"):
         raise _failure(output, job)
-    tokens, logprobs = list(choice.token_ids), None
+    tokens = list(choice.token_ids)
+    logprobs = None
     if job.logprobs is not None:
         logprobs = _logprobs(tokens, choice.logprobs or [], job)
     return Chunk(
@@ -188,7 +190,8 @@ def _chunk(
 def _prompt_logprobs(output: RequestOutput, job: Job) -> list[Candidates]:
     if not output.outputs[0].token_ids:  # it ended before its prompt did
         raise _failure(output, job)
-    return _logprobs(job.prompt[1:], islice(output.prompt_logprobs or [], 1, None), job)
+    positions = islice(output.prompt_logprobs or [], 1, None)
+    return _logprobs(job.prompt[1:], positions, job)
 
 
 def _logprobs(
@@ -201,11 +204,8 @@ def _logprobs(
             for other, entry in (candidates or {}).items()
         }
         best = sorted(values.items(), key=lambda item: -item[1])[: job.logprobs]
-        logprobs.append(
-            Candidates(
-                values[token], [item for item in best if item[1] > _LOWEST_LOGPROB]
-            )
-        )
+        possible = [item for item in best if item[1] > _LOWEST_LOGPROB]
+        logprobs.append(Candidates(values[token], possible))
     return logprobs
 
 

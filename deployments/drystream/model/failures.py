@@ -7,29 +7,35 @@ from pathlib import Path
 from drystream.config import EngineConfig
 from drystream.errors import raised_errors
 
-# vLLM also logs harmless tracebacks, as warnings, such as that of an optional import.
+# vLLM also logs harmless tracebacks as warnings, such as that of an optional import.
 _ENGINE_LINE = re.compile(r"\((?:EngineCore|Worker)\w* pid=\d+\)(?!.*\bWARNING\b).*")
 _TOO_LONG = re.compile(
-    r"max seq len \((\d+)\), \(([\d.]+) GiB KV cache is needed.*? memory \(([\d.]+) GiB\)"
+    r"max seq len \((\d+)\), \(([\d.]+) GiB KV cache is needed"
+    r".*? memory \(([\d.]+) GiB\)"
 )
 _LONGEST = re.compile(r"estimated maximum model length is (\d+)")
 _NO_MEMORY = "No available memory for the cache blocks"
 
 
 def explain(error: Exception, config: EngineConfig, logs: Iterable[Path]) -> str:
-    """The engine is a process of its own. It prints its error to `logs`, and we get only its exit."""
+    """The engine's process prints its error to `logs`, and we get only its exit."""
     cause = _logged_engine_error(logs) or str(error) or type(error).__name__
     cause = " ".join(cause.split())
     remedy = f"give the cache more memory with {_memory_setting(config)}"
-    too_long, longest = _TOO_LONG.search(cause), _LONGEST.search(cause)
+    too_long = _TOO_LONG.search(cause)
+    longest = _LONGEST.search(cause)
     if too_long and longest:
         context, needed, available = too_long.groups()
         return (
-            f"ctx_size {context} does not fit the KV cache, which has {available} GiB and would need {needed}; "
+            f"ctx_size {context} does not fit the KV cache, "
+            f"which has {available} GiB and would need {needed}; "
             f"set ctx_size to {longest[1]} or less, or {remedy}"
         )
     if too_long or _NO_MEMORY in cause:
-        return f"no ctx_size fits, because no memory is left for the KV cache; use a smaller model, or {remedy}"
+        return (
+            "no ctx_size fits, because no memory is left for the KV cache; "
+            f"use a smaller model, or {remedy}"
+        )
     return f"vLLM did not start: {cause[:600]}"
 
 

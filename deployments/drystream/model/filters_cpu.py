@@ -1,6 +1,6 @@
 """llama.cpp's filters for one row of logits on the host, compiled with Numba.
 
-`radius.py` explains the method. Here the list of candidates is the front of the row itself.
+`radius.py` explains the method. Here the list of candidates is the front of the row.
 """
 
 from typing import Any, NamedTuple
@@ -10,11 +10,11 @@ from numba import float32, int32, njit
 from numpy.typing import NDArray
 
 from drystream.model import radius as radii
+from drystream.model.histories import Ints
 from drystream.model.plan import GREEDY_BELOW
 from drystream.model.schedule import Code
 
 Floats = NDArray[np.float32]
-Ints = NDArray[np.int32]
 
 # Sums may be reordered, so that they are vectorised. Infinities keep their meaning.
 _compiled = njit(cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
@@ -45,7 +45,8 @@ def filter_row(
     candidates = _Candidates(logits, tokens, weights)
     for code in codes:
         if code == Code.XTC:
-            if _chance(int(settings.chance_seed), position) < settings.xtc_probability:
+            chance = _chance(int(settings.chance_seed), position)
+            if chance < settings.xtc_probability:
                 _exclude_top_choices(candidates, settings)
         elif code == Code.TEMPERATURE and settings.temperature >= GREEDY_BELOW:
             _divide(candidates.logits, float32(settings.temperature))
@@ -92,21 +93,30 @@ def _keep_nearest(
     mass: float,
 ) -> _Candidates:
     """Keeps all within `radius`, and more until they reach both `count` and `mass`."""
-    inner, inner_count, inner_mass = min(radius, radii.LARGEST), 0, 0.0
-    outer, outer_count = radii.LARGEST, alive
-    trial = inner if radius != radii.NONE else _next_trial(inner, outer)
+    inner = min(radius, radii.LARGEST)
+    inner_count = 0
+    inner_mass = 0.0
+    outer = radii.LARGEST
+    outer_count = alive
+    if radius != radii.NONE:
+        trial = inner
+    else:
+        trial = _next_trial(inner, outer)
     while outer - inner > 1 and outer_count - inner_count > 1:
         trial_count, trial_mass = _measure(candidates, centre, trial)
         if trial_count < count or trial_mass < mass:
-            inner, inner_count, inner_mass = trial, trial_count, trial_mass
+            inner = trial
+            inner_count = trial_count
+            inner_mass = trial_mass
         else:
-            outer, outer_count = trial, trial_count
+            outer = trial
+            outer_count = trial_count
             if 4 * outer_count < len(candidates.logits):
                 candidates = _gather(candidates, centre, outer, outer, 0, 0.0)
         trial = _next_trial(inner, outer)
-    return _gather(
-        candidates, centre, inner, outer, count - inner_count, mass - inner_mass
-    )
+    missing_count = count - inner_count
+    missing_mass = mass - inner_mass
+    return _gather(candidates, centre, inner, outer, missing_count, missing_mass)
 
 
 @_compiled
@@ -122,7 +132,8 @@ def _measure(candidates: _Candidates, centre: float, radius: int) -> tuple[int, 
     """The number and the weight of the candidates within the radius."""
     logits, _, weights = candidates
     reach = _value(radius)
-    count, mass = 0, 0.0
+    count = 0
+    mass = 0.0
     for index in range(len(logits)):
         weight = weights[index]
         near = abs(logits[index] - centre) <= reach
@@ -140,8 +151,11 @@ def _gather(
     count: int,
     mass: float,
 ) -> _Candidates:
-    """Keeps all within `inner`. Those from there to `outer` are tied, and the lowest
-    tokens among them stay until they have added `count` and `mass`."""
+    """Moves all within `inner` to the front.
+
+    Those from there to `outer` are tied, and the lowest tokens among them stay until
+    they have added `count` and `mass`.
+    """
     logits, tokens, weights = candidates
     kept = 0
     for index in range(len(logits)):
@@ -215,7 +229,8 @@ def _best_and_count(logits: Floats) -> tuple[float, int]:
     best = int32(-(2**31))
     alive = 0
     for index in range(len(logits)):
-        best = max(best, _flip_if_negative(np.float32(logits[index]).view(np.int32)))
+        bits = np.float32(logits[index]).view(np.int32)
+        best = max(best, _flip_if_negative(bits))
         alive += logits[index] > -np.inf
     return _value(_flip_if_negative(best)), alive
 
@@ -259,7 +274,8 @@ def _exp(exponent: float) -> float:
     """e to a power of at most 0. Numba cannot vectorise a call to the library's."""
     twos = exponent * float32(1 / np.log(2))
     in_range = twos > float32(-126)
-    twos = twos if in_range else float32(0)
+    if not in_range:
+        twos = float32(0)
     whole = np.rint(twos)
     rest = (twos - whole) * float32(np.log(2))
     # Taylor's series. `rest` is within ±0.35, where it is as exact as a float32.
@@ -272,7 +288,7 @@ def _exp(exponent: float) -> float:
 
 @_compiled
 def _bits(distance: float) -> int:
-    """Of its absolute value. Infinity and NaN lie beyond the largest radius."""
+    """The bits of its absolute value. Infinity and NaN lie beyond any radius."""
     return int(np.float32(distance).view(np.int32) & 0x7FFFFFFF)
 
 

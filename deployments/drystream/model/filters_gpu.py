@@ -1,9 +1,11 @@
 """llama.cpp's filters on a device: one Triton kernel for a whole run of them.
 
-`radius.py` explains the method. Here a program's list holds one block. The candidates stay
-in the row, with -inf for those removed, until they fit the list. They then move there once,
-and come back after the last filter. So their `size` tells where they are: it is that of the
-vocabulary for as long as they are in the row.
+`radius.py` explains the method. Here a program's list holds one block. The candidates
+stay in the row, with -inf for those removed, until they fit the list. They then move
+there once, and come back after the last filter. So their `size` tells where they are:
+it is that of the vocabulary for as long as they are in the row.
+
+`buffers` is the row, the vocabulary's size, and the list's logits and tokens.
 """
 
 import torch
@@ -12,7 +14,7 @@ import triton.language as tl
 from torch import Tensor
 
 from drystream.model import radius as radii
-from drystream.model.history_mirror import Rows
+from drystream.model.history_mirror import RowHistories
 from drystream.model.plan import GREEDY_BELOW
 from drystream.model.schedule import Code
 from drystream.model.schedule_gpu import CODES_PER_SLOT, SETTINGS_PER_SLOT, column
@@ -55,7 +57,7 @@ class GpuFilters:
         self._listed_tokens = torch.empty(shape, dtype=torch.int32, device=device)
 
     def apply(
-        self, logits: Tensor, rows: Rows, codes: Tensor, settings: Tensor
+        self, logits: Tensor, rows: RowHistories, codes: Tensor, settings: Tensor
     ) -> None:
         programs, block = self._listed_logits.shape
         _filter_rows[(min(len(logits), programs),)](
@@ -93,26 +95,23 @@ def _filter_rows(
     own_tokens = listed_tokens + row * BLOCK
     while row < row_count:
         slot = tl.load(slots + row).to(tl.int64)
-        places = (logits + row * logits_stride, vocabulary, own_logits, own_tokens)
-        _filter_row(
-            places,
-            codes + slot * CODES_PER_SLOT,
-            settings + slot * SETTINGS_PER_SLOT,
-            tl.load(lengths + row),
-            BLOCK,
-        )
+        buffers = (logits + row * logits_stride, vocabulary, own_logits, own_tokens)
+        row_codes = codes + slot * CODES_PER_SLOT
+        row_settings = settings + slot * SETTINGS_PER_SLOT
+        position = tl.load(lengths + row)
+        _filter_row(buffers, row_codes, row_settings, position, BLOCK)
         row += tl.num_programs(0)
 
 
 @triton.jit
 def _filter_row(
-    places: tl.tuple,
+    buffers: tl.tuple,
     codes: tl.tensor,
     settings: tl.tensor,
     position: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    vocabulary = places[1]
+    vocabulary = buffers[1]
     size = vocabulary
     temperature = tl.load(settings + _TEMPERATURE_COLUMN)
     code = tl.load(codes)
@@ -120,27 +119,27 @@ def _filter_row(
         if code == _XTC:
             chance = _chance(tl.load(settings + _CHANCE_SEED_COLUMN), position)
             if chance < tl.load(settings + _XTC_PROBABILITY_COLUMN):
-                _exclude_top_choices(_logits_of(places, size), size, settings, BLOCK)
+                _exclude_top_choices(_logits_of(buffers, size), size, settings, BLOCK)
         elif (code == _TEMPERATURE) & (temperature >= _GREEDY_BELOW):
-            _divide(_logits_of(places, size), size, temperature.to(tl.float32), BLOCK)
+            _divide(_logits_of(buffers, size), size, temperature.to(tl.float32), BLOCK)
         else:
-            size = _truncate(places, size, code, settings, BLOCK)
+            size = _truncate(buffers, size, code, settings, BLOCK)
         tl.debug_barrier()
         codes += 1
         code = tl.load(codes)
     if size < vocabulary:
-        _put_back(places, size, BLOCK)
+        _put_back(buffers, size, BLOCK)
 
 
 @triton.jit
 def _truncate(
-    places: tl.tuple,
+    buffers: tl.tuple,
     size: tl.tensor,
     code: tl.tensor,
     settings: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> tl.tensor:
-    logits = _logits_of(places, size)
+    logits = _logits_of(buffers, size)
     best, alive = _best_and_count(logits, size, BLOCK)
     centre = best
     radius = tl.full([], _NO_RADIUS, tl.int32)
@@ -156,9 +155,8 @@ def _truncate(
         # A token's surprise differs from the entropy as its logit does from the mean.
         total, centre = _total_and_mean(logits, size, best, BLOCK)
         # Unlike top-p, typical must pass its mass, not just reach it.
-        mass = _value(
-            _bits(tl.load(settings + _TYPICAL_P_COLUMN).to(tl.float32) * total) + 1
-        )
+        typical_p = tl.load(settings + _TYPICAL_P_COLUMN).to(tl.float32)
+        mass = _value(_bits(typical_p * total) + 1)
     elif code == _TOP_P:
         total, _ = _total_and_mean(logits, size, best, BLOCK)
         mass = tl.load(settings + _TOP_P_COLUMN).to(tl.float32) * total
@@ -166,21 +164,14 @@ def _truncate(
         radius = _bits(tl.log(tl.load(settings + _MIN_P_COLUMN)))
     else:  # a temperature of 0
         count = tl.full([], 1, tl.int32)
-    return _keep_nearest(
-        places,
-        size,
-        alive,
-        (centre, best),
-        radius,
-        tl.minimum(count, alive),
-        mass,
-        BLOCK,
-    )
+    origin = (centre, best)
+    count = tl.minimum(count, alive)
+    return _keep_nearest(buffers, size, alive, origin, radius, count, mass, BLOCK)
 
 
 @triton.jit
 def _keep_nearest(
-    places: tl.tuple,
+    buffers: tl.tuple,
     size: tl.tensor,
     alive: tl.tensor,
     origin: tl.tuple,
@@ -191,7 +182,7 @@ def _keep_nearest(
 ) -> tl.tensor:
     """Keeps all within `radius`, and more until they reach both `count` and `mass`.
 
-    `origin` is the centre, and the best logit, whose weight is 1. Returns the new size.
+    Returns the new size. `origin` is the centre and the best logit, whose weight is 1.
     """
     inner = tl.minimum(radius, _LARGEST_RADIUS)
     inner_count = tl.zeros([], tl.int32)
@@ -201,7 +192,7 @@ def _keep_nearest(
     trial = tl.where(radius != _NO_RADIUS, inner, _next_trial(inner, outer))
     while (outer - inner > 1) & (outer_count - inner_count > 1):
         trial_count, trial_mass = _measure(
-            _logits_of(places, size), size, origin, trial, BLOCK
+            _logits_of(buffers, size), size, origin, trial, BLOCK
         )
         if (trial_count < count) | (trial_mass < mass):
             inner = trial
@@ -211,18 +202,12 @@ def _keep_nearest(
             outer = trial
             outer_count = trial_count
             if (outer_count <= BLOCK) & (size > BLOCK):
-                size = _gather(places, origin[0], outer, BLOCK)
+                size = _gather(buffers, origin[0], outer, BLOCK)
         trial = _next_trial(inner, outer)
-    _remove(
-        _logits_of(places, size),
-        size,
-        origin,
-        inner,
-        outer,
-        count - inner_count,
-        mass - inner_mass,
-        BLOCK,
-    )
+    logits = _logits_of(buffers, size)
+    missing_count = count - inner_count
+    missing_mass = mass - inner_mass
+    _remove(logits, size, origin, inner, outer, missing_count, missing_mass, BLOCK)
     return size
 
 
@@ -230,9 +215,9 @@ def _keep_nearest(
 def _next_trial(inner: tl.tensor, outer: tl.tensor) -> tl.tensor:
     reached = _value(tl.maximum(inner, 0))
     guessing = (outer == _LARGEST_RADIUS) & (reached < _LAST_GUESS)
-    return tl.where(
-        guessing, _bits(reached + _GUESS_STEP), inner + (outer - inner) // 2
-    )
+    guess = _bits(reached + _GUESS_STEP)
+    middle = inner + (outer - inner) // 2
+    return tl.where(guessing, guess, middle)
 
 
 @triton.jit
@@ -259,10 +244,10 @@ def _measure(
 
 @triton.jit
 def _gather(
-    places: tl.tuple, centre: tl.tensor, radius: tl.tensor, BLOCK: tl.constexpr
+    buffers: tl.tuple, centre: tl.tensor, radius: tl.tensor, BLOCK: tl.constexpr
 ) -> tl.tensor:
-    """Copies the candidates within the radius from the row to the list. Returns how many."""
-    row, vocabulary, listed_logits, listed_tokens = places
+    """Copies all within the radius from the row to the list. Returns how many."""
+    row, vocabulary, listed_logits, listed_tokens = buffers
     listed = tl.zeros([], tl.int32)
     start = tl.zeros([], tl.int32)
     while start < vocabulary:
@@ -288,8 +273,11 @@ def _remove(
     mass: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Keeps all within `inner`. Those from there to `outer` are tied, and the lowest
-    tokens among them stay until they have added `count` and `mass`."""
+    """Removes all beyond `inner`, except for some of those up to `outer`.
+
+    These are tied, and the lowest tokens among them stay until they have added `count`
+    and `mass`.
+    """
     centre, best = origin
     start = tl.zeros([], tl.int32)
     while start < size:
@@ -328,15 +316,14 @@ def _exclude_top_choices(
         spared = tl.max(tl.where(likely & (block == least), index, spared))
         start += BLOCK
 
-    if (likely_count > 1) & (
-        alive - (likely_count - 1) >= tl.load(settings + _MIN_KEEP_COLUMN)
-    ):
+    has_choice = likely_count > 1
+    left = alive - (likely_count - 1)
+    if has_choice & (left >= tl.load(settings + _MIN_KEEP_COLUMN)):
         start = tl.zeros([], tl.int32)
         while start < size:
             index, block = _load(logits, size, start, BLOCK)
-            tl.store(
-                logits + index, _REMOVED, mask=(block >= least) & (index != spared)
-            )
+            excluded = (block >= least) & (index != spared)
+            tl.store(logits + index, _REMOVED, mask=excluded)
             start += BLOCK
 
 
@@ -367,8 +354,8 @@ def _divide(
 
 
 @triton.jit
-def _put_back(places: tl.tuple, size: tl.tensor, BLOCK: tl.constexpr) -> None:
-    row, vocabulary, listed_logits, listed_tokens = places
+def _put_back(buffers: tl.tuple, size: tl.tensor, BLOCK: tl.constexpr) -> None:
+    row, vocabulary, listed_logits, listed_tokens = buffers
     start = tl.zeros([], tl.int32)
     while start < vocabulary:
         token = start + tl.arange(0, BLOCK)
@@ -376,11 +363,8 @@ def _put_back(places: tl.tuple, size: tl.tensor, BLOCK: tl.constexpr) -> None:
         start += BLOCK
     tl.debug_barrier()
     entry, block = _load(listed_logits, size, 0, BLOCK)
-    tl.store(
-        row + tl.load(listed_tokens + entry, mask=entry < size, other=0),
-        block,
-        mask=entry < size,
-    )
+    listed_token = tl.load(listed_tokens + entry, mask=entry < size, other=0)
+    tl.store(row + listed_token, block, mask=entry < size)
     tl.debug_barrier()  # the next row reuses the list
 
 
@@ -436,8 +420,8 @@ def _deviation(
 
 
 @triton.jit
-def _logits_of(places: tl.tuple, size: tl.tensor) -> tl.tensor:
-    row, vocabulary, listed_logits, _ = places
+def _logits_of(buffers: tl.tuple, size: tl.tensor) -> tl.tensor:
+    row, vocabulary, listed_logits, _ = buffers
     return tl.where(size < vocabulary, listed_logits, row)
 
 
@@ -451,7 +435,7 @@ def _load(
 
 @triton.jit
 def _bits(distance: tl.tensor) -> tl.tensor:
-    """Of its absolute value. Infinity and NaN lie beyond the largest radius."""
+    """The bits of its absolute value. Infinity and NaN lie beyond any radius."""
     return distance.to(tl.float32).to(tl.int32, bitcast=True) & 0x7FFFFFFF
 
 

@@ -1,7 +1,7 @@
 """Follows a request's grammar with llguidance, in the engine's scheduler.
 
-vLLM's own backend for llguidance knows only the tokenizer's end token, and takes a grammar that
-failed for one that ended.
+vLLM's own backend for llguidance knows only the tokenizer's end token, and takes a
+grammar that failed for one that ended.
 """
 
 from collections.abc import Collection
@@ -17,24 +17,31 @@ from drystream.grammar_limits import parser_limits
 from drystream.model.grammar_budget import Budget
 
 
-class _Pieces(SimpleNamespace):
+class _TokenizerStub(SimpleNamespace):
+    """Stands for a tokenizer, so that llguidance can read a vocabulary from it."""
+
     def __call__(self, text: bytes) -> list[int]:
-        return []  # llguidance encodes only text that it forces, and our grammars force none
+        # llguidance encodes only text that it forces, and our grammars force none.
+        return []
 
 
 class Vocabulary:
+    """The model's tokens, indexed once for all grammars."""
+
     def __init__(self, pieces: list[bytes]) -> None:
         self.size = len(pieces)
-        # llguidance needs an end token. Each request has its own, so it gets one past the vocabulary.
+        # llguidance needs an end token. Each request has its own, so it gets one past
+        # the vocabulary.
         end = self.size
-        described = _Pieces(
+        stub = _TokenizerStub(
             tokens=[*pieces, b"end"],
             eos_token_id=end,
             bos_token_id=None,
             special_token_ids=[end],
         )
-        self._tokenizer = LLTokenizer(TokenizerWrapper(described))
-        has_text = [bool(piece) for piece in pieces] + [False] * (-self.size % 32)
+        self._tokenizer = LLTokenizer(TokenizerWrapper(stub))
+        has_text = [bool(piece) for piece in pieces]
+        has_text += [False] * (-self.size % 32)  # a mask is made of 32-bit words
         self.real_tokens = np.packbits(has_text, bitorder="little").view(np.uint32)
         """A mask without the IDs that only pad the model's vocabulary."""
 
@@ -63,7 +70,7 @@ class Grammar(StructuredOutputGrammar):
         np.bitwise_or.at(self._end_bits, word_of_each, 1 << ends % 32)
 
     def catch_up(self, kept: list[int]) -> None:
-        """Takes the tokens that earlier engine requests wrote under the same grammar."""
+        """Takes the tokens that earlier engine requests wrote under this grammar."""
         for token in kept:
             self._budget.earn_one_kept_token()
             if not self._accept(token):
@@ -77,9 +84,8 @@ class Grammar(StructuredOutputGrammar):
         if not self._has_failed():
             self._budget.earn_one_token()
             with self._budget.charged():
-                mask = np.frombuffer(
-                    self._matcher.compute_bitmask(), np.uint32, len(words)
-                )
+                allowed = self._matcher.compute_bitmask()
+                mask = np.frombuffer(allowed, np.uint32, len(words))
             np.bitwise_and(mask, self._real_tokens, out=words)
         if self._has_failed():
             words.fill(0xFFFF_FFFF)  # whichever token comes, it is rejected
@@ -104,7 +110,7 @@ class Grammar(StructuredOutputGrammar):
             return self._matcher.try_consume_tokens([token]) == 1
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
-        """The part of a draft that may be tried. It stops short of an end token, which is left to the model."""
+        """The part of a draft that may be tried. An end token is left to the model."""
         if self._has_ended or self._has_failed():
             return []
         draft = list(takewhile(lambda token: token not in self._end_tokens, tokens))

@@ -1,7 +1,7 @@
 """How much time a grammar may take.
 
-vLLM advances every grammar between two steps of the whole batch, and an ambiguous one costs more with
-each token, so one request could stall all the others.
+vLLM advances every grammar between two steps of the whole batch, and an ambiguous one
+costs more with each token, so one request could stall all the others.
 """
 
 import time
@@ -17,32 +17,31 @@ _SECONDS_PER_KEPT_TOKEN = 0.00005
 
 
 class Budget:
-    """One lasts through all the choices and rewinds of a request, or each of them would get a burst."""
+    """The seconds that a request's grammar has left.
+
+    All choices and rewinds of a request share one, or each of them would get a burst.
+    """
 
     def __init__(self, vocabulary_size: int) -> None:
         self._seconds = _SECONDS_IN_A_BURST
-        self._seconds_per_token = _SECONDS_PER_TOKEN * max(
-            1, vocabulary_size / _VOCABULARY_AT_THAT_RATE
-        )
+        scale = max(1, vocabulary_size / _VOCABULARY_AT_THAT_RATE)
+        self._seconds_per_token = _SECONDS_PER_TOKEN * scale
 
     @property
     def is_spent(self) -> bool:
         return self._seconds < 0
 
     def earn_one_token(self) -> None:
-        self._seconds = min(
-            self._seconds + self._seconds_per_token, _SECONDS_IN_A_BURST
-        )
+        earned = self._seconds + self._seconds_per_token
+        self._seconds = min(earned, _SECONDS_IN_A_BURST)
 
     def earn_one_kept_token(self) -> None:
-        self._seconds = min(
-            self._seconds + _SECONDS_PER_KEPT_TOKEN, _SECONDS_IN_A_BURST
-        )
+        earned = self._seconds + _SECONDS_PER_KEPT_TOKEN
+        self._seconds = min(earned, _SECONDS_IN_A_BURST)
 
     @contextmanager
     def charged(self) -> Iterator[None]:
-        start = (
-            time.thread_time()
-        )  # not the clock: a busy machine is no fault of the grammar
+        # Not the wall clock: a busy machine is no fault of the grammar.
+        start = time.thread_time()
         yield
         self._seconds -= time.thread_time() - start

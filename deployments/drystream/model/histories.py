@@ -1,4 +1,4 @@
-"""The V1 runner's token histories, gathered from its Python lists into one matrix."""
+"""The V1 runner's token histories, gathered from its Python lists into a matrix."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,7 +7,7 @@ Ints = NDArray[np.int32]
 
 
 class Histories:
-    """Memory is committed only as far as each row is used."""
+    """A row for each request. Memory is committed only as far as a row is used."""
 
     def __init__(self, rows: int, max_length: int) -> None:
         self.tokens = np.zeros((rows, max_length + 1), np.int32)
@@ -25,10 +25,9 @@ class Histories:
         self.lengths[row] = 0
 
     def sync(self) -> None:
-        tokens, lengths = (
-            self.tokens.data,
-            self.lengths.data,
-        )  # for one element, far cheaper than NumPy's indexing
+        # For one element, a memoryview is far cheaper than NumPy's indexing.
+        tokens = self.tokens.data
+        lengths = self.lengths.data
         for row, (start, output) in self._outputs.items():
             end = start + len(output)
             if end == lengths[row] + 1:

@@ -1,9 +1,9 @@
 """A copy on the device of every request's tokens, which is all that our kernels read.
 
 vLLM keeps the tokens in host memory, and a step that read them all over the bus would
-take a millisecond. A history only grows, so each slot has a watermark, and a step copies
-only what lies past it. Drafts are written past the watermark and do not move it. So a
-rejected draft is overwritten, and nothing is ever rolled back.
+take a millisecond. A history only grows, so each slot has a watermark, and a step
+copies only what lies past it. Drafts are written past the watermark and do not move it.
+So a rejected draft is overwritten, and nothing is ever rolled back.
 """
 
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from drystream.model.transfer import to_device
 
 
 @dataclass(frozen=True, slots=True)
-class Rows:
+class RowHistories:
     """One step's rows of logits. Row `i` follows `tokens[slots[i], : lengths[i]]`."""
 
     tokens: Tensor
@@ -55,21 +55,18 @@ class HistoryMirror:
         draft_counts: Tensor,
         input_ids: Tensor,
         longest: int,
-    ) -> Rows:
-        """Each tensor has an entry for each row. A row that follows drafts has the newest
-        of them in `input_ids`, and the rows before it have the others."""
+    ) -> RowHistories:
+        """Each tensor has an entry for each row.
+
+        A row that follows drafts has the newest of them in `input_ids`, and the rows
+        before it have the others.
+        """
         if self._recycled:
-            recycled = to_device(
-                np.array(list(self._recycled), np.int64), self._tokens.device
-            )
-            self._watermarks.index_fill_(0, recycled, 0)
+            recycled = np.array(list(self._recycled), np.int64)
+            self._watermarks.index_fill_(0, to_device(recycled, self._tokens.device), 0)
             self._recycled.clear()
-        rows = Rows(
-            self._tokens,
-            self._new_column(len(slots)),
-            self._new_column(len(slots)),
-            longest,
-        )
+        row_slots = self._new_column(len(slots))
+        row_lengths = self._new_column(len(slots))
         _catch_up[(len(slots),)](
             self._source,
             self._source.stride(0),
@@ -80,11 +77,11 @@ class HistoryMirror:
             positions,
             draft_counts,
             input_ids,
-            rows.slots,
-            rows.lengths,
+            row_slots,
+            row_lengths,
             BLOCK=2048,
         )
-        return rows
+        return RowHistories(self._tokens, row_slots, row_lengths, longest)
 
     def _new_column(self, length: int) -> Tensor:
         return torch.empty(length, dtype=torch.int32, device=self._tokens.device)
@@ -121,10 +118,9 @@ def _catch_up(
         start = tl.load(watermarks + slot)
         while start < length:
             position = start + tl.arange(0, BLOCK)
-            new = tl.load(
-                source + slot * source_stride + position, mask=position < length
-            )
-            tl.store(tokens + position, new, mask=position < length)
+            inside = position < length
+            new = tl.load(source + slot * source_stride + position, mask=inside)
+            tl.store(tokens + position, new, mask=inside)
             start += BLOCK
         tl.debug_barrier()  # every thread has read the old watermark
         tl.store(watermarks + slot, length)
@@ -135,32 +131,27 @@ class UploadedHistories:
 
     def __init__(self, histories: Histories, device: torch.device) -> None:
         self._histories = histories
-        self._tokens = torch.empty(
-            histories.tokens.shape, dtype=torch.int32, device=device
-        )
+        shape = histories.tokens.shape
+        self._tokens = torch.empty(shape, dtype=torch.int32, device=device)
         self._watermarks = np.zeros_like(histories.lengths)
-        self._slots = torch.arange(
-            len(histories.lengths), dtype=torch.int32, device=device
-        )
+        self._slots = torch.arange(shape[0], dtype=torch.int32, device=device)
 
     def forget(self, slot: int) -> None:
         self._watermarks[slot] = 0
 
-    def catch_up(self) -> Rows:
+    def catch_up(self) -> RowHistories:
         lengths = self._histories.lengths
         width = self._tokens.shape[1]
         self._watermarks[self._watermarks > lengths] = 0  # vLLM took tokens back
         spans = [np.arange(0)]
         for slot in np.flatnonzero(self._watermarks < lengths).tolist():
-            spans.append(
-                slot * width + np.arange(self._watermarks[slot], lengths[slot])
-            )
+            positions = np.arange(self._watermarks[slot], lengths[slot])
+            spans.append(slot * width + positions)
         self._watermarks[:] = lengths
 
         device = self._tokens.device
-        places = np.concatenate(spans)
-        new = to_device(self._histories.tokens.take(places), device)
-        self._tokens.view(-1).index_copy_(0, to_device(places, device), new)
-        return Rows(
-            self._tokens, self._slots, to_device(lengths, device), int(lengths.max())
-        )
+        indices = np.concatenate(spans)
+        new = to_device(self._histories.tokens.take(indices), device)
+        self._tokens.view(-1).index_copy_(0, to_device(indices, device), new)
+        row_lengths = to_device(lengths, device)
+        return RowHistories(self._tokens, self._slots, row_lengths, int(lengths.max()))

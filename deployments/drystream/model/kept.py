@@ -1,4 +1,4 @@
-"""To vLLM, the tokens that a job has kept are the end of its prompt. This tells them from the rest."""
+"""Counts a job's kept tokens, which to vLLM are only the end of the prompt."""
 
 from vllm import SamplingParams
 

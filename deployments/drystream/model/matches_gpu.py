@@ -1,8 +1,9 @@
-"""How long a match each place in a history has with its end, in linear time on a device.
+"""Measures the match of each place in a history with its end, in linear time.
 
-A *sequence* is the address of a history's newest token, and how many tokens may be read back from there. A *shift* is
-a distance back from that token. The match at a shift is how many tokens agree, going backwards, between that place and
-the end of the history. The token that came after that place is the shift's *follower*.
+A *sequence* is the address of a history's newest token, and how many tokens may be read
+back from there. A *shift* is a distance back from that token. The match at a shift is
+how many tokens agree, going backwards, between that place and the end of the history.
+The token that came after that place is the shift's *follower*.
 """
 
 import triton
@@ -32,19 +33,16 @@ def find_matches(
     BLOCK: tl.constexpr,
     SHORT: tl.constexpr,
 ) -> tl.tuple:
-    """Measures a range of shifts, up to the greater of `lengths`, and lists in `hits` those that may have the lesser.
+    """Measures a range of shifts. Returns the longest match and the number of hits.
 
-    Returns the longest match, and how many it listed. The shifts up to half of a match must have been measured.
+    `lengths` is the least and the most that matter. A shift that may have the least is
+    listed in `hits`. The shifts up to half of a match must have been measured.
     """
     least, most = lengths
+    short_least = tl.minimum(least, SHORT)
+    short_most = tl.minimum(most, SHORT)
     longest, hit_count = _match_short(
-        sequence,
-        shifts,
-        tl.minimum(least, SHORT),
-        tl.minimum(most, SHORT),
-        matches,
-        hits,
-        WIDE,
+        sequence, shifts, short_least, short_most, matches, hits, WIDE
     )
     tl.debug_barrier()
     if (longest == SHORT) & (most > SHORT):
@@ -75,9 +73,8 @@ def _match_short(
         steps = tl.zeros([], tl.int32)
         while any_agree & (steps < most):
             earlier = token_at(sequence, shift + steps, agreeing)
-            agreeing &= (shift + steps < size) & (
-                earlier == token_at(sequence, steps, size > 0)
-            )
+            in_history = shift + steps < size
+            agreeing &= in_history & (earlier == token_at(sequence, steps, size > 0))
             match += agreeing.to(tl.int32)
             any_agree = any_of(agreeing)
             steps += any_agree.to(tl.int32)
@@ -105,10 +102,9 @@ def _agreement(
     start = tl.zeros([], tl.int32)
     while start < length:
         step = start + tl.arange(0, BLOCK)
-        differ = token_at(sequence, near + step, step < length) != token_at(
-            sequence, far + step, step < length
-        )
-        length = tl.min(tl.where(differ, step, length))
+        near_token = token_at(sequence, near + step, step < length)
+        far_token = token_at(sequence, far + step, step < length)
+        length = tl.min(tl.where(near_token != far_token, step, length))
         start += BLOCK
     return length
 
@@ -122,17 +118,12 @@ def _first_shift(
     least: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> tl.tensor:
-    """The first shift whose match has `least` tokens and ends at `reach` or beyond; `stop` if none."""
+    """The first shift whose match has `least` tokens and gets to `reach`, or `stop`."""
     while start < stop:
         shift = start + tl.arange(0, BLOCK)
         match = tl.load(matches + shift, mask=shift < stop, other=0)
-        stop = tl.min(
-            tl.where(
-                (shift < stop) & (match >= least) & (shift + match >= reach),
-                shift,
-                stop,
-            )
-        )
+        fits = (shift < stop) & (match >= least) & (shift + match >= reach)
+        stop = tl.min(tl.where(fits, shift, stop))
         start += BLOCK
     return stop
 
@@ -147,6 +138,7 @@ def _complete_long_matches(
     SHORT: tl.constexpr,
 ) -> tl.tensor:
     """Returns the longest match. Each visit skips ahead in proportion to its work."""
+    size = sequence[1]
     start, stop = shifts
     one = tl.full([], 1, tl.int32)
     longest = one * SHORT
@@ -156,21 +148,18 @@ def _complete_long_matches(
         longest = tl.maximum(longest, match)
         tl.store(matches + shift, match)
         tl.debug_barrier()
-        # Only a shift that lies a period of the matched text further on can outrun this match.
+        # Only a shift a whole period of the matched text further on can outrun it.
         period = _first_shift(matches, one, match // 2 + 1, match, 0, BLOCK)
         run = match
         skip = period
         if 2 * period <= match:
-            run = period + _agreement(
-                sequence, shift, shift + period, sequence[1], BLOCK
-            )
+            run = period + _agreement(sequence, shift, shift + period, size, BLOCK)
             skip = match - period + 1
             if run > match:
-                # The multiples of the period in this run all match alike, until the run's end is in reach.
+                # The multiples of the period match alike, until the run's end is near.
                 skip = tl.cdiv(run - match, period) * period
-        _infer_skipped(
-            matches, shift, tl.minimum(skip, stop - shift), period, run, BLOCK
-        )
+        skipped = tl.minimum(skip, stop - shift)
+        _infer_skipped(matches, shift, skipped, period, run, BLOCK)
         shift = _first_shift(matches, shift + skip, stop, 0, SHORT, BLOCK)
     return longest
 
@@ -184,21 +173,21 @@ def _infer_skipped(
     run: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """From `shift` on, the text has this period for `run` tokens. So it matches as the first period does."""
+    """Fills in the matches of the skipped shifts.
+
+    From `shift` on, the text has this period for `run` tokens. So it matches as the
+    first period does.
+    """
     match = tl.load(matches + shift)
     start = tl.full([], 1, tl.int32)
     while start < skip:
         further = start + tl.arange(0, BLOCK)
         phase = further % period
-        out_of_phase = tl.load(
-            matches + phase, mask=(further < skip) & (phase > 0), other=0
-        )
+        inside = further < skip
+        out_of_phase = tl.load(matches + phase, mask=inside & (phase > 0), other=0)
         in_phase = tl.minimum(match, run - further)
-        tl.store(
-            matches + shift + further,
-            tl.where(phase > 0, out_of_phase, in_phase),
-            mask=further < skip,
-        )
+        inferred = tl.where(phase > 0, out_of_phase, in_phase)
+        tl.store(matches + shift + further, inferred, mask=inside)
         start += BLOCK
     tl.debug_barrier()
 
@@ -212,8 +201,9 @@ def read_hits(
     vocabulary: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> tl.tuple:
-    """One block of the list: its entries, their shifts and followers, and which of them have a logit."""
+    """One block of hits: their entries, shifts and followers, and which are valid."""
     entry = start + tl.arange(0, BLOCK)
     shift = tl.load(hits + entry, mask=entry < stop, other=1)
     follower = token_at(sequence, shift - 1, entry < stop)
-    return entry, shift, follower, (follower >= 0) & (follower < vocabulary)
+    has_logit = (follower >= 0) & (follower < vocabulary)
+    return entry, shift, follower, has_logit

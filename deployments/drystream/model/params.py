@@ -1,4 +1,4 @@
-"""A job's settings as vLLM's `SamplingParams`, divided between vLLM's sampler and our stages."""
+"""A job's settings as `SamplingParams`, split between vLLM's sampler and our stages."""
 
 import secrets
 
@@ -28,8 +28,9 @@ _MOST_END_TOKENS_WITH_MIN_TOKENS = 128
 
 
 def sampling_params(job: Job, speculating: bool) -> SamplingParams:
-    """For a prompt that is the job's own and then its kept tokens."""
-    sampling, kept = job.sampling, len(job.kept)
+    """The prompt that goes with these is the job's own and then its kept tokens."""
+    sampling = job.sampling
+    kept = len(job.kept)
     if job.min_tokens and len(job.end_tokens) > _MOST_END_TOKENS_WITH_MIN_TOKENS:
         raise refuse(
             "min_tokens",
@@ -40,30 +41,33 @@ def sampling_params(job: Job, speculating: bool) -> SamplingParams:
     else:
         sampler, chain = _sampled_by_vllm(job)
 
-    extra_args = dry_arguments(job) if sampling.uses_dry else {}
+    extra_args: Json = {}
+    if sampling.uses_dry:
+        extra_args = dry_arguments(job)
     if chain:
         extra_args[CHAIN_KEY] = chain
+    structured_outputs = None
     if job.constraint:
         extra_args[GRAMMAR_KEY] = [job.constraint.lark, job.constraint.owner]
+        # This only makes vLLM ask for a grammar, and leaves it nothing to parse.
+        structured_outputs = StructuredOutputsParams(json_object=True)
     if kept:
         extra_args[KEPT_KEY] = kept
+    prompt_logprobs = None
+    if job.scores_prompt:
+        prompt_logprobs = job.logprobs  # vLLM then reads no cached prefix
+
     return SamplingParams(
         **sampler,
         seed=sampling.seed,
-        max_tokens=max(
-            sampling.max_tokens - kept, 1
-        ),  # vLLM cannot score a prompt without going on from it
+        # vLLM cannot score a prompt without going on from it.
+        max_tokens=max(sampling.max_tokens - kept, 1),
         min_tokens=max(job.min_tokens - kept, 0),
         ignore_eos=True,  # the resolver has listed every end token
         stop_token_ids=job.end_tokens,
         logprobs=job.logprobs,
-        prompt_logprobs=job.logprobs
-        if job.scores_prompt
-        else None,  # vLLM then reads no cached prefix
-        # This only makes vLLM ask for a grammar, and leaves it nothing to parse.
-        structured_outputs=StructuredOutputsParams(json_object=True)
-        if job.constraint
-        else None,
+        prompt_logprobs=prompt_logprobs,
+        structured_outputs=structured_outputs,
         extra_args=extra_args or None,
         detokenize=False,
         output_kind=RequestOutputKind.DELTA,
@@ -72,7 +76,7 @@ def sampling_params(job: Job, speculating: bool) -> SamplingParams:
 
 
 def _vllm_can_sample(job: Job, speculating: bool) -> bool:
-    """Otherwise vLLM would refuse or clamp a value, and our stages run instead, in its order."""
+    """False where vLLM would refuse or clamp a value. Our stages then run instead."""
     sampling = job.sampling
     return (
         (sampling.temperature == 0 or 0.01 <= sampling.temperature <= 2)
@@ -95,9 +99,8 @@ def _sampled_by_vllm(job: Job) -> tuple[Json, Json | None]:
     }
     stages: list[Stage] = ["dry"]
     if job.kept and (sampling.presence_penalty or sampling.frequency_penalty):
-        stages.insert(
-            0, "penalties"
-        )  # vLLM would take the kept tokens for prompt, and not count them
+        # vLLM would take the kept tokens for prompt, and not count them.
+        stages.insert(0, "penalties")
     else:
         sampler["repetition_penalty"] = sampling.repeat_penalty
         sampler["presence_penalty"] = sampling.presence_penalty
@@ -115,22 +118,27 @@ def _sampled_by_us(job: Job) -> tuple[Json, Json | None]:
     if greedy and job.logprobs is None:
         while stages and stages[-1] in KEEPS_THE_BEST:
             stages.pop()
-    return {"temperature": 0.0 if greedy else 1.0}, _chain(job, stages, job.logit_bias)
+    sampler = {"temperature": 0.0 if greedy else 1.0}
+    return sampler, _chain(job, stages, job.logit_bias)
 
 
 def _in_stage_order(job: Job) -> Sampling:
+    """The job's sampling, changed where our stages have to act as vLLM's would."""
     if job.llama_order:
         return job.sampling
-    return job.sampling.model_copy(
-        update={"samplers": _VLLM_ORDER, "repeat_last_n": -1}
-    )
+    as_in_vllm = {"samplers": _VLLM_ORDER, "repeat_last_n": -1}
+    return job.sampling.model_copy(update=as_in_vllm)
 
 
 def _chain(job: Job, stages: list[Stage], bias: dict[int, float]) -> Json | None:
-    """None if the processor has nothing to do but DRY, whose arguments travel by themselves."""
-    if not (bias or job.banned_next or set(stages) - {"dry"}):
+    """None if the processor has only DRY to do, whose arguments travel separately."""
+    other_stages = set(stages) - {"dry"}
+    if not (bias or job.banned_next or other_stages):
         return None
-    seed = job.sampling.seed
+    if job.llama_order:
+        first_counted = 0
+    else:
+        first_counted = len(job.prompt)  # vLLM counts only the output
     chain = Chain(
         sampling=_in_stage_order(job),
         stages=stages,
@@ -138,12 +146,16 @@ def _chain(job: Job, stages: list[Stage], bias: dict[int, float]) -> Json | None
         bias_amounts=list(bias.values()),
         banned_tokens=list(job.banned_next),
         ban_position=len(job.prompt) + len(job.kept),
-        first_counted=0
-        if job.llama_order
-        else len(job.prompt),  # vLLM counts only the output
-        chance_seed=secrets.randbits(32) if seed == -1 else hash((seed,)) % 2**32,
+        first_counted=first_counted,
+        chance_seed=_chance_seed(job.sampling.seed),
     )
     return chain.model_dump()
+
+
+def _chance_seed(seed: int) -> int:
+    if seed == -1:
+        return secrets.randbits(32)
+    return hash((seed,)) % 2**32
 
 
 def _changes_something(stage: Stage, sampling: Sampling) -> bool:
@@ -152,7 +164,7 @@ def _changes_something(stage: Stage, sampling: Sampling) -> bool:
         sampling.presence_penalty,
         sampling.frequency_penalty,
     )
-    return {
+    is_active = {
         "penalties": sampling.repeat_last_n != 0 and amounts != (1, 0, 0),
         "dry": sampling.uses_dry,
         "top_n_sigma": sampling.top_n_sigma > 0,
@@ -162,15 +174,15 @@ def _changes_something(stage: Stage, sampling: Sampling) -> bool:
         "min_p": sampling.min_p > 0,
         "xtc": sampling.xtc_probability > 0 and sampling.xtc_threshold <= 0.5,
         "temperature": sampling.temperature != 1,
-    }[stage]
+    }
+    return is_active[stage]
 
 
 def dry_arguments(job: Job) -> Json:
     arguments = {key: value for key, value in job.sampling if key.startswith("dry_")}
     arguments["dry_breaker_table"] = job.breaker_table
     if job.reply_scope:
-        arguments["dry_reply_start"] = (
-            job.reply_scope.start
-        )  # vLLM would take the kept tokens for prompt
+        # vLLM would take the kept tokens for prompt.
+        arguments["dry_reply_start"] = job.reply_scope.start
         arguments |= zip(BOUNDARY_KEYS, job.reply_scope.boundaries, strict=True)
     return arguments

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from drystream.model.history_mirror import Rows
+from drystream.model.history_mirror import RowHistories
 from drystream.model.schedule_gpu import CODES_PER_SLOT, SETTINGS_PER_SLOT, column
 
 _BLOCK = 1024
@@ -24,7 +24,7 @@ class GpuPenalties:
         self._occurrences = torch.zeros(shape, dtype=torch.int32, device=device)
 
     def apply(
-        self, logits: Tensor, rows: Rows, codes: Tensor, settings: Tensor
+        self, logits: Tensor, rows: RowHistories, codes: Tensor, settings: Tensor
     ) -> None:
         programs, vocabulary_size = self._occurrences.shape
         _penalise_rows[(min(len(logits), programs),)](
@@ -86,8 +86,11 @@ def _penalise_row(
     occurrences: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """`occurrences` is all zeros before and after. In between, a token has 2 there for
-    each occurrence that counts, and its lowest bit set if it has any that does not."""
+    """`occurrences` is all zeros before and after.
+
+    In between, a token has 2 there for each occurrence that counts, and its lowest bit
+    set if it has any that does not.
+    """
     last_n = tl.load(settings + _LAST_N).to(tl.int32)
     first = tl.where(last_n < 0, 0, tl.maximum(length - last_n, 0))
     first_counted = tl.load(settings + _FIRST_COUNTED).to(tl.int32)

@@ -1,4 +1,7 @@
-"""The adapter for vLLM's V1 runner, where history lives on the host and a request has one row."""
+"""The processor for vLLM's V1 runner.
+
+There, history lives on the host, and a request has one row of logits.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -29,14 +32,14 @@ class _Request:
 def _admit(
     params: SamplingParams, prompt: list[int] | None, output: list[int]
 ) -> _Request | None:
-    plan = parse_plan(params.extra_args, len(prompt or []))
+    prompt = prompt or []
+    plan = parse_plan(params.extra_args, len(prompt))
     if plan is None:
         return None
     if plan.dry:
-        plan = replace(
-            plan, dry=replace(plan.dry, later_repeat_penalty=params.repetition_penalty)
-        )
-    return _Request(plan, np.array(prompt or [], np.int32), output)
+        dry = replace(plan.dry, later_repeat_penalty=params.repetition_penalty)
+        plan = replace(plan, dry=dry)
+    return _Request(plan, np.array(prompt, np.int32), output)
 
 
 class _Stages(Protocol):
@@ -57,25 +60,29 @@ def _stages_for(
     return GpuStagesV1(histories, vocabulary_size, device)
 
 
+def _patch_runner(vllm_config: VllmConfig, device: torch.device) -> None:
+    skip_draws_of_kept_tokens(vllm_config.model_config.get_vocab_size())
+    score_in_slices_on_v1()
+    if device.type != "cpu":
+        return
+    from drystream.model.seeds_cpu import spare_generators_of_split_prompts
+
+    spare_generators_of_split_prompts()
+    if vllm_config.lora_config:
+        from drystream.model.adapters_cpu import replace_lora_operations
+
+        replace_lora_operations()
+
+
 class DryProcessorV1(LogitsProcessor):
     def __init__(
         self, vllm_config: VllmConfig, device: torch.device, is_pin_memory: bool
     ) -> None:
-        model = vllm_config.model_config
         # Of our code, only this is sure to run in every worker.
-        skip_draws_of_kept_tokens(model.get_vocab_size())
-        score_in_slices_on_v1()
-        if device.type == "cpu":
-            from drystream.model.seeds_cpu import spare_generators_of_split_prompts
-
-            spare_generators_of_split_prompts()
-            if vllm_config.lora_config:
-                from drystream.model.adapters_cpu import replace_lora_operations
-
-                replace_lora_operations()
-        self._histories = Histories(
-            vllm_config.scheduler_config.max_num_seqs, model.max_model_len
-        )
+        _patch_runner(vllm_config, device)
+        model = vllm_config.model_config
+        rows = vllm_config.scheduler_config.max_num_seqs
+        self._histories = Histories(rows, model.max_model_len)
         self._stages = _stages_for(device, self._histories, model.get_vocab_size())
         self._requests: dict[int, _Request] = {}
 
@@ -88,11 +95,15 @@ class DryProcessorV1(LogitsProcessor):
         return False
 
     def update_state(self, batch_update: BatchUpdate | None) -> None:
-        before = dict(self._requests) if batch_update else {}
-        if process_dict_updates(self._requests, batch_update, _admit):
-            for row in {*before, *self._requests}:
-                if self._requests.get(row) is not before.get(row):
-                    self._assign(row, self._requests.get(row))
+        if not batch_update:
+            return
+        before = dict(self._requests)
+        if not process_dict_updates(self._requests, batch_update, _admit):
+            return
+        for row in {*before, *self._requests}:
+            request = self._requests.get(row)
+            if request is not before.get(row):
+                self._assign(row, request)
 
     def _assign(self, row: int, request: _Request | None) -> None:
         if request:

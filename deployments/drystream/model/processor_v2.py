@@ -1,4 +1,7 @@
-"""The adapter for vLLM's V2 runner, where the device can read the history and each draft token has a row."""
+"""The processor for vLLM's V2 runner.
+
+There, the device can read the history, and each draft token has a row of logits.
+"""
 
 from torch import Tensor
 from vllm import SamplingParams
@@ -19,28 +22,26 @@ class DryProcessor(LogitsProcessor):
     def __init__(
         self, vllm_config: VllmConfig, req_states: LogitsProcRequestState
     ) -> None:
+        device = req_states.device
         score_in_slices_on_v2()
-        if vllm_config.lora_config and req_states.device.type == "cpu":
+        if vllm_config.lora_config and device.type == "cpu":
             from drystream.model.adapters_cpu import replace_lora_operations
 
             replace_lora_operations()
-        # vLLM makes us before it measures the free memory, so its KV cache leaves room for these.
         history = req_states.all_token_ids.gpu
         slots, max_length = history.shape
         self._prompt_lengths = req_states.prompt_len.np
-        self._mirror = HistoryMirror(history, req_states.device)
-        self._stages = GpuStages(
-            slots, max_length, req_states.vocab_size, req_states.device
-        )
+        # vLLM measures the free memory later, so its KV cache leaves room for these.
+        self._mirror = HistoryMirror(history, device)
+        self._stages = GpuStages(slots, max_length, req_states.vocab_size, device)
 
     @classmethod
     def validate_params(cls, sampling_params: SamplingParams) -> None:
         parse_plan(sampling_params.extra_args)
 
     def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
-        plan = parse_plan(
-            sampling_params.extra_args, int(self._prompt_lengths[req_idx])
-        )
+        prompt_length = int(self._prompt_lengths[req_idx])
+        plan = parse_plan(sampling_params.extra_args, prompt_length)
         self._mirror.forget(req_idx)
         self._stages.assign(req_idx, plan)
         return plan is not None

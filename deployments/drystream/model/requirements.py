@@ -14,19 +14,30 @@ def check_machine(config: EngineConfig) -> None:
         raise ConfigError(
             "vLLM is not installed; install drystream with its gpu or cpu extra"
         )
-    if config.on_gpu and has_cpu_build():
+    if config.on_gpu:
+        _check_for_gpu()
+    else:
+        _check_for_cpu()
+
+
+def _check_for_gpu() -> None:
+    if has_cpu_build():
         raise ConfigError(
-            "device is gpu, but the installed vLLM is the CPU build; install drystream's gpu extra"
+            "device is gpu, but the installed vLLM is the CPU build; "
+            "install drystream's gpu extra"
         )
     # Triton builds a small C module before it launches any kernel.
-    if config.on_gpu and not (
-        os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
-    ):
+    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
         raise ConfigError(
-            "vLLM on a GPU needs a C compiler, and gcc is not on PATH; install it or set CC"
+            "vLLM on a GPU needs a C compiler, and gcc is not on PATH; "
+            "install it or set CC"
         )
+
+
+def _check_for_cpu() -> None:
     compiler = os.environ.get("CXX", "g++")
-    if not config.on_gpu and shutil.which(compiler) is None:
+    if shutil.which(compiler) is None:
         raise ConfigError(
-            f"vLLM on CPU needs a C++ compiler, and {compiler} is not on PATH; install g++ or set CXX"
+            f"vLLM on CPU needs a C++ compiler, and {compiler} is not on PATH; "
+            "install g++ or set CXX"
         )

@@ -45,14 +45,15 @@ class Code(IntEnum):
 
 
 CODES_IN_A_PHASE = 8  # seven filters, and END
+_SETTINGS = np.dtype([(name, np.float64) for name in StageSettings._fields])
 
 
 class Schedule:
+    """The stages that each slot runs in each phase, and their settings."""
+
     def __init__(self, slots: int) -> None:
         self.codes = np.zeros((len(PHASES), slots, CODES_IN_A_PHASE), np.int32)
-        self.settings = np.zeros(
-            slots, [(name, np.float64) for name in StageSettings._fields]
-        )
+        self.settings = np.zeros(slots, _SETTINGS)
 
     def assign(self, slot: int, plan: SamplingPlan | None) -> None:
         self.codes[:, slot] = Code.END
@@ -61,17 +62,16 @@ class Schedule:
         self.settings[slot] = plan.settings
         phase = 0
         for stage in plan.stages:
-            phase = PHASES.index(stage if stage in PHASES else "filters", phase)
+            kind = stage if stage in PHASES else "filters"
+            phase = PHASES.index(kind, phase)
             codes = self.codes[phase, slot]
             codes[np.count_nonzero(codes)] = Code[stage.upper()]
 
     def phases(self, slots: Slots) -> list[tuple[int, Slots]]:
         """The phases that these requests need, each with the requests that need it."""
         needed = self.codes[:, slots, 0] != Code.END.value
-        return [
-            (phase, slots[needed[phase]])
-            for phase in np.flatnonzero(needed.any(1)).tolist()
-        ]
+        phases = np.flatnonzero(needed.any(1)).tolist()
+        return [(phase, slots[needed[phase]]) for phase in phases]
 
 
 class Biases(NamedTuple):
@@ -82,7 +82,7 @@ class Biases(NamedTuple):
     lasting: int
     """This many entries apply at every position."""
     ban_position: int
-    """Here all of them do."""
+    """At this position the banned tokens' entries apply too."""
 
     @classmethod
     def of(cls, plan: SamplingPlan, vocabulary_size: int) -> "Biases":

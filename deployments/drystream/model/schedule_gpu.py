@@ -1,4 +1,4 @@
-"""The layout of a `Schedule` on the device, in constants that a Triton kernel can use."""
+"""The layout of a `Schedule` on the device, as constants for a Triton kernel."""
 
 import triton.language as tl
 

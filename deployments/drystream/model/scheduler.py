@@ -1,4 +1,7 @@
-"""Making the scheduler is vLLM's one hook into the engine's process. We put two things there."""
+"""Puts our grammars and a check for standstills into the engine's process.
+
+Making the scheduler is vLLM's one hook into that process.
+"""
 
 import threading
 import time
@@ -23,17 +26,17 @@ _REMEMBERED_BUDGETS = 4096
 
 
 def make_scheduler(
-    kind: type[SchedulerInterface],
+    scheduler_class: type[SchedulerInterface],
     longest_standstill: float,
     vllm_config: VllmConfig,
     structured_output_manager: StructuredOutputManager,
     **others: Any,
 ) -> SchedulerInterface:
-    """The scheduler that vLLM would have made, with our grammars, and an end to waiting for ever."""
+    """Makes the scheduler that vLLM would have made, with both of our changes."""
     threading.stack_size(STACK_BYTES)  # vLLM's pool has not started its threads yet
-    grammars = _Grammars(structured_output_manager)
+    grammars = _GrammarFactory(structured_output_manager)
     structured_output_manager._create_grammar = grammars.create  # type: ignore[method-assign]
-    scheduler = kind(
+    scheduler = scheduler_class(
         vllm_config=vllm_config,
         structured_output_manager=structured_output_manager,
         **others,
@@ -43,7 +46,10 @@ def make_scheduler(
 
 
 def die_of_a_standstill(scheduler: SchedulerInterface, seconds: float) -> None:
-    """An engine that goes on stepping but never runs its requests looks alive to the watchdog."""
+    """Makes the engine raise if it goes on stepping but never runs its requests.
+
+    To the watchdog, such an engine looks alive.
+    """
     schedule = scheduler.schedule
     standing_since: float | None = None
 
@@ -63,7 +69,9 @@ def die_of_a_standstill(scheduler: SchedulerInterface, seconds: float) -> None:
     scheduler.schedule = schedule_or_die  # type: ignore[method-assign]
 
 
-class _Grammars:
+class _GrammarFactory:
+    """Gives each request a `Grammar`, and caches what requests can share."""
+
     def __init__(self, manager: StructuredOutputManager) -> None:
         self._manager = manager
         self._budget_of = lru_cache(_REMEMBERED_BUDGETS)(self._new_budget)
@@ -76,12 +84,8 @@ class _Grammars:
         assert params.extra_args
         lark, owner = params.extra_args[GRAMMAR_KEY]
         matcher = self._unused_matcher(lark).deep_copy()
-        grammar = Grammar(
-            matcher,
-            self._vocabulary,
-            params.stop_token_ids or [],
-            self._budget_of(owner),
-        )
+        end_tokens = params.stop_token_ids or []
+        grammar = Grammar(matcher, self._vocabulary, end_tokens, self._budget_of(owner))
         if kept := count_kept(params):
             grammar.catch_up(request.all_token_ids[-kept:])
         return grammar
@@ -94,9 +98,10 @@ class _Grammars:
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
-        """vLLM's backend has read the vocabulary, whatever kind of tokenizer it came from."""
+        """Taken from vLLM's backend, which can read any kind of tokenizer."""
         backend = self._manager.backend
         assert isinstance(backend, XgrammarBackend)
         pieces = backend.compiler.compile_regex("a").tokenizer_info.decoded_vocab
         size = self._manager.vllm_config.model_config.get_vocab_size()
-        return Vocabulary(pieces[:size] + [b""] * (size - len(pieces)))
+        padding = [b""] * (size - len(pieces))
+        return Vocabulary(pieces[:size] + padding)

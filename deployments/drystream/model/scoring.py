@@ -1,7 +1,8 @@
-"""Bounds the memory that scoring a prompt takes, and gives each of its rows the right adapter.
+"""Bounds the memory that scoring a prompt takes, and gives each row the right adapter.
 
-A scored position needs a whole row of logits, and vLLM has set memory aside only for those of one batch of sequences.
-V1 would make the rows of a whole step at once, which can be gigabytes, and V2 1,024 of them. So both get fewer.
+A scored position needs a whole row of logits, and vLLM has set memory aside only for
+those of one batch of sequences. V1 would make the rows of a whole step at once, which
+can be gigabytes, and V2 1,024 of them. So both get fewer.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,7 +21,8 @@ ToLogits = Callable[[Tensor], Tensor]
 def _logits_by_row(compute_logits: ToLogits, step: Tensor) -> ToLogits:
     """The model's `compute_logits`, for any slice of a step's hidden states.
 
-    vLLM applies an adapter of the output layer as if the rows were the sampled ones, one for each request.
+    vLLM applies an adapter of the output layer as if the rows were the sampled ones,
+    one for each request.
     """
     model = getattr(compute_logits, "__self__", None)
     adapters = getattr(model, "lora_manager", None)
@@ -30,11 +32,8 @@ def _logits_by_row(compute_logits: ToLogits, step: Tensor) -> ToLogits:
     def with_their_adapters(rows: Tensor) -> Tensor:
         mapping = adapters._last_mapping
         start = (rows.storage_offset() - step.storage_offset()) // step.stride(0)
-        adapters.set_adapter_mapping(
-            replace(
-                mapping, prompt_mapping=mapping.index_mapping[start : start + len(rows)]
-            )
-        )
+        row_adapters = mapping.index_mapping[start : start + len(rows)]
+        adapters.set_adapter_mapping(replace(mapping, prompt_mapping=row_adapters))
         try:
             return compute_logits(rows)
         finally:
@@ -62,12 +61,8 @@ def score_in_slices_on_v2() -> None:
     def score_by_row(
         tokens: Tensor, hidden_states: Tensor, compute_logits: ToLogits, *options: Any
     ) -> Any:
-        return score_step(
-            tokens,
-            hidden_states,
-            _logits_by_row(compute_logits, hidden_states),
-            *options,
-        )
+        logits_by_row = _logits_by_row(compute_logits, hidden_states)
+        return score_step(tokens, hidden_states, logits_by_row, *options)
 
     prompt_logprob.CHUNK_SIZE = ROWS_AT_ONCE
     prompt_logprob.compute_prompt_logprobs_with_chunking = score_by_row  # type: ignore[assignment]
@@ -82,29 +77,26 @@ def score_in_slices_on_v1() -> None:
     def score_slices(
         runner: GPUModelRunner, hidden_states: Tensor, scheduled: dict[str, int]
     ) -> dict[str, Any]:
-        """vLLM can score a prompt over several steps, so each slice is passed off as a step."""
+        """Passes each slice off as a step, since vLLM can score over several steps."""
         finished: dict[str, Any] = {}
-        for request_id in [
-            each for each in runner.num_prompt_logprobs if each in scheduled
-        ]:
+        # A copy, because vLLM removes each request that it finishes.
+        for request_id in list(runner.num_prompt_logprobs):
+            if request_id not in scheduled:
+                continue
             request = runner.requests[request_id]
-            computed_before, prompt = (
-                request.num_computed_tokens,
-                request.prompt_token_ids,
-            )
-            # vLLM makes a tensor of the whole prompt for each slice, which from a list takes milliseconds.
+            computed_before = request.num_computed_tokens
+            prompt = request.prompt_token_ids
+            # vLLM makes a tensor of the whole prompt for each slice, which from a list
+            # takes milliseconds.
             request.prompt_token_ids = np.array(prompt, np.int64)  # type: ignore[assignment]
             for start in range(0, scheduled[request_id], ROWS_AT_ONCE):
                 rows = min(scheduled[request_id] - start, ROWS_AT_ONCE)
                 request.num_computed_tokens = computed_before + start
+                states = hidden_states[start:]
                 with _scoring_by_row(runner.model, hidden_states):
-                    finished |= score_step(
-                        runner, hidden_states[start:], {request_id: rows}
-                    )
-            request.num_computed_tokens, request.prompt_token_ids = (
-                computed_before,
-                prompt,
-            )
+                    finished |= score_step(runner, states, {request_id: rows})
+            request.num_computed_tokens = computed_before
+            request.prompt_token_ids = prompt
         return finished
 
     GPUModelRunner._get_prompt_logprobs_dict = score_slices  # type: ignore[method-assign, assignment]

@@ -23,10 +23,8 @@ class CpuStages:
         self._biases: dict[int, Biases] = {}
         self._later_penalties = np.ones(rows, np.float32)
         self._occurrences = np.zeros(vocabulary_size, np.int32)
-        self._filter_scratch = (
-            np.zeros(vocabulary_size, np.int32),
-            np.zeros(vocabulary_size, np.float32),
-        )
+        self._token_scratch = np.zeros(vocabulary_size, np.int32)
+        self._weight_scratch = np.zeros(vocabulary_size, np.float32)
         # These compile everything, so that no request has to.
         unused = np.zeros(vocabulary_size, np.float32)
         self._penalise(unused, 0)
@@ -34,10 +32,13 @@ class CpuStages:
 
     def assign(self, row: int, plan: SamplingPlan | None) -> None:
         self._schedule.assign(row, plan)
-        self._dry.assign(row, plan.dry if plan else None)
-        if plan and plan.dry:
+        if plan is None:
+            self._dry.assign(row, None)
+            return
+        self._dry.assign(row, plan.dry)
+        if plan.dry:
             self._later_penalties[row] = plan.dry.later_repeat_penalty
-        if plan and "bias" in plan.stages:
+        if "bias" in plan.stages:
             self._biases[row] = Biases.of(plan, self._vocabulary_size)
 
     def apply(self, tensor: Tensor) -> None:
@@ -62,48 +63,49 @@ class CpuStages:
 
     def _penalise(self, logits: Floats, row: int) -> None:
         history = self._histories.tokens[row, : self._histories.lengths[row]]
-        _penalise_repeats(
-            logits, history, self._schedule.settings[row], self._occurrences
-        )
+        settings = self._schedule.settings[row]
+        _penalise_repeats(logits, history, settings, self._occurrences)
 
     def _filter(self, logits: Floats, row: int, phase: int) -> None:
         codes = self._schedule.codes[phase, row]
+        settings = self._schedule.settings[row]
         position = int(self._histories.lengths[row])
-        filter_row(
-            logits, codes, self._schedule.settings[row], position, *self._filter_scratch
-        )
+        scratch = (self._token_scratch, self._weight_scratch)
+        filter_row(logits, codes, settings, position, *scratch)
 
     def _apply_dry(self, logits: Floats, rows: Slots) -> None:
-        found = self._dry.penalties(rows)
-        where = (found["row"].astype(int), found["token"].astype(int))
-        penalties = found["penalty"].astype(np.float32)
-        later = self._later_penalties[where[0]]
-        lowered = _scale(logits[where], later) - penalties
-        logits[where] = _scale(lowered, 1 / later)
+        repeats = self._dry.penalties(rows)
+        repeat_rows = repeats["row"].astype(int)
+        tokens = repeats["token"].astype(int)
+        penalties = repeats["penalty"].astype(np.float32)
+        later = self._later_penalties[repeat_rows]
+        lowered = _scale(logits[repeat_rows, tokens], later) - penalties
+        logits[repeat_rows, tokens] = _scale(lowered, 1 / later)
 
 
-def _scale(logits: Floats, repeat_penalties: Floats) -> Floats:
+def _scale(logits: Floats, penalties: Floats) -> Floats:
+    """Applies a repeat penalty to each logit."""
     with np.errstate(over="ignore"):
-        return np.where(
-            logits > 0, logits / repeat_penalties, logits * repeat_penalties
-        )
+        return np.where(logits > 0, logits / penalties, logits * penalties)
 
 
 @njit(cache=True)
 def _penalise_repeats(
     logits: Floats, history: Ints, settings: Any, occurrences: Ints
 ) -> None:
-    """`occurrences` is all zeros before and after. In between, a token of the window
-    has 1 there, plus the number of its occurrences that count."""
+    """`occurrences` is all zeros before and after.
+
+    In between, a token of the window has 1 there, plus the number of its occurrences
+    that count.
+    """
     start = 0
     if settings.repeat_last_n >= 0:
         start = max(len(history) - int(settings.repeat_last_n), 0)
     for position in range(start, len(history)):
         token = history[position]
         if 0 <= token < len(logits):
-            occurrences[token] = max(occurrences[token], 1) + (
-                position >= settings.first_counted
-            )
+            counted = position >= settings.first_counted
+            occurrences[token] = max(occurrences[token], 1) + counted
 
     repeat = np.float32(settings.repeat_penalty)
     presence = np.float32(settings.presence_penalty)

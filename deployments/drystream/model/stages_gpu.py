@@ -1,9 +1,9 @@
-"""Runs each request's stages over logits on a device. A phase is one launch, whatever
-the batch, and nothing waits for the device.
+"""Runs each request's stages over logits on a device.
 
-Each kernel gives a row to one program, and a program takes row after row. So scratch
-space is for a fixed number of programs, and all of it is allocated at the start, before
-vLLM sizes its KV cache. These modules need only torch, Triton and NumPy.
+A phase is one launch, whatever the batch, and nothing waits for the device. Each kernel
+gives a row to one program, and a program takes row after row. So scratch space is for a
+fixed number of programs, and all of it is allocated at the start, before vLLM sizes its
+KV cache. These modules need only torch, Triton and NumPy.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ from torch import Tensor
 from drystream.model.dry_gpu import GpuDry
 from drystream.model.filters_gpu import GpuFilters
 from drystream.model.histories import Histories
-from drystream.model.history_mirror import Rows, UploadedHistories
+from drystream.model.history_mirror import RowHistories, UploadedHistories
 from drystream.model.penalties_gpu import GpuPenalties
 from drystream.model.plan import SamplingPlan, StageSettings
 from drystream.model.schedule import PHASES, Biases, Schedule, Slots
@@ -39,12 +39,12 @@ class GpuStages:
 
     def _compile(self) -> None:
         """Triton compiles a kernel even for a launch with no rows."""
-        logits = torch.empty(
-            (0, self._vocabulary_size), dtype=torch.float32, device=self._device
-        )
+        shape = (0, self._vocabulary_size)
+        logits = torch.empty(shape, dtype=torch.float32, device=self._device)
         nothing = torch.empty((0, 0), dtype=torch.int32, device=self._device)
+        rows = RowHistories(nothing, nothing, nothing, longest=0)
         for phase in range(len(PHASES)):
-            self._run(phase, logits, Rows(nothing, nothing, nothing, longest=0))
+            self._run(phase, logits, rows)
 
     def assign(self, slot: int, plan: SamplingPlan | None) -> None:
         if plan is None and not self._schedule.codes[:, slot].any():
@@ -52,9 +52,10 @@ class GpuStages:
         self._changed = True
         self._schedule.assign(slot, plan)
         self._dry.assign(slot, plan.dry if plan else None)
-        self._biases.assign(
-            slot, self._pack_bias(plan) if plan and "bias" in plan.stages else None
-        )
+        if plan and "bias" in plan.stages:
+            self._biases.assign(slot, self._pack_bias(plan))
+        else:
+            self._biases.assign(slot, None)
 
     def _pack_bias(self, plan: SamplingPlan) -> bytes:
         tokens, amounts, lasting, ban_position = Biases.of(plan, self._vocabulary_size)
@@ -75,22 +76,21 @@ class GpuStages:
     def has_work(self, slots: Slots) -> bool:
         return bool(self._schedule.phases(slots))
 
-    def apply(self, logits: Tensor, rows: Rows, slots: Slots) -> None:
+    def apply(self, logits: Tensor, rows: RowHistories, slots: Slots) -> None:
         """`slots` are those of the step's requests, as the host knows them."""
         self._flush()
         for phase, _ in self._schedule.phases(slots):
             self._run(phase, logits, rows)
 
-    def _run(self, phase: int, logits: Tensor, rows: Rows) -> None:
+    def _run(self, phase: int, logits: Tensor, rows: RowHistories) -> None:
         match PHASES[phase]:
             case "bias":
-                addresses = self._biases.addresses
                 _add_bias[(len(logits),)](
                     logits,
                     logits.stride(0),
                     rows.slots,
                     rows.lengths,
-                    addresses,
+                    self._biases.addresses,
                     BLOCK=512,
                 )
             case "penalties":
@@ -116,7 +116,8 @@ class GpuStagesV1:
         self._stages.assign(row, plan)
 
     def apply(self, logits: Tensor) -> None:
-        self._stages.apply(logits, self._mirror.catch_up(), np.arange(len(logits)))
+        rows = self._mirror.catch_up()
+        self._stages.apply(logits, rows, np.arange(len(logits)))
 
 
 @triton.jit(do_not_specialize=["logits_stride"])
@@ -141,13 +142,10 @@ def _add_bias(
         start = tl.zeros([], tl.int32)
         while start < count:
             entry = start + tl.arange(0, BLOCK)
-            token = tl.load(tokens + entry, mask=entry < count, other=0)
-            amount = tl.load(amounts + entry, mask=entry < count, other=0)
+            inside = entry < count
+            token = tl.load(tokens + entry, mask=inside, other=0)
+            bits = tl.load(amounts + entry, mask=inside, other=0)
             target = logits + row * logits_stride + token
-            tl.atomic_add(
-                target,
-                amount.to(tl.float32, bitcast=True),
-                mask=entry < count,
-                sem="relaxed",
-            )
+            amount = bits.to(tl.float32, bitcast=True)
+            tl.atomic_add(target, amount, mask=inside, sem="relaxed")
             start += BLOCK

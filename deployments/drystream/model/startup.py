@@ -1,4 +1,4 @@
-"""From our settings to a running `AsyncLLM` with the logits processor that its runner needs."""
+"""From our settings to a running `AsyncLLM`, with the processor for its runner."""
 
 import dataclasses
 import difflib
@@ -7,8 +7,8 @@ import secrets
 from functools import partial
 from typing import cast
 
+from vllm import AsyncEngineArgs
 from vllm.config import StructuredOutputsConfig, VllmConfig
-from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
@@ -42,53 +42,55 @@ def vllm_config_for(config: EngineConfig) -> VllmConfig:
         _prepare_gpu(arguments)
     else:
         _prepare_cpu(arguments)
+    engine_args = AsyncEngineArgs(**arguments)
     # This context chooses the batch sizes that `vllm serve` takes on the same card.
-    vllm_config = AsyncEngineArgs(**arguments).create_engine_config(
-        UsageContext.OPENAI_API_SERVER
-    )
+    vllm_config = engine_args.create_engine_config(UsageContext.OPENAI_API_SERVER)
 
     if vllm_config.speculative_config and not vllm_config.use_v2_model_runner:
         raise ConfigError(
-            "speculative_config: vLLM chose its V1 runner, which cannot combine speculation with a logits "
-            "processor such as DRY. It takes a GPU, and a method that the V2 runner has, such as ngram_gpu or eagle"
+            "speculative_config: vLLM chose its V1 runner, which cannot combine "
+            "speculation with a logits processor such as DRY. It takes a GPU, and a "
+            "method that the V2 runner has, such as ngram_gpu or eagle"
         )
-    ours = (
-        "drystream.model:DryProcessor"
-        if vllm_config.use_v2_model_runner
-        else "drystream.model:DryProcessorV1"
-    )
-    theirs = [
-        name
-        for name in vllm_config.model_config.logits_processors or []
-        if name != ours
-    ]
-    vllm_config.model_config.logits_processors = [ours, *theirs]
-    scheduling = vllm_config.scheduler_config
-    longest_standstill = config.stall_timeout * PATIENCE_WHILE_COMPUTING
-    scheduling.scheduler_cls = cast(
-        type,
-        partial(make_scheduler, scheduling.get_scheduler_cls(), longest_standstill),
-    )
+    _put_our_processor_first(vllm_config)
+    _wrap_scheduler(vllm_config, config.stall_timeout * PATIENCE_WHILE_COMPUTING)
     return vllm_config
 
 
+def _put_our_processor_first(vllm_config: VllmConfig) -> None:
+    if vllm_config.use_v2_model_runner:
+        ours = "drystream.model:DryProcessor"
+    else:
+        ours = "drystream.model:DryProcessorV1"
+    model = vllm_config.model_config
+    others = [name for name in model.logits_processors or [] if name != ours]
+    model.logits_processors = [ours, *others]
+
+
+def _wrap_scheduler(vllm_config: VllmConfig, longest_standstill: float) -> None:
+    scheduling = vllm_config.scheduler_config
+    scheduler_class = scheduling.get_scheduler_cls()
+    factory = partial(make_scheduler, scheduler_class, longest_standstill)
+    scheduling.scheduler_cls = cast(type, factory)
+
+
 def _engine_arguments(config: EngineConfig) -> Json:
+    dtype = config.dtype
+    if dtype == "auto" and not config.on_gpu:
+        dtype = "float32"
     arguments: Json = {
         "model": config.model,
         "revision": config.revision,
         "tokenizer": config.tokenizer,
         "tokenizer_revision": config.tokenizer_revision,
-        "dtype": "float32"
-        if config.dtype == "auto" and not config.on_gpu
-        else config.dtype,
+        "dtype": dtype,
         "max_model_len": config.ctx_size or None,
         "tensor_parallel_size": config.tensor_parallel_size,
         "pipeline_parallel_size": config.pipeline_parallel_size,
         "speculative_config": dict(config.speculative_config) or None,
         "generation_config": "vllm",
-        "seed": secrets.randbits(
-            31
-        ),  # with vLLM's 0, every replica would draw the same numbers
+        # With vLLM's 0, every replica would draw the same numbers.
+        "seed": secrets.randbits(31),
         "enforce_eager": not config.on_gpu,
         "language_model_only": True,
         "max_logprobs": 100,
@@ -96,42 +98,41 @@ def _engine_arguments(config: EngineConfig) -> Json:
     }
     arguments |= config.engine_args
     if arguments.get("enable_lora"):
-        arguments.setdefault(
-            "max_cpu_loras", _ADAPTERS_KEPT_PER_SLOT * arguments.get("max_loras", 1)
-        )
-    if config.gpus_per_replica > 1 and not arguments.get(
-        "distributed_executor_backend"
-    ):
+        slots = arguments.get("max_loras", 1)
+        arguments.setdefault("max_cpu_loras", _ADAPTERS_KEPT_PER_SLOT * slots)
+    executor = arguments.get("distributed_executor_backend")
+    if config.gpus_per_replica > 1 and not executor:
         arguments["distributed_executor_backend"] = "ray"
     # llguidance follows every grammar. This backend only supplies the vocabulary.
-    arguments["structured_outputs_config"] = StructuredOutputsConfig(
-        **arguments.get("structured_outputs_config", {}) | {"backend": "xgrammar"}
-    )
+    options = arguments.get("structured_outputs_config", {}) | {"backend": "xgrammar"}
+    arguments["structured_outputs_config"] = StructuredOutputsConfig(**options)
     return arguments
 
 
 def _check_names(arguments: Json) -> None:
     known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
     for name in arguments.keys() - set(known):
-        close = difflib.get_close_matches(name, known, n=1)
-        raise ConfigError(
-            f"engine_args: vLLM has no argument {name}"
-            + (f"; did you mean {close[0]}?" if close else "")
-        )
+        message = f"engine_args: vLLM has no argument {name}"
+        if close := difflib.get_close_matches(name, known, n=1):
+            message += f"; did you mean {close[0]}?"
+        raise ConfigError(message)
 
 
 def _prepare_gpu(arguments: Json) -> None:
     avoid_missing_tools()
     if flashinfer_is_hidden():
-        # For linear attention, as in Qwen3.5, vLLM takes FlashInfer without trying to import it.
+        # For linear attention, as in Qwen3.5, vLLM takes FlashInfer without trying to
+        # import it.
         arguments.setdefault("gdn_prefill_backend", "triton")
 
 
 def _prepare_cpu(arguments: Json) -> None:
-    # One process in place of two: it starts sooner, and replicas are not all pinned to the same cores.
+    # One process in place of two: it starts sooner, and replicas are not all pinned to
+    # the same cores.
     os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
     if "kv_cache_memory_bytes" not in arguments:
         os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", _CPU_KV_CACHE_GIB)
     if arguments["enforce_eager"]:
-        # Even in eager mode, the first request for logprobs would stall every stream to compile C++.
+        # Even in eager mode, the first request for logprobs would stall every stream
+        # to compile C++.
         os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")

@@ -16,9 +16,13 @@ _HIDE_FLASHINFER = "_DRYSTREAM_HIDE_FLASHINFER"  # not a setting, hence the unde
 _WITHOUT_DEEP_GEMM = "DeepGEMM is off, so FP8 models use slower kernels."
 _WITHOUT_FLASHINFER = (
     "FlashInfer is off, so top-k and top-p sampling, all-reduce between GPUs, "
-    "attention on Blackwell or with an FP8 cache, and linear attention use slower kernels."
+    "attention on Blackwell or with an FP8 cache, "
+    "and linear attention use slower kernels."
 )
-_REMEDY = "Set CUDA_HOME to a toolkit; cluster/link-cuda-toolkit makes one from the installed wheels."
+_REMEDY = (
+    "Set CUDA_HOME to a toolkit; "
+    "cluster/link-cuda-toolkit makes one from the installed wheels."
+)
 
 
 def toolkit_warning() -> str | None:
@@ -38,7 +42,8 @@ def avoid_missing_tools() -> None:
     os.environ.setdefault("VLLM_USE_DEEP_GEMM", "0")
     if _has_prebuilt_flashinfer():
         return
-    if os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0") == "0":
+    use_sampler = os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0")
+    if use_sampler == "0":
         os.environ[_HIDE_FLASHINFER] = "1"
 
 
@@ -47,13 +52,13 @@ def flashinfer_is_hidden() -> bool:
 
 
 def prepare_worker() -> None:
-    """A vLLM plugin, so it runs in each worker. Those that Ray starts have a PATH of their own."""
-    if (
-        shutil.which("ninja") is None
-    ):  # FlashInfer runs it, and a venv need not be active
+    """Runs in each worker, as a vLLM plugin."""
+    # FlashInfer runs ninja. A venv need not be active, and a worker that Ray starts
+    # has a PATH of its own.
+    if shutil.which("ninja") is None:
         folders = [*os.get_exec_path(), sysconfig.get_path("scripts")]
         os.environ["PATH"] = os.pathsep.join(folders)
-    # vLLM takes its next best attention and all-reduce only if FlashInfer cannot be imported.
+    # vLLM takes its next best attention and all-reduce only if this import fails.
     if flashinfer_is_hidden():
         sys.modules["flashinfer"] = None  # type: ignore[assignment]
 

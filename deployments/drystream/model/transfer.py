@@ -18,7 +18,7 @@ def to_device(values: NDArray[Any], device: torch.device) -> torch.Tensor:
 
 
 @dataclass
-class _Array:
+class _DeviceArray:
     content: bytes
     address: int = 0
     buffer: torch.Tensor | None = None
@@ -33,8 +33,8 @@ class SlotArrays:
 
     def __init__(self, slots: int, device: torch.device) -> None:
         self._device = device
-        self._of_slot: list[_Array | None] = [None] * slots
-        self._in_use: WeakValueDictionary[bytes, _Array] = WeakValueDictionary()
+        self._of_slot: list[_DeviceArray | None] = [None] * slots
+        self._in_use: WeakValueDictionary[bytes, _DeviceArray] = WeakValueDictionary()
         self._changed = False
         self.addresses = torch.zeros(slots, dtype=torch.int64, device=device)
         """0 for a slot that has no array."""
@@ -42,7 +42,7 @@ class SlotArrays:
     def assign(self, slot: int, content: bytes | None) -> None:
         array = None
         if content is not None:
-            array = self._in_use.setdefault(content, _Array(content))
+            array = self._in_use.setdefault(content, _DeviceArray(content))
         if array is not self._of_slot[slot]:
             self._of_slot[slot] = array
             self._changed = True
@@ -50,13 +50,14 @@ class SlotArrays:
     def flush(self) -> None:
         if not self._changed:
             return
-        if new := [array for array in self._in_use.values() if array.buffer is None]:
+        new = [array for array in self._in_use.values() if array.buffer is None]
+        if new:
             self._upload(new)
         addresses = [array.address if array else 0 for array in self._of_slot]
         self.addresses = to_device(np.array(addresses, np.int64), self._device)
         self._changed = False
 
-    def _upload(self, arrays: list[_Array]) -> None:
+    def _upload(self, arrays: list[_DeviceArray]) -> None:
         joined = b"".join(array.content for array in arrays)
         buffer = to_device(np.frombuffer(joined, np.int32), self._device)
         address = buffer.data_ptr()

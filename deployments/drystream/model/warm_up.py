@@ -1,7 +1,8 @@
 """Runs each kind of request once, so that no client's request has to compile a kernel.
 
-vLLM's own warm-up samples with every option at once. But Triton compiles a kernel again for
-each type of logits and each constant, so a request with fewer options still finds it cold.
+vLLM's own warm-up samples with every option at once. But Triton compiles a kernel again
+for each type of logits and each constant, so a request with fewer options still finds
+it cold.
 """
 
 import asyncio
@@ -40,8 +41,8 @@ _PRESET = {
     "xtc_probability": 1,
     "temperature": 0.8,
 }
-# One count for each variant of the kernel. It gathers count + 1 values, and is compiled for
-# the next power of two, and for whether 16 divides that number.
+# One count for each variant of the kernel. It gathers count + 1 values, and is compiled
+# for the next power of two, and for whether 16 divides that number.
 _LOGPROB_COUNTS = (0, 1, 2, 4, 8, 15, 16, 31, 32, 47, 64, 79)
 # Longer than any reply here, so the grammar never ends.
 _GRAMMAR = Constraint("grammar", lark="start: /[a-z ]{512}/")
@@ -54,29 +55,23 @@ async def warm_up(
         try:
             async for _ in generate(job, request_id):
                 pass
-        except (
-            RequestError
-        ) as error:  # engine_args can rule a kind out, for clients too
+        except RequestError as error:
+            # engine_args can rule a kind out, for clients too.
             logger.warning("Warm-up left out a kind of request: %s", error)
         except UnavailableError as error:
-            if (
-                error.status != OVERLOADED
-            ):  # under a limit on its queue, vLLM never sees a larger crowd
+            # Under a limit on its queue, vLLM never sees a larger crowd.
+            if error.status != OVERLOADED:
                 raise
 
     with _metrics_paused(vllm):
         async with _workers_warming_up(vllm):
             for batch in _batches(vllm.vllm_config, identity):
-                await asyncio.gather(
-                    *(
-                        finish(job, f"warm-up-{index}")
-                        for index, job in enumerate(batch)
-                    )
-                )
+                runs = [finish(job, f"warm-up-{n}") for n, job in enumerate(batch)]
+                await asyncio.gather(*runs)
 
 
 def _batches(config: VllmConfig, identity: str) -> list[list[Job]]:
-    """Most hold one job, because in a batch one request's options choose the kernels for all."""
+    """Most hold one job, because one request's options choose a batch's kernels."""
     plain = Job(
         model_identity=identity,
         prompt=array("i", [0, 0, 0]),
@@ -90,21 +85,20 @@ def _batches(config: VllmConfig, identity: str) -> list[list[Job]]:
         constraint=None,
         prefix_keys=array("Q"),
     )
-    if (
-        not config.kernel_config.enable_jit_warmup
-    ):  # eager mode, which is the default on a CPU
+    if not config.kernel_config.enable_jit_warmup:  # eager mode, the default on a CPU
         return [[job] for job in _for_our_code(plain)]
 
-    decoding = _with(
-        plain, max_tokens=3
-    )  # the first token comes from the prompt's own step
+    # The first token comes from the prompt's own step.
+    decoding = _with(plain, max_tokens=3)
     jobs = [
         *_for_our_code(decoding),
         *_for_vllms_kernels(decoding, config.model_config),
     ]
-    # Triton has a variant for sizes that 16 divides. These last long enough to share a step.
+    batches = [[job] for job in jobs]
+    # Triton has a variant for sizes that 16 divides. These last long enough to share
+    # a step.
     crowd = [_with(plain, max_tokens=16)] * 16
-    return [*([job] for job in jobs), crowd]
+    return [*batches, crowd]
 
 
 def _with(job: Job, **settings: Any) -> Job:
@@ -114,21 +108,19 @@ def _with(job: Job, **settings: Any) -> Job:
 def _for_our_code(plain: Job) -> Iterator[Job]:
     yield replace(_with(plain, dry_multiplier=1), dry_trace=True)
     yield replace(_with(plain, **_PRESET), llama_order=True, logit_bias={0: 1.0})
-    yield replace(
-        plain, constraint=_GRAMMAR
-    )  # llguidance takes a second to index the vocabulary
+    # llguidance takes a second to index the vocabulary.
+    yield replace(plain, constraint=_GRAMMAR)
 
 
 def _for_vllms_kernels(plain: Job, model: ModelConfig) -> Iterator[Job]:
-    # With no option set, the logits keep the model's type. Any option makes them float32.
+    # With no option set, logits keep the model's type. Any option makes them float32.
     yield plain
     yield _with(plain, temperature=0)
     yield _with(plain, top_k=40)
     yield _with(plain, top_p=0.9)
     yield _with(plain, top_k=40, top_p=0.9)
-    yield _with(
-        plain, top_k=40, top_p=0.9, seed=1
-    )  # a seed avoids FlashInfer's sampler
+    # A seed avoids FlashInfer's sampler.
+    yield _with(plain, top_k=40, top_p=0.9, seed=1)
     yield _with(plain, min_p=0.05)
     yield replace(plain, logit_bias={0: 1.0})
     penalised = _with(plain, temperature=0.8, repeat_penalty=1.1, presence_penalty=0.1)
@@ -154,7 +146,8 @@ def _metrics_paused(vllm: AsyncLLM) -> Iterator[None]:
     if manager is None:
         yield
         return
-    loggers, manager.stat_loggers = manager.stat_loggers, []
+    loggers = manager.stat_loggers
+    manager.stat_loggers = []
     try:
         yield
     finally:
@@ -168,7 +161,8 @@ async def _workers_warming_up(vllm: AsyncLLM) -> AsyncIterator[None]:
         yield
     elif config.parallel_config.worker_extension_cls != WORKER_EXTENSION:
         logger.warning(
-            "engine_args replaces worker_extension_cls, so top-k and top-p may compile during requests"
+            "engine_args replaces worker_extension_cls, "
+            "so top-k and top-p may compile during requests"
         )
         yield
     else:
@@ -183,11 +177,12 @@ class WorkerWarmUp:
     vllm_config: VllmConfig
 
     def begin_drystream_warm_up(self) -> None:
-        # By now vLLM's monitor reports each compilation as a fault, and each kernel only once.
+        # By now vLLM's monitor reports each compilation as a fault, once a kernel.
         self._drystream_report = jit_monitor._handle_jit_event
         jit_monitor._handle_jit_event = lambda **event: None
 
-        # These kernels have a variant for each range of batch sizes. V2 leaves them cold on CUDA.
+        # These kernels have a variant for each range of batch sizes. V2 leaves them
+        # cold on CUDA.
         registry = JitWarmupRegistry(self.vllm_config)
         with registry.activate():
             register_top_k_top_p_warmups()

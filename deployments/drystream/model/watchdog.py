@@ -1,8 +1,8 @@
 """Tells a frozen engine from a slow one.
 
-An engine answers calls between its steps. One that does not answer, and uses no CPU, is stopped or
-deadlocked. One that computes may be in a long prefill or a compiler, but a wait on a hung GPU spins
-in the same way. So computing earns more time, but not all time.
+An engine answers calls between its steps. One that does not answer, and uses no CPU, is
+stopped or deadlocked. One that computes may be in a long prefill or a compiler, but a
+wait on a hung GPU spins in the same way. So computing earns more time, but not forever.
 """
 
 import asyncio
@@ -23,25 +23,29 @@ async def wait_until_frozen(
     cpu_seconds: Callable[[], float] | None,
     stall_timeout: float,
 ) -> None:
-    """`cpu_seconds` is None for an engine that computes where we cannot see. Raises what `call` does."""
+    """Repeats `call` until it gets no answer. Raises what `call` raises.
+
+    `cpu_seconds` is None for an engine that computes where we cannot see.
+    """
     pause = stall_timeout / _LOOKS_IN_A_TIMEOUT
     while True:
         await asyncio.sleep(pause)
         answer = asyncio.ensure_future(call())
         try:
-            if not await _comes(answer, cpu_seconds, pause):
+            if not await _arrives_in_time(answer, cpu_seconds, pause):
                 return
             answer.result()
         finally:
             answer.cancel()
 
 
-async def _comes(
+async def _arrives_in_time(
     answer: asyncio.Future[object],
     cpu_seconds: Callable[[], float] | None,
     pause: float,
 ) -> bool:
-    """It counts looks and not seconds, so that a pause of the whole machine is not held against the engine."""
+    """Counts looks and not seconds, so that a pause of the whole machine is excused."""
+    least_use = pause * _LEAST_SHARE_OF_A_CORE
     idle_looks = 0
     used = None
     for _ in range(_LOOKS_IN_A_TIMEOUT * PATIENCE_WHILE_COMPUTING):
@@ -50,26 +54,25 @@ async def _comes(
             return True
         if cpu_seconds is None:
             continue
-        used_before, used = used, cpu_seconds()
-        is_computing = (
-            used_before is not None
-            and used - used_before >= pause * _LEAST_SHARE_OF_A_CORE
-        )
-        idle_looks = 0 if is_computing else idle_looks + 1
+        used_before = used
+        used = cpu_seconds()
+        if used_before is not None and used - used_before >= least_use:
+            idle_looks = 0
+        else:
+            idle_looks += 1
         if idle_looks == _LOOKS_IN_A_TIMEOUT:
             break
     return False
 
 
 def cpu_seconds_of_children() -> float:
-    """The engine, its workers and their compilers, including those that have ended."""
+    """Covers the engine, its workers and their compilers, even those that ended."""
     total = 0.0
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
             times = child.cpu_times()
-            total += (
-                times.user + times.system + times.children_user + times.children_system
-            )
+            total += times.user + times.system
+            total += times.children_user + times.children_system
     return total
 
 

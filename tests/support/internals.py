@@ -34,6 +34,11 @@ class Internal(NamedTuple):
         return re.split("[:.]", self.path)[-1]
 
 
+def uses(files: str, why: str, *targets: str) -> list[Internal]:
+    """The entries of several things that the same files need for one reason."""
+    return [Internal(target, files, why) for target in targets]
+
+
 def check_in_library(internal: Internal) -> None:
     """Fails if the thing is gone, or is a function with other parameters."""
     owner = pkgutil.resolve_name(internal.path.removesuffix(internal.name)[:-1])
@@ -115,8 +120,8 @@ def _private_names_of_others(file: Path) -> set[str]:
                 names.update(name.split("."))
             case ast.Call(
                 func=ast.Name(id="getattr" | "hasattr" | "setattr"),
-                args=[_, ast.Constant(value=str(name)), *_],
-            ):
+                args=[owner, ast.Constant(value=str(name)), *_],
+            ) if ast.unparse(owner) not in ("self", "cls"):
                 names.add(name)
     private = {name for name in names if re.match("_[^_]", name)}
     return private - _NAMED_TUPLE_API

@@ -1,0 +1,393 @@
+"""All that we use of vLLM's and that vLLM does not document. Run this on an upgrade.
+
+It shows that each thing is still there, with the same parameters. That it still acts
+the same is for the tests in `tests/serving` to show.
+"""
+
+import ast
+import dataclasses
+import inspect
+import pkgutil
+import re
+from collections import defaultdict
+from typing import get_args
+
+import pytest
+from vllm import AsyncEngineArgs, envs, logger
+from vllm.config.lora import MaxLoRARanks
+from vllm.v1.core import kv_cache_utils
+
+from drystream.config import lora, placement, schema
+from drystream.model import failures, params
+from tests.support.internals import (
+    PACKAGE,
+    check_in_library,
+    check_still_used,
+    unlisted_private_names,
+    uses,
+)
+
+ENGINE = "vllm.v1.engine.async_llm:AsyncLLM"
+COLLECTOR = "vllm.v1.engine.output_processor:RequestOutputCollector"
+SCHEDULER = "vllm.v1.core.sched.interface:SchedulerInterface"
+GRAMMARS = "vllm.v1.structured_output:StructuredOutputManager"
+GRAMMAR = "vllm.v1.structured_output.backend_types:StructuredOutputGrammar"
+V1_RUNNER = "vllm.v1.worker.gpu_model_runner:GPUModelRunner"
+CPU_RUNNER = "vllm.v1.worker.cpu_model_runner:CPUModelRunner"
+V1_REQUEST = "vllm.v1.worker.gpu_input_batch:CachedRequestState"
+V2_BIAS = "vllm.v1.worker.gpu.sample.logit_bias"
+V2_PROCESSORS = "vllm.v1.worker.gpu.sample.logits_processor"
+V2_SCORING = "vllm.v1.worker.gpu.sample.prompt_logprob"
+ADAPTERS = "vllm.lora.model_manager:LoRAModelManager"
+WARM_UPS = "vllm.model_executor.warmup.jit_warmup:JitWarmupRegistry"
+LORA_OPERATIONS = (
+    "bgmv_shrink(inputs, lora_b_weights, output_tensor, lora_indices_tensor, "
+    "scaling=...)",
+    "bgmv_expand(inputs, lora_b_weights, output_tensor, lora_indices_tensor, "
+    "add_inputs=...)",
+    "bgmv_expand_slice(inputs, lora_b_weights, output_tensor, lora_indices_tensor, "
+    "slice_offset, slice_size, add_inputs=...)",
+)
+
+INTERNALS = [
+    *uses(
+        "model/engine.py",
+        "`generate` does not tell when a request is admitted, and we must know",
+        f"{ENGINE}.add_request(self, request_id, prompt, params, arrival_time=..., "
+        "lora_request=..., tokenization_kwargs=..., trace_headers=..., priority=..., "
+        "data_parallel_rank=..., session_id=..., prompt_text=..., reasoning_ended=..., "
+        "reasoning_parser_kwargs=..., kv_hints=...)",
+        f"{ENGINE}.abort(self, request_id, internal=...)",
+        f"{COLLECTOR}.request_id",
+        f"{COLLECTOR}.get(self)",
+        f"{COLLECTOR}.get_nowait(self)",
+        f"{COLLECTOR}.close(self)",
+    ),
+    *uses(
+        "model/engine.py",
+        "watches the engine's process, with a call that costs it nothing, and ends it",
+        f"{ENGINE}.errored",
+        f"{ENGINE}.is_sleeping(self)",
+        f"{ENGINE}.shutdown(self, timeout=...)",
+    ),
+    *uses(
+        "model/engine.py",
+        "reads the config that vLLM has completed",
+        f"{ENGINE}.model_config",
+        f"{ENGINE}.vllm_config",
+        "vllm.config:ModelConfig.get_vocab_size(self)",
+    ),
+    *uses(
+        "model/engine.py",
+        "hands over a prompt that needs no rendering, and sorts the refusals",
+        "vllm.inputs:tokens_input(prompt_token_ids, *, prompt=..., cache_salt=...)",
+        "vllm.exceptions:GracefulHTTPError",
+        "vllm.exceptions:VLLMClientError",
+    ),
+    *uses(
+        "model/adapters.py",
+        "loads an adapter outside a step, where a bad file cannot kill the engine",
+        f"{ENGINE}.add_lora(self, lora_request)",
+        f"{ENGINE}.remove_lora(self, lora_id)",
+    ),
+    *uses(
+        "model/params.py",
+        "spares vLLM a deep copy of each request's tables",
+        "vllm:SamplingParams.skip_clone",
+    ),
+    *uses(
+        "model/engine.py model/adapters.py",
+        "tells a dead engine from a failed request",
+        "vllm.v1.engine.exceptions:EngineDeadError",
+    ),
+    *uses(
+        "model/engine.py",
+        "tells whether the watchdog can see the workers",
+        "vllm.config:ParallelConfig.use_ray",
+    ),
+    *uses(
+        "model/startup.py",
+        "makes the config and the engine in two steps, to change the config between",
+        "vllm:AsyncEngineArgs.create_engine_config"
+        "(self, usage_context=..., headless=...)",
+        f"{ENGINE}.from_vllm_config(vllm_config, start_engine_loop=..., "
+        "usage_context=..., stat_loggers=..., enable_log_requests=..., "
+        "aggregate_engine_logging=..., disable_log_stats=..., client_addresses=..., "
+        "client_count=..., client_index=...)",
+        "vllm.config:ModelConfig.logits_processors",
+    ),
+    *uses(
+        "model/startup.py",
+        "takes the batch sizes of `vllm serve`, and the processor for the runner",
+        "vllm.usage.usage_lib:UsageContext.OPENAI_API_SERVER",
+        "vllm.config:VllmConfig.use_v2_model_runner",
+    ),
+    *uses(
+        "model/startup.py",
+        "sends vLLM's metrics through Ray",
+        "vllm.v1.metrics.ray_wrappers:RayPrometheusStatLogger",
+    ),
+    *uses(
+        "model/startup.py",
+        "wraps the scheduler's class, the one hook into the engine's process",
+        "vllm.config:SchedulerConfig.get_scheduler_cls(self)",
+        "vllm.config:SchedulerConfig.scheduler_cls",
+    ),
+    *uses(
+        "model/scheduler.py",
+        "patches `schedule`, to end an engine that never runs its requests",
+        f"{SCHEDULER}(vllm_config, kv_cache_config, structured_output_manager, "
+        "block_size, hash_block_size, mm_registry=..., include_finished_set=..., "
+        "log_stats=...)",
+        f"{SCHEDULER}.schedule(self, throttle_prefills=...)",
+        f"{SCHEDULER}.has_unfinished_requests(self)",
+        "vllm.v1.core.sched.output:SchedulerOutput.total_num_scheduled_tokens",
+    ),
+    *uses(
+        "model/scheduler.py",
+        "patches `_create_grammar`, since the list of grammar backends is closed",
+        f"{GRAMMARS}._create_grammar(self, request)",
+        f"{GRAMMARS}.backend",
+        f"{GRAMMARS}.vllm_config",
+        "vllm.v1.structured_output.backend_xgrammar:XgrammarBackend.compiler",
+        "vllm.v1.request:Request.sampling_params",
+        "vllm.v1.request:Request.all_token_ids",
+    ),
+    *uses(
+        "model/grammar.py",
+        "overrides these, to be the grammar that the scheduler follows",
+        f"{GRAMMAR}.accept_tokens(self, request_id, tokens)",
+        f"{GRAMMAR}.fill_bitmask(self, bitmask, batch_index)",
+        f"{GRAMMAR}.is_terminated(self)",
+        f"{GRAMMAR}.reset(self)",
+        f"{GRAMMAR}.rollback(self, num_tokens)",
+        f"{GRAMMAR}.validate_tokens(self, tokens)",
+    ),
+    *uses(
+        "model/processor_v1.py",
+        "follows requests from row to row, as vLLM's own processors do",
+        "vllm.v1.sample.logits_processor.builtin:"
+        "process_dict_updates(req_entries, batch_update, new_state)",
+    ),
+    *uses(
+        "model/processor_v2.py",
+        "reads the buffers that a V2 processor is handed",
+        f"{V2_PROCESSORS}:LogitsProcRequestState.all_token_ids",
+        f"{V2_PROCESSORS}:LogitsProcRequestState.prompt_len",
+        "vllm.v1.worker.gpu.buffer_utils:StagedWriteTensor.gpu",
+        "vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.np",
+    ),
+    *uses(
+        "model/processor_v2.py",
+        "finds the request and the drafts that each row of logits follows",
+        f"{V2_PROCESSORS}:LogitsContext.expanded_idx_mapping",
+        f"{V2_PROCESSORS}:LogitsContext.expanded_local_pos",
+        f"{V2_PROCESSORS}:LogitsContext.idx_mapping_np",
+        f"{V2_PROCESSORS}:LogitsContext.input_ids",
+        f"{V2_PROCESSORS}:LogitsContext.pos",
+        f"{V2_PROCESSORS}:LogitsContext.seq_lens_upper_bound_np",
+    ),
+    *uses(
+        "model/scoring.py",
+        "patches V1 to score a prompt in slices that fit in memory",
+        f"{V1_RUNNER}._get_prompt_logprobs_dict"
+        "(self, hidden_states, num_scheduled_tokens)",
+        f"{V1_RUNNER}.model",
+        f"{V1_RUNNER}.num_prompt_logprobs",
+        f"{V1_RUNNER}.requests",
+        f"{V1_REQUEST}.num_computed_tokens",
+        f"{V1_REQUEST}.prompt_token_ids",
+    ),
+    *uses(
+        "model/scoring.py",
+        "patches V2 to do the same",
+        f"{V2_SCORING}:CHUNK_SIZE",
+        f"{V2_SCORING}:compute_prompt_logprobs_with_chunking(prompt_token_ids, "
+        "prompt_hidden_states, logits_fn, num_prompt_logprobs, logprobs_mode=...)",
+    ),
+    *uses(
+        "model/scoring.py",
+        "patches `compute_logits`, to give each scored row its own adapter",
+        "vllm.model_executor.models.interfaces_base:"
+        "VllmModelForTextGeneration.compute_logits(self, hidden_states)",
+        "vllm.model_executor.models.interfaces:SupportsLoRA.lora_manager",
+        f"{ADAPTERS}._last_mapping",
+        f"{ADAPTERS}.set_adapter_mapping(self, mapping)",
+        "vllm.lora.layers:LoRAMapping.index_mapping",
+        "vllm.lora.layers:LoRAMapping.prompt_mapping",
+    ),
+    *uses(
+        "model/adapters_cpu.py",
+        "replaces these, which give an adapter to rows that have none",
+        *(f"vllm.lora.ops.torch_ops.lora_ops:{each}" for each in LORA_OPERATIONS),
+        *(f"vllm.lora.punica_wrapper.punica_cpu:{each}" for each in LORA_OPERATIONS),
+    ),
+    *uses(
+        "model/seeds_v1.py",
+        "patches `__post_init__`, to skip the draws of kept tokens",
+        f"{V1_REQUEST}.__post_init__(self)",
+        f"{V1_REQUEST}.generator",
+        f"{V1_REQUEST}.num_prompt_tokens",
+        f"{V1_REQUEST}.sampling_params",
+    ),
+    *uses(
+        "model/seeds_cpu.py",
+        "patches `sample_tokens`, which would wind back a generator that cannot be",
+        f"{CPU_RUNNER}.sample_tokens(self, grammar_output)",
+        f"{CPU_RUNNER}.discard_request_mask",
+        f"{CPU_RUNNER}.input_batch",
+        "vllm.v1.utils:CpuGpuBuffer.np",
+        "vllm.v1.worker.gpu_input_batch:InputBatch.generators",
+    ),
+    *uses(
+        "model/warm_up.py",
+        "keeps the warm-up out of the metrics and of the reports of late compiling",
+        f"{ENGINE}.logger_manager",
+        "vllm.v1.metrics.loggers:StatLoggerManager.stat_loggers",
+        "vllm.utils.jit_monitor:"
+        "_handle_jit_event(*, backend, event, fn_name, detail=...)",
+    ),
+    *uses(
+        "model/warm_up.py",
+        "compiles the top-k and top-p kernels, which V2 leaves cold",
+        "vllm.config:KernelConfig.enable_jit_warmup",
+        f"{ENGINE}.collective_rpc(self, method, timeout=..., args=..., kwargs=...)",
+        f"{WARM_UPS}(vllm_config)",
+        f"{WARM_UPS}.activate(self)",
+        f"{WARM_UPS}.warmup(self)",
+        "vllm.v1.sample.ops.topk_topp_sampler:register_top_k_top_p_warmups()",
+        "vllm.v1.worker.worker_base:WorkerBase.vllm_config",
+    ),
+]
+
+# Our copies of vLLM's numbers, by where vLLM has them.
+COPIED_NUMBERS = {
+    f"{V2_BIAS}:MAX_NUM_LOGIT_BIAS_TOKENS": params._MOST_NATIVE_BIASES,
+    f"{V2_BIAS}:MAX_NUM_STOP_TOKEN_IDS": params._MOST_END_TOKENS_WITH_MIN_TOKENS,
+    "vllm.config:LoRAConfig.max_lora_rank": lora._VLLMS_DEFAULT_RANK,
+}
+
+# vLLM would ignore one of these in silence, if it had dropped or renamed it.
+VARIABLES = {
+    "VLLM_CPU_KVCACHE_SPACE",
+    "VLLM_ENABLE_V1_MULTIPROCESSING",
+    "VLLM_HOST_IP",
+    "VLLM_NO_USAGE_STATS",
+    "VLLM_USE_DEEP_GEMM",
+    "VLLM_USE_FLASHINFER_SAMPLER",
+}
+
+# The engine arguments that we check, read, or set on only some machines. Every start
+# checks the names of the others.
+ARGUMENTS = {
+    *schema._OWNED_ENGINE_ARGS,
+    *placement._rules({}, on_gpu=True, workers=1),
+    *lora.LORA_DEFAULTS,
+    "disable_log_stats",
+    "gdn_prefill_backend",
+    "gpu_memory_utilization",
+    "hf_overrides",
+    "kv_cache_memory_bytes",
+    "logits_processors",
+    "logprobs_mode",
+    "max_cpu_loras",
+    "max_num_seqs",
+    "num_gpu_blocks_override",
+}
+
+# `model/failures.py` finds these in the engine's log, to restate a failed start.
+LOGGED_PHRASES = [
+    "max seq len",
+    "GiB KV cache is needed",
+    "estimated maximum model length is",
+    "No available memory for the cache blocks",
+]
+
+# The modules of vLLM's documented classes and extension points.
+PUBLIC_MODULES = {
+    "vllm",
+    "vllm.config",
+    "vllm.logprobs",
+    "vllm.lora.request",
+    "vllm.sampling_params",
+    "vllm.v1.sample.logits_processor",
+    V2_PROCESSORS,
+}
+
+# `deployment.py` knows Ray and not vLLM.
+FILES = sorted(set(PACKAGE.glob("model/*.py")) - {PACKAGE / "model/deployment.py"})
+
+
+@pytest.mark.parametrize("internal", INTERNALS, ids=lambda internal: internal.path)
+def test_vllm_still_has(internal):
+    check_in_library(internal)
+
+
+@pytest.mark.parametrize("phrase", LOGGED_PHRASES)
+def test_vllm_still_logs(phrase):
+    source = ast.parse(inspect.getsource(kv_cache_utils))
+    # Not the bare strings, because a docstring could outlive the message.
+    kinds = ast.Raise | ast.Assign
+    statements = [node for node in ast.walk(source) if isinstance(node, kinds)]
+    assert any(phrase in ast.unparse(node) for node in statements)
+    assert phrase in (PACKAGE / "model/failures.py").read_text()
+
+
+def test_vllm_still_begins_a_line_of_its_log_with_the_process():
+    fields = {"vllm_process_name": "EngineCore", "process": 1, "levelname": "ERROR"}
+    assert failures._ENGINE_LINE.match(logger._FORMAT % defaultdict(int, fields))
+
+
+@pytest.mark.parametrize("path", COPIED_NUMBERS)
+def test_vllm_still_has_the_number(path):
+    assert pkgutil.resolve_name(path) == COPIED_NUMBERS[path]
+
+
+def test_vllm_still_takes_the_same_ranks_of_adapters():
+    assert get_args(MaxLoRARanks) == lora._RANKS
+
+
+def test_vllm_still_reads_the_variables():
+    assert VARIABLES - envs.environment_variables.keys() == set()
+
+
+def test_vllm_still_takes_the_arguments():
+    known = {field.name for field in dataclasses.fields(AsyncEngineArgs)}
+    assert ARGUMENTS - known == set()
+
+
+def test_the_table_lists_every_variable():
+    named = set()
+    for file in PACKAGE.rglob("*.py"):
+        named.update(re.findall(r"\bVLLM_[A-Z0-9_]+", file.read_text()))
+    assert named == VARIABLES
+
+
+def test_the_table_lists_nothing_that_we_no_longer_use():
+    for internal in INTERNALS:
+        check_still_used(internal)
+
+
+def test_the_table_lists_every_underscore_name():
+    assert unlisted_private_names(FILES, INTERNALS) == []
+
+
+def test_the_table_lists_every_import_from_an_internal_module():
+    listed = set()
+    for internal in INTERNALS:
+        module, _, attributes = internal.path.partition(":")
+        listed |= {module, f"{module}.{attributes.partition('.')[0]}"}
+    imported = {name for file in FILES for name in internal_imports(file)}
+    assert imported - listed == set()
+
+
+def internal_imports(file):
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if is_internal(alias.name))
+        elif isinstance(node, ast.ImportFrom) and is_internal(node.module):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def is_internal(module):
+    return module.startswith("vllm") and module not in PUBLIC_MODULES

@@ -1,4 +1,7 @@
-"""Whether a LoRA adapter in PEFT's format fits its base model. Only the header of its weights is read."""
+"""Whether a LoRA adapter in PEFT's format fits its base model.
+
+Only the header of its weights is read.
+"""
 
 import re
 from pathlib import Path
@@ -30,11 +33,13 @@ _INITS_THAT_KEEP_THE_BASE = ("gaussian", "eva", "orthogonal", "mica", "lora_ga")
 _FACTOR = re.compile(r"(?P<module>.+)\.lora_(?:embedding_)?(?P<side>[AB])(?:\.weight)?")
 _LAYER = re.compile(r"\.layers\.(\d+)\.")
 _OUTSIDE_THE_TEXT_LAYERS = re.compile(r"vis(ion|ual)|audio|projector|mtp|experts")
-# The config.json of these gives the size of every projection. Others vary theirs by layer, or add gates.
+# The config.json of these gives the size of every projection.
+# Other types vary their sizes by layer, or add gates.
 _PLAIN_TYPES = ("llama", "mistral", "qwen2", "qwen3")
 _PLAIN_MODULE = re.compile(
     r"(base_model\.model\.)?"
-    r"(model\.layers\.\d+\.(self_attn\.[qkvo]|mlp\.(gate|up|down))_proj|model\.embed_tokens|lm_head)"
+    r"(model\.layers\.\d+\.(self_attn\.[qkvo]|mlp\.(gate|up|down))_proj"
+    r"|model\.embed_tokens|lm_head)"
 )
 
 
@@ -49,7 +54,8 @@ def check_adapter(folder: Path, adapter: AdapterConfig, facts: ModelFacts) -> No
     _check_ranks(settings, factors, highest_rank(facts.config.engine_args))
     for module, (down, up) in factors.items():
         if module.endswith("lm_head") and facts.config.speculative_config:
-            # vLLM takes the rows of a draft for other requests, and would give them one another's adapters.
+            # vLLM takes the rows of a draft for other requests, and would give
+            # them one another's adapters.
             raise ConfigError(
                 "it adapts lm_head, which vLLM cannot combine with speculative_config"
             )
@@ -59,7 +65,8 @@ def check_adapter(folder: Path, adapter: AdapterConfig, facts: ModelFacts) -> No
 def _check_options(settings: Json) -> None:
     if str(settings.get("peft_type", "LORA")).upper() != "LORA":
         raise ConfigError(
-            f"its peft_type is {show(settings['peft_type'])}, but only LORA can be served"
+            f"its peft_type is {show(settings['peft_type'])}, "
+            "but only LORA can be served"
         )
     for key in ("r", "lora_alpha", "target_modules"):
         if key not in settings:
@@ -78,9 +85,11 @@ def _check_options(settings: Json) -> None:
     init = settings.get("init_lora_weights")
     if isinstance(init, str) and init.lower() not in _INITS_THAT_KEEP_THE_BASE:
         unsupported.append("init_lora_weights")
-    for key in unsupported:
+    if unsupported:
+        key = unsupported[0]
         raise ConfigError(
-            f"vLLM cannot serve its {key} of {show(settings[key])}; merge it into the model"
+            f"vLLM cannot serve its {key} of {show(settings[key])}; "
+            "merge it into the model"
         )
 
 
@@ -96,28 +105,33 @@ def _check_base(named: object, adapter: AdapterConfig, facts: ModelFacts) -> Non
 
 
 def _short_name(name: str) -> str:
-    """Copies of a model keep the last part of its name: in a folder, in the hub's cache or under another owner."""
+    """The last part of a model's name.
+
+    Copies keep it, whether in a folder, in the hub's cache or under another owner.
+    """
     name = re.sub(r"/snapshots/[0-9a-f]+$", "", name.rstrip("/"))
     return re.split(r"[/\\]|--", name)[-1].lower()
 
 
-def _read_factors(file: Path) -> dict[str, tuple[Shape, Shape]]:
-    """The shapes of each module's two matrices."""
+def _read_shapes(file: Path) -> dict[str, Shape]:
     try:
         with safe_open(file, "numpy") as weights:
-            shapes = {
-                name: weights.get_slice(name).get_shape() for name in weights.keys()
-            }  # noqa: SIM118
+            names = weights.keys()
+            return {name: weights.get_slice(name).get_shape() for name in names}
     except (SafetensorError, OSError) as error:
         raise ConfigError(f"{file} cannot be read: {error}") from None
+
+
+def _read_factors(file: Path) -> dict[str, tuple[Shape, Shape]]:
+    """The shapes of each module's two matrices."""
     sides: dict[str, dict[str, Shape]] = {}
-    for name, shape in shapes.items():
+    for name, shape in _read_shapes(file).items():
         factor = _FACTOR.fullmatch(name)
+        # PEFT saves a copy of the embeddings that it adapts.
+        is_base_copy = name.endswith(".base_layer.weight")
         if factor and len(shape) >= 2:
             sides.setdefault(factor["module"], {})[factor["side"]] = shape
-        elif not name.endswith(
-            ".base_layer.weight"
-        ):  # PEFT saves a copy of the embeddings that it adapts
+        elif not is_base_copy:
             raise ConfigError(f"its tensor {show(name)} is no LoRA matrix")
     if not sides:
         raise ConfigError(f"its {ADAPTER_WEIGHTS} holds no LoRA matrix")
@@ -143,12 +157,16 @@ def _check_ranks(
         is_stacked = "experts" in module
         if not is_stacked and (down[0] not in declared or up[-1] != down[0]):
             raise ConfigError(
-                f"its rank is {settings['r']}, but {show(module)} has the shapes {down} and {up}"
+                f"its rank is {settings['r']}, "
+                f"but {show(module)} has the shapes {down} and {up}"
             )
 
 
 def _check_sizes(module: str, inputs: int, outputs: int, model: Json) -> None:
-    """vLLM pads a matrix that is too small, and skips a module that the model lacks, both in silence."""
+    """Refuses what vLLM would take in silence.
+
+    It pads a matrix that is too small, and skips a module that the model lacks.
+    """
     if model.get("model_type") in _PLAIN_TYPES and not _PLAIN_MODULE.fullmatch(module):
         raise ConfigError(f"it adapts {show(module)}, which its base does not have")
     layer = _LAYER.search(module)
@@ -157,9 +175,11 @@ def _check_sizes(module: str, inputs: int, outputs: int, model: Json) -> None:
     layers = model.get("num_hidden_layers")
     if layer and layers and int(layer[1]) >= layers:
         raise ConfigError(f"it adapts layer {layer[1]}, but its base has only {layers}")
-    sizes = _projection_sizes(model).get(module.rpartition(".")[2], (None, None))
-    for side, found, wanted in zip(
-        ("inputs", "outputs"), (inputs, outputs), sizes, strict=True
+    projection = module.rpartition(".")[2]
+    base_inputs, base_outputs = _projection_sizes(model).get(projection, (None, None))
+    for side, found, wanted in (
+        ("inputs", inputs, base_inputs),
+        ("outputs", outputs, base_outputs),
     ):
         if wanted and found != wanted:
             raise ConfigError(
@@ -171,9 +191,8 @@ def _projection_sizes(model: Json) -> dict[str, tuple[int | None, int | None]]:
     """The inputs and outputs of each projection, as far as config.json tells them."""
     hidden = model["hidden_size"]
     queries = keys = inner = None
-    if model.get("model_type") in _PLAIN_TYPES and (
-        heads := model.get("num_attention_heads")
-    ):
+    heads = model.get("num_attention_heads")
+    if model.get("model_type") in _PLAIN_TYPES and heads:
         head_size = model.get("head_dim") or hidden // heads
         queries = heads * head_size
         keys = (model.get("num_key_value_heads") or heads) * head_size

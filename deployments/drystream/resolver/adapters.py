@@ -1,4 +1,7 @@
-"""An adapter is a resolver of its own on its base model's facts, whose jobs name the adapter's weights."""
+"""Gives each adapter a resolver of its own.
+
+It shares the base model's facts, and its jobs name the adapter's weights.
+"""
 
 from drystream.config import LiveConfig
 from drystream.config.schema import AdapterConfig
@@ -16,11 +19,14 @@ from drystream.resolver.resolver import Resolver
 
 
 def all_resolvers(facts: ModelFacts, config: LiveConfig) -> list[Resolver]:
-    """The base model's, and then each adapter's. It raises for any setting that cannot be served."""
-    return [
-        Resolver(facts, config),
-        *(adapter_resolver(facts, config, name) for name in config.adapters),
-    ]
+    """The base model's resolver, and then each adapter's.
+
+    It raises for any setting that cannot be served.
+    """
+    resolvers = [Resolver(facts, config)]
+    for name in config.adapters:
+        resolvers.append(adapter_resolver(facts, config, name))
+    return resolvers
 
 
 def adapter_resolver(facts: ModelFacts, config: LiveConfig, name: str) -> Resolver:
@@ -40,8 +46,6 @@ def _find_weights(adapter: AdapterConfig, facts: ModelFacts) -> Adapter:
     check_adapter(folder, adapter, facts)
     if not is_folder(adapter.path):
         return Adapter(adapter.path, revision=folder.name)
-    changed_at = max(
-        (folder / file).stat().st_mtime_ns
-        for file in (ADAPTER_SETTINGS, ADAPTER_WEIGHTS)
-    )
+    files = [folder / ADAPTER_SETTINGS, folder / ADAPTER_WEIGHTS]
+    changed_at = max(file.stat().st_mtime_ns for file in files)
     return Adapter(str(folder), changed_at=changed_at)

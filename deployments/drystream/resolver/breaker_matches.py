@@ -1,7 +1,9 @@
 """The tokens that each sequence breaker matches, for `/breakers`."""
 
+from collections.abc import Iterator
 from itertools import islice
 
+from drystream.breaker_table import BreakerGroup
 from drystream.errors import refuse
 from drystream.messages import Json
 from drystream.resolver.breakers import Breaker
@@ -9,7 +11,8 @@ from drystream.resolver.model_facts import ModelFacts
 from drystream.resolver.prompts import PromptEncoder
 from drystream.resolver.resolver import Resolver
 
-# One letter is in tens of thousands of tokens, so a reply counts them all and lists only the first.
+# One letter is in tens of thousands of tokens. So a reply counts them all, and lists
+# only the first.
 MOST_TOKENS = 64
 MOST_SEQUENCES = 8
 
@@ -27,9 +30,8 @@ def match_breakers(resolver: Resolver, breakers: list[Breaker] | None) -> list[J
 def _check_as_when_generating(resolver: Resolver, breakers: list[Breaker]) -> None:
     resolver.config.enforce("max_breakers", _FIELD, len(breakers))
     token_ids = [breaker for breaker in breakers if isinstance(breaker, int)]
-    PromptEncoder(resolver.facts, resolver.config.max_prompt_tokens).check_ids(
-        _FIELD, token_ids
-    )
+    encoder = PromptEncoder(resolver.facts, resolver.config.max_prompt_tokens)
+    encoder.check_ids(_FIELD, token_ids)
     try:
         resolver.facts.breakers.table(breakers)
     except ValueError as error:
@@ -37,18 +39,22 @@ def _check_as_when_generating(resolver: Resolver, breakers: list[Breaker]) -> No
 
 
 def _matches(facts: ModelFacts, breaker: Breaker) -> Json:
-    (tokens, _), *longer = facts.breakers.groups(breaker)
-    sequences = ([int(head), *tail] for heads, tail in longer for head in heads)
+    single, *longer = facts.breakers.groups(breaker)
+    tokens, _ = single
+    listed = islice(_sequences(longer), MOST_SEQUENCES)
     return {
         "breaker": breaker,
         "token_count": len(tokens),
         "tokens": _with_pieces(facts, tokens[:MOST_TOKENS].tolist()),
         "sequence_count": sum(len(heads) for heads, _ in longer),
-        "sequences": [
-            _with_pieces(facts, sequence)
-            for sequence in islice(sequences, MOST_SEQUENCES)
-        ],
+        "sequences": [_with_pieces(facts, sequence) for sequence in listed],
     }
+
+
+def _sequences(groups: list[BreakerGroup]) -> Iterator[list[int]]:
+    for heads, tail in groups:
+        for head in heads:
+            yield [int(head), *tail]
 
 
 def _with_pieces(facts: ModelFacts, tokens: list[int]) -> list[Json]:

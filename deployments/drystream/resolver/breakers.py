@@ -33,7 +33,8 @@ class Breakers:
         self._lock = threading.Lock()
 
     def from_config(self, config: LiveConfig) -> list[Breaker]:
-        tokens, texts = config.dry_sequence_breakers, config.dry_sequence_breaker_text
+        tokens = config.dry_sequence_breakers
+        texts = config.dry_sequence_breaker_text
         if tokens is None and texts is None:
             return list(DEFAULT_TEXTS)
         breakers: list[Breaker] = [
@@ -49,19 +50,23 @@ class Breakers:
     def _single_token(self, typed: str) -> int:
         text = unescape(typed)
         tokens = self._vocabulary.encode_bare(text)
-        # A count of one is not enough: <unk> is one token, and a normalizer may have changed the text.
+        # A count of one is not enough: <unk> is one token, and a normalizer may have
+        # changed the text.
         if len(tokens) == 1 and self._vocabulary.spell(tokens) == text.encode():
             return tokens[0]
-        found = (
-            "1 token that does not spell it"
-            if len(tokens) == 1
-            else f"{len(tokens)} tokens"
-        )
+
+        if len(tokens) == 1:
+            found = "1 token that does not spell it"
+        else:
+            found = f"{len(tokens)} tokens"
+        if tokens:
+            found += f": {self.name_tokens(tokens)}"
         quoted = f'"{typed}"' if typed.isprintable() else show(typed)
         raise ConfigError(
-            f"DRY sequence breaker {quoted} must be exactly one token, but it is {found}"
-            f"{': ' if tokens else ''}{self.name_tokens(tokens)}\n"
-            "To match it as text, use --dry-sequence-breaker-text (dry_sequence_breaker_text in a file)."
+            f"DRY sequence breaker {quoted} must be exactly one token, "
+            f"but it is {found}\n"
+            "To match it as text, use --dry-sequence-breaker-text "
+            "(dry_sequence_breaker_text in a file)."
         )
 
     def table(self, breakers: Sequence[Breaker]) -> bytes:
@@ -70,19 +75,22 @@ class Breakers:
         with self._lock:
             table = self._tables.get(key)
         if table is None:
-            groups = [
-                group
-                for breaker in dict.fromkeys(breakers)
-                for group in self.groups(breaker)
-            ]
-            if (entries := sum(len(heads) for heads, _ in groups)) > _MOST_ENTRIES:
-                raise ValueError(
-                    f"these texts match {entries} token sequences; the limit is {_MOST_ENTRIES}"
-                )
-            table = pack(groups)
+            table = self._build_table(breakers)
             with self._lock:
                 self._tables[key] = table
         return table
+
+    def _build_table(self, breakers: Sequence[Breaker]) -> bytes:
+        groups: list[BreakerGroup] = []
+        for breaker in dict.fromkeys(breakers):
+            groups += self.groups(breaker)
+        entries = sum(len(heads) for heads, _ in groups)
+        if entries > _MOST_ENTRIES:
+            raise ValueError(
+                f"these texts match {entries} token sequences; "
+                f"the limit is {_MOST_ENTRIES}"
+            )
+        return pack(groups)
 
     def groups(self, breaker: Breaker) -> list[BreakerGroup]:
         """The one-token breakers come first."""
@@ -91,7 +99,8 @@ class Breakers:
         text = breaker.encode()
         if len(text) > LONGEST_TEXT_BYTES:
             raise ValueError(
-                f"{show(breaker)} is {len(text)} bytes long; the limit is {LONGEST_TEXT_BYTES}"
+                f"{show(breaker)} is {len(text)} bytes long; "
+                f"the limit is {LONGEST_TEXT_BYTES}"
             )
         whole = self._index.containing(text)
         groups: list[BreakerGroup] = [(whole, ())]
@@ -99,31 +108,36 @@ class Breakers:
         lacks_whole[whole] = False
         for cut in range(1, len(text)):
             heads = self._index.ending_with(text[:cut])
-            if len(heads) and (tail := self._vocabulary.encode_rest(text[cut:])):
-                if len(tail) > LONGEST_TAIL:
-                    raise ValueError(
-                        f"{show(breaker)} is {len(tail) + 1} tokens long; the limit is {LONGEST_TAIL + 1}"
-                    )
-                groups.append((heads[lacks_whole[heads]], tuple(tail)))
+            if len(heads) == 0:
+                continue
+            tail = self._vocabulary.encode_rest(text[cut:])
+            if not tail:
+                continue
+            if len(tail) > LONGEST_TAIL:
+                raise ValueError(
+                    f"{show(breaker)} is {len(tail) + 1} tokens long; "
+                    f"the limit is {LONGEST_TAIL + 1}"
+                )
+            groups.append((heads[lacks_whole[heads]], tuple(tail)))
         return groups
 
     def describe(self, breaker: Breaker) -> tuple[str, str, str]:
         """Its kind, its text, and the tokens that it matches."""
         if isinstance(breaker, int):
             return "token", self._piece(breaker), self.name_tokens([breaker])
-        (whole, _), *longer = self.groups(breaker)
-        examples = (
-            f" ({self.name_tokens(whole[:3].tolist())}{', …' * (len(whole) > 3)})"
-            if len(whole)
-            else ""
-        )
+        single, *longer = self.groups(breaker)
+        whole, _ = single
+        noun = "token" if len(whole) == 1 else "tokens"
+        matches = f"in {len(whole)} {noun}"
+        if len(whole):
+            examples = self.name_tokens(whole[:3].tolist())
+            if len(whole) > 3:
+                examples += ", …"
+            matches += f" ({examples})"
         sequences = sum(len(heads) for heads, _ in longer)
-        more = f", and {sequences} ways to spell it in several" if sequences else ""
-        return (
-            "text",
-            show(breaker),
-            f"in {len(whole)} token{'s' * (len(whole) != 1)}{examples}{more}",
-        )
+        if sequences:
+            matches += f", and {sequences} ways to spell it in several"
+        return "text", show(breaker), matches
 
     def name_tokens(self, tokens: list[int]) -> str:
         return ", ".join(f"{self._piece(token)}={token}" for token in tokens)

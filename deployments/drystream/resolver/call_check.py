@@ -1,8 +1,5 @@
 """Whether the model's family can read a call as the chat template writes one."""
 
-from itertools import takewhile
-from operator import eq
-
 from drystream.errors import RequestError
 from drystream.families import ParserSettings
 from drystream.families.segments import Call
@@ -37,34 +34,38 @@ _PAST_CALL = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
 
 def misreads_calls(facts: ModelFacts) -> bool:
     """False too if the template shows no past call to judge by."""
-    assert facts.markers.family
+    family = facts.markers.family
+    assert family
+    asked = Chat([_QUESTION], _TOOLS)
+    answered = Chat([_QUESTION, _PAST_CALL], _TOOLS, add_generation_prompt=False)
     try:
-        prompt = _encode(facts, Chat([_QUESTION], _TOOLS))
-        history = _encode(
-            facts, Chat([_QUESTION, _PAST_CALL], _TOOLS, add_generation_prompt=False)
-        )
+        prompt = _encode(facts, asked)
+        history = _encode(facts, answered)
     except RequestError:
         return False
-    shared = sum(takewhile(bool, map(eq, prompt, history)))
-    reply = history[shared:]
+    reply = history[_common_prefix_length(prompt, history) :]
     if _ARGUMENTS["word"].encode() not in facts.vocabulary.spell(reply):
         return False
 
-    family = facts.markers.family
-    parser = family.parser(
-        ParserSettings(family.key, "possible", {_NAME: _SCHEMA}),
-        TokenBytes(facts.token_table()),
-    )
+    settings = ParserSettings(family.key, "possible", {_NAME: _SCHEMA})
+    parser = family.parser(settings, TokenBytes(facts.token_table()))
     segments = []
     for position, token in enumerate(reply):
         if token in facts.end_tokens or token == facts.markers.handover:
             break
         segments += parser.feed(token, position)
     segments += parser.finish(turn_ended=True)
-    return not any(
-        isinstance(segment, Call) and segment.arguments == _ARGUMENTS
-        for segment in segments
-    )
+    calls = [segment for segment in segments if isinstance(segment, Call)]
+    return not any(call.arguments == _ARGUMENTS for call in calls)
+
+
+def _common_prefix_length(first: list[int], second: list[int]) -> int:
+    length = 0
+    for one, other in zip(first, second, strict=False):
+        if one != other:
+            break
+        length += 1
+    return length
 
 
 def _encode(facts: ModelFacts, chat: Chat) -> list[int]:

@@ -1,8 +1,9 @@
 """Turns a chat into token IDs, such that only the template can write a control token.
 
-The template writes its control tokens as seals (`sandbox.py`), and the client's text passes through it unchanged.
-Afterwards each seal gets a secret name, and the tokenizer here knows control tokens by those names only. So whatever
-else the rendered prompt spells is text.
+The template writes its control tokens as seals (`sandbox.py`), and the client's text
+passes through it unchanged. Afterwards each seal gets a secret name, and the tokenizer
+here knows control tokens by those names only. So whatever else the rendered prompt
+spells is text.
 """
 
 import json
@@ -25,15 +26,35 @@ _MOST_COPIED_CHARACTERS = 2**32
 
 
 def _require_valid_text(chat: Chat) -> None:
-    """The gateway has refused lone surrogates already. They would pass for seals, so this does not rely on that."""
+    """Refuses lone surrogates.
+
+    The gateway has done so already. But they would pass for seals, so this does not
+    rely on that.
+    """
+    from_client = [chat.messages, chat.tools, chat.template_kwargs]
     try:
-        json.dumps(
-            [chat.messages, chat.tools, chat.template_kwargs], ensure_ascii=False
-        ).encode()
+        json.dumps(from_client, ensure_ascii=False).encode()
     except UnicodeEncodeError:
         raise refuse(
             "messages", "the chat holds a lone surrogate, which is not valid Unicode"
         ) from None
+
+
+def _control_tokens(
+    vocabulary: Vocabulary, template: ChatTemplate, declared: set[int]
+) -> dict[str, int]:
+    """The ID of each control token, by its name.
+
+    The tokenizer does not call all of them special. Qwen's markers and Phi-3's </s>
+    are examples.
+    """
+    control = {}
+    for token in vocabulary.added:
+        name = token["content"]
+        is_template_tag = _TAG.fullmatch(name) and name in template.all_sources
+        if token["special"] or token["id"] in declared or is_template_tag:
+            control[name] = token["id"]
+    return control
 
 
 class ChatEncoder:
@@ -44,24 +65,15 @@ class ChatEncoder:
         controls: set[int],
         echoed: set[int],
     ) -> None:
-        """`controls` add to the special tokens. `echoed` are the markers that an assistant message may carry."""
+        """`controls` add to the special tokens.
+
+        `echoed` are the markers that an assistant message may carry.
+        """
         self._vocabulary = vocabulary
-        # Qwen's markers and Phi-3's </s> are control tokens that the tokenizer does not call special.
-        declared = controls | echoed
-        control = {
-            token["content"]: token["id"]
-            for token in vocabulary.added
-            if token["special"]
-            or token["id"] in declared
-            or (
-                _TAG.fullmatch(token["content"])
-                and token["content"] in template.all_sources
-            )
-        }
+        control = _control_tokens(vocabulary, template, controls | echoed)
         self.control_ids = frozenset(control.values())
-        self._any_echoed = any_of(
-            name for name, token in control.items() if token in echoed
-        )
+        echoed_names = [name for name, token in control.items() if token in echoed]
+        self._any_echoed = any_of(echoed_names)
         self._seals = Seals(control)
         self._template = template.sealing(self._seals)
 
@@ -69,35 +81,36 @@ class ChatEncoder:
         self._secrets = {
             name: f"<{secret_prefix}{i}>" for i, name in enumerate(control)
         }
-        self._encoder = vocabulary.encoder_with(
-            [
-                token
-                | {"content": self._secrets.get(token["content"], token["content"])}
-                for token in vocabulary.added
-            ]
-        )
+        renamed = []
+        for token in vocabulary.added:
+            name = token["content"]
+            renamed.append(token | {"content": self._secrets.get(name, name)})
+        self._encoder = vocabulary.encoder_with(renamed)
 
     def render(self, chat: Chat) -> str:
-        """The prompt as text, in which typed control tokens look like the template's."""
+        """The prompt as text, where typed control tokens look like the template's."""
         return self._seals.unseal(self._render_sealed(chat))
 
     def render_for_encoding(self, chat: Chat) -> str:
         return self._seals.unseal(self._render_sealed(chat), self._secrets)
 
     def encode(self, text: str, most: int = sys.maxsize) -> "array[int]":
-        """Reads control tokens only where `render_for_encoding` put them. It may stop once it has more than `most`."""
+        """Reads control tokens only where `render_for_encoding` put them.
+
+        It may stop once it has more than `most` tokens.
+        """
         return encode_in_windows(
             text, self._encode_window, self._vocabulary.can_cut, most
         )
 
     def _encode_window(self, text: str) -> list[int]:
-        real_ids, tokens = self._encoder.real_ids, []
+        real_ids = self._encoder.real_ids
+        tokens = []
         for token in self._encoder.encode_unmapped(text):
             if token in real_ids:
                 tokens.append(real_ids[token])
-            elif (
-                token in self.control_ids
-            ):  # some vocabularies can also reach one by merging
+            elif token in self.control_ids:
+                # Some vocabularies can also reach a control token by merging.
                 for character in self._vocabulary.pieces[token].decode():
                     tokens += self._vocabulary.encode_bare(character)
             else:
@@ -111,14 +124,17 @@ class ChatEncoder:
         return self._template.render(replace(chat, messages=messages))
 
     def _require_few_markers(self, chat: Chat) -> None:
-        """To cut thoughts out, a template may take a step for each marker, and copy the whole message in each step."""
-        replies = [
-            message["content"]
-            for message in chat.messages
-            if message["role"] == "assistant"
-        ]
-        markers = copied = 0
-        for reply in replies:
+        """Bounds the template's work.
+
+        To cut thoughts out, a template may take a step for each marker, and copy the
+        whole message in each step.
+        """
+        markers = 0
+        copied = 0
+        for message in chat.messages:
+            if message["role"] != "assistant":
+                continue
+            reply = message["content"]
             for _ in self._any_echoed.finditer(reply):
                 markers += 1
                 copied += len(reply)
@@ -129,9 +145,11 @@ class ChatEncoder:
                     )
 
     def _seal_echoed_markers(self, message: Json) -> Json:
-        """An unsplit reply comes back with its markers, and templates look for them to cut old thoughts."""
+        """An unsplit reply comes back with its markers.
+
+        Templates look for them to cut old thoughts.
+        """
         if message["role"] != "assistant":
             return message
-        return message | {
-            "content": self._seals.seal(message["content"], only=self._any_echoed)
-        }
+        content = self._seals.seal(message["content"], only=self._any_echoed)
+        return message | {"content": content}

@@ -1,4 +1,7 @@
-"""Schemas, grammars and `tool_choice` as one xgrammar structural tag, which the model's family shapes."""
+"""Schemas, grammars and `tool_choice` as one xgrammar structural tag.
+
+The model's family gives the tag its shape.
+"""
 
 import json
 
@@ -16,15 +19,15 @@ _LONGEST_JSON_INDENT = 64
 
 def tool_schemas(chat: Chat) -> dict[str, Json]:
     """The tools that the model may call on this turn."""
-    functions = (
-        [] if chat.tool_choice == "none" else [tool["function"] for tool in chat.tools]
-    )
-    return {
-        function["name"]: {"type": "object"}
-        | (function.get("parameters") or _NO_PARAMETERS)
-        for function in functions
-        if chat.required_tool in (None, function["name"])
-    }
+    if chat.tool_choice == "none":
+        return {}
+    schemas = {}
+    for tool in chat.tools:
+        function = tool["function"]
+        if chat.required_tool in (None, function["name"]):
+            parameters = function.get("parameters") or _NO_PARAMETERS
+            schemas[function["name"]] = {"type": "object"} | parameters
+    return schemas
 
 
 def build_constraint(
@@ -37,7 +40,8 @@ def build_constraint(
     chat = request.source if isinstance(request.source, Chat) else None
     answer: Json | None
     if chat and chat.tool_choice == "required":
-        field, answer = "tool_choice", None
+        field = "tool_choice"
+        answer = None
     elif request.json_schema is not None:
         field = "response_format" if chat else "json_schema"
         answer = {
@@ -46,19 +50,22 @@ def build_constraint(
             "max_whitespace_cnt": _LONGEST_JSON_INDENT,
         }
     elif request.grammar:
-        field, answer = "grammar", {"type": "grammar", "grammar": request.grammar}
+        field = "grammar"
+        answer = {"type": "grammar", "grammar": request.grammar}
         if thought == "possible" and markers.thought_is_spelt_in(request.grammar):
             thought = "closed"
     else:
         return None
 
     tools = tool_schemas(chat) if chat else {}
-    if (size := len(json.dumps([[answer] if answer else [], tools]))) > max_bytes:
+    size = len(json.dumps([[answer] if answer else [], tools]))
+    if size > max_bytes:
         raise refuse(
             field,
             f"the grammar is {size} bytes long, but max_grammar_bytes is {max_bytes}",
         )
-    modern_answer, unread = answer, []
+    modern_answer = answer
+    unread = []
     if answer and request.json_schema is not None:
         modern_schema = modernized(request.json_schema)
         _require_enforceable(field, request.json_schema, modern_schema)
@@ -73,15 +80,16 @@ def build_constraint(
         if not (chat and markers.family and markers.divide_a_reply):
             return answer
         several_calls = chat.parallel_tool_calls and not chat.required_tool
-        return markers.family.reply_format(
-            ReplyShape(thought, answer, tools, several_calls, end_tokens), markers
-        )
+        shape = ReplyShape(thought, answer, tools, several_calls, end_tokens)
+        return markers.family.reply_format(shape, markers)
 
-    # Bringing a schema up to date can lead xgrammar to a fault that it would have read past. So it gets both.
+    # Bringing a schema up to date can lead xgrammar to a fault that it would have read
+    # past. So it also gets the schemas as they were sent.
     readings = [(modern_answer, modern_tools)]
     if (answer, tools) not in readings:
         readings.append((answer, tools))
-    formats, bad_tool = [], ""
+    formats = []
+    bad_tool = ""
     for reading in readings:
         try:
             formats.append(reply_format(*reading))
@@ -91,14 +99,17 @@ def build_constraint(
         raise refuse(
             "tools", f"the parameters of {show(bad_tool)} are not a JSON schema"
         )
-    structural_tag = {"type": "structural_tag"} | dict(
-        zip(("format", "fallback"), formats, strict=False)
-    )
+    structural_tag = {"type": "structural_tag", "format": formats[0]}
+    if len(formats) > 1:
+        structural_tag["fallback"] = formats[1]
     return Constraint(field, json.dumps(structural_tag), unenforced=tuple(unread))
 
 
 def _require_enforceable(field: str, as_sent: Json, modern: Json) -> None:
-    """It goes by both, since an update may rename a keyword, or bring out one that was never read."""
+    """Refuses a schema only if both of its forms have an unenforced keyword.
+
+    An update may rename a keyword, or bring out one that was never read.
+    """
     if any(unenforced_keywords(modern)):
         for keyword in unenforced_keywords(as_sent):
             raise refuse(field, f"{keyword} cannot be enforced")

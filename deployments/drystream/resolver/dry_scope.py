@@ -17,7 +17,10 @@ def reply_scope(
 
 
 def _start_of_final_message(facts: ModelFacts, chat: Chat, prompt: list[int]) -> int:
-    """Were a message that goes on taken for source, a loop in it would pass for a quotation."""
+    """A continued message is part of the reply.
+
+    If it were taken for source, a loop in it would pass for a quotation.
+    """
     length = len(facts.vocabulary.encode(chat.messages[-1]["content"]))
     # A template may drop part of the message, such as an old thought.
     newest_control = last_index(prompt, facts.chat_encoder.control_ids) or 0

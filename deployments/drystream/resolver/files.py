@@ -35,13 +35,17 @@ _CONTEXT_KEYS = (
 
 
 def pin(config: Engine) -> Engine:
-    """The same settings with absolute folders, commit hashes and the template's text, so that all replicas agree."""
+    """The same settings with absolute folders, commit hashes and the template's text.
+
+    With these, all replicas agree on what they serve.
+    """
     pinned: Json = {}
     for key, revision_key in (
         ("model", "revision"),
         ("tokenizer", "tokenizer_revision"),
     ):
-        name, revision = getattr(config, key), getattr(config, revision_key)
+        name = getattr(config, key)
+        revision = getattr(config, revision_key)
         if name is None:
             if revision:
                 raise ConfigError(f"{revision_key} {show(revision)} needs a {key}")
@@ -64,13 +68,13 @@ def _with_absolute_folder(adapter: AdapterConfig) -> AdapterConfig:
     """Its commit is a live setting, which the resolver pins."""
     if not is_folder(adapter.path):
         return adapter
-    return adapter.model_copy(
-        update={"path": str(Path(adapter.path).expanduser().absolute())}
-    )
+    folder = Path(adapter.path).expanduser().absolute()
+    return adapter.model_copy(update={"path": str(folder)})
 
 
 def _read_template_file(name: str) -> str:
-    path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 (Path's own raises for an unknown user)
+    # Path.expanduser raises for an unknown user.
+    path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111
     where = f"chat_template_file {path}"
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -80,7 +84,7 @@ def _read_template_file(name: str) -> str:
         raise ConfigError(f"{where}: not UTF-8 text; save it as UTF-8") from None
     if not text.strip():
         raise ConfigError(f"{where}: the file is empty")
-    # Only the text travels on, so this is the last place where a syntax error can name the file.
+    # Only the text travels on, so later errors could not name the file.
     try:
         ChatTemplate(text, tool_source="", named_tokens={})
     except ConfigError as error:
@@ -94,7 +98,9 @@ def _folder(setting: str, name: str, revision: str | None) -> Path:
 
 def read_json(path: Path) -> Json:
     try:
-        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+        if not path.exists():
+            return {}
+        return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise ConfigError(f"{path}: {error}") from None
 
@@ -111,27 +117,30 @@ class ModelFiles:
 
     @classmethod
     def load(cls, config: EngineConfig) -> "ModelFiles":
-        model = tokenizer = _folder("model", config.model, config.revision)
+        model_folder = _folder("model", config.model, config.revision)
+        tokenizer_folder = model_folder
         if config.tokenizer:
-            tokenizer = _folder(
+            tokenizer_folder = _folder(
                 "tokenizer", config.tokenizer, config.tokenizer_revision
             )
-        if not (tokenizer / "tokenizer.json").exists():
+        if not (tokenizer_folder / "tokenizer.json").exists():
             raise ConfigError(
-                f"{config.tokenizer or config.model} has no tokenizer.json; set tokenizer to one that has"
+                f"{config.tokenizer or config.model} has no tokenizer.json; "
+                "set tokenizer to one that has"
             )
-        tokenizer_config = read_json(tokenizer / "special_tokens_map.json") | read_json(
-            tokenizer / "tokenizer_config.json"
+        tokenizer_config = read_json(tokenizer_folder / "special_tokens_map.json")
+        tokenizer_config |= read_json(tokenizer_folder / "tokenizer_config.json")
+        chat_template, tool_template = _templates(
+            config, tokenizer_folder, tokenizer_config
         )
+        tokenizer = read_json(tokenizer_folder / "tokenizer.json")
+        published = read_json(model_folder / "config.json")
         overrides = config.engine_args.get("hf_overrides", {})
-        chat_template, tool_template = _templates(config, tokenizer, tokenizer_config)
         return cls(
-            tokenizer=read_json(tokenizer / "tokenizer.json"),
+            tokenizer=tokenizer,
             tokenizer_config=tokenizer_config,
-            model_config=_text_model_config(
-                read_json(model / "config.json"), overrides
-            ),
-            generation_config=read_json(model / "generation_config.json"),
+            model_config=_text_model_config(published, overrides),
+            generation_config=read_json(model_folder / "generation_config.json"),
             chat_template=chat_template,
             tool_template=tool_template,
         )
@@ -139,35 +148,30 @@ class ModelFiles:
     @property
     def context_length(self) -> int:
         """0 when the files do not say."""
-        return min(
-            (
-                self.model_config[key]
-                for key in _CONTEXT_KEYS
-                if self.model_config.get(key)
-            ),
-            default=0,
-        )
+        lengths: list[int | None] = [
+            self.model_config.get(key) for key in _CONTEXT_KEYS
+        ]
+        return min((length for length in lengths if length), default=0)
 
     @property
     def named_tokens(self) -> dict[str, str]:
         """`bos_token`, `eos_token` and the like, which templates use."""
-        entries = {
-            key: value
-            for key, value in self.tokenizer_config.items()
-            if key.endswith("_token")
-        }
-        texts = {
-            key: value.get("content") if isinstance(value, dict) else value
-            for key, value in entries.items()
-        }
-        return {key: text for key, text in texts.items() if isinstance(text, str)}
+        tokens = {}
+        for key, value in self.tokenizer_config.items():
+            if not key.endswith("_token"):
+                continue
+            text = value.get("content") if isinstance(value, dict) else value
+            if isinstance(text, str):
+                tokens[key] = text
+        return tokens
 
     @property
     def declared_end_tokens(self) -> list[int]:
-        declared = self.generation_config.get(
-            "eos_token_id", self.model_config.get("eos_token_id")
-        )
-        return [declared] if isinstance(declared, int) else list(declared or [])
+        from_model = self.model_config.get("eos_token_id")
+        declared = self.generation_config.get("eos_token_id", from_model)
+        if isinstance(declared, int):
+            return [declared]
+        return list(declared or [])
 
     @property
     def sampling_defaults(self) -> Json:
@@ -184,7 +188,7 @@ class ModelFiles:
 
 
 def _text_model_config(published: Json, overrides: Json) -> Json:
-    """config.json with `hf_overrides`, and with the keys of `text_config` lifted to the top.
+    """config.json with `hf_overrides`, and the keys of `text_config` lifted to the top.
 
     As in vLLM, an override of `text_config` keeps the keys that it does not name.
     We read nothing that lies deeper.
@@ -193,7 +197,8 @@ def _text_model_config(published: Json, overrides: Json) -> Json:
     text_overrides = overrides.get("text_config") or {}
     if not isinstance(text_overrides, dict):
         raise ConfigError(
-            f"engine_args: hf_overrides.text_config must be a mapping, not {show(text_overrides)}"
+            "engine_args: hf_overrides.text_config must be a mapping, "
+            f"not {show(text_overrides)}"
         )
     return {**text_config, **published, **overrides, **text_overrides}
 
@@ -201,7 +206,10 @@ def _text_model_config(published: Json, overrides: Json) -> Json:
 def _templates(
     config: EngineConfig, folder: Path, tokenizer_config: Json
 ) -> tuple[str, str]:
-    """The chat template, and the one for tools if there is one. A template in the settings replaces both."""
+    """The chat template, and the one for tools if there is one.
+
+    A template in the settings replaces both.
+    """
     if config.chat_template_file:
         return _read_template_file(config.chat_template_file), ""
     if config.chat_template_text:
@@ -218,9 +226,9 @@ def _templates(
 def _chat_template(folder: Path, tokenizer_config: Json, file: str, name: str) -> str:
     if (folder / file).exists():
         return (folder / file).read_text(encoding="utf-8-sig")
-    templates = (read_json(folder / "chat_template.json") | tokenizer_config).get(
-        "chat_template"
-    ) or []
+    settings = read_json(folder / "chat_template.json") | tokenizer_config
+    templates = settings.get("chat_template") or []
     if isinstance(templates, str):
         return templates if name == "default" else ""
-    return next((entry["template"] for entry in templates if entry["name"] == name), "")
+    matching = (entry["template"] for entry in templates if entry["name"] == name)
+    return next(matching, "")

@@ -1,7 +1,8 @@
-"""Fits a history to a template: its calls, its thoughts, its instructions and the order of its turns.
+"""Fits a history's calls, thoughts, instructions and order of turns to a template.
 
-At startup the template gets one small conversation for each thing that a history can hold. Where it fails or loses a
-word, the fewest rewrites that bring every word through are kept. So a template that needs none gets chats as they came.
+At startup the template gets one small conversation for each thing that a history can
+hold. Where it fails or loses a word, the fewest rewrites that bring every word through
+are kept. So a template that needs none gets chats as they came.
 """
 
 from collections.abc import Iterable, Sequence
@@ -25,7 +26,8 @@ _THOUGHT_FORMS = (
     reshape.thought_as_block,
 )
 _CALL_FORMS = (reshape.short_ids, reshape.arguments_as_text, reshape.null_beside_calls)
-# Rewrites that move text between messages come first, while every content is still a string.
+# Rewrites that move text between messages come first, while every content is still a
+# string.
 _ORDER = (
     *(recast("developer", "system", place) for place in Place),
     instructions.after_all_results,
@@ -61,7 +63,8 @@ def _message(role: str, content: str) -> Json:
 
 def _tool_loop(values: Sequence[str], **beside_calls: str) -> Messages:
     """A question, a call with each of the values, and the results."""
-    calls, results = [], []
+    calls = []
+    results = []
     for index, value in enumerate(values):
         call_id = f"call_{index:024}"
         function = {"name": TOOL_NAME, "arguments": {"key": value}}
@@ -75,7 +78,7 @@ def _tool_loop(values: Sequence[str], **beside_calls: str) -> Messages:
 
 
 def _chats_with_instruction(role: str, place: Place) -> list[Messages]:
-    """The first ends as soon after the instruction as it can, and the second goes on."""
+    """Two chats: one ends as soon after the instruction as it can, and one goes on."""
     system = _message("system", _SYSTEM)
     instruction = _message(role, _INSTRUCTION)
     question, call, result = _tool_loop(_VALUES[:1])
@@ -100,9 +103,10 @@ def _chats_without_first_question() -> list[Messages]:
     heads = [systems[:count] for count in range(openings.MOST_INSTRUCTIONS + 1)]
     starts = [[answer], [call, result], [result]]
     ends: list[Messages] = [[], [answer], [question]]
-    return heads[1:] + [
-        head + start + end for head, start, end in product(heads, starts, ends)
-    ]
+    chats = heads[1:]
+    for head, start, end in product(heads, starts, ends):
+        chats.append(head + start + end)
+    return chats
 
 
 def _contents(messages: Messages) -> list[str]:
@@ -144,24 +148,20 @@ class History:
 
     def _learn_calls(self) -> None:
         value = _VALUES[0]
-        if not self._learn(_tool_loop([value]), [value], _CALL_FORMS):
-            # A model that is given tools would copy this form, and its family could not read it.
+        one_call = _tool_loop([value])
+        if not self._learn(one_call, [value], _CALL_FORMS):
+            # A model that is given tools would copy calls that are written as text,
+            # and its family could not read them.
             if not self._probe.tools:
-                self._learn(
-                    _tool_loop([value]),
-                    [value],
-                    [reshape.calls_as_text, reshape.results_as_questions],
-                )
+                as_text = [reshape.calls_as_text, reshape.results_as_questions]
+                self._learn(one_call, [value], as_text)
             return
         self._learn(_tool_loop(_VALUES), _VALUES, [reshape.one_call_at_a_time])
 
         remarked = _tool_loop([value], content=_REMARK)
         # A message more may upset a template only later, when it counts the turns.
-        if self._shows(
-            [*remarked, _message("assistant", ANSWER)],
-            [ANSWER],
-            [reshape.text_before_calls],
-        ):
+        answered = [*remarked, _message("assistant", ANSWER)]
+        if self._shows(answered, [ANSWER], [reshape.text_before_calls]):
             self._learn(remarked, [value, _REMARK], [reshape.text_before_calls])
 
     def _learn_thoughts(self) -> None:
@@ -209,7 +209,7 @@ class History:
 
     def _learn_system_messages(self) -> None:
         for place in Place:
-            self._learn_place("system", place, self._remedies(place))
+            self._learn_place("system", place, self._system_rewrites(place))
 
         # A template may invite a reply only where the very last message is the user's.
         asked, _ = _chats_with_instruction("system", Place.AFTER_QUESTION)
@@ -218,14 +218,12 @@ class History:
         )
         invited = self._probe.opening(**_THINKING)
         if uninvited and invited.startswith(uninvited):
-            self._learn(
-                asked,
-                [invited.removeprefix(uninvited)],
-                self._remedies(Place.AFTER_QUESTION),
-            )
+            invitation = invited.removeprefix(uninvited)
+            options = self._system_rewrites(Place.AFTER_QUESTION)
+            self._learn(asked, [invitation], options)
 
-    def _remedies(self, place: Place) -> list[Rewrite]:
-        """For a system message in that place, with the best first."""
+    def _system_rewrites(self, place: Place) -> list[Rewrite]:
+        """The options for a system message in that place, with the best first."""
         as_question = recast("system", "user", place)
         if place is Place.AFTER_FIRST:
             return [instructions.into_first, as_question]
@@ -236,19 +234,21 @@ class History:
         return [as_question]
 
     def _question_ends_tool_loop(self) -> bool:
-        """Whether a question after a result costs the thoughts so far, or needs an empty answer before it."""
+        """Whether a question after a result has a cost.
+
+        It may drop the thoughts so far, or need an empty answer before it.
+        """
         if reshape.alternating_turns in self._rewrites:
             return True
         loop = _tool_loop(_VALUES[:1], reasoning_content=_THOUGHT)
-        return self._shows(loop, [_THOUGHT]) and not self._shows(
-            [*loop, _message("user", _REMARK)], [_THOUGHT]
-        )
+        if not self._shows(loop, [_THOUGHT]):
+            return False
+        return not self._shows([*loop, _message("user", _REMARK)], [_THOUGHT])
 
     def _learn_developer_messages(self) -> None:
         for place in Place:
-            self._learn_place(
-                "developer", place, [recast("developer", "system", place)]
-            )
+            as_system = recast("developer", "system", place)
+            self._learn_place("developer", place, [as_system])
 
     def _learn_place(self, role: str, place: Place, options: Sequence[Rewrite]) -> None:
         for chat in _chats_with_instruction(role, place):
@@ -267,14 +267,16 @@ class History:
         for chat in _chats_without_first_question():
             add_question = openings.question_for(openings.opening_of(chat))
             with_question = self._text(chat, [add_question])
-            self._learn(
-                chat, [word for word in words if word in with_question], [add_question]
-            )
+            shown = [word for word in words if word in with_question]
+            self._learn(chat, shown, [add_question])
 
     def _learn(
         self, messages: Messages, words: Sequence[str], options: Sequence[Rewrite]
     ) -> bool:
-        """Keeps the fewest of the options with which the prompt has all the words, and tells whether any will do."""
+        """Keeps the fewest of the options with which the prompt has all the words.
+
+        It returns whether any choice of them will do.
+        """
         for count in range(len(options) + 1):
             for chosen in combinations(options, count):
                 if self._shows(messages, words, chosen):
@@ -287,13 +289,11 @@ class History:
     ) -> bool:
         text = self._text(messages, extra)
         # A template that does not know content blocks may print them as data.
-        if reshape.thought_as_block in extra and (
-            f"'{_THOUGHT}'" in text or f'"{_THOUGHT}"' in text
-        ):
+        is_quoted = f"'{_THOUGHT}'" in text or f'"{_THOUGHT}"' in text
+        if reshape.thought_as_block in extra and is_quoted:
             return False
         return all(word in text for word in words)
 
     def _text(self, messages: Messages, extra: Sequence[Rewrite]) -> str:
-        return self._probe.text(
-            _apply([*self._rewrites, *extra], messages), **_THINKING
-        )
+        rewritten = _apply([*self._rewrites, *extra], messages)
+        return self._probe.text(rewritten, **_THINKING)

@@ -44,14 +44,13 @@ def inert_settings(
 ) -> dict[str, str]:
     """Each such setting, with the reason."""
     asked = {name for name in request.sampling if not _is_neutral(name, resolved)}
-    # Clients fill their forms from /props, so a server's default may come back without anyone having chosen it.
+    # Clients fill their forms from /props, so a server's default may come back without
+    # anyone having chosen it.
     chosen = {
         name for name in asked if getattr(resolved, name) != getattr(defaults, name)
     }
-    if request.breakers and set(request.breakers) not in (
-        set(default_breakers),
-        set(DEFAULT_TEXTS),
-    ):
+    usual_breakers = (set(default_breakers), set(DEFAULT_TEXTS))
+    if request.breakers and set(request.breakers) not in usual_breakers:
         chosen.add("dry_sequence_breakers")
     if request.dry_trace:
         chosen.add("dry_trace")
@@ -60,19 +59,22 @@ def inert_settings(
     if not (asked or chosen):
         return {}
 
-    off = {
-        stage: reason for stage in LLAMA_ORDER if (reason := _why_off(stage, resolved))
-    }
+    off: dict[Stage, str] = {}
+    for stage in LLAMA_ORDER:
+        if reason := _why_off(stage, resolved):
+            off[stage] = reason
     running = [stage for stage in resolved.samplers if stage not in off]
     overruled = dict(_overruled(running, resolved))
 
     inert: dict[str, str] = {}
     for stage, reason in (off | overruled).items():
-        # A stage that the client wants and that is off matters even at the server's own value.
+        # A stage that the client wants and that is off matters even at the server's
+        # own value.
         wanted = asked if stage in off else chosen
         inert |= {name: reason for name in _SWITCHES[stage] if name in wanted}
         inert |= {name: reason for name in _DETAILS.get(stage, ()) if name in chosen}
-    if "min_keep" in chosen and _OBEYS_MIN_KEEP.isdisjoint(running - overruled.keys()):
+    in_effect = running - overruled.keys()
+    if "min_keep" in chosen and _OBEYS_MIN_KEEP.isdisjoint(in_effect):
         inert["min_keep"] = "none of typical_p, top_p, min_p and XTC is in effect"
     return inert
 
@@ -80,16 +82,17 @@ def inert_settings(
 def _is_neutral(name: str, sampling: Sampling) -> bool:
     value = getattr(sampling, name)
     match name:
-        case "top_k" | "top_n_sigma" | "repeat_last_n" | "dry_penalty_last_n" if (
-            value <= 0
-        ):
-            return True
-        case "min_keep" | "dry_base" if value <= 1:
-            return True
-        case "xtc_threshold":  # llama-server's 0.1 comes back in float32
-            return not 0 < value <= 0.5 or math.isclose(
-                value, _BUILT_IN.xtc_threshold, rel_tol=1e-6
-            )
+        case "top_k" | "top_n_sigma" | "repeat_last_n" | "dry_penalty_last_n":
+            if value <= 0:
+                return True
+        case "min_keep" | "dry_base":
+            if value <= 1:
+                return True
+        case "xtc_threshold":
+            if not 0 < value <= 0.5:
+                return True
+            # llama-server's 0.1 comes back in float32.
+            return math.isclose(value, _BUILT_IN.xtc_threshold, rel_tol=1e-6)
     return bool(value == getattr(_BUILT_IN, name))
 
 
@@ -97,18 +100,23 @@ def _why_off(stage: Stage, sampling: Sampling) -> str | None:
     if stage not in sampling.samplers:
         return f"samplers leaves out {stage}"
     if all(_is_neutral(name, sampling) for name in _SWITCHES[stage]):
-        return " and ".join(
-            f"{name} is {getattr(sampling, name):g}" for name in _SWITCHES[stage]
-        )
+        values = [f"{name} is {getattr(sampling, name):g}" for name in _SWITCHES[stage]]
+        return " and ".join(values)
     match stage:
         case "penalties" if sampling.repeat_last_n == 0:
-            return "repeat_last_n is 0, which turns the penalties off; -1 looks at every token"
+            return (
+                "repeat_last_n is 0, which turns the penalties off; "
+                "-1 looks at every token"
+            )
         case "dry" if sampling.dry_penalty_last_n == 0:
             return (
                 "dry_penalty_last_n is 0, which turns DRY off; -1 looks at every token"
             )
         case "dry" if 0 < sampling.dry_penalty_last_n <= sampling.dry_allowed_length:
-            return "dry_penalty_last_n is no more than dry_allowed_length, so no repeat fits in it"
+            return (
+                "dry_penalty_last_n is no more than dry_allowed_length, "
+                "so no repeat fits in it"
+            )
         case "xtc" if sampling.xtc_threshold > 0.5:
             return "xtc_threshold is over 0.5, which turns XTC off"
     return None
@@ -117,20 +125,21 @@ def _why_off(stage: Stage, sampling: Sampling) -> str | None:
 def _overruled(running: list[Stage], sampling: Sampling) -> Iterator[tuple[Stage, str]]:
     """The stages that run to no purpose, because another leaves only the best token.
 
-    vLLM's order needs no case of its own: it differs only among the stages that keep the best token.
+    vLLM's order needs no case of its own: it differs only among the stages that keep
+    the best token.
     """
     greedy = [stage for stage in running if _is_greedy(stage, sampling)]
     if not greedy:
         return
     decisive = greedy[0]
-    reason = f"{decisive} is {getattr(sampling, decisive):g}, which leaves only the best token"
+    value = getattr(sampling, decisive)
+    reason = f"{decisive} is {value:g}, which leaves only the best token"
     first = running.index(decisive)
     while first > 0 and running[first - 1] in KEEPS_THE_BEST:
         first -= 1
     for stage in running[first:]:
-        if (
-            stage not in greedy
-        ):  # presets ask for the best token in several ways at once
+        # Presets ask for the best token in several ways at once.
+        if stage not in greedy:
             yield stage, reason
 
 

@@ -1,6 +1,7 @@
-"""Rewrites for system and developer messages, which a template may take in one place and not in another.
+"""Rewrites for system and developer messages, which a template may not take everywhere.
 
-A late one stays where it is. Moving it to the top would change the prompt's prefix whenever a chat gains one.
+A late one stays where it is. Moving it to the top would change the prompt's prefix
+whenever a chat gains one.
 """
 
 from collections.abc import Iterator
@@ -42,13 +43,14 @@ def _with_places(messages: Messages) -> Iterator[tuple[Json, Place | None]]:
         if not is_instruction(run[0]):
             places = [None] * len(run)
         elif index == 0:
-            places = [Place.FIRST, *[Place.AFTER_FIRST] * (len(run) - 1)]
-        elif index == len(runs) - 1:
-            places = [_place_between(runs[index - 1][-1], None)] * len(run)
+            places = [Place.AFTER_FIRST] * len(run)
+            places[0] = Place.FIRST
         else:
-            places = [_place_between(runs[index - 1][-1], runs[index + 1][0])] * len(
-                run
-            )
+            before = runs[index - 1][-1]
+            after = None
+            if index + 1 < len(runs):
+                after = runs[index + 1][0]
+            places = [_place_between(before, after)] * len(run)
         yield from zip(run, places, strict=True)
 
 
@@ -59,9 +61,8 @@ def recast(role: str, new_role: str, place: Place) -> Rewrite:
         for message, its_place in _with_places(messages):
             if its_place is not place or message["role"] != role:
                 rewritten.append(message)
-            elif (
-                message["content"] or place is Place.FIRST
-            ):  # an empty one is not worth a turn
+            # An empty instruction is not worth a turn, unless it is the first.
+            elif message["content"] or place is Place.FIRST:
                 rewritten.append(message | {"role": new_role})
         return rewritten
 
@@ -69,7 +70,10 @@ def recast(role: str, new_role: str, place: Place) -> Rewrite:
 
 
 def _appended(messages: Messages, place: Place) -> Messages:
-    """Instructions in that place become paragraphs of the message before them, unless all are the developer's."""
+    """Instructions in that place become paragraphs of the message before them.
+
+    A run of them stays as it is if all are the developer's.
+    """
     rewritten: Messages = []
     for its_place, pairs in groupby(_with_places(messages), lambda pair: pair[1]):
         run = [message for message, _ in pairs]

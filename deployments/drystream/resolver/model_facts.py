@@ -17,7 +17,8 @@ class ModelFacts:
     def __init__(self, config: EngineConfig) -> None:
         files = ModelFiles.load(config)
         self.config = config
-        self.vocabulary = vocabulary = Vocabulary(files.tokenizer)
+        vocabulary = Vocabulary(files.tokenizer)
+        self.vocabulary = vocabulary
         self.named_tokens = files.named_tokens
         self.sampling_defaults = files.sampling_defaults
         self.model_config = files.model_config
@@ -30,17 +31,12 @@ class ModelFacts:
 
         self.begin_token = vocabulary.id_of(self.named_tokens.get("bos_token", ""))
         self.always_begins = bool(files.tokenizer_config.get("add_bos_token"))
-        end_tokens = [
-            *files.declared_end_tokens,
-            vocabulary.id_of(self.named_tokens.get("eos_token", "")),
-        ]
-        self.end_tokens = sorted(
-            {
-                token
-                for token in end_tokens
-                if token is not None and token < self.vocabulary_size
-            }
-        )
+        end_tokens = set()
+        named_end = vocabulary.id_of(self.named_tokens.get("eos_token", ""))
+        for token in [*files.declared_end_tokens, named_end]:
+            if token is not None and token < self.vocabulary_size:
+                end_tokens.add(token)
+        self.end_tokens = sorted(end_tokens)
 
         self.template = ChatTemplate(
             files.chat_template, files.tool_template, self.named_tokens
@@ -58,7 +54,7 @@ class ModelFacts:
             if token["special"]
         }
         self.breakers = Breakers(vocabulary)
-        # A folder can get another tokenizer under the same name, so the name will not do.
+        # A folder can get another tokenizer under the same name, so the ID is a hash.
         table = (
             self.vocabulary_size,
             vocabulary.pieces,
@@ -68,12 +64,16 @@ class ModelFacts:
         self.table_id = hashlib.sha256(repr(table).encode()).hexdigest()
 
     def card(self) -> ModelCard:
-        """It raises if the model cannot be served: `check` needs only a tokenizer, but a server needs more."""
+        """It raises if the model cannot be served.
+
+        `check` needs only a tokenizer, but a server needs more.
+        """
         if not self.model_config:
             raise ConfigError(f"model {self.config.model} has no config.json")
         if not self.context:
             raise ConfigError(
-                f"the config.json of {self.config.model} gives no context length; set ctx_size"
+                f"the config.json of {self.config.model} gives no context length; "
+                "set ctx_size"
             )
         return ModelCard(self.context, self.vocabulary_size)
 

@@ -1,4 +1,7 @@
-"""Gives an empty question to a chat that begins without one, as it does once an agent has trimmed its history."""
+"""Gives an empty question to a chat that begins without one.
+
+A chat does so once an agent has trimmed its history.
+"""
 
 from functools import cache
 from itertools import takewhile
@@ -18,7 +21,7 @@ class Opening(NamedTuple):
     """What follows them: a role, or "call"."""
     is_lone_answer: bool
     speaker: str | None
-    """It is "user" if the chat has a question anywhere, and else "assistant" if it has an answer."""
+    """It is "user" if the chat has any question, else "assistant" if any answer."""
 
 
 def _count_instructions(messages: Messages) -> int:
@@ -33,7 +36,11 @@ def opening_of(messages: Messages) -> Opening:
         if "tool_calls" in messages[count]:
             first = "call"
     speakers = set(map(speaker_of, messages))
-    speaker = next((each for each in ("user", "assistant") if each in speakers), None)
+    speaker = None
+    if "user" in speakers:
+        speaker = "user"
+    elif "assistant" in speakers:
+        speaker = "assistant"
     is_lone_answer = first == "assistant" and count == len(messages) - 1
     return Opening(min(count, MOST_INSTRUCTIONS), first, is_lone_answer, speaker)
 

@@ -23,14 +23,13 @@ def build_output_rules(
     chat = request.source if isinstance(request.source, Chat) else None
 
     end_tokens: dict[int, str | None] = dict.fromkeys(request.stop_token_ids)
-    # Special tokens are not printed, so no text could match them. Markers are printed, or parsed.
+    # Special tokens are not printed, so no text could match them. Markers are printed,
+    # or parsed.
     for stop in request.stops:
         token = facts.special_ids.get(stop)
-        if (
-            token is not None
-            and token < facts.vocabulary_size
-            and token not in markers.roles
-        ):
+        if token is None or token in markers.roles:
+            continue
+        if token < facts.vocabulary_size:
             end_tokens[token] = stop
     if not request.ignore_eos:
         end_tokens |= dict.fromkeys(facts.end_tokens)
@@ -44,9 +43,9 @@ def build_output_rules(
     if chat.tools and markers.handover is not None:
         end_tokens[markers.handover] = None
 
-    parser_settings = (
-        build_parser_settings(facts, request, prompt) if split_markers else None
-    )
+    parser_settings = None
+    if split_markers:
+        parser_settings = build_parser_settings(facts, request, prompt)
     starts_a_text = (
         facts.vocabulary.adds_dummy_prefix and not chat.continue_final_message
     )
@@ -63,6 +62,11 @@ def build_parser_settings(
         return None
     chat = request.source if isinstance(request.source, Chat) else None
     prompt_end = read_prompt_end(facts, prompt)
+    continues_an_answer = (
+        chat is not None
+        and prompt_end.thought != "open"
+        and _ends_in_an_answer(chat, markers)
+    )
     return ParserSettings(
         family=markers.family.key,
         thought=prompt_end.thought,
@@ -70,9 +74,7 @@ def build_parser_settings(
         thought_label=markers.thoughts.label.encode() if markers.thoughts else b"",
         label_in_prompt=prompt_end.has_thought_text,
         thinks_first=markers.thoughts is not None and markers.thoughts.come_first,
-        continues_an_answer=chat is not None
-        and prompt_end.thought != "open"
-        and _ends_in_an_answer(chat, markers),
+        continues_an_answer=continues_an_answer,
         single_call=chat is not None and not chat.parallel_tool_calls,
         answer_is_constrained=request.json_schema is not None or bool(request.grammar),
     )
@@ -81,7 +83,6 @@ def build_parser_settings(
 def _ends_in_an_answer(chat: Chat, markers: Markers) -> bool:
     if not (chat.continue_final_message and markers.thoughts):
         return False
-    after_the_thought = chat.messages[-1]["content"].rpartition(markers.thoughts.close)[
-        2
-    ]
+    content = chat.messages[-1]["content"]
+    _, _, after_the_thought = content.rpartition(markers.thoughts.close)
     return bool(after_the_thought.strip())

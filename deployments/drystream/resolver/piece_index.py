@@ -1,4 +1,4 @@
-"""Finds the tokens that contain or end with some bytes, without a scan of the vocabulary."""
+"""Finds the tokens that contain or end with some bytes, without scanning them all."""
 
 from bisect import bisect_left, bisect_right
 
@@ -10,13 +10,13 @@ from drystream.breaker_table import TokenIds
 class PieceIndex:
     def __init__(self, pieces: list[bytes]) -> None:
         self._bytes = np.frombuffer(b"".join(pieces), np.uint8)
-        self._owner = np.repeat(
-            np.arange(len(pieces), dtype=np.int32), [len(piece) for piece in pieces]
-        )
+        lengths = [len(piece) for piece in pieces]
+        # The token that each of those bytes belongs to.
+        self._owner = np.repeat(np.arange(len(pieces), dtype=np.int32), lengths)
+        # The positions at which each of the 256 values occurs.
         by_value = np.argsort(self._bytes, kind="stable")
-        self._places = np.split(
-            by_value, np.cumsum(np.bincount(self._bytes, minlength=256))[:-1]
-        )
+        counts = np.bincount(self._bytes, minlength=256)
+        self._positions = np.split(by_value, np.cumsum(counts)[:-1])
 
         backwards = [piece[::-1] for piece in pieces]
         order = sorted(range(len(pieces)), key=backwards.__getitem__)
@@ -25,16 +25,18 @@ class PieceIndex:
 
     def containing(self, text: bytes) -> TokenIds:
         """Sorted, without repeats."""
-        rarest_first = sorted(
-            range(len(text)), key=lambda offset: len(self._places[text[offset]])
-        )
-        starts = self._places[text[rarest_first[0]]] - rarest_first[0]
+        counts = [len(self._positions[byte]) for byte in text]
+        rarest_first = sorted(range(len(text)), key=counts.__getitem__)
+        rarest = rarest_first[0]
+        starts = self._positions[text[rarest]] - rarest
         starts = starts[(starts >= 0) & (starts + len(text) <= len(self._bytes))]
         for offset in rarest_first[1:]:
             starts = starts[self._bytes[starts + offset] == text[offset]]
         owners = self._owner[starts]
-        owners = owners[owners == self._owner[starts + len(text) - 1]]
-        return np.asarray(owners[np.diff(owners, prepend=-1) != 0], np.int32)
+        is_in_one_token = owners == self._owner[starts + len(text) - 1]
+        owners = owners[is_in_one_token]
+        is_new = np.diff(owners, prepend=-1) != 0
+        return np.asarray(owners[is_new], np.int32)
 
     def ending_with(self, text: bytes) -> TokenIds:
         wanted = text[::-1]

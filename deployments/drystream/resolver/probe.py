@@ -1,4 +1,7 @@
-"""Finds out what a template needs, by rendering small conversations and looking for their words in the result."""
+"""Finds out what a template needs.
+
+It renders small conversations, and looks for their words in the result.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -3,10 +3,10 @@
 import hashlib
 import json
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from drystream.errors import LongPromptError, refuse
-from drystream.messages import Chat, Prompt
+from drystream.messages import Chat, Json, Prompt
 from drystream.resolver.model_facts import ModelFacts
 
 _KEY_BLOCK_TOKENS = 16
@@ -18,12 +18,12 @@ class PromptEncoder:
         self._facts = facts
         room = max(facts.context - 1, 1)
         self._limit = min(max_prompt_tokens or room, room)
-        self._limit_name = (
-            "max_prompt_tokens"
-            if self._limit < room
-            else f"a context size of {facts.context}"
-        )
-        # A client needs the count to know how much to drop. But encoding megabytes takes seconds.
+        if self._limit < room:
+            self._limit_name = "max_prompt_tokens"
+        else:
+            self._limit_name = f"a context size of {facts.context}"
+        # A client needs the count to know how much to drop. But encoding megabytes
+        # takes seconds.
         self._most_counted = max(2 * self._limit, _LEAST_COUNTED_TOKENS)
 
     def chat(self, chat: Chat) -> list[int]:
@@ -34,26 +34,29 @@ class PromptEncoder:
         return self._checked("messages", tokens.tolist())
 
     def raw(self, prompt: Prompt) -> list[int]:
-        facts, tokens = self._facts, []
+        facts = self._facts
         if len(prompt) > self._most_counted:
             raise self._too_long("prompt", len(prompt), is_exact=False)
+        tokens = []
         for index, part in enumerate(prompt):
             if isinstance(part, int):
                 tokens.append(part)
                 continue
+            room = self._most_counted - len(tokens)
             tokens += facts.vocabulary.encode_long(
-                part, index == 0, self._most_counted - len(tokens)
+                part, add_special=index == 0, most=room
             )
             self._refuse_if_cut_short("prompt", len(tokens))
-        lacks_beginning = (
-            facts.always_begins and prompt[:1] and isinstance(prompt[0], str)
-        )
+
+        starts_with_text = bool(prompt) and isinstance(prompt[0], str)
+        needs_begin_token = not tokens or (facts.always_begins and starts_with_text)
+        begin_token = facts.begin_token
         if (
-            facts.begin_token is not None
-            and (lacks_beginning or not tokens)
-            and tokens[:1] != [facts.begin_token]
+            needs_begin_token
+            and begin_token is not None
+            and tokens[:1] != [begin_token]
         ):
-            tokens.insert(0, facts.begin_token)
+            tokens.insert(0, begin_token)
         return self._checked("prompt", tokens)
 
     def count(self, chat: Chat) -> int:
@@ -104,31 +107,34 @@ class PromptEncoder:
 
 
 def prefix_keys(source: object, tokens: "array[int]", cache: object) -> "array[int]":
-    """A chat is known by its opening, which every later turn repeats. A raw prompt has only its tokens.
+    """Hashes of ever longer prefixes of a prompt, for the router.
 
-    `cache` is whatever else two prompts must have in common for the engine to share their prefix.
+    A chat is known by its opening, which every later turn repeats. A raw prompt has
+    only its tokens. `cache` is whatever else two prompts must have in common for the
+    engine to share their prefix.
     """
     blocks: Iterable[bytes]
     if isinstance(source, Chat):
-        first_user = next(
-            (
-                i
-                for i, message in enumerate(source.messages)
-                if message["role"] == "user"
-            ),
-            0,
-        )
-        blocks = [json.dumps(source.messages[: first_user + 1]).encode()]
+        blocks = [json.dumps(_through_first_question(source.messages)).encode()]
     else:
-        starts = range(
-            0, max(len(tokens) - _KEY_BLOCK_TOKENS, 0) + 1, _KEY_BLOCK_TOKENS
-        )
-        blocks = (
-            tokens[start : start + _KEY_BLOCK_TOKENS].tobytes() for start in starts
-        )
+        blocks = _token_blocks(tokens)
     digest = hashlib.blake2b(repr(cache).encode(), digest_size=8)
     keys = array("Q")
     for block in blocks:
         digest.update(block)
         keys.frombytes(digest.digest())
     return keys
+
+
+def _through_first_question(messages: list[Json]) -> list[Json]:
+    for index, message in enumerate(messages):
+        if message["role"] == "user":
+            return messages[: index + 1]
+    return messages[:1]
+
+
+def _token_blocks(tokens: "array[int]") -> Iterator[bytes]:
+    """The whole blocks, or one short block if there is no whole one."""
+    last_start = max(len(tokens) - _KEY_BLOCK_TOKENS, 0)
+    for start in range(0, last_start + 1, _KEY_BLOCK_TOKENS):
+        yield tokens[start : start + _KEY_BLOCK_TOKENS].tobytes()

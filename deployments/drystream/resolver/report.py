@@ -1,4 +1,4 @@
-"""What the server says about itself: in `/props`, in `drystream check` and in the startup log."""
+"""What the server says about itself in `/props`, `drystream check` and its log."""
 
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -13,7 +13,8 @@ from drystream.resolver.restrictions import why_no_budget
 
 
 def props(resolver: Resolver, config_error: str | None = None) -> Json:
-    facts, markers = resolver.facts, resolver.facts.markers
+    facts = resolver.facts
+    markers = facts.markers
     params = resolver.generation_settings(
         resolver.defaults, resolver.breakers, Request([])
     )
@@ -59,72 +60,73 @@ def _slots(config: EngineConfig) -> int:
 
 def summary(resolver: Resolver) -> list[tuple[str, str]]:
     if adapter := resolver.adapter:
-        return [
-            ("adapter", _source(resolver.name, adapter.path, adapter.revision)),
-            *_defaults(resolver),
-        ]
-    facts, markers = resolver.facts, resolver.facts.markers
+        source = _source(resolver.name, adapter.path, adapter.revision)
+        return [("adapter", source), *_defaults(resolver)]
+
+    facts = resolver.facts
+    markers = facts.markers
     name_tokens = facts.breakers.name_tokens
-    return [
+    family = markers.family.key if markers.family else "none"
+    rows = [
         ("model", _source(resolver.name, facts.config.model, facts.config.revision)),
         ("context", str(facts.context or "unknown")),
-        (
-            "family",
-            f"{markers.family.key if markers.family else 'none'}, because {markers.reason}",
-        ),
-        *(
-            (role.value.replace("_", " "), name_tokens([token]))
-            for role, token in markers.ids.items()
-        ),
-        ("end tokens", name_tokens(facts.end_tokens) or "none"),
-        *_defaults(resolver),
+        ("family", f"{family}, because {markers.reason}"),
     ]
+    for role, token in markers.ids.items():
+        rows.append((role.value.replace("_", " "), name_tokens([token])))
+    rows.append(("end tokens", name_tokens(facts.end_tokens) or "none"))
+    return rows + _defaults(resolver)
 
 
 def _source(name: str, path: str, revision: str | None) -> str:
-    text = name if name == path else f"{name}, from {path}"
-    return f"{text} at {revision}" if revision else text
+    text = name
+    if path != name:
+        text += f", from {path}"
+    if revision:
+        text += f" at {revision}"
+    return text
 
 
 def _defaults(resolver: Resolver) -> list[tuple[str, str]]:
-    facts, defaults = resolver.facts, resolver.defaults
+    defaults = resolver.defaults
     dry = (
         f"multiplier {defaults.dry_multiplier}, base {defaults.dry_base}, "
-        f"allowed length {defaults.dry_allowed_length}, last n {defaults.dry_penalty_last_n}, "
-        f"scope {defaults.dry_scope}"
+        f"allowed length {defaults.dry_allowed_length}, "
+        f"last n {defaults.dry_penalty_last_n}, scope {defaults.dry_scope}"
     )
-    breakers = [facts.breakers.describe(breaker) for breaker in resolver.breakers]
-    return [
-        ("DRY", dry if defaults.uses_dry else f"off by default ({dry})"),
-        *(
-            [(f"{kind} breaker {text}", tokens) for kind, text, tokens in breakers]
-            or [("breakers", "none")]
-        ),
-        *_restrictions(resolver.config),
-    ]
+    if not defaults.uses_dry:
+        dry = f"off by default ({dry})"
+    rows = [("DRY", dry)]
+    for breaker in resolver.breakers:
+        kind, text, tokens = resolver.facts.breakers.describe(breaker)
+        rows.append((f"{kind} breaker {text}", tokens))
+    if not resolver.breakers:
+        rows.append(("breakers", "none"))
+    rows += _restrictions(resolver.config)
+    return rows
 
 
 def _restrictions(config: LiveConfig) -> Iterator[tuple[str, str]]:
-    if config.banned_strings:
-        yield (
-            "banned phrases",
-            f"{len(config.banned_strings)}: {show(config.banned_strings)}",
-        )
+    if phrases := config.banned_strings:
+        yield "banned phrases", f"{len(phrases)}: {show(phrases)}"
     if config.reasoning_budget >= 0:
         yield "reasoning budget", f"{config.reasoning_budget} tokens"
 
 
 def warnings(resolver: Resolver) -> list[str]:
-    markers, found = resolver.facts.markers, []
+    markers = resolver.facts.markers
+    found = []
     if markers.family and markers.missing:
+        missing = ", ".join(markers.missing)
         found.append(
-            f"The {markers.family.name} family uses {', '.join(markers.missing)}, which the vocabulary lacks."
+            f"The {markers.family.name} family uses {missing}, "
+            "which the vocabulary lacks."
         )
     found += _warnings_about_tools(resolver.facts)
-    if resolver.config.reasoning_budget >= 0 and (
-        reason := why_no_budget(Request([]), markers)
-    ):
-        found.append(f"reasoning_budget cannot be enforced, because {reason}.")
+    if resolver.config.reasoning_budget >= 0:
+        reason = why_no_budget(Request([]), markers)
+        if reason:
+            found.append(f"reasoning_budget cannot be enforced, because {reason}.")
     return found
 
 
@@ -134,9 +136,12 @@ def _warnings_about_tools(facts: ModelFacts) -> Iterator[str]:
         return
     remedy = "If the model is of a known family, set family or chat_template_file."
     if not (markers.family and markers.can_call_tools):
-        yield f"The chat template has tools, but its calls cannot be parsed, so requests with tools get 400. {remedy}"
+        yield (
+            "The chat template has tools, but its calls cannot be parsed, "
+            f"so requests with tools get 400. {remedy}"
+        )
     elif misreads_calls(facts):
         yield (
-            f"The chat template has tools, but its calls cannot be parsed as those of {markers.family.name}, "
-            f"so they will come back as text. {remedy}"
+            "The chat template has tools, but its calls cannot be parsed as those of "
+            f"{markers.family.name}, so they will come back as text. {remedy}"
         )

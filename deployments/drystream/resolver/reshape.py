@@ -1,6 +1,7 @@
-"""Ways to say the same conversation in another shape. `history.py` picks those that a template needs.
+"""Ways to say the same conversation in another shape.
 
-Each takes time in proportion to the chat, and returns a chat that it has no reason to change as it was.
+`history.py` picks those that a template needs. Each takes time in proportion to the
+chat, and returns the chat as it was if it has no reason to change it.
 """
 
 import hashlib
@@ -40,7 +41,7 @@ def _has_thought(message: Json) -> bool:
 
 
 def _short_id(call_id: str) -> str:
-    """It depends on the ID alone, so that a longer chat keeps the prefix of a shorter one."""
+    """It depends on the ID alone, so that a chat keeps its prefix as it grows."""
     if _SHORT_ID.fullmatch(call_id):
         return call_id
     digest = hashlib.blake2b(call_id.encode(), digest_size=_ID_LENGTH).digest()
@@ -52,11 +53,8 @@ def short_ids(message: Json) -> Json:
     if message["role"] == "tool":
         return message | {"tool_call_id": _short_id(message.get("tool_call_id", ""))}
     if "tool_calls" in message:
-        return message | {
-            "tool_calls": [
-                call | {"id": _short_id(call["id"])} for call in message["tool_calls"]
-            ]
-        }
+        calls = [call | {"id": _short_id(call["id"])} for call in message["tool_calls"]]
+        return message | {"tool_calls": calls}
     return message
 
 
@@ -80,11 +78,8 @@ def null_beside_calls(message: Json) -> Json:
 
 @_each_message
 def blank_for_empty_answers(message: Json) -> Json:
-    if (
-        message["role"] == "assistant"
-        and not message["content"]
-        and "tool_calls" not in message
-    ):
+    is_answer = message["role"] == "assistant" and "tool_calls" not in message
+    if is_answer and not message["content"]:
         return message | {"content": " "}
     return message
 
@@ -111,10 +106,8 @@ def thought_as_block(message: Json) -> Json:
 @_each_message
 def text_into_thought(message: Json) -> Json:
     if "tool_calls" in message and _has_thought(message):
-        return message | {
-            "content": "",
-            _THOUGHT: paragraphs(message[_THOUGHT], message["content"]),
-        }
+        thought = paragraphs(message[_THOUGHT], message["content"])
+        return message | {"content": "", _THOUGHT: thought}
     return message
 
 
@@ -122,14 +115,11 @@ def text_into_thought(message: Json) -> Json:
 def calls_as_text(message: Json) -> Json:
     if "tool_calls" not in message:
         return message
-    calls = [
-        json.dumps(call["function"], ensure_ascii=False)
-        for call in message["tool_calls"]
-    ]
-    texts = [f"Tool call: {call}" for call in calls]
-    return without(message, "tool_calls") | {
-        "content": paragraphs(message["content"], *texts)
-    }
+    texts = [message["content"]]
+    for call in message["tool_calls"]:
+        function = json.dumps(call["function"], ensure_ascii=False)
+        texts.append(f"Tool call: {function}")
+    return without(message, "tool_calls") | {"content": paragraphs(*texts)}
 
 
 def _result_as_question(result: Json) -> Json:
@@ -144,15 +134,15 @@ def results_as_questions(message: Json) -> Json:
     return message
 
 
-def _strays_as_questions(
-    messages: Messages, ends_calls: Callable[[Json], bool]
+def _uncalled_results_as_questions(
+    messages: Messages, roles_that_end_calls: tuple[str, ...]
 ) -> Messages:
     rewritten = []
     follows_call = False
     for message in messages:
         if "tool_calls" in message:
             follows_call = True
-        elif ends_calls(message):
+        elif message["role"] in roles_that_end_calls:
             follows_call = False
         if message["role"] == "tool" and not follows_call:
             rewritten.append(_result_as_question(message))
@@ -163,16 +153,12 @@ def _strays_as_questions(
 
 def orphans_as_questions(messages: Messages) -> Messages:
     """For results that have had no call since the last answer."""
-    return _strays_as_questions(
-        messages, lambda message: message["role"] == "assistant"
-    )
+    return _uncalled_results_as_questions(messages, ("assistant",))
 
 
 def late_results_as_questions(messages: Messages) -> Messages:
     """Also for results that a question parts from their call."""
-    return _strays_as_questions(
-        messages, lambda message: message["role"] in ("assistant", "user")
-    )
+    return _uncalled_results_as_questions(messages, ("assistant", "user"))
 
 
 def text_before_calls(messages: Messages) -> Messages:
@@ -193,15 +179,17 @@ def one_call_at_a_time(messages: Messages) -> Messages:
             exchanges[-1].append(message)
         else:
             exchanges.append([message])
-    return [
-        message
-        for first, *results in exchanges
-        for message in _in_pairs(first, results)
-    ]
+    rewritten: Messages = []
+    for first, *results in exchanges:
+        rewritten += _in_pairs(first, results)
+    return rewritten
 
 
 def _in_pairs(message: Json, results: Messages) -> Messages:
-    """Each call is followed by the result with its ID, or else by the next result whose ID is no call's."""
+    """Each call is followed by the result with its ID.
+
+    A call that has none takes the next result whose ID is no call's.
+    """
     calls = message.get("tool_calls", [])
     if len(calls) < 2:
         return [message, *results]
@@ -214,7 +202,8 @@ def _in_pairs(message: Json, results: Messages) -> Messages:
         else:
             unmatched.append(result)
 
-    # Calls may share an ID, and one call may have several results. The last call with an ID takes the rest of them.
+    # Calls may share an ID, and one call may have several results. The last call with
+    # an ID takes the rest of them.
     last_with_id = {call["id"]: index for index, call in enumerate(calls)}
     pairs = []
     for index, call in enumerate(calls):
@@ -223,8 +212,10 @@ def _in_pairs(message: Json, results: Messages) -> Messages:
         own = matched[call["id"]]
         if own and index == last_with_id[call["id"]]:
             pairs += own
-        elif waiting := own or unmatched:
-            pairs.append(waiting.popleft())
+        elif own:
+            pairs.append(own.popleft())
+        elif unmatched:
+            pairs.append(unmatched.popleft())
     return [*pairs, *unmatched]
 
 
@@ -236,16 +227,19 @@ def speaker_of(message: Json) -> str | None:
 
 
 def _joined(messages: Messages) -> Json:
-    joined = messages[0] | {
-        "content": paragraphs(*(message["content"] for message in messages))
-    }
-    if thought := paragraphs(*(message.get(_THOUGHT, "") for message in messages)):
+    contents = [message["content"] for message in messages]
+    thoughts = [message.get(_THOUGHT, "") for message in messages]
+    joined = messages[0] | {"content": paragraphs(*contents)}
+    if thought := paragraphs(*thoughts):
         joined[_THOUGHT] = thought
     return joined
 
 
 def alternating_turns(messages: Messages) -> Messages:
-    """Joins one speaker's neighbouring messages, and gives an empty turn to a speaker who was passed over."""
+    """Joins one speaker's neighbouring messages.
+
+    A speaker who was passed over gets an empty turn.
+    """
     rewritten: Messages = []
     due = "user"
     for speaker, run in groupby(messages, speaker_of):
@@ -260,15 +254,14 @@ def alternating_turns(messages: Messages) -> Messages:
 
 
 def system_into_last_question(messages: Messages) -> Messages:
-    """For a template that prints the system message only with a question that ends the chat."""
+    """For a template that prints the system message only with a final question."""
     system, *rest = messages
     questions = [
         index for index, message in enumerate(rest) if message["role"] == "user"
     ]
     if system["role"] != "system" or not questions or rest[-1]["role"] == "user":
         return messages
-    question = rest[questions[-1]]
-    rest[questions[-1]] = question | {
-        "content": paragraphs(system["content"], question["content"])
-    }
+    last = questions[-1]
+    content = paragraphs(system["content"], rest[last]["content"])
+    rest[last] = rest[last] | {"content": content}
     return rest

@@ -1,4 +1,4 @@
-"""One model and one set of live settings. A change of settings makes a new `Resolver`."""
+"""One model and one set of live settings. New settings make a new `Resolver`."""
 
 import math
 from array import array
@@ -38,7 +38,8 @@ class Resolver:
             )
         if len(self.breakers) > config.max_breakers:
             raise ConfigError(
-                f"{len(self.breakers)} sequence breakers are set, but max_breakers is {config.max_breakers}"
+                f"{len(self.breakers)} sequence breakers are set, "
+                f"but max_breakers is {config.max_breakers}"
             )
         try:
             self._banned_phrases = fold_phrases(config.banned_strings, config)
@@ -47,7 +48,8 @@ class Resolver:
 
     def prepare(self, request: Request) -> Prepared:
         self._check_limits(request)
-        facts, source = self.facts, request.source
+        facts = self.facts
+        source = request.source
         sampling = self.defaults.model_copy(update=request.sampling)
         if sampling.uses_dry and sampling.dry_base < 1:
             raise refuse("dry_base", f"it must be at least 1, not {sampling.dry_base}")
@@ -56,16 +58,13 @@ class Resolver:
 
         if isinstance(source, Chat):
             prompts = [self._prompts.chat(self._under_budget(source))]
-            split_markers = (
-                source.reasoning_format or self.config.reasoning_format
-            ) != "none"
+            reasoning_format = source.reasoning_format or self.config.reasoning_format
+            split_markers = reasoning_format != "none"
             thought = read_prompt_end(facts, prompts[0]).thought
         else:
-            prompts, split_markers, thought = (
-                [self._prompts.raw(prompt) for prompt in source],
-                False,
-                "closed",
-            )
+            prompts = [self._prompts.raw(prompt) for prompt in source]
+            split_markers = False
+            thought = "closed"
         rules = build_output_rules(facts, request, prompts[0], split_markers)
         rules = replace(rules, banned_phrases=self._phrases_of(request))
         end_tokens = list(rules.end_tokens)
@@ -76,63 +75,55 @@ class Resolver:
             field = "ignore_eos" if request.ignore_eos else "min_tokens"
             raise refuse(
                 field,
-                f"it cannot be combined with {constraint.field}, which decides where the output ends",
+                f"it cannot be combined with {constraint.field}, "
+                "which decides where the output ends",
             )
         bias = self._logit_bias(request)
         skipped_bans = self._ban_tokens(request.banned_tokens, bias)
         self._check_scores(request, prompts)
         budget = self._budget_of(request)
+        sets_llama_fields = bool(sampling.model_fields_set & LLAMA_FIELDS)
+        cache = (self.adapter, request.cache_salt)
 
-        jobs, thought_budgets = [], []
+        jobs = []
+        thought_budgets = []
         for prompt in prompts:
-            thought_budgets += [
-                thought_budget(budget, facts, request, prompt)
-            ] * request.n
-            room = facts.context - len(prompt)
-            max_tokens = (
-                room if sampling.max_tokens < 0 else min(sampling.max_tokens, room)
-            )
-            if request.min_tokens > max_tokens:
-                raise refuse(
-                    "min_tokens",
-                    f"it is {request.min_tokens}, but at most {max_tokens} can be generated",
-                )
+            prompt_budget = thought_budget(budget, facts, request, prompt)
+            thought_budgets += [prompt_budget] * request.n
+            max_tokens = self._max_tokens(request, sampling, prompt)
             tokens = array("i", prompt)
+            scope = None
+            if sampling.dry_scope == "reply":
+                scope = reply_scope(facts, source, prompt)
             job = Job(
                 model_identity=facts.config.identity,
                 prompt=tokens,
                 sampling=sampling,
-                llama_order=request.native_llama
-                or bool(sampling.model_fields_set & LLAMA_FIELDS),
+                llama_order=request.native_llama or sets_llama_fields,
                 breaker_table=table if sampling.uses_dry else b"",
                 end_tokens=end_tokens,
                 min_tokens=request.min_tokens,
                 logit_bias=bias,
                 logprobs=request.logprobs,
                 constraint=constraint,
-                prefix_keys=prefix_keys(
-                    source, tokens, cache=(self.adapter, request.cache_salt)
-                ),
-                reply_scope=reply_scope(facts, source, prompt)
-                if sampling.dry_scope == "reply"
-                else None,
+                prefix_keys=prefix_keys(source, tokens, cache),
+                reply_scope=scope,
                 dry_trace=request.dry_trace and sampling.uses_dry,
-                scores_prompt=request.scores_prompt
-                and len(prompt) > 1,  # a first token has no score
+                # A first token has no score.
+                scores_prompt=request.scores_prompt and len(prompt) > 1,
                 adapter=self.adapter,
                 cache_salt=request.cache_salt,
             )
             for choice in range(request.n):
-                update = {
-                    "max_tokens": max_tokens,
-                    "seed": _seed_of_choice(sampling.seed, choice),
-                }
+                seed = _seed_of_choice(sampling.seed, choice)
+                update = {"max_tokens": max_tokens, "seed": seed}
                 jobs.append(replace(job, sampling=sampling.model_copy(update=update)))
+
         inert = inert_settings(request, sampling, self.defaults, self.breakers)
-        if budget not in (-1, self.config.reasoning_budget) and (
-            reason := why_no_budget(request, facts.markers)
-        ):
-            inert["reasoning_budget"] = reason
+        if budget not in (-1, self.config.reasoning_budget):
+            reason = why_no_budget(request, facts.markers)
+            if reason:
+                inert["reasoning_budget"] = reason
         settings = self.generation_settings(sampling, breakers, request)
         return Prepared(
             self.name,
@@ -166,14 +157,15 @@ class Resolver:
             [target, amount if math.isfinite(amount) else False]
             for target, amount in request.logit_bias
         ]
+        banned_strings = request.banned_strings
+        if banned_strings is None:
+            banned_strings = self.config.banned_strings
         return sampling.model_dump() | {
             "seed": LLAMA_RANDOM_SEED if sampling.seed == -1 else sampling.seed,
             "n_predict": sampling.max_tokens,
             "dry_sequence_breakers": breakers,
             "stop": request.stops,
-            "banned_strings": self.config.banned_strings
-            if request.banned_strings is None
-            else request.banned_strings,
+            "banned_strings": banned_strings,
             "reasoning_budget": self._budget_of(request),
             "ignore_eos": request.ignore_eos,
             "logit_bias": biases,
@@ -189,12 +181,24 @@ class Resolver:
             return self._banned_phrases
         return fold_phrases(request.banned_strings, self.config)
 
-    def _budget_of(self, asker: Request | Chat) -> int:
-        return (
-            self.config.reasoning_budget
-            if asker.reasoning_budget is None
-            else asker.reasoning_budget
-        )
+    def _max_tokens(
+        self, request: Request, sampling: Sampling, prompt: list[int]
+    ) -> int:
+        max_tokens = self.facts.context - len(prompt)
+        if sampling.max_tokens >= 0:
+            max_tokens = min(sampling.max_tokens, max_tokens)
+        if request.min_tokens > max_tokens:
+            raise refuse(
+                "min_tokens",
+                f"it is {request.min_tokens}, "
+                f"but at most {max_tokens} can be generated",
+            )
+        return max_tokens
+
+    def _budget_of(self, request: Request | Chat) -> int:
+        if request.reasoning_budget is None:
+            return self.config.reasoning_budget
+        return request.reasoning_budget
 
     def _under_budget(self, chat: Chat) -> Chat:
         """A template knows best how its model is told not to think."""
@@ -204,29 +208,27 @@ class Resolver:
 
     def _check_limits(self, request: Request) -> None:
         source = request.source
-        chat = source if isinstance(source, Chat) else None
+        if isinstance(source, Chat):
+            message_count = len(source.messages)
+            prompt_count = 1
+        else:
+            message_count = 0
+            prompt_count = len(source)
         longest_stop = max((len(stop.encode()) for stop in request.stops), default=0)
         for field, limit, size in (
-            ("messages", "max_messages", len(chat.messages) if chat else 0),
+            ("messages", "max_messages", message_count),
             ("stop", "max_stops", len(request.stops)),
             ("stop", "max_stop_bytes", longest_stop),
             ("stop_token_ids", "max_stop_token_ids", len(request.stop_token_ids)),
             ("dry_sequence_breakers", "max_breakers", len(request.breakers or [])),
             ("logit_bias", "max_logit_bias", len(request.logit_bias)),
             ("n", "max_choices", request.n),
-            (
-                "prompt",
-                "max_choices",
-                request.n * (1 if isinstance(source, Chat) else len(source)),
-            ),
+            ("prompt", "max_choices", request.n * prompt_count),
         ):
             self.config.enforce(limit, field, size)
         self._prompts.check_ids("stop_token_ids", request.stop_token_ids)
-        if (
-            request.post_sampling_probs
-            and self.facts.config.engine_args.get("logprobs_mode")
-            != "processed_logprobs"
-        ):
+        logprobs_mode = self.facts.config.engine_args.get("logprobs_mode")
+        if request.post_sampling_probs and logprobs_mode != "processed_logprobs":
             raise refuse(
                 "post_sampling_probs",
                 "it needs a server with --engine-arg logprobs_mode=processed_logprobs",
@@ -235,64 +237,68 @@ class Resolver:
     def _check_scores(self, request: Request, prompts: list[list[int]]) -> None:
         if request.scores_prompt:
             positions = request.n * sum(map(len, prompts))
-            self.config.enforce(
-                "max_prompt_logprobs", "echo", positions * (1 + (request.logprobs or 0))
-            )
+            scores = positions * (1 + (request.logprobs or 0))
+            self.config.enforce("max_prompt_logprobs", "echo", scores)
 
     def _breaker_table(self, breakers: list[Breaker]) -> bytes:
-        self._prompts.check_ids(
-            "dry_sequence_breakers",
-            (token for token in breakers if isinstance(token, int)),
-        )
+        token_ids = [breaker for breaker in breakers if isinstance(breaker, int)]
+        self._prompts.check_ids("dry_sequence_breakers", token_ids)
         try:
             return self.facts.breakers.table(breakers)
         except ValueError as error:
             raise refuse("dry_sequence_breakers", error) from None
 
     def _logit_bias(self, request: Request) -> dict[int, float]:
-        facts, source = self.facts, request.source
+        facts = self.facts
+        source = request.source
+        limit = self.config.max_logit_bias
+        room = limit
         bias: dict[int, float] = {}
-        budget = self.config.max_logit_bias
         for target, amount in request.logit_bias:
-            tokens = (
-                [target]
-                if isinstance(target, int)
-                else facts.vocabulary.encode_bare(target, budget)
-            )
-            if (budget := budget - len(tokens)) < 0:
+            if isinstance(target, int):
+                tokens = [target]
+            else:
+                tokens = facts.vocabulary.encode_bare(target, room)
+            room -= len(tokens)
+            if room < 0:
                 raise refuse(
                     "logit_bias",
-                    f"at {show(target)} it passes {self.config.max_logit_bias} tokens (max_logit_bias)",
+                    f"at {show(target)} it passes {limit} tokens (max_logit_bias)",
                 )
             for token in tokens:
                 bias[token] = bias.get(token, 0.0) + amount
         self._prompts.check_ids("logit_bias", bias)
-        if (
-            request.native_llama and request.ignore_eos
-        ):  # llama.cpp bans them, where vLLM writes past them
-            bias |= dict.fromkeys(
-                set(facts.end_tokens) - set(request.stop_token_ids), -math.inf
-            )
+        if request.native_llama and request.ignore_eos:
+            # llama.cpp bans the end tokens, where vLLM writes past them.
+            banned = set(facts.end_tokens) - set(request.stop_token_ids)
+            bias |= dict.fromkeys(banned, -math.inf)
         if isinstance(source, Chat) and source.tool_choice == "none":
             bias |= dict.fromkeys(facts.markers.call_openers, -math.inf)
         return bias
 
     def _ban_tokens(self, tokens: list[int], bias: dict[int, float]) -> str | None:
         """Adds them to the bias, and tells of the first one that it had to skip."""
-        size, limit = self.facts.vocabulary_size, self.config.max_logit_bias
+        size = self.facts.vocabulary_size
+        limit = self.config.max_logit_bias
         skipped = None
         for token in tokens:
             if not 0 <= token < size:
-                skipped = (
-                    skipped
-                    or f"token ID {token} had no effect, because the vocabulary is 0 to {size - 1}"
-                )
+                if skipped is None:
+                    skipped = (
+                        f"token ID {token} had no effect, "
+                        f"because the vocabulary is 0 to {size - 1}"
+                    )
             elif token not in bias and len(bias) >= limit:
-                return f"token ID {token} and those after it had no effect, because max_logit_bias is {limit}"
+                return (
+                    f"token ID {token} and those after it had no effect, "
+                    f"because max_logit_bias is {limit}"
+                )
             else:
                 bias[token] = -math.inf
         return skipped
 
 
 def _seed_of_choice(seed: int, choice: int) -> int:
-    return seed if seed == -1 else (seed + choice) % 2**63
+    if seed == -1:
+        return seed
+    return (seed + choice) % 2**63

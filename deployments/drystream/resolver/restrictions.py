@@ -15,11 +15,10 @@ def fold_phrases(phrases: list[str], config: LiveConfig) -> list[bytes]:
     sizes = [len(phrase.encode()) for phrase in phrases]
     config.enforce("max_banned_string_bytes", "banned_strings", max(sizes, default=0))
     config.enforce("max_banned_total_bytes", "banned_strings", sum(sizes))
-    # Some systems save an accent apart from its letter, and models write the two as one character.
-    spellings = {
-        *phrases,
-        *(unicodedata.normalize("NFC", phrase) for phrase in phrases),
-    }
+    # Some systems save an accent apart from its letter, and models write the two as
+    # one character.
+    composed = [unicodedata.normalize("NFC", phrase) for phrase in phrases]
+    spellings = {*phrases, *composed}
     return sorted({spelling.casefold().encode() for spelling in spellings})
 
 
@@ -28,10 +27,12 @@ def why_no_budget(request: Request, markers: Markers) -> str | None:
         return "this model has no markers for a thought"
     if request.grammar and markers.thought_is_spelt_in(request.grammar):
         return "the grammar spells out the thought, and so decides where it ends"
-    if (request.grammar or request.json_schema is not None) and not isinstance(
-        request.source, Chat
-    ):
-        return "on this route a grammar applies from the first token, and leaves no room for a thought"
+    is_constrained = request.grammar or request.json_schema is not None
+    if is_constrained and not isinstance(request.source, Chat):
+        return (
+            "on this route a grammar applies from the first token, "
+            "and leaves no room for a thought"
+        )
     return None
 
 

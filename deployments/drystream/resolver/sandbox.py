@@ -1,7 +1,8 @@
-"""A Jinja sandbox that seals a control token only if the template itself wrote every character of it.
+"""A Jinja sandbox that seals a control token only if the template wrote all of it.
 
-The template's literals have the type `OwnText`, and so has what it makes of them alone, as in `'<|' + role + '|>'`.
-Everything else is a plain `str`, which is never sealed. So an operation that this file does not know errs toward text.
+The template's literals have the type `OwnText`, and so has what it makes of them alone,
+as in `'<|' + role + '|>'`. Everything else is a plain `str`, which is never sealed. So
+an operation that this file does not know errs toward text.
 """
 
 import operator
@@ -31,7 +32,8 @@ class OwnText(str):
     __slots__ = ()
 
     def __new__(cls, text: str) -> Any:
-        # Jinja casts some results to the type of an operand, whatever else went into them.
+        # Jinja casts some results to the type of an operand, whatever else went into
+        # them.
         return text
 
     def __str__(self) -> str:
@@ -62,7 +64,7 @@ def _made_from(operands: tuple[Any, ...], result: str) -> str:
 
 
 class _Rewriter(NodeTransformer):
-    """Sends the template's literals, and each run of `+` or `~`, through the sandbox's filters."""
+    """Sends literals, and each run of `+` or `~`, through the sandbox's filters."""
 
     def visit_Const(self, node: nodes.Const) -> nodes.Expr:
         if isinstance(node.value, str):
@@ -76,7 +78,8 @@ class _Rewriter(NodeTransformer):
         return self._filtered("own concat", self._tuple(node.nodes))
 
     def visit_Add(self, node: nodes.Add) -> nodes.Expr:
-        # In `text + '<|' + role + '|>'`, the client's text must not swallow the pieces one by one.
+        # In `text + '<|' + role + '|>'`, the client's text must not swallow the pieces
+        # one by one.
         operands = []
         rest: nodes.Expr = node
         while isinstance(rest, nodes.Add):
@@ -136,12 +139,14 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return format_text
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        # By way of bytes, a codec could read a seal out of an escape sequence that the client typed.
+        # By way of bytes, a codec could read a seal out of an escape sequence that the
+        # client typed.
         if isinstance(obj, str) and attr == "encode":
             return False
         return super().is_safe_attribute(obj, attr, value)
 
-    # Jinja runs a filter while it compiles, and forgets the result's type, unless the filter takes the context.
+    # Jinja runs a filter while it compiles, and forgets the result's type, unless the
+    # filter takes the context.
     @pass_context
     def _literal(self, _: Context, text: str) -> str:
         return self._own_literal(text)

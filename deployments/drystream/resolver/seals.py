@@ -1,7 +1,8 @@
-"""While a chat is rendered, a control token is one character that no client can send: its seal.
+"""Seals stand for control tokens while a chat is rendered.
 
-A seal is a lone surrogate, which valid text never holds. So no cutting, joining or change of case makes one out of
-text, and none turns one seal into another.
+A seal is one character that no client can send: a lone surrogate, which valid text
+never holds. So no cutting, joining or change of case makes one out of text, and none
+turns one seal into another.
 """
 
 import re
@@ -14,31 +15,40 @@ _ANY_SEAL = re.compile("[\ud800-\udfff]")
 
 def any_of(names: Iterable[str]) -> re.Pattern[str]:
     """Matches the longest of the names."""
-    return re.compile(_longest_of(names))
+    return re.compile(_trie_pattern(names))
 
 
-def _longest_of(texts: Iterable[str]) -> str:
-    """A regular expression shaped as a trie, so that a thousand names cost no more than one."""
+def _trie_pattern(texts: Iterable[str]) -> str:
+    """A regular expression shaped as a trie, so that many names cost as much as one."""
     names = sorted(set(texts))
-    if len(names) <= 1:
-        return re.escape(names[0]) if names else "(?!)"
-    branches = [
-        re.escape(first) + _longest_of(name[1:] for name in group)
-        for first, group in groupby(filter(None, names), key=lambda name: name[0])
-    ]
-    return f"(?:{'|'.join(branches)}){'?' if '' in names else ''}"
+    if not names:
+        return "(?!)"  # never matches
+    if len(names) == 1:
+        return re.escape(names[0])
+    branches = []
+    for first, group in groupby(filter(None, names), key=lambda name: name[0]):
+        rests = [name[1:] for name in group]
+        branches.append(re.escape(first) + _trie_pattern(rests))
+    pattern = f"(?:{'|'.join(branches)})"
+    if "" in names:
+        pattern += "?"
+    return pattern
 
 
 class Seals:
     def __init__(self, names: Iterable[str] = ()) -> None:
         self._any_name = any_of(names)
-        # A vocabulary can have more control tokens than there are surrogates, so each gets its seal on first use.
+        # A vocabulary can have more control tokens than there are surrogates, so each
+        # gets its seal on first use.
         self._unused = map(chr, _SURROGATES)
         self._seals: dict[str, str] = {}
         self._names: dict[str, str] = {}
 
     def seal(self, text: str, only: re.Pattern[str] | None = None) -> str:
-        """Whatever names a control token in `text` becomes that token, so the caller has to trust the text."""
+        """Whatever names a control token in `text` becomes that token.
+
+        So the caller has to trust the text.
+        """
         return (only or self._any_name).sub(self._seal_of, text)
 
     def unseal(self, text: str, spellings: Mapping[str, str] | None = None) -> str:

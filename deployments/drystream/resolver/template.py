@@ -43,6 +43,12 @@ def _tojson(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
+def _developer_as_system(message: Json) -> Json:
+    if message["role"] == "developer":
+        return message | {"role": "system"}
+    return message
+
+
 class _FittedTemplate:
     """One template, and what has to change in a chat before it can render that."""
 
@@ -58,7 +64,8 @@ class _FittedTemplate:
         self.thinking_switch = ThinkingSwitch(probe)
 
     def render(self, chat: Chat) -> str:
-        # Simplifying a faulty schema can lead the template to a part of it that it would have passed over.
+        # Simplifying a faulty schema can lead the template to a part of it that it
+        # would have passed over.
         with suppress(Exception):
             simple_tools = self._tool_schemas.adapt(chat.tools)
             if simple_tools != chat.tools:
@@ -66,15 +73,14 @@ class _FittedTemplate:
         return self._render_chat(chat)
 
     def _render_chat(self, chat: Chat) -> str:
+        is_prefilled = chat.continue_final_message
         variables = {
-            "messages": self._history.adapt(chat.messages, chat.continue_final_message),
+            "messages": self._history.adapt(chat.messages, is_prefilled),
             "tools": self._tool_defaults.adapt(chat.tools) or None,
-            "add_generation_prompt": chat.add_generation_prompt
-            and not chat.continue_final_message,
+            "add_generation_prompt": chat.add_generation_prompt and not is_prefilled,
         }
-        return self._render(
-            self.thinking_switch.adapt(chat.template_kwargs) | variables
-        )
+        from_client = self.thinking_switch.adapt(chat.template_kwargs)
+        return self._render(from_client | variables)
 
     def _render(self, variables: Json) -> str:
         messages = [self._with_own_role(message) for message in variables["messages"]]
@@ -108,16 +114,17 @@ class ChatTemplate:
         )
         try:
             template = environment.load(source)
-            tool_template = environment.load(tool_source) if tool_source else template
+            tool_template = template
+            if tool_source:
+                tool_template = environment.load(tool_source)
         except TemplateSyntaxError as error:
             raise ConfigError(
                 f"chat template, line {error.lineno}: {error.message}"
             ) from None
         self.source = source
         self.all_sources = source + tool_source
-        self.takes_tools = "tools" in meta.find_undeclared_variables(
-            environment.parse(tool_source or source)
-        )
+        tree = environment.parse(tool_source or source)
+        self.takes_tools = "tools" in meta.find_undeclared_variables(tree)
         self._reserved = {
             "messages",
             "tools",
@@ -126,14 +133,18 @@ class ChatTemplate:
         }
         self._tool_source = tool_source
         self._named_tokens = named_tokens
-        # Some templates build a control token from the role. A client only picks one, and does not spell it.
+        # Some templates build a control token from the role. A client only picks a
+        # role, and does not spell it.
         roles = {role: environment.own(role) for role in _ROLES}
-        # Even a single template may take a history without tools that it cannot take with them.
+        # Even a single template may take a history without tools that it cannot take
+        # with them.
         self._with_tools = cache(
             partial(_FittedTemplate, tool_template, [sample_tool()], roles)
         )
         self._without_tools = cache(partial(_FittedTemplate, template, None, roles))
-        if seals:  # this one renders the requests, and the first of them should not wait for the probes
+        if seals:
+            # This one renders the requests, and the first of them should not wait for
+            # the probes.
             self._with_tools()
             self._without_tools()
 
@@ -156,23 +167,16 @@ class ChatTemplate:
             raise refuse("chat_template_kwargs", f"{show(name)} is set by the server")
         messages = list(chat.messages)
         if "developer" not in self.source:
-            messages = [
-                m | {"role": "system"} if m["role"] == "developer" else m
-                for m in messages
-            ]
+            messages = [_developer_as_system(message) for message in messages]
         if chat.continue_final_message:
-            messages[-1] = messages[-1] | {
-                "content": messages[-1]["content"] + _END_OF_PREFILL
-            }
+            content = messages[-1]["content"] + _END_OF_PREFILL
+            messages[-1] = messages[-1] | {"content": content}
         try:
             text = self._fitted(chat).render(replace(chat, messages=messages))
-        except (
-            Exception
-        ) as error:  # a template is a program, and odd input can make it raise anything
-            raise refuse(
-                "messages",
-                f"the chat template failed: {self._seals.unseal(str(error))}",
-            ) from None
+        except Exception as error:
+            # A template is a program, and odd input can make it raise anything.
+            cause = self._seals.unseal(str(error))
+            raise refuse("messages", f"the chat template failed: {cause}") from None
         if not chat.continue_final_message:
             return text
         if _END_OF_PREFILL not in text:

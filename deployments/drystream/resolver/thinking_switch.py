@@ -1,4 +1,4 @@
-"""Every dialect says `enable_thinking`. This carries it to the variable that a template really reads."""
+"""Carries every dialect's `enable_thinking` to the variable that a template reads."""
 
 from drystream.messages import Json
 from drystream.resolver.probe import Probe
@@ -14,15 +14,17 @@ def _obeys(probe: Probe, switch: str) -> bool:
 
 
 def _efforts(probe: Probe) -> dict[bool, str]:
-    """The efforts that stand for off and on, where the template's own default does not."""
+    """The efforts that stand for off and on, where the template's default does not."""
 
     def prompt(effort: str) -> str:
         return probe.opening(**{_EFFORT: effort})
 
-    # A template that prints any word tells nothing about the model, and no such model is known to take "none".
+    # A template that prints any word tells nothing about the model, and no such model
+    # is known to take "none".
     if _MADE_UP_EFFORT in prompt(_MADE_UP_EFFORT):
         return {False: "low"}
-    off, on = prompt("none"), prompt("high")
+    off = prompt("none")
+    on = prompt("high")
     if not off or not on or off == on:
         return {}
     if off == probe.opening():
@@ -45,7 +47,10 @@ class ThinkingSwitch:
                 self._other_switch = _EFFORT
 
     def adapt(self, variables: Json) -> Json:
-        """A client that sets the template's own variable keeps its value, except that an effort of `none` is off."""
+        """A client that sets the template's own variable keeps its value.
+
+        The exception is an effort of `none`, which means off.
+        """
         wanted = variables.get(_USUAL)
         if not isinstance(wanted, bool):
             return variables
@@ -57,9 +62,6 @@ class ThinkingSwitch:
 
     def turned_off(self, variables: Json) -> Json:
         """Overrules the client, under whichever name it asked for a thought."""
-        kept = {
-            name: value
-            for name, value in variables.items()
-            if name != self._other_switch
-        }
+        kept = dict(variables)
+        kept.pop(self._other_switch, None)
         return kept | {_USUAL: False}

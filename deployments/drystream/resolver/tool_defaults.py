@@ -1,4 +1,4 @@
-"""Fills in the optional parts of a tool, where a template fails without them or leaves the tool out."""
+"""Fills in a tool's optional parts, if a template would fail or drop it otherwise."""
 
 from collections.abc import Callable
 
@@ -44,18 +44,14 @@ def _with_described_properties(tool: Json) -> Json:
     return _with_function(tool, parameters=parameters | {"properties": properties})
 
 
+_PARAMETERS = ("function", "parameters")
+# The path of each optional part in the sample tool, and what fills that part in.
 _FILLS: dict[tuple[str, ...], Fill] = {
     ("type",): _with_type,
     ("function", "description"): _with_description,
-    ("function", "parameters"): _with_parameters,
-    ("function", "parameters", "properties"): _with_properties,
-    (
-        "function",
-        "parameters",
-        "properties",
-        "key",
-        "description",
-    ): _with_described_properties,
+    _PARAMETERS: _with_parameters,
+    (*_PARAMETERS, "properties"): _with_properties,
+    (*_PARAMETERS, "properties", "key", "description"): _with_described_properties,
 }
 
 

@@ -1,4 +1,4 @@
-"""Simplifies the schemas of tools, where a template would hide a part of them from the model."""
+"""Simplifies tools' schemas, where a template would hide a part from the model."""
 
 from drystream.messages import Json
 from drystream.resolver.grammar.schemas import subschemas
@@ -20,29 +20,28 @@ class ToolSchemas:
                 "type": "object",
                 "properties": {"key": schema | {"description": "A key"}},
             }
-            return probe.opening(
-                tools=[_with_parameters(sample_tool(), parameters | beside_properties)]
-            )
+            tool = _with_parameters(sample_tool(), parameters | beside_properties)
+            return probe.opening(tools=[tool])
 
         def shows(schema: Json, **beside_properties: Json) -> bool:
             return _WORD in prompt(schema, **beside_properties)
 
-        reads_schemas = shows(_ENUM) or prompt({"type": "string"}) != prompt(
-            {"type": "integer"}
-        )
-        self._hides_references = reads_schemas and not shows(
-            {"$ref": "#/definitions/a"}, definitions={"a": _ENUM}
-        )
-        self._hides_alternatives = reads_schemas and not shows(
-            {"anyOf": [_ENUM, {"type": "null"}]}
-        )
+        shows_types = prompt({"type": "string"}) != prompt({"type": "integer"})
+        reads_schemas = shows(_ENUM) or shows_types
+        shows_references = shows({"$ref": "#/definitions/a"}, definitions={"a": _ENUM})
+        shows_alternatives = shows({"anyOf": [_ENUM, {"type": "null"}]})
+        self._hides_references = reads_schemas and not shows_references
+        self._hides_alternatives = reads_schemas and not shows_alternatives
 
         type_list = prompt({"type": ["boolean", "null"]}).lower()
+        shows_type_lists = (
+            type_list != prompt({}).lower()
+            and "boolean" in type_list
+            and "['boolean'" not in type_list
+        )
         self._abilities = Abilities(
             one_of=shows({"oneOf": [_ENUM, {"type": "integer"}]}),
-            type_lists=type_list != prompt({}).lower()
-            and "boolean" in type_list
-            and "['boolean'" not in type_list,
+            type_lists=shows_type_lists,
             items=shows({"type": "array", "items": _ENUM}),
             any_default=bool(prompt(_ENUM | {"default": None})),
         )
@@ -59,6 +58,6 @@ class ToolSchemas:
     def _hides_some_of(self, parameters: Json) -> bool:
         if self._hides_alternatives:
             return True
-        return self._hides_references and any(
-            "$ref" in schema for schema in subschemas(parameters)
-        )
+        if not self._hides_references:
+            return False
+        return any("$ref" in schema for schema in subschemas(parameters))

@@ -1,8 +1,12 @@
-"""Encodes a long text in overlapping windows, because a tokenizer needs about 250 bytes for each byte that it is given.
+"""Encodes a long text in overlapping windows.
 
-A cut disturbs the tokens on both sides of it. So the overlap of two windows is also encoded by itself, and the windows
-are joined in its middle third, only if all three encodings agree there. BPE's result is the one sequence in which every
-two neighbours would stay as they are by themselves, so what is joined that way is the encoding of the whole text.
+A tokenizer needs about 250 bytes of memory for each byte that it is given.
+
+A cut disturbs the tokens on both sides of it. So the overlap of two windows is also
+encoded by itself, and the windows are joined in its middle third, only if all three
+encodings agree there. BPE's result is the one sequence in which every two neighbours
+would stay as they are by themselves, so what is joined that way is the encoding of the
+whole text.
 """
 
 import re
@@ -13,7 +17,8 @@ from dataclasses import dataclass
 
 WINDOW_CHARACTERS = 2**15
 _OVERLAP_CHARACTERS = 2**11
-# In a run of one character, a window must start where a token does. This is more than the longest such token.
+# In a run of one character, a window must start where a token does. This is more than
+# the longest such token.
 _MOST_SHIFTS = 2**8 + 1
 _NOT_BLANK = re.compile(r"[\S\r\n]|\Z")
 
@@ -32,21 +37,26 @@ def encode_in_windows(
     can_cut: Callable[[str], bool],
     most: int = sys.maxsize,
 ) -> "array[int]":
-    """The tokens of `encode(text)`. If there are more than `most`, it may stop at any length above that."""
+    """The tokens of `encode(text)`.
+
+    If there are more than `most`, it may stop at any length above that.
+    """
     tokens = array("i")
-    start, size, seam = 0, WINDOW_CHARACTERS, _Seam(0, [])
-    next_mark = 0
+    start = 0
+    size = WINDOW_CHARACTERS
+    seam = _Seam(0, [])
+    next_non_blank = 0
     while True:
         end = start + size
-        # Pre-tokenizers ask whether a run of blanks ends in a newline, however far off that is.
-        if next_mark < end and (found := _NOT_BLANK.search(text, end)):
-            next_mark = found.start()
-        window_text = text[start:end] + text[next_mark : next_mark + 1]
+        # Pre-tokenizers ask whether a run of blanks ends in a newline, however far off
+        # that is.
+        if next_non_blank < end and (found := _NOT_BLANK.search(text, end)):
+            next_non_blank = found.start()
+        window_text = text[start:end] + text[next_non_blank : next_non_blank + 1]
         window = encode(window_text)
         third = len(seam.tokens) // 3
-        if (
-            window[: 2 * third] != seam.tokens[: 2 * third]
-        ):  # something far ahead has changed the tokens at the seam
+        if window[: 2 * third] != seam.tokens[: 2 * third]:
+            # Something far ahead has changed the tokens at the seam.
             return array("i", encode(text))
         del window[:third]
         if end >= len(text) or len(tokens) + len(window) // 2 > most:

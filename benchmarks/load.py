@@ -1,4 +1,4 @@
-"""A light streaming client. The servers share their cores with it, so it does as little as it can."""
+"""A streaming client that does as little as it can, since it shares the cores."""
 
 import asyncio
 import json
@@ -45,12 +45,14 @@ class Stream:
 
 
 class _Reader(asyncio.Protocol):
-    def __init__(self, stream):
-        self.stream, self.closed = stream, asyncio.Event()
+    def __init__(self, stream, text_key):
+        self.stream = stream
+        self.text_key = text_key
+        self.closed = asyncio.Event()
 
     def data_received(self, data):
         self.stream.data += data
-        if b'"text"' in data:
+        if self.text_key in data:
             self.stream.arrivals.append(time.perf_counter())
 
     def connection_lost(self, error):
@@ -58,15 +60,25 @@ class _Reader(asyncio.Protocol):
 
 
 async def complete(port, **fields):
-    body = json.dumps(
-        fields | {"stream": True, "stream_options": {"include_usage": True}}
-    ).encode()
-    head = b"POST /v1/completions HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\nContent-Type: application/json\r\n"
+    return await _stream(port, "/v1/completions", b'"text"', fields)
+
+
+async def chat(port, **fields):
+    return await _stream(port, "/v1/chat/completions", b'"content"', fields)
+
+
+async def _stream(port, route, text_key, fields):
+    streaming = {"stream": True, "stream_options": {"include_usage": True}}
+    body = json.dumps(fields | streaming).encode()
+    head = (
+        f"POST {route} HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\n"
+        f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+    )
     stream = Stream(time.perf_counter())
     transport, reader = await asyncio.get_running_loop().create_connection(
-        lambda: _Reader(stream), "127.0.0.1", port
+        lambda: _Reader(stream, text_key), "127.0.0.1", port
     )
-    transport.write(head + b"Content-Length: %d\r\n\r\n" % len(body) + body)
+    transport.write(head.encode() + body)
     await asyncio.wait_for(reader.closed.wait(), 600)
     assert stream.data.startswith(b"HTTP/1.1 200"), stream.data[:500]
     return stream

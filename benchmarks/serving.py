@@ -13,21 +13,15 @@ import argparse
 import asyncio
 import random
 import statistics
-import subprocess
-import sys
-import tempfile
 import time
-from contextlib import contextmanager
 
-import psutil
 import uvloop
 from matplotlib import pyplot
 
 from benchmarks.common import PROSE, percentile, row, table
-from benchmarks.load import AS_SHIPPED, complete, memory_mib
+from benchmarks.load import complete, memory_mib
+from benchmarks.servers import bare_vllm, drystream, frozen, processes_of
 from tests.oracle.llama_server import llama_server
-from tests.support.models import SMOL
-from tests.support.server import ENVIRONMENT, Endpoint, Server, eventually, kill_all
 
 REQUESTS_PER_CLIENT = {1: 3, 16: 4, 32: 2, 64: 2}
 TURNS = {1: 3, 16: 9, 64: 3}
@@ -56,13 +50,6 @@ SAMPLINGS = {
 SAMPLING_STREAMS = 32
 SAMPLING_TURNS = {"drystream": 9, "llama-server": 3}
 LLAMA_SLOTS = ("-c", "16384", "-np", "64", "-ctk", "f32", "-ctv", "f32", "-fa", "off")
-# The choices that drystream makes for vLLM on a CPU, so that only the serving path differs.
-SAME_ENGINE = {
-    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
-    "TORCH_COMPILE_DISABLE": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
-}
-SAME_ENGINE["OMP_NUM_THREADS"] = str(max(psutil.cpu_count(logical=False) - 1, 1))
 MEASURES = {
     "tokens/s": "{:.1f}",
     "median first token ms": "{:.0f}",
@@ -70,42 +57,6 @@ MEASURES = {
     "median gap ms": "{:.0f}",
     "memory MiB": "{:.0f}",
 }
-
-
-@contextmanager
-def drystream():
-    with tempfile.TemporaryDirectory() as folder:
-        server = Server(folder, environment=AS_SHIPPED)
-        try:
-            yield server
-        finally:
-            server.stop()
-
-
-@contextmanager
-def bare_vllm():
-    endpoint = Endpoint(".")
-    command = [
-        sys.executable,
-        "-m",
-        "vllm.entrypoints.openai.api_server",
-        "--model",
-        SMOL,
-        "--dtype",
-        "float32",
-    ]
-    command += ["--enforce-eager", "--host", "127.0.0.1", "--port", str(endpoint.port)]
-    endpoint.process = psutil.Popen(
-        command,
-        env=ENVIRONMENT | SAME_ENGINE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
-    try:
-        eventually(lambda: endpoint.health() == 200, 400, pause=0.5)
-        yield endpoint
-    finally:
-        kill_all(processes_of(endpoint))
 
 
 async def run_clients(port, clients, requests, fields):
@@ -143,23 +94,6 @@ def measure(endpoint, clients, fields):
         gap,
         memory_mib(processes_of(endpoint)),
     ]
-
-
-def processes_of(endpoint):
-    root = psutil.Process(endpoint.process.pid)
-    return [root, *root.children(recursive=True)]
-
-
-@contextmanager
-def frozen(endpoint):
-    processes = processes_of(endpoint)
-    try:
-        for process in processes:
-            process.suspend()
-        yield
-    finally:
-        for process in processes:
-            process.resume()
 
 
 def take_turn(endpoint, other, clients, fields):

@@ -23,7 +23,8 @@ from benchmarks.load import chat
 from benchmarks.servers import bare_vllm, drystream, frozen, processes_of
 from tests.support import models
 
-REQUESTS_IN_A_TURN = {1: 256, 32: 768, 256: 768}
+# Ray exports its metrics every ten seconds, so a turn must not be much shorter.
+REQUESTS_IN_A_TURN = {1: 768, 32: 3072, 256: 3072}
 """By the number of clients, each of which sends one request after another."""
 ROLES = {
     "ProxyActor": "proxy",

@@ -23,6 +23,27 @@ from tests.support.server import LOOPBACK_RAY, Server
 
 REQUEST = {"stop": STOPS, "dry_multiplier": 0.8}
 
+STREAM_COUNTS = (1, 16, 64, 256, 512, 1000)
+# One source stands for several model replicas, and all the streams arrive at once.
+ROOM_FOR_ALL = [
+    *("--scaling", "model.max_ongoing_requests=1000"),
+    *("--scaling", "model.max_queued_requests=1000"),
+    *("--scaling", "gateway.max_queued_requests=1000"),
+]
+
+
+async def run_streams(port, count, length, fields):
+    """Starts them all at once. Returns them, and their tokens a second."""
+    start = time.perf_counter()
+    streams = await asyncio.gather(
+        *(
+            complete(port, prompt="Say", max_tokens=length, **fields)
+            for _ in range(count)
+        )
+    )
+    seconds = time.perf_counter() - start
+    return streams, sum(stream.tokens for stream in streams) / seconds
+
 
 async def measure_throughput(port):
     table(
@@ -34,15 +55,9 @@ async def measure_throughput(port):
         "p99 gap ms",
         "slowest first token ms",
     )
-    for count in (1, 16, 64, 256):
-        start = time.perf_counter()
-        streams = await asyncio.gather(
-            *(
-                complete(port, prompt="Say", max_tokens=max(500, 12 * count), **REQUEST)
-                for _ in range(count)
-            )
-        )
-        rate = sum(stream.tokens for stream in streams) / (time.perf_counter() - start)
+    for count in STREAM_COUNTS:
+        length = min(max(500, 12 * count), 3072)
+        streams, rate = await run_streams(port, count, length, REQUEST)
         gaps = [1000 * gap for stream in streams for gap in stream.gaps]
         merged = streams[0].tokens / streams[0].data.count(b'"text"')
         share = rate * STEP_SECONDS / count
@@ -61,11 +76,8 @@ async def measure_phrases(port):
     """Here the gateway is the bottleneck, so all that it spends on phrases shows."""
 
     async def rate(fields):
-        start = time.perf_counter()
-        streams = await asyncio.gather(
-            *(complete(port, prompt="Say", max_tokens=800, **fields) for _ in range(64))
-        )
-        return sum(stream.tokens for stream in streams) / (time.perf_counter() - start)
+        _, tokens_a_second = await run_streams(port, 64, 800, fields)
+        return tokens_a_second
 
     banning = REQUEST | {"banned_strings": phrases_that_never_match()}
     shares = [100 * await rate(banning) / await rate(REQUEST) for _ in range(7)]
@@ -80,22 +92,13 @@ async def measure_interference(port, prompt):
     for name, others in (("nothing", []), ("a prompt of 100,000 tokens", [prompt])):
         worst = []
         for _ in range(7):
-            streams = asyncio.gather(
-                *(
-                    complete(port, prompt="Say", max_tokens=150, **REQUEST)
-                    for _ in range(4)
-                )
-            )
+            steady = asyncio.create_task(run_streams(port, 4, 150, REQUEST))
             await asyncio.sleep(0.3)
             for other in others:
                 await complete(port, prompt=other, max_tokens=1, **REQUEST)
-            worst.append(
-                1000
-                * (
-                    max(gap for stream in await streams for gap in stream.gaps[10:])
-                    - STEP_SECONDS
-                )
-            )
+            streams, _ = await steady
+            longest_gap = max(gap for stream in streams for gap in stream.gaps[10:])
+            worst.append(1000 * (longest_gap - STEP_SECONDS))
         row(name, f"{statistics.median(worst):.1f}", f"{max(worst):.1f}")
 
 
@@ -105,6 +108,7 @@ def main(folder):
     program = [sys.executable, "-m", "benchmarks.token_source"]
     server = Server(
         folder,
+        *ROOM_FOR_ALL,
         *sys.argv[1:],
         model=model,
         program=program,

@@ -1,4 +1,4 @@
-"""drystream and vLLM's own server, set up alike so that only the serving paths differ."""
+"""drystream and vLLM's own server, set up so that only their serving paths differ."""
 
 import subprocess
 import sys

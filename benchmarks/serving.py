@@ -1,12 +1,13 @@
-"""drystream, bare vLLM and llama-server in turn, on the same float32 weights and the same cores.
+"""drystream, bare vLLM and llama-server in turn, on the same weights and cores.
 
-    python -m benchmarks.serving --llama-server PATH/TO/llama-server --plot docs/serving.png
+    python -m benchmarks.serving --llama-server PATH --plot docs/serving.png
 
-DRY and 16 stops are on in drystream and llama-server, and off in vLLM. A shared machine's speed drifts
-by more than the first two differ. So they take many short turns, each frozen while the other runs, and are
-compared turn by turn.
+DRY and 16 stops are on in drystream and llama-server, and off in vLLM. A shared
+machine's speed drifts by more than the first two differ. So they take many short turns,
+each frozen while the other runs, and are compared turn by turn.
 
-A second table sets a whole llama.cpp preset beside plain temperature sampling, in drystream and llama-server.
+A second table sets a whole llama.cpp preset beside plain temperature sampling, in
+drystream and in llama-server.
 """
 
 import argparse
@@ -25,7 +26,8 @@ from tests.oracle.llama_server import llama_server
 
 REQUESTS_PER_CLIENT = {1: 3, 16: 4, 32: 2, 64: 2}
 TURNS = {1: 3, 16: 9, 64: 3}
-# Not the worst-case stops of text.py: those often hold back the first token, which would count as a slow server.
+# The worst-case stops of text.py often hold back the first token, which would count as
+# a slow server.
 STOPS = [
     form.format(name)
     for name in ("User", "Human", "Assistant", "System")
@@ -98,9 +100,8 @@ def measure(endpoint, clients, fields):
 
 def take_turn(endpoint, other, clients, fields):
     with frozen(other):
-        uvloop.run(
-            run_clients(endpoint.port, 1, 1, fields)
-        )  # lets it catch up on its timers
+        # One request lets it catch up on its timers.
+        uvloop.run(run_clients(endpoint.port, 1, 1, fields))
         return measure(endpoint, clients, fields)
 
 
@@ -134,7 +135,7 @@ def plot(results, file):
 
 
 def report(turns):
-    """`turns` has, for each server and number of streams, the figures of each turn. Returns their medians."""
+    """Returns the medians of `turns`, by server and by number of streams."""
     medians = {name: {} for name in turns}
     table(
         "server",
@@ -188,9 +189,8 @@ def compare_servers(streams, llama_program, plot_file):
 
 
 def compare_samplings(name, endpoint):
-    measure(
-        endpoint, SAMPLING_STREAMS, PLAIN
-    )  # fills the prefix cache, so that every turn finds it alike
+    # This fills the prefix cache, so that every turn finds it alike.
+    measure(endpoint, SAMPLING_STREAMS, PLAIN)
     rates = {sampling: [] for sampling in SAMPLINGS}
     for _ in range(SAMPLING_TURNS[name]):
         for sampling, fields in SAMPLINGS.items():

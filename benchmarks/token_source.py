@@ -1,4 +1,4 @@
-"""`drystream serve` with a clock in place of the engine, to load the gateway as only a GPU could."""
+"""`drystream serve` with a clock for an engine, to load the gateway as a GPU would."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ STEP_SECONDS = 0.01
 
 
 class _Clock:
-    """Each step gives every job a token. As in vLLM, the steps that nobody has read yet are merged."""
+    """Each step gives every job a token. As in vLLM, unread steps are merged."""
 
     dead = False
 
@@ -26,15 +26,14 @@ class _Clock:
 
     async def generate(self, job, request_id):
         yield Chunk([])
-        first, sent, wanted = (
-            time.monotonic() // STEP_SECONDS,
-            0,
-            job.sampling.max_tokens,
-        )
+        first_step = time.monotonic() // STEP_SECONDS
+        wanted = job.sampling.max_tokens
+        sent = 0
         while sent < wanted:
-            due = min(int(time.monotonic() // STEP_SECONDS - first), wanted)
+            due = min(int(time.monotonic() // STEP_SECONDS - first_step), wanted)
             if due > sent:
-                tokens, sent = [1000 + index % 1000 for index in range(sent, due)], due
+                tokens = [1000 + index % 1000 for index in range(sent, due)]
+                sent = due
                 yield Chunk(tokens, last=sent == wanted)
             else:
                 await self._step.wait()

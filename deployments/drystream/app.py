@@ -1,7 +1,8 @@
 """Binds the deployments into Serve applications.
 
-One model is one application, whose import path is `drystream.app:build`. With several, each has its own, from
-`build_model`, so that changing it restarts no other, and the gateway has one from `build_gateway`.
+A server of one model is one application, whose import path is `drystream.app:build`.
+With several models, the gateway is built by `build_gateway`, and each model by
+`build_model`. Each is then an application of its own, so changing it restarts no other.
 """
 
 import uuid
@@ -13,12 +14,14 @@ from ray.serve.config import BackpressureConfig
 from drystream.config import Config, EngineConfig, ModelConfig, validate
 from drystream.errors import ConfigError
 from drystream.gateway.deployment import GatewayDeployment, SoleModel
+from drystream.link.serve_router import LeastBusyRouter
 from drystream.messages import Json, ModelCard
 from drystream.model.deployment import ModelDeployment
 from drystream.resolver.adapters import all_resolvers
 from drystream.resolver.deployment import ResolverDeployment
 from drystream.resolver.files import pin
 from drystream.resolver.model_facts import ModelFacts
+from drystream.router import PrefixRouter
 from drystream.serve_config import (
     GPU_NODE_LABEL,
     SERVE_ENVIRONMENT,
@@ -36,7 +39,7 @@ _RETURN_LARGE_BLOCKS = {
 
 
 def build(args: dict[str, Any]) -> serve.Application:
-    """Takes the keys of a config file. They are validated here, before any GPU is asked for."""
+    """Takes the keys of a config file, and validates them before asking for a GPU."""
     config = pin(_read_args(args))
     return bind(config, _checked_card(config))
 
@@ -54,12 +57,14 @@ def build_gateway(args: dict[str, Any]) -> serve.Application:
 def _read_args(args: Json) -> Config:
     if args.get("models"):
         raise ConfigError(
-            "args: models: each model is an application of its own; drystream serve --address makes them"
+            "args: models: each model is an application of its own; "
+            "drystream serve --address makes them"
         )
     config = validate(Config, args, "args")
     if config.api_key:
         raise ConfigError(
-            "args: api_key: Serve logs its args; set DRYSTREAM_API_KEY on the nodes, or api_key_sha256"
+            "args: api_key: Serve logs its args; "
+            "set DRYSTREAM_API_KEY on the nodes, or api_key_sha256"
         )
     for key in config.model_fields_set & {"host", "port", "metrics_port"}:
         raise ConfigError(
@@ -79,19 +84,16 @@ def bind(config: Config, card: ModelCard) -> serve.Application:
     build_id = uuid.uuid4().hex
     resolver = _resolver(config).bind(engine, build_id)
     model = _model(config, card).bind(engine)
-    return _gateway(config).bind(
-        build_id, resolver, model, SoleModel(config.model, card)
-    )
+    sole_model = SoleModel(config.model, card)
+    return _gateway(config).bind(build_id, resolver, model, sole_model)
 
 
 def bind_model(config: ModelConfig, card: ModelCard) -> serve.Application:
     engine = _engine_config(config, card)
-    label = {
-        "served_model_name": config.name
-    }  # in vLLM's metrics, where two models may have the same weights
-    model = _model(config, card).bind(
-        engine.model_copy(update={"engine_args": engine.engine_args | label})
-    )
+    # Two models may have the same weights, so vLLM's metrics need the name.
+    engine_args = engine.engine_args | {"served_model_name": config.name}
+    named_engine = engine.model_copy(update={"engine_args": engine_args})
+    model = _model(config, card).bind(named_engine)
     return _resolver(config).bind(engine, uuid.uuid4().hex, model)
 
 
@@ -107,7 +109,8 @@ def _gateway(config: Config) -> serve.Deployment:
     deployment: serve.Deployment = serve.deployment(
         serve.ingress()(GatewayDeployment),
         name="gateway",
-        ray_actor_options=_handles_bodies(config.cpus.gateway),
+        request_router_config={"request_router_class": LeastBusyRouter},
+        ray_actor_options=_cpu_actor_options(config.cpus.gateway),
         backpressure_config=BackpressureConfig(retry_after_s=1),
         max_constructor_retry_count=3,
         **gateway_options(config),
@@ -119,7 +122,8 @@ def _resolver(config: ModelConfig) -> serve.Deployment:
     deployment: serve.Deployment = serve.deployment(
         ResolverDeployment,
         name="resolver",
-        ray_actor_options=_handles_bodies(config.cpus.resolver),
+        request_router_config={"request_router_class": LeastBusyRouter},
+        ray_actor_options=_cpu_actor_options(config.cpus.resolver),
         max_constructor_retry_count=3,
         **model_options(config)["resolver"],
     )
@@ -131,7 +135,7 @@ def _model(config: ModelConfig, card: ModelCard) -> serve.Deployment:
         ModelDeployment,
         name="model",
         user_config=card._asdict(),
-        request_router_config={"request_router_class": "drystream.router:PrefixRouter"},
+        request_router_config={"request_router_class": PrefixRouter},
         max_constructor_retry_count=3,
         health_check_period_s=1,
         health_check_timeout_s=10,  # three in a row find a frozen replica
@@ -141,7 +145,7 @@ def _model(config: ModelConfig, card: ModelCard) -> serve.Deployment:
     return deployment
 
 
-def _handles_bodies(cpus: float) -> Json:
+def _cpu_actor_options(cpus: float) -> Json:
     return {
         "num_cpus": cpus,
         "label_selector": {GPU_NODE_LABEL: "!true"},
@@ -157,7 +161,7 @@ def _model_placement(config: ModelConfig) -> Json:
     gpus = config.gpus_per_replica
     if gpus <= 1:
         return {"ray_actor_options": actor | {"num_gpus": gpus}}
-    # The replica holds no GPU itself: vLLM's Ray executor starts one worker in each bundle.
+    # The replica holds no GPU itself. vLLM's executor starts a worker in each bundle.
     bundles = [{"CPU": config.cpus.model, "GPU": 1}] + [{"GPU": 1}] * (gpus - 1)
     return {
         "ray_actor_options": actor,

@@ -1,4 +1,7 @@
-"""The typed values that cross between deployments."""
+"""The typed values that cross between deployments.
+
+They have no slots, because a dataclass with slots is several times slower to pickle.
+"""
 
 from array import array
 from dataclasses import dataclass, field
@@ -13,7 +16,7 @@ Prompt = list[str | int]
 ReasoningFormat = Literal["auto", "deepseek", "none"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Chat:
     """A conversation in the shape that chat templates read."""
 
@@ -30,7 +33,7 @@ class Chat:
     """The request's budget. It is here too because 0 changes the prompt."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Request:
     """gateway → resolver. What the client asked for, in no dialect, before defaults."""
 
@@ -62,7 +65,7 @@ class Request:
     """Only requests with the same salt share cached prefixes."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Constraint:
     """What the output has to match."""
 
@@ -102,7 +105,7 @@ class ReplyScope(NamedTuple):
     boundaries: Boundaries
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Job:
     """gateway → model. One sequence to generate, with every setting resolved."""
 
@@ -131,7 +134,7 @@ class Job:
     """These may not come next. If nothing else can, the stream ends without a token."""
 
 
-class Candidates(NamedTuple):
+class PositionLogprobs(NamedTuple):
     """The log-probabilities at one position."""
 
     chosen: float
@@ -158,14 +161,14 @@ class Chunk(NamedTuple):
     tokens: list[int]
     last: bool = False
     cached_tokens: int = 0
-    logprobs: list[Candidates] | None = None
+    logprobs: list[PositionLogprobs] | None = None
     repeats: dict[int, list[Repeat]] | None = None
     """For a trace, by position in the reply, in order."""
-    prompt_logprobs: list[Candidates] | None = None
+    prompt_logprobs: list[PositionLogprobs] | None = None
     """One for each prompt token but the first, sent with the engine's first output."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ThoughtBudget:
     tokens: int
     close_token: int
@@ -173,7 +176,7 @@ class ThoughtBudget:
     """These find the thought, even if the client gets the reply unsplit."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class OutputRules:
     stops: list[str]
     end_tokens: dict[int, str | None]
@@ -184,7 +187,7 @@ class OutputRules:
     """Case-folded, distinct and sorted."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Prepared:
     """resolver → gateway. One job for each choice of each prompt."""
 
@@ -203,7 +206,7 @@ class Prepared:
     """The ID of the `TokenTable` that spells these jobs' tokens."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class TokenTable:
     """resolver → gateway, once for each vocabulary. It turns token IDs into output."""
 

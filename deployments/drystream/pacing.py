@@ -1,9 +1,10 @@
 """Backpressure from a gateway to a model replica, which Serve's handles lack.
 
-A chunk costs about the same whatever it holds, and a GPU makes more tokens than a gateway can read one
-at a time. So every few chunks carry a receipt, which the gateway sends back as a UDP datagram when it
-reads that far. While too many chunks are unread the replica holds its streams, and their tokens merge.
-With a gateway that keeps up, or whose datagrams never arrive, nothing is held.
+A chunk costs about the same whatever it holds, and a GPU makes more tokens than a
+gateway can read one at a time. So every few chunks carry a receipt, which the gateway
+sends back as a UDP datagram when it has read that far. While too many chunks are
+unread, the replica holds its streams and their tokens merge. Nothing is held for a
+gateway that keeps up, or for one whose datagrams never arrive.
 """
 
 import asyncio
@@ -18,9 +19,8 @@ from cachetools import LRUCache
 
 _CHUNKS_PER_RECEIPT = 8
 _MOST_UNREAD_CHUNKS = 16
-_LONGEST_SILENCE_SECONDS = (
-    0.1  # a receipt can be lost, on the network or with a cancelled stream
-)
+# A receipt can be lost, on the network or with a cancelled stream.
+_LONGEST_SILENCE_SECONDS = 0.1
 _KEY_BYTES = 16
 _MOST_READERS = 1024
 
@@ -30,16 +30,15 @@ class Receipt(NamedTuple):
     datagram: bytes
 
     def send(self) -> None:
+        host, _ = self.address
         with suppress(OSError):
-            _socket(is_ipv6=":" in self.address[0]).sendto(self.datagram, self.address)
+            _socket(is_ipv6=":" in host).sendto(self.datagram, self.address)
 
 
 @cache
 def _socket(is_ipv6: bool) -> socket.socket:
-    return socket.socket(
-        socket.AF_INET6 if is_ipv6 else socket.AF_INET,
-        socket.SOCK_DGRAM | socket.SOCK_NONBLOCK,
-    )
+    family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
+    return socket.socket(family, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
 
 
 class Reader:
@@ -60,10 +59,10 @@ class Reader:
         return Receipt(self._address, self.key + self._sent.to_bytes(8))
 
     async def wait_for_turn(self) -> None:
-        """Streams go on a few at a time. All at once, they would keep new requests waiting in the gateway."""
-        if self._read is None or (
-            self._sent - self._read < _MOST_UNREAD_CHUNKS and not self._held
-        ):
+        """Streams resume a few at a time, so that new requests need not wait."""
+        if self._read is None:
+            return
+        if self._sent - self._read < _MOST_UNREAD_CHUNKS and not self._held:
             return
         turn = asyncio.get_running_loop().create_future()
         self._held.append(turn)
@@ -74,7 +73,8 @@ class Reader:
         self._read = max(count, self._read or 0)
         room = _MOST_UNREAD_CHUNKS - (self._sent - self._read)
         while self._held and room > 0:
-            if not (turn := self._held.popleft()).cancelled():
+            turn = self._held.popleft()
+            if not turn.cancelled():
                 turn.set_result(None)
                 room -= 1
         if self._timer:
@@ -98,15 +98,16 @@ class Pacer(asyncio.DatagramProtocol):
         self._by_key: LRUCache[bytes, Reader] = LRUCache(_MOST_READERS)
 
     async def listen(self, host: str) -> None:
-        self.transport, _ = await asyncio.get_running_loop().create_datagram_endpoint(
-            lambda: self, (host, 0)
-        )
+        loop = asyncio.get_running_loop()
+        self.transport, _ = await loop.create_datagram_endpoint(lambda: self, (host, 0))
 
     def reader(self, name: str) -> Reader:
-        reader = self._by_name.get(name) or Reader(
-            self.transport.get_extra_info("sockname")[:2]
-        )
-        self._by_name[name] = self._by_key[reader.key] = reader
+        reader = self._by_name.get(name)
+        if reader is None:
+            reader = Reader(self.transport.get_extra_info("sockname")[:2])
+        # Storing it again keeps it fresh in both caches.
+        self._by_name[name] = reader
+        self._by_key[reader.key] = reader
         return reader
 
     def datagram_received(self, data: bytes, addr: object) -> None:

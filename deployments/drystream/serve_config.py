@@ -20,6 +20,8 @@ SERVE_ENVIRONMENT = {
     "RAY_SERVE_USE_GRPC_BY_DEFAULT": "1",
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    # Serve hands its counters to Ray ten times a second, and Ray exports every 10 s.
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "1000",
     # Long prompts and large vocabularies pass the default of 4 MiB.
     "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(2**28),
 }
@@ -28,6 +30,7 @@ NODE_ENVIRONMENT = SERVE_ENVIRONMENT | {
     # Otherwise a frozen replica keeps its streams and its GPUs for a whole drain.
     "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS": "1",
     "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "drystream.gateway.proxy:middlewares",
+    "RAY_SERVE_PROXY_GC_THRESHOLD": "20000",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
 """The variables for `ray start`.

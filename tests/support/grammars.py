@@ -14,7 +14,7 @@ import xgrammar
 from drystream.messages import Constraint
 from drystream.model.grammar import Grammar, Vocabulary
 from drystream.model.grammar_budget import Budget
-from drystream.resolver.grammar.pool import Translators
+from drystream.resolver.grammar.pool import TranslatorPool
 
 MARKERS = [f"{index}marker>".encode() for index in range(7)]
 PIECES = [bytes([byte]) for byte in range(0xF5)]
@@ -59,7 +59,7 @@ class Translator:
 
     def __init__(self, vocabulary_size):
         self.runner = asyncio.Runner()
-        self.pool = Translators(vocabulary_size)
+        self.pool = TranslatorPool(vocabulary_size)
 
     def __call__(self, structural_tag):
         return self.runner.run(

@@ -6,7 +6,7 @@ Some are repaired, some stay text, and some are only drafts.
 import pytest
 
 from drystream.families.calls import reading
-from drystream.messages import Candidates, Chunk
+from drystream.messages import Chunk, PositionLogprobs
 from tests.support import replies
 from tests.support.data import cases
 from tests.unit.test_channels import Q, reader, say
@@ -541,7 +541,7 @@ def test_text_that_was_held_as_a_call_keeps_its_logprobs(release):
     model = release("llama3.1")
     tokens = [*model.tokens(['{"name": "Ada"}']), model.end_token]
     reply = reader(model, **tools())(
-        Chunk([token], logprobs=[Candidates(-token, [])]) for token in tokens
+        Chunk([token], logprobs=[PositionLogprobs(-token, [])]) for token in tokens
     )
     assert [(each.token, each.value) for each in reply.logprobs] == [
         (token, -token) for token in tokens[:-1]

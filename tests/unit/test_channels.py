@@ -7,7 +7,7 @@ from drystream import Text, ToolCall
 from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.gateway.dialects.openai_completions import CompletionRequest
 from drystream.gateway.output import Delta, Output
-from drystream.messages import Candidates, Chunk
+from drystream.messages import Chunk, PositionLogprobs
 from drystream.token_bytes import TokenBytes
 from tests.support import replies
 from tests.support.data import cases
@@ -346,7 +346,7 @@ def test_logprobs_cover_exactly_the_answer_that_is_sent(tiny):
     tokens = model.tokens(
         ["<|channel>", "thought\nplan", "<channel|>", "a", " something", " else"]
     )
-    chunks = (Chunk([token], logprobs=[Candidates(-1, [])]) for token in tokens)
+    chunks = (Chunk([token], logprobs=[PositionLogprobs(-1, [])]) for token in tokens)
     reply = reader(model, stop=["thing el"])(chunks)
     assert [logprob.text for logprob in reply.logprobs] == ["a", " some"]
 

@@ -16,10 +16,10 @@ from drystream.gateway.draft import Draft
 from drystream.gateway.lookahead import Lookahead
 from drystream.gateway.output import Delta, Output
 from drystream.messages import (
-    Candidates,
     Chunk,
     Job,
     OutputRules,
+    PositionLogprobs,
     ThoughtBudget,
     TokenTable,
 )
@@ -118,7 +118,8 @@ class Case:
                 if is_last:
                     break
             logprobs = [
-                Candidates(-position, []) for position in range(start, len(tokens))
+                PositionLogprobs(-position, [])
+                for position in range(start, len(tokens))
             ]
             yield Chunk(tokens[start:], is_last, logprobs=logprobs)
 

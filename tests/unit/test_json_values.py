@@ -38,7 +38,7 @@ def test_counts_and_members_agree_with_a_parser(monkeypatch, block_bytes):
         assert (
             json_values.count_values(text)
             == held_by(body)
-            <= json_values.most_values(text)
+            <= json_values.max_value_count(text)
         )
         members = json_values.long_members(text)
         assert {

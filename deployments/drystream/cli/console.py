@@ -30,7 +30,7 @@ def print_warning(text: str) -> None:
     error_console.print(f"warning: {text}", style="yellow")
 
 
-def print_error(error: Exception) -> None:
+def print_error(error: Exception | str) -> None:
     error_console.print(f"error: {error}", style="red")
 
 

@@ -18,7 +18,7 @@ class HintRelay:
         self._bytes_read: dict[Path, int] = {}
         self._is_shown = False
 
-    def look(self) -> None:
+    def poll(self) -> None:
         if self._is_shown:
             return
         for file in self._folder.glob("replica_*_gateway_*.log"):

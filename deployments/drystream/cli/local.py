@@ -1,4 +1,4 @@
-"""`drystream serve` on this machine: a private Ray that lives as long as the command."""
+"""`drystream serve` on this machine, with a private Ray that ends with the command."""
 
 import logging
 import math
@@ -13,7 +13,12 @@ from typing import Any
 import httpx
 import psutil
 
-from drystream.cli.console import error_console, output_console
+from drystream.cli.console import (
+    error_console,
+    output_console,
+    print_error,
+    print_warning,
+)
 from drystream.cli.hints import HintRelay
 from drystream.cli.progress import wait_for_applications
 from drystream.config import Config, ModelConfig
@@ -36,11 +41,11 @@ def run(config: Config, cards: list[ModelCard]) -> None:
     for model in models:
         check_machine(model)
     if any(model.on_gpu for model in models) and (warning := toolkit_warning()):
-        error_console.print(f"warning: {warning}", style="yellow")
+        print_warning(warning)
     _check_port(config.host, config.port)
     for name, value in NODE_ENVIRONMENT.items():
         os.environ.setdefault(name, value)  # Ray reads them when it is imported
-    # Despite its name, this is the one switch that keeps Ray's own services on loopback.
+    # Despite its name, this is the switch that keeps Ray's own services on loopback.
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     try:
         _handle_signals()
@@ -58,19 +63,18 @@ def run(config: Config, cards: list[ModelCard]) -> None:
 
 
 def _with_all_cores(models: list[ModelConfig]) -> list[ModelConfig]:
-    """A CPU model runs as many threads as it has CPUs. One core stays free for everything else."""
-    cores = min(psutil.cpu_count(logical=False) or 1, len(os.sched_getaffinity(0)))
-    replicas = sum(
-        model.scaling.model.max_replicas for model in models if not model.on_gpu
-    )
+    """A CPU model runs a thread for each of its CPUs. One core is left for the rest."""
+    physical_cores = psutil.cpu_count(logical=False) or 1
+    cores = min(physical_cores, len(os.sched_getaffinity(0)))
+    cpu_models = [model for model in models if not model.on_gpu]
+    replicas = sum(model.scaling.model.max_replicas for model in cpu_models)
 
     def with_its_share(model: ModelConfig) -> ModelConfig:
         if model.on_gpu or "model" in model.cpus.model_fields_set:
             return model
         share = max((cores - 1) // replicas, 1)
-        return model.model_copy(
-            update={"cpus": model.cpus.model_copy(update={"model": share})}
-        )
+        cpus = model.cpus.model_copy(update={"model": share})
+        return model.model_copy(update={"cpus": cpus})
 
     return list(map(with_its_share, models))
 
@@ -86,10 +90,9 @@ def _handle_signals() -> None:
 
 
 def _check_port(host: str, port: int) -> None:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        ).close()
+        socket.create_server((host, port), family=family).close()
     except OSError as error:
         raise ConfigError(
             f"cannot listen on {host}:{port}: {error.strerror}; change --host or --port"
@@ -103,7 +106,7 @@ def _start_ray(config: Config) -> Path:
     context: Any = ray.init(
         address="local",
         _node_ip_address="127.0.0.1",
-        # Nothing competes for this Ray's CPUs, so they are only a count that must not stop a scale-up.
+        # Nothing competes for this Ray's CPUs, so the count must only allow a scale-up.
         num_cpus=math.ceil(_most_cpus(config)),
         object_store_memory=2**28,
         include_dashboard=False,
@@ -126,19 +129,19 @@ def _most_cpus(config: Config) -> float:
 def _check_gpus(config: Config, found: int) -> None:
     for model in config.served_models():
         if found < model.gpus_per_replica:
-            replica = (
-                f"a replica of {model.name}" if config.models else "a model replica"
-            )
+            name = f"a replica of {model.name}" if config.models else "a model replica"
             raise ConfigError(
-                f"{replica} needs {model.gpus_per_replica} GPU(s), but this machine has {found}"
+                f"{name} needs {model.gpus_per_replica} GPU(s), "
+                f"but this machine has {found}"
             )
-    always = sum(
+    always_needed = sum(
         model.gpus_per_replica * model.scaling.model.min_replicas
         for model in config.models.values()
     )
-    if found < always:
+    if found < always_needed:
         raise ConfigError(
-            f"at their min_replicas the models need {always} GPUs, but this machine has {found}"
+            f"at their min_replicas the models need {always_needed} GPUs, "
+            f"but this machine has {found}"
         )
 
 
@@ -152,15 +155,13 @@ def _deploy(config: Config, cards: list[ModelCard], logs: Path) -> None:
         targets = [serve.RunTarget(bind_gateway(config), name=APPLICATION)]
         for model, card in zip(config.models.values(), cards, strict=True):
             name = application_name(APPLICATION, model.name)
-            targets.append(
-                serve.RunTarget(bind_model(model, card), name=name, route_prefix=None)
-            )
+            application = bind_model(model, card)
+            targets.append(serve.RunTarget(application, name=name, route_prefix=None))
     else:
         targets = [serve.RunTarget(bind(config, cards[0]), name=APPLICATION)]
 
-    logging.getLogger("ray.serve").addFilter(
-        lambda record: record.levelno >= logging.ERROR
-    )
+    serve_logger = logging.getLogger("ray.serve")
+    serve_logger.addFilter(lambda record: record.levelno >= logging.ERROR)
     serve.start(http_options={"host": config.host, "port": config.port})
     serve.run_many(targets, wait_for_applications_running=False)
     try:
@@ -168,7 +169,7 @@ def _deploy(config: Config, cards: list[ModelCard], logs: Path) -> None:
     except ConfigError as error:
         raise ConfigError(f"{error}\nLogs: {logs}") from None
     for failure in failures:
-        error_console.print(f"error: {failure}", style="red")
+        print_error(failure)
 
 
 def _announce(config: Config, logs: Path) -> None:
@@ -181,14 +182,14 @@ def _announce(config: Config, logs: Path) -> None:
     output_console.print(f"\nReady at {url}", style="bold green")
     if config.playground:
         output_console.print(f"Playground: {url}/")
-    output_console.print(
-        f"API docs: {url}/docs\nLogs: {logs}\n\n"
-        f"""  curl {url}/v1/completions{key} -d '{{"prompt": "Once upon a time", "max_tokens": 32}}'\n"""
-    )
+    body = '{"prompt": "Once upon a time", "max_tokens": 32}'
+    output_console.print(f"API docs: {url}/docs")
+    output_console.print(f"Logs: {logs}\n")
+    output_console.print(f"  curl {url}/v1/completions{key} -d '{body}'\n")
 
 
 def _watch_ray(logs: Path) -> None:
-    """Without these two Ray is gone, and a supervisor should see this command fail."""
+    """Fails when Ray dies, so that a supervisor can start the command again."""
     vital = [
         child
         for child in psutil.Process().children()
@@ -196,7 +197,7 @@ def _watch_ray(logs: Path) -> None:
     ]
     hints = HintRelay(logs)
     while all(child.status() != psutil.STATUS_ZOMBIE for child in vital):
-        hints.look()
+        hints.poll()
         time.sleep(1)
     raise ConfigError(f"Ray stopped unexpectedly.\nLogs: {logs}")
 
@@ -205,9 +206,8 @@ def _drain(timeout: float) -> None:
     from ray import serve
 
     error_console.print("Finishing the running requests")
-    serve.delete(
-        APPLICATION, _blocking=False
-    )  # models with applications of their own serve until the end
+    # Models with applications of their own go on serving until the end.
+    serve.delete(APPLICATION, _blocking=False)
     deadline = time.monotonic() + timeout + 10
     while APPLICATION in serve.status().applications and time.monotonic() < deadline:
         time.sleep(0.25)

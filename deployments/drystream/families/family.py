@@ -22,11 +22,11 @@ class ThoughtMarkers(NamedTuple):
     close: str
     label: str = ""
     """What the model writes first in a thought, and is not part of it."""
-    come_first: bool = False
+    thinks_first: bool = False
     """The model thinks once, before its answer."""
 
 
-THINK_TAGS = ThoughtMarkers("<think>", "</think>", come_first=True)
+THINK_TAGS = ThoughtMarkers("<think>", "</think>", thinks_first=True)
 THOUGHT_CHANNEL = ThoughtMarkers("<|channel>", "<channel|>", label="thought\n")
 
 
@@ -89,7 +89,7 @@ class Markers:
         return all(role in self.ids for role in self.family.call_roles)
 
     @property
-    def divide_a_reply(self) -> bool:
+    def can_split_reply(self) -> bool:
         return bool(self.ids) or self.can_call_tools
 
     @property
@@ -101,7 +101,7 @@ class Markers:
         return self.ids.get(Role.THOUGHT_CLOSE, self.ids.get(Role.MESSAGE_CLOSE))
 
     @property
-    def echoed(self) -> set[int]:
+    def echoed_ids(self) -> set[int]:
         """The markers that an unsplit reply carries back in an assistant message.
 
         None of them can open a turn.

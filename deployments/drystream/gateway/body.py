@@ -98,7 +98,7 @@ def _parse(
     except RequestError:
         for field, value in fields.items():
             if value is UNREAD:
-                raise _refuse_any_key(field, budget.excess) from None
+                raise _refuse_any_key(field, budget.excess_message) from None
         raise
 
 
@@ -107,7 +107,7 @@ def _count_embedded_json(fields: dict[str, Any], budget: ValueBudget) -> None:
     for field in ("dry_sequence_breakers", *PHRASE_KEYS):
         value = fields.get(field)
         if value is UNREAD:
-            raise refuse(field, budget.excess)
+            raise refuse(field, budget.excess_message)
         if isinstance(value, str):
             try:
                 budget.spend_on(value)

@@ -12,7 +12,7 @@ from drystream.gateway.lookahead import Lookahead
 from drystream.gateway.notice import Notice, repaired
 from drystream.gateway.output import Delta, Output
 from drystream.gateway.trace import Trace
-from drystream.messages import Candidates, Prepared
+from drystream.messages import PositionLogprobs, Prepared
 
 
 class Choice:
@@ -49,7 +49,7 @@ class Choice:
         return self._generation.cached_tokens or 0
 
     @property
-    def prompt_logprobs(self) -> list[Candidates]:
+    def prompt_logprobs(self) -> list[PositionLogprobs]:
         """Known by the time of the first delta that has tokens or a finish."""
         return self._draft.prompt_logprobs
 

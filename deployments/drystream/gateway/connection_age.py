@@ -1,7 +1,8 @@
 """Asks clients to reconnect now and then.
 
-A Kubernetes service chooses a pod only for a new connection. A client that kept one open would stay with a pod that is
-draining, or with the cluster that was replaced, until that was killed under its stream.
+A Kubernetes service chooses a pod only for a new connection. A client that kept one
+open would stay with a draining pod, or with a cluster that has been replaced, until
+that was killed under its stream.
 """
 
 import time
@@ -19,12 +20,10 @@ class ConnectionAges:
         self._first_request: LRUCache[object, float] = LRUCache(_REMEMBERED_CONNECTIONS)
 
     def is_last_request(self, client_address: object) -> bool:
-        """A new connection may have the address of one that the client closed, and is then only ended early."""
+        """A connection that reuses a closed one's address is only ended early."""
         now = self._clock()
-        if (
-            now - self._first_request.setdefault(client_address, now)
-            < _LONGEST_AGE_SECONDS
-        ):
+        first_request = self._first_request.setdefault(client_address, now)
+        if now - first_request < _LONGEST_AGE_SECONDS:
             return False
         del self._first_request[client_address]
         return True

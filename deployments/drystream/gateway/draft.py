@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from drystream.gateway.lookahead import Cause, Lookahead, Objection
 from drystream.gateway.notice import Notice, cut_short
-from drystream.messages import Candidates, Chunk, Job, Repeat
+from drystream.messages import Chunk, Job, PositionLogprobs, Repeat
 
 # A rewind reads at most this many final tokens again, while the other streams wait.
 _LONGEST_LAG = 256
@@ -32,7 +32,7 @@ class Draft:
         self._ban_count = 0
         self._tokens = array("i")
         self._taken = 0
-        self._untaken_logprobs: list[Candidates] = []
+        self._untaken_logprobs: list[PositionLogprobs] = []
         self._untaken_repeats: dict[int, list[Repeat]] = {}
         self._bans: dict[int, tuple[int, ...]] = {}
         """Tokens banned at each position, for as long as the tokens before it stand."""
@@ -41,7 +41,7 @@ class Draft:
         """Reads only final tokens, so a rewind need not start from the first one."""
         self._last_cause: Cause = "banned_strings"
         self.is_finished = job.sampling.max_tokens == 0 and not job.scores_prompt
-        self.prompt_logprobs: list[Candidates] = []
+        self.prompt_logprobs: list[PositionLogprobs] = []
         self.notice: Notice | None = None
         """Why the reply ends early, if it does."""
 
@@ -107,7 +107,9 @@ class Draft:
         """Has `_behind` read up to `end`. All tokens before that are final."""
         self._behind.settle(self._tokens[self._behind.length : end])
 
-    def _append(self, token: int, candidates: Candidates | None) -> Objection | None:
+    def _append(
+        self, token: int, candidates: PositionLogprobs | None
+    ) -> Objection | None:
         self._tokens.append(token)
         if candidates:
             self._untaken_logprobs.append(candidates)
@@ -138,7 +140,7 @@ class Draft:
         top_count = self._job.logprobs
         candidates = None
         if top_count is not None:
-            candidates = Candidates(0.0, [(token, 0.0)][:top_count])
+            candidates = PositionLogprobs(0.0, [(token, 0.0)][:top_count])
         if objection := self._append(token, candidates):
             self._obey(objection)
             return

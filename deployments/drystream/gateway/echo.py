@@ -3,10 +3,10 @@
 from drystream.events import Text
 from drystream.gateway.choice import Choice
 from drystream.gateway.output import Delta, Logprob, top_logprobs
-from drystream.messages import Candidates, Prompt
+from drystream.messages import PositionLogprobs, Prompt
 from drystream.token_bytes import TokenBytes
 
-_UNSCORED = Candidates(0.0, [])
+_UNSCORED = PositionLogprobs(0.0, [])
 
 
 def echo_of(prompt: Prompt, choice: Choice, token_bytes: TokenBytes) -> Delta:

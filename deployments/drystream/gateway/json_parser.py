@@ -14,7 +14,7 @@ from drystream.gateway.json_values import (
     count_containers,
     count_values,
     long_members,
-    most_values,
+    max_value_count,
 )
 
 UNREAD = object()
@@ -73,7 +73,7 @@ def _take_costly_members(
 
     Returns what stands for each of them: its token IDs, or UNREAD.
     """
-    if len(text) <= budget.limit or most_values(text) <= budget.limit:
+    if len(text) <= budget.limit or max_value_count(text) <= budget.limit:
         return {}
     if count_values(text) <= budget.limit:
         return {}
@@ -100,7 +100,7 @@ def _take_costly_members(
     # Short members are cheap, since each needs a key of its own, unless they are made
     # of lists and objects.
     if excess > 0 or count_containers(text) > budget.limit:
-        raise RequestError(budget.excess)
+        raise RequestError(budget.excess_message)
     return taken
 
 

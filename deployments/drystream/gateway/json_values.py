@@ -41,10 +41,10 @@ class ValueBudget:
     def spend_on(self, text: str) -> None:
         self.left -= count_values(text.encode())
         if self.left < 0:
-            raise ValueError(self.excess)
+            raise ValueError(self.excess_message)
 
     @property
-    def excess(self) -> str:
+    def excess_message(self) -> str:
         """The cause to give when refusing a request that is over the budget."""
         return (
             f"the request holds over the limit of {self.limit} JSON keys and values "
@@ -52,7 +52,7 @@ class ValueBudget:
         )
 
 
-def most_values(text: bytes | bytearray) -> int:
+def max_value_count(text: bytes | bytearray) -> int:
     """A quick upper bound, which also counts the punctuation inside strings."""
     return count_bytes(np.frombuffer(text, np.uint8), _BEFORE_A_VALUE)
 

@@ -13,7 +13,7 @@ from drystream.gateway.channels import Channels, Content
 from drystream.gateway.phrases import PhraseMatcher
 from drystream.gateway.texts import Answer, Written
 from drystream.gateway.trace import Trace
-from drystream.messages import Candidates, Chunk, Json, OutputRules
+from drystream.messages import Chunk, Json, OutputRules, PositionLogprobs
 from drystream.token_bytes import TokenBytes
 
 
@@ -28,7 +28,9 @@ class Logprob(NamedTuple):
         return self.piece.decode(errors="replace")
 
 
-def top_logprobs(candidates: Candidates, pieces: list[bytes]) -> tuple[Logprob, ...]:
+def top_logprobs(
+    candidates: PositionLogprobs, pieces: list[bytes]
+) -> tuple[Logprob, ...]:
     top = candidates.top
     return tuple(Logprob(token, pieces[token], value) for token, value in top)
 
@@ -96,7 +98,7 @@ class Output:
         else:
             self._pieces = token_bytes.with_markers
 
-        self._candidates: list[tuple[int, Candidates]] = []
+        self._candidates: list[tuple[int, PositionLogprobs]] = []
         self._held_logprobs: deque[tuple[int, Logprob]] = deque()
         """A logprob shows its token's text, so it waits until that text is released.
 

@@ -1,7 +1,7 @@
 """Runs inside Serve's HTTP proxy, and does for the gateway what a replica cannot do.
 
-It keeps Serve's control headers from clients, answers while the gateway has no route, and watches the connection.
-Requests for other applications behind the same proxy pass untouched.
+It keeps Serve's control headers from clients, answers while the gateway has no route,
+and watches the connection. Requests for other applications pass untouched.
 """
 
 import re
@@ -16,15 +16,18 @@ from drystream.gateway.connection import Connection
 from drystream.gateway.connection_age import ConnectionAges
 from drystream.gateway.dialects.errors import error_response
 
-# With no route to go by, only its path says that a request is ours. The application may have had a prefix.
+# With no route to go by, only its path says that a request is ours. The application may
+# have had a prefix.
 GATEWAY_PATH = re.compile(
-    r"/((v1/)?(chat/completions|responses|models|messages|messages/count_tokens)|v1/completions|v1/models/.+"
-    r"|completions?|tokenize|detokenize|apply-template|props|health|replicas|docs|openapi\.json|breakers)$"
+    r"/((v1/)?(chat/completions|responses|models|messages|messages/count_tokens)"
+    r"|v1/completions|v1/models/.+|completions?|tokenize|detokenize|apply-template"
+    r"|props|health|replicas|docs|openapi\.json|breakers)$"
     r"|^/$"  # the playground
 )
 
-# All that the gateway reads. Serve obeys some others: they turn off cancelling, set a timeout, pin a replica or join a
-# trace, and a node's environment can rename one of them.
+# These are all that the gateway reads. Serve obeys some others, which turn off
+# cancelling, set a timeout, pin a replica or join a trace. A node's environment can
+# rename one of those, so a list of the headers to drop would not do.
 _PASSED_HEADERS = frozenset(
     {
         b"host",
@@ -39,8 +42,10 @@ _PASSED_HEADERS = frozenset(
 )
 _PROXY_HEALTH_PATH = "/-/healthz"
 _REQUEST_ID = b"x-request-id"
-# The ID travels with every chunk of the engine's output, and Serve fails on one that is not UTF-8.
+# The ID travels with every chunk of the engine's output.
 _LONGEST_REQUEST_ID = 128
+
+_Headers = list[tuple[bytes, bytes]]
 
 
 class GatewayMiddleware:
@@ -51,7 +56,7 @@ class GatewayMiddleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] == _PROXY_HEALTH_PATH:
-            # KubeRay would keep a connection open for ever, and a head that is leaving waits for all of them.
+            # KubeRay keeps its connection open, and a leaving head would wait for it.
             await self._app(scope, receive, partial(_send_and_close, send))
             return
         app = self._app_for(scope["path"].removeprefix(scope["root_path"]))
@@ -59,16 +64,13 @@ class GatewayMiddleware:
             await self._app(scope, receive, send)
             return
         request_id = dict(reversed(scope["headers"])).get(_REQUEST_ID)
-        scope["headers"] = [
-            (name, value) for name, value in scope["headers"] if name in _PASSED_HEADERS
-        ]
-        if request_id:
-            plain_id = request_id[:_LONGEST_REQUEST_ID].decode("ascii", "ignore")
-            scope["headers"].append((_REQUEST_ID, plain_id.encode()))
+        scope["headers"] = _passed_headers(scope["headers"], request_id)
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        reply_headers = {_REQUEST_ID: request_id} if request_id else {}
+        reply_headers = {}
+        if request_id:
+            reply_headers[_REQUEST_ID] = request_id
         if self._ages.is_last_request(scope["client"]):
             reply_headers[b"connection"] = b"close"
         await Connection(receive, send, reply_headers).serve(app, scope)
@@ -77,29 +79,37 @@ class GatewayMiddleware:
         """None if the request is not the gateway's."""
         if route := self._routes.match_route(path):
             _, handle, _ = route
-            return self._app if handle.deployment_name == "gateway" else None
+            if handle.deployment_name == "gateway":
+                return self._app
+            return None
         gateway_is_elsewhere = any(
             deployment.name == "gateway" for deployment in self._routes.endpoints
         )
         own_path = GATEWAY_PATH.search(path)
         if own_path is None or gateway_is_elsewhere:
             return None
-        return error_response(
-            own_path[0], UnavailableError("the server is starting or shutting down")
-        )
+        error = UnavailableError("the server is starting or shutting down")
+        return error_response(own_path[0], error)
+
+
+def _passed_headers(headers: _Headers, request_id: bytes | None) -> _Headers:
+    passed = [(name, value) for name, value in headers if name in _PASSED_HEADERS]
+    if request_id:
+        # Serve fails on an ID that is not UTF-8.
+        plain_id = request_id[:_LONGEST_REQUEST_ID].decode("ascii", "ignore")
+        passed.append((_REQUEST_ID, plain_id.encode()))
+    return passed
 
 
 async def _send_and_close(send: Send, message: Message) -> None:
     if message["type"] == "http.response.start":
-        message = {
-            **message,
-            "headers": [*message["headers"], (b"connection", b"close")],
-        }
+        headers = [*message["headers"], (b"connection", b"close")]
+        message = {**message, "headers": headers}
     await send(message)
 
 
 def _route_table(app: Any) -> Any:
-    """Serve has no public way to ask where a request will go. Its proxy is the innermost application."""
+    """Serve has no public route table. It is in the proxy, the innermost ASGI app."""
     while not hasattr(app, "proxy_router"):
         app = getattr(app, "_app", None) or app.app
     return app.proxy_router

@@ -39,6 +39,7 @@ class Reply:
         self.warnings: list[str] = []
         self._choices_per_prompt = choices_per_prompt
         self._not_accepted = set(range(len(prepared.jobs)))
+        self._unfinished = len(prepared.jobs)
         self._unread: dict[int, Delta] = {}
         self._error: Exception | None = None
         self._changed = asyncio.Event()
@@ -71,11 +72,15 @@ class Reply:
                 self.warnings.append(notice.text)
             self.context.metrics.warned(notice.kind)
 
+    @property
+    def is_finished(self) -> bool:
+        """Whether `stream` has yielded its last deltas."""
+        return not self._unfinished
+
     async def stream(self) -> AsyncIterator[list[Delta]]:
         """Yields all that is new. An empty list means that a keep-alive is due."""
-        unfinished = len(self._tasks)
         self._wake_if_quiet()
-        while unfinished:
+        while self._unfinished:
             if not self._unread:
                 self._changed.clear()
                 await self._wait()
@@ -84,7 +89,7 @@ class Reply:
             # The tokens of an open call make no events, so they send nothing.
             if not deltas or any(delta.events for delta in deltas):
                 self._last_sent = time.monotonic()
-            unfinished -= sum(delta.finish is not None for delta in deltas)
+            self._unfinished -= sum(delta.finish is not None for delta in deltas)
             yield deltas
 
     async def whole(self) -> list[Delta]:

@@ -15,7 +15,7 @@ from drystream.serve_config import APPLICATION
 WARM_UP_APPLICATION = "warm-up"
 
 
-class Demand:
+class ReplicaDemand:
     """What a new cluster still needs, given the size of the old one.
 
     Each model has to load once, and to have as many replicas as in the old cluster.

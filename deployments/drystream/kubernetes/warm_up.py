@@ -18,7 +18,7 @@ import httpx
 from ray import serve
 
 from drystream.config.reload import read_applications
-from drystream.kubernetes.demand import Demand
+from drystream.kubernetes.demand import ReplicaDemand
 from drystream.messages import Json
 
 logger = logging.getLogger("ray.serve")
@@ -46,7 +46,7 @@ def build(args: Json) -> serve.Application:
 
 
 async def _warm_up(service: str, seconds: float) -> None:
-    demand = Demand(seconds)
+    demand = ReplicaDemand(seconds)
     loads: dict[str, _ArtificialLoad] = {}
     key = os.environ.get("DRYSTREAM_API_KEY", "").strip()
     headers = {b"x-api-key": key.encode()}
@@ -63,7 +63,7 @@ async def _warm_up(service: str, seconds: float) -> None:
                 loads[application].set_calls(count)
 
 
-async def _read_size(old_cluster: httpx.AsyncClient, demand: Demand) -> None:
+async def _read_size(old_cluster: httpx.AsyncClient, demand: ReplicaDemand) -> None:
     """Keeps the last known size if the old cluster does not answer.
 
     A first install has no old cluster at all.

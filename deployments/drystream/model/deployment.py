@@ -1,3 +1,5 @@
+"""The model's deployment, which holds one engine."""
+
 import asyncio
 import logging
 import os
@@ -11,22 +13,25 @@ import ray
 
 from drystream.config import EngineConfig
 from drystream.errors import ConfigError, DrystreamError
+from drystream.link.serve_replica import LinkedDeployment
 from drystream.messages import Chunk, Job, Json
 from drystream.model.failures import explain
 from drystream.model.requirements import check_machine
 from drystream.model.toolkit import toolkit_warning
 from drystream.pacing import Pacer, Receipt
+from drystream.replica_tuning import tune_replica
 
 if TYPE_CHECKING:
     from drystream.model.engine import Engine
 
 
-class ModelDeployment:
+class ModelDeployment(LinkedDeployment):
     async def __init__(self, config: EngineConfig) -> None:  # type: ignore[misc]
         self._pacer = Pacer()
         await self._pacer.listen(ray.util.get_node_ip_address())
         with _keeping_serves_log_file():
             self._engine = await self._start_engine(config)
+        tune_replica()
         self._watching = asyncio.create_task(self._engine.kill_when_frozen())
 
     async def _start_engine(self, config: EngineConfig) -> "Engine":
@@ -41,16 +46,15 @@ class ModelDeployment:
             await engine.warm_up()
         except ConfigError:
             raise
-        except (
-            Exception
-        ) as error:  # vLLM's own errors cannot be pickled, and Ray would hide them
+        except Exception as error:
+            # vLLM's own errors cannot be pickled, and Ray would hide them.
             raise ConfigError(explain(error, config, _own_log_files())) from None
         return engine
 
     async def generate(
         self, job: Job, request_id: str, gateway: str, route: object = None
     ) -> AsyncIterator[tuple[Chunk | DrystreamError, Receipt | None]]:
-        """Serve logs what a replica raises. A refusal may quote the client's text, so it is yielded.
+        """A refusal is yielded: it may quote the client, and Serve logs what is raised.
 
         `route` is only for the gateway's router, which reads the call's arguments.
         """
@@ -59,15 +63,14 @@ class ModelDeployment:
             async with aclosing(self._engine.generate(job, request_id)) as chunks:
                 async for chunk in chunks:
                     yield chunk, reader.count_chunk()
-                    if (
-                        chunk.tokens and not chunk.last
-                    ):  # so the first token is never held
+                    # The opening chunk has no tokens, so the first token is never held.
+                    if chunk.tokens and not chunk.last:
                         await reader.wait_for_turn()
         except DrystreamError as error:
             yield error, None
 
     async def reconfigure(self, card: Json) -> None:
-        """Its `user_config` is the model's card, which the gateway reads from Serve's controller."""
+        """The `user_config` is the model's card, for the gateway to read."""
 
     async def wake(self, seconds: float = 0) -> None:
         """Waiting for this call keeps up the demand that a cold start needs."""
@@ -77,7 +80,8 @@ class ModelDeployment:
         if self._engine.dead:
             raise RuntimeError("the engine died")
 
-    def __del__(self) -> None:
+    async def __del__(self) -> None:
+        await super().__del__()
         if hasattr(self, "_engine"):
             self._engine.shutdown()
 
@@ -91,7 +95,7 @@ def _own_log_files() -> list[Path]:
 
 @contextmanager
 def _keeping_serves_log_file() -> Iterator[None]:
-    """vLLM's logging setup closes every handler, and a closed buffer would keep each later record in memory."""
+    """vLLM's logging setup closes every handler, and a closed buffer only grows."""
     handlers = logging.getLogger("ray.serve").handlers
     targets = {
         handler: handler.target

@@ -25,6 +25,7 @@ SHORTEST_CYCLE = 32
 _LOG_FLOAT32_MAX = np.float32(88.7228391)
 _UNBOUNDED = 2**30
 BOUNDARY_KEYS = ("dry_section_markers", "dry_call_openers", "dry_call_closers")
+_NO_BREAKERS = pack_sequences([])
 _KEYS = (
     "dry_multiplier",
     "dry_base",
@@ -104,7 +105,7 @@ def _read_breakers(given: Mapping[str, Any]) -> bytes:
     table = given.get("dry_breaker_table")
     if not table:
         sequences = _sequences(given, "dry_sequence_breakers", LONGEST_TAIL + 1)
-        return pack_sequences(sequences)
+        return pack_sequences(sequences) if sequences else _NO_BREAKERS
     if not isinstance(table, bytes):
         raise ValueError("dry_breaker_table is internal; send dry_sequence_breakers")
     return table

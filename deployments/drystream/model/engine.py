@@ -24,7 +24,7 @@ from drystream.errors import (
     UnavailableError,
     refuse,
 )
-from drystream.messages import Candidates, Chunk, Job
+from drystream.messages import Chunk, Job, PositionLogprobs
 from drystream.model import watchdog
 from drystream.model.adapters import AdapterLoader
 from drystream.model.dry_settings import DrySettings
@@ -169,7 +169,7 @@ def _found_no_candidate(output: RequestOutput, job: Job) -> bool:
 
 
 def _chunk(
-    output: RequestOutput, job: Job, prompt_logprobs: list[Candidates] | None
+    output: RequestOutput, job: Job, prompt_logprobs: list[PositionLogprobs] | None
 ) -> Chunk:
     choice = output.outputs[0]
     if choice.finish_reason not in (None, "stop", "length", "repetition"):
@@ -187,7 +187,7 @@ def _chunk(
     )
 
 
-def _prompt_logprobs(output: RequestOutput, job: Job) -> list[Candidates]:
+def _prompt_logprobs(output: RequestOutput, job: Job) -> list[PositionLogprobs]:
     if not output.outputs[0].token_ids:  # it ended before its prompt did
         raise _failure(output, job)
     positions = islice(output.prompt_logprobs or [], 1, None)
@@ -196,7 +196,7 @@ def _prompt_logprobs(output: RequestOutput, job: Job) -> list[Candidates]:
 
 def _logprobs(
     tokens: Iterable[int], positions: Iterable[dict[int, Logprob] | None], job: Job
-) -> list[Candidates]:
+) -> list[PositionLogprobs]:
     logprobs = []
     for token, candidates in zip(tokens, positions, strict=True):
         values = {
@@ -205,7 +205,7 @@ def _logprobs(
         }
         best = sorted(values.items(), key=lambda item: -item[1])[: job.logprobs]
         possible = [item for item in best if item[1] > _LOWEST_LOGPROB]
-        logprobs.append(Candidates(values[token], possible))
+        logprobs.append(PositionLogprobs(values[token], possible))
     return logprobs
 
 

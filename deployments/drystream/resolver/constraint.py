@@ -77,7 +77,7 @@ def build_constraint(
     }
 
     def reply_format(answer: Json | None, tools: dict[str, Json]) -> Json | None:
-        if not (chat and markers.family and markers.divide_a_reply):
+        if not (chat and markers.family and markers.can_split_reply):
             return answer
         several_calls = chat.parallel_tool_calls and not chat.required_tool
         shape = ReplyShape(thought, answer, tools, several_calls, end_tokens)

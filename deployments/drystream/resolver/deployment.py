@@ -1,3 +1,5 @@
+"""The resolver's deployment, which turns requests into jobs for the engine."""
+
 import asyncio
 import logging
 from array import array
@@ -8,11 +10,13 @@ from typing import TypeVar
 from drystream.config import EngineConfig, LiveConfig, validate
 from drystream.config.reload import Judge, Reloader
 from drystream.errors import ConfigError, DrystreamError, RequestError, UnavailableError
+from drystream.link.serve_replica import LinkedDeployment
 from drystream.messages import Chat, Json, Prepared, Request, TokenTable
+from drystream.replica_tuning import tune_replica
 from drystream.resolver import report
 from drystream.resolver.adapters import adapter_resolver, all_resolvers
 from drystream.resolver.breaker_matches import match_breakers
-from drystream.resolver.grammar.pool import Translators
+from drystream.resolver.grammar.pool import TranslatorPool
 from drystream.resolver.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
 
@@ -20,25 +24,23 @@ logger = logging.getLogger("ray.serve")
 Result = TypeVar("Result")
 
 
-class ResolverDeployment:
-    """In each call, `adapter` is the name that the request chose, or None for the base model."""
+class ResolverDeployment(LinkedDeployment):
+    """In each call, `adapter` is the request's adapter, or None for the base model."""
 
-    async def __init__(
+    async def __init__(  # type: ignore[misc]
         self, config: EngineConfig, build_id: str, model: object = None
-    ) -> None:  # type: ignore[misc]
-        """With no gateway in its application, it is the root, and gets `model` only so that Serve deploys that."""
+    ) -> None:
+        """With several models, it gets `model` only so that Serve deploys that too."""
+        tune_replica()
         self._facts = ModelFacts(config)
-        self._translators = Translators(self._facts.vocabulary_size)
+        self._translators = TranslatorPool(self._facts.vocabulary_size)
         self._resolvers: dict[str | None, Resolver | ConfigError] = {}
         self._reloader = Reloader(build_id, "resolver", self._apply)
         checks: dict[str, Callable[[Json], object]] = {"resolver": self._check}
         if model is None:
-            checks["gateway"] = lambda settings: validate(
-                LiveConfig, settings, "the gateway's user_config"
-            )
-            await (
-                self._translators.start()
-            )  # of several models, many never see a grammar
+            checks["gateway"] = _check_gateway
+            # Among several models, many never see a grammar, so they start none.
+            await self._translators.start()
         self._judge = Judge(build_id, checks)
 
     async def reconfigure(self, settings: Json) -> None:
@@ -62,9 +64,11 @@ class ResolverDeployment:
         resolvers: dict[str | None, Resolver | ConfigError] = {None: base}
         for name in config.adapters:
             try:
-                resolvers[name] = resolver = adapter_resolver(self._facts, config, name)
+                resolver = adapter_resolver(self._facts, config, name)
                 _log_summary(resolver)
-            except ConfigError as error:  # its files can go after they were judged, and the base must still start
+                resolvers[name] = resolver
+            except ConfigError as error:
+                # Its files can go after they were judged. The base must still start.
                 logger.error("%s", error)
                 resolvers[name] = error
         return resolvers
@@ -82,18 +86,17 @@ class ResolverDeployment:
         self, request: Request, adapter: str | None = None
     ) -> Prepared | DrystreamError:
         prepared = await self._answer(adapter, Resolver.prepare, request)
-        if isinstance(prepared, DrystreamError) or not (
-            constraint := prepared.jobs[0].constraint
-        ):
+        if isinstance(prepared, DrystreamError):
+            return prepared
+        constraint = prepared.jobs[0].constraint
+        if not constraint:
             return prepared
         try:
             translated = await self._translators.translate(constraint)
         except DrystreamError as error:
             return error
-        return replace(
-            prepared,
-            jobs=[replace(job, constraint=translated) for job in prepared.jobs],
-        )
+        jobs = [replace(job, constraint=translated) for job in prepared.jobs]
+        return replace(prepared, jobs=jobs)
 
     async def apply_template(
         self, chat: Chat, adapter: str | None
@@ -120,11 +123,12 @@ class ResolverDeployment:
     async def _answer(
         self, adapter: str | None, work: Callable[..., Result], *arguments: object
     ) -> Result | DrystreamError:
-        """Serve logs what a replica raises. A refusal may quote the client's text, so it is returned."""
+        """A refusal is returned: it may quote the client, and Serve logs a raise."""
         resolver = self._resolvers.get(adapter)
         if resolver is None:
             return UnavailableError(
-                f"the adapter {adapter} is still being checked, or its settings were refused"
+                f"the adapter {adapter} is still being checked, "
+                "or its settings were refused"
             )
         if isinstance(resolver, ConfigError):
             return resolver
@@ -132,6 +136,10 @@ class ResolverDeployment:
             return await asyncio.to_thread(work, resolver, *arguments)
         except RequestError as error:
             return error
+
+
+def _check_gateway(settings: Json) -> None:
+    validate(LiveConfig, settings, "the gateway's user_config")
 
 
 def _log_summary(resolver: Resolver) -> None:

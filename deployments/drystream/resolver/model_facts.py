@@ -46,7 +46,7 @@ class ModelFacts:
         )
         controls = {*self.markers.roles, *self.end_tokens}
         self.chat_encoder = ChatEncoder(
-            vocabulary, self.template, controls, self.markers.echoed
+            vocabulary, self.template, controls, self.markers.echoed_ids
         )
         self.special_ids = {
             token["content"]: token["id"]

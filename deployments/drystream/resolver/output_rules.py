@@ -9,7 +9,7 @@ from drystream.resolver.model_facts import ModelFacts
 
 def read_prompt_end(facts: ModelFacts, prompt: list[int]) -> PromptEnd:
     markers = facts.markers
-    if not (markers.family and markers.divide_a_reply):
+    if not (markers.family and markers.can_split_reply):
         return PromptEnd("possible")
     return markers.family.read_prompt_end(
         prompt, markers, facts.chat_encoder.control_ids, facts.vocabulary.spell
@@ -58,7 +58,7 @@ def build_parser_settings(
     facts: ModelFacts, request: Request, prompt: list[int]
 ) -> ParserSettings | None:
     markers = facts.markers
-    if not (markers.family and markers.divide_a_reply):
+    if not (markers.family and markers.can_split_reply):
         return None
     chat = request.source if isinstance(request.source, Chat) else None
     prompt_end = read_prompt_end(facts, prompt)
@@ -73,7 +73,7 @@ def build_parser_settings(
         tools=tool_schemas(chat) if chat else {},
         thought_label=markers.thoughts.label.encode() if markers.thoughts else b"",
         label_in_prompt=prompt_end.has_thought_text,
-        thinks_first=markers.thoughts is not None and markers.thoughts.come_first,
+        thinks_first=markers.thoughts is not None and markers.thoughts.thinks_first,
         continues_an_answer=continues_an_answer,
         single_call=chat is not None and not chat.parallel_tool_calls,
         answer_is_constrained=request.json_schema is not None or bool(request.grammar),

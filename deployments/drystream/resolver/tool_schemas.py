@@ -3,7 +3,7 @@
 from drystream.messages import Json
 from drystream.resolver.grammar.schemas import subschemas
 from drystream.resolver.probe import Probe, sample_tool
-from drystream.resolver.schemas.simple import Abilities, simplified
+from drystream.resolver.schemas.simple import TemplateAbilities, simplified
 
 _WORD = "zqvalue"
 _ENUM = {"type": "string", "enum": [_WORD]}
@@ -39,7 +39,7 @@ class ToolSchemas:
             and "boolean" in type_list
             and "['boolean'" not in type_list
         )
-        self._abilities = Abilities(
+        self._abilities = TemplateAbilities(
             one_of=shows({"oneOf": [_ENUM, {"type": "integer"}]}),
             type_lists=shows_type_lists,
             items=shows({"type": "array", "items": _ENUM}),

@@ -16,6 +16,10 @@
       "value": "0"
     },
     {
+      "name": "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS",
+      "value": "1000"
+    },
+    {
       "name": "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH",
       "value": "268435456"
     },
@@ -26,6 +30,10 @@
     {
       "name": "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH",
       "value": "drystream.gateway.proxy:middlewares"
+    },
+    {
+      "name": "RAY_SERVE_PROXY_GC_THRESHOLD",
+      "value": "20000"
     },
     {
       "name": "RAY_USAGE_STATS_ENABLED",

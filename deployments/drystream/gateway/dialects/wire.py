@@ -155,6 +155,7 @@ class _EventStream(Response):
             headers = list(_STREAM_HEADERS)
             start = {"type": "http.response.start", "status": 200, "headers": headers}
             await send(start)
+            last_tokens = b""
             try:
                 async for deltas in reply.stream():
                     self._prepare_opening()
@@ -162,14 +163,17 @@ class _EventStream(Response):
                         body = await asyncio.to_thread(self._write, deltas)
                     else:
                         body = self._write(deltas)
-                    if body:
+                    if reply.is_finished:
+                        # The last tokens share a write with the ending.
+                        last_tokens = body
+                    elif body:
                         await self._send(send, body, more_body=True)
                 ending = writer.closing()
             except DrystreamError as error:
                 logger.warning("A stream broke with status %d.", error.status)
                 self._prepare_opening()
                 ending = writer.failure(error)
-            await self._send(send, ending, more_body=False)
+            await self._send(send, last_tokens + ending, more_body=False)
 
     def _write(self, deltas: list[Delta]) -> bytes:
         if not deltas:

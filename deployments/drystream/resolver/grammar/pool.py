@@ -88,7 +88,7 @@ class _WorkerProcess:
             self._process.kill()
 
 
-class Translators:
+class TranslatorPool:
     """Translates grammars in worker processes, and remembers the answers.
 
     Grammars take turns. One that proves slow gives up its turn, and goes on at a low

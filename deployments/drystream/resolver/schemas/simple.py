@@ -37,7 +37,7 @@ _LONGEST_KEY = 40
 
 
 @dataclass(frozen=True)
-class Abilities:
+class TemplateAbilities:
     """What a template can do beyond a simple schema."""
 
     one_of: bool
@@ -50,12 +50,12 @@ class Abilities:
     """Beside an `enum`, it takes a default that is not a string."""
 
 
-def simplified(parameters: Json, abilities: Abilities) -> Json:
+def simplified(parameters: Json, abilities: TemplateAbilities) -> Json:
     return _SchemaSimplifier(renamed(parameters), abilities).result()
 
 
 class _SchemaSimplifier:
-    def __init__(self, root: Json, abilities: Abilities) -> None:
+    def __init__(self, root: Json, abilities: TemplateAbilities) -> None:
         self._root = root
         self._abilities = abilities
         self._references = ReferenceIndex(root)

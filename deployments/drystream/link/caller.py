@@ -13,6 +13,16 @@ from drystream.link.frames import FrameConnection, FrameKind, LinkAddress
 
 _CONNECT_SECONDS = 20
 
+# Serve forgets a replica while it reconfigures it, so the connections are kept here.
+_callers: dict[LinkAddress, "Caller"] = {}
+
+
+def caller_to(address: LinkAddress) -> "Caller":
+    """This process's connection to a replica. A lost one is opened again."""
+    if address not in _callers:
+        _callers[address] = Caller(address)
+    return _callers[address]
+
 
 class Caller(FrameConnection):
     """One connection to a replica. Calls may be started while it is being opened."""
@@ -20,7 +30,7 @@ class Caller(FrameConnection):
     def __init__(self, address: LinkAddress) -> None:
         super().__init__()
         self.loop = asyncio.get_running_loop()
-        self.is_lost = False
+        self._address = address
         self._calls: WeakValueDictionary[int, Call] = WeakValueDictionary()
         self._numbers = itertools.count()
         self._unsent.append(address.secret)
@@ -40,15 +50,15 @@ class Caller(FrameConnection):
         call = self._calls.get(call_number)
         if call is None:
             return
-        if kind == FrameKind.RESULT:
-            call.add_result(payload)
+        if kind in (FrameKind.RESULT, FrameKind.AWAITED_RESULT):
+            call.add_result(kind, payload)
         elif kind == FrameKind.ERROR:
             call.end(_load_error(payload))
         else:
             call.end(StopAsyncIteration())
 
     def connection_lost(self, error: Exception | None) -> None:
-        self.is_lost = True
+        _callers.pop(self._address, None)
         for call in list(self._calls.values()):
             call.end(LinkLostError(error))
 
@@ -80,7 +90,7 @@ class Call:
     def __init__(self, caller: Caller, number: int) -> None:
         self._caller = caller
         self._number = number
-        self._results: deque[bytearray] = deque()
+        self._results: deque[tuple[int, bytearray]] = deque()
         self._ending: BaseException | None = None
         self._reader: asyncio.Future[None] | None = None
         self._when_ended: list[Callable[[], None]] = []
@@ -92,7 +102,10 @@ class Call:
                 raise self._ending
             self._reader = self._caller.loop.create_future()
             await self._reader
-        return pickle.loads(self._results.popleft())
+        kind, payload = self._results.popleft()
+        if kind == FrameKind.AWAITED_RESULT:
+            self._caller.send(FrameKind.READ, self._number)
+        return pickle.loads(payload)
 
     def when_ended(self, callback: Callable[[], None]) -> None:
         if self._ending:
@@ -106,9 +119,9 @@ class Call:
             self._results.clear()
             self.end(asyncio.CancelledError())
 
-    def add_result(self, payload: bytearray) -> None:
+    def add_result(self, kind: int, payload: bytearray) -> None:
         if self._ending is None:
-            self._results.append(payload)
+            self._results.append((kind, payload))
             self._wake_reader()
 
     def end(self, ending: BaseException) -> None:

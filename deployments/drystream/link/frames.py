@@ -35,8 +35,11 @@ class FrameKind(IntEnum):
     CANCEL = 2
     RESULT = 3
     """The first result of a call says whether the replica has room for it."""
-    ERROR = 4
-    END = 5
+    AWAITED_RESULT = 4
+    """A result after which the replica waits for `READ`."""
+    READ = 5
+    ERROR = 6
+    END = 7
 
 
 class FrameConnection(asyncio.Protocol, ABC):
@@ -57,9 +60,16 @@ class FrameConnection(asyncio.Protocol, ABC):
         self._unsent.append(_HEADER.pack(kind, call_number, len(payload)))
         self._unsent.append(payload)
 
+    def flush(self) -> None:
+        if self._transport is None or not self._unsent:
+            return
+        if not self._transport.is_closing():
+            self._transport.write(b"".join(self._unsent))
+        self._unsent.clear()
+
     def close(self) -> None:
         """What has been sent is still delivered."""
-        self._flush()
+        self.flush()
         if self._transport:
             self._transport.close()
 
@@ -69,7 +79,7 @@ class FrameConnection(asyncio.Protocol, ABC):
         tcp.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for option, value in _TCP_OPTIONS.items():
             tcp.setsockopt(socket.IPPROTO_TCP, option, value)
-        self._flush()
+        self.flush()
 
     def data_received(self, data: bytes) -> None:
         received = self._received
@@ -87,11 +97,4 @@ class FrameConnection(asyncio.Protocol, ABC):
         if turns:
             asyncio.get_running_loop().call_soon(self._flush_after, turns - 1)
         else:
-            self._flush()
-
-    def _flush(self) -> None:
-        if self._transport is None:
-            return
-        if not self._transport.is_closing():
-            self._transport.write(b"".join(self._unsent))
-        self._unsent.clear()
+            self.flush()

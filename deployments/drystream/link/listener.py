@@ -11,9 +11,11 @@ from typing import Any
 from drystream.link.frames import FrameConnection, FrameKind, LinkAddress
 
 Handler = Callable[[Any], AsyncGenerator[Any]]
-"""Takes a call's request, and yields its results."""
+"""Takes a call's request. It yields whether it accepts that, and then the results."""
 
 _SECRET_BYTES = 32
+# A call whose reader is further behind waits, and so keeps its place at the replica.
+_MOST_UNREAD_BYTES = 2**20
 
 
 class Listener:
@@ -44,6 +46,7 @@ class _CallerConnection(FrameConnection):
         self._greeting: bytes | None = b""
         """The part of the secret that has arrived, or None once it has been checked."""
         self._running: dict[int, asyncio.Task[None]] = {}
+        self._has_read: dict[int, asyncio.Event] = {}
         self._lost = asyncio.Event()
 
     async def finish(self) -> None:
@@ -74,7 +77,9 @@ class _CallerConnection(FrameConnection):
             task = asyncio.create_task(self._answer(call_number, payload))
             self._running[call_number] = task
             task.add_done_callback(lambda _: self._running.pop(call_number))
-        elif call_number in self._running:
+        elif kind == FrameKind.READ and call_number in self._has_read:
+            self._has_read[call_number].set()
+        elif kind == FrameKind.CANCEL and call_number in self._running:
             self._running[call_number].cancel()
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -88,13 +93,47 @@ class _CallerConnection(FrameConnection):
             request = pickle.loads(payload)
             payload.clear()  # it can be megabytes, and the call can last for minutes
             async with aclosing(self._listener.handler(request)) as results:
-                async for result in results:
-                    pickled = pickle.dumps(result, pickle.HIGHEST_PROTOCOL)
-                    self.send(FrameKind.RESULT, call_number, pickled)
+                await self._send_verdict(call_number, await anext(results))
+                await self._send_results(call_number, results)
         except (Exception, asyncio.CancelledError) as error:
             self.send(FrameKind.ERROR, call_number, _dump_error(error))
         else:
             self.send(FrameKind.END, call_number)
+
+    async def _send_verdict(self, call_number: int, verdict: object) -> None:
+        """It leaves before the work begins.
+
+        Serve sends an unanswered call to another replica. So a call that kills its
+        process would otherwise kill every replica in turn.
+        """
+        self.send(FrameKind.RESULT, call_number, _dump(verdict))
+        await asyncio.sleep(0)  # the calls that arrived together share one write
+        self.flush()
+
+    async def _send_results(
+        self, call_number: int, results: AsyncGenerator[Any]
+    ) -> None:
+        unread_bytes = 0
+        async for result in results:
+            payload = _dump(result)
+            unread_bytes += len(payload)
+            if unread_bytes <= _MOST_UNREAD_BYTES:
+                self.send(FrameKind.RESULT, call_number, payload)
+            else:
+                await self._send_until_read(call_number, payload)
+                unread_bytes = 0
+
+    async def _send_until_read(self, call_number: int, payload: bytes) -> None:
+        self._has_read[call_number] = asyncio.Event()
+        self.send(FrameKind.AWAITED_RESULT, call_number, payload)
+        try:
+            await self._has_read[call_number].wait()
+        finally:
+            del self._has_read[call_number]
+
+
+def _dump(result: object) -> bytes:
+    return pickle.dumps(result, pickle.HIGHEST_PROTOCOL)
 
 
 def _dump_error(error: BaseException) -> bytes:

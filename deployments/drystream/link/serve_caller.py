@@ -7,7 +7,7 @@ from typing import Any
 from ray.exceptions import ActorUnavailableError
 from ray.serve.request_router import PendingRequest, RunningReplica
 
-from drystream.link.caller import Call, Caller, LinkLostError
+from drystream.link.caller import Call, LinkLostError, caller_to
 from drystream.link.frames import METADATA_KEY, LinkAddress
 
 
@@ -15,18 +15,23 @@ class LinkedReplica(RunningReplica):
     def __init__(self, replica_info: Any) -> None:
         super().__init__(replica_info)
         self._address: LinkAddress | None = self.replica_metadata.get(METADATA_KEY)
-        self._caller: Caller | None = None
         self.unanswered_calls = 0
         """Those that the replica has neither accepted nor rejected."""
 
     def try_send_request(self, pr: PendingRequest, with_rejection: bool) -> Any:
-        # A call's results can be read only on the event loop that made it.
-        if self._address is None or pr.metadata._on_separate_loop or not with_rejection:
-            return super().try_send_request(pr, with_rejection)
-        if self._caller is None or self._caller.is_lost:
-            self._caller = Caller(self._address)
-        call = self._caller.start((pr.metadata, pr.args, pr.kwargs))
-        return _LinkedResult(call, self)
+        if self._address and with_rejection and self._fits_a_link(pr):
+            call = caller_to(self._address).start((pr.metadata, pr.args, pr.kwargs))
+            return _LinkedResult(call, self)
+        return super().try_send_request(pr, with_rejection)
+
+    def _fits_a_link(self, request: PendingRequest) -> bool:
+        metadata = request.metadata
+        # A link's results are not Ray objects, and only its own loop can read them.
+        if metadata._by_reference or metadata._on_separate_loop:
+            return False
+        # Other applications may call a gateway, and expect all that a handle can do.
+        is_gateway = self.replica_id.deployment_id.name == "gateway"
+        return metadata.is_http_request or not is_gateway
 
 
 class _LinkedResult:

@@ -1,0 +1,242 @@
+"""Both ends of a link, over loopback and without Ray."""
+
+import asyncio
+import gc
+import pickle
+
+import pytest
+
+from drystream.link.caller import Caller, LinkLostError, caller_to
+from drystream.link.listener import Listener
+from drystream.link.small_body import read_ahead, small_body
+
+
+class Replica:
+    """A call names one of these generators, and gives its arguments."""
+
+    def __init__(self):
+        self.calls = 0
+        self.results_made = 0
+        self.cancelled = asyncio.Event()
+        self.may_finish = asyncio.Event()
+        self.listener = Listener(self._handle)
+
+    def _handle(self, request):
+        self.calls += 1
+        method, *arguments = request
+        return getattr(self, method)(*arguments)
+
+    async def echo(self, *values):
+        for value in values:
+            yield value
+            await asyncio.sleep(0)
+
+    async def count_out(self, count, value):
+        while self.results_made < count:
+            self.results_made += 1
+            yield value
+
+    async def accept_and_die(self):
+        yield "accepted"
+        for connection in self.listener.connections:
+            connection._transport.abort()
+
+    async def fail(self, kind):
+        yield "first"
+        raise ERRORS[kind]()
+
+    async def wait(self):
+        yield "begun"
+        try:
+            await self.may_finish.wait()
+        except asyncio.CancelledError:
+            self.cancelled.set()
+            raise
+        yield "done"
+
+
+class NeedsTwoArguments(Exception):
+    def __init__(self, first, second):
+        super().__init__(first)
+
+
+ERRORS = {
+    "plain": lambda: KeyError("gone"),
+    "cannot be pickled": lambda: ValueError(lambda: None),
+    "cannot be unpickled": lambda: NeedsTwoArguments(1, 2),
+}
+
+
+def linked(test):
+    async def run():
+        replica = Replica()
+        replica.address = await replica.listener.open("127.0.0.1")
+        caller = caller_to(replica.address)
+        try:
+            async with asyncio.timeout(20):
+                await test(replica, caller)
+        finally:
+            replica.may_finish.set()
+            await replica.listener.close()
+
+    return lambda: asyncio.run(run())
+
+
+async def results(call):
+    found = []
+    try:
+        while True:
+            found.append(await call.next_result())
+    except StopAsyncIteration:
+        return found
+
+
+async def begun(caller):
+    call = caller.start(["wait"])
+    assert await call.next_result() == "begun"
+    return call
+
+
+@linked
+async def test_calls_that_share_a_connection_get_their_own_results(replica, caller):
+    wanted = [[(call, step) for step in range(1 + call % 7)] for call in range(200)]
+    wanted.insert(100, [b"x" * 9_000_000, b"", None])
+    calls = [caller.start(["echo", *values]) for values in wanted]
+    assert await asyncio.gather(*map(results, calls)) == wanted
+    assert len(replica.listener.connections) == 1
+
+
+@linked
+async def test_an_error_follows_the_results_and_ends_only_its_call(replica, caller):
+    other = await begun(caller)
+    for kind, raised in zip(ERRORS, (KeyError, RuntimeError, TypeError), strict=True):
+        call = caller.start(["fail", kind])
+        assert await call.next_result() == "first"
+        with pytest.raises(raised):
+            await call.next_result()
+    replica.may_finish.set()
+    assert await results(other) == ["done"]
+
+
+@linked
+async def test_cancelling_reaches_the_replica_and_ends_the_call_once(replica, caller):
+    call = await begun(caller)
+    endings = []
+    call.when_ended(lambda: endings.append("before"))
+    call.cancel()
+    await replica.cancelled.wait()
+    assert await results(caller.start(["echo", 1])) == [1]
+    call.when_ended(lambda: endings.append("after"))
+    assert endings == ["before", "after"]
+    with pytest.raises(asyncio.CancelledError):
+        await call.next_result()
+
+
+@linked
+async def test_a_call_that_nobody_holds_is_cancelled(replica, caller):
+    await begun(caller)
+    gc.collect()
+    assert await replica.cancelled.wait()
+
+
+@linked
+async def test_a_lost_connection_ends_its_calls_at_both_ends(replica, caller):
+    call = await begun(caller)
+    caller.close()
+    await replica.cancelled.wait()
+    with pytest.raises(LinkLostError):
+        await call.next_result()
+    assert await results(caller_to(replica.address).start(["echo", 1])) == [1]
+
+
+@linked
+async def test_a_process_has_one_connection_to_a_replica(replica, caller):
+    assert caller_to(replica.address) is caller
+
+
+@linked
+async def test_a_call_waits_for_a_reader_that_is_far_behind(replica, caller):
+    call = caller.start(["count_out", 100, bytes(100_000)])
+    assert await results(caller.start(["echo", 1, 2])) == [1, 2]
+    await asyncio.sleep(0.1)
+    assert replica.results_made < 15
+    assert len(await results(call)) == 100
+
+
+@linked
+async def test_a_call_is_accepted_before_its_work_can_kill_the_replica(replica, caller):
+    call = caller.start(["accept_and_die"])
+    assert await call.next_result() == "accepted"
+    with pytest.raises(LinkLostError):
+        await call.next_result()
+
+
+@linked
+async def test_a_replica_that_is_gone_is_a_lost_link(replica, caller):
+    gone = Replica()
+    address = await gone.listener.open("127.0.0.1")
+    await gone.listener.close()
+    with pytest.raises(LinkLostError):
+        await Caller(address).start(["echo"]).next_result()
+
+
+@linked
+async def test_closing_waits_for_the_running_calls(replica, caller):
+    call = await begun(caller)
+    closing = asyncio.create_task(replica.listener.close())
+    await asyncio.sleep(0.05)
+    assert not closing.done()
+    replica.may_finish.set()
+    await closing
+    assert await results(call) == ["done"]
+
+
+@linked
+async def test_nothing_is_read_from_a_caller_without_the_secret(replica, caller):
+    stranger = Caller(replica.address._replace(secret=bytes(32)))
+    with pytest.raises(LinkLostError):
+        await stranger.start(["echo", 1]).next_result()
+    assert replica.calls == 0
+
+
+@linked
+async def test_the_secret_and_a_frame_may_arrive_byte_by_byte(replica, caller):
+    host, port, secret = replica.address
+    reader, writer = await asyncio.open_connection(host, port)
+    request = pickle.dumps(["echo", "hello"])
+    for byte in secret + b"\1" + bytes(8) + len(request).to_bytes(8) + request:
+        writer.write(bytes([byte]))
+        await asyncio.sleep(0.001)
+    assert await reader.readuntil(b"hello")
+    writer.close()
+
+
+def part(body, more=True):
+    return {"type": "http.request", "body": body, "more_body": more}
+
+
+@pytest.mark.parametrize(
+    ("sent", "read", "body"),
+    [
+        ([part(b"", more=False)], 1, b""),
+        ([part(b"a"), part(b"b", more=False)], 2, b"ab"),
+        ([part(bytes(2**16), more=False)], 1, bytes(2**16)),
+        ([part(bytes(2**16 + 1), more=False)], 1, None),
+        ([part(bytes(2**16)), part(b"a"), part(b"b", more=False)], 2, None),
+        ([part(b"a"), {"type": "http.disconnect"}], 2, None),
+        ([part(b"a")], 1, None),
+        ([], 0, None),
+    ],
+    ids=lambda value: "",
+)
+def test_only_a_whole_small_body_travels_with_its_call(sent, read, body):
+    unread = list(sent)
+
+    async def receive():
+        if not unread:
+            await asyncio.Event().wait()
+        return unread.pop(0)
+
+    messages = asyncio.run(read_ahead(receive))
+    assert messages == sent[:read]
+    assert small_body(messages) == body

@@ -6,7 +6,7 @@ import pickle
 
 import pytest
 
-from drystream.link.caller import Caller, LinkLostError, caller_to
+from drystream.link.caller import Caller, LinkLostError, caller_to, ending_its_calls
 from drystream.link.listener import Listener
 from drystream.link.small_body import read_ahead, small_body
 
@@ -40,6 +40,11 @@ class Replica:
         yield "accepted"
         for connection in self.listener.connections:
             connection._transport.abort()
+
+    async def pass_on(self):
+        self.still_held = await begun(caller_to(self.address))
+        yield "passed on"
+        await self.may_finish.wait()
 
     async def fail(self, kind):
         yield "first"
@@ -136,6 +141,26 @@ async def test_cancelling_reaches_the_replica_and_ends_the_call_once(replica, ca
 async def test_a_call_that_nobody_holds_is_cancelled(replica, caller):
     await begun(caller)
     gc.collect()
+    assert await replica.cancelled.wait()
+
+
+@linked
+async def test_a_call_ends_with_the_request_that_began_it(replica, caller):
+    other = await begun(caller)
+    with ending_its_calls():
+        still_held = await asyncio.create_task(begun(caller))
+    await replica.cancelled.wait()
+    with pytest.raises(asyncio.CancelledError):
+        await still_held.next_result()
+    replica.may_finish.set()
+    assert await results(other) == ["done"]
+
+
+@linked
+async def test_cancelling_a_call_cancels_those_that_it_made(replica, caller):
+    call = caller.start(["pass_on"])
+    assert await call.next_result() == "passed on"
+    call.cancel()
     assert await replica.cancelled.wait()
 
 

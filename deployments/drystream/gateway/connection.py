@@ -12,6 +12,7 @@ from http import HTTPStatus
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from drystream.link.caller import ending_its_calls
 from drystream.link.small_body import SMALL_BODY, read_ahead, small_body
 
 SEND_TIMEOUT_HEADER = b"x-drystream-send-timeout"
@@ -50,7 +51,8 @@ class Connection:
             scope = {**scope, OFFERS_RECEIPTS: True}
         else:
             scope = {**scope, SMALL_BODY: body}
-        await app(scope, self.receive, self.send)
+        with ending_its_calls():
+            await app(scope, self.receive, self.send)
         if self._lingers and not self._stalled:
             await self._discard_body()
             await self._send_in_time({"type": "http.response.body"})

@@ -5,9 +5,10 @@ import contextvars
 import itertools
 import pickle
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 from drystream.link.frames import FrameConnection, FrameKind, LinkAddress
 
@@ -15,6 +16,23 @@ _CONNECT_SECONDS = 20
 
 # Serve forgets a replica while it reconfigures it, so the connections are kept here.
 _callers: dict[LinkAddress, "Caller"] = {}
+_calls_of_request = contextvars.ContextVar[WeakSet["Call"]]("calls_of_request")
+
+
+@contextmanager
+def ending_its_calls() -> Iterator[None]:
+    """Cancels, at its end, the calls begun inside it or by the tasks that it started.
+
+    Serve forgets to cancel a call if its client leaves just as the replica accepts it.
+    """
+    calls: WeakSet[Call] = WeakSet()
+    token = _calls_of_request.set(calls)
+    try:
+        yield
+    finally:
+        _calls_of_request.reset(token)
+        for call in list(calls):
+            call.cancel()
 
 
 def caller_to(address: LinkAddress) -> "Caller":
@@ -43,6 +61,9 @@ class Caller(FrameConnection):
         number = next(self._numbers)
         call = Call(self, number)
         self._calls[number] = call
+        calls_of_request = _calls_of_request.get(None)
+        if calls_of_request is not None:
+            calls_of_request.add(call)
         self.send(FrameKind.CALL, number, payload)
         return call
 
@@ -137,7 +158,6 @@ class Call:
             self._reader.set_result(None)
 
     def __del__(self) -> None:
-        # Serve drops a call that is cancelled just as the replica accepts it. The
-        # garbage collector may run in any thread.
+        # The garbage collector may run in any thread.
         if self._ending is None and not self._caller.loop.is_closed():
             self._caller.loop.call_soon_threadsafe(self.cancel)

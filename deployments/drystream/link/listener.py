@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any
 
+from drystream.link.caller import ending_its_calls
 from drystream.link.frames import FrameConnection, FrameKind, LinkAddress
 
 Handler = Callable[[Any], AsyncGenerator[Any]]
@@ -92,9 +93,10 @@ class _CallerConnection(FrameConnection):
         try:
             request = pickle.loads(payload)
             payload.clear()  # it can be megabytes, and the call can last for minutes
-            async with aclosing(self._listener.handler(request)) as results:
-                await self._send_verdict(call_number, await anext(results))
-                await self._send_results(call_number, results)
+            with ending_its_calls():
+                async with aclosing(self._listener.handler(request)) as results:
+                    await self._send_verdict(call_number, await anext(results))
+                    await self._send_results(call_number, results)
         except (Exception, asyncio.CancelledError) as error:
             self.send(FrameKind.ERROR, call_number, _dump_error(error))
         else:

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import uvloop
 
-from benchmarks.common import row, table
+from benchmarks.common import row, spread, table
 from benchmarks.load import chat
 from benchmarks.servers import bare_vllm, drystream, frozen, processes_of
 from tests.support import models
@@ -113,7 +113,7 @@ def report_totals(results):
         row(
             clients,
             *(f"{median(turns, 'total_cpu_ms'):.1f}" for turns in servers),
-            f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+            spread(ratios, "{:.2f}"),
             *(f"{median(turns, 'requests_per_second'):.0f}" for turns in servers),
             *(f"{median(turns, 'slowest_first_token_ms'):.0f}" for turns in servers),
         )

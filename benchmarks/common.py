@@ -22,6 +22,12 @@ def percentile(values, fraction):
     return sorted(values)[min(int(fraction * len(values)), len(values) - 1)]
 
 
+def spread(values, form="{:.0f}"):
+    """The median, and then the range."""
+    median = form.format(statistics.median(values))
+    return f"{median} ({form.format(min(values))} to {form.format(max(values))})"
+
+
 def table(*headings):
     row(*headings)
     row(*["---"] * len(headings))

@@ -9,14 +9,13 @@ import argparse
 import asyncio
 import random
 import re
-import statistics
 import tempfile
 import time
 from contextlib import contextmanager
 
 import uvloop
 
-from benchmarks.common import PROSE, row, table
+from benchmarks.common import PROSE, row, spread, table
 from benchmarks.load import AS_SHIPPED, complete
 from tests.support.server import Server, eventually
 
@@ -50,13 +49,6 @@ def fresh_prompt(rng, characters):
     """No replica has it cached."""
     start = rng.randrange(len(PROSE) - characters)
     return f"{rng.random()}\n{PROSE[start : start + characters]}"
-
-
-def spread(values, form="{:.0f}"):
-    return (
-        f"{form.format(statistics.median(values))} "
-        f"({form.format(min(values))} to {form.format(max(values))})"
-    )
 
 
 async def kill_the_busy_one(server, victim):

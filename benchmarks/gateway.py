@@ -12,8 +12,8 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks.common import PROSE, percentile, row, table
-from benchmarks.continuing import phrases_that_never_match, spread
+from benchmarks.common import PROSE, percentile, row, spread, table
+from benchmarks.continuing import phrases_that_never_match
 from benchmarks.load import AS_SHIPPED, complete
 from benchmarks.text import STOPS
 from benchmarks.token_source import STEP_SECONDS

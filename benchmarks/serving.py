@@ -19,7 +19,7 @@ import time
 import uvloop
 from matplotlib import pyplot
 
-from benchmarks.common import PROSE, percentile, row, table
+from benchmarks.common import PROSE, percentile, row, spread, table
 from benchmarks.load import complete, memory_mib
 from benchmarks.servers import bare_vllm, drystream, frozen, processes_of
 from tests.oracle.llama_server import llama_server
@@ -161,10 +161,6 @@ def report(turns):
                 spread([run[1] - theirs[1] for run, theirs in pairs]),
             )
     return medians
-
-
-def spread(values):
-    return f"{statistics.median(values):.0f} ({min(values):.0f} to {max(values):.0f})"
 
 
 def compare_servers(streams, llama_program, plot_file):

@@ -1,6 +1,5 @@
 """The way that calls take between the proxy and the three deployments."""
 
-import ipaddress
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,10 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-
-def is_loopback(text):
-    address = ipaddress.ip_address(text)
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+from tests.support.server import is_loopback
 
 
 def test_calls_go_over_links_which_stay_on_loopback(qwen3):

@@ -1,7 +1,6 @@
 """The routes' shapes, and what real clients send to them."""
 
 import asyncio
-import ipaddress
 import json
 import pickle
 import subprocess
@@ -17,7 +16,13 @@ from tests.serving.conftest import SMOL_FLAGS
 from tests.serving.test_tools import CALLS, THOUGHTS
 from tests.support import replies
 from tests.support.models import SMOL, WEATHER
-from tests.support.server import ENVIRONMENT, LOOPBACK_RAY, eventually, run_command
+from tests.support.server import (
+    ENVIRONMENT,
+    LOOPBACK_RAY,
+    eventually,
+    is_loopback,
+    run_command,
+)
 
 
 def test_startup_shows_breakers_progress_and_a_request_to_try(smol):
@@ -41,10 +46,7 @@ def test_the_server_and_rays_own_services_listen_on_loopback(smol):
         if "ServeReplica" not in process.cmdline()[0]:
             for connection in process.net_connections():
                 if connection.status == psutil.CONN_LISTEN:
-                    address = ipaddress.ip_address(connection.laddr.ip)
-                    assert (
-                        getattr(address, "ipv4_mapped", None) or address
-                    ).is_loopback, process.cmdline()
+                    assert is_loopback(connection.laddr.ip), process.cmdline()
 
 
 def test_check_prints_what_props_does(smol):

@@ -1,5 +1,6 @@
 """`drystream serve` as a user runs it, on loopback, and how tests talk to it."""
 
+import ipaddress
 import itertools
 import json
 import os
@@ -67,6 +68,11 @@ def run_command(*arguments, environment=None, **options):
         text=True,
         **options,
     )
+
+
+def is_loopback(text):
+    address = ipaddress.ip_address(text)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def is_alive(process):

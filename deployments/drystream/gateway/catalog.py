@@ -22,7 +22,7 @@ no key.
 """
 
 
-class ServedModel(NamedTuple):
+class Offer(NamedTuple):
     """A name that a request's `model` may hold."""
 
     name: str
@@ -51,7 +51,7 @@ class Catalog:
         self.config = LiveConfig()
         """The settings of the whole server. A model's own are in its service."""
         self.config_error: Callable[[], str | None] = lambda: None
-        self.offers: dict[str, ServedModel] = {}
+        self.offers: dict[str, Offer] = {}
         """The first one serves the requests that name no model."""
         self.services: dict[str, Service] = {}
         self.ongoing_by_key: Counter[str] = Counter()
@@ -81,11 +81,9 @@ class Catalog:
         for entry, service in self.services.items():
             service.config = models[entry]
             name = sole_name if entry == UNNAMED else entry
-            self.offers[name] = ServedModel(name, service)
+            self.offers[name] = Offer(name, service)
             for adapter in service.config.adapters:
-                self.offers.setdefault(
-                    adapter, ServedModel(adapter, service, parent=name)
-                )
+                self.offers.setdefault(adapter, Offer(adapter, service, parent=name))
         self._keys = self._keys_by_digest(config)
 
     def _service_for(self, entry: str) -> Service:

@@ -9,7 +9,7 @@ from drystream.config import GatewayConfig
 from drystream.config.keys import NamedKey
 from drystream.errors import OVERLOADED, RequestError, UnavailableError, refuse, show
 from drystream.gateway.backend import Metrics
-from drystream.gateway.catalog import UNNAMED, Catalog, ServedModel
+from drystream.gateway.catalog import UNNAMED, Catalog, Offer
 from drystream.gateway.reply import Reply
 from drystream.gateway.service import Service
 from drystream.messages import Json, Request
@@ -22,13 +22,13 @@ class Visit:
         self, catalog: Catalog, key_name: str = UNNAMED, key: NamedKey | None = None
     ) -> None:
         self.catalog = catalog
-        self.chosen: ServedModel | None = None
+        self.chosen: Offer | None = None
         self._key_name = key_name
         self._key = key
         self._is_inside = False
 
     @property
-    def offers(self) -> dict[str, ServedModel]:
+    def offers(self) -> dict[str, Offer]:
         """The models that this caller may use. It must hear nothing of any other."""
         return {
             name: offer
@@ -61,7 +61,7 @@ class Visit:
         if self.chosen:
             self.chosen.service.visits.discard(self)
 
-    def find(self, name: object) -> ServedModel:
+    def find(self, name: object) -> Offer:
         """To the caller, a model that it may not use is one that does not exist."""
         offers = self.offers
         if not isinstance(name, str | None):

@@ -26,12 +26,15 @@ class ToolSchemas:
         def shows(schema: Json, **beside_properties: Json) -> bool:
             return _WORD in prompt(schema, **beside_properties)
 
-        shows_types = prompt({"type": "string"}) != prompt({"type": "integer"})
-        reads_schemas = shows(_ENUM) or shows_types
-        shows_references = shows({"$ref": "#/definitions/a"}, definitions={"a": _ENUM})
-        shows_alternatives = shows({"anyOf": [_ENUM, {"type": "null"}]})
-        self._hides_references = reads_schemas and not shows_references
-        self._hides_alternatives = reads_schemas and not shows_alternatives
+        def shows_types() -> bool:
+            return prompt({"type": "string"}) != prompt({"type": "integer"})
+
+        self._hides_references = False
+        self._hides_alternatives = False
+        if shows(_ENUM) or shows_types():
+            reference = {"$ref": "#/definitions/a"}
+            self._hides_references = not shows(reference, definitions={"a": _ENUM})
+            self._hides_alternatives = not shows({"anyOf": [_ENUM, {"type": "null"}]})
 
         type_list = prompt({"type": ["boolean", "null"]}).lower()
         shows_type_lists = (

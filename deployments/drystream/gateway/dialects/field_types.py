@@ -1,21 +1,15 @@
 """The types of the fields that clients send in several forms."""
 
 import math
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field, PlainValidator
 
-from drystream.config.list_syntax import json_array
+from drystream.config.list_syntax import as_list, json_array
 from drystream.errors import show
 from drystream.messages import Prompt
 
 _LARGEST_BIAS = 1e6
-
-
-def as_list(value: Any) -> list[Any]:
-    if isinstance(value, list):
-        return value
-    return [value]
 
 
 Stops = Annotated[

@@ -17,8 +17,9 @@ from pydantic import (
     model_validator,
 )
 
+from drystream.config.list_syntax import as_list
 from drystream.errors import refuse, show
-from drystream.gateway.dialects.field_types import Breakers, LogitBias, Stops, as_list
+from drystream.gateway.dialects.field_types import Breakers, LogitBias, Stops
 from drystream.gateway.dialects.foreign import foreign_notices
 from drystream.gateway.dialects.restrictions import (
     BUDGET_KEYS,

@@ -4,7 +4,7 @@ from fastapi import APIRouter
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from drystream.gateway.catalog import ServedModel
+from drystream.gateway.catalog import Offer
 from drystream.gateway.dialects.wire import json_response
 from drystream.gateway.visit import visit_of
 from drystream.messages import Json
@@ -31,9 +31,7 @@ async def model(request: HttpRequest, model_id: str) -> Response:
     return json_response(_describe(request, offer, visit.offers))
 
 
-def _describe(
-    request: HttpRequest, offer: ServedModel, visible: dict[str, ServedModel]
-) -> Json:
+def _describe(request: HttpRequest, offer: Offer, visible: dict[str, Offer]) -> Json:
     entry = {
         "id": offer.name,
         "object": "model",

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from drystream.config.list_syntax import as_list
 from drystream.errors import show
-from drystream.gateway.dialects.field_types import as_list
 from drystream.gateway.notice import Notice, no_effect
 from drystream.messages import Json
 

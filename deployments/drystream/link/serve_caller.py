@@ -17,8 +17,16 @@ class LinkedReplica(RunningReplica):
         self._address: LinkAddress | None = self.replica_metadata.get(METADATA_KEY)
         self.unanswered_calls = 0
         """Those that the replica has neither accepted nor rejected."""
+        self._sent_calls = 0
+
+    async def get_queue_len(self, *, deadline_s: float) -> int:
+        """Serve's probe goes through Ray, so calls may be sent while it is away."""
+        sent_before = self._sent_calls
+        reported = await super().get_queue_len(deadline_s=deadline_s)
+        return reported + self._sent_calls - sent_before
 
     def try_send_request(self, pr: PendingRequest, with_rejection: bool) -> Any:
+        self._sent_calls += 1
         if self._address and with_rejection and self._fits_a_link(pr):
             call = caller_to(self._address).start((pr.metadata, pr.args, pr.kwargs))
             return _LinkedResult(call, self)

@@ -164,7 +164,7 @@ def right_text(copy, tokenizer):
 
 class Scorer:
     def __init__(self, vocabulary_size):
-        from drystream.model.stages_cpu import (
+        from drystream.model.cpu_build.stages import (
             CpuStages,  # vLLM's CPU worker cannot start once Numba is loaded
         )
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from drystream.model.cpu_build.stages import CpuStages
 from drystream.model.histories import Histories
 from drystream.model.plan import StageSettings
-from drystream.model.stages_cpu import CpuStages
 from tests.support import plain_dry, plain_stages
 from tests.support.plain_stages import Preset
 

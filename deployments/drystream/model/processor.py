@@ -25,7 +25,7 @@ class DryProcessor(LogitsProcessor):
         device = req_states.device
         score_in_slices_on_v2()
         if vllm_config.lora_config and device.type == "cpu":
-            from drystream.model.adapters_cpu import replace_lora_operations
+            from drystream.model.cpu_build.adapters import replace_lora_operations
 
             replace_lora_operations()
         history = req_states.all_token_ids.gpu

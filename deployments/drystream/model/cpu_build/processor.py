@@ -15,11 +15,11 @@ from vllm.v1.sample.logits_processor import BatchUpdate, LogitsProcessor
 from vllm.v1.sample.logits_processor.builtin import process_dict_updates
 
 from drystream.model.chain import parse_plan
+from drystream.model.cpu_build.seeds import skip_draws_of_kept_tokens
 from drystream.model.histories import Histories, Ints
 from drystream.model.kept import count_kept
 from drystream.model.plan import SamplingPlan
 from drystream.model.scoring import score_in_slices_on_v1
-from drystream.model.seeds_v1 import skip_draws_of_kept_tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +52,7 @@ def _stages_for(
 ) -> _Stages:
     # Each is imported only where it runs: a CPU's torch may come without Triton.
     if device.type == "cpu":
-        from drystream.model.stages_cpu import CpuStages
+        from drystream.model.cpu_build.stages import CpuStages
 
         return CpuStages(histories, vocabulary_size)
     from drystream.model.stages_gpu import GpuStagesV1
@@ -65,11 +65,11 @@ def _patch_runner(vllm_config: VllmConfig, device: torch.device) -> None:
     score_in_slices_on_v1()
     if device.type != "cpu":
         return
-    from drystream.model.seeds_cpu import spare_generators_of_split_prompts
+    from drystream.model.cpu_build.seeds_cpu import spare_generators_of_split_prompts
 
     spare_generators_of_split_prompts()
     if vllm_config.lora_config:
-        from drystream.model.adapters_cpu import replace_lora_operations
+        from drystream.model.cpu_build.adapters import replace_lora_operations
 
         replace_lora_operations()
 

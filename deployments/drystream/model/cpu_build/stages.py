@@ -6,8 +6,8 @@ import numpy as np
 from numba import njit
 from torch import Tensor
 
+from drystream.model.cpu_build.filters import Floats, filter_row
 from drystream.model.dry_cpu import CpuDry
-from drystream.model.filters_cpu import Floats, filter_row
 from drystream.model.histories import Histories, Ints
 from drystream.model.plan import SamplingPlan
 from drystream.model.schedule import PHASES, Biases, Schedule, Slots

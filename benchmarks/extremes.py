@@ -36,6 +36,10 @@ PRESET = {
     "min_keep": [1, 5, INT32_MAX],
     "repeat_last_n": [-1, 0, 1, INT32_MAX],
 }
+# vLLM has limits at 128, with and without the model's own end tokens. Ours is 256.
+STOP_TOKEN_COUNTS = [1, 100, 126, 127, 128, 129, 256]
+# vLLM's own sampler takes 1,024.
+BIAS_COUNTS = [1, 20, 1024, 1025]
 COSTLY_SCHEMAS = [
     {"type": "string", "pattern": r"^(\w+\s?){1,100}$"},
     {"type": "string", "pattern": "^.{0,5000}$"},
@@ -81,10 +85,10 @@ def extreme_case(seed, context, vocabulary):
     if chance.random() < 0.25:
         body["logit_bias"] = _biases(chance, vocabulary)
     if chance.random() < 0.2:
-        body |= _logprobs(route, chance.choice([0, 1, 20, 100]))
+        body |= _logprobs(chance, route)
     if chance.random() < 0.2:
         body["stop_token_ids"] = chance.sample(
-            range(vocabulary), chance.choice([1, 100])
+            range(vocabulary), chance.choice(STOP_TOKEN_COUNTS)
         )
         body["stop"] = chance.sample(string.ascii_letters, 5)
     if chance.random() < 0.2:
@@ -96,7 +100,7 @@ def extreme_case(seed, context, vocabulary):
         }
     if chance.random() < 0.25:
         body |= _constraint(chance, route)
-    elif chance.random() < 0.3:
+    elif chance.random() < (0.7 if "stop_token_ids" in body else 0.3):
         body |= {
             "ignore_eos": chance.random() < 0.5,
             "min_tokens": chance.randint(0, body["max_tokens"]),
@@ -119,18 +123,18 @@ def _some_of(options, chance, share):
 
 
 def _biases(chance, vocabulary):
-    tokens = chance.sample(
-        range(vocabulary), chance.choice([1, 20, vocabulary - 1, vocabulary])
-    )
+    count = chance.choice([*BIAS_COUNTS, vocabulary - 1, vocabulary])
+    tokens = chance.sample(range(vocabulary), min(count, vocabulary))
     amounts = chance.choice([[False], [1e6], [-1e6, 1e6, 0, False], [-1, 5]])
     return [[token, chance.choice(amounts)] for token in tokens]
 
 
-def _logprobs(route, count):
+def _logprobs(chance, route):
+    count = chance.choice([0, 1, 20, 100])
     if route == "/completion":
         return {"n_probs": count}
     if route == "/v1/completions":
-        return {"logprobs": count}
+        return {"logprobs": count, "echo": chance.random() < 0.5}
     return {"logprobs": True, "top_logprobs": count}
 
 

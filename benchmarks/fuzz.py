@@ -20,10 +20,11 @@ import httpx
 
 from benchmarks.extremes import extreme_case
 from benchmarks.load import AS_SHIPPED
-from tests.support import models
-from tests.support.server import V2_ON_CPU, Server
+from tests.support import gpu_build, models
+from tests.support.server import Server
 
 HANG_SECONDS = 180
+PADDING = 704  # with it, a request can bias more tokens than vLLM's own sampler takes
 # Their tokens are all favoured so far that a batch's rounding cannot change the reply,
 # but another's settings would.
 _FAVOURED = {
@@ -177,7 +178,7 @@ def main(folder):
         "--runner",
         choices=["v1", "v2"],
         default="v1",
-        help="v2 runs under Triton's interpreter",
+        help="v2 is vLLM's GPU build, under Triton's interpreter",
     )
     options = parser.parse_args()
 
@@ -194,13 +195,11 @@ def main(folder):
         for word in ("--engine-arg", f"{name}={value}")
     ]
     is_v2 = options.runner == "v2"
-    model = models.pieces(folder / "model", context=512 if is_v2 else 2048)
-    server = Server(
-        folder,
-        *flags,
-        model=model,
-        environment=AS_SHIPPED | (V2_ON_CPU if is_v2 else {}),
+    model = models.pieces(
+        folder / "model", context=512 if is_v2 else 2048, padding=PADDING
     )
+    start = gpu_build.server if is_v2 else Server
+    server = start(folder, *flags, model=model, environment=AS_SHIPPED)
     started = time.monotonic()
     try:
         seeds = range(options.seed, options.seed + options.requests)

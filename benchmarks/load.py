@@ -14,6 +14,18 @@ AS_SHIPPED = {
     "RAY_SERVE_STATUS_GAUGE_REPORT_INTERVAL_S": "10",
 }
 """Undoes what the tests change about a server."""
+# Spelt out, because llama-server's defaults are not neutral.
+PLAIN = {"temperature": 0.8, "top_k": 0, "top_p": 1, "min_p": 0}
+PRESET = PLAIN | {
+    "repeat_penalty": 1.1,
+    "repeat_last_n": 64,
+    "dry_multiplier": 0.8,
+    "typical_p": 0.95,
+    "top_p": 0.95,
+    "min_p": 0.05,
+    "xtc_probability": 0.5,
+    "xtc_threshold": 0.1,
+}
 
 
 @dataclass

@@ -1,21 +1,30 @@
 """drystream and vLLM's own server, set up so that only their serving paths differ."""
 
+import os
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
 from benchmarks.load import AS_SHIPPED
+from drystream.config.schema import has_cpu_build
 from tests.support.models import SMOL
-from tests.support.server import ENVIRONMENT, Endpoint, Server, eventually, kill_all
+from tests.support.server import (
+    ENVIRONMENT,
+    FIRST_START_SECONDS,
+    Endpoint,
+    Server,
+    eventually,
+    kill_all,
+)
 
 # The choices that drystream makes for vLLM on a CPU.
 SAME_ENGINE = {
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     "TORCH_COMPILE_DISABLE": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
     "OMP_NUM_THREADS": str(max(psutil.cpu_count(logical=False) - 1, 1)),
 }
 
@@ -30,23 +39,38 @@ def drystream(model=SMOL):
             server.stop()
 
 
-@contextmanager
 def bare_vllm(model=SMOL):
+    return vllm_serve(model, ["--dtype", "float32", "--enforce-eager"], SAME_ENGINE)
+
+
+@contextmanager
+def vllm_serve(model, flags, variables, log=Path(os.devnull)):
+    if has_cpu_build():  # its `vllm` command fails
+        command = ["vllm.entrypoints.openai.api_server", "--model", str(model)]
+    else:
+        command = ["vllm.entrypoints.cli.main", "serve", str(model)]
     endpoint = Endpoint(".")
-    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server"]
-    command += ["--model", str(model), "--dtype", "float32", "--enforce-eager"]
-    command += ["--host", "127.0.0.1", "--port", str(endpoint.port)]
-    endpoint.process = psutil.Popen(
-        command,
-        env=ENVIRONMENT | SAME_ENGINE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
+    command += ["--host", "127.0.0.1", "--port", str(endpoint.port), *flags]
+    with log.open("w") as output:
+        endpoint.process = psutil.Popen(
+            [sys.executable, "-m", *command],
+            env=ENVIRONMENT | {"VLLM_HOST_IP": "127.0.0.1"} | variables,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+        )
+
+    def is_ready():
+        assert endpoint.process.poll() is None, log.read_text()[-3000:]
+        return endpoint.health() == 200
+
     try:
-        eventually(lambda: endpoint.health() == 200, 400, pause=0.5)
+        eventually(is_ready, FIRST_START_SECONDS, pause=0.5)
         yield endpoint
     finally:
-        kill_all(processes_of(endpoint))
+        with suppress(psutil.NoSuchProcess):
+            processes = processes_of(endpoint)
+            kill_all(processes)
+            psutil.wait_procs(processes, timeout=30)  # until then they hold the GPU
 
 
 def processes_of(endpoint):

@@ -20,7 +20,7 @@ import uvloop
 from matplotlib import pyplot
 
 from benchmarks.common import PROSE, percentile, row, spread, table
-from benchmarks.load import complete, memory_mib
+from benchmarks.load import PLAIN, PRESET, complete, memory_mib
 from benchmarks.servers import bare_vllm, drystream, frozen, processes_of
 from tests.oracle.llama_server import llama_server
 
@@ -35,15 +35,6 @@ STOPS = [
 ]
 GREEDY = {"temperature": 0}
 WITH_DRY = GREEDY | {"dry_multiplier": 0.8, "stop": STOPS}
-# Spelt out, because llama-server's defaults are not neutral.
-PLAIN = {"temperature": 0.8, "top_k": 0, "top_p": 1, "min_p": 0}
-PRESET = PLAIN | {
-    "repeat_penalty": 1.1,
-    "repeat_last_n": 64,
-    "dry_multiplier": 0.8,
-    "typical_p": 0.95,
-}
-PRESET |= {"top_p": 0.95, "min_p": 0.05, "xtc_probability": 0.5, "xtc_threshold": 0.1}
 SAMPLINGS = {
     "plain": PLAIN,
     "preset": PRESET,

@@ -26,6 +26,7 @@ SERVERS = (
     "pieces",
     "speculating",
     "smol_on_v2",
+    "windowed",
     "fragile",
     *RELEASES,
     "steered",
@@ -35,7 +36,9 @@ TIERS_OF_THEIR_OWN = ("clients", "kubernetes")
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--full", action="store_true", help="also run the cluster, fault and V2 tests"
+        "--full",
+        action="store_true",
+        help="also run clusters, faults and the GPU build",
     )
     parser.addoption(
         "--clients",

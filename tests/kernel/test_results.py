@@ -1,16 +1,13 @@
 """Every kernel against the plain rule. Needs only torch, Triton, NumPy and pytest."""
 
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 from drystream.model import dry_gpu, filters_gpu, matches_gpu, penalties_gpu
-from drystream.model.histories import Histories
 from drystream.model.plan import Ban, StageSettings
-from drystream.model.stages_gpu import GpuStagesV1
 from tests.kernel.device import DEVICE, ON_GPU
 from tests.kernel.runner import Runner
 from tests.support import plain_dry, plain_stages
@@ -153,10 +150,9 @@ def test_a_cut_that_falls_exactly_between_equal_logits(stage):
 
 
 @pytest.mark.parametrize("bias", [{}, {1: 2.0, 2: 1.0}])
-def test_a_ban_holds_in_one_row_of_a_draft_and_before_the_filters(bias):
-    preset = Preset(
-        ["bias", "top_k"], StageSettings(top_k=1), bias=bias, ban=Ban(3, (2, 3))
-    )
+def test_each_ban_ends_at_its_own_row_of_a_draft_and_comes_before_the_filters(bias):
+    bans = (Ban(3, (2, 3)), Ban(4, (3,)))
+    preset = Preset(["bias", "top_k"], StageSettings(top_k=1), bias=bias, bans=bans)
     runner = Runner(1, 16, 4, DEVICE)
     runner.add(0, preset.plan)
     logits = check_step(
@@ -165,7 +161,7 @@ def test_a_ban_holds_in_one_row_of_a_draft_and_before_the_filters(bias):
         [preset],
         lambda: np.array([0, 1, 5, 9], np.float32),
     )
-    assert logits.argmax(1).tolist() == [3, 1, 3]
+    assert logits.argmax(1).tolist() == [1, 2, 3]
 
 
 PERIODIC = {
@@ -271,45 +267,3 @@ def test_the_mirror_reads_a_token_once_and_keeps_no_rejected_draft():
             plain_stages.assert_sampled_alike(
                 result, np.zeros(len(result)), (tokens + drafts)[:length], preset
             )
-
-
-def test_the_v1_runner_on_a_device_as_output_grows_and_is_taken_back(blocks):
-    rng = random.Random(0)
-    histories = Histories(3, 100)
-    stages = GpuStagesV1(histories, 300, DEVICE)
-    preset = whole_preset(frequency_penalty=0.2, min_p=1e-6)
-    for _ in range(2):
-        prompt, output = plain_dry.random_history(rng, 60), []
-        histories.assign(1, np.array(prompt, np.int32), output)
-        stages.assign(1, preset.plan)
-        for kept, added in ((0, 0), (0, 1), (1, 9), (2, 1)):
-            output[kept:] = rng.choices(range(3), k=added)
-            histories.sync()
-            before = (
-                np.random.default_rng(added).normal(0, 1, (2, 300)).astype(np.float32)
-            )
-            logits = torch.tensor(before, device=DEVICE)
-            stages.apply(logits)
-            np.testing.assert_array_equal(logits[0].cpu(), before[0])
-            plain_stages.assert_sampled_alike(
-                logits[1].cpu().numpy(), before[1], prompt + output, preset
-            )
-
-
-def test_dry_allows_for_a_repeat_penalty_that_comes_later():
-    history = [1, 2, 3, 1, 2, 4, 1, 2]
-    preset = Preset(
-        ["penalties", "dry"],
-        StageSettings(repeat_penalty=1.5, repeat_last_n=-1),
-        {"dry_multiplier": 2},
-    )
-    plan = only_dry(preset.dry).plan
-    runner = Runner(1, 16, 5, DEVICE)
-    runner.add(0, replace(plan, dry=replace(plan.dry, later_repeat_penalty=1.5)))
-    step, _ = runner.prepare({0: (history, 0)})
-    logits = torch.tensor([[1.0, 1, 1, 1, 9]], device=DEVICE)
-    step(logits)
-    finished = plain_stages.sampled_logits(
-        logits[0].cpu().numpy(), history, Preset(["penalties"], preset.settings)
-    )
-    plain_stages.assert_sampled_alike(finished, [1, 1, 1, 1, 9], history, preset)

@@ -8,9 +8,9 @@ from functools import partial
 import pytest
 
 from tests.conftest import RELEASES
-from tests.support import adapters, family_models, models
+from tests.support import adapters, family_models, gpu_build, models
 from tests.support.data import SHARED, cases
-from tests.support.server import PUPPET, V2_ON_CPU, Server
+from tests.support.server import PUPPET, Server
 
 API_KEY = "correct horse"
 ORIGIN = "https://chat.example"
@@ -23,6 +23,7 @@ SMOL_FLAGS = (
     "--dry-sequence-breaker",
     r"\n",
 )
+PROCESSED_LOGPROBS = ("--engine-arg", "logprobs_mode=processed_logprobs")
 
 
 def _template(name, own):
@@ -34,19 +35,13 @@ def _template(name, own):
     return path if path.exists() else models.TEMPLATES / own
 
 
-def _smol(folder, *flags, environment=None):
-    flags += SMOL_FLAGS
-    return Server(
-        folder,
-        *flags,
-        "--engine-arg",
-        "logprobs_mode=processed_logprobs",
-        environment=environment,
-    )
+def _smol(folder):
+    return Server(folder, *SMOL_FLAGS, *PROCESSED_LOGPROBS)
 
 
 def _smol_on_v2(folder):
-    return _smol(folder, "--engine-arg", "max_num_seqs=16", environment=V2_ON_CPU)
+    few = ("--scaling", "model.max_ongoing_requests=16")
+    return gpu_build.server(folder, *SMOL_FLAGS, *PROCESSED_LOGPROBS, *few)
 
 
 def _gemma4(folder):
@@ -103,7 +98,7 @@ def _pieces(folder):
 
 def _speculating(folder):
     model = models.pieces(folder / "model", context=256)
-    return Server(
+    return gpu_build.server(
         folder,
         *(
             "--alias",
@@ -112,7 +107,7 @@ def _speculating(folder):
             f"tuned={adapters.adapter(folder / 'tuned', model)}",
         ),
         *("--engine-arg", "max_loras=1", "--engine-arg", "max_lora_rank=8"),
-        *("--engine-arg", "logits_processors=tests.support.puppet:PuppetV2"),
+        *gpu_build.PUPPET,
         *(
             "--engine-arg",
             "max_num_seqs=4",
@@ -125,7 +120,20 @@ def _speculating(folder):
         ),
         *("--speculative-config", "prompt_lookup_min=1"),
         model=model,
-        environment=V2_ON_CPU,
+    )
+
+
+def _windowed(folder):
+    """The GPU build, with a sliding window and an adapter of the outermost layers."""
+    model = models.pieces(folder / "model", context=512, window=32)
+    tuned = adapters.adapter(folder / "tuned", model, head=True, embeddings=True)
+    return gpu_build.server(
+        folder,
+        *gpu_build.PUPPET,
+        *("--alias", "base", "--adapters", f"tuned={tuned}"),
+        *("--engine-arg", "max_lora_rank=8", "--engine-arg", "block_size=32"),
+        *("--scaling", "model.max_ongoing_requests=6"),
+        model=model,
     )
 
 
@@ -149,7 +157,16 @@ def _fragile(folder):
 
 STARTERS = {
     start.__name__[1:]: start
-    for start in (_smol, _gemma4, _qwen3, _pieces, _speculating, _smol_on_v2, _fragile)
+    for start in (
+        _smol,
+        _gemma4,
+        _qwen3,
+        _pieces,
+        _speculating,
+        _smol_on_v2,
+        _windowed,
+        _fragile,
+    )
 }
 
 
@@ -161,7 +178,7 @@ def _server_fixture(name):
     return pytest.fixture(name=name)(lambda servers: servers.get(name, STARTERS[name]))
 
 
-smol, gemma4, qwen3, pieces, speculating, smol_on_v2, fragile = map(
+smol, gemma4, qwen3, pieces, speculating, smol_on_v2, windowed, fragile = map(
     _server_fixture, STARTERS
 )
 STARTERS |= {name: partial(_release, name) for name in RELEASES}

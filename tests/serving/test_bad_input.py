@@ -119,11 +119,6 @@ def test_a_bad_field_is_refused_by_name_on_every_route(qwen3, field, value):
         ),
         (
             "/completion",
-            {"prompt": "a", "min_tokens": 1, "stop_token_ids": list(range(200))},
-            "min_tokens",
-        ),
-        (
-            "/completion",
             {"prompt": "a", "json_schema": {"type": "string", "format": []}},
             "json_schema",
         ),
@@ -201,15 +196,34 @@ EXTREMES = [
     },
     {"repeat_last_n": 2**31 - 1, "frequency_penalty": -1000, "seed": -(2**63)},
     {"min_tokens": 2, "stop_token_ids": list(range(120)), "seed": 2**63 - 1},
+    {"min_tokens": 1, "stop_token_ids": list(range(3, 131)), "ignore_eos": True},
+    {"min_tokens": 3, "stop_token_ids": list(range(3, 259))},
     {"grammar": 'root ::= "a"', "logit_bias": [[token, False] for token in range(384)]},
 ]
 
 
-@pytest.mark.parametrize(
+on_both_builds = pytest.mark.parametrize(
     "server",
     ["pieces", pytest.param("speculating", marks=pytest.mark.full)],
     indirect=True,
 )
+
+
+@on_both_builds
+@pytest.mark.parametrize("ignore_eos", [False, True])
+def test_min_tokens_holds_back_the_most_stop_tokens_and_then_lets_one_through(
+    server, ignore_eos
+):
+    stops = list(range(3, 259))
+    favoured = {stops[-1]: 100, 300: 50}
+    body = {"prompt": [300] * 4, "logit_bias": favoured, "temperature": 0}
+    body |= {"stop_token_ids": stops, "ignore_eos": ignore_eos, "max_tokens": 20}
+    reply = server.post("/v1/completions", **body, min_tokens=6)
+    assert reply["usage"]["completion_tokens"] == 7
+    assert reply["choices"][0]["finish_reason"] == "stop"
+
+
+@on_both_builds
 @pytest.mark.parametrize("route", ["/completion", "/v1/completions"])
 def test_extreme_settings_do_not_kill_the_engine(server, route):
     engines = server.descendants("VLLM::EngineCore")

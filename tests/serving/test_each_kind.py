@@ -11,9 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from drystream.config.schema import has_cpu_build
 from tests.kernel.device import ON_GPU
-from tests.support import models, replies
-from tests.support.server import Server
+from tests.support import gpu_build, models, replies
+from tests.support.server import FIRST_START_SECONDS, LATE_COMPILATION, Server
 
 pytestmark = pytest.mark.full
 
@@ -24,7 +25,6 @@ SMALL_CACHE = (
     "--engine-arg",
     "gpu_memory_utilization=0.3",
 )
-FIRST_START_SECONDS = 1800  # on a GPU, every kernel has to be compiled
 BEST, SECOND, THIRD = 300, 301, 302
 RANKED = {"logit_bias": {BEST: 100, SECOND: 70, THIRD: 40}, "max_tokens": 8}
 EVEN = {
@@ -47,7 +47,8 @@ def server(machine, tmp_path_factory):
     folder = tmp_path_factory.mktemp("each-kind")
     model = models.pieces(folder / "model")
     flags = SMALL_CACHE if ON_GPU else ()
-    server = Server(folder, *flags, model=model, wait=False)
+    start = Server if ON_GPU or has_cpu_build() else gpu_build.server
+    server = start(folder, *flags, model=model, wait=False)
     server.wait_until_ready(FIRST_START_SECONDS)
     yield server
     assert server.stop() == []
@@ -149,4 +150,4 @@ def test_a_mixed_batch_keeps_its_requests_apart(server):
 
 @pytest.mark.skipif(not ON_GPU, reason="vLLM watches for this only on a GPU")
 def test_no_request_compiled_a_kernel(server):
-    assert "JIT compilation during inference" not in server.logs("worker-*")
+    assert LATE_COMPILATION not in server.logs("worker-*")

@@ -1,12 +1,14 @@
 """Banned phrases and the reasoning budget, from HTTP through the real engine."""
 
 import json
+import time
 
 import pytest
 
 from tests.serving.conftest import on_both_runners
 from tests.support import replies
 from tests.support.models import WEATHER
+from tests.support.server import eventually
 
 STORY = {
     "prompt": "Once upon a time, there was a",
@@ -226,3 +228,29 @@ def test_a_long_call_is_pinged_although_tokens_arrive(qwen3):
     )
     body = {"messages": replies.HELLO, "tools": [WEATHER], "stream": True} | say
     assert ": keep-alive" in qwen3.http.post("/v1/chat/completions", json=body).text
+
+
+@pytest.mark.parametrize(
+    ("server", "block"),
+    [("gemma4", 128), pytest.param("windowed", 32, marks=pytest.mark.full)],
+    indirect=["server"],
+)
+def test_a_rewind_under_a_sliding_window_does_not_read_the_reply_again(server, block):
+    def counted():
+        names = ("queries", "hits")
+        return [server.metric(f"ray_vllm_prefix_cache_{name}_total") for name in names]
+
+    def settled():
+        """An earlier test's counts may not have been exported yet."""
+        before = counted()
+        time.sleep(3)
+        return before == counted() and before
+
+    asked_before, found_before = eventually(settled)
+    kept = 3 * block + 5
+    say = server.say(*["a"] * kept, "END")
+    body = {"prompt": "one two", "banned_strings": ["end"], "max_tokens": kept + 4}
+    reply = server.post("/completion", **body, **otherwise(server, "x"), **say)
+    assert reply["content"].startswith("a" * kept + "x")
+    eventually(lambda: counted()[0] > asked_before + kept)
+    assert counted()[1] - found_before == 3 * block

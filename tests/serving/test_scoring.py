@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from drystream.model.scoring import ROWS_AT_ONCE
+from drystream.model.cpu_build.scoring import ROWS_AT_ONCE
 
 ROUTE = "/v1/completions"
 SCORING = {"echo": True, "logprobs": 2, "max_tokens": 0, "temperature": 0}

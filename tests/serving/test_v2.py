@@ -1,4 +1,4 @@
-"""vLLM's real V2 runner, which GPUs use, here under Triton's interpreter."""
+"""vLLM's GPU build, whose V2 runner here runs under Triton's interpreter."""
 
 import json
 import subprocess
@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import adapters, replies
+from tests.support import adapters, gpu_build, replies
 from tests.support.data import ROOT
 from tests.support.moves import TEXT, Stream, assert_alike, sampled_requests
-from tests.support.server import ENVIRONMENT, SIDE_BY_SIDE, V2_ON_CPU, eventually
+from tests.support.server import ENVIRONMENT, SIDE_BY_SIDE, eventually
 
 pytestmark = pytest.mark.full
 
@@ -40,11 +40,11 @@ REQUESTS = [
 ACCEPTED = "ray_vllm_spec_decode_num_accepted_tokens_total"
 
 
-def in_plain_vllm(folder, environment, processor):
+def in_plain_vllm(folder, python, environment, processor):
     """The tokens of REQUESTS from vLLM alone, with no speculation."""
     result = subprocess.run(
         [
-            sys.executable,
+            python,
             "-m",
             "tests.support.plain_vllm",
             folder,
@@ -75,9 +75,15 @@ def test_both_runners_give_the_same_tokens_with_and_without_speculation(speculat
     folder = speculating.model.folder
     with ThreadPoolExecutor() as pool:
         on_v2 = pool.submit(
-            in_plain_vllm, folder, V2_ON_CPU, "drystream.model:DryProcessor"
+            in_plain_vllm,
+            folder,
+            gpu_build.PYTHON,
+            gpu_build.VARIABLES,
+            "drystream.model:DryProcessor",
         )
-        on_v1 = pool.submit(in_plain_vllm, folder, {}, "drystream.model:DryProcessorV1")
+        on_v1 = pool.submit(
+            in_plain_vllm, folder, sys.executable, {}, "drystream.model:DryProcessorV1"
+        )
     assert on_v2.result() == speculated
     assert on_v1.result() == speculated
 
@@ -195,8 +201,9 @@ def test_replies_outlive_a_killed_engine_unchanged(speculating):
     eventually(lambda: speculating.metric("ray_drystream_moves_total") == len(streams))
 
 
+@pytest.mark.parametrize("server", ["speculating", "windowed"], indirect=True)
 def test_an_adapter_beside_its_base_gives_the_scores_and_tokens_of_its_merged_weights(
-    speculating, tmp_path
+    server, tmp_path
 ):
     import torch
     from transformers import AutoModelForCausalLM
@@ -221,13 +228,16 @@ def test_an_adapter_beside_its_base_gives_the_scores_and_tokens_of_its_merged_we
             "max_tokens": 6,
             "temperature": 0,
         }
-        return speculating.post("/v1/completions", model=name, **body)["choices"][0][
+        return server.post("/v1/completions", model=name, **body)["choices"][0][
             "logprobs"
         ]["token_logprobs"][1:]
 
-    merged = adapters.merged(
-        tmp_path / "merged", speculating.model, speculating.folder / "tuned"
-    )
+    merged = adapters.merged(tmp_path / "merged", server.model, server.folder / "tuned")
     with ThreadPoolExecutor(4) as pool:
         together = list(pool.map(served, ["base", "tuned"] * 2))
-    assert together == [expected(speculating.model.folder), expected(merged)] * 2
+    assert together == [expected(server.model.folder), expected(merged)] * 2
+
+
+def test_the_engine_is_sized_for_the_requests_that_its_replica_admits(windowed):
+    assert "'max_num_seqs': 6" in windowed.logs("worker-*")
+    assert windowed.props()["total_slots"] == 6

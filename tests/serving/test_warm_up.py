@@ -2,14 +2,13 @@
 
 import json
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import models
+from tests.support import gpu_build, models
 from tests.support.data import ROOT
-from tests.support.server import ENVIRONMENT, SIDE_BY_SIDE, V2_ON_CPU
+from tests.support.server import ENVIRONMENT, SIDE_BY_SIDE
 
 NGRAM = {"method": "ngram_gpu", "num_speculative_tokens": 3, "prompt_lookup_max": 3}
 
@@ -35,8 +34,8 @@ def kernel_variants(folder, speculation):
         "TORCH_COMPILE_DISABLE": "1",
     }
     result = subprocess.run(
-        [sys.executable, "-m", "tests.support.kernel_variants", json.dumps(config)],
-        env=ENVIRONMENT | V2_ON_CPU | SIDE_BY_SIDE | variables,
+        [gpu_build.PYTHON, "-m", "tests.support.kernel_variants", json.dumps(config)],
+        env=ENVIRONMENT | gpu_build.VARIABLES | SIDE_BY_SIDE | variables,
         cwd=ROOT,
         capture_output=True,
         text=True,

@@ -10,20 +10,28 @@ MODULES = [
     f"model.layers.0.{name}_proj"
     for name in ("self_attn.q", "self_attn.v", "self_attn.o", "mlp.down")
 ]
+EMBEDDINGS = "model.embed_tokens"
 
 
 def adapter(
-    folder, model, seed=1, rank=4, modules=MODULES, size=64, head=False, **settings
+    folder,
+    model,
+    seed=1,
+    rank=4,
+    modules=MODULES,
+    size=64,
+    head=False,
+    embeddings=False,
+    **settings,
 ):
-    """With `head`, it adapts the output layer too."""
+    """With `head` it adapts the output layer too, and with `embeddings` the input."""
     folder.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(seed)
     weights = {}
     outputs = dict.fromkeys(modules, size)
+    config = json.loads((model.folder / "config.json").read_text())
     if head:
-        outputs["lm_head"] = json.loads((model.folder / "config.json").read_text())[
-            "vocab_size"
-        ]
+        outputs["lm_head"] = config["vocab_size"]
     for module, count in outputs.items():
         weights[f"base_model.model.{module}.lora_A.weight"] = rng.normal(
             0, 0.15, (rank, size)
@@ -31,6 +39,14 @@ def adapter(
         weights[f"base_model.model.{module}.lora_B.weight"] = rng.normal(
             0, 0.15, (count, rank)
         ).astype(np.float32)
+    if embeddings:
+        outputs[EMBEDDINGS] = size
+        for side, shape in {
+            "A": (rank, config["vocab_size"]),
+            "B": (size, rank),
+        }.items():
+            name = f"base_model.model.{EMBEDDINGS}.lora_embedding_{side}"
+            weights[name] = rng.normal(0, 0.3, shape).astype(np.float32)
     save_file(weights, folder / "adapter_model.safetensors")
     usual = {
         "peft_type": "LORA",
@@ -53,10 +69,9 @@ def merged(folder, model, adapter_folder):
         for name in factors
     }:
         down, up = (
-            factors[f"base_model.model.{module}.lora_{side}.weight"] for side in "AB"
+            factors[name] for name in sorted(factors) if f".{module}.lora_" in name
         )
-        weights[f"{module}.weight"] += (
-            settings["lora_alpha"] / settings["r"] * up @ down
-        )
+        change = settings["lora_alpha"] / settings["r"] * up @ down
+        weights[f"{module}.weight"] += change.T if module == EMBEDDINGS else change
     save_file(weights, folder / "model.safetensors")
     return folder

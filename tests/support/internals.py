@@ -5,7 +5,7 @@ import inspect
 import pkgutil
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,16 @@ from typing import NamedTuple
 PACKAGE = Path(__file__).parents[2] / "deployments" / "drystream"
 
 _NAMED_TUPLE_API = {"_asdict", "_field_defaults", "_fields", "_make", "_replace"}
+# The modules of vLLM's documented classes and extension points.
+_VLLMS_PUBLIC_MODULES = {
+    "vllm",
+    "vllm.config",
+    "vllm.logprobs",
+    "vllm.lora.request",
+    "vllm.sampling_params",
+    "vllm.v1.sample.logits_processor",
+    "vllm.v1.worker.gpu.sample.logits_processor",
+}
 
 
 class Internal(NamedTuple):
@@ -77,6 +87,16 @@ def unlisted_private_names(
     ]
 
 
+def unlisted_vllm_imports(
+    files: Iterable[Path], internals: Iterable[Internal]
+) -> set[str]:
+    listed = set()
+    for internal in internals:
+        module, _, attributes = internal.path.partition(":")
+        listed |= {module, f"{module}.{attributes.partition('.')[0]}"}
+    return {name for file in files for name in _imports_from_vllm(file)} - listed
+
+
 def _parameters(function) -> str:
     signature = inspect.signature(function)
     bare = []
@@ -125,3 +145,16 @@ def _private_names_of_others(file: Path) -> set[str]:
                 names.add(name)
     private = {name for name in names if re.match("_[^_]", name)}
     return private - _NAMED_TUPLE_API
+
+
+def _imports_from_vllm(file: Path) -> Iterator[str]:
+    """Those from modules that vLLM does not document."""
+
+    def is_internal(module: str) -> bool:
+        return module.startswith("vllm") and module not in _VLLMS_PUBLIC_MODULES
+
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if is_internal(alias.name))
+        elif isinstance(node, ast.ImportFrom) and is_internal(node.module):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)

@@ -1,6 +1,6 @@
 """Prints the Triton kernels that requests would still compile after the warm-up.
 
-Run it on the V2 runner under Triton's interpreter, with an engine config as JSON. The
+Run it on the GPU build under Triton's interpreter, with an engine config as JSON. The
 interpreter compiles nothing, so each launch is logged with the key that the compiler
 would file it under.
 """
@@ -13,7 +13,6 @@ from array import array
 from dataclasses import replace
 from pathlib import Path
 
-import torch
 from triton._C.libtriton import native_specialize_impl
 from triton.backends.compiler import BaseBackend
 from triton.runtime.interpreter import InterpretedFunction
@@ -26,11 +25,6 @@ from drystream.model.engine import Engine
 from drystream.sampling import Sampling
 
 LOG = Path(os.environ["VARIANTS_LOG"])
-
-# Linux kills a process that uses AMX without asking first. In bfloat16 vLLM's attention
-# uses it, and only oneDNN asks, which a model this small never reaches. Without AMX
-# this does nothing.
-torch.cpu._init_amx()
 
 
 def variant(kernel, arguments, keywords):
@@ -52,9 +46,6 @@ def variant(kernel, arguments, keywords):
 
 
 def run_and_log(kernel, *arguments, run=InterpretedFunction.run, **keywords):
-    if kernel.fn.__module__.endswith("topk_topp_triton"):
-        # The interpreter cannot run it, and vLLM lists its variants only on a GPU.
-        return None
     with LOG.open("a") as log:
         print(variant(kernel, arguments, keywords), file=log)
     return run(kernel, *arguments, **keywords)
@@ -97,7 +88,7 @@ def client_jobs(identity):
         job(top_k=3, top_p=0.5, frequency_penalty=1),
         job(min_p=0.2, dry_multiplier=2),
         replace(job(), logit_bias={5: 1, 6: -1}, min_tokens=4),
-        replace(job(temperature=0.5), constraint=grammar, min_tokens=2),
+        replace(job(temperature=0.5), constraint=grammar),
         replace(
             job(top_k=5, xtc_probability=0.5, repeat_penalty=1.2), llama_order=True
         ),

@@ -112,7 +112,18 @@ def sentencepiece_tokenizer():
 
 
 class TinyModel:
-    def __init__(self, folder, tokenizer, template, begin, ends, context=4096):
+    def __init__(
+        self,
+        folder,
+        tokenizer,
+        template,
+        begin,
+        ends,
+        context=4096,
+        window=None,
+        padding=0,
+    ):
+        """With a `window`, a layer that sees only that far follows the usual one."""
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.tokenizer = tokenizer
@@ -120,7 +131,7 @@ class TinyModel:
         tokenizer.save(str(self.folder / "tokenizer.json"))
         (self.folder / "chat_template.jinja").write_text(template)
         # Padded, as real embeddings are.
-        size = -(-tokenizer.get_vocab_size() // 64) * 64
+        size = -(-tokenizer.get_vocab_size() // 64) * 64 + padding
         self._write(
             "tokenizer_config",
             tokenizer_class="PreTrainedTokenizerFast",
@@ -130,6 +141,11 @@ class TinyModel:
         self._write(
             "generation_config", eos_token_id=list(map(tokenizer.token_to_id, ends))
         )
+        layers = ["full_attention"]
+        sliding = {}
+        if window:
+            layers.append("sliding_attention")
+            sliding = {"layer_types": layers, "sliding_window": window}
         self._write(
             "config",
             architectures=["LlamaForCausalLM"],
@@ -138,9 +154,10 @@ class TinyModel:
             max_position_embeddings=context,
             hidden_size=64,
             intermediate_size=64,
-            num_hidden_layers=1,
+            num_hidden_layers=len(layers),
             num_attention_heads=1,
             tie_word_embeddings=False,
+            **sliding,
         )
         rng = np.random.default_rng(0)
         squares = [f"self_attn.{name}_proj" for name in "qkvo"] + [
@@ -159,6 +176,10 @@ class TinyModel:
             "lm_head": rng.normal(0, 0.3, (size, 64)),
         }
         weights |= {name: np.ones(64) for name in norms}
+        if window:
+            weights |= {
+                name.replace(".0.", ".1."): each for name, each in weights.items()
+            }
         save_file(
             {
                 f"{name}.weight": each.astype(np.float32)
@@ -196,7 +217,12 @@ def gemma4(folder, template=TEMPLATES / "gemma4.jinja"):
     tokenizer = smol_tokenizer()
     tokenizer.add_special_tokens(GEMMA_MARKERS + GEMMA_OTHERS)
     return TinyModel(
-        folder, tokenizer, template.read_text(), "<bos>", ["<eos>", "<turn|>"]
+        folder,
+        tokenizer,
+        template.read_text(),
+        "<bos>",
+        ["<eos>", "<turn|>"],
+        window=32,
     )
 
 
@@ -208,7 +234,7 @@ def qwen3(folder, template=TEMPLATES / "qwen3.jinja", context=4096):
     )
 
 
-def pieces(folder, context=1024):
+def pieces(folder, context=1024, **shape):
     """A SentencePiece vocabulary, with Qwen3.5's markers and calls."""
     tokenizer = sentencepiece_tokenizer()
     tokenizer.add_tokens(_ordinary(QWEN_MARKERS))
@@ -219,4 +245,5 @@ def pieces(folder, context=1024):
         "<s>",
         ["</s>", "<|im_end|>"],
         context,
+        **shape,
     )

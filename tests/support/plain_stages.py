@@ -33,7 +33,7 @@ class Preset:
     settings: StageSettings = field(default_factory=StageSettings)
     dry: dict | None = None
     bias: dict = field(default_factory=dict)
-    ban: Ban = field(default_factory=Ban)
+    bans: tuple = ()
 
     @property
     def plan(self):
@@ -42,7 +42,7 @@ class Preset:
             self.settings,
             DrySettings.parse(self.dry),
             self.bias,
-            self.ban,
+            self.bans,
         )
 
 
@@ -142,8 +142,9 @@ def sampled_logits(logits, history, preset):
     for stage in preset.stages:
         if stage == "bias":
             logits[list(preset.bias)] += list(preset.bias.values())
-            if len(history) == preset.ban.position:
-                logits[list(preset.ban.tokens)] = -np.inf
+            for ban in preset.bans:
+                if len(history) < ban.until:
+                    logits[list(ban.tokens)] = -np.inf
         elif stage == "penalties":
             _penalties(logits, history, preset.settings)
         elif stage == "dry":
@@ -212,9 +213,12 @@ def random_preset(rng):
             token: rng.choice([-np.inf, -2.1, 3.3])
             for token in rng.sample(range(plain_dry.VOCABULARY), 4)
         }
-        preset.ban = Ban(
-            rng.randrange(60),
-            (*rng.sample(range(plain_dry.VOCABULARY), 3), min(preset.bias)),
+        preset.bans = tuple(
+            Ban(
+                rng.randrange(60),
+                (*rng.sample(range(plain_dry.VOCABULARY), 2), min(preset.bias)),
+            )
+            for _ in range(2)
         )
     return preset
 

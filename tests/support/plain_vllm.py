@@ -1,4 +1,4 @@
-"""Our processor in vLLM with nothing else of ours.
+"""Our processor in vLLM with nothing else of ours. It fails if vLLM was patched.
 
 Arguments: a model's folder, the processor, the requests.
 """
@@ -7,6 +7,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from types import FunctionType
 
 os.environ.update(
     VLLM_ENABLE_V1_MULTIPROCESSING="0",
@@ -45,3 +46,19 @@ outputs = llm.generate(
 Path(folder, f"{processor}.json").write_text(
     json.dumps([list(output.outputs[0].token_ids) for output in outputs])
 )
+
+# The engine has run in this process, so any patch would show here.
+modules = [each for name, each in sys.modules.items() if name.startswith("vllm")]
+classes = [
+    each
+    for module in modules
+    for each in vars(module).values()
+    if isinstance(each, type)
+]
+patches = [
+    name
+    for owner in modules + classes
+    for name, each in vars(owner).items()
+    if type(each) is FunctionType and str(each.__module__).startswith("drystream")
+]
+assert patches == []

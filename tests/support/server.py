@@ -32,13 +32,10 @@ ENVIRONMENT = {
     # exports.
     "RAY_SERVE_STATUS_GAUGE_REPORT_INTERVAL_S": "1",
 }
-V2_ON_CPU = {
-    "VLLM_USE_V2_MODEL_RUNNER": "1",
-    "TRITON_INTERPRET": "1",
-    "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests/support/v2_on_cpu'}",
-}
 # For engines that run at the same time, which vLLM would pin to the same core.
 SIDE_BY_SIDE = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
+FIRST_START_SECONDS = 1800  # on a GPU, every kernel has to be compiled
+LATE_COMPILATION = "JIT compilation during inference"
 LOOPBACK_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 PUPPET = ("--engine-arg", 'logits_processors=["tests.support.puppet:Puppet"]')
 

@@ -122,6 +122,14 @@ def test_the_output_layer_cannot_be_adapted_under_speculation(model, tmp_path):
         resolvers(model, entry, speculative_config={"method": "ngram"})
 
 
+@pytest.mark.parametrize("layer", ["head", "embeddings"])
+def test_a_layer_that_the_engine_would_skip_cannot_be_adapted(model, tmp_path, layer):
+    entry = str(adapter(tmp_path, model, **{layer: True}))
+    assert len(resolvers(model, entry)) == 2
+    with pytest.raises(ConfigError, match="which vLLM would skip"):
+        resolvers(model, entry, engine_args={"enable_lora_embedding_modules": False})
+
+
 def test_the_rank_limit_is_the_engines(model, tmp_path):
     entry = str(adapter(tmp_path, model, rank=16))
     with pytest.raises(ConfigError, match="max_lora_rank is 8"):

@@ -244,6 +244,7 @@ def test_models_that_are_stuck_leave_the_others_room_at_the_gateway(catalog):
 
 def deployment(status, *replicas, min_replicas=0):
     config = {"autoscaling_config": {"min_replicas": min_replicas}}
+    config["max_ongoing_requests"] = 256
     return {
         "status": status,
         "replicas": [{"state": state} for state in replicas],

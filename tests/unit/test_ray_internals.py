@@ -96,6 +96,12 @@ INTERNALS = [
         f"{WORKER}.get_err_file_path(self)",
     ),
     *uses(
+        "model/deployment.py",
+        "An engine is sized for what its replica admits.",
+        "ray.serve.context:ReplicaContext._deployment_config",
+        f"{SERVE}.config:DeploymentConfig.max_ongoing_requests",
+    ),
+    *uses(
         "cli/remote.py",
         "It deploys as `serve deploy` does.",
         "ray.dashboard.modules.serve.sdk:ServeSubmissionClient",

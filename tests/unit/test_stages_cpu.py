@@ -92,3 +92,18 @@ def test_a_broken_row_harms_no_other(broken):
                 [plain_stages.random_preset(rng), preset],
             )
         plain_stages.assert_sampled_alike(result, logits, [1, 2, 1], preset)
+
+
+def test_dry_allows_for_a_repeat_penalty_that_comes_later():
+    history = [1, 2, 3, 1, 2, 4, 1, 2]
+    settings = StageSettings(repeat_penalty=1.5, repeat_last_n=-1)
+    preset = Preset(["penalties", "dry"], settings, {"dry_multiplier": 2})
+    host = Host(1, 5)
+    host.histories.assign(0, np.array(history, np.int32), [])
+    host.stages.assign(0, plain_stages.only_dry(preset.dry).plan, 1.5)
+    logits = torch.tensor([[1.0, 1, 1, 1, 9]])
+    host.stages.apply(logits)
+    finished = plain_stages.sampled_logits(
+        logits[0].numpy(), history, Preset(["penalties"], settings)
+    )
+    plain_stages.assert_sampled_alike(finished, [1, 1, 1, 1, 9], history, preset)

@@ -1,4 +1,4 @@
-"""What vLLM makes of our settings, short of starting an engine."""
+"""What either build of vLLM makes of our settings, short of starting an engine."""
 
 import json
 import os
@@ -9,16 +9,20 @@ from unittest import mock
 
 import pytest
 import yaml
+from huggingface_hub import hf_hub_download
 from vllm.config import ModelConfig
 from vllm.engine import arg_utils
 
 from drystream import ConfigError
 from drystream.config import EngineConfig
+from drystream.config.schema import has_cpu_build
 from drystream.model import toolkit
 from drystream.model.failures import explain
 from drystream.model.startup import vllm_config_for
+from drystream.model.worker import WorkerExtension
 from drystream.resolver import report
 from drystream.resolver.model_facts import ModelFacts
+from tests.support import gpu_build, models, shapes
 from tests.support.data import ROOT
 from tests.unit.conftest import resolver_for
 
@@ -35,38 +39,45 @@ def folder(tiny):
 
 
 @pytest.mark.parametrize(
-    ("card", "gib", "sizes"), [("H100", 80, (1024, 8192)), ("L4", 24, (256, 2048))]
+    ("card", "gib", "tokens"), [("H100", 80, 8192), ("L4", 24, 2048)]
 )
-def test_the_scheduler_gets_the_sizes_of_vllm_serve(folder, card, gib, sizes):
+def test_a_step_has_the_size_that_vllm_serve_gives_it(folder, card, gib, tokens):
     platform = mock.Mock(wraps=arg_utils.current_platform, device_type="cpu")
     platform.is_cpu = lambda: False
     platform.get_device_name = lambda: card
     platform.get_device_total_memory = lambda: gib * 2**30
     with mock.patch.object(arg_utils, "current_platform", platform):
         scheduler = vllm_config_for(EngineConfig(model=folder)).scheduler_config
-    assert (scheduler.max_num_seqs, scheduler.max_num_batched_tokens) == sizes
+    assert scheduler.max_num_batched_tokens == tokens
 
 
-@pytest.mark.parametrize("engine_args", [{}, {"max_num_seqs": 7}])
-def test_total_slots_is_what_the_scheduler_takes(folder, engine_args):
+@pytest.mark.parametrize(
+    ("admitted", "engine_args", "slots"),
+    [
+        (256, {}, 256),
+        (8, {"max_num_seqs": None}, 8),
+        (512, {}, 512),
+        (10**6, {}, 1024),
+        (256, {"max_num_seqs": 7}, 7),
+        (8, {"max_num_seqs": 64}, 64),
+        (256, {"max_num_batched_tokens": 100}, 100),
+    ],
+)
+def test_total_slots_is_what_the_scheduler_takes(folder, admitted, engine_args, slots):
     resolver = resolver_for(folder, engine_args=engine_args)
-    scheduler = vllm_config_for(resolver.facts.config).scheduler_config
-    assert report.props(resolver)["total_slots"] == scheduler.max_num_seqs
+    config = resolver.facts.config.sized_for(admitted)
+    assert vllm_config_for(config).scheduler_config.max_num_seqs == slots
+    assert report.props(resolver, None, admitted)["total_slots"] == slots
 
 
-def test_the_speculation_example_keeps_async_scheduling(folder, monkeypatch):
+@gpu_build.only
+def test_the_speculation_example_keeps_async_scheduling(folder):
     example = yaml.safe_load((ROOT / "configs/gemma4-multi-gpu.yaml").read_text())[
         "speculative_config"
     ]
     assert yaml.safe_dump(
         example, default_flow_style=True, sort_keys=False
     ).strip() in ((ROOT / "docs/configuration.md").read_text())
-    monkeypatch.setenv("VLLM_USE_V2_MODEL_RUNNER", "1")
-    monkeypatch.setattr("vllm.config.vllm.HAS_TRITON", True)
-    # The CPU platform would turn it off for every method.
-    monkeypatch.setattr(
-        type(arg_utils.current_platform), "check_and_update_config", mock.Mock()
-    )
 
     def is_async(speculation):
         config = vllm_config_for(
@@ -78,6 +89,59 @@ def test_the_speculation_example_keeps_async_scheduling(folder, monkeypatch):
     assert not is_async(example | {"method": "ngram"})
 
 
+@gpu_build.only
+@pytest.mark.parametrize(
+    ("draft", "revision"),
+    [
+        ({"model": models.SMOL}, models.SMOL_COMMIT),
+        ({"model": models.SMOL, "revision": "main"}, "main"),
+        ({"model": "FOLDER"}, None),
+    ],
+)
+def test_a_draft_in_the_models_repository_has_its_revision(draft, revision):
+    if draft["model"] == "FOLDER":
+        draft = {
+            "model": hf_hub_download(models.SMOL, "config.json").rpartition("/")[0]
+        }
+    config = EngineConfig(
+        model=models.SMOL,
+        revision=models.SMOL_COMMIT,
+        speculative_config=draft
+        | {"method": "draft_model", "num_speculative_tokens": 2},
+    )
+    speculation = vllm_config_for(config).speculative_config
+    assert speculation.draft_model_config.revision == revision
+
+
+@gpu_build.only
+def test_mtp_layers_come_from_the_models_revision(tmp_path):
+    folder = shapes.write("qwen3.5", tmp_path)
+    config = EngineConfig(
+        model=str(folder),
+        revision="pinned",
+        speculative_config={"method": "mtp", "num_speculative_tokens": 1},
+    )
+    draft = vllm_config_for(config).speculative_config.draft_model_config
+    assert (draft.model, draft.revision) == (str(folder), "pinned")
+
+
+class OwnExtension(WorkerExtension):
+    pass
+
+
+@gpu_build.only
+def test_a_worker_extension_must_extend_ours(folder):
+    def with_extension(name):
+        arguments = {"worker_extension_cls": name}
+        return vllm_config_for(EngineConfig(model=folder, engine_args=arguments))
+
+    name = f"{__name__}.OwnExtension"
+    assert with_extension(name).parallel_config.worker_extension_cls == name
+    with pytest.raises(ConfigError, match=r'"pathlib\.Path" must extend drystream'):
+        with_extension("pathlib.Path")
+
+
+@pytest.mark.skipif(not has_cpu_build(), reason="the GPU build speculates")
 def test_speculation_on_the_v1_runner_is_refused(folder):
     config = EngineConfig(
         model=folder,
@@ -147,6 +211,19 @@ def test_the_engines_own_error_is_told_from_the_replicas(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("engine_args", "remedy"),
+    [
+        ({}, "a lower scaling.model.max_ongoing_requests"),
+        ({"gpu_memory_utilization": 0.5}, "engine_args.gpu_memory_utilization"),
+    ],
+)
+def test_a_full_card_gets_a_remedy_that_can_help(engine_args, remedy):
+    error = ValueError("No available memory for the cache blocks.")
+    config = EngineConfig(device="gpu", engine_args=engine_args)
+    assert explain(error, config, []).endswith(remedy)
+
+
 @pytest.fixture
 def cuda_home(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
@@ -169,11 +246,7 @@ def test_with_no_toolkit_vllm_avoids_what_needs_nvcc_and_the_cost_is_told(
     config = vllm_config_for(
         EngineConfig(model=folder, device="gpu", engine_args={"enforce_eager": True})
     )
-    assert (
-        os.environ["VLLM_USE_FLASHINFER_SAMPLER"]
-        == os.environ["VLLM_USE_DEEP_GEMM"]
-        == "0"
-    )
+    assert os.environ["VLLM_USE_FLASHINFER_SAMPLER"] == "0"
     assert config.additional_config["gdn_prefill_backend"] == "triton"
     assert not flashinfer_in_a_worker(cuda_home)
     assert "FlashInfer is off" in toolkit.toolkit_warning()
@@ -187,7 +260,7 @@ def test_with_a_toolkit_nothing_is_turned_off_and_ninja_is_found(
     monkeypatch.setenv("PATH", str(cuda_home))
     toolkit.avoid_missing_tools()
     assert not shutil.which("ninja")
-    assert not os.environ.keys() & {"VLLM_USE_FLASHINFER_SAMPLER", "VLLM_USE_DEEP_GEMM"}
+    assert "VLLM_USE_FLASHINFER_SAMPLER" not in os.environ
     assert flashinfer_in_a_worker(cuda_home)
     assert toolkit.toolkit_warning() is None
     assert shutil.which("ninja")
@@ -198,16 +271,33 @@ def test_prebuilt_flashinfer_needs_no_toolkit(cuda_home):
     (cuda_home / "flashinfer_jit_cache").mkdir()
     toolkit.avoid_missing_tools()
     assert flashinfer_in_a_worker(cuda_home)
-    assert os.environ["VLLM_USE_DEEP_GEMM"] == "0"
     assert "FlashInfer" not in toolkit.toolkit_warning()
 
 
-def test_a_users_own_variables_win(cuda_home):
-    os.environ.update(VLLM_USE_FLASHINFER_SAMPLER="1", VLLM_USE_DEEP_GEMM="1")
+def test_a_users_own_variable_wins(cuda_home):
+    os.environ["VLLM_USE_FLASHINFER_SAMPLER"] = "1"
     toolkit.avoid_missing_tools()
-    assert (
-        os.environ["VLLM_USE_FLASHINFER_SAMPLER"]
-        == os.environ["VLLM_USE_DEEP_GEMM"]
-        == "1"
-    )
+    assert os.environ["VLLM_USE_FLASHINFER_SAMPLER"] == "1"
     assert flashinfer_in_a_worker(cuda_home)
+
+
+def test_our_plugin_changes_nothing_in_plain_vllm(cuda_home, monkeypatch):
+    monkeypatch.setenv("PATH", str(cuda_home))
+    before = dict(os.environ)
+    assert flashinfer_in_a_worker(cuda_home)
+    assert os.environ == before
+
+
+@gpu_build.only
+def test_vllm_looks_for_nvcc_before_it_takes_deep_gemm(cuda_home):
+    from vllm.utils import deep_gemm
+
+    with (
+        mock.patch.object(deep_gemm, "current_platform"),
+        mock.patch.object(deep_gemm, "has_deep_gemm"),
+    ):
+        is_supported = deep_gemm.is_deep_gemm_supported.__wrapped__
+        assert not is_supported()
+        (cuda_home / "bin").mkdir()
+        (cuda_home / "bin/nvcc").symlink_to(shutil.which("true"))
+        assert is_supported()

@@ -1,7 +1,9 @@
 """All that we use of vLLM's and that vLLM does not document. Run this on an upgrade.
 
 It shows that each thing is still there, with the same parameters. That it still acts
-the same is for the tests in `tests/serving` to show.
+the same is for the tests in `tests/serving` to show. The tables are of the GPU build:
+
+    .venv-gpu/bin/pytest tests/unit/test_vllm_internals.py
 """
 
 import ast
@@ -15,15 +17,16 @@ from typing import get_args
 import pytest
 from vllm import AsyncEngineArgs, envs, logger
 from vllm.config.lora import MaxLoRARanks
-from vllm.v1.core import kv_cache_utils
 
 from drystream.config import lora, placement, schema
 from drystream.model import failures, params
+from tests.support import gpu_build
 from tests.support.internals import (
     PACKAGE,
     check_in_library,
     check_still_used,
     unlisted_private_names,
+    unlisted_vllm_imports,
     uses,
 )
 
@@ -32,22 +35,11 @@ COLLECTOR = "vllm.v1.engine.output_processor:RequestOutputCollector"
 SCHEDULER = "vllm.v1.core.sched.interface:SchedulerInterface"
 GRAMMARS = "vllm.v1.structured_output:StructuredOutputManager"
 GRAMMAR = "vllm.v1.structured_output.backend_types:StructuredOutputGrammar"
-V1_RUNNER = "vllm.v1.worker.gpu_model_runner:GPUModelRunner"
-CPU_RUNNER = "vllm.v1.worker.cpu_model_runner:CPUModelRunner"
-V1_REQUEST = "vllm.v1.worker.gpu_input_batch:CachedRequestState"
+XGRAMMAR = "vllm.v1.structured_output.backend_xgrammar:XgrammarBackend"
 V2_BIAS = "vllm.v1.worker.gpu.sample.logit_bias"
 V2_PROCESSORS = "vllm.v1.worker.gpu.sample.logits_processor"
 V2_SCORING = "vllm.v1.worker.gpu.sample.prompt_logprob"
 ADAPTERS = "vllm.lora.model_manager:LoRAModelManager"
-WARM_UPS = "vllm.model_executor.warmup.jit_warmup:JitWarmupRegistry"
-LORA_OPERATIONS = (
-    "bgmv_shrink(inputs, lora_b_weights, output_tensor, lora_indices_tensor, "
-    "scaling=...)",
-    "bgmv_expand(inputs, lora_b_weights, output_tensor, lora_indices_tensor, "
-    "add_inputs=...)",
-    "bgmv_expand_slice(inputs, lora_b_weights, output_tensor, lora_indices_tensor, "
-    "slice_offset, slice_size, add_inputs=...)",
-)
 
 INTERNALS = [
     *uses(
@@ -114,13 +106,11 @@ INTERNALS = [
         "usage_context=..., stat_loggers=..., enable_log_requests=..., "
         "aggregate_engine_logging=..., disable_log_stats=..., client_addresses=..., "
         "client_count=..., client_index=...)",
-        "vllm.config:ModelConfig.logits_processors",
     ),
     *uses(
         "model/startup.py",
-        "takes the batch sizes of `vllm serve`, and the processor for the runner",
+        "takes the size of a step from `vllm serve`",
         "vllm.usage.usage_lib:UsageContext.OPENAI_API_SERVER",
-        "vllm.config:VllmConfig.use_v2_model_runner",
     ),
     *uses(
         "model/startup.py",
@@ -129,27 +119,31 @@ INTERNALS = [
     ),
     *uses(
         "model/startup.py",
-        "wraps the scheduler's class, the one hook into the engine's process",
+        "finds the scheduler's class, in order to extend it",
         "vllm.config:SchedulerConfig.get_scheduler_cls(self)",
         "vllm.config:SchedulerConfig.scheduler_cls",
     ),
     *uses(
         "model/scheduler.py",
-        "patches `schedule`, to end an engine that never runs its requests",
+        "overrides `schedule`, to end an engine that never runs its requests",
         f"{SCHEDULER}(vllm_config, kv_cache_config, structured_output_manager, "
         "block_size, hash_block_size, mm_registry=..., include_finished_set=..., "
-        "log_stats=...)",
+        "collect_stats=...)",
         f"{SCHEDULER}.schedule(self, throttle_prefills=...)",
         f"{SCHEDULER}.has_unfinished_requests(self)",
         "vllm.v1.core.sched.output:SchedulerOutput.total_num_scheduled_tokens",
     ),
     *uses(
         "model/scheduler.py",
-        "patches `_create_grammar`, since the list of grammar backends is closed",
-        f"{GRAMMARS}._create_grammar(self, request)",
-        f"{GRAMMARS}.backend",
+        "overrides `add_request`, to give the request our grammar",
+        f"{SCHEDULER}.add_request(self, request)",
+        f"{GRAMMARS}.executor",
+        f"{GRAMMARS}.tokenizer",
         f"{GRAMMARS}.vllm_config",
-        "vllm.v1.structured_output.backend_xgrammar:XgrammarBackend.compiler",
+        f"{XGRAMMAR}(vllm_config, tokenizer, vocab_size)",
+        f"{XGRAMMAR}.compiler",
+        "vllm.v1.structured_output.request:StructuredOutputRequest.grammar",
+        "vllm.v1.request:Request.structured_output_request",
         "vllm.v1.request:Request.sampling_params",
         "vllm.v1.request:Request.all_token_ids",
     ),
@@ -164,13 +158,7 @@ INTERNALS = [
         f"{GRAMMAR}.validate_tokens(self, tokens)",
     ),
     *uses(
-        "model/processor_v1.py",
-        "follows requests from row to row, as vLLM's own processors do",
-        "vllm.v1.sample.logits_processor.builtin:"
-        "process_dict_updates(req_entries, batch_update, new_state)",
-    ),
-    *uses(
-        "model/processor_v2.py",
+        "model/processor.py",
         "reads the buffers that a V2 processor is handed",
         f"{V2_PROCESSORS}:LogitsProcRequestState.all_token_ids",
         f"{V2_PROCESSORS}:LogitsProcRequestState.prompt_len",
@@ -178,7 +166,7 @@ INTERNALS = [
         "vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.np",
     ),
     *uses(
-        "model/processor_v2.py",
+        "model/processor.py",
         "finds the request and the drafts that each row of logits follows",
         f"{V2_PROCESSORS}:LogitsContext.expanded_idx_mapping",
         f"{V2_PROCESSORS}:LogitsContext.expanded_local_pos",
@@ -189,27 +177,11 @@ INTERNALS = [
     ),
     *uses(
         "model/scoring.py",
-        "patches V1 to score a prompt in slices that fit in memory",
-        f"{V1_RUNNER}._get_prompt_logprobs_dict"
-        "(self, hidden_states, num_scheduled_tokens)",
-        f"{V1_RUNNER}.model",
-        f"{V1_RUNNER}.num_prompt_logprobs",
-        f"{V1_RUNNER}.requests",
-        f"{V1_REQUEST}.num_computed_tokens",
-        f"{V1_REQUEST}.prompt_token_ids",
-    ),
-    *uses(
-        "model/scoring.py",
-        "patches V2 to do the same",
-        f"{V2_SCORING}:CHUNK_SIZE",
-        f"{V2_SCORING}:compute_prompt_logprobs_with_chunking(prompt_token_ids, "
-        "prompt_hidden_states, logits_fn, num_prompt_logprobs, logprobs_mode=...)",
-    ),
-    *uses(
-        "model/scoring.py",
-        "patches `compute_logits`, to give each scored row its own adapter",
-        "vllm.model_executor.models.interfaces_base:"
-        "VllmModelForTextGeneration.compute_logits(self, hidden_states)",
+        "patches `compute_prompt_logprobs`, to give each scored row its own adapter",
+        "vllm.config:LoRAConfig.validate_prompt_logprobs(self, params)",
+        "vllm.v1.worker.gpu.model_runner:GPUModelRunner.prompt_logprobs_worker",
+        f"{V2_SCORING}:PromptLogprobsWorker.compute_prompt_logprobs(self, logits_fn, "
+        "hidden_states, input_batch, all_token_ids, num_computed_tokens, prompt_lens)",
         "vllm.model_executor.models.interfaces:SupportsLoRA.lora_manager",
         f"{ADAPTERS}._last_mapping",
         f"{ADAPTERS}.set_adapter_mapping(self, mapping)",
@@ -217,53 +189,29 @@ INTERNALS = [
         "vllm.lora.layers:LoRAMapping.prompt_mapping",
     ),
     *uses(
-        "model/adapters_cpu.py",
-        "replaces these, which give an adapter to rows that have none",
-        *(f"vllm.lora.ops.torch_ops.lora_ops:{each}" for each in LORA_OPERATIONS),
-        *(f"vllm.lora.punica_wrapper.punica_cpu:{each}" for each in LORA_OPERATIONS),
-    ),
-    *uses(
-        "model/seeds_v1.py",
-        "patches `__post_init__`, to skip the draws of kept tokens",
-        f"{V1_REQUEST}.__post_init__(self)",
-        f"{V1_REQUEST}.generator",
-        f"{V1_REQUEST}.num_prompt_tokens",
-        f"{V1_REQUEST}.sampling_params",
-    ),
-    *uses(
-        "model/seeds_cpu.py",
-        "patches `sample_tokens`, which would wind back a generator that cannot be",
-        f"{CPU_RUNNER}.sample_tokens(self, grammar_output)",
-        f"{CPU_RUNNER}.discard_request_mask",
-        f"{CPU_RUNNER}.input_batch",
-        "vllm.v1.utils:CpuGpuBuffer.np",
-        "vllm.v1.worker.gpu_input_batch:InputBatch.generators",
-    ),
-    *uses(
         "model/warm_up.py",
-        "keeps the warm-up out of the metrics and of the reports of late compiling",
+        "keeps the warm-up out of the metrics, and shortens it in eager mode",
         f"{ENGINE}.logger_manager",
         "vllm.v1.metrics.loggers:StatLoggerManager.stat_loggers",
-        "vllm.utils.jit_monitor:"
-        "_handle_jit_event(*, backend, event, fn_name, detail=...)",
+        "vllm.config:KernelConfig.enable_jit_warmup",
     ),
     *uses(
-        "model/warm_up.py",
-        "compiles the top-k and top-p kernels, which V2 leaves cold",
-        "vllm.config:KernelConfig.enable_jit_warmup",
+        "model/engine.py model/warm_up.py",
+        "calls our extension of the workers",
         f"{ENGINE}.collective_rpc(self, method, timeout=..., args=..., kwargs=...)",
-        f"{WARM_UPS}(vllm_config)",
-        f"{WARM_UPS}.activate(self)",
-        f"{WARM_UPS}.warmup(self)",
-        "vllm.v1.sample.ops.topk_topp_sampler:register_top_k_top_p_warmups()",
-        "vllm.v1.worker.worker_base:WorkerBase.vllm_config",
+    ),
+    *uses(
+        "model/worker.py",
+        "patches `_handle_jit_event`, so that the warm-up is not reported as late",
+        "vllm.utils.jit_monitor:"
+        "_handle_jit_event(*, backend, event, fn_name, detail=...)",
+        "vllm.v1.worker.worker_base:WorkerBase.model_runner",
     ),
 ]
 
 # Our copies of vLLM's numbers, by where vLLM has them.
 COPIED_NUMBERS = {
     f"{V2_BIAS}:MAX_NUM_LOGIT_BIAS_TOKENS": params._MOST_NATIVE_BIASES,
-    f"{V2_BIAS}:MAX_NUM_STOP_TOKEN_IDS": params._MOST_END_TOKENS_WITH_MIN_TOKENS,
     "vllm.config:LoRAConfig.max_lora_rank": lora._VLLMS_DEFAULT_RANK,
 }
 
@@ -272,8 +220,8 @@ VARIABLES = {
     "VLLM_CPU_KVCACHE_SPACE",
     "VLLM_ENABLE_V1_MULTIPROCESSING",
     "VLLM_HOST_IP",
+    "VLLM_MAX_STOP_TOKEN_IDS",
     "VLLM_NO_USAGE_STATS",
-    "VLLM_USE_DEEP_GEMM",
     "VLLM_USE_FLASHINFER_SAMPLER",
 }
 
@@ -288,14 +236,15 @@ ARGUMENTS = {
     "gpu_memory_utilization",
     "hf_overrides",
     "kv_cache_memory_bytes",
-    "logits_processors",
     "logprobs_mode",
     "max_cpu_loras",
+    "max_num_batched_tokens",
     "max_num_seqs",
     "num_gpu_blocks_override",
 }
 
 # `model/failures.py` finds these in the engine's log, to restate a failed start.
+CACHE_PLANNING = "vllm.v1.core.kv_cache_planning"
 LOGGED_PHRASES = [
     "max seq len",
     "GiB KV cache is needed",
@@ -303,29 +252,20 @@ LOGGED_PHRASES = [
     "No available memory for the cache blocks",
 ]
 
-# The modules of vLLM's documented classes and extension points.
-PUBLIC_MODULES = {
-    "vllm",
-    "vllm.config",
-    "vllm.logprobs",
-    "vllm.lora.request",
-    "vllm.sampling_params",
-    "vllm.v1.sample.logits_processor",
-    V2_PROCESSORS,
-}
-
 # `deployment.py` knows Ray and not vLLM.
 FILES = sorted(set(PACKAGE.glob("model/*.py")) - {PACKAGE / "model/deployment.py"})
 
 
 @pytest.mark.parametrize("internal", INTERNALS, ids=lambda internal: internal.path)
+@gpu_build.only
 def test_vllm_still_has(internal):
     check_in_library(internal)
 
 
 @pytest.mark.parametrize("phrase", LOGGED_PHRASES)
+@gpu_build.only
 def test_vllm_still_logs(phrase):
-    source = ast.parse(inspect.getsource(kv_cache_utils))
+    source = ast.parse(inspect.getsource(pkgutil.resolve_name(CACHE_PLANNING)))
     # Not the bare strings, because a docstring could outlive the message.
     kinds = ast.Raise | ast.Assign
     statements = [node for node in ast.walk(source) if isinstance(node, kinds)]
@@ -333,24 +273,29 @@ def test_vllm_still_logs(phrase):
     assert phrase in (PACKAGE / "model/failures.py").read_text()
 
 
+@gpu_build.only
 def test_vllm_still_begins_a_line_of_its_log_with_the_process():
     fields = {"vllm_process_name": "EngineCore", "process": 1, "levelname": "ERROR"}
     assert failures._ENGINE_LINE.match(logger._FORMAT % defaultdict(int, fields))
 
 
 @pytest.mark.parametrize("path", COPIED_NUMBERS)
+@gpu_build.only
 def test_vllm_still_has_the_number(path):
     assert pkgutil.resolve_name(path) == COPIED_NUMBERS[path]
 
 
+@gpu_build.only
 def test_vllm_still_takes_the_same_ranks_of_adapters():
     assert get_args(MaxLoRARanks) == lora._RANKS
 
 
+@gpu_build.only
 def test_vllm_still_reads_the_variables():
     assert VARIABLES - envs.environment_variables.keys() == set()
 
 
+@gpu_build.only
 def test_vllm_still_takes_the_arguments():
     known = {field.name for field in dataclasses.fields(AsyncEngineArgs)}
     assert ARGUMENTS - known == set()
@@ -358,7 +303,7 @@ def test_vllm_still_takes_the_arguments():
 
 def test_the_table_lists_every_variable():
     named = set()
-    for file in PACKAGE.rglob("*.py"):
+    for file in set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("model/cpu_build/*.py")):
         named.update(re.findall(r"\bVLLM_[A-Z0-9_]+", file.read_text()))
     assert named == VARIABLES
 
@@ -373,21 +318,4 @@ def test_the_table_lists_every_underscore_name():
 
 
 def test_the_table_lists_every_import_from_an_internal_module():
-    listed = set()
-    for internal in INTERNALS:
-        module, _, attributes = internal.path.partition(":")
-        listed |= {module, f"{module}.{attributes.partition('.')[0]}"}
-    imported = {name for file in FILES for name in internal_imports(file)}
-    assert imported - listed == set()
-
-
-def internal_imports(file):
-    for node in ast.walk(ast.parse(file.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names if is_internal(alias.name))
-        elif isinstance(node, ast.ImportFrom) and is_internal(node.module):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-def is_internal(module):
-    return module.startswith("vllm") and module not in PUBLIC_MODULES
+    assert unlisted_vllm_imports(FILES, INTERNALS) == set()

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from drystream.model.scheduler import die_of_a_standstill
+from drystream.model.scheduler import make_scheduler
 from drystream.model.watchdog import wait_until_frozen
 
 TIMEOUT = 0.1
@@ -45,10 +45,15 @@ def test_a_long_step_is_progress_only_while_it_computes(
 
 def test_a_scheduler_that_runs_none_of_its_requests_gives_up():
     step = SimpleNamespace(total_num_scheduled_tokens=0)
-    scheduler = SimpleNamespace(
-        schedule=lambda: step, has_unfinished_requests=lambda: True
-    )
-    die_of_a_standstill(scheduler, TIMEOUT)
+
+    class Busy(SimpleNamespace):
+        def schedule(self):
+            return step
+
+        def has_unfinished_requests(self):
+            return True
+
+    scheduler = make_scheduler(Busy, TIMEOUT, None, None)
     for step.total_num_scheduled_tokens in (0, 1, 0):
         assert scheduler.schedule() is step
         time.sleep(2 * TIMEOUT)

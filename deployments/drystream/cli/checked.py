@@ -61,5 +61,9 @@ def _check(model: ModelConfig, for_serving: bool, prefix: str) -> CheckedModel:
     summary = []
     for resolver in resolvers:
         summary += report.summary(resolver)
-    props = {resolver.name: report.props(resolver) for resolver in resolvers}
+    admitted = model.scaling.model.max_ongoing_requests
+    props = {
+        resolver.name: report.props(resolver, max_ongoing_requests=admitted)
+        for resolver in resolvers
+    }
     return CheckedModel(pinned, card, summary, props)

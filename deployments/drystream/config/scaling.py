@@ -9,6 +9,8 @@ from drystream.sampling import Count, Number, Positive
 DEPLOYMENT_LIMITS = ("max_ongoing_requests", "max_queued_requests")
 """Serve takes these as a deployment's own options, and the rest as its autoscaling."""
 FIXED_AUTOSCALING = {"look_back_period_s": 15}
+MAX_ONGOING_REQUESTS = 256
+"""The default for a model replica."""
 
 
 class _Section(BaseModel):
@@ -26,7 +28,7 @@ class Replicas(_Section):
     min_replicas: Positive = 1
     max_replicas: Positive = 1
     target_ongoing_requests: Number = Field(32, gt=0)
-    max_ongoing_requests: Positive = 256
+    max_ongoing_requests: Positive = MAX_ONGOING_REQUESTS
     max_queued_requests: Positive = 256
     upscale_delay_s: Number = Field(10, ge=0)
     downscale_delay_s: Number = Field(300, ge=0)

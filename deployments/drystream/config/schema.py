@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 from importlib import metadata
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -44,6 +44,8 @@ _TextBreakers = Annotated[
 _Phrases = Annotated[list[str], BeforeValidator(list_syntax.phrases, _OneOrMore)]
 _Origins = Annotated[list[str], BeforeValidator(read_origins, _OneOrMore)]
 _NamedKeys = Annotated[dict[Name, NamedKey] | None, AfterValidator(check_distinct)]
+
+_MOST_SEQS_BY_DEFAULT = 1024  # what vLLM takes on the largest cards
 
 # vLLM arguments that drystream sets, and the setting to use instead.
 _OWNED_ENGINE_ARGS = {
@@ -207,6 +209,17 @@ class EngineConfig(BaseModel):
     @property
     def on_gpu(self) -> bool:
         return _means_gpu(self.device)
+
+    def sized_for(self, max_ongoing_requests: int) -> Self:
+        """Unless it is set, `max_num_seqs` becomes what a replica admits."""
+        if self.engine_args.get("max_num_seqs") is not None:
+            return self
+        seqs = min(max_ongoing_requests, _MOST_SEQS_BY_DEFAULT)
+        step_tokens = self.engine_args.get("max_num_batched_tokens")
+        if isinstance(step_tokens, int):
+            seqs = min(seqs, step_tokens)  # vLLM needs a token for each
+        arguments = self.engine_args | {"max_num_seqs": seqs}
+        return self.model_copy(update={"engine_args": arguments})
 
     @property
     def gpus_per_replica(self) -> int:

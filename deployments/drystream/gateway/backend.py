@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 from drystream.config import LiveConfig
+from drystream.config.scaling import MAX_ONGOING_REQUESTS
 from drystream.gateway.lookahead import Cause
 from drystream.gateway.notice import NoticeKind
 from drystream.messages import Chunk, Job, ModelCard
@@ -25,6 +26,7 @@ class ModelStatus(NamedTuple):
     resolver_may_sleep: bool = False
     card: ModelCard | None = None
     replicas: int = 0
+    max_ongoing_requests: int = MAX_ONGOING_REQUESTS
 
 
 class Backend(Protocol):

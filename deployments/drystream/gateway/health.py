@@ -10,6 +10,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 
+from drystream.config.scaling import MAX_ONGOING_REQUESTS
 from drystream.gateway.backend import ModelState, ModelStatus
 from drystream.messages import ModelCard
 
@@ -34,6 +35,7 @@ class Health:
         self.model: ModelState = "starting"
         self.card: ModelCard | None = None
         self.replicas = 0
+        self.max_ongoing_requests = MAX_ONGOING_REQUESTS
         self.is_unbuilt = False
         self.is_serving = False
         """It stays true: a model that scales to zero or restarts is still served."""
@@ -61,6 +63,7 @@ class Health:
             if status.card:
                 self.card = status.card
             self.replicas = status.replicas
+            self.max_ongoing_requests = status.max_ongoing_requests
             self.is_unbuilt = status.is_unbuilt
             if status.is_deployed and not self.is_serving:
                 if not status.resolver_may_sleep:

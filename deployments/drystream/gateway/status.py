@@ -31,6 +31,7 @@ def model_status(application: Json | None) -> ModelStatus:
         resolver_may_sleep=_may_sleep(resolver),
         card=ModelCard(**card) if card else None,
         replicas=running_replicas(model),
+        max_ongoing_requests=model["deployment_config"]["max_ongoing_requests"],
     )
 
 

@@ -106,7 +106,9 @@ class Visit:
         return await self.service.ask(method, *arguments, self.chosen.adapter)
 
     async def props(self) -> Json:
-        props = dict(await self.ask("props"))
+        health = self.service.health
+        await health.refresh()
+        props = dict(await self.ask("props", health.max_ongoing_requests))
         error = props["config_error"] or self.catalog.config_error()
         if error and self._key and self._key.models is not None:
             # The cause may name models that this key must not hear of.

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from drystream.model.dry_settings import DrySettings
 from drystream.model.plan import Ban, SamplingPlan, StageSettings
-from drystream.sampling import INT32_MAX, LLAMA_ORDER, Sampling, Stage
+from drystream.sampling import INT32_MAX, LLAMA_ORDER, Count, Sampling, Stage
 
 CHAIN_KEY = "drystream_chain"
 
@@ -20,8 +20,8 @@ class Chain(BaseModel):
     """Those of `sampling.samplers` that would change something."""
     bias_tokens: list[int] = []
     bias_amounts: list[float] = []
-    banned_tokens: list[int] = []
-    ban_position: int = Field(0, ge=0, le=INT32_MAX)
+    bans: list[tuple[Count, list[int]]] = []
+    """Each has the fields of a `Ban`."""
     first_counted: int = Field(0, ge=0, le=INT32_MAX)
     chance_seed: int = Field(0, ge=0, lt=2**32)
 
@@ -40,10 +40,10 @@ def parse_plan(
     if len(chain.bias_tokens) != len(chain.bias_amounts):
         raise ValueError(f"{CHAIN_KEY}: each biased token needs an amount")
     bias = dict(zip(chain.bias_tokens, chain.bias_amounts, strict=True))
-    ban = Ban(chain.ban_position, tuple(chain.banned_tokens))
+    bans = tuple(Ban(until, tuple(tokens)) for until, tokens in chain.bans)
 
     stages: list[str] = []
-    if bias or ban.tokens:
+    if bias or bans:
         stages.append("bias")
     for stage in chain.sampling.samplers:
         if stage == "dry" and dry is None:
@@ -55,4 +55,4 @@ def parse_plan(
 
     fields = dict(chain.sampling) | dict(chain)
     settings = StageSettings(*(fields[name] for name in StageSettings._fields))
-    return SamplingPlan(tuple(stages), settings, dry, bias, ban)
+    return SamplingPlan(tuple(stages), settings, dry, bias, bans)

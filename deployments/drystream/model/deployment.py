@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import ray
+from ray import serve
 
 from drystream.config import EngineConfig
 from drystream.errors import ConfigError, DrystreamError
@@ -29,8 +30,10 @@ class ModelDeployment(LinkedDeployment):
     async def __init__(self, config: EngineConfig) -> None:  # type: ignore[misc]
         self._pacer = Pacer()
         await self._pacer.listen(ray.util.get_node_ip_address())
+        # The limit is not among Serve's `args`, where a change would restart the model.
+        admitted = serve.get_replica_context()._deployment_config.max_ongoing_requests
         with _keeping_serves_log_file():
-            self._engine = await self._start_engine(config)
+            self._engine = await self._start_engine(config.sized_for(admitted))
         tune_replica()
         self._watching = asyncio.create_task(self._engine.kill_when_frozen())
 

@@ -23,7 +23,6 @@ from drystream.model.dry_scope_gpu import (
 from drystream.model.dry_settings import MAX_PENALTY, WHOLE_HISTORY, DrySettings
 from drystream.model.history_mirror import RowHistories
 from drystream.model.matches_gpu import any_of, find_matches, read_hits, token_at
-from drystream.model.penalties_gpu import scale_repeat
 from drystream.model.transfer import SlotArrays, to_device
 
 # Columns of a slot's settings. A window of 0 turns DRY off.
@@ -32,10 +31,9 @@ _ALLOWED = tl.constexpr(1)
 _LONGEST_MATCH = tl.constexpr(2)
 _MULTIPLIER = tl.constexpr(3)
 _LOG_BASE = tl.constexpr(4)
-_LATER_REPEAT_PENALTY = tl.constexpr(5)
-_REPLY_START = tl.constexpr(6)
-_BOUNDARIES_OFFSET = tl.constexpr(7)
-_COLUMNS = tl.constexpr(8)
+_REPLY_START = tl.constexpr(5)
+_BOUNDARIES_OFFSET = tl.constexpr(6)
+_COLUMNS = tl.constexpr(7)
 _WHOLE_HISTORY = tl.constexpr(WHOLE_HISTORY)
 _MAX_PENALTY = tl.constexpr(MAX_PENALTY)
 
@@ -68,7 +66,6 @@ class GpuDry:
             settings.longest_match,
             settings.multiplier,
             settings.log_base,
-            settings.later_repeat_penalty,
             settings.reply_start,
             len(settings.breaker_table) // 4,
         )
@@ -279,7 +276,6 @@ def _penalise(
     logits, vocabulary = scores
     matches, hits, lowered = scratch
     allowed = tl.load(settings + _ALLOWED).to(tl.int32)
-    later = tl.load(settings + _LATER_REPEAT_PENALTY).to(tl.float32)
     start = tl.zeros([], tl.int32)
     while start < hit_count:
         entry, shift, follower, due = read_hits(
@@ -292,9 +288,8 @@ def _penalise(
         exponent = (match - allowed).to(tl.float64)
         growth = tl.exp(exponent * tl.load(settings + _LOG_BASE))
         penalty = tl.minimum(tl.load(settings + _MULTIPLIER) * growth, _MAX_PENALTY)
-        logit = scale_repeat(tl.load(logits + follower, mask=due, other=0.0), later)
-        logit = scale_repeat(logit - penalty.to(tl.float32), tl.div_rn(1.0, later))
-        logit = tl.where(due, logit, float("inf"))
+        logit = tl.load(logits + follower, mask=due, other=0.0)
+        logit = tl.where(due, logit - penalty.to(tl.float32), float("inf"))
         tl.store(lowered + entry, logit, mask=entry < hit_count)
         start += BLOCK
     tl.debug_barrier()

@@ -51,10 +51,6 @@ class DrySettings:
     reply_start: int = WHOLE_HISTORY
     """The position at which the reply begins, under `dry_scope: reply`."""
     boundary_table: bytes = pack_boundaries([])
-    later_repeat_penalty: float = 1
-    """vLLM's V1 runner applies its repeat penalty after us, and it belongs before DRY.
-    It scales every token that DRY penalises, so we store the logit that it will turn
-    into the right one."""
 
     @classmethod
     def parse(

@@ -45,7 +45,6 @@ class Engine:
         self._vllm = start_vllm(config)
         self._adapters = AdapterLoader(self._vllm)
         self._identity = config.identity
-        self._speculating = bool(config.speculative_config)
         self._stall_timeout = config.stall_timeout
 
     @property
@@ -56,6 +55,8 @@ class Engine:
         self._vllm.shutdown()
 
     async def warm_up(self) -> None:
+        """Must be awaited before the first job."""
+        await self._vllm.collective_rpc("drystream_patch_runner")
         await warm_up(self._vllm, self.generate, self._identity)
 
     async def kill_when_frozen(self) -> None:
@@ -100,6 +101,8 @@ class Engine:
                 yield chunk
         except EngineDeadError:
             raise ServerError("the engine died") from None
+        except VLLMClientError:  # the scheduler could not make its grammar
+            raise _failure(job, "error") from None
         finally:
             if not finished and not self.dead:
                 await self._vllm.abort(outputs.request_id, internal=True)
@@ -132,7 +135,7 @@ class Engine:
         if job.model_identity != self._identity:
             raise UnavailableError("the model is being replaced")
         try:
-            params = sampling_params(job, self._speculating)
+            params = sampling_params(job)
             tokens = job.prompt + job.kept
             prompt = tokens_input(tokens.tolist(), cache_salt=job.cache_salt)
             adapter = None
@@ -173,7 +176,7 @@ def _chunk(
 ) -> Chunk:
     choice = output.outputs[0]
     if choice.finish_reason not in (None, "stop", "length", "repetition"):
-        raise _failure(output, job)
+        raise _failure(job, choice.finish_reason)
     tokens = list(choice.token_ids)
     logprobs = None
     if job.logprobs is not None:
@@ -189,7 +192,7 @@ def _chunk(
 
 def _prompt_logprobs(output: RequestOutput, job: Job) -> list[PositionLogprobs]:
     if not output.outputs[0].token_ids:  # it ended before its prompt did
-        raise _failure(output, job)
+        raise _failure(job, output.outputs[0].finish_reason)
     positions = islice(output.prompt_logprobs or [], 1, None)
     return _logprobs(job.prompt[1:], positions, job)
 
@@ -209,11 +212,10 @@ def _logprobs(
     return logprobs
 
 
-def _failure(output: RequestOutput, job: Job) -> DrystreamError:
-    reason = output.outputs[0].finish_reason
-    if job.constraint and reason == "error":
+def _failure(job: Job, finish_reason: str | None) -> DrystreamError:
+    if job.constraint and finish_reason == "error":
         return refuse(
             job.constraint.field,
             "no token fits the grammar, or it cannot be followed fast enough",
         )
-    return ServerError(f"the engine ended the request: {reason}")
+    return ServerError(f"the engine ended the request: {finish_reason}")

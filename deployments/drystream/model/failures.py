@@ -51,6 +51,9 @@ def _memory_setting(config: EngineConfig) -> str:
     for name in ("num_gpu_blocks_override", "kv_cache_memory_bytes"):
         if config.engine_args.get(name):
             return f"engine_args.{name}"
-    if config.on_gpu:
-        return "engine_args.gpu_memory_utilization or tensor_parallel_size"
-    return "VLLM_CPU_KVCACHE_SPACE"
+    if not config.on_gpu:
+        return "VLLM_CPU_KVCACHE_SPACE"
+    if config.engine_args.get("gpu_memory_utilization"):
+        return "engine_args.gpu_memory_utilization"
+    # By default, vLLM takes all of the card.
+    return "tensor_parallel_size or a lower scaling.model.max_ongoing_requests"

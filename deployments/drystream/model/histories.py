@@ -1,4 +1,4 @@
-"""The V1 runner's token histories, gathered from its Python lists into a matrix."""
+"""Token histories on the host, gathered from Python lists into a matrix."""
 
 import numpy as np
 from numpy.typing import NDArray

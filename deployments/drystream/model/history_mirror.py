@@ -14,7 +14,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from drystream.model.histories import Histories
 from drystream.model.transfer import to_device
 
 
@@ -30,7 +29,7 @@ class RowHistories:
 
 
 class HistoryMirror:
-    """For the V2 runner, where only the device knows a step's exact lengths."""
+    """Only the device knows a step's exact lengths, so a kernel does the copying."""
 
     def __init__(self, source: Tensor, device: torch.device) -> None:
         """`source` is vLLM's [slot, position] tensor of committed tokens."""
@@ -124,34 +123,3 @@ def _catch_up(
             start += BLOCK
         tl.debug_barrier()  # every thread has read the old watermark
         tl.store(watermarks + slot, length)
-
-
-class UploadedHistories:
-    """For the V1 runner, where the host knows the tokens and a request has one row."""
-
-    def __init__(self, histories: Histories, device: torch.device) -> None:
-        self._histories = histories
-        shape = histories.tokens.shape
-        self._tokens = torch.empty(shape, dtype=torch.int32, device=device)
-        self._watermarks = np.zeros_like(histories.lengths)
-        self._slots = torch.arange(shape[0], dtype=torch.int32, device=device)
-
-    def forget(self, slot: int) -> None:
-        self._watermarks[slot] = 0
-
-    def catch_up(self) -> RowHistories:
-        lengths = self._histories.lengths
-        width = self._tokens.shape[1]
-        self._watermarks[self._watermarks > lengths] = 0  # vLLM took tokens back
-        spans = [np.arange(0)]
-        for slot in np.flatnonzero(self._watermarks < lengths).tolist():
-            positions = np.arange(self._watermarks[slot], lengths[slot])
-            spans.append(slot * width + positions)
-        self._watermarks[:] = lengths
-
-        device = self._tokens.device
-        indices = np.concatenate(spans)
-        new = to_device(self._histories.tokens.take(indices), device)
-        self._tokens.view(-1).index_copy_(0, to_device(indices, device), new)
-        row_lengths = to_device(lengths, device)
-        return RowHistories(self._tokens, self._slots, row_lengths, int(lengths.max()))

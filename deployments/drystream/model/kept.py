@@ -2,14 +2,9 @@
 
 from vllm import SamplingParams
 
-from drystream.errors import show
-
 KEPT_KEY = "drystream_kept"
 
 
 def count_kept(params: SamplingParams) -> int:
-    """Raises ValueError, since in plain vLLM a client can write any `extra_args`."""
-    count = (params.extra_args or {}).get(KEPT_KEY, 0)
-    if type(count) is not int or count < 0:
-        raise ValueError(f"{KEPT_KEY} must be a count, not {show(count)}")
+    count: int = (params.extra_args or {}).get(KEPT_KEY, 0)
     return count

@@ -5,7 +5,6 @@ import secrets
 from vllm import SamplingParams
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
-from drystream.errors import refuse
 from drystream.messages import Job, Json
 from drystream.model.chain import CHAIN_KEY, Chain
 from drystream.model.dry_settings import BOUNDARY_KEYS
@@ -22,21 +21,15 @@ _VLLM_ORDER: list[Stage] = [
     "top_k",
     "top_p",
 ]
-# The V2 runner admits a request past these sizes, and then dies of it.
+# The V2 runner admits a request past this size, and then dies of it.
 _MOST_NATIVE_BIASES = 1024
-_MOST_END_TOKENS_WITH_MIN_TOKENS = 128
 
 
-def sampling_params(job: Job, speculating: bool) -> SamplingParams:
+def sampling_params(job: Job) -> SamplingParams:
     """The prompt that goes with these is the job's own and then its kept tokens."""
     sampling = job.sampling
     kept = len(job.kept)
-    if job.min_tokens and len(job.end_tokens) > _MOST_END_TOKENS_WITH_MIN_TOKENS:
-        raise refuse(
-            "min_tokens",
-            f"it allows at most {_MOST_END_TOKENS_WITH_MIN_TOKENS} stop tokens",
-        )
-    if job.llama_order or not _vllm_can_sample(job, speculating):
+    if job.llama_order or not _vllm_can_sample(job):
         sampler, chain = _sampled_by_us(job)
     else:
         sampler, chain = _sampled_by_vllm(job)
@@ -62,7 +55,6 @@ def sampling_params(job: Job, speculating: bool) -> SamplingParams:
         seed=sampling.seed,
         # vLLM cannot score a prompt without going on from it.
         max_tokens=max(sampling.max_tokens - kept, 1),
-        min_tokens=max(job.min_tokens - kept, 0),
         ignore_eos=True,  # the resolver has listed every end token
         stop_token_ids=job.end_tokens,
         logprobs=job.logprobs,
@@ -75,7 +67,7 @@ def sampling_params(job: Job, speculating: bool) -> SamplingParams:
     )
 
 
-def _vllm_can_sample(job: Job, speculating: bool) -> bool:
+def _vllm_can_sample(job: Job) -> bool:
     """False where vLLM would refuse or clamp a value. Our stages then run instead."""
     sampling = job.sampling
     return (
@@ -83,7 +75,6 @@ def _vllm_can_sample(job: Job, speculating: bool) -> bool:
         and sampling.top_p > 1e-6
         and max(abs(sampling.presence_penalty), abs(sampling.frequency_penalty)) <= 2
         and len(job.logit_bias) <= _MOST_NATIVE_BIASES
-        and not (speculating and (sampling.min_p or job.logit_bias))
     )
 
 
@@ -133,7 +124,8 @@ def _in_stage_order(job: Job) -> Sampling:
 def _chain(job: Job, stages: list[Stage], bias: dict[int, float]) -> Json | None:
     """None if the processor has only DRY to do, whose arguments travel separately."""
     other_stages = set(stages) - {"dry"}
-    if not (bias or job.banned_next or other_stages):
+    bans = _bans(job)
+    if not (bias or bans or other_stages):
         return None
     if job.llama_order:
         first_counted = 0
@@ -144,12 +136,22 @@ def _chain(job: Job, stages: list[Stage], bias: dict[int, float]) -> Json | None
         stages=stages,
         bias_tokens=list(bias),
         bias_amounts=list(bias.values()),
-        banned_tokens=list(job.banned_next),
-        ban_position=len(job.prompt) + len(job.kept),
+        bans=bans,
         first_counted=first_counted,
         chance_seed=_chance_seed(job.sampling.seed),
     )
     return chain.model_dump()
+
+
+def _bans(job: Job) -> list[tuple[int, list[int]]]:
+    bans = []
+    if job.banned_next:
+        bans.append((len(job.prompt) + len(job.kept) + 1, list(job.banned_next)))
+    # vLLM's own `min_tokens` adds the model's end tokens to ours, even under
+    # `ignore_eos`, and its worker dies of more than 128.
+    if job.min_tokens > len(job.kept):
+        bans.append((len(job.prompt) + job.min_tokens, job.end_tokens))
+    return bans
 
 
 def _chance_seed(seed: int) -> int:

@@ -117,13 +117,9 @@ def _penalise_row(
         taken = tl.atomic_xchg(occurrences + token, 0, mask=known, sem="relaxed")
         due = known & (taken != 0)
         count = (taken >> 1).to(tl.float32)
-        logit = scale_repeat(tl.load(logits + token, mask=due, other=0.0), repeat)
+        logit = tl.load(logits + token, mask=due, other=0.0)
+        logit = tl.where(logit > 0, tl.div_rn(logit, repeat), logit * repeat)
         logit -= tl.where(count > 0, count * frequency + presence, 0.0)
         tl.store(logits + token, logit, mask=due)
         start += BLOCK
     tl.debug_barrier()
-
-
-@triton.jit
-def scale_repeat(logit: tl.tensor, penalty: tl.tensor) -> tl.tensor:
-    return tl.where(logit > 0, tl.div_rn(logit, penalty), logit * penalty)

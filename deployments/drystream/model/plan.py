@@ -34,10 +34,10 @@ class StageSettings(NamedTuple):
 
 
 class Ban(NamedTuple):
-    """These tokens may not follow a history of exactly this length."""
+    """These tokens may not follow a history that is shorter than `until`."""
 
-    position: int = 0
-    tokens: tuple[int, ...] = ()
+    until: int
+    tokens: tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,5 +47,5 @@ class SamplingPlan:
     settings: StageSettings = field(default_factory=StageSettings)
     dry: DrySettings | None = None
     bias: dict[int, float] = field(default_factory=dict)
-    ban: Ban = field(default_factory=Ban)
-    """The bias stage applies this too."""
+    bans: tuple[Ban, ...] = ()
+    """The bias stage applies these too."""

@@ -1,6 +1,6 @@
-"""The processor for vLLM's V2 runner.
+"""Our logits processor, which also works in plain vLLM and patches nothing.
 
-There, the device can read the history, and each draft token has a row of logits.
+The device can read the history, and each draft token has a row of logits.
 """
 
 from torch import Tensor
@@ -14,7 +14,6 @@ from vllm.v1.worker.gpu.sample.logits_processor import (
 
 from drystream.model.chain import parse_plan
 from drystream.model.history_mirror import HistoryMirror
-from drystream.model.scoring import score_in_slices_on_v2
 from drystream.model.stages_gpu import GpuStages
 
 
@@ -23,11 +22,6 @@ class DryProcessor(LogitsProcessor):
         self, vllm_config: VllmConfig, req_states: LogitsProcRequestState
     ) -> None:
         device = req_states.device
-        score_in_slices_on_v2()
-        if vllm_config.lora_config and device.type == "cpu":
-            from drystream.model.cpu_build.adapters import replace_lora_operations
-
-            replace_lora_operations()
         history = req_states.all_token_ids.gpu
         slots, max_length = history.shape
         self._prompt_lengths = req_states.prompt_len.np

@@ -45,6 +45,7 @@ class Code(IntEnum):
 
 
 CODES_IN_A_PHASE = 8  # seven filters, and END
+_FOREVER = np.iinfo(np.int32).max
 _SETTINGS = np.dtype([(name, np.float64) for name in StageSettings._fields])
 
 
@@ -75,23 +76,20 @@ class Schedule:
 
 
 class Biases(NamedTuple):
-    """A plan's bias and then its ban, without any token that the model lacks."""
+    """A plan's bias and its bans, without any token that the model lacks."""
 
     tokens: NDArray[np.int32]
     amounts: NDArray[np.float32]
-    lasting: int
-    """This many entries apply at every position."""
-    ban_position: int
-    """At this position the banned tokens' entries apply too."""
+    untils: NDArray[np.int32]
+    """An entry applies while the history is shorter than this."""
 
     @classmethod
     def of(cls, plan: SamplingPlan, vocabulary_size: int) -> "Biases":
-        biased = [token for token in plan.bias if 0 <= token < vocabulary_size]
-        banned = [token for token in plan.ban.tokens if 0 <= token < vocabulary_size]
-        amounts = [plan.bias[token] for token in biased] + [-np.inf] * len(banned)
+        entries = [(token, amount, _FOREVER) for token, amount in plan.bias.items()]
+        for ban in plan.bans:
+            entries += [(token, -np.inf, ban.until) for token in ban.tokens]
+        known = [entry for entry in entries if 0 <= entry[0] < vocabulary_size]
+        tokens, amounts, untils = np.reshape(known, (-1, 3)).T
         return cls(
-            np.array(biased + banned, np.int32),
-            np.array(amounts, np.float32),
-            len(biased),
-            plan.ban.position,
+            tokens.astype(np.int32), amounts.astype(np.float32), untils.astype(np.int32)
         )

@@ -14,8 +14,7 @@ from torch import Tensor
 
 from drystream.model.dry_gpu import GpuDry
 from drystream.model.filters_gpu import GpuFilters
-from drystream.model.histories import Histories
-from drystream.model.history_mirror import RowHistories, UploadedHistories
+from drystream.model.history_mirror import RowHistories
 from drystream.model.penalties_gpu import GpuPenalties
 from drystream.model.plan import SamplingPlan, StageSettings
 from drystream.model.schedule import PHASES, Biases, Schedule, Slots
@@ -58,9 +57,9 @@ class GpuStages:
             self._biases.assign(slot, None)
 
     def _pack_bias(self, plan: SamplingPlan) -> bytes:
-        tokens, amounts, lasting, ban_position = Biases.of(plan, self._vocabulary_size)
-        header = np.array([len(tokens), lasting, ban_position], np.int32)
-        return header.tobytes() + tokens.tobytes() + amounts.tobytes()
+        biases = Biases.of(plan, self._vocabulary_size)
+        count = np.int32(len(biases.tokens))
+        return count.tobytes() + b"".join(column.tobytes() for column in biases)
 
     def _flush(self) -> None:
         """Sends what was assigned to the device."""
@@ -101,25 +100,6 @@ class GpuStages:
                 self._filters.apply(logits, rows, self._codes[phase], self._settings)
 
 
-class GpuStagesV1:
-    """For the V1 runner, which vLLM falls back to for some models and features."""
-
-    def __init__(
-        self, histories: Histories, vocabulary_size: int, device: torch.device
-    ) -> None:
-        rows, max_length = histories.tokens.shape
-        self._mirror = UploadedHistories(histories, device)
-        self._stages = GpuStages(rows, max_length, vocabulary_size, device)
-
-    def assign(self, row: int, plan: SamplingPlan | None) -> None:
-        self._mirror.forget(row)
-        self._stages.assign(row, plan)
-
-    def apply(self, logits: Tensor) -> None:
-        rows = self._mirror.catch_up()
-        self._stages.apply(logits, rows, np.arange(len(logits)))
-
-
 @triton.jit(do_not_specialize=["logits_stride"])
 def _add_bias(
     logits: tl.tensor,
@@ -133,19 +113,19 @@ def _add_bias(
     address = tl.load(addresses + tl.load(slots + row))
     if address != 0:
         header = address.to(tl.pointer_type(tl.int32))
-        total = tl.load(header)
-        lasting = tl.load(header + 1)
-        ban_position = tl.load(header + 2)
-        tokens = header + 3
-        amounts = tokens + total
-        count = tl.where(tl.load(lengths + row) == ban_position, total, lasting)
+        count = tl.load(header)
+        tokens = header + 1
+        amounts = tokens + count
+        untils = amounts + count
+        length = tl.load(lengths + row)
         start = tl.zeros([], tl.int32)
         while start < count:
             entry = start + tl.arange(0, BLOCK)
             inside = entry < count
-            token = tl.load(tokens + entry, mask=inside, other=0)
-            bits = tl.load(amounts + entry, mask=inside, other=0)
+            due = inside & (length < tl.load(untils + entry, mask=inside, other=0))
+            token = tl.load(tokens + entry, mask=due, other=0)
+            bits = tl.load(amounts + entry, mask=due, other=0)
             target = logits + row * logits_stride + token
             amount = bits.to(tl.float32, bitcast=True)
-            tl.atomic_add(target, amount, mask=inside, sem="relaxed")
+            tl.atomic_add(target, amount, mask=due, sem="relaxed")
             start += BLOCK

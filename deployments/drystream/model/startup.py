@@ -1,10 +1,11 @@
-"""From our settings to a running `AsyncLLM`, with the processor for its runner."""
+"""From our settings to a running `AsyncLLM`."""
 
 import dataclasses
 import difflib
 import os
 import secrets
 from functools import partial
+from pkgutil import resolve_name
 from typing import cast
 
 from vllm import AsyncEngineArgs
@@ -14,12 +15,15 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 
 from drystream.config import EngineConfig
-from drystream.errors import ConfigError
+from drystream.config.schema import has_cpu_build
+from drystream.errors import ConfigError, show
 from drystream.messages import Json
+from drystream.model.cpu_build.startup import adapt_defaults
 from drystream.model.scheduler import make_scheduler
+from drystream.model.scoring import ScoringLoRAConfig
 from drystream.model.toolkit import avoid_missing_tools, flashinfer_is_hidden
-from drystream.model.warm_up import WORKER_EXTENSION
 from drystream.model.watchdog import PATIENCE_WHILE_COMPUTING
+from drystream.sampling import INT32_MAX
 
 _CPU_KV_CACHE_GIB = "2"
 _ADAPTERS_KEPT_PER_SLOT = 8
@@ -35,50 +39,40 @@ def start_vllm(config: EngineConfig) -> AsyncLLM:
 
 
 def vllm_config_for(config: EngineConfig) -> VllmConfig:
-    arguments = _engine_arguments(config)
-    _check_names(arguments)
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+    # vLLM allows 128. The resolver enforces our own limit, `max_stop_token_ids`.
+    os.environ["VLLM_MAX_STOP_TOKEN_IDS"] = str(INT32_MAX)
+    defaults = _default_arguments(config)
+    if has_cpu_build():
+        adapt_defaults(defaults)
+    arguments = _with_engine_args(defaults, config)
+    _check_names(arguments)
     if config.on_gpu:
         _prepare_gpu(arguments)
     else:
         _prepare_cpu(arguments)
     engine_args = AsyncEngineArgs(**arguments)
-    # This context chooses the batch sizes that `vllm serve` takes on the same card.
+    # This context chooses the size of a step that `vllm serve` takes on the same card.
     vllm_config = engine_args.create_engine_config(UsageContext.OPENAI_API_SERVER)
 
-    if vllm_config.speculative_config and not vllm_config.use_v2_model_runner:
-        raise ConfigError(
-            "speculative_config: vLLM chose its V1 runner, which cannot combine "
-            "speculation with a logits processor such as DRY. It takes a GPU, and a "
-            "method that the V2 runner has, such as ngram_gpu or eagle"
-        )
-    _put_our_processor_first(vllm_config)
-    _wrap_scheduler(vllm_config, config.stall_timeout * PATIENCE_WHILE_COMPUTING)
+    if vllm_config.lora_config:
+        vllm_config.lora_config.__class__ = ScoringLoRAConfig
+    _extend_scheduler(vllm_config, config.stall_timeout * PATIENCE_WHILE_COMPUTING)
     return vllm_config
 
 
-def _put_our_processor_first(vllm_config: VllmConfig) -> None:
-    if vllm_config.use_v2_model_runner:
-        ours = "drystream.model:DryProcessor"
-    else:
-        ours = "drystream.model:DryProcessorV1"
-    model = vllm_config.model_config
-    others = [name for name in model.logits_processors or [] if name != ours]
-    model.logits_processors = [ours, *others]
-
-
-def _wrap_scheduler(vllm_config: VllmConfig, longest_standstill: float) -> None:
+def _extend_scheduler(vllm_config: VllmConfig, longest_standstill: float) -> None:
     scheduling = vllm_config.scheduler_config
     scheduler_class = scheduling.get_scheduler_cls()
     factory = partial(make_scheduler, scheduler_class, longest_standstill)
     scheduling.scheduler_cls = cast(type, factory)
 
 
-def _engine_arguments(config: EngineConfig) -> Json:
+def _default_arguments(config: EngineConfig) -> Json:
     dtype = config.dtype
     if dtype == "auto" and not config.on_gpu:
         dtype = "float32"
-    arguments: Json = {
+    return {
         "model": config.model,
         "revision": config.revision,
         "tokenizer": config.tokenizer,
@@ -87,16 +81,40 @@ def _engine_arguments(config: EngineConfig) -> Json:
         "max_model_len": config.ctx_size or None,
         "tensor_parallel_size": config.tensor_parallel_size,
         "pipeline_parallel_size": config.pipeline_parallel_size,
-        "speculative_config": dict(config.speculative_config) or None,
+        "speculative_config": _speculative_config(config),
         "generation_config": "vllm",
         # With vLLM's 0, every replica would draw the same numbers.
         "seed": secrets.randbits(31),
         "enforce_eager": not config.on_gpu,
         "language_model_only": True,
         "max_logprobs": 100,
-        "worker_extension_cls": WORKER_EXTENSION,
+        # With vLLM's 0, layers with a sliding window or a recurrent state cache none of
+        # a reply, and each rewind would read all of it again.
+        "prefix_cache_retention_interval": None,
+        # Without this, vLLM skips what an adapter changes in those layers.
+        "enable_lora_embedding_modules": True,
+        "logits_processors": ["drystream.model:DryProcessor"],
+        "worker_extension_cls": "drystream.model.worker.WorkerExtension",
     }
-    arguments |= config.engine_args
+
+
+def _speculative_config(config: EngineConfig) -> Json | None:
+    """vLLM would take a draft model in the target's repository from its main branch."""
+    speculation = config.speculative_config
+    if not speculation:
+        return None
+    if speculation.get("model") not in (None, config.model):
+        return dict(speculation)
+    return speculation | {"revision": speculation.get("revision") or config.revision}
+
+
+def _with_engine_args(defaults: Json, config: EngineConfig) -> Json:
+    arguments = defaults | config.engine_args
+    processors = defaults["logits_processors"] + (arguments["logits_processors"] or [])
+    arguments["logits_processors"] = list(dict.fromkeys(processors))
+    _check_extension(
+        arguments["worker_extension_cls"], defaults["worker_extension_cls"]
+    )
     if arguments.get("enable_lora"):
         slots = arguments.get("max_loras", 1)
         arguments.setdefault("max_cpu_loras", _ADAPTERS_KEPT_PER_SLOT * slots)
@@ -107,6 +125,14 @@ def _engine_arguments(config: EngineConfig) -> Json:
     options = arguments.get("structured_outputs_config", {}) | {"backend": "xgrammar"}
     arguments["structured_outputs_config"] = StructuredOutputsConfig(**options)
     return arguments
+
+
+def _check_extension(chosen: str, ours: str) -> None:
+    """vLLM takes only one, and results would be wrong without ours."""
+    if chosen != ours and not issubclass(resolve_name(chosen), resolve_name(ours)):
+        raise ConfigError(
+            f"engine_args: worker_extension_cls {show(chosen)} must extend {ours}"
+        )
 
 
 def _check_names(arguments: Json) -> None:

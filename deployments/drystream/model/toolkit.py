@@ -1,7 +1,8 @@
 """Running on a GPU with no CUDA toolkit.
 
-FlashInfer and DeepGEMM compile their kernels with nvcc, and in several places vLLM
-chooses them without looking for it. Nothing here imports vLLM.
+FlashInfer and DeepGEMM compile their kernels with nvcc. vLLM looks for it before it
+takes DeepGEMM, but not before it takes FlashInfer's attention. Nothing here imports
+vLLM.
 """
 
 import os
@@ -11,7 +12,8 @@ import sysconfig
 from importlib.util import find_spec
 from pathlib import Path
 
-_HIDE_FLASHINFER = "_DRYSTREAM_HIDE_FLASHINFER"  # not a setting, hence the underscore
+# "on" or "off", in the processes of our server. It is no setting, hence the underscore.
+_FLASHINFER = "_DRYSTREAM_FLASHINFER"
 
 _WITHOUT_DEEP_GEMM = "DeepGEMM is off, so FP8 models use slower kernels."
 _WITHOUT_FLASHINFER = (
@@ -37,22 +39,21 @@ def toolkit_warning() -> str | None:
 
 def avoid_missing_tools() -> None:
     """Sets the variables that vLLM's processes inherit. A user's own values stay."""
-    if _has_nvcc():
+    os.environ[_FLASHINFER] = "on"
+    if _has_nvcc() or _has_prebuilt_flashinfer():
         return
-    os.environ.setdefault("VLLM_USE_DEEP_GEMM", "0")
-    if _has_prebuilt_flashinfer():
-        return
-    use_sampler = os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0")
-    if use_sampler == "0":
-        os.environ[_HIDE_FLASHINFER] = "1"
+    if os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0") == "0":
+        os.environ[_FLASHINFER] = "off"
 
 
 def flashinfer_is_hidden() -> bool:
-    return _HIDE_FLASHINFER in os.environ
+    return os.environ.get(_FLASHINFER) == "off"
 
 
 def prepare_worker() -> None:
-    """Runs in each worker, as a vLLM plugin."""
+    """Runs in each worker, as a vLLM plugin. Plain vLLM loads it too."""
+    if _FLASHINFER not in os.environ:
+        return
     # FlashInfer runs ninja. A venv need not be active, and a worker that Ray starts
     # has a PATH of its own.
     if shutil.which("ninja") is None:

@@ -9,15 +9,12 @@ import asyncio
 import logging
 from array import array
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from vllm.config import ModelConfig, VllmConfig
-from vllm.model_executor.warmup.jit_warmup import JitWarmupRegistry
-from vllm.utils import jit_monitor
 from vllm.v1.engine.async_llm import AsyncLLM
-from vllm.v1.sample.ops.topk_topp_sampler import register_top_k_top_p_warmups
 
 from drystream.breaker_table import pack_sequences
 from drystream.errors import OVERLOADED, RequestError, UnavailableError
@@ -25,8 +22,6 @@ from drystream.messages import Chunk, Constraint, Job
 from drystream.sampling import Sampling
 
 logger = logging.getLogger("ray.serve")
-
-WORKER_EXTENSION = "drystream.model.warm_up.WorkerWarmUp"
 
 _PRESET = {
     "repeat_penalty": 1.1,
@@ -63,11 +58,12 @@ async def warm_up(
             if error.status != OVERLOADED:
                 raise
 
+    await vllm.collective_rpc("drystream_begin_warm_up")
     with _metrics_paused(vllm):
-        async with _workers_warming_up(vllm):
-            for batch in _batches(vllm.vllm_config, identity):
-                runs = [finish(job, f"warm-up-{n}") for n, job in enumerate(batch)]
-                await asyncio.gather(*runs)
+        for batch in _batches(vllm.vllm_config, identity):
+            runs = [finish(job, f"warm-up-{n}") for n, job in enumerate(batch)]
+            await asyncio.gather(*runs)
+    await vllm.collective_rpc("drystream_end_warm_up")
 
 
 def _batches(config: VllmConfig, identity: str) -> list[list[Job]]:
@@ -126,10 +122,6 @@ def _for_vllms_kernels(plain: Job, model: ModelConfig) -> Iterator[Job]:
     penalised = _with(plain, temperature=0.8, repeat_penalty=1.1, presence_penalty=0.1)
     yield penalised
 
-    held_back = replace(plain, min_tokens=1, end_tokens=[0])
-    yield held_back
-    yield replace(held_back, constraint=_GRAMMAR)
-
     if model.max_logprobs:
         yield replace(plain, logprobs=1, scores_prompt=True)
     for count in _LOGPROB_COUNTS:
@@ -152,41 +144,3 @@ def _metrics_paused(vllm: AsyncLLM) -> Iterator[None]:
         yield
     finally:
         manager.stat_loggers = loggers
-
-
-@asynccontextmanager
-async def _workers_warming_up(vllm: AsyncLLM) -> AsyncIterator[None]:
-    config = vllm.vllm_config
-    if not config.kernel_config.enable_jit_warmup:
-        yield
-    elif config.parallel_config.worker_extension_cls != WORKER_EXTENSION:
-        logger.warning(
-            "engine_args replaces worker_extension_cls, "
-            "so top-k and top-p may compile during requests"
-        )
-        yield
-    else:
-        await vllm.collective_rpc("begin_drystream_warm_up")
-        yield
-        await vllm.collective_rpc("end_drystream_warm_up")
-
-
-class WorkerWarmUp:
-    """vLLM mixes this into the class of its workers."""
-
-    vllm_config: VllmConfig
-
-    def begin_drystream_warm_up(self) -> None:
-        # By now vLLM's monitor reports each compilation as a fault, once a kernel.
-        self._drystream_report = jit_monitor._handle_jit_event
-        jit_monitor._handle_jit_event = lambda **event: None
-
-        # These kernels have a variant for each range of batch sizes. V2 leaves them
-        # cold on CUDA.
-        registry = JitWarmupRegistry(self.vllm_config)
-        with registry.activate():
-            register_top_k_top_p_warmups()
-        registry.warmup()
-
-    def end_drystream_warm_up(self) -> None:
-        jit_monitor._handle_jit_event = self._drystream_report

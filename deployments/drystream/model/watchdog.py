@@ -6,6 +6,7 @@ wait on a hung GPU spins in the same way. So computing earns more time, but not 
 """
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -63,6 +64,29 @@ async def _arrives_in_time(
         if idle_looks == _LOOKS_IN_A_TIMEOUT:
             break
     return False
+
+
+class StandstillGuard:
+    """For an engine that goes on stepping but never runs its requests.
+
+    From outside, it looks alive.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._stuck_since: float | None = None
+
+    def note_step(self, is_stuck: bool) -> None:
+        """Raises, and so kills the engine, once it has been stuck for too long."""
+        if not is_stuck:
+            self._stuck_since = None
+        elif self._stuck_since is None:
+            self._stuck_since = time.monotonic()
+        elif time.monotonic() - self._stuck_since > self._seconds:
+            raise RuntimeError(
+                "the engine has requests, "
+                f"and has scheduled none for {self._seconds:g} s"
+            )
 
 
 def cpu_seconds_of_children() -> float:

@@ -79,8 +79,11 @@ class ResolverDeployment(LinkedDeployment):
     async def table_id(self) -> str:
         return self._facts.table_id
 
-    async def props(self, adapter: str | None = None) -> Json | DrystreamError:
-        return await self._answer(adapter, report.props, self._reloader.error)
+    async def props(
+        self, max_ongoing_requests: int, adapter: str | None
+    ) -> Json | DrystreamError:
+        error = self._reloader.error
+        return await self._answer(adapter, report.props, error, max_ongoing_requests)
 
     async def prepare(
         self, request: Request, adapter: str | None = None

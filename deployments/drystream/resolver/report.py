@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from importlib.metadata import version
 
-from drystream.config import EngineConfig, LiveConfig
+from drystream.config import LiveConfig
+from drystream.config.scaling import MAX_ONGOING_REQUESTS
 from drystream.errors import show
 from drystream.messages import Json, Request
 from drystream.resolver.call_check import misreads_calls
@@ -12,16 +13,21 @@ from drystream.resolver.resolver import Resolver
 from drystream.resolver.restrictions import why_no_budget
 
 
-def props(resolver: Resolver, config_error: str | None = None) -> Json:
+def props(
+    resolver: Resolver,
+    config_error: str | None = None,
+    max_ongoing_requests: int = MAX_ONGOING_REQUESTS,
+) -> Json:
     facts = resolver.facts
     markers = facts.markers
     params = resolver.generation_settings(
         resolver.defaults, resolver.breakers, Request([])
     )
     params["reasoning_format"] = resolver.config.reasoning_format
+    engine = facts.config.sized_for(max_ongoing_requests)
     return {
         "default_generation_settings": {"params": params, "n_ctx": facts.context},
-        "total_slots": _slots(facts.config),
+        "total_slots": engine.engine_args["max_num_seqs"],
         "model_alias": resolver.name,
         "model_path": facts.config.model,
         "model_revision": facts.config.revision,
@@ -46,16 +52,6 @@ def _adapter(resolver: Resolver) -> Json | None:
     if resolver.adapter is None:
         return None
     return {"path": resolver.adapter.path, "revision": resolver.adapter.revision}
-
-
-def _slots(config: EngineConfig) -> int:
-    """The sequences that one replica's engine runs at once, on any card."""
-    chosen: int | None = config.engine_args.get("max_num_seqs")
-    if chosen:
-        return chosen
-    if config.on_gpu:
-        return 256  # larger cards take more, but the resolver sees no card
-    return 128 * config.tensor_parallel_size * config.pipeline_parallel_size
 
 
 def summary(resolver: Resolver) -> list[tuple[str, str]]:

@@ -3,8 +3,7 @@
 There, history lives on the host, and a request has one row of logits.
 """
 
-from dataclasses import dataclass, replace
-from typing import Protocol
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -15,11 +14,8 @@ from vllm.v1.sample.logits_processor import BatchUpdate, LogitsProcessor
 from vllm.v1.sample.logits_processor.builtin import process_dict_updates
 
 from drystream.model.chain import parse_plan
-from drystream.model.cpu_build.seeds import skip_draws_of_kept_tokens
 from drystream.model.histories import Histories, Ints
-from drystream.model.kept import count_kept
 from drystream.model.plan import SamplingPlan
-from drystream.model.scoring import score_in_slices_on_v1
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +23,7 @@ class _Request:
     plan: SamplingPlan
     prompt: Ints
     output: list[int]
+    repeat_penalty: float
 
 
 def _admit(
@@ -36,60 +33,27 @@ def _admit(
     plan = parse_plan(params.extra_args, len(prompt))
     if plan is None:
         return None
-    if plan.dry:
-        dry = replace(plan.dry, later_repeat_penalty=params.repetition_penalty)
-        plan = replace(plan, dry=dry)
-    return _Request(plan, np.array(prompt, np.int32), output)
-
-
-class _Stages(Protocol):
-    def assign(self, row: int, plan: SamplingPlan | None) -> None: ...
-    def apply(self, logits: Tensor) -> None: ...
-
-
-def _stages_for(
-    device: torch.device, histories: Histories, vocabulary_size: int
-) -> _Stages:
-    # Each is imported only where it runs: a CPU's torch may come without Triton.
-    if device.type == "cpu":
-        from drystream.model.cpu_build.stages import CpuStages
-
-        return CpuStages(histories, vocabulary_size)
-    from drystream.model.stages_gpu import GpuStagesV1
-
-    return GpuStagesV1(histories, vocabulary_size, device)
-
-
-def _patch_runner(vllm_config: VllmConfig, device: torch.device) -> None:
-    skip_draws_of_kept_tokens(vllm_config.model_config.get_vocab_size())
-    score_in_slices_on_v1()
-    if device.type != "cpu":
-        return
-    from drystream.model.cpu_build.seeds_cpu import spare_generators_of_split_prompts
-
-    spare_generators_of_split_prompts()
-    if vllm_config.lora_config:
-        from drystream.model.cpu_build.adapters import replace_lora_operations
-
-        replace_lora_operations()
+    return _Request(plan, np.array(prompt, np.int32), output, params.repetition_penalty)
 
 
 class DryProcessorV1(LogitsProcessor):
     def __init__(
         self, vllm_config: VllmConfig, device: torch.device, is_pin_memory: bool
     ) -> None:
-        # Of our code, only this is sure to run in every worker.
-        _patch_runner(vllm_config, device)
+        # Imported late: vLLM's CPU worker cannot start once Numba is loaded.
+        from drystream.model.cpu_build.stages import CpuStages
+
+        if device.type != "cpu":
+            raise ValueError(f"on {device}, use DryProcessor and not DryProcessorV1")
         model = vllm_config.model_config
         rows = vllm_config.scheduler_config.max_num_seqs
         self._histories = Histories(rows, model.max_model_len)
-        self._stages = _stages_for(device, self._histories, model.get_vocab_size())
+        self._stages = CpuStages(self._histories, model.get_vocab_size())
         self._requests: dict[int, _Request] = {}
 
     @classmethod
     def validate_params(cls, sampling_params: SamplingParams) -> None:
         parse_plan(sampling_params.extra_args)
-        count_kept(sampling_params)
 
     def is_argmax_invariant(self) -> bool:
         return False
@@ -108,7 +72,7 @@ class DryProcessorV1(LogitsProcessor):
     def _assign(self, row: int, request: _Request | None) -> None:
         if request:
             self._histories.assign(row, request.prompt, request.output)
-            self._stages.assign(row, request.plan)
+            self._stages.assign(row, request.plan, request.repeat_penalty)
         else:
             self._histories.release(row)
             self._stages.assign(row, None)

@@ -30,14 +30,20 @@ class CpuStages:
         self._penalise(unused, 0)
         self._filter(unused, 0, 0)
 
-    def assign(self, row: int, plan: SamplingPlan | None) -> None:
+    def assign(
+        self, row: int, plan: SamplingPlan | None, later_repeat_penalty: float = 1
+    ) -> None:
+        """The V1 runner applies its repeat penalty after us, and it belongs before DRY.
+
+        It scales every token that DRY penalises, so we store the logit that it will
+        turn into the right one.
+        """
         self._schedule.assign(row, plan)
         if plan is None:
             self._dry.assign(row, None)
             return
         self._dry.assign(row, plan.dry)
-        if plan.dry:
-            self._later_penalties[row] = plan.dry.later_repeat_penalty
+        self._later_penalties[row] = later_repeat_penalty
         if "bias" in plan.stages:
             self._biases[row] = Biases.of(plan, self._vocabulary_size)
 
@@ -56,10 +62,9 @@ class CpuStages:
                     self._filter(logits[row], row, phase)
 
     def _bias(self, logits: Floats, row: int) -> None:
-        tokens, amounts, lasting, ban_position = self._biases[row]
-        logits[tokens[:lasting]] += amounts[:lasting]
-        if self._histories.lengths[row] == ban_position:
-            logits[tokens[lasting:]] += amounts[lasting:]
+        tokens, amounts, untils = self._biases[row]
+        due = self._histories.lengths[row] < untils
+        np.add.at(logits, tokens[due], amounts[due])  # a token may have several entries
 
     def _penalise(self, logits: Floats, row: int) -> None:
         history = self._histories.tokens[row, : self._histories.lengths[row]]

@@ -64,7 +64,7 @@ def drystream(model, folder, *flags):
     folder.mkdir(parents=True, exist_ok=True)
     flags += ("--model", model, "--engine-arg", "load_format=dummy")
     if IS_INTERPRETED:
-        flags += gpu_build.FLAGS
+        flags = gpu_build.FLAGS + flags
     server = Server(folder, *flags, environment=VARIABLES, wait=False)
     server.wait_until_ready(FIRST_START_SECONDS)
     try:
@@ -189,7 +189,7 @@ def try_each_kind(server):
 def why_skipped(shape, speculation):
     if speculation and has_cpu_build():
         return "the CPU build cannot speculate"
-    if IS_INTERPRETED and shape != "tiny":
+    if IS_INTERPRETED and shape in ("qwen3.5", "gpt-oss"):
         return "its compiled kernels need a GPU"
     return None
 
@@ -206,6 +206,7 @@ def try_starts(folder):
         logs = folder / f"start-{number}"
         # Left alone, vLLM would divide a whole card into millions of tiny blocks.
         flags = ["--engine-arg", f"kv_cache_memory_bytes={2**30}"]
+        flags += ["--dtype", "bfloat16"]  # as on a GPU
         if speculation:
             flags += ["--speculative-config", json.dumps(speculation)]
         began = time.perf_counter()

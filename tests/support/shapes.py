@@ -34,10 +34,12 @@ _TINY = {"vocab_size": TINY_VOCABULARY, "hidden_size": 256, "intermediate_size":
 def _llama(vocabulary, hidden, inner, layers, heads, shared_heads):
     # Dummy weights are uniform within 0.001, which would make every token as likely.
     # Scaled, the logits have a deviation of 4.5, and a few tokens hold most mass.
-    deviation = hidden**0.5 * 0.001**2 / 3
+    deviation = hidden**0.5 * 0.001 / 3**0.5
     return {
-        "architectures": ["LlamaForCausalLM"],
-        "model_type": "llama",
+        # It has Llama's layers, and for it vLLM reads `logit_scale`.
+        "architectures": ["MistralForCausalLM"],
+        "model_type": "mistral",
+        "sliding_window": None,
         "vocab_size": vocabulary,
         "hidden_size": hidden,
         "intermediate_size": inner,

@@ -1,6 +1,7 @@
 """Runs the tests that need no server again, on the GPU build's own libraries."""
 
 import subprocess
+from importlib.metadata import version
 
 import pytest
 
@@ -34,10 +35,8 @@ def test_its_triton():
     run_tests("--full", "tests/kernel", variables={})
 
 
-def test_its_xgrammar():
-    run_tests(
-        "tests/unit/test_grammar.py",
-        "tests/unit/test_call_grammars.py",
-        "tests/unit/test_gemma_grammar.py",
-        variables=gpu_build.VARIABLES,
-    )
+@pytest.mark.parametrize("library", ["xgrammar", "llguidance", "tokenizers"])
+def test_it_has_the_library_that_the_other_tests_ran_on(library):
+    code = f"from importlib.metadata import version; print(version({library!r}))"
+    its_version = subprocess.check_output([gpu_build.PYTHON, "-c", code], text=True)
+    assert its_version.strip() == version(library)

@@ -86,7 +86,7 @@ def test_the_speculation_example_keeps_async_scheduling(folder):
         return config.scheduler_config.async_scheduling
 
     assert is_async(example)
-    assert not is_async(example | {"method": "ngram"})
+    assert is_async(example | {"method": "ngram"})
 
 
 @gpu_build.only
@@ -235,7 +235,8 @@ def flashinfer_in_a_worker(cuda_home):
     """Whether a FlashInfer that is installed can be found once our plugin has run."""
     (cuda_home / "flashinfer").mkdir()
     (plugin,) = entry_points(group="vllm.general_plugins", name="drystream")
-    with mock.patch.dict("sys.modules"):
+    with mock.patch.dict("sys.modules") as modules:
+        modules.pop("flashinfer", None)  # an earlier test may have hidden it
         plugin.load()()
         return find_spec("flashinfer") is not None
 

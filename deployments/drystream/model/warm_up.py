@@ -112,6 +112,7 @@ def _for_vllms_kernels(plain: Job, model: ModelConfig) -> Iterator[Job]:
     # With no option set, logits keep the model's type. Any option makes them float32.
     yield plain
     yield _with(plain, temperature=0)
+    yield _with(plain, temperature=0.8)
     yield _with(plain, top_k=40)
     yield _with(plain, top_p=0.9)
     yield _with(plain, top_k=40, top_p=0.9)

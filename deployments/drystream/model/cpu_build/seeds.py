@@ -17,7 +17,7 @@ _VLLMS_SAMPLE_TOKENS: Any = CPUModelRunner.sample_tokens
 
 
 def patch_seeds() -> None:
-    CachedRequestState.__post_init__ = _skip_draws_of_kept_tokens  # type: ignore[method-assign, assignment]
+    CachedRequestState.__post_init__ = _skip_draws_of_kept_tokens  # type: ignore[method-assign]
     CPUModelRunner.sample_tokens = _spare_generators_of_split_prompts  # type: ignore[method-assign, assignment]
 
 

@@ -29,10 +29,12 @@ _IGNORE_CASE = "(?i)"
 _LOOKAHEADS = {"(?=", "(?!"}
 _QUANTIFIERS = {"*": "{0,}", "+": "{1,}", "?": "{0,1}"}
 _CONTROL_ESCAPES = dict(zip("0abefnrtv", "\0\a\b\x1b\f\n\r\t\v", strict=True))
+# With the two ranges below, these are ECMAScript's white space.
+_SPACES = (0x20, 0xA0, 0x1680, 0x2028, 0x2029, 0x202F, 0x205F, 0x3000, 0xFEFF)
 _SHORTHANDS: dict[str, list[CodePointRange]] = {
     r"\d": [(0x30, 0x39)],
     r"\w": [(0x30, 0x39), (0x41, 0x5A), (0x5F, 0x5F), (0x61, 0x7A)],
-    r"\s": [(0x09, 0x0D), (0x20, 0x20)],
+    r"\s": [(0x09, 0x0D), (0x2000, 0x200A), *((code, code) for code in _SPACES)],
 }
 _SHORTHANDS |= {
     name.upper(): complement(ranges) for name, ranges in _SHORTHANDS.items()

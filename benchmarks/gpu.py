@@ -25,8 +25,8 @@ from benchmarks.common import row, spread, table
 from benchmarks.load import AS_SHIPPED, PLAIN, PRESET, complete
 from benchmarks.servers import SAME_ENGINE, vllm_serve
 from drystream.config.schema import has_cpu_build
-from tests.kernel.device import ON_GPU
 from tests.support import gpu_build, shapes
+from tests.support.engine_device import IS_INTERPRETED, ON_GPU, SMALL_CACHE
 from tests.support.server import FIRST_START_SECONDS, LATE_COMPILATION, Server
 
 STREAMS = (1, 32, 256)
@@ -34,6 +34,7 @@ REQUESTS_PER_STREAM = 3
 SAMPLINGS = {"plain": PLAIN, "DRY": PLAIN | {"dry_multiplier": 0.8}, "preset": PRESET}
 LEAST_SHARES = {"DRY": 97, "preset": 95}
 MOST_DELAY_MS = 10
+LARGEST_BLOCK = 1200  # a hybrid model's block, and another that MTP reads again
 NGRAM = {"method": "ngram_gpu", "num_speculative_tokens": 3, "prompt_lookup_max": 3}
 MTP = {"method": "mtp", "num_speculative_tokens": 1}
 STARTS = {
@@ -44,8 +45,6 @@ STARTS = {
     "Qwen3.5 with MTP": ("qwen3.5", MTP),
 }
 
-# The GPU build with no GPU runs under Triton's interpreter, one row at a time.
-IS_INTERPRETED = not ON_GPU and not has_cpu_build()
 if ON_GPU:
     SHAPE, PROMPT_TOKENS, REPLY_TOKENS = "8b", 128, 256
 else:
@@ -171,7 +170,7 @@ def compare_speed(folder, turn_count):
 
 
 def try_each_kind(server):
-    """Returns how many tokens of a long reply its continuation had to read again."""
+    """Returns how many tokens a rewind into a long reply has to read again."""
     short = {"prompt": random_prompt(), "max_tokens": 8}
     for fields in SAMPLINGS.values():
         reply = server.post("/v1/completions", **short, **fields, ignore_eos=True)
@@ -179,11 +178,15 @@ def try_each_kind(server):
     reply = server.post("/v1/completions", **short, grammar='root ::= "yes"')
     assert reply["choices"][0]["text"] == "yes", reply
 
-    length = 100 if IS_INTERPRETED else 2000
+    length = 200 if IS_INTERPRETED else 2400
     long = {"prompt": random_prompt(), "n_predict": length, "ignore_eos": True}
     tokens = server.post("/completion", **long, return_tokens=True)["tokens"]
-    rewound = server.post("/completion", prompt=long["prompt"] + tokens, n_predict=1)
-    return f"{rewound['timings']['prompt_n']} of {length}"
+    rewound = long["prompt"] + tokens[: length * 3 // 4]
+    read = server.post("/completion", prompt=rewound, n_predict=1)["timings"][
+        "prompt_n"
+    ]
+    assert read <= LARGEST_BLOCK, f"a rewind read {read} tokens again"
+    return f"{read} of {len(rewound)}"
 
 
 def why_skipped(shape, speculation):
@@ -204,9 +207,7 @@ def try_starts(folder):
             continue
         model = shapes.write(shape, folder / "models" / shape)
         logs = folder / f"start-{number}"
-        # Left alone, vLLM would divide a whole card into millions of tiny blocks.
-        flags = ["--engine-arg", f"kv_cache_memory_bytes={2**30}"]
-        flags += ["--dtype", "bfloat16"]  # as on a GPU
+        flags = [*SMALL_CACHE, "--dtype", "bfloat16"]  # a CPU would take float32
         if speculation:
             flags += ["--speculative-config", json.dumps(speculation)]
         began = time.perf_counter()

@@ -21,7 +21,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from benchmarks.common import row, table
 from benchmarks.quality_prompts import CALL_CLOSER, CALL_OPENER, COPIES, LOOPS
 from drystream.model.chain import CHAIN_KEY, parse_plan
-from drystream.model.histories import Histories
+from drystream.model.cpu_build.histories import Histories
 from drystream.resolver.breakers import DEFAULT_TEXTS
 
 LAST_TOKENS = 100

@@ -11,20 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from drystream.config.schema import has_cpu_build
-from tests.kernel.device import ON_GPU
 from tests.support import gpu_build, models, replies
+from tests.support.engine_device import IS_INTERPRETED, ON_GPU, SMALL_CACHE
 from tests.support.server import FIRST_START_SECONDS, LATE_COMPILATION, Server
 
 pytestmark = pytest.mark.full
 
-# Left alone, vLLM would divide a whole card into millions of this model's tiny blocks.
-SMALL_CACHE = (
-    "--engine-arg",
-    "num_gpu_blocks_override=4096",
-    "--engine-arg",
-    "gpu_memory_utilization=0.3",
-)
 BEST, SECOND, THIRD = 300, 301, 302
 RANKED = {"logit_bias": {BEST: 100, SECOND: 70, THIRD: 40}, "max_tokens": 8}
 EVEN = {
@@ -46,9 +38,8 @@ PRESET |= {"xtc_probability": 0.5, "temperature": 0.8}
 def server(machine, tmp_path_factory):
     folder = tmp_path_factory.mktemp("each-kind")
     model = models.pieces(folder / "model")
-    flags = SMALL_CACHE if ON_GPU else ()
-    start = Server if ON_GPU or has_cpu_build() else gpu_build.server
-    server = start(folder, *flags, model=model, wait=False)
+    start = gpu_build.server if IS_INTERPRETED else Server
+    server = start(folder, *SMALL_CACHE, model=model, wait=False)
     server.wait_until_ready(FIRST_START_SECONDS)
     yield server
     assert server.stop() == []

@@ -3,9 +3,9 @@ import random
 import numpy as np
 import pytest
 
-from drystream.model.dry_cpu import CpuDry
+from drystream.model.cpu_build.dry import CpuDry
+from drystream.model.cpu_build.histories import Histories
 from drystream.model.dry_settings import DrySettings
-from drystream.model.histories import Histories
 from tests.support import plain_dry
 
 

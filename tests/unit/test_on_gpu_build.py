@@ -1,4 +1,4 @@
-"""Runs the tests that need no server again, on the GPU build's own libraries."""
+"""Runs tests that need no server in the environment of the GPU build."""
 
 import subprocess
 from importlib.metadata import version
@@ -29,6 +29,10 @@ def test_its_vllm():
         "tests/unit/test_startup.py",
         variables=gpu_build.VARIABLES,
     )
+
+
+def test_its_engine_with_no_server(machine):
+    run_tests("tests/serving/test_engine_refusal.py", variables=gpu_build.VARIABLES)
 
 
 def test_its_triton():

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from drystream.model.cpu_build.histories import Histories
 from drystream.model.cpu_build.stages import CpuStages
-from drystream.model.histories import Histories
 from drystream.model.plan import StageSettings
 from tests.support import plain_dry, plain_stages
 from tests.support.plain_stages import Preset

@@ -71,6 +71,16 @@ def test_total_slots_is_what_the_scheduler_takes(folder, admitted, engine_args, 
 
 
 @gpu_build.only
+def test_an_engine_with_adapters_is_sized_so_that_its_drafts_fit_a_step(folder):
+    config = EngineConfig(
+        model=folder,
+        speculative_config={"method": "ngram", "num_speculative_tokens": 4},
+        engine_args={"enable_lora": True},
+    )
+    assert vllm_config_for(config.sized_for(512)).scheduler_config.max_num_seqs == 409
+
+
+@gpu_build.only
 def test_the_speculation_example_keeps_async_scheduling(folder):
     example = yaml.safe_load((ROOT / "configs/gemma4-multi-gpu.yaml").read_text())[
         "speculative_config"

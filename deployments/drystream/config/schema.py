@@ -46,6 +46,7 @@ _Origins = Annotated[list[str], BeforeValidator(read_origins, _OneOrMore)]
 _NamedKeys = Annotated[dict[Name, NamedKey] | None, AfterValidator(check_distinct)]
 
 _MOST_SEQS_BY_DEFAULT = 1024  # what vLLM takes on the largest cards
+_SMALLEST_DEFAULT_STEP = 2048  # its max_num_batched_tokens on the smallest
 
 # vLLM arguments that drystream sets, and the setting to use instead.
 _OWNED_ENGINE_ARGS = {
@@ -214,12 +215,19 @@ class EngineConfig(BaseModel):
         """Unless it is set, `max_num_seqs` becomes what a replica admits."""
         if self.engine_args.get("max_num_seqs") is not None:
             return self
-        seqs = min(max_ongoing_requests, _MOST_SEQS_BY_DEFAULT)
-        step_tokens = self.engine_args.get("max_num_batched_tokens")
-        if isinstance(step_tokens, int):
-            seqs = min(seqs, step_tokens)  # vLLM needs a token for each
+        seqs = min(max_ongoing_requests, _MOST_SEQS_BY_DEFAULT, self._seqs_in_a_step())
         arguments = self.engine_args | {"max_num_seqs": seqs}
         return self.model_copy(update={"engine_args": arguments})
+
+    def _seqs_in_a_step(self) -> int:
+        """vLLM needs room for a token of each, and with adapters for its drafts too."""
+        tokens = self.engine_args.get("max_num_batched_tokens")
+        if not isinstance(tokens, int):
+            tokens = _SMALLEST_DEFAULT_STEP
+        drafts = self.speculative_config.get("num_speculative_tokens")
+        if self.engine_args.get("enable_lora") and isinstance(drafts, int):
+            return tokens // (1 + max(drafts, 0))
+        return tokens
 
     @property
     def gpus_per_replica(self) -> int:

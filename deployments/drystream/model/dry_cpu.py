@@ -14,14 +14,12 @@ from typing import Any
 
 import numpy as np
 from numba import njit
-from numba.typed import List
 from numpy.typing import NDArray
 
 from drystream.model.boundary_table import (
     CALL_CLOSER,
     CALL_OPENER,
     ENTRY_SIZE,
-    LARGEST_TABLE,
 )
 from drystream.model.dry_settings import (
     CYCLE_COPIES,
@@ -30,7 +28,8 @@ from drystream.model.dry_settings import (
     WHOLE_HISTORY,
     DrySettings,
 )
-from drystream.model.histories import Histories, Ints
+
+Ints = NDArray[np.int32]
 
 _BUCKET_BITS = 12
 _BUCKETS = 2**_BUCKET_BITS
@@ -41,13 +40,12 @@ _BUCKETS = 2**_BUCKET_BITS
 # - where the newest boundary of each kind ends,
 # - each position's link.
 _SOURCE_BUCKETS = _BUCKETS
-_READ = _SOURCE_BUCKETS + _BUCKETS
-_BOUNDARY_ENDS = _READ + 1
-_LINKS = _BOUNDARY_ENDS + 3
-_NO_BREAKERS = np.zeros(3, np.int32)
+READ = _SOURCE_BUCKETS + _BUCKETS
+_BOUNDARY_ENDS = READ + 1
+LINKS = _BOUNDARY_ENDS + 3
 
 # The fields of `DrySettings` that the kernel reads as one record.
-_SETTINGS = np.dtype(
+SETTINGS = np.dtype(
     [
         ("window", np.int64),
         ("allowed_length", np.int64),
@@ -58,7 +56,7 @@ _SETTINGS = np.dtype(
     ]
 )
 # A follower that would continue a match.
-_REPEAT = np.dtype(
+REPEAT = np.dtype(
     [
         ("penalty", np.float64),
         ("row", np.int32),
@@ -71,52 +69,8 @@ _REPEAT = np.dtype(
 )
 
 
-def _as_record(settings: DrySettings) -> tuple[float, ...]:
-    return tuple(getattr(settings, name) for name in _SETTINGS.names or ())
-
-
-class CpuDry:
-    """Works out DRY's penalties for the rows of a batch."""
-
-    def __init__(self, histories: Histories, vocabulary_size: int) -> None:
-        rows, width = histories.tokens.shape
-        self._histories = histories
-        self._indexes = np.zeros((rows, _LINKS + width), np.int32)
-        self._settings = np.zeros(rows, _SETTINGS)
-        self._breakers = List([_NO_BREAKERS] * rows)
-        self._boundaries = np.zeros((rows, LARGEST_TABLE), np.int32)
-        self._matches = np.empty(width, np.int32)
-        self._repeat_of = np.zeros(vocabulary_size, np.int32)
-        self._repeats = np.empty(rows * min(width, vocabulary_size), _REPEAT)
-        # These compile everything, so that no request has to.
-        self.assign(0, None)
-        self.penalties(np.arange(0))
-
-    def assign(self, row: int, settings: DrySettings | None) -> None:
-        self._indexes[row, _READ] = 0
-        if settings is None:
-            self._breakers[row] = _NO_BREAKERS
-            return
-        self._breakers[row] = np.frombuffer(settings.breaker_table, np.int32).copy()
-        self._settings[row] = _as_record(settings)
-        boundaries = np.frombuffer(settings.boundary_table, np.int32)
-        self._boundaries[row, : len(boundaries)] = boundaries
-
-    def penalties(self, rows: NDArray[np.integer[Any]]) -> NDArray[Any]:
-        """One record for each token to penalise. Valid until the next call."""
-        count = _penalise_rows(
-            rows,
-            self._histories.tokens,
-            self._histories.lengths,
-            self._indexes,
-            self._settings,
-            self._breakers,
-            self._boundaries,
-            self._matches,
-            self._repeat_of,
-            self._repeats,
-        )
-        return self._repeats[:count]
+def as_record(settings: DrySettings) -> tuple[float, ...]:
+    return tuple(getattr(settings, name) for name in SETTINGS.names or ())
 
 
 class SingleHistoryDry:
@@ -125,13 +79,13 @@ class SingleHistoryDry:
     def __init__(
         self, settings: DrySettings, max_length: int, vocabulary_size: int
     ) -> None:
-        self._index = np.zeros(_LINKS + max_length, np.int32)
-        self._settings = np.array([_as_record(settings)], _SETTINGS)[0]
+        self._index = np.zeros(LINKS + max_length, np.int32)
+        self._settings = np.array([as_record(settings)], SETTINGS)[0]
         self._breakers = np.frombuffer(settings.breaker_table, np.int32).copy()
         self._boundaries = np.frombuffer(settings.boundary_table, np.int32).copy()
         self._matches = np.empty(max_length, np.int32)
         self._repeat_of = np.zeros(vocabulary_size, np.int32)
-        self._repeats = np.empty(min(max_length, vocabulary_size), _REPEAT)
+        self._repeats = np.empty(min(max_length, vocabulary_size), REPEAT)
 
     def penalties(self, history: Ints) -> NDArray[Any]:
         """Each history must go on from the one in the call before."""
@@ -149,7 +103,7 @@ class SingleHistoryDry:
 
 
 @njit(cache=True)
-def _penalise_rows(
+def penalise_rows(
     rows: Ints,
     tokens: Ints,
     lengths: Ints,
@@ -161,6 +115,7 @@ def _penalise_rows(
     repeat_of: Ints,
     repeats: Any,
 ) -> int:
+    """For the CPU build. In another file, Numba's cache of it would go stale."""
     count = 0
     for row in rows:
         history = tokens[row, : lengths[row]]
@@ -198,11 +153,11 @@ def _penalise_row(
     follower's record, counted from 1.
     """
     _catch_up(tokens, index, settings, boundaries)
-    ends = index[_BOUNDARY_ENDS:_LINKS]
+    ends = index[_BOUNDARY_ENDS:LINKS]
     if len(tokens) == 0 or ends[CALL_OPENER] > ends[CALL_CLOSER]:
         return 0
     section_start = max(0, settings.reply_start, ends.max())
-    links = index[_LINKS:]
+    links = index[LINKS:]
     count = _find_matches(
         tokens, links, settings, section_start, matches, repeat_of, repeats
     )
@@ -246,13 +201,13 @@ def _bucket(previous: int, token: int, allowed: int) -> int:
 @njit(cache=True)
 def _catch_up(tokens: Ints, index: Ints, settings: Any, boundaries: Ints) -> None:
     """Links the new positions, and notes the boundaries that end at them."""
-    if not 0 < index[_READ] <= len(tokens):  # a new request, or vLLM took tokens back
+    if not 0 < index[READ] <= len(tokens):  # a new request, or vLLM took tokens back
         index[:_BUCKETS] = -1
-        index[_READ:_LINKS] = 0
-    for position in range(index[_READ], len(tokens)):
+        index[READ:LINKS] = 0
+    for position in range(index[READ], len(tokens)):
         previous = tokens[max(position - 1, 0)]
         bucket = _bucket(previous, tokens[position], settings.allowed_length)
-        index[_LINKS + position] = index[bucket]
+        index[LINKS + position] = index[bucket]
         index[bucket] = position
 
         written = position + 1 - settings.reply_start
@@ -264,7 +219,7 @@ def _catch_up(tokens: Ints, index: Ints, settings: Any, boundaries: Ints) -> Non
             # A new section begins, so all before it is source.
             for bucket in range(_BUCKETS):
                 index[_SOURCE_BUCKETS + bucket] = index[bucket]
-    index[_READ] = len(tokens)
+    index[READ] = len(tokens)
 
 
 @njit(cache=True, inline="always")
@@ -376,7 +331,7 @@ def _source_has_pair(tokens: Ints, index: Ints, follower: int) -> bool:
     while position > 0:
         if tokens[position] == follower and tokens[position - 1] == tokens[-1]:
             return True
-        position = index[_LINKS + position]
+        position = index[LINKS + position]
     return False
 
 

@@ -10,7 +10,7 @@ from numba import float32, int32, njit
 from numpy.typing import NDArray
 
 from drystream.model import radius as radii
-from drystream.model.histories import Ints
+from drystream.model.cpu_build.histories import Ints
 from drystream.model.plan import GREEDY_BELOW
 from drystream.model.schedule import Code
 

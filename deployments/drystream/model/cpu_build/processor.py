@@ -14,7 +14,7 @@ from vllm.v1.sample.logits_processor import BatchUpdate, LogitsProcessor
 from vllm.v1.sample.logits_processor.builtin import process_dict_updates
 
 from drystream.model.chain import parse_plan
-from drystream.model.histories import Histories, Ints
+from drystream.model.cpu_build.histories import Histories, Ints
 from drystream.model.plan import SamplingPlan
 
 

@@ -6,9 +6,9 @@ import numpy as np
 from numba import njit
 from torch import Tensor
 
+from drystream.model.cpu_build.dry import CpuDry
 from drystream.model.cpu_build.filters import Floats, filter_row
-from drystream.model.dry_cpu import CpuDry
-from drystream.model.histories import Histories, Ints
+from drystream.model.cpu_build.histories import Histories, Ints
 from drystream.model.plan import SamplingPlan
 from drystream.model.schedule import PHASES, Biases, Schedule, Slots
 

@@ -1,0 +1,12 @@
+"""Where this environment's own vLLM runs."""
+
+import torch
+
+from drystream.config.schema import has_cpu_build
+
+ON_GPU = not has_cpu_build() and torch.cuda.is_available()
+IS_INTERPRETED = not has_cpu_build() and not ON_GPU
+"""The GPU build with no GPU. Triton's interpreter runs it, one row at a time."""
+# Left alone, vLLM would divide a whole card into millions of a tiny model's blocks.
+# A size in bytes or blocks would turn off the way in which it usually measures memory.
+SMALL_CACHE = ("--engine-arg", "gpu_memory_utilization=0.2") if ON_GPU else ()

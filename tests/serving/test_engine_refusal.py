@@ -11,6 +11,8 @@ from drystream.messages import Constraint, Job
 from drystream.sampling import Sampling
 from tests.support import gpu_build, models
 
+LARK = '%llguidance {"no_forcing": true}\nstart: /ab/'
+
 
 @gpu_build.only
 def test_a_grammar_that_cannot_catch_up_is_refused_and_is_no_lost_replica(tmp_path):
@@ -31,7 +33,7 @@ def test_a_grammar_that_cannot_catch_up_is_refused_and_is_no_lost_replica(tmp_pa
             min_tokens=0,
             logit_bias={},
             logprobs=None,
-            constraint=Constraint("grammar", lark="start: /ab/"),
+            constraint=Constraint("grammar", lark=LARK),
             prefix_keys=array("Q"),
             kept=array("i", [model.id(kept)]),
         )
@@ -42,7 +44,7 @@ def test_a_grammar_that_cannot_catch_up_is_refused_and_is_no_lost_replica(tmp_pa
         try:
             with pytest.raises(RequestError, match="no token fits the grammar"):
                 await go_on(engine, "x")
-            assert len((await go_on(engine, "a"))[-1].tokens) == 1
+            assert (await go_on(engine, "a"))[-1].last
         finally:
             engine.shutdown()
 

@@ -239,5 +239,5 @@ def test_an_adapter_beside_its_base_gives_the_scores_and_tokens_of_its_merged_we
 
 
 def test_the_engine_is_sized_for_the_requests_that_its_replica_admits(windowed):
-    assert "'max_num_seqs': 6" in windowed.logs("worker-*")
+    assert (windowed.folder / "slots").read_text() == "6"
     assert windowed.props()["total_slots"] == 6

@@ -2,13 +2,14 @@
 
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
-from tests.support.puppet_scripts import script_of, steer
+from tests.support.puppet_scripts import SCRIPTS, script_of, steer
 
 
 class PuppetV2(LogitsProcessor):
     def __init__(self, vllm_config, req_states):
         self._prompt_lengths = req_states.prompt_len.np
         self._slots = {}
+        (SCRIPTS / "slots").write_text(str(req_states.max_num_reqs))
 
     def add_request(self, req_idx, sampling_params):
         self._slots[req_idx] = script_of(sampling_params)

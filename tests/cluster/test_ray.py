@@ -105,9 +105,10 @@ def test_the_cpu_example_serves_and_takes_live_changes(tmp_path):
         deploy(
             temperature=0.25,
             dry_sequence_breakers=[":"],
-            scaling={"model": {"max_replicas": 3}},
+            scaling={"model": {"max_replicas": 3, "max_ongoing_requests": 40}},
         )
         eventually(lambda: params()["temperature"] == 0.25)
+        eventually(lambda: service.props()["total_slots"] == 40)
         good = params()
         assert good["dry_sequence_breakers"] == [42, "User:"]
 

@@ -91,7 +91,7 @@ def _default_arguments(config: EngineConfig) -> Json:
         # With vLLM's 0, layers with a sliding window or a recurrent state cache none of
         # a reply, and each rewind would read all of it again.
         "prefix_cache_retention_interval": None,
-        # Without this, vLLM skips what an adapter changes in those layers.
+        # Without this, vLLM skips what an adapter changes in embeddings and lm_head.
         "enable_lora_embedding_modules": True,
         "logits_processors": ["drystream.model:DryProcessor"],
         "worker_extension_cls": "drystream.model.worker.WorkerExtension",

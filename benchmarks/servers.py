@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -51,10 +52,12 @@ def vllm_serve(model, flags, variables, log=Path(os.devnull)):
         command = ["vllm.entrypoints.cli.main", "serve", str(model)]
     endpoint = Endpoint(".")
     command += ["--host", "127.0.0.1", "--port", str(endpoint.port), *flags]
+    # As in an active environment: without `ninja`, vLLM would leave FlashInfer out.
+    path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     with log.open("w") as output:
         endpoint.process = psutil.Popen(
             [sys.executable, "-m", *command],
-            env=ENVIRONMENT | {"VLLM_HOST_IP": "127.0.0.1"} | variables,
+            env=ENVIRONMENT | {"VLLM_HOST_IP": "127.0.0.1", "PATH": path} | variables,
             stdout=output,
             stderr=subprocess.STDOUT,
         )

@@ -98,14 +98,10 @@ def _pieces(folder):
 
 def _speculating(folder):
     model = models.pieces(folder / "model", context=256)
+    tuned = adapters.adapter(folder / "tuned", model, head=True)
     return gpu_build.server(
         folder,
-        *(
-            "--alias",
-            "base",
-            "--adapters",
-            f"tuned={adapters.adapter(folder / 'tuned', model)}",
-        ),
+        *("--alias", "base", "--adapters", f"tuned={tuned}"),
         *("--engine-arg", "max_loras=1", "--engine-arg", "max_lora_rank=8"),
         *gpu_build.PUPPET,
         *(

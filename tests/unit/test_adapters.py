@@ -115,13 +115,6 @@ def test_a_folder_of_an_unknown_user_is_no_folder(model):
         resolvers(model, "~nobody9/sql")
 
 
-def test_the_output_layer_cannot_be_adapted_under_speculation(model, tmp_path):
-    entry = str(adapter(tmp_path, model, head=True))
-    assert len(resolvers(model, entry)) == 2
-    with pytest.raises(ConfigError, match="it adapts lm_head"):
-        resolvers(model, entry, speculative_config={"method": "ngram"})
-
-
 @pytest.mark.parametrize("layer", ["head", "embeddings"])
 def test_a_layer_that_the_engine_would_skip_cannot_be_adapted(model, tmp_path, layer):
     entry = str(adapter(tmp_path, model, **{layer: True}))

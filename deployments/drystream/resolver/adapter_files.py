@@ -55,12 +55,6 @@ def check_adapter(folder: Path, adapter: AdapterConfig, facts: ModelFacts) -> No
     _check_ranks(settings, factors, highest_rank(engine_args))
     adapts_embeddings = engine_args.get("enable_lora_embedding_modules", True)
     for module, (down, up) in factors.items():
-        if module.endswith("lm_head") and facts.config.speculative_config:
-            # vLLM takes the rows of a draft for other requests, and would give
-            # them one another's adapters.
-            raise ConfigError(
-                "it adapts lm_head, which vLLM cannot combine with speculative_config"
-            )
         if module.endswith(("lm_head", "embed_tokens")) and not adapts_embeddings:
             raise ConfigError(
                 f"it adapts {show(module)}, which vLLM would skip, "

@@ -178,7 +178,7 @@ def try_each_kind(server):
     reply = server.post("/v1/completions", **short, grammar='root ::= "yes"')
     assert reply["choices"][0]["text"] == "yes", reply
 
-    length = 200 if IS_INTERPRETED else 2400
+    length = 800 if IS_INTERPRETED else 2400
     long = {"prompt": random_prompt(), "n_predict": length, "ignore_eos": True}
     tokens = server.post("/completion", **long, return_tokens=True)["tokens"]
     rewound = long["prompt"] + tokens[: length * 3 // 4]

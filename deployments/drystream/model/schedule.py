@@ -85,11 +85,16 @@ class Biases(NamedTuple):
 
     @classmethod
     def of(cls, plan: SamplingPlan, vocabulary_size: int) -> "Biases":
-        entries = [(token, amount, _FOREVER) for token, amount in plan.bias.items()]
+        tokens = [token for token in plan.bias if 0 <= token < vocabulary_size]
+        amounts = [plan.bias[token] for token in tokens]
+        untils = [_FOREVER] * len(tokens)
         for ban in plan.bans:
-            entries += [(token, -np.inf, ban.until) for token in ban.tokens]
-        known = [entry for entry in entries if 0 <= entry[0] < vocabulary_size]
-        tokens, amounts, untils = np.reshape(known, (-1, 3)).T
+            banned = [token for token in ban.tokens if 0 <= token < vocabulary_size]
+            tokens += banned
+            amounts += [-np.inf] * len(banned)
+            untils += [ban.until] * len(banned)
         return cls(
-            tokens.astype(np.int32), amounts.astype(np.float32), untils.astype(np.int32)
+            np.array(tokens, np.int32),
+            np.array(amounts, np.float32),
+            np.array(untils, np.int32),
         )

@@ -26,8 +26,13 @@ from benchmarks.load import AS_SHIPPED, PLAIN, PRESET, complete
 from benchmarks.servers import SAME_ENGINE, vllm_serve
 from drystream.config.schema import has_cpu_build
 from tests.support import gpu_build, shapes
-from tests.support.engine_device import IS_INTERPRETED, ON_GPU, SMALL_CACHE
-from tests.support.server import FIRST_START_SECONDS, LATE_COMPILATION, Server
+from tests.support.engine_device import (
+    IS_INTERPRETED,
+    ON_GPU,
+    SMALL_CACHE,
+    start_server,
+)
+from tests.support.server import LATE_COMPILATION
 
 STREAMS = (1, 32, 256)
 REQUESTS_PER_STREAM = 3
@@ -50,7 +55,6 @@ if ON_GPU:
 else:
     SHAPE, PROMPT_TOKENS, REPLY_TOKENS = "tiny", 16, 8
 MOST_STREAMS = 1 if IS_INTERPRETED else max(STREAMS)
-VARIABLES = AS_SHIPPED | (gpu_build.VARIABLES if IS_INTERPRETED else {})
 
 
 class Turn(NamedTuple):
@@ -62,10 +66,7 @@ class Turn(NamedTuple):
 def drystream(model, folder, *flags):
     folder.mkdir(parents=True, exist_ok=True)
     flags += ("--model", model, "--engine-arg", "load_format=dummy")
-    if IS_INTERPRETED:
-        flags = gpu_build.FLAGS + flags
-    server = Server(folder, *flags, environment=VARIABLES, wait=False)
-    server.wait_until_ready(FIRST_START_SECONDS)
+    server = start_server(folder, *flags, environment=AS_SHIPPED)
     try:
         yield server
     finally:
@@ -74,10 +75,10 @@ def drystream(model, folder, *flags):
 
 def peer(model, folder):
     flags = ["--load-format", "dummy"]
-    variables = VARIABLES
+    variables = AS_SHIPPED | (gpu_build.VARIABLES if IS_INTERPRETED else {})
     if not ON_GPU:
         flags += ["--dtype", "float32", "--enforce-eager", "--max-num-seqs", "256"]
-        variables = variables | SAME_ENGINE
+        variables |= SAME_ENGINE
     return vllm_serve(model, flags, variables, folder / "vllm.txt")
 
 

@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import gpu_build, models, replies
-from tests.support.engine_device import IS_INTERPRETED, ON_GPU, SMALL_CACHE
-from tests.support.server import FIRST_START_SECONDS, LATE_COMPILATION, Server
+from tests.support import models, replies
+from tests.support.engine_device import ON_GPU, SMALL_CACHE, start_server
+from tests.support.server import LATE_COMPILATION
 
 pytestmark = pytest.mark.full
 
@@ -38,9 +38,7 @@ PRESET |= {"xtc_probability": 0.5, "temperature": 0.8}
 def server(machine, tmp_path_factory):
     folder = tmp_path_factory.mktemp("each-kind")
     model = models.pieces(folder / "model")
-    start = gpu_build.server if IS_INTERPRETED else Server
-    server = start(folder, *SMALL_CACHE, model=model, wait=False)
-    server.wait_until_ready(FIRST_START_SECONDS)
+    server = start_server(folder, *SMALL_CACHE, model=model)
     yield server
     assert server.stop() == []
 

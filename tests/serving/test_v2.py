@@ -1,16 +1,14 @@
 """vLLM's GPU build, whose V2 runner here runs under Triton's interpreter."""
 
 import json
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support import adapters, gpu_build, replies
-from tests.support.data import ROOT
 from tests.support.moves import TEXT, Stream, assert_alike, sampled_requests
-from tests.support.server import ENVIRONMENT, SIDE_BY_SIDE, eventually
+from tests.support.server import SIDE_BY_SIDE, eventually, run_module
 
 pytestmark = pytest.mark.full
 
@@ -42,21 +40,14 @@ ACCEPTED = "ray_vllm_spec_decode_num_accepted_tokens_total"
 
 def in_plain_vllm(folder, python, environment, processor):
     """The tokens of REQUESTS from vLLM alone, with no speculation."""
-    result = subprocess.run(
-        [
-            python,
-            "-m",
-            "tests.support.plain_vllm",
-            folder,
-            processor,
-            json.dumps(REQUESTS),
-        ],
-        env=ENVIRONMENT | SIDE_BY_SIDE | environment,
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
+    run_module(
+        python,
+        "tests.support.plain_vllm",
+        folder,
+        processor,
+        json.dumps(REQUESTS),
+        variables=SIDE_BY_SIDE | environment,
     )
-    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
     return json.loads((folder / f"{processor}.json").read_text())
 
 

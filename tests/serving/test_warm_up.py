@@ -1,14 +1,12 @@
 """After the warm-up, no request needs a kernel that has not been compiled."""
 
 import json
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support import gpu_build, models
-from tests.support.data import ROOT
-from tests.support.server import ENVIRONMENT, SIDE_BY_SIDE
+from tests.support.server import SIDE_BY_SIDE, run_module
 
 NGRAM = {"method": "ngram_gpu", "num_speculative_tokens": 3, "prompt_lookup_max": 3}
 
@@ -33,14 +31,12 @@ def kernel_variants(folder, speculation):
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
         "TORCH_COMPILE_DISABLE": "1",
     }
-    result = subprocess.run(
-        [gpu_build.PYTHON, "-m", "tests.support.kernel_variants", json.dumps(config)],
-        env=ENVIRONMENT | gpu_build.VARIABLES | SIDE_BY_SIDE | variables,
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
+    result = run_module(
+        gpu_build.PYTHON,
+        "tests.support.kernel_variants",
+        json.dumps(config),
+        variables=gpu_build.VARIABLES | SIDE_BY_SIDE | variables,
     )
-    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
     assert "Warm-up left out" not in result.stderr
     return json.loads(result.stdout.splitlines()[-1])
 

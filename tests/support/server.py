@@ -40,6 +40,19 @@ LOOPBACK_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 PUPPET = ("--engine-arg", 'logits_processors=["tests.support.puppet:Puppet"]')
 
 
+def run_module(python, module, *arguments, variables):
+    """Runs it to its end, from the project's root. It must succeed."""
+    result = subprocess.run(
+        [python, "-m", module, *arguments],
+        env=ENVIRONMENT | variables,
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout[-8000:] + result.stderr[-3000:]
+    return result
+
+
 def free_port():
     """Outside the ranges of the kernel and of Ray, which could take it first."""
     while True:

@@ -6,21 +6,13 @@ from importlib.metadata import version
 import pytest
 
 from tests.support import gpu_build
-from tests.support.data import ROOT
-from tests.support.server import ENVIRONMENT
+from tests.support.server import run_module
 
 pytestmark = pytest.mark.full
 
 
 def run_tests(*arguments, variables):
-    result = subprocess.run(
-        [gpu_build.PYTHON, "-m", "pytest", "--quiet", *arguments],
-        env=ENVIRONMENT | variables,
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stdout[-8000:] + result.stderr[-2000:]
+    run_module(gpu_build.PYTHON, "pytest", "--quiet", *arguments, variables=variables)
 
 
 def test_its_vllm():

@@ -21,7 +21,7 @@ import uvloop
 from benchmarks.common import row, spread, table
 from benchmarks.load import chat
 from benchmarks.servers import bare_vllm, drystream, frozen, processes_of
-from tests.support import models
+from harness.tiny_models import models
 
 # Ray exports its metrics every ten seconds, so a turn must not be much shorter.
 REQUESTS_IN_A_TURN = {1: 768, 32: 3072, 256: 3072}

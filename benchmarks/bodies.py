@@ -17,8 +17,8 @@ from pathlib import Path
 
 from benchmarks.common import PROSE, row, table
 from benchmarks.load import AS_SHIPPED
-from tests.support import models
-from tests.support.server import PUPPET, Server
+from harness.servers.server import PUPPET, Server
+from harness.tiny_models import models
 
 SIZE = 8_000_000
 CONTEXT = 131_072

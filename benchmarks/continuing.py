@@ -17,7 +17,7 @@ import uvloop
 
 from benchmarks.common import PROSE, row, spread, table
 from benchmarks.load import AS_SHIPPED, complete
-from tests.support.server import Server, eventually
+from harness.servers.server import Server, eventually
 
 GREEDY = {"temperature": 0, "ignore_eos": True}
 COMMON_WORDS = [" the", " a ", " and", " is ", " of ", " to ", " in "]

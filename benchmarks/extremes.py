@@ -8,7 +8,7 @@ import string
 from dataclasses import dataclass
 
 from drystream.sampling import INT32_MAX, LLAMA_ORDER
-from tests.support.random_grammars import random_gbnf, random_schema
+from harness.inputs.random_grammars import random_gbnf, random_schema
 
 ROUTES = ["/completion", "/v1/completions", "/v1/chat/completions", "/v1/messages"]
 SAMPLING = {

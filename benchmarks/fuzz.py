@@ -20,8 +20,9 @@ import httpx
 
 from benchmarks.extremes import extreme_case
 from benchmarks.load import AS_SHIPPED
-from tests.support import gpu_build, models
-from tests.support.server import Server
+from harness.servers import gpu_build
+from harness.servers.server import Server
+from harness.tiny_models import models
 
 HANG_SECONDS = 180
 PADDING = 704  # with it, a request can bias more tokens than vLLM's own sampler takes

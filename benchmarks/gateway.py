@@ -18,8 +18,8 @@ from benchmarks.load import AS_SHIPPED, complete
 from benchmarks.text import STOPS
 from benchmarks.token_source import STEP_SECONDS
 from drystream.serve_config import NODE_ENVIRONMENT
-from tests.support import models
-from tests.support.server import LOOPBACK_RAY, Server
+from harness.servers.server import LOOPBACK_RAY, Server
+from harness.tiny_models import models
 
 REQUEST = {"stop": STOPS, "dry_multiplier": 0.8}
 

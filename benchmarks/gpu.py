@@ -25,14 +25,15 @@ from benchmarks.common import row, spread, table
 from benchmarks.load import AS_SHIPPED, PLAIN, PRESET, complete
 from benchmarks.servers import SAME_ENGINE, vllm_serve
 from drystream.config.schema import has_cpu_build
-from tests.support import gpu_build, shapes
-from tests.support.engine_device import (
+from harness.servers import gpu_build
+from harness.servers.engine_device import (
     IS_INTERPRETED,
     ON_GPU,
     SMALL_CACHE,
     start_server,
 )
-from tests.support.server import LATE_COMPILATION
+from harness.servers.server import LATE_COMPILATION
+from harness.tiny_models import shapes
 
 STREAMS = (1, 32, 256)
 REQUESTS_PER_STREAM = 3

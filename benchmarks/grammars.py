@@ -16,10 +16,10 @@ from benchmarks.common import row, table
 from benchmarks.load import AS_SHIPPED
 from drystream.model.grammar import Vocabulary
 from drystream.resolver.vocabulary import Vocabulary as Tokenizer
-from tests.support import models
-from tests.support.grammars import Translator, schema_tag
-from tests.support.random_grammars import STRING, members
-from tests.support.server import Server
+from harness.inputs.random_grammars import STRING, members
+from harness.references.grammars import Translator, schema_tag
+from harness.servers.server import Server
+from harness.tiny_models import models
 
 PATIENCE_SECONDS = 60
 WORDS = "the quick brown fox jumps over the lazy dog " * 2

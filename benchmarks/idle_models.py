@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 from benchmarks.common import row, table
-from tests.support import models
-from tests.support.server import Server, eventually
+from harness.servers.server import Server, eventually
+from harness.tiny_models import models
 
 COUNTS = (1, 11)
 SECONDS_TO_SETTLE = 20

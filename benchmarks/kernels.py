@@ -22,13 +22,13 @@ from benchmarks.inputs import (
     real_text,
     reply_scope,
 )
-from tests.kernel.device import DEVICE, ON_GPU, kernels_can_run
-from tests.support.plain_stages import only_dry
+from harness.kernels.device import DEVICE, ON_GPU, kernels_can_run
+from harness.references.plain_stages import only_dry
 
 with kernels_can_run():
     import triton
 
-    from tests.kernel.runner import Runner
+    from harness.kernels.runner import Runner
 
 GOAL = ("DRY", 256, 32_768)
 GOAL_MICROSECONDS = 100

@@ -12,8 +12,7 @@ import psutil
 
 from benchmarks.load import AS_SHIPPED
 from drystream.config.schema import has_cpu_build
-from tests.support.models import SMOL
-from tests.support.server import (
+from harness.servers.server import (
     ENVIRONMENT,
     FIRST_START_SECONDS,
     Endpoint,
@@ -21,6 +20,7 @@ from tests.support.server import (
     eventually,
     kill_all,
 )
+from harness.tiny_models.models import SMOL
 
 # The choices that drystream makes for vLLM on a CPU.
 SAME_ENGINE = {

@@ -22,7 +22,7 @@ from matplotlib import pyplot
 from benchmarks.common import PROSE, percentile, row, spread, table
 from benchmarks.load import PLAIN, PRESET, complete, memory_mib
 from benchmarks.servers import bare_vllm, drystream, frozen, processes_of
-from tests.oracle.llama_server import llama_server
+from harness.references.llama_server import llama_server
 
 REQUESTS_PER_CLIENT = {1: 3, 16: 4, 32: 2, 64: 2}
 TURNS = {1: 3, 16: 9, 64: 3}

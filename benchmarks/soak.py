@@ -14,8 +14,9 @@ from pathlib import Path
 
 from benchmarks.common import row, table
 from benchmarks.load import AS_SHIPPED
-from tests.support import models, replies
-from tests.support.server import PUPPET, Server
+from harness.clients import replies
+from harness.servers.server import PUPPET, Server
+from harness.tiny_models import models
 
 REQUESTS, ROUNDS, CLIENTS = 10_000, 10, 16
 PROCESSES = {

@@ -24,7 +24,7 @@ from drystream.messages import Chunk
 from drystream.resolver.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
 from drystream.token_bytes import TokenBytes
-from tests.support import models
+from harness.tiny_models import models
 
 # Each begins like ordinary text, so that the matcher is always half-way into one.
 STOPS = [

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-import tests.support.quick_start.sitecustomize  # noqa: F401
+import harness.servers.quick_start.sitecustomize  # noqa: F401
 
 os.environ.update(
     RAY_USAGE_STATS_ENABLED="0", VLLM_NO_USAGE_STATS="1", HF_HUB_DISABLE_TELEMETRY="1"

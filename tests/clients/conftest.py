@@ -8,10 +8,10 @@ import subprocess
 
 import pytest
 
+from harness.data import ROOT
+from harness.servers.server import PUPPET, Server
+from harness.tiny_models import family_models
 from tests.serving.conftest import smol  # noqa: F401
-from tests.support import family_models
-from tests.support.data import ROOT
-from tests.support.server import PUPPET, Server
 
 NODE_PROGRAMS = ROOT / ".clients/node_modules/.bin"
 PYTHON_PROGRAMS = ROOT / ".clients/venv/bin"

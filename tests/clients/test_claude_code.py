@@ -2,9 +2,9 @@ import base64
 
 import pytest
 
+from harness.data import ONE_PIXEL_PNG
+from harness.servers.server import eventually
 from tests.clients.conftest import API_KEY, NODE_PROGRAMS, calling, replying
-from tests.support.data import ONE_PIXEL_PNG
-from tests.support.server import eventually
 
 REFUSALS = "ray_drystream_refusals_total"
 

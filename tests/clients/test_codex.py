@@ -3,8 +3,8 @@ import json
 
 import pytest
 
+from harness.data import ONE_PIXEL_PNG
 from tests.clients.conftest import API_KEY, CONTEXT, NODE_PROGRAMS, calling, replying
-from tests.support.data import ONE_PIXEL_PNG
 
 CONFIG = """
 model = "{model}"

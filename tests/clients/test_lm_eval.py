@@ -6,8 +6,8 @@ import os
 import pytest
 import yaml
 
+from harness.tiny_models.models import SMOL, SMOL_COMMIT
 from tests.clients.conftest import API_KEY, PYTHON_PROGRAMS
-from tests.support.models import SMOL, SMOL_COMMIT
 
 # Model-written. The questions share an opening, so all but the first find a prefix in
 # the engine's cache.

@@ -9,9 +9,9 @@ import pytest
 from playwright.sync_api import expect
 
 from drystream.gateway.notice import DRY_RANGE_HINT
+from harness.clients.browser import chromium
+from harness.servers.server import eventually, free_port
 from tests.clients.conftest import API_KEY, NODE_PROGRAMS
-from tests.support.browser import chromium
-from tests.support.server import eventually, free_port
 
 CONFIG = {
     "browserLaunch": {"enabled": False},

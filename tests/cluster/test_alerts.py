@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from tests.support import chart
+from harness.servers import chart
 
 pytestmark = pytest.mark.full
 

@@ -11,10 +11,11 @@ from ray.serve.schema import ServeDeploySchema
 from drystream.config import Config, EngineConfig, load_config
 from drystream.config.models import DOOR_SETTINGS
 from drystream.serve_config import NODE_ENVIRONMENT, application_config, applications
-from tests.support import chart, models
-from tests.support.chart import ray_pods
-from tests.support.data import ROOT, shared
-from tests.support.server import eventually, run_command
+from harness.data import ROOT, shared
+from harness.servers import chart
+from harness.servers.chart import ray_pods
+from harness.servers.server import eventually, run_command
+from harness.tiny_models import models
 
 pytestmark = pytest.mark.full
 

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from drystream.config.scaling import Cpus
-from tests.support import chart
-from tests.support.data import ROOT
+from harness.data import ROOT
+from harness.servers import chart
 
 pytestmark = pytest.mark.full
 

@@ -5,10 +5,10 @@ import pytest
 
 from drystream.config import Config
 from drystream.serve_config import GPU_NODE_LABEL, application_config
-from tests.support import models
-from tests.support.moves import Stream, assert_alike, sampled_requests, slowed
-from tests.support.ray_cluster import ray_cluster
-from tests.support.server import Endpoint, eventually
+from harness.clients.moves import Stream, assert_alike, sampled_requests, slowed
+from harness.servers.ray_cluster import ray_cluster
+from harness.servers.server import Endpoint, eventually
+from harness.tiny_models import models
 
 pytestmark = [pytest.mark.full, pytest.mark.usefixtures("machine")]
 
@@ -19,7 +19,7 @@ def test_streams_outlive_a_drain_that_runs_out_and_a_node_that_falls_silent(tmp_
     def deploy(replicas):
         config = Config(
             model=str(service.model.folder),
-            engine_args={"logits_processors": ["tests.support.puppet:Puppet"]},
+            engine_args={"logits_processors": ["harness.puppets.puppet:Puppet"]},
             cpus={"gateway": 0, "resolver": 0},
             scaling={"model": {"min_replicas": replicas, "max_replicas": replicas}},
             drain_timeout=2,

@@ -15,9 +15,10 @@ import pytest
 from drystream.config import Config
 from drystream.config.keys import key_digest
 from drystream.serve_config import GPU_NODE_LABEL, application_config
-from tests.support import chart, models, replies
-from tests.support.ray_cluster import ray_cluster
-from tests.support.server import (
+from harness.clients import replies
+from harness.servers import chart
+from harness.servers.ray_cluster import ray_cluster
+from harness.servers.server import (
     LOOPBACK_RAY,
     PUPPET,
     Endpoint,
@@ -26,6 +27,7 @@ from tests.support.server import (
     run_command,
     scrape,
 )
+from harness.tiny_models import models
 
 pytestmark = [pytest.mark.full, pytest.mark.usefixtures("machine")]
 

@@ -13,11 +13,11 @@ from playwright.sync_api import expect
 
 import drystream
 from drystream.config.keys import key_digest
-from tests.support import adapters, models, replies
-from tests.support.browser import Playground, chromium
-from tests.support.moves import slowed
-from tests.support.ray_cluster import ray_cluster
-from tests.support.server import (
+from harness.clients import replies
+from harness.clients.browser import Playground, chromium
+from harness.clients.moves import slowed
+from harness.servers.ray_cluster import ray_cluster
+from harness.servers.server import (
     LOOPBACK_RAY,
     Endpoint,
     eventually,
@@ -25,6 +25,7 @@ from tests.support.server import (
     run_command,
     scrape,
 )
+from harness.tiny_models import adapters, models
 
 pytestmark = [pytest.mark.full, pytest.mark.usefixtures("machine")]
 
@@ -42,7 +43,7 @@ class Service(Endpoint):
         self.config = {
             "temperature": 0.7,
             "dry_sequence_breakers": [":"],
-            "engine_args": {"logits_processors": ["tests.support.puppet:Puppet"]},
+            "engine_args": {"logits_processors": ["harness.puppets.puppet:Puppet"]},
             "cpus": {"gateway": 0, "resolver": 0},
             "api_key": "operator",
             "api_keys": {

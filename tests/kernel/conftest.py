@@ -1,7 +1,7 @@
 import pytest
 
-from tests.kernel.device import ON_GPU, kernels_can_run
-from tests.support.quick_interpreter import speed_up
+from harness.kernels.device import ON_GPU, kernels_can_run
+from harness.kernels.quick_interpreter import speed_up
 
 with kernels_can_run():
     from triton.runtime import interpreter

@@ -25,8 +25,8 @@ import triton  # noqa: E402
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 from triton.backends.compiler import GPUTarget  # noqa: E402
 
-from tests.kernel.runner import Runner  # noqa: E402
-from tests.support import plain_stages  # noqa: E402
+from harness.kernels.runner import Runner  # noqa: E402
+from harness.references import plain_stages  # noqa: E402
 
 DEVICE = torch.device("meta")
 VOCABULARY = 152_000

@@ -9,10 +9,10 @@ from functools import cache
 import pytest
 import torch
 
-from tests.kernel.device import DEVICE, ON_GPU
-from tests.kernel.runner import Runner
-from tests.support.data import ROOT
-from tests.support.plain_stages import whole_preset
+from harness.data import ROOT
+from harness.kernels.device import DEVICE, ON_GPU
+from harness.kernels.runner import Runner
+from harness.references.plain_stages import whole_preset
 
 KERNELS = ["_add_bias", "_catch_up", "_dry_rows", "_filter_rows", "_penalise_rows"]
 AMPERE, HOPPER, BLACKWELL = 80, 90, 100

@@ -8,10 +8,10 @@ import torch
 
 from drystream.model import dry_gpu, filters_gpu, matches_gpu, penalties_gpu
 from drystream.model.plan import Ban, StageSettings
-from tests.kernel.device import DEVICE, ON_GPU
-from tests.kernel.runner import Runner
-from tests.support import plain_dry, plain_stages
-from tests.support.plain_stages import Preset, only_dry, whole_preset
+from harness.kernels.device import DEVICE, ON_GPU
+from harness.kernels.runner import Runner
+from harness.references import plain_dry, plain_stages
+from harness.references.plain_stages import Preset, only_dry, whole_preset
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 

@@ -16,10 +16,11 @@ import pytest
 import yaml
 from safetensors.numpy import load_file, save_file
 
+from harness.data import ROOT, shared
+from harness.servers import chart
+from harness.tiny_models import models
 from tests.kubernetes.load import right_text
 from tests.kubernetes.release import NAMESPACE, Release, kubectl
-from tests.support import chart, models
-from tests.support.data import ROOT, shared
 
 _FIGURES = []
 
@@ -38,8 +39,11 @@ def _make_volume(folder):
     )
     os.truncate(folder / "broken/model.safetensors", 10_000)
     (folder / "python").mkdir(exist_ok=True)
-    for module in ("kubernetes/slow_steps.py", "support/quick_start/sitecustomize.py"):
-        shutil.copy(ROOT / "tests" / module, folder / "python")
+    for module in (
+        "tests/kubernetes/slow_steps.py",
+        "harness/servers/quick_start/sitecustomize.py",
+    ):
+        shutil.copy(ROOT / module, folder / "python")
     subprocess.run(["chown", "--recursive", "1000:1000", folder], check=True)
 
 

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import httpx
 
-from tests.support import models
-from tests.support.server import sse_events
+from harness.servers.server import sse_events
+from harness.tiny_models import models
 
 KEY = {"x-api-key": "the-key"}
 _LETTERS = [

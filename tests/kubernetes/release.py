@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import httpx
 
+from harness.servers import chart
+from harness.servers.server import eventually
 from tests.kubernetes.load import KEY, read_stream
-from tests.support import chart
-from tests.support.server import eventually
 
 NAMESPACE = "llm"
 NAME = "demo-drystream"

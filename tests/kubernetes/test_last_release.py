@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
+from harness.data import ROOT
 from tests.kubernetes.load import Load
-from tests.support.data import ROOT
 
 pytestmark = pytest.mark.timeout(1200)
 

@@ -7,10 +7,11 @@ from functools import partial
 
 import pytest
 
+from harness.data import SHARED, cases
+from harness.servers import gpu_build
+from harness.servers.server import PUPPET, Server
+from harness.tiny_models import adapters, family_models, models
 from tests.conftest import RELEASES
-from tests.support import adapters, family_models, gpu_build, models
-from tests.support.data import SHARED, cases
-from tests.support.server import PUPPET, Server
 
 API_KEY = "correct horse"
 ORIGIN = "https://chat.example"

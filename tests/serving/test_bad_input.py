@@ -11,9 +11,9 @@ from pathlib import Path
 import httpx
 import pytest
 
+from harness.clients import replies
+from harness.servers.server import ENVIRONMENT
 from tests.serving.conftest import API_KEY, ORIGIN
-from tests.support import replies
-from tests.support.server import ENVIRONMENT
 
 ROUTES = {
     "/completion": {"prompt": "Say"},
@@ -326,7 +326,7 @@ def test_schemathesis_finds_no_server_error(pieces):
         "--suppress-health-check=all",
         f"--header=x-api-key: {API_KEY}",
     ]
-    environment = ENVIRONMENT | {"SCHEMATHESIS_HOOKS": "tests.support.short_replies"}
+    environment = ENVIRONMENT | {"SCHEMATHESIS_HOOKS": "harness.clients.short_replies"}
     with pieces.saying("Short."):
         result = subprocess.run(
             command, cwd=pieces.folder, env=environment, capture_output=True, text=True

@@ -7,10 +7,10 @@ import openai
 import pytest
 
 from drystream.gateway.notice import DRY_RANGE_HINT
-from tests.support.data import cases
-from tests.support.models import SMOL
-from tests.support.replies import HELLO, chat
-from tests.support.server import eventually
+from harness.clients.replies import HELLO, chat
+from harness.data import cases
+from harness.servers.server import eventually
+from harness.tiny_models.models import SMOL
 
 SERVER_OF = {"qwen3": "qwen3", "qwen3.5": "pieces", "gemma4": "gemma4"}
 LONG = "word " * 8000

@@ -15,7 +15,7 @@ import httpx
 import pytest
 
 from drystream.gateway.proxy import GATEWAY_PATH
-from tests.support.server import sse_events
+from harness.servers.server import sse_events
 
 HALF_SENT = b'Content-Length: 100\r\n\r\n{"prompt":'
 HALF_SENT_CHUNKS = b'Transfer-Encoding: chunked\r\n\r\na\r\n{"prompt":\r\n'

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.clients import replies
+from harness.servers.server import eventually, is_alive
 from tests.serving.conftest import STALL_TIMEOUT
 from tests.serving.test_faults import start_stream
-from tests.support import replies
-from tests.support.server import eventually, is_alive
 
 pytestmark = pytest.mark.full
 

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.servers.server import eventually
 from tests.serving.conftest import on_both_runners
-from tests.support.server import eventually
 
 LLAMA_BREAKERS = ["\n", ":", '"', "*"]
 LINES = "the red fox\nthe red fox\nthe red fox\nthe red fox\nthe"

@@ -2,10 +2,10 @@
 
 import pytest
 
+from harness.clients import replies
+from harness.data import cases
+from harness.tiny_models.models import WEATHER
 from tests.serving.test_families import on
-from tests.support import replies
-from tests.support.data import cases
-from tests.support.models import WEATHER
 
 CHAT = "/v1/chat/completions"
 PATH = "/srv/app/services/invoices/total_invoice_loader.py"

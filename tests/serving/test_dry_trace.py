@@ -3,9 +3,10 @@
 import pytest
 
 from drystream import Client
+from harness.clients import replies
+from harness.references import plain_dry
+from harness.tiny_models.models import WEATHER
 from tests.serving.conftest import on_both_runners
-from tests.support import plain_dry, replies
-from tests.support.models import WEATHER
 
 CHAT = "/v1/chat/completions"
 DRY = {

@@ -11,9 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import models, replies
-from tests.support.engine_device import ON_GPU, SMALL_CACHE, start_server
-from tests.support.server import LATE_COMPILATION
+from harness.clients import replies
+from harness.servers.engine_device import ON_GPU, SMALL_CACHE, start_server
+from harness.servers.server import LATE_COMPILATION
+from harness.tiny_models import models
 
 pytestmark = pytest.mark.full
 

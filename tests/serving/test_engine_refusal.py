@@ -9,7 +9,8 @@ from drystream.config import EngineConfig
 from drystream.errors import RequestError
 from drystream.messages import Constraint, Job
 from drystream.sampling import Sampling
-from tests.support import gpu_build, models
+from harness.servers import gpu_build
+from harness.tiny_models import models
 
 LARK = '%llguidance {"no_forcing": true}\nstart: /ab/'
 

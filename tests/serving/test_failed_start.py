@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
-from tests.support import models
-from tests.support.server import Server, eventually, free_port, run_command
+from harness.servers.server import Server, eventually, free_port, run_command
+from harness.tiny_models import models
 
 
 @pytest.fixture(scope="module")

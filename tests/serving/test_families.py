@@ -4,13 +4,13 @@ import json
 
 import pytest
 
+from harness.clients import replies
+from harness.data import cases
+from harness.servers.server import eventually
+from harness.tiny_models.models import WEATHER
 from tests.conftest import RELEASES
 from tests.serving.test_streams import both_ways
 from tests.serving.test_tools import SWITCH, SWITCH_SCHEMA, THINKING, is_switch
-from tests.support import replies
-from tests.support.data import cases
-from tests.support.models import WEATHER
-from tests.support.server import eventually
 
 FAMILIES = {
     "gpt-oss": "gpt-oss",

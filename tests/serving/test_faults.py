@@ -10,15 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from tests.support import replies
-from tests.support.moves import (
+from harness.clients import replies
+from harness.clients.moves import (
     Stream,
     assert_alike,
     sampled_requests,
     scripted_requests,
     slowed,
 )
-from tests.support.server import eventually, is_alive, sse_events
+from harness.servers.server import eventually, is_alive, sse_events
 
 pytestmark = pytest.mark.full
 

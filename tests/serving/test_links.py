@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from tests.support.server import is_loopback
+from harness.servers.server import is_loopback
 
 
 def test_calls_go_over_links_which_stay_on_loopback(qwen3):

@@ -4,8 +4,9 @@ import time
 
 import pytest
 
-from tests.support import chart, replies
-from tests.support.server import eventually, scrape
+from harness.clients import replies
+from harness.servers import chart
+from harness.servers.server import eventually, scrape
 
 
 def test_our_metrics_count(gemma4):

@@ -9,10 +9,10 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from harness.clients.browser import Playground, chromium
+from harness.data import cases, lacking
+from harness.servers.server import sse_events
 from tests.serving.conftest import API_KEY
-from tests.support.browser import Playground, chromium
-from tests.support.data import cases, lacking
-from tests.support.server import sse_events
 
 # The puppet outbids any penalty.
 # So it avoids " green" at " pink", and writes the last " cold" in spite of DRY.

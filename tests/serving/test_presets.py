@@ -1,6 +1,6 @@
 """A llama.cpp preset means the same here.
 
-`tests/oracle/record_presets.py` recorded the cases.
+`harness/references/record_presets.py` recorded the cases.
 """
 
 from concurrent.futures import ThreadPoolExecutor

@@ -10,7 +10,7 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import BaseModel, TypeAdapter
 
-from tests.support.models import WEATHER
+from harness.tiny_models.models import WEATHER
 
 ROUTE = "/v1/responses"
 FORECAST = {"type": "function"} | WEATHER["function"]

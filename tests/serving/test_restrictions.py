@@ -5,10 +5,10 @@ import time
 
 import pytest
 
+from harness.clients import replies
+from harness.servers.server import eventually
+from harness.tiny_models.models import WEATHER
 from tests.serving.conftest import on_both_runners
-from tests.support import replies
-from tests.support.models import WEATHER
-from tests.support.server import eventually
 
 STORY = {
     "prompt": "Once upon a time, there was a",

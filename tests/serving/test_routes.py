@@ -12,17 +12,17 @@ import pytest
 
 import drystream
 from drystream import Finish, Reasoning, Text, ToolCall
-from tests.serving.conftest import SMOL_FLAGS
-from tests.serving.test_tools import CALLS, THOUGHTS
-from tests.support import replies
-from tests.support.models import SMOL, WEATHER
-from tests.support.server import (
+from harness.clients import replies
+from harness.servers.server import (
     ENVIRONMENT,
     LOOPBACK_RAY,
     eventually,
     is_loopback,
     run_command,
 )
+from harness.tiny_models.models import SMOL, WEATHER
+from tests.serving.conftest import SMOL_FLAGS
+from tests.serving.test_tools import CALLS, THOUGHTS
 
 
 def test_startup_shows_breakers_progress_and_a_request_to_try(smol):

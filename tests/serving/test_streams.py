@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from tests.support import replies
-from tests.support.data import cases
-from tests.support.server import eventually, sse_events
+from harness.clients import replies
+from harness.data import cases
+from harness.servers.server import eventually, sse_events
 
 both_ways = pytest.mark.parametrize(
     "streamed", [False, True], ids=["whole", "streamed"]

@@ -1,4 +1,4 @@
-from tests.support import replies
+from harness.clients import replies
 
 
 def test_the_server_uses_the_file_and_not_the_models_template(qwen3):

@@ -6,8 +6,8 @@ import anthropic
 import openai
 import pytest
 
-from tests.support import replies
-from tests.support.models import WEATHER
+from harness.clients import replies
+from harness.tiny_models.models import WEATHER
 
 QUOTE = '<|"|>'
 CALLS = {

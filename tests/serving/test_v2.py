@@ -6,9 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import adapters, gpu_build, replies
-from tests.support.moves import TEXT, Stream, assert_alike, sampled_requests
-from tests.support.server import SIDE_BY_SIDE, eventually, run_module
+from harness.clients import replies
+from harness.clients.moves import TEXT, Stream, assert_alike, sampled_requests
+from harness.servers import gpu_build
+from harness.servers.server import SIDE_BY_SIDE, eventually, run_module
+from harness.tiny_models import adapters
 
 pytestmark = pytest.mark.full
 
@@ -42,7 +44,7 @@ def in_plain_vllm(folder, python, environment, processor):
     """The tokens of REQUESTS from vLLM alone, with no speculation."""
     run_module(
         python,
-        "tests.support.plain_vllm",
+        "harness.references.plain_vllm",
         folder,
         processor,
         json.dumps(REQUESTS),

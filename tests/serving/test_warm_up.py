@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import gpu_build, models
-from tests.support.server import SIDE_BY_SIDE, run_module
+from harness.servers import gpu_build
+from harness.servers.server import SIDE_BY_SIDE, run_module
+from harness.tiny_models import models
 
 NGRAM = {"method": "ngram_gpu", "num_speculative_tokens": 3, "prompt_lookup_max": 3}
 
@@ -33,7 +34,7 @@ def kernel_variants(folder, speculation):
     }
     result = run_module(
         gpu_build.PYTHON,
-        "tests.support.kernel_variants",
+        "harness.kernels.kernel_variants",
         json.dumps(config),
         variables=gpu_build.VARIABLES | SIDE_BY_SIDE | variables,
     )

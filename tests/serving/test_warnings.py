@@ -7,8 +7,8 @@ import anthropic
 import openai
 import pytest
 
-from tests.support.clients import ROUTINE_FIELDS
-from tests.support.replies import HELLO
+from harness.clients.clients import ROUTINE_FIELDS
+from harness.clients.replies import HELLO
 
 ROUTES = ["/completion", "/v1/completions", "/v1/chat/completions", "/v1/messages"]
 PLAIN = {"prompt": "Say", "messages": HELLO, "max_tokens": 2}

@@ -5,7 +5,7 @@ import pytest
 from drystream.config import Config
 from drystream.resolver.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
-from tests.support import family_models, models
+from harness.tiny_models import family_models, models
 
 
 @pytest.fixture(scope="session")

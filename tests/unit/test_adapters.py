@@ -11,7 +11,7 @@ from drystream.config import Config, validate
 from drystream.messages import Adapter, Request
 from drystream.resolver.adapters import all_resolvers
 from drystream.resolver.model_facts import ModelFacts
-from tests.support.adapters import adapter
+from harness.tiny_models.adapters import adapter
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 from drystream.messages import Chat
 from drystream.resolver.template import ChatTemplate
-from tests.support.chats import assistant, call, chat_template, named_tokens, result
-from tests.support.family_models import MODELS, template_of
-from tests.support.models import WEATHER
+from harness.inputs.chats import assistant, call, chat_template, named_tokens, result
+from harness.tiny_models.family_models import MODELS, template_of
+from harness.tiny_models.models import WEATHER
 
 TURN = "<{{ m.role }}>{{ m.content }}"
 UNSEEN = {

@@ -8,7 +8,7 @@ from drystream.config import load_config
 from drystream.errors import ConfigError
 from drystream.resolver.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
-from tests.support.data import cases, shared
+from harness.data import cases, shared
 
 
 def breakers(folder, tokens=None, texts=None):

@@ -10,10 +10,10 @@ from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.messages import Chunk
 from drystream.model.grammar import Grammar, Vocabulary
 from drystream.model.grammar_budget import Budget
-from tests.support import replies
-from tests.support.family_models import MODELS
-from tests.support.grammars import Translator, allowed_in
-from tests.support.random_calls import TOOLS, most_calls, random_calls, write
+from harness.clients import replies
+from harness.inputs.random_calls import TOOLS, most_calls, random_calls, write
+from harness.references.grammars import Translator, allowed_in
+from harness.tiny_models.family_models import MODELS
 from tests.unit.test_channels import reader
 
 SWITCH = {

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from drystream.messages import Chunk
-from tests.support.family_models import MODELS
-from tests.support.random_calls import TOOLS, WORDS, most_calls, random_calls, write
+from harness.inputs.random_calls import TOOLS, WORDS, most_calls, random_calls, write
+from harness.tiny_models.family_models import MODELS
 from tests.unit.test_channels import reader
 from tests.unit.test_stops import batches
 

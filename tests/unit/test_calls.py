@@ -7,8 +7,8 @@ import pytest
 
 from drystream.families.calls import reading
 from drystream.messages import Chunk, PositionLogprobs
-from tests.support import replies
-from tests.support.data import cases
+from harness.clients import replies
+from harness.data import cases
 from tests.unit.test_channels import Q, reader, say
 
 FIND = {

@@ -19,7 +19,7 @@ from drystream.gateway.status import model_status
 from drystream.gateway.visit import Visit
 from drystream.messages import ModelCard
 from drystream.resolver import report
-from tests.support.replies import HELLO
+from harness.clients.replies import HELLO
 
 POSTS = [
     *(

@@ -9,9 +9,9 @@ from drystream.gateway.dialects.openai_completions import CompletionRequest
 from drystream.gateway.output import Delta, Output
 from drystream.messages import Chunk, PositionLogprobs
 from drystream.token_bytes import TokenBytes
-from tests.support import replies
-from tests.support.data import cases
-from tests.support.models import GEMMA_MARKERS, QWEN_MARKERS, WEATHER
+from harness.clients import replies
+from harness.data import cases
+from harness.tiny_models.models import GEMMA_MARKERS, QWEN_MARKERS, WEATHER
 from tests.unit.test_stops import batches
 
 Q = '<|"|>'

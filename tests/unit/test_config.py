@@ -13,8 +13,8 @@ from drystream.config import Config, load_config
 from drystream.resolver.files import pin
 from drystream.resolver.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
-from tests.support.data import ROOT
-from tests.support.server import run_command
+from harness.data import ROOT
+from harness.servers.server import run_command
 
 
 def from_file(tmp_path, content, flags=None, environment=None):

@@ -4,7 +4,7 @@ import pytest
 from vllm import envs
 
 from drystream.config.schema import has_cpu_build
-from tests.support.internals import (
+from harness.internals import (
     PACKAGE,
     check_in_library,
     check_still_used,

@@ -9,8 +9,9 @@ from drystream import families
 from drystream.errors import RequestError
 from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.resolver import report
-from tests.support import family_models, replies
-from tests.support.models import TEMPLATES, WEATHER
+from harness.clients import replies
+from harness.tiny_models import family_models
+from harness.tiny_models.models import TEMPLATES, WEATHER
 from tests.unit.conftest import resolver_for
 
 EXPECTED = {

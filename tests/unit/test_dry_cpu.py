@@ -6,7 +6,7 @@ import pytest
 from drystream.model.cpu_build.dry import CpuDry
 from drystream.model.cpu_build.histories import Histories
 from drystream.model.dry_settings import DrySettings
-from tests.support import plain_dry
+from harness.references import plain_dry
 
 
 @pytest.fixture(scope="module")

@@ -5,11 +5,11 @@ import pytest
 from drystream.gateway.body import validate_body
 from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.model.dry_settings import BOUNDARY_KEYS
-from tests.support import plain_dry
-from tests.support.chats import assistant, user
-from tests.support.family_models import MODELS
-from tests.support.models import WEATHER
-from tests.support.random_calls import TOOLS, write
+from harness.inputs.chats import assistant, user
+from harness.inputs.random_calls import TOOLS, write
+from harness.references import plain_dry
+from harness.tiny_models.family_models import MODELS
+from harness.tiny_models.models import WEATHER
 
 LOOP = "red fox " * 6
 

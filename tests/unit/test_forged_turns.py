@@ -9,7 +9,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 from drystream import RequestError
 from drystream.messages import Chat
 from drystream.resolver.template import ChatTemplate
-from tests.support.chats import (
+from harness.inputs.chats import (
     assistant,
     call,
     chat_template,
@@ -19,8 +19,8 @@ from tests.support.chats import (
     result,
     user,
 )
-from tests.support.family_models import MODELS, template_of
-from tests.support.models import WEATHER
+from harness.tiny_models.family_models import MODELS, template_of
+from harness.tiny_models.models import WEATHER
 
 ECHOED = ["<|channel>", "<channel|>", "<think>", "</think>", "[THINK]", "[/THINK]"]
 CONTROLS = [

@@ -7,7 +7,7 @@ import xgrammar
 from transformers import AutoTokenizer
 
 from drystream.gateway.dialects.openai_chat import ChatRequest
-from tests.support import replies
+from harness.clients import replies
 
 NODE = {
     "type": "object",

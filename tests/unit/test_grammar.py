@@ -17,7 +17,8 @@ from drystream.model.grammar_budget import Budget
 from drystream.resolver.constraint import build_constraint
 from drystream.resolver.grammar import pool
 from drystream.resolver.grammar.schemas import unenforced_keywords
-from tests.support.grammars import (
+from harness.inputs.random_grammars import STRING, members, random_gbnf, random_schema
+from harness.references.grammars import (
     END,
     MARKERS,
     PIECES,
@@ -28,7 +29,6 @@ from tests.support.grammars import (
     gbnf_tag,
     schema_tag,
 )
-from tests.support.random_grammars import STRING, members, random_gbnf, random_schema
 
 RANDOM_CASES = int(os.environ.get("RANDOM_GRAMMARS", "40"))
 

@@ -14,8 +14,7 @@ from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.messages import Chat
 from drystream.resolver import reshape
 from drystream.resolver.template import ChatTemplate
-from tests.support import family_models
-from tests.support.chats import (
+from harness.inputs.chats import (
     assistant,
     call,
     chat_template,
@@ -23,8 +22,9 @@ from tests.support.chats import (
     result,
     user,
 )
-from tests.support.family_models import MODELS, template_of
-from tests.support.models import WEATHER
+from harness.tiny_models import family_models
+from harness.tiny_models.family_models import MODELS, template_of
+from harness.tiny_models.models import WEATHER
 from tests.unit.conftest import resolver_for
 
 FIRST, SECOND = "call_" + "a" * 24, "call_" + "b" * 24

@@ -12,7 +12,7 @@ from drystream.cli.checked import check_models
 from drystream.config import Config, GatewayConfig, load_config, validate
 from drystream.config.keys import key_digest
 from drystream.serve_config import applications, is_ours
-from tests.support.server import run_command
+from harness.servers.server import run_command
 from tests.unit.test_config import from_file
 
 TWO = """

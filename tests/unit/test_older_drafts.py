@@ -11,7 +11,7 @@ from drystream.families.segments import Role
 from drystream.messages import Chat, Request
 from drystream.resolver.constraint import build_constraint
 from drystream.resolver.schemas.modern import modernized, unread_keywords
-from tests.support.grammars import END, PIECES, Translator, follow
+from harness.references.grammars import END, PIECES, Translator, follow
 from tests.unit.test_grammar import markers_of
 
 INTEGER, BOOLEAN = {"type": "integer"}, {"type": "boolean"}

@@ -5,8 +5,8 @@ from importlib.metadata import version
 
 import pytest
 
-from tests.support import gpu_build
-from tests.support.server import run_module
+from harness.servers import gpu_build
+from harness.servers.server import run_module
 
 pytestmark = pytest.mark.full
 

@@ -8,8 +8,8 @@ from drystream import RequestError
 from drystream.gateway.dialects.anthropic_request import MessagesRequest
 from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.resolver import report
-from tests.support import models
-from tests.support.data import shared
+from harness.data import shared
+from harness.tiny_models import models
 from tests.unit.conftest import resolver_for
 
 ARGUMENTS = {"city": "Tromsø <&>", "days": 2, "also": {"wind": [True, None]}}

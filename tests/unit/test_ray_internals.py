@@ -13,7 +13,7 @@ import ray
 from ray.serve._private import common, logging_utils, replica, utils
 
 from drystream.serve_config import NODE_ENVIRONMENT
-from tests.support.internals import (
+from harness.internals import (
     PACKAGE,
     check_in_library,
     check_still_used,

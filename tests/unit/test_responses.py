@@ -5,7 +5,7 @@ import pytest
 from drystream.errors import RequestError
 from drystream.gateway.body import validate_body
 from drystream.gateway.dialects.responses_request import ResponsesRequest
-from tests.support.chats import assistant, call, result, user
+from harness.inputs.chats import assistant, call, result, user
 
 FIND = {"type": "function", "name": "find"}
 PATCH = {

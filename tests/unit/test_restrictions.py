@@ -11,8 +11,8 @@ from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.gateway.dialects.openai_completions import CompletionRequest
 from drystream.resolver import report
 from drystream.resolver.resolver import Resolver
-from tests.support.models import SMOL, SMOL_COMMIT
-from tests.support.replies import HELLO
+from harness.clients.replies import HELLO
+from harness.tiny_models.models import SMOL, SMOL_COMMIT
 from tests.unit.conftest import resolver_for
 from tests.unit.test_config import from_file
 

@@ -7,8 +7,8 @@ import torch
 from drystream.model.cpu_build.histories import Histories
 from drystream.model.cpu_build.stages import CpuStages
 from drystream.model.plan import StageSettings
-from tests.support import plain_dry, plain_stages
-from tests.support.plain_stages import Preset
+from harness.references import plain_dry, plain_stages
+from harness.references.plain_stages import Preset
 
 
 class Host:

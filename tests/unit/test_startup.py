@@ -22,8 +22,9 @@ from drystream.model.startup import vllm_config_for
 from drystream.model.worker import WorkerExtension
 from drystream.resolver import report
 from drystream.resolver.model_facts import ModelFacts
-from tests.support import gpu_build, models, shapes
-from tests.support.data import ROOT
+from harness.data import ROOT
+from harness.servers import gpu_build
+from harness.tiny_models import models, shapes
 from tests.unit.conftest import resolver_for
 
 

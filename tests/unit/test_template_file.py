@@ -13,7 +13,7 @@ from drystream.cli import remote
 from drystream.config import Config, load_config, validate
 from drystream.resolver.files import ModelFiles, pin
 from drystream.resolver.model_facts import ModelFacts
-from tests.support.server import run_command
+from harness.servers.server import run_command
 
 TEMPLATE = (
     "{% for message in messages %}\n<｜User｜>{{ message.content }}\n{% endfor %}\n"

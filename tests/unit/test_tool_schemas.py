@@ -8,8 +8,8 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 from drystream.messages import Chat
 from drystream.resolver.template import ChatTemplate
-from tests.support.chats import chat_template, named_tokens, user
-from tests.support.family_models import MODELS, template_of
+from harness.inputs.chats import chat_template, named_tokens, user
+from harness.tiny_models.family_models import MODELS, template_of
 
 SIMPLE_READERS = ["gemma4", "gemma4-e2b", "gpt-oss"]
 NULL, INTEGER = {"type": "null"}, {"type": "integer"}

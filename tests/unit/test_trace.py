@@ -10,8 +10,8 @@ from drystream.gateway.output import Delta, Output
 from drystream.gateway.trace import Trace
 from drystream.messages import Chunk, Repeat
 from drystream.token_bytes import TokenBytes
-from tests.support.models import WEATHER
-from tests.support.replies import HELLO
+from harness.clients.replies import HELLO
+from harness.tiny_models.models import WEATHER
 
 
 def tracing(model):

@@ -20,8 +20,7 @@ from vllm.config.lora import MaxLoRARanks
 
 from drystream.config import lora, placement, schema
 from drystream.model import failures, params
-from tests.support import gpu_build
-from tests.support.internals import (
+from harness.internals import (
     PACKAGE,
     check_in_library,
     check_still_used,
@@ -29,6 +28,7 @@ from tests.support.internals import (
     unlisted_vllm_imports,
     uses,
 )
+from harness.servers import gpu_build
 
 ENGINE = "vllm.v1.engine.async_llm:AsyncLLM"
 COLLECTOR = "vllm.v1.engine.output_processor:RequestOutputCollector"

@@ -22,9 +22,9 @@ from drystream.resolver import report
 from drystream.resolver.inert import inert_settings
 from drystream.resolver.resolver import Resolver
 from drystream.sampling import LLAMA_ORDER, Sampling
-from tests.support import plain_dry, plain_stages
-from tests.support.clients import ROUTINE_FIELDS
-from tests.support.replies import HELLO
+from harness.clients.clients import ROUTINE_FIELDS
+from harness.clients.replies import HELLO
+from harness.references import plain_dry, plain_stages
 
 SCHEMAS = [LlamaRequest, CompletionRequest, ChatRequest, MessagesRequest]
 TUNED = {

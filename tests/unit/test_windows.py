@@ -12,8 +12,8 @@ from drystream import RequestError
 from drystream.messages import Request
 from drystream.resolver import windows
 from drystream.resolver.vocabulary import Vocabulary
-from tests.support import models
-from tests.support.data import shared
+from harness.data import shared
+from harness.tiny_models import models
 from tests.unit.conftest import resolver_for
 
 LLAMA_3_WORDS = (

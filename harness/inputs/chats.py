@@ -6,8 +6,8 @@ from functools import cache
 from drystream.resolver.chat_encoder import ChatEncoder
 from drystream.resolver.template import ChatTemplate
 from drystream.resolver.vocabulary import Vocabulary
-from tests.support.family_models import MODELS, template_of
-from tests.support.models import sentencepiece_tokenizer
+from harness.tiny_models.family_models import MODELS, template_of
+from harness.tiny_models.models import sentencepiece_tokenizer
 
 
 def control_names(name):

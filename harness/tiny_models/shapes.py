@@ -10,7 +10,12 @@ from typing import NamedTuple
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from tests.support.models import GEMMA_MARKERS, GEMMA_OTHERS, QWEN_MARKERS, TEMPLATES
+from harness.tiny_models.models import (
+    GEMMA_MARKERS,
+    GEMMA_OTHERS,
+    QWEN_MARKERS,
+    TEMPLATES,
+)
 
 FIRST_WORD = 256
 """The tokens before it are bytes. The markers come last, after the words."""

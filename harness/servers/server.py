@@ -17,13 +17,13 @@ import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.data import ROOT
+from harness.data import ROOT
 
 COMMAND = str(Path(sys.executable).with_name("drystream"))
 ENVIRONMENT = {
     key: value for key, value in os.environ.items() if not key.startswith("DRYSTREAM_")
 } | {
-    "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests/support/quick_start'}",
+    "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'harness/servers/quick_start'}",
     "RAY_USAGE_STATS_ENABLED": "0",
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_CPU_KVCACHE_SPACE": "1",
@@ -37,7 +37,7 @@ SIDE_BY_SIDE = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
 FIRST_START_SECONDS = 1800  # on a GPU, every kernel has to be compiled
 LATE_COMPILATION = "JIT compilation during inference"
 LOOPBACK_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-PUPPET = ("--engine-arg", 'logits_processors=["tests.support.puppet:Puppet"]')
+PUPPET = ("--engine-arg", 'logits_processors=["harness.puppets.puppet:Puppet"]')
 
 
 def run_module(python, module, *arguments, variables):

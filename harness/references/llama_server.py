@@ -8,8 +8,8 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.oracle import to_gguf
-from tests.support.server import Endpoint, eventually
+from harness.references import to_gguf
+from harness.servers.server import Endpoint, eventually
 
 EXACT = ("-c", "4096", "-np", "1", "-ctk", "f32", "-ctv", "f32", "-fa", "off")
 

@@ -6,11 +6,11 @@ import pkgutil
 import sys
 
 # Only one of the two can be on the path.
-import tests.support.quick_start.sitecustomize  # noqa: F401
+import harness.servers.quick_start.sitecustomize  # noqa: F401
 
-_STAND_INS = "tests.support.no_gpu.stand_ins"
+_STAND_INS = "harness.servers.no_gpu.stand_ins"
 _CHANGES = {
-    "triton.runtime.interpreter": "tests.support.quick_interpreter:speed_up",
+    "triton.runtime.interpreter": "harness.kernels.quick_interpreter:speed_up",
     "vllm._cpu_ops": f"{_STAND_INS}:replace_compiled_kernels",
     "vllm.model_executor.layers.rotary_embedding.base": f"{_STAND_INS}:rotate_in_torch",
     "vllm.platforms.cpu": f"{_STAND_INS}:keep_async_scheduling",

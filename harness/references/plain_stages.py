@@ -12,7 +12,7 @@ import numpy as np
 
 from drystream.model.dry_settings import DrySettings
 from drystream.model.plan import Ban, SamplingPlan, StageSettings
-from tests.support import plain_dry
+from harness.references import plain_dry
 
 STAGES = [
     "penalties",

@@ -9,8 +9,8 @@ import httpx
 import psutil
 
 from drystream.serve_config import NODE_ENVIRONMENT
-from tests.support.data import ROOT
-from tests.support.server import (
+from harness.data import ROOT
+from harness.servers.server import (
     ENVIRONMENT,
     LOOPBACK_RAY,
     eventually,
@@ -84,7 +84,7 @@ def ray_cluster(folder, nodes):
         *nodes[1:],
     ]
     process = psutil.Popen(
-        [sys.executable, "-m", "tests.support.ray_cluster", json.dumps(nodes)],
+        [sys.executable, "-m", "harness.servers.ray_cluster", json.dumps(nodes)],
         env=ENVIRONMENT
         | LOOPBACK_RAY
         | NODE_ENVIRONMENT

@@ -2,7 +2,7 @@
 
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
-from tests.support.puppet_scripts import SCRIPTS, script_of, steer
+from harness.puppets.puppet_scripts import SCRIPTS, script_of, steer
 
 
 class PuppetV2(LogitsProcessor):

@@ -1,6 +1,6 @@
 """Write SmolLM2-135M-Instruct as a float32 GGUF, so llama-server runs vLLM's weights.
 
-Usage: python -m tests.oracle.to_gguf OUT.gguf
+Usage: python -m harness.references.to_gguf OUT.gguf
 Needs: gguf, huggingface_hub, safetensors, torch.
 """
 
@@ -12,7 +12,7 @@ import gguf
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 
-from tests.support.models import SMOL, SMOL_COMMIT
+from harness.tiny_models.models import SMOL, SMOL_COMMIT
 
 
 def interleave_rotary_halves(weight, heads):

@@ -10,7 +10,7 @@ from operator import eq
 from typing import NamedTuple
 
 from drystream.messages import Chat
-from tests.support import replies
+from harness.clients import replies
 
 _STRING = {"type": "string", "description": "Any."}
 _PROPERTIES = {

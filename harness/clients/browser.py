@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.data import lacking
+from harness.data import lacking
 
 expect.set_options(timeout=30_000)
 

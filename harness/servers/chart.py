@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager
 import yaml
 
 from drystream.kubernetes.demand import WARM_UP_APPLICATION
-from tests.support.data import ROOT, lacking
-from tests.support.server import eventually, free_port
+from harness.data import ROOT, lacking
+from harness.servers.server import eventually, free_port
 
 CHART = ROOT / "helm/drystream"
 EXAMPLES = sorted((CHART / "examples").glob("*.yaml"))

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support import replies
-from tests.support.models import WEATHER
+from harness.clients import replies
+from harness.tiny_models.models import WEATHER
 
 CHAT = "/v1/chat/completions"
 TEXT = "/v1/completions"

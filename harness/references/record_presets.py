@@ -2,7 +2,7 @@
 
 It writes `presets.jsonl` and `windowed_greedy.jsonl`.
 
-Usage: python -m tests.oracle.record_presets PATH/TO/llama-server
+Usage: python -m harness.references.record_presets PATH/TO/llama-server
 """
 
 import json
@@ -10,8 +10,8 @@ import random
 import sys
 
 from drystream.sampling import LLAMA_ORDER, Sampling
-from tests.oracle.llama_server import llama_server
-from tests.support.data import ROOT
+from harness.data import ROOT
+from harness.references.llama_server import llama_server
 
 PROMPTS = [
     "Once upon a time there was a",

@@ -6,7 +6,7 @@ from contextlib import suppress
 from vllm.v1.sample.logits_processor import LogitsProcessor
 from vllm.v1.sample.logits_processor.builtin import process_dict_updates
 
-from tests.support.puppet_scripts import SCRIPTS, script_of, steer
+from harness.puppets.puppet_scripts import SCRIPTS, script_of, steer
 
 
 def _common_pause():

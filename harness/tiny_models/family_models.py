@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from tokenizers import AddedToken
 
-from tests.support.data import shared
-from tests.support.models import (
+from harness.data import shared
+from harness.tiny_models.models import (
     GEMMA_MARKERS,
     GEMMA_OTHERS,
     QWEN_MARKERS,
@@ -31,7 +31,7 @@ class Release:
     ordinary: list[str]
     """Added tokens that the tokenizer does not call special."""
     own_template: bool = False
-    """It is in `tests/support/templates`, so the model builds without `../shared`."""
+    """It is in `templates`, so the model builds without `../shared`."""
 
 
 _GEMMA = Release(

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from drystream.config.schema import has_cpu_build
-from tests.support.data import ROOT
-from tests.support.server import Server
+from harness.data import ROOT
+from harness.servers.server import Server
 
 if has_cpu_build():
     VENV = ROOT / os.environ.get("GPU_BUILD_VENV", ".venv-gpu")
@@ -20,7 +20,7 @@ else:
     VENV = Path(sys.prefix)
 PYTHON = str(VENV / "bin/python")
 VARIABLES = {
-    "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests/support/no_gpu'}",
+    "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'harness/servers/no_gpu'}",
     "TRITON_INTERPRET": "1",
     "VLLM_TARGET_DEVICE": "cpu",
     # The server takes its path for a GPU, so it has to be given one.
@@ -30,7 +30,7 @@ VARIABLES = {
     "TORCH_COMPILE_DISABLE": "1",
 }
 FLAGS = ("--dtype", "float32", "--engine-arg", "enforce_eager=true")
-PUPPET = ("--engine-arg", "logits_processors=tests.support.puppet_v2:PuppetV2")
+PUPPET = ("--engine-arg", "logits_processors=harness.puppets.puppet_v2:PuppetV2")
 
 only = pytest.mark.skipif(
     has_cpu_build(), reason="test_on_gpu_build.py runs it, on the GPU build"

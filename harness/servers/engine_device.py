@@ -3,8 +3,8 @@
 import torch
 
 from drystream.config.schema import has_cpu_build
-from tests.support import gpu_build
-from tests.support.server import FIRST_START_SECONDS, Server
+from harness.servers import gpu_build
+from harness.servers.server import FIRST_START_SECONDS, Server
 
 ON_GPU = not has_cpu_build() and torch.cuda.is_available()
 IS_INTERPRETED = not has_cpu_build() and not ON_GPU

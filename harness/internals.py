@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-PACKAGE = Path(__file__).parents[2] / "deployments" / "drystream"
+PACKAGE = Path(__file__).parents[1] / "deployments" / "drystream"
 
 _NAMED_TUPLE_API = {"_asdict", "_field_defaults", "_fields", "_make", "_replace"}
 # The modules of vLLM's documented classes and extension points.

@@ -1,0 +1,1 @@
+"""Makes chats, calls and grammars."""

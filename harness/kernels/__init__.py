@@ -1,0 +1,1 @@
+"""Runs Triton's kernels, with or without a GPU."""

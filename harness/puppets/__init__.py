@@ -1,0 +1,1 @@
+"""Makes the real engine write the tokens that a case needs."""

@@ -1,0 +1,1 @@
+"""What our results are compared with: plain rules, xgrammar, vLLM and llama.cpp."""

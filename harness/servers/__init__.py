@@ -1,0 +1,1 @@
+"""Starts servers and clusters on loopback."""

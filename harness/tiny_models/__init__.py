@@ -1,0 +1,1 @@
+"""Builds small random models, with their templates and adapters."""

@@ -34,6 +34,9 @@ class Internal(NamedTuple):
     files: str
     """Those that use it, from the package's folder, with spaces between them."""
     why: str
+    on: str = ""
+    """What the files take it from, such as `outputs` for `self.outputs.get`, or the
+    class that overrides it. Several have spaces between them."""
 
     @property
     def path(self) -> str:
@@ -44,9 +47,9 @@ class Internal(NamedTuple):
         return re.split("[:.]", self.path)[-1]
 
 
-def uses(files: str, why: str, *targets: str) -> list[Internal]:
+def uses(files: str, why: str, *targets: str, on: str = "") -> list[Internal]:
     """The entries of several things that the same files need for one reason."""
-    return [Internal(target, files, why) for target in targets]
+    return [Internal(target, files, why, on) for target in targets]
 
 
 def check_in_library(internal: Internal) -> None:
@@ -64,10 +67,16 @@ def check_in_library(internal: Internal) -> None:
 
 
 def check_still_used(internal: Internal) -> None:
-    """Fails if one of the entry's files no longer has its name."""
+    """Fails if the code of one of the entry's files no longer uses it."""
+    is_member = "." in internal.path.partition(":")[2]
+    if is_member and "_" not in internal.name:
+        assert internal.on, f"many things have a `{internal.name}`; add `on=`"
     for file in internal.files.split():
-        words = re.findall(r"\w+", (PACKAGE / file).read_text())
-        assert internal.name in words, f"{file} does not use {internal.name}"
+        mentions = _mentions(PACKAGE / file)
+        owners = {owner for owner, name in mentions if name == internal.name}
+        if is_member and internal.on:
+            owners &= set(internal.on.split())
+        assert owners, f"{file} does not use {internal.path}"
 
 
 def unlisted_private_names(
@@ -127,6 +136,39 @@ def _assigned_to_self(cls: type) -> set[str]:
         and isinstance(node.ctx, ast.Store)
         and ast.unparse(node.value) == "self"
     }
+
+
+def _mentions(file: Path) -> Iterator[tuple[str, str]]:
+    """Each name that the code takes from something or gives to it, after that thing."""
+    for node in ast.walk(ast.parse(file.read_text())):
+        match node:
+            case ast.Attribute(value=owner, attr=name):
+                yield _last_name(owner), name
+            case ast.ImportFrom(module=module, names=aliases):
+                yield from ((module, alias.name) for alias in aliases)
+            case ast.Call(
+                func=ast.Name(id="getattr"), args=[owner, ast.Constant(value=name), *_]
+            ):
+                yield _last_name(owner), name
+            case ast.Call(func=function, keywords=keywords):
+                yield from ((_last_name(function), each.arg) for each in keywords)
+            case ast.ClassDef(name=owner, body=body):
+                yield from ((owner, name) for name in _defined_by(body))
+
+
+def _last_name(expression: ast.expr) -> str:
+    return ast.unparse(expression).rpartition(".")[2]
+
+
+def _defined_by(statements: list[ast.stmt]) -> Iterator[str]:
+    for statement in statements:
+        match statement:
+            case (
+                ast.FunctionDef(name=name)
+                | ast.AsyncFunctionDef(name=name)
+                | ast.Assign(targets=[ast.Name(id=name)])
+            ):
+                yield name
 
 
 def _private_names_of_others(file: Path) -> set[str]:

@@ -35,6 +35,8 @@ ENVIRONMENT = {
 # For engines that run at the same time, which vLLM would pin to the same core.
 SIDE_BY_SIDE = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
 FIRST_START_SECONDS = 1800  # on a GPU, every kernel has to be compiled
+# vLLM logs these. `test_vllm_internals.py` checks that it still does.
+WATCHING_COMPILATION = "Kernel JIT monitor activated"
 LATE_COMPILATION = "JIT compilation during inference"
 LOOPBACK_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 PUPPET = ("--engine-arg", 'logits_processors=["harness.puppets.puppet:Puppet"]')

@@ -13,7 +13,7 @@ import pytest
 
 from harness.clients import replies
 from harness.servers.engine_device import ON_GPU, SMALL_CACHE, start_server
-from harness.servers.server import LATE_COMPILATION
+from harness.servers.server import LATE_COMPILATION, WATCHING_COMPILATION
 from harness.tiny_models import models
 
 pytestmark = pytest.mark.full
@@ -140,4 +140,6 @@ def test_a_mixed_batch_keeps_its_requests_apart(server):
 
 @pytest.mark.skipif(not ON_GPU, reason="vLLM watches for this only on a GPU")
 def test_no_request_compiled_a_kernel(server):
-    assert LATE_COMPILATION not in server.logs("worker-*")
+    logs = server.logs("worker-*")
+    assert WATCHING_COMPILATION in logs
+    assert LATE_COMPILATION not in logs

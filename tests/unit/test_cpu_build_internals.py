@@ -44,6 +44,7 @@ INTERNALS = [
         f"{V1_RUNNER}.requests",
         f"{V1_REQUEST}.num_computed_tokens",
         f"{V1_REQUEST}.prompt_token_ids",
+        on="GPUModelRunner runner request",
     ),
     *uses(
         "model/cpu_build/adapters.py",
@@ -57,6 +58,7 @@ INTERNALS = [
         f"{V1_REQUEST}.__post_init__(self)",
         f"{V1_REQUEST}.generator",
         f"{V1_REQUEST}.sampling_params",
+        on="CachedRequestState request",
     ),
     *uses(
         "model/cpu_build/seeds.py",
@@ -66,6 +68,7 @@ INTERNALS = [
         f"{CPU_RUNNER}.input_batch",
         "vllm.v1.utils:CpuGpuBuffer.np",
         "vllm.v1.worker.gpu_input_batch:InputBatch.generators",
+        on="CPUModelRunner runner discard_request_mask input_batch",
     ),
     *uses(
         "model/cpu_build/scoring.py",

@@ -60,11 +60,17 @@ INTERNALS = [
         f"{RESULT}.__anext__(self)",
         f"{RESULT}.add_done_callback(self, callback)",
         f"{RESULT}.cancel(self)",
+        on="LinkedReplica metadata _LinkedResult",
+    ),
+    *uses(
+        "link/serve_replica.py",
+        "A link finds Serve's replica in its process.",
+        f"{WORKER}.actors",
+        on="worker",
     ),
     *uses(
         "link/serve_replica.py",
         "A link hands its calls to Serve's replica, as gRPC does.",
-        f"{WORKER}.actors",
         f"{SERVE}.replica:ReplicaActor._replica_impl",
         f"{SERVE}.replica:Replica._event_loop",
         f"{SERVE}.replica:Replica.handle_request_with_rejection"
@@ -79,6 +85,7 @@ INTERNALS = [
         f"{SERVE}.proxy:GenericProxy.proxy_router",
         f"{SERVE}.proxy_router:ProxyRouter.match_route(self, target_route)",
         f"{SERVE}.proxy_router:ProxyRouter.endpoints",
+        on="app _routes",
     ),
     *uses(
         "config/reload.py",

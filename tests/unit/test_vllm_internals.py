@@ -12,14 +12,18 @@ import inspect
 import pkgutil
 import re
 from collections import defaultdict
+from types import SimpleNamespace
 from typing import get_args
 
 import pytest
+from triton import knobs
 from vllm import AsyncEngineArgs, envs, logger
 from vllm.config.lora import MaxLoRARanks
+from vllm.utils import jit_monitor
 
 from drystream.config import lora, placement, schema
 from drystream.model import failures, params
+from drystream.model.worker import WorkerExtension
 from harness.internals import (
     PACKAGE,
     check_in_library,
@@ -29,6 +33,7 @@ from harness.internals import (
     uses,
 )
 from harness.servers import gpu_build
+from harness.servers.server import LATE_COMPILATION, WATCHING_COMPILATION
 
 ENGINE = "vllm.v1.engine.async_llm:AsyncLLM"
 COLLECTOR = "vllm.v1.engine.output_processor:RequestOutputCollector"
@@ -54,6 +59,7 @@ INTERNALS = [
         f"{COLLECTOR}.get(self)",
         f"{COLLECTOR}.get_nowait(self)",
         f"{COLLECTOR}.close(self)",
+        on="_vllm outputs",
     ),
     *uses(
         "model/engine.py",
@@ -61,6 +67,7 @@ INTERNALS = [
         f"{ENGINE}.errored",
         f"{ENGINE}.is_sleeping(self)",
         f"{ENGINE}.shutdown(self, timeout=...)",
+        on="_vllm",
     ),
     *uses(
         "model/engine.py",
@@ -132,6 +139,7 @@ INTERNALS = [
         f"{SCHEDULER}.schedule(self, throttle_prefills=...)",
         f"{SCHEDULER}.has_unfinished_requests(self)",
         "vllm.v1.core.sched.output:SchedulerOutput.total_num_scheduled_tokens",
+        on="super() self step",
     ),
     *uses(
         "model/scheduler.py",
@@ -146,6 +154,7 @@ INTERNALS = [
         "vllm.v1.request:Request.structured_output_request",
         "vllm.v1.request:Request.sampling_params",
         "vllm.v1.request:Request.all_token_ids",
+        on="super() _manager backend request structured_output_request",
     ),
     *uses(
         "model/grammar.py",
@@ -156,6 +165,7 @@ INTERNALS = [
         f"{GRAMMAR}.reset(self)",
         f"{GRAMMAR}.rollback(self, num_tokens)",
         f"{GRAMMAR}.validate_tokens(self, tokens)",
+        on="Grammar",
     ),
     *uses(
         "model/processor.py",
@@ -164,6 +174,7 @@ INTERNALS = [
         f"{V2_PROCESSORS}:LogitsProcRequestState.prompt_len",
         "vllm.v1.worker.gpu.buffer_utils:StagedWriteTensor.gpu",
         "vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.np",
+        on="req_states all_token_ids prompt_len",
     ),
     *uses(
         "model/processor.py",
@@ -174,6 +185,7 @@ INTERNALS = [
         f"{V2_PROCESSORS}:LogitsContext.input_ids",
         f"{V2_PROCESSORS}:LogitsContext.pos",
         f"{V2_PROCESSORS}:LogitsContext.seq_lens_upper_bound_np",
+        on="ctx",
     ),
     *uses(
         "model/scoring.py",
@@ -277,6 +289,29 @@ def test_vllm_still_logs(phrase):
 def test_vllm_still_begins_a_line_of_its_log_with_the_process():
     fields = {"vllm_process_name": "EngineCore", "process": 1, "levelname": "ERROR"}
     assert failures._ENGINE_LINE.match(logger._FORMAT % defaultdict(int, fields))
+
+
+@gpu_build.only
+def test_vllm_still_logs_a_kernel_that_compiles_after_our_warm_up(caplog, monkeypatch):
+    """On a GPU, `test_no_request_compiled_a_kernel` looks for these phrases."""
+
+    def report_as_triton_does(name):
+        knobs.runtime.jit_post_compile_hook(fn=SimpleNamespace(name=name))
+
+    monkeypatch.setattr(jit_monitor, "HAS_TRITON", True)  # false with no GPU
+    monkeypatch.setattr(jit_monitor.logger, "handlers", [caplog.handler])
+    caplog.set_level("INFO", jit_monitor.logger.name)
+    jit_monitor.activate()
+    assert WATCHING_COMPILATION in caplog.text
+
+    worker = WorkerExtension()
+    worker.drystream_begin_warm_up()
+    report_as_triton_does("early")
+    worker.drystream_end_warm_up()
+    assert LATE_COMPILATION not in caplog.text
+
+    report_as_triton_does("late")
+    assert LATE_COMPILATION in caplog.text
 
 
 @pytest.mark.parametrize("path", COPIED_NUMBERS)

@@ -10,7 +10,7 @@ os.environ.update(
     RAY_USAGE_STATS_ENABLED="0", VLLM_NO_USAGE_STATS="1", HF_HUB_DISABLE_TELEMETRY="1"
 )
 
-# Tests that share a server run together, because only one server runs at a time.
+# Tests that share a server run together, because a worker runs one at a time.
 RELEASES = (
     "gpt-oss",
     "llama3.1",
@@ -70,6 +70,7 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         config.hook.pytest_deselected(
@@ -77,15 +78,28 @@ def pytest_collection_modifyitems(config, items):
         )
         items[:] = [item for item in items if not item.get_closest_marker("full")]
 
-    def turn(item):
-        parameters = getattr(item, "callspec", None)
-        wanted = {*item.fixturenames, parameters and parameters.params.get("server")}
-        shared = next(
-            (index for index, name in enumerate(SERVERS) if name in wanted), None
-        )
-        return len(SERVERS) if "machine" in wanted else -1 if shared is None else shared
+    items.sort(key=_turn)
+    if config.pluginmanager.has_plugin("xdist"):
+        for item in items:
+            group = _shared_server(item) or item.path.stem
+            item.add_marker(pytest.mark.xdist_group(group))
 
-    items.sort(key=turn)
+
+def _shared_server(item):
+    if "servers" not in item.fixturenames:
+        return None
+    parameters = getattr(item, "callspec", None)
+    wanted = {*item.fixturenames, parameters and parameters.params.get("server")}
+    return next((name for name in SERVERS if name in wanted), None)
+
+
+def _turn(item):
+    """The pure tests come last: they are short, so the workers end together."""
+    if "machine" in item.fixturenames:
+        return len(SERVERS)
+    if name := _shared_server(item):
+        return SERVERS.index(name)
+    return len(SERVERS) + 1
 
 
 class _OneServerAtATime:
@@ -122,3 +136,10 @@ def servers(tmp_path_factory):
 def machine(servers):
     """For tests that start engines of their own."""
     servers.stop()
+
+
+@pytest.fixture(autouse=True)
+def _no_idle_server(request):
+    """Even an idle server would take CPU time from the other tests."""
+    if not _shared_server(request.node):
+        request.getfixturevalue("servers").stop()

@@ -57,8 +57,11 @@ def run_module(python, module, *arguments, variables):
 
 def free_port():
     """Outside the ranges of the kernel and of Ray, which could take it first."""
+    # Each of pytest's workers has ports of its own, for the same reason.
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
     while True:
-        port = random.SystemRandom().randrange(20_000, 30_000)
+        port = random.SystemRandom().randrange(20_000 + worker, 30_000, workers)
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
 

@@ -14,6 +14,8 @@ from harness.kernels.device import DEVICE, ON_GPU
 from harness.kernels.runner import Runner
 from harness.references.plain_stages import whole_preset
 
+pytestmark = pytest.mark.full  # the dry run compiles every kernel
+
 KERNELS = ["_add_bias", "_catch_up", "_dry_rows", "_filter_rows", "_penalise_rows"]
 AMPERE, HOPPER, BLACKWELL = 80, 90, 100
 
@@ -34,13 +36,7 @@ def dry_run(architecture):
     return json.loads(result.stdout)
 
 
-@pytest.mark.parametrize(
-    "architecture",
-    [
-        HOPPER,
-        *(pytest.param(other, marks=pytest.mark.full) for other in (AMPERE, BLACKWELL)),
-    ],
-)
+@pytest.mark.parametrize("architecture", [HOPPER, AMPERE, BLACKWELL])
 def test_each_kernel_compiles_at_the_start_and_never_again(architecture):
     report = dry_run(architecture)
     assert (

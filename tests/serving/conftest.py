@@ -1,6 +1,6 @@
 """Shared servers.
 
-Asking for one stops the one before it, since two engines do not fit on two cores.
+Asking for one stops the one before it, since each worker has only a core or so.
 """
 
 from functools import partial

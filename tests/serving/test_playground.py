@@ -71,6 +71,7 @@ def copy_as_curl(side):
     return side.get_by_label("curl command").input_value()
 
 
+@pytest.mark.full
 def test_a_real_model_with_the_servers_defaults(smol, playground):
     case = cases("dry_greedy")[0]
     playground.open(smol.url)
@@ -106,6 +107,7 @@ def test_the_setting_turns_the_page_off(gemma4):
         )
 
 
+@pytest.mark.full
 def test_only_changes_are_sent_and_a_chat_goes_on(qwen3, playground):
     playground.open(qwen3.url)
     expect(playground.page.get_by_role("banner")).to_contain_text("tiny")
@@ -160,6 +162,7 @@ def test_only_changes_are_sent_and_a_chat_goes_on(qwen3, playground):
     assert off["seed"] >= 0
 
 
+@pytest.mark.full
 def test_the_page_works_whatever_the_server_turns_off(qwen3, playground):
     props = qwen3.props() | {"config_error": "top_p is 2"}
     turned_off = {
@@ -183,6 +186,7 @@ def test_the_page_works_whatever_the_server_turns_off(qwen3, playground):
     ]
 
 
+@pytest.mark.full
 def test_marks_explain_themselves_to_the_pointer_and_the_keyboard(qwen3, playground):
     page, keyboard = playground.page, playground.page.keyboard
     playground.open(qwen3.url)
@@ -241,6 +245,7 @@ def test_marks_explain_themselves_to_the_pointer_and_the_keyboard(qwen3, playgro
     expect(playground.explanation).to_contain_text("so very cold yes")
 
 
+@pytest.mark.full
 def test_stops_cut_marks_short(qwen3, playground):
     playground.open(qwen3.url)
     playground.fill(Message="Go")
@@ -258,6 +263,7 @@ def test_stops_cut_marks_short(qwen3, playground):
     expect(playground.explanation).to_contain_text("red blue green")
 
 
+@pytest.mark.full
 def test_breakers_show_their_tokens_and_take_effect(qwen3, playground):
     playground.open(qwen3.url)
     rows = playground.page.locator("#breakers > li")
@@ -298,6 +304,7 @@ def test_breakers_show_their_tokens_and_take_effect(qwen3, playground):
     expect(playground.field("Seed")).to_have_value("1")
 
 
+@pytest.mark.full
 def test_warnings_errors_and_the_stop_button(qwen3, playground):
     playground.open(qwen3.url)
     playground.fill(Message="Go", Look_back=0)
@@ -326,6 +333,7 @@ def test_warnings_errors_and_the_stop_button(qwen3, playground):
     qwen3.wait_until_idle()
 
 
+@pytest.mark.full
 def test_failures_between_the_page_and_the_server_are_shown(qwen3, playground):
     playground.open(qwen3.url)
     half = "data: " + json.dumps({"choices": [{"delta": {"content": "Half"}}]}) + "\n\n"
@@ -346,6 +354,7 @@ def test_failures_between_the_page_and_the_server_are_shown(qwen3, playground):
     assert playground.answers() == ["Half", "Half"]
 
 
+@pytest.mark.full
 def test_curl_is_safe_to_paste_under_a_prefix_with_no_clipboard(
     qwen3, playground, tmp_path
 ):
@@ -388,6 +397,7 @@ def test_curl_is_safe_to_paste_under_a_prefix_with_no_clipboard(
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.full
 def test_both_colour_schemes_at_phone_width(qwen3, playground):
     page = playground.page
     page.set_viewport_size({"width": 375, "height": 700})
@@ -414,6 +424,7 @@ def test_both_colour_schemes_at_phone_width(qwen3, playground):
     assert brightness("backgroundColor") < 60 < 200 < brightness("color")
 
 
+@pytest.mark.full
 def test_the_page_asks_for_the_key_and_curl_leaves_it_out(pieces, playground, tmp_path):
     page = playground.page
     page.goto(pieces.url)

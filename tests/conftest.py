@@ -70,7 +70,6 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
-@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         config.hook.pytest_deselected(
@@ -81,8 +80,15 @@ def pytest_collection_modifyitems(config, items):
     items.sort(key=_turn)
     if config.pluginmanager.has_plugin("xdist"):
         for item in items:
-            group = _shared_server(item) or item.path.stem
-            item.add_marker(pytest.mark.xdist_group(group))
+            item.add_marker(pytest.mark.xdist_group(_group(item)))
+
+
+def _group(item):
+    """One worker runs all the tests of a group."""
+    name = _shared_server(item)
+    if name in RELEASES:
+        return "releases"
+    return name or str(item.path)
 
 
 def _shared_server(item):

@@ -217,6 +217,28 @@ class Endpoint:
         )
 
 
+class NamedModel(Endpoint):
+    """One of a server's several models. Each request names it."""
+
+    def __init__(self, server, name, model):
+        self.server, self.name, self.model = server, name, model
+        self.folder, self.http = server.folder, server.http
+
+    def post(self, route, **body):
+        return super().post(route, model=self.name, **body)
+
+    def stream(self, route, **body):
+        return super().stream(route, model=self.name, **body)
+
+    def props(self):
+        response = self.http.get("/props", params={"model": self.name})
+        return response.raise_for_status().json()
+
+    @property
+    def output(self):
+        return self.server.output
+
+
 class Server(Endpoint):
     def __init__(
         self,

@@ -3,13 +3,11 @@
 Asking for one stops the one before it, since each worker has only a core or so.
 """
 
-from functools import partial
-
 import pytest
 
 from harness.data import SHARED, cases
 from harness.servers import gpu_build
-from harness.servers.server import PUPPET, Server
+from harness.servers.server import PUPPET, NamedModel, Server
 from harness.tiny_models import adapters, family_models, models
 from tests.conftest import RELEASES
 
@@ -167,8 +165,19 @@ STARTERS = {
 }
 
 
-def _release(name, folder):
-    return Server(folder, *PUPPET, model=family_models.build(name, folder / "model"))
+def _releases(folder):
+    """A model for each. Only the one in use keeps an engine, to spare memory."""
+    built = {name: family_models.build(name, folder / name) for name in RELEASES}
+    server = Server(
+        folder,
+        *PUPPET,
+        *(f"--models={name}={model.folder}" for name, model in built.items()),
+        "--scaling=model.min_replicas=0",
+        "--scaling=model.downscale_delay_s=10",
+        "--cold-start-timeout=180",
+    )
+    server.releases = built
+    return server
 
 
 def _server_fixture(name):
@@ -178,13 +187,16 @@ def _server_fixture(name):
 smol, gemma4, qwen3, pieces, speculating, smol_on_v2, windowed, fragile = map(
     _server_fixture, STARTERS
 )
-STARTERS |= {name: partial(_release, name) for name in RELEASES}
 
 
 @pytest.fixture
 def server(request, servers):
-    """Parametrise it indirectly with a server's name."""
-    return servers.get(request.param, STARTERS[request.param])
+    """Parametrise it indirectly with the name of a server or of a release."""
+    name = request.param
+    if name in RELEASES:
+        shared = servers.get("releases", _releases)
+        return NamedModel(shared, name, shared.releases[name])
+    return servers.get(name, STARTERS[name])
 
 
 on_both_runners = pytest.mark.parametrize(

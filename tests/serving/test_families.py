@@ -30,7 +30,7 @@ BEFORE_THE_ANSWER = {"gpt-oss": "<|channel|>final<|message|>"}
 
 
 def on(server, *values, **options):
-    """A server that is started for one family alone belongs to the full run."""
+    """An engine that is started for one family alone belongs to the full run."""
     return pytest.param(
         server, *values, marks=[pytest.mark.full] * (server in RELEASES), **options
     )

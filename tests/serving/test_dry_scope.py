@@ -25,6 +25,7 @@ def test_a_real_model_copies_a_path_under_reply_and_spoils_it_under_all(smol):
     assert not complete(smol, prompt, n_predict=20, dry_scope="all").startswith(rest)
 
 
+@pytest.mark.full
 def test_a_real_model_stops_going_round_on_a_line_of_its_prompt(smol):
     assert complete(smol, LINE * 3, n_predict=70, dry_multiplier=0).startswith(LINE * 5)
     reply = complete(smol, LINE * 3, n_predict=70, dry_scope="reply")

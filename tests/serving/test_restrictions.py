@@ -49,6 +49,7 @@ def test_the_model_goes_back_and_takes_its_next_best_token(server):
     assert phrase not in banned["content"].upper()
 
 
+@pytest.mark.full
 def test_a_seeded_story_without_common_words_is_the_same_streamed_and_whole(smol):
     phrases = [" the ", " and ", " was", "she", "little"]
     body = {
@@ -230,10 +231,9 @@ def test_a_long_call_is_pinged_although_tokens_arrive(qwen3):
     assert ": keep-alive" in qwen3.http.post("/v1/chat/completions", json=body).text
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
-    ("server", "block"),
-    [("gemma4", 128), pytest.param("windowed", 32, marks=pytest.mark.full)],
-    indirect=["server"],
+    ("server", "block"), [("gemma4", 128), ("windowed", 32)], indirect=["server"]
 )
 def test_a_rewind_under_a_sliding_window_does_not_read_the_reply_again(server, block):
     def counted():

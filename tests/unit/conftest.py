@@ -7,6 +7,8 @@ from drystream.resolver.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
 from harness.tiny_models import family_models, models
 
+QUICK_RELEASES = ("gemma4", "qwen3", "qwen3.5")
+
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
@@ -34,3 +36,12 @@ def release(tmp_path_factory):
 def resolver_for(folder, **settings):
     config = Config(model=str(folder), **settings)
     return Resolver(ModelFacts(config), config)
+
+
+def on_releases(names):
+    """For slow tests. The quick run takes only the releases that its servers have."""
+    cases = [
+        pytest.param(name, marks=[pytest.mark.full] * (name not in QUICK_RELEASES))
+        for name in names
+    ]
+    return pytest.mark.parametrize("name", cases)

@@ -14,6 +14,7 @@ from harness.clients import replies
 from harness.inputs.random_calls import TOOLS, most_calls, random_calls, write
 from harness.references.grammars import Translator, allowed_in
 from harness.tiny_models.family_models import MODELS
+from tests.unit.conftest import on_releases
 from tests.unit.test_channels import reader
 
 SWITCH = {
@@ -29,8 +30,8 @@ FEW_TOOLS = [
 ]
 LARGEST_VOCABULARY = 2**16
 
-each_form = pytest.mark.parametrize(
-    "name", [name for name in MODELS if not name.startswith(("own-", "gemma4-"))]
+each_form = on_releases(
+    [name for name in MODELS if not name.startswith(("own-", "gemma4-"))]
 )
 
 

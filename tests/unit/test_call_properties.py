@@ -8,12 +8,13 @@ import pytest
 from drystream.messages import Chunk
 from harness.inputs.random_calls import TOOLS, WORDS, most_calls, random_calls, write
 from harness.tiny_models.family_models import MODELS
+from tests.unit.conftest import on_releases
 from tests.unit.test_channels import reader
 from tests.unit.test_stops import batches
 
 ROUNDS = int(os.environ.get("RANDOM_CALLS", "25"))
 
-each_release = pytest.mark.parametrize("name", MODELS)
+each_release = on_releases(MODELS)
 
 
 def samples(model, name, with_markers):

@@ -127,7 +127,14 @@ def markers_of(family):
     return find_markers(family.name, " ".join(family.template_signs), ids.get)
 
 
-@pytest.mark.parametrize("thought", ["open", "possible", "closed"])
+@pytest.mark.parametrize(
+    "thought",
+    [
+        pytest.param("open", marks=pytest.mark.full),
+        "possible",
+        pytest.param("closed", marks=pytest.mark.full),
+    ],
+)
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_calls_and_thoughts_keep_their_language(translate, family, thought):
     markers = markers_of(family)

@@ -365,16 +365,29 @@ def test_the_chart_completes_models_and_adapters_as_the_command_does(
     )
 
 
+RELEASED_VALUES = ROOT / "tests/cases/format-1/values"
+
+
+def leaves(mapping, path=()):
+    for key, value in mapping.items():
+        if isinstance(value, dict):
+            yield from leaves(value, (*path, key))
+        else:
+            yield (*path, key), value
+
+
 @pytest.mark.parametrize(
     "file",
-    sorted((ROOT / "tests/cases/format-1/values").iterdir()),
-    ids=lambda file: file.stem,
+    sorted(RELEASED_VALUES.rglob("*.yaml")),
+    ids=lambda file: str(file.relative_to(RELEASED_VALUES)),
 )
-def test_the_values_of_the_first_release_give_one_application(tmp_path, file):
+def test_the_values_of_earlier_releases_load_whole(tmp_path, file):
     objects = chart.render(file)
-    config = load_config({}, {}, checked_config(objects, tmp_path))
-    assert config.model == yaml.safe_load(file.read_text())["config"]["model"]
-    assert chart.served_applications(objects) == [application_config(config)]
+    checked = checked_config(objects, tmp_path)
+    stored = dict(leaves(yaml.safe_load(file.read_text())["config"]))
+    assert stored.items() <= dict(leaves(json.loads(checked.read_text()))).items()
+    config = load_config({}, {}, checked)
+    assert chart.served_applications(objects) == applications(config)
 
 
 def test_the_chart_knows_the_settings_of_the_door():

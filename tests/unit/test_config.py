@@ -274,12 +274,15 @@ def test_the_ready_configurations_load(file):
     assert load_config({}, {}, file).dry_multiplier > 0
 
 
+RELEASED_CONFIGS = ROOT / "tests/cases/format-1/configs"
+
+
 @pytest.mark.parametrize(
     "file",
-    sorted((ROOT / "tests/cases/format-1/configs").iterdir()),
-    ids=lambda file: file.name,
+    sorted(RELEASED_CONFIGS.rglob("*.yaml")),
+    ids=lambda file: str(file.relative_to(RELEASED_CONFIGS)),
 )
-def test_the_configurations_of_the_first_release_load_whole(file):
+def test_the_configurations_of_earlier_releases_load_whole(file):
     config = load_config({}, {}, file)
     assert config.engine_settings() | config.live_settings() == yaml.safe_load(
         file.read_text()

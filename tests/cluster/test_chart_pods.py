@@ -1,13 +1,11 @@
 """What the chart asks Kubernetes to schedule, and what a node drain may take away."""
 
 import json
-import shutil
 
 import pytest
 import yaml
 
 from drystream.config.scaling import Cpus
-from harness.data import ROOT
 from harness.servers import chart
 
 pytestmark = pytest.mark.full
@@ -266,11 +264,11 @@ def test_a_change_shows_where_kuberay_looks_for_one(change):
     assert [pod["metadata"] for pod in before] != [pod["metadata"] for pod in after]
 
 
-def install(folder=chart.CHART, **values):
+def install(**values):
     """The budgets by role, and the notes."""
     flags = ["--dry-run=client", "--output", "json", "--values", "-"]
     result = chart.run(
-        "helm", "install", "demo", folder, *flags, input=json.dumps(values)
+        "helm", "install", "demo", chart.CHART, *flags, input=json.dumps(values)
     )
     assert result.returncode == 0, result.stderr
     release = json.loads(result.stdout)
@@ -341,19 +339,26 @@ def test_no_container_is_process_1_which_would_ignore_sigterm():
     ]
 
 
-def test_reuse_values_gets_the_defaults_of_values_that_the_first_release_lacked(
-    tmp_path,
-):
-    """With that flag, Helm renders our templates over the old chart's values.yaml."""
-    folder = shutil.copytree(chart.CHART, tmp_path / "drystream")
-    shutil.copy(ROOT / "tests/cases/format-1/values/values.yaml", folder)
-    kept = {"gpus": 1, "disruptionBudget": {"minAvailable": 1}}
-    assert (
-        chart.template(folder=folder, **kept).stdout
-        == chart.template(**kept).stdout
-        != ""
-    )
-    assert install(folder, **kept) == install(**kept)
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"handover": None}, "handover"),
+        ({"handover": {"seconds": None}}, "seconds"),
+        ({"handover": {"warmUp": None}}, "warmUp"),
+        ({"check": {"timeoutSeconds": None}}, "timeoutSeconds"),
+    ],
+)
+def test_a_missing_value_is_refused_and_not_taken_for_zero(values, named):
+    """--reuse-values leaves out the values that only a newer chart has."""
+    result = chart.template(**values)
+    assert result.returncode != 0
+    assert f"missing property '{named}'" in result.stderr
+
+
+def test_null_leaves_an_optional_feature_off():
+    nulls = dict.fromkeys(["redis", "cpuService", "alerts"])
+    assert chart.render(**nulls, secrets={"redisPassword": None}) == chart.render()
+    assert install(**nulls) == install()
 
 
 def test_the_check_has_a_deadline():

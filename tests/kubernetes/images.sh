@@ -3,7 +3,7 @@
 # Layers are kept, so only the first run takes long.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-: "${K8S_DIR:?}" "${KUBERAY_VERSION:?}" "${LAST_RELEASE:?}"
+: "${K8S_DIR:?}" "${KUBERAY_VERSION:?}"
 
 context=$(mktemp -d)
 trap 'rm -r "$context"' EXIT
@@ -34,12 +34,8 @@ build_drystream() {
   local ours=(--file cluster/Dockerfile --ignorefile cluster/Dockerfile.dockerignore --build-arg DEVICE=cpu)
   build "${ours[@]}" --from localhost/base --target dependencies --tag localhost/dependencies .
   build "${ours[@]}" --from localhost/base --tag localhost/drystream:now .
-
-  # The last release's own Dockerfile, which finds its dependencies installed already.
-  mkdir "$context/released"
-  git archive "$LAST_RELEASE" | tar -x -C "$context/released"
-  build --file "$context/released/cluster/Dockerfile" --build-arg DEVICE=cpu \
-    --from localhost/dependencies --tag localhost/drystream:released "$context/released"
+  # To KubeRay, another tag is another image.
+  buildah tag localhost/drystream:now localhost/drystream:before
 }
 
 build_operator() {
@@ -86,6 +82,6 @@ build_operator
 build_redis
 build_pause
 export_dependencies
-for image in drystream:now drystream:released "kuberay:$KUBERAY_VERSION" redis:7 pause:1; do
+for image in drystream:now drystream:before "kuberay:$KUBERAY_VERSION" redis:7 pause:1; do
   buildah push --quiet "localhost/$image" "oci:$K8S_DIR/images:localhost/$image"
 done

@@ -88,17 +88,16 @@ class Load:
     None ever tries a request again.
     """
 
-    def __init__(self, url, clients=3, model=None, keep_alive=True):
+    def __init__(self, url, clients=3, model=None):
         self.replies = []
         self._stopping = threading.Event()
-        headers = KEY if keep_alive else KEY | {"connection": "close"}
         self._threads = [
-            threading.Thread(target=self._ask, args=(url, headers, model))
+            threading.Thread(target=self._ask, args=(url, model))
             for _ in range(clients)
         ]
 
-    def _ask(self, url, headers, model):
-        with httpx.Client(base_url=url, headers=headers, timeout=300) as client:
+    def _ask(self, url, model):
+        with httpx.Client(base_url=url, headers=KEY, timeout=300) as client:
             while not self._stopping.is_set():
                 reply = read_stream(client, model)
                 self.replies.append(reply)

@@ -66,16 +66,8 @@ class Release:
             input=json.dumps(values),
         )
 
-    def try_upgrade(self, *flags, **values):
-        arguments = [
-            "upgrade",
-            "demo",
-            chart.CHART,
-            "--reuse-values",
-            "--values",
-            "-",
-            *flags,
-        ]
+    def try_upgrade(self, *flags, reuse="--reuse-values", **values):
+        arguments = ["upgrade", "demo", chart.CHART, reuse, "--values", "-", *flags]
         return self.helm(*arguments, input=json.dumps(values))
 
     def upgrade(self, *flags, **values):

@@ -1,4 +1,4 @@
-# A release small enough for two of its clusters to fit on two cores. The last release's chart takes these values too.
+# A release small enough for two of its clusters to fit on two cores.
 image: {repository: localhost/drystream, tag: now}
 
 config:

@@ -17,11 +17,6 @@
 {{- dig "serveService" "metadata" "name" (printf "%s-serve-svc" (include "drystream.name" .)) .Values.rayService -}}
 {{- end }}
 
-{{/* An upgrade with --reuse-values does not read values.yaml, so a value that an earlier chart lacked needs its default here. */}}
-{{- define "drystream.handoverSeconds" -}}
-{{- .Values.handover | default dict | dig "seconds" 600 | int -}}
-{{- end }}
-
 {{- define "drystream.metricsSelector" -}}
 {{- printf "namespace=%q,drystream_release=%q" .Release.Namespace .Release.Name -}}
 {{- end }}

@@ -5,7 +5,7 @@
 {{- $isHead := eq .group.role "head" -}}
 {{- $drain := int $values.config.drain_timeout -}}
 {{/* Serve stops a replica once its replacement runs, or else drain_timeout before the node's own time is up. */}}
-{{- $nodeDrain := add (include "drystream.handoverSeconds" .root) $drain 15 -}}
+{{- $nodeDrain := add (int $values.handover.seconds) $drain 15 -}}
 metadata:
   labels:
     {{- include "drystream.rayPodLabels" .root | nindent 4 }}
@@ -100,7 +100,7 @@ rayClusterConfig:
     {{- with ($.Values.secrets.redisPassword).name }}
     redisPassword:
       valueFrom:
-        secretKeyRef: {name: {{ quote . }}, key: {{ $.Values.secrets.redisPassword.key | default "password" | quote }}}
+        secretKeyRef: {name: {{ quote . }}, key: {{ $.Values.secrets.redisPassword.key | quote }}}
     {{- end }}
   {{- end }}
   enableInTreeAutoscaling: true

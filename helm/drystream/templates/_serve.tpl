@@ -27,8 +27,8 @@
   {{- $_ := set $application "args" $own.args -}}
   {{- $_ := set $application "deployments" (prepend $own.deployments (include "drystream.deployment" (list "gateway" $config $own.live) | fromJson)) -}}
 {{- end -}}
-{{- if .Values.handover | default dict | dig "warmUp" true -}}
-  {{- $args := dict "service" (printf "http://%s:8000" (include "drystream.serveService" .)) "seconds" (include "drystream.handoverSeconds" . | int) -}}
+{{- if .Values.handover.warmUp -}}
+  {{- $args := dict "service" (printf "http://%s:8000" (include "drystream.serveService" .)) "seconds" (int .Values.handover.seconds) -}}
   {{- $applications = append $applications (dict "name" "warm-up" "route_prefix" nil "import_path" "drystream.kubernetes.warm_up:build" "args" $args) -}}
 {{- end -}}
 {{/* JSON is YAML, and has one way to write a newline. */}}

@@ -12,7 +12,7 @@ metadata:
 spec:
   backoffLimit: 0
   # A pod that cannot be scheduled, or cannot pull its image, never fails by itself.
-  activeDeadlineSeconds: {{ .Values.check.timeoutSeconds | default 600 | int }}
+  activeDeadlineSeconds: {{ int .Values.check.timeoutSeconds }}
   # Helm does not uninstall hooks, so one that failed goes after a day.
   ttlSecondsAfterFinished: 86400
   template:

@@ -78,13 +78,9 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "web_search_options": ({},),
 }
 
-# A body with all of these is a copy of a reply's `generation_settings`: every release
-# reports them, and no client's own form has them all.
-_COPIED_SETTINGS = {
-    *(Sampling.model_fields.keys() - {"dry_scope"}),
-    "n_predict",
-    "post_sampling_probs",
-}
+# A body with all of these is a copy of a reply's `generation_settings`, since no
+# client's own form has them all.
+_COPIED_SETTINGS = {*Sampling.model_fields, "n_predict", "post_sampling_probs"}
 
 # Earlier releases ignored these keys, and a request that they accepted must stay
 # accepted. So a wrong value only gets a warning. Each key has its reader, and the

@@ -1,6 +1,6 @@
-# From the project's root:
-#   docker build -f cluster/Dockerfile -t drystream:0.1.0-gpu .
-#   docker build -f cluster/Dockerfile -t drystream:0.1.0-cpu --build-arg DEVICE=cpu .
+# From the project's root, with VERSION set to the version in pyproject.toml:
+#   docker build -f cluster/Dockerfile -t drystream:$VERSION-gpu .
+#   docker build -f cluster/Dockerfile -t drystream:$VERSION-cpu --build-arg DEVICE=cpu .
 # The wheels bring CUDA's libraries and compiler, and the node brings the driver.
 FROM python:3.11-slim-bookworm AS dependencies
 ARG DEVICE=gpu

@@ -12,7 +12,9 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: drystream:0.1.0-gpu
+  # Begin: written by scripts/generate.
+  image: drystream:0.2.0-gpu
+  # End: written by scripts/generate.
   container_name: drystream
   run_options: ["--env RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=315"]
   worker_run_options: ["--gpus all"]

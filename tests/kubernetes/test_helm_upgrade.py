@@ -5,8 +5,8 @@ import shutil
 import pytest
 import yaml
 
-from tests.kubernetes.load import Load
 from harness.servers import chart
+from tests.kubernetes.load import Load
 
 pytestmark = pytest.mark.timeout(1200)
 

@@ -5,7 +5,7 @@ the engine needs. `scripts/generate` copies the constants into the chart and the
 """
 
 from drystream.config import Config, ModelConfig
-from drystream.config.models import DOOR_SETTINGS
+from drystream.config.models import GATEWAY_SETTINGS
 from drystream.config.names import application_name
 from drystream.messages import Json
 
@@ -100,9 +100,9 @@ def gateway_options(config: Config) -> Json:
 def _settings_for_several_models(config: Config) -> Json:
     """What the gateway reads as a `GatewayConfig`."""
     live = config.live_settings()
-    door = {key: value for key, value in live.items() if key in DOOR_SETTINGS}
+    own = {key: value for key, value in live.items() if key in GATEWAY_SETTINGS}
     models = {name: model.live_settings() for name, model in config.models.items()}
-    return door | {
+    return own | {
         "models": models,
         "default_model": config.default_model or next(iter(models)),
         "capacity": config.scaling.gateway.max_ongoing_requests,

@@ -9,7 +9,7 @@ import yaml
 from ray.serve.schema import ServeDeploySchema
 
 from drystream.config import Config, EngineConfig, load_config
-from drystream.config.models import DOOR_SETTINGS
+from drystream.config.models import GATEWAY_SETTINGS
 from drystream.serve_config import NODE_ENVIRONMENT, application_config, applications
 from harness.data import ROOT, shared
 from harness.servers import chart
@@ -390,9 +390,9 @@ def test_the_values_of_earlier_releases_load_whole(tmp_path, file):
     assert chart.served_applications(objects) == applications(config)
 
 
-def test_the_chart_knows_the_settings_of_the_door():
+def test_the_chart_knows_the_gateways_own_settings():
     assert (
-        " ".join(sorted(DOOR_SETTINGS))
+        " ".join(sorted(GATEWAY_SETTINGS))
         in (chart.CHART / "templates/_models.tpl").read_text()
     )
 

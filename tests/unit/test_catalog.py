@@ -16,7 +16,7 @@ from drystream.gateway.api import create_app
 from drystream.gateway.backend import ModelStatus
 from drystream.gateway.catalog import Catalog
 from drystream.gateway.status import model_status
-from drystream.gateway.visit import Visit
+from drystream.gateway.visit import RequestContext
 from drystream.messages import ModelCard
 from drystream.resolver import report
 from harness.clients.replies import HELLO
@@ -214,7 +214,7 @@ def test_a_keys_cap_counts_only_its_requests_in_flight(catalog):
         client.post(route, content="{").status_code
         for route in ("/tokenize", "/absent") * 2
     ] == [400, 404] * 2
-    Visit(catalog, *catalog.find_key("ann's")).enter()
+    RequestContext(catalog, *catalog.find_key("ann's")).enter()
     refused = client.get("/props")
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
     assert (
@@ -230,7 +230,7 @@ def test_models_that_are_stuck_leave_the_others_room_at_the_gateway(catalog):
     async def admitted(name):
         for count in range(100):
             try:
-                await Visit(catalog).choose(name)
+                await RequestContext(catalog).choose(name)
             except UnavailableError:
                 return count
         return 100

@@ -12,8 +12,8 @@ import pytest
 
 from drystream.config import LiveConfig
 from drystream.families import ParserSettings, Role
-from drystream.gateway.draft import Draft
-from drystream.gateway.lookahead import Lookahead
+from drystream.gateway.draft import RewindBuffer
+from drystream.gateway.lookahead import RestrictionDetector
 from drystream.gateway.output import Delta, Output
 from drystream.messages import (
     Chunk,
@@ -88,21 +88,21 @@ class Case:
             array("Q"),
         )
         self.rewinds, self.deltas = [], []
-        draft = Draft(
+        buffer = RewindBuffer(
             job,
-            Lookahead(rules, self.budget, TOKEN_BYTES),
+            RestrictionDetector(rules, self.budget, TOKEN_BYTES),
             self.max_rewinds,
             self.rewinds.append,
         )
         output, whole = Output(0, rules, TOKEN_BYTES, 0), Delta(0, [], [])
         while not whole.finish:
-            for chunk in self._chunks(draft.next_job(), batch):
-                goes_on = draft.add(chunk)
-                self.deltas.append(output.feed(draft.take()))
+            for chunk in self._chunks(buffer.next_job(), batch):
+                goes_on = buffer.add(chunk)
+                self.deltas.append(output.feed(buffer.take()))
                 whole.extend(self.deltas[-1])
                 if whole.finish or not goes_on or is_lost():
                     break
-        self.warning = draft.notice and draft.notice.text
+        self.warning = buffer.warning and buffer.warning.text
         return whole
 
     def _chunks(self, job, batch):

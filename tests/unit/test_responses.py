@@ -27,7 +27,7 @@ def namespace(name, *tools):
 def read(**body):
     """The chat, and the warnings."""
     fields = validate_body({"input": "Go"} | body, ResponsesRequest)
-    return fields.to_request().source, [notice.text for notice in fields.notices({})]
+    return fields.to_request().source, [warning.text for warning in fields.warnings({})]
 
 
 def names(chat):

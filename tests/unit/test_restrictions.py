@@ -22,7 +22,7 @@ def prepare(tiny):
     def run(fields, schema=ChatRequest, facts=tiny["qwen3"].resolver.facts, **defaults):
         body = validate_body({"prompt": "a", "messages": HELLO} | fields, schema)
         prepared = Resolver(facts, LiveConfig(**defaults)).prepare(body.to_request())
-        return prepared, [notice.text for notice in body.notices(prepared.inert)]
+        return prepared, [warning.text for warning in body.warnings(prepared.inert)]
 
     return run
 

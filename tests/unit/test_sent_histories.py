@@ -13,7 +13,7 @@ BILLING = "x-anthropic-billing-header: cc_version=9.9.9; cch=12ab3;"
 
 def read(schema, *messages, **body):
     fields = validate_body({"messages": list(messages)} | body, schema)
-    return fields.to_chat(), [notice.text for notice in fields.notices({})]
+    return fields.to_chat(), [warning.text for warning in fields.warnings({})]
 
 
 def text(words):

@@ -12,7 +12,7 @@ from drystream.config import LiveConfig
 from drystream.gateway.body import validate_body
 from drystream.gateway.dialects.anthropic_request import MessagesRequest
 from drystream.gateway.dialects.fields import own_keys
-from drystream.gateway.dialects.foreign import foreign_notices
+from drystream.gateway.dialects.foreign import foreign_warnings
 from drystream.gateway.dialects.llama_completion import LlamaRequest
 from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.gateway.dialects.openai_completions import CompletionRequest
@@ -44,7 +44,7 @@ def prepare(tiny):
             tiny["qwen3"].resolver.facts, LiveConfig(**defaults)
         ).prepare(body.to_request())
         return [
-            notice.text for notice in body.notices(prepared.inert)
+            warning.text for warning in body.warnings(prepared.inert)
         ], prepared.settings
 
     return run
@@ -182,7 +182,7 @@ def test_what_clients_always_send_gets_none(prepare, client, defaults):
 def test_no_parameter_of_the_sdks_is_unknown(parameters, schema):
     assert (
         list(
-            foreign_notices(
+            foreign_warnings(
                 dict.fromkeys(parameters.__annotations__, "set"), own_keys(schema)
             )
         )
@@ -212,10 +212,10 @@ def test_props_sent_back_are_judged_by_what_was_changed(prepare, tiny):
 def test_a_million_unknown_keys_cost_little_and_make_a_short_list():
     body = {"x" * 10**6: 1} | dict.fromkeys(map(str, range(10**6)), 1)
     started = time.process_time()
-    notices = list(foreign_notices(body, own_keys(LlamaRequest)))
+    warnings = list(foreign_warnings(body, own_keys(LlamaRequest)))
     assert time.process_time() - started < 0.2
-    assert len(notices) == 21
-    assert max(len(notice.text) for notice in notices) < 200
+    assert len(warnings) == 21
+    assert max(len(warning.text) for warning in warnings) < 200
 
 
 @pytest.mark.parametrize(

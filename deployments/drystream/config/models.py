@@ -8,7 +8,7 @@ from drystream.config.schema import Config, ModelConfig
 from drystream.errors import ConfigError, show
 
 _TOP_LEVEL_SETTINGS = Config.model_fields.keys() - ModelConfig.model_fields.keys()
-DOOR_SETTINGS = frozenset(
+GATEWAY_SETTINGS = frozenset(
     {
         "api_key_sha256",
         "api_keys",
@@ -19,7 +19,7 @@ DOOR_SETTINGS = frozenset(
     }
 )
 """The live settings that the gateway needs before it knows a request's model."""
-SERVER_SETTINGS = DOOR_SETTINGS | _TOP_LEVEL_SETTINGS | {"drain_timeout"}
+SERVER_SETTINGS = GATEWAY_SETTINGS | _TOP_LEVEL_SETTINGS | {"drain_timeout"}
 """A model's entry cannot set these."""
 _SECTIONS_WITH_A_GATEWAY = ("scaling", "cpus")
 _NOT_AT_THE_TOP = {

@@ -2,11 +2,11 @@
 
 Serve gives the gateway and the resolver their settings separately, and a Serve config
 need not give them the same. Only the resolver has the tokenizer that it takes to check
-them. So it judges the two as one, and writes its verdict to the cluster's key-value
+them. So it validates the two as one, and writes its verdict to the cluster's key-value
 store. Every replica runs on what the verdict says, including one that starts later.
 
 With several models, the gateway and each resolver are applications of their own, and
-each judges its own settings.
+each validates its own settings.
 """
 
 import asyncio
@@ -36,7 +36,7 @@ _SECONDS_TO_WAIT_FOR_VERDICT = 2
 class _Verdict(BaseModel):
     """Both sets of settings are keyed by deployment."""
 
-    judged: dict[str, Json] = {}
+    validated: dict[str, Json] = {}
     in_force: dict[str, Json] = {}
     """The newest settings that were accepted. Empty until some are."""
     error: str | None = None
@@ -100,8 +100,8 @@ class Reloader:
         deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_VERDICT
         while True:
             verdict = await self._follow_verdict()
-            is_judged = verdict.judged.get(self._deployment) == settings
-            if is_judged or time.monotonic() >= deadline:
+            is_validated = verdict.validated.get(self._deployment) == settings
+            if is_validated or time.monotonic() >= deadline:
                 return verdict
             await asyncio.sleep(0.02)
 
@@ -124,7 +124,7 @@ class Reloader:
             self._applied = settings
 
 
-class Judge:
+class ConfigValidator:
     """Publishes a verdict on each change of settings.
 
     `checks` has a function for each deployment, which raises ConfigError for settings
@@ -137,38 +137,38 @@ class Judge:
         self._store = _VerdictStore(build_id)
         self._checks = checks
         self._seen_change: bytes | None = None
-        self._judging: asyncio.Task[None] | None = None
+        self._polling: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        """Judges once before it returns, and from then on in the background.
+        """Validates once before it returns, and from then on in the background.
 
         Settings may have changed while no replica ran, and checking them can be slow.
         """
-        if self._judging is not None:
+        if self._polling is not None:
             return
         with suppress(Exception):  # the next poll will log it
             await self._poll()
-        self._judging = asyncio.create_task(_repeat(self._poll))
+        self._polling = asyncio.create_task(_repeat(self._poll))
 
     async def _poll(self) -> None:
-        await asyncio.to_thread(self._judge_newest_change)
+        await asyncio.to_thread(self._validate_newest_change)
 
-    def _judge_newest_change(self) -> None:
+    def _validate_newest_change(self) -> None:
         change = self._store.newest_change()
         if change == self._seen_change:
             return
         wanted = _wanted_settings(list(self._checks))
-        self._store.publish(self._judge(wanted))
+        self._store.publish(self._validate(wanted))
         self._seen_change = change
 
-    def _judge(self, wanted: dict[str, Json]) -> _Verdict:
+    def _validate(self, wanted: dict[str, Json]) -> _Verdict:
         try:
             for deployment, check in self._checks.items():
                 check(wanted[deployment])
         except ConfigError as error:
             previous = self._store.verdict().in_force
-            return _Verdict(judged=wanted, in_force=previous, error=str(error))
-        return _Verdict(judged=wanted, in_force=wanted)
+            return _Verdict(validated=wanted, in_force=previous, error=str(error))
+        return _Verdict(validated=wanted, in_force=wanted)
 
 
 def read_applications() -> dict[str, Json]:

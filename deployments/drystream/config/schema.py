@@ -462,7 +462,7 @@ class Config(ModelConfig):
     @field_validator("scaling")
     @classmethod
     def _keep_a_resolver(cls, scaling: Scaling) -> Scaling:
-        """On a one-model server, the resolver judges the gateway's settings too."""
+        """On a one-model server, the resolver validates the gateway's settings too."""
         if scaling.resolver.min_replicas == 0:
             raise ValueError(
                 "resolver.min_replicas can be 0 only in an entry of models"

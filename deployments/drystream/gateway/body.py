@@ -15,7 +15,7 @@ from drystream.gateway.dialects.restrictions import PHRASE_KEYS
 from drystream.gateway.json_parser import UNREAD, parse_object, peek
 from drystream.gateway.json_values import ValueBudget
 from drystream.gateway.upload import check_size, receive_body
-from drystream.gateway.visit import Visit, visit_of
+from drystream.gateway.visit import RequestContext, context_of
 
 Body = TypeVar("Body", bound=BaseModel)
 Result = TypeVar("Result")
@@ -39,45 +39,45 @@ _LIST_LIMITS = {
 
 
 async def read_body(request: Request, schema: type[Body]) -> Body:
-    """Reads the body, and chooses the visit's model, whose limits then apply.
+    """Reads the body, and chooses the request's model, whose limits then apply.
 
     The content type is not looked at: llama-server's examples use a bare `curl -d`.
     """
-    visit = visit_of(request)
+    context = context_of(request)
     # Until the model is known, the loosest limits apply.
-    configs = _possible_configs(visit)
+    configs = _possible_configs(context)
     max_bytes = max(config.max_body_bytes for config in configs)
-    body = await receive_body(request, max_bytes, visit.catalog.config.send_timeout)
+    body = await receive_body(request, max_bytes, context.catalog.config.send_timeout)
     size = len(body)
     request.state.body_bytes = size
     if body.startswith(codecs.BOM_UTF8):
         del body[: len(codecs.BOM_UTF8)]
 
     name = None
-    if visit.catalog.reads_names:
+    if context.catalog.reads_names:
         budget = ValueBudget(max(config.max_json_values for config in configs))
         name = await _in_thread_if_large(size, partial(peek, body, budget, "model"))
     if name in (None, ""):
         name = request.query_params.get("model")
-    await visit.choose(name)
+    await context.choose(name)
 
-    config = visit.service.config
+    config = context.service.config
     check_size(size, config.max_body_bytes)
     context_size = None
     may_exceed_budget = size >= _SMALL_BYTES and size > config.max_json_values
     if may_exceed_budget and "prompt" in schema.model_fields:
-        props = await visit.props()
+        props = await context.props()
         context_size = props["default_generation_settings"]["n_ctx"]
     parse = partial(_parse, body, schema, config, context_size)
     return await _in_thread_if_large(size, parse)
 
 
-def _possible_configs(visit: Visit) -> list[LiveConfig]:
+def _possible_configs(context: RequestContext) -> list[LiveConfig]:
     """The settings of each model that the caller may use, or else the server's."""
-    offers = visit.offers
-    if not offers:
-        return [visit.catalog.config]
-    return [offer.service.config for offer in offers.values()]
+    models = context.models
+    if not models:
+        return [context.catalog.config]
+    return [model.service.config for model in models.values()]
 
 
 async def _in_thread_if_large(size: int, work: Callable[[], Result]) -> Result:

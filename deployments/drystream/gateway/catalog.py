@@ -22,7 +22,7 @@ no key.
 """
 
 
-class Offer(NamedTuple):
+class ServedModel(NamedTuple):
     """A name that a request's `model` may hold."""
 
     name: str
@@ -51,7 +51,7 @@ class Catalog:
         self.config = LiveConfig()
         """The settings of the whole server. A model's own are in its service."""
         self.config_error: Callable[[], str | None] = lambda: None
-        self.offers: dict[str, Offer] = {}
+        self.models: dict[str, ServedModel] = {}
         """The first one serves the requests that name no model."""
         self.services: dict[str, Service] = {}
         self.ongoing_by_key: Counter[str] = Counter()
@@ -73,17 +73,18 @@ class Catalog:
         self._configure(config, {name: config.models[name] for name in names})
 
     def _configure(
-        self, config: LiveConfig, models: dict[str, LiveConfig], sole_name: str = ""
+        self, config: LiveConfig, entries: dict[str, LiveConfig], sole_name: str = ""
     ) -> None:
         self.config = config
-        self.services = {entry: self._service_for(entry) for entry in models}
-        self.offers = {}
+        self.services = {entry: self._service_for(entry) for entry in entries}
+        self.models = {}
         for entry, service in self.services.items():
-            service.config = models[entry]
+            service.config = entries[entry]
             name = sole_name if entry == UNNAMED else entry
-            self.offers[name] = Offer(name, service)
+            self.models[name] = ServedModel(name, service)
             for adapter in service.config.adapters:
-                self.offers.setdefault(adapter, Offer(adapter, service, parent=name))
+                adapted = ServedModel(adapter, service, parent=name)
+                self.models.setdefault(adapter, adapted)
         self._keys = self._keys_by_digest(config)
 
     def _service_for(self, entry: str) -> Service:

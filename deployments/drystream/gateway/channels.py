@@ -13,7 +13,7 @@ from drystream.families.segments import (
     ThoughtText,
 )
 from drystream.gateway.texts import Answer, Thought
-from drystream.gateway.trace import Ruler
+from drystream.gateway.trace import OffsetMap
 from drystream.token_bytes import TokenBytes
 
 Content = Reasoning | Text | ToolCall
@@ -27,12 +27,12 @@ class Channels:
         settings: ParserSettings,
         token_bytes: TokenBytes,
         answer: Answer,
-        thought_ruler: Ruler | None = None,
+        thought_offsets: OffsetMap | None = None,
     ) -> None:
         self.parser = FAMILIES[settings.family].parser(settings, token_bytes)
         self._single_call = settings.single_call
         self._answer = answer
-        self._thought_ruler = thought_ruler
+        self._thought_offsets = thought_offsets
         self._thought: Thought | None = None
         self._events: list[Content] = []
         self._has_ended = False
@@ -42,7 +42,7 @@ class Channels:
         self.calls: list[Call] = []
         if settings.thought == "open":
             label = b"" if settings.label_in_prompt else settings.thought_label
-            self._thought = Thought(label, thought_ruler)
+            self._thought = Thought(label, thought_offsets)
 
     def write(self, token: int, position: int) -> bool:
         """True if the reply ends here."""
@@ -95,7 +95,7 @@ class Channels:
             self._thought.expect_label(label)
         else:
             self._collect()
-            self._thought = Thought(label, self._thought_ruler)
+            self._thought = Thought(label, self._thought_offsets)
 
     def _make_call(self, call: Call) -> None:
         self._answer.interrupt()

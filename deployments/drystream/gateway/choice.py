@@ -6,10 +6,10 @@ from contextlib import aclosing
 
 from drystream.events import Finish
 from drystream.gateway.backend import ReplyContext
-from drystream.gateway.draft import Draft
+from drystream.gateway.draft import RewindBuffer
 from drystream.gateway.generation import Generation
-from drystream.gateway.lookahead import Lookahead
-from drystream.gateway.notice import Notice, repaired
+from drystream.gateway.lookahead import RestrictionDetector
+from drystream.gateway.notice import ReplyWarning, repaired
 from drystream.gateway.output import Delta, Output
 from drystream.gateway.trace import Trace
 from drystream.messages import PositionLogprobs, Prepared
@@ -30,11 +30,12 @@ class Choice:
             trace = Trace(job.prompt, token_bytes.in_arguments)
         self.output = Output(index, rules, token_bytes, len(job.prompt), trace=trace)
 
-        lookahead = Lookahead(rules, prepared.thought_budgets[index], token_bytes)
+        budget = prepared.thought_budgets[index]
+        detector = RestrictionDetector(rules, budget, token_bytes)
         max_rewinds = context.config.max_rewinds
-        self._draft = Draft(job, lookahead, max_rewinds, context.metrics.rewound)
+        self._buffer = RewindBuffer(job, detector, max_rewinds, context.metrics.rewound)
         request_id = f"{context.request_id}-{index}"
-        self._generation = Generation(self._draft, context, request_id)
+        self._generation = Generation(self._buffer, context, request_id)
 
         self.index = index
         self.job = job
@@ -51,10 +52,10 @@ class Choice:
     @property
     def prompt_logprobs(self) -> list[PositionLogprobs]:
         """Known by the time of the first delta that has tokens or a finish."""
-        return self._draft.prompt_logprobs
+        return self._buffer.prompt_logprobs
 
     async def run(
-        self, publish: Callable[[Delta], None], warn: Callable[[Notice], None]
+        self, publish: Callable[[Delta], None], warn: Callable[[ReplyWarning], None]
     ) -> Finish:
         """The first delta is empty, and says that an engine took the job."""
         unsent = Delta(self.index, [], [])
@@ -68,14 +69,14 @@ class Choice:
                     publish(delta)
                 else:
                     unsent.extend(delta)
-        self._report_notices(warn)
+        self._report_warnings(warn)
         # This comes last: the reader cancels this task as soon as it has the finish.
         publish(unsent)
         return unsent.finish
 
-    def _report_notices(self, warn: Callable[[Notice], None]) -> None:
-        if self._draft.notice:
-            warn(self._draft.notice)
+    def _report_warnings(self, warn: Callable[[ReplyWarning], None]) -> None:
+        if self._buffer.warning:
+            warn(self._buffer.warning)
         for call in self.output.calls:
             if call.repairs:
                 warn(repaired(call.name, call.repairs))

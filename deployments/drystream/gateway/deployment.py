@@ -13,7 +13,7 @@ from ray.serve.handle import DeploymentHandle
 
 from drystream.config import GatewayConfig, LiveConfig, validate
 from drystream.config.names import application_name
-from drystream.config.reload import Judge, Reloader
+from drystream.config.reload import ConfigValidator, Reloader
 from drystream.errors import (
     refuse,
 )
@@ -25,7 +25,7 @@ from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.gateway.ray_backend import Controller, RayBackend
 from drystream.gateway.ray_metrics import RayMetrics
 from drystream.gateway.reply import Reply
-from drystream.gateway.visit import Visit
+from drystream.gateway.visit import RequestContext
 from drystream.link.serve_replica import LinkedDeployment
 from drystream.messages import Json, ModelCard
 from drystream.replica_tuning import tune_replica
@@ -58,16 +58,16 @@ class GatewayDeployment(LinkedDeployment):
         self._catalog = Catalog(self._connect, RayMetrics(), api_key)
         self._reloader = Reloader(build_id, "gateway", self._apply)
         self._catalog.config_error = lambda: self._reloader.error
-        self._judge = None
+        self._validator = None
         if sole_model is None:
-            self._judge = Judge(build_id, {"gateway": _several_models})
+            self._validator = ConfigValidator(build_id, {"gateway": _several_models})
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return create_app(self._catalog)
 
     async def reconfigure(self, settings: Json) -> None:
-        if self._judge:
-            await self._judge.start()
+        if self._validator:
+            await self._validator.start()
         is_first = not self._catalog.services
         await self._reloader.reload(settings)
         if is_first:  # so that a replica that joins later is not found loading
@@ -100,17 +100,17 @@ class GatewayDeployment(LinkedDeployment):
         body = validate_body(defaults | fields, ChatRequest)
         if body.n != 1:
             raise refuse("n", "events describe one choice")
-        visit = Visit(self._catalog)
+        context = RequestContext(self._catalog)
         try:
-            await visit.choose(body.model)
+            await context.choose(body.model)
             request_id = uuid.uuid4().hex
-            reply = await visit.reply(body.to_request(), request_id, streamed=True)
+            reply = await context.reply(body.to_request(), request_id, streamed=True)
             async with reply:
-                reply.warn(*body.notices(reply.prepared.inert))
+                reply.warn(*body.warnings(reply.prepared.inert))
                 async for event in _events(reply):
                     yield event
         finally:
-            visit.leave()
+            context.leave()
 
 
 def _several_models(settings: Json) -> GatewayConfig:

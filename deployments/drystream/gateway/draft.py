@@ -4,16 +4,16 @@ from array import array
 from collections.abc import Callable
 from dataclasses import replace
 
-from drystream.gateway.lookahead import Cause, Lookahead, Objection
-from drystream.gateway.notice import Notice, cut_short
+from drystream.gateway.lookahead import Cause, RestrictionDetector, Violation
+from drystream.gateway.notice import ReplyWarning, cut_short
 from drystream.messages import Chunk, Job, PositionLogprobs, Repeat
 
 # A rewind reads at most this many final tokens again, while the other streams wait.
 _LONGEST_LAG = 256
 
 
-class Draft:
-    """Keeps a choice's tokens, and goes back when the lookahead objects to one.
+class RewindBuffer:
+    """Keeps a choice's tokens, and goes back when the detector finds a violation.
 
     `add` the chunks of `next_job()`, and `take` the final tokens. Those never depend on
     how the tokens were batched.
@@ -22,7 +22,7 @@ class Draft:
     def __init__(
         self,
         job: Job,
-        lookahead: Lookahead,
+        detector: RestrictionDetector,
         max_rewinds: int,
         on_rewind: Callable[[Cause], None],
     ) -> None:
@@ -36,13 +36,13 @@ class Draft:
         self._untaken_repeats: dict[int, list[Repeat]] = {}
         self._bans: dict[int, tuple[int, ...]] = {}
         """Tokens banned at each position, for as long as the tokens before it stand."""
-        self._ahead = lookahead
-        self._behind = lookahead.copy() if lookahead.is_needed else lookahead
+        self._ahead = detector
+        self._behind = detector.copy() if detector.is_needed else detector
         """Reads only final tokens, so a rewind need not start from the first one."""
         self._last_cause: Cause = "banned_strings"
         self.is_finished = job.sampling.max_tokens == 0 and not job.scores_prompt
         self.prompt_logprobs: list[PositionLogprobs] = []
-        self.notice: Notice | None = None
+        self.warning: ReplyWarning | None = None
         """Why the reply ends early, if it does."""
 
     def next_job(self) -> Job:
@@ -54,7 +54,7 @@ class Draft:
         )
 
     def add(self, chunk: Chunk) -> bool:
-        """False if the draft has no use for more of this engine request."""
+        """False if the buffer has no use for more of this engine request."""
         if chunk.prompt_logprobs:
             self.prompt_logprobs = chunk.prompt_logprobs
         if chunk.repeats:
@@ -67,8 +67,8 @@ class Draft:
 
         for index, token in enumerate(chunk.tokens):
             candidates = chunk.logprobs[index] if chunk.logprobs else None
-            if objection := self._append(token, candidates):
-                self._obey(objection)
+            if violation := self._append(token, candidates):
+                self._resolve(violation)
                 return False
             if self._ahead.has_ended:
                 self._finish()
@@ -109,14 +109,14 @@ class Draft:
 
     def _append(
         self, token: int, candidates: PositionLogprobs | None
-    ) -> Objection | None:
+    ) -> Violation | None:
         self._tokens.append(token)
         if candidates:
             self._untaken_logprobs.append(candidates)
         return self._ahead.read(token)
 
-    def _obey(self, objection: Objection) -> None:
-        cause, position, replacement = objection
+    def _resolve(self, violation: Violation) -> None:
+        cause, position, replacement = violation
         unwanted = self._tokens[position]
         banned = self._bans.get(position, ())
         self._last_cause = cause
@@ -141,15 +141,15 @@ class Draft:
         candidates = None
         if top_count is not None:
             candidates = PositionLogprobs(0.0, [(token, 0.0)][:top_count])
-        if objection := self._append(token, candidates):
-            self._obey(objection)
+        if violation := self._append(token, candidates):
+            self._resolve(violation)
             return
         is_full = len(self._tokens) == self._job.sampling.max_tokens
         if self._ahead.has_ended or is_full:
             self._finish()
 
     def _go_back(self, end: int) -> None:
-        """Keeps only the tokens before `end`, and has a new lookahead read them."""
+        """Keeps only the tokens before `end`, and has a new detector read them."""
         settled = min(self._ahead.settled, end)
         del self._tokens[end:]
         del self._untaken_logprobs[end - self._taken :]
@@ -169,7 +169,7 @@ class Draft:
             self._ahead.read(token)
 
     def _give_up(self, reason: str) -> None:
-        self.notice = cut_short(self._last_cause, reason)
+        self.warning = cut_short(self._last_cause, reason)
         self._finish()
 
     def _finish(self) -> None:
@@ -178,10 +178,10 @@ class Draft:
         Generating again from the cut would run into the same ending.
         """
         self.is_finished = True
-        while objection := self._ahead.finish():
-            if objection.position >= len(self._tokens):
+        while violation := self._ahead.finish():
+            if violation.position >= len(self._tokens):
                 break
-            if not self.notice:
+            if not self.warning:
                 reason = "its unfinished end holds a banned phrase"
-                self.notice = cut_short(objection.cause, reason)
-            self._go_back(objection.position)
+                self.warning = cut_short(violation.cause, reason)
+            self._go_back(violation.position)

@@ -2,7 +2,7 @@
 
 A lost replica, a banned phrase and a spent reasoning budget are the same event here:
 the engine's request is over, and another goes on from the prompt and the tokens that
-the draft has kept.
+the buffer has kept.
 """
 
 import asyncio
@@ -12,15 +12,17 @@ from contextlib import aclosing
 
 from drystream.errors import OVERLOADED, FailedStartError, ServerError, UnavailableError
 from drystream.gateway.backend import RETRY_PAUSE, ReplyContext
-from drystream.gateway.draft import Draft
+from drystream.gateway.draft import RewindBuffer
 from drystream.messages import Chunk
 
 logger = logging.getLogger("ray.serve")
 
 
 class Generation:
-    def __init__(self, draft: Draft, context: ReplyContext, request_id: str) -> None:
-        self._draft = draft
+    def __init__(
+        self, buffer: RewindBuffer, context: ReplyContext, request_id: str
+    ) -> None:
+        self._buffer = buffer
         self._context = context
         self._generate = context.backend.engine_requests(request_id)
         self._has_started = False
@@ -31,17 +33,17 @@ class Generation:
 
     async def final_tokens(self) -> AsyncGenerator[Chunk]:
         """The first chunk is empty, and says that an engine took the job."""
-        draft = self._draft
-        if draft.is_finished:
-            yield draft.take()
-        while not draft.is_finished:
+        buffer = self._buffer
+        if buffer.is_finished:
+            yield buffer.take()
+        while not buffer.is_finished:
             async with aclosing(await self._start()) as chunks:
                 if not self._has_started:
                     self._has_started = True
                     yield Chunk([])
                 while chunk := await self._next_unless_lost(chunks):
-                    wants_more = draft.add(chunk)
-                    final = draft.take()
+                    wants_more = buffer.add(chunk)
+                    final = buffer.take()
                     if final.tokens or final.last:
                         yield final
                     if not wants_more:
@@ -59,7 +61,7 @@ class Generation:
             raise UnavailableError(message, retry_after=10) from None
 
     async def _ask_until_taken(self) -> AsyncGenerator[Chunk]:
-        job = self._draft.next_job()
+        job = self._buffer.next_job()
         pause = 0.0  # The first retry is immediate: another replica may be ready.
         while True:
             chunks = self._generate(job)

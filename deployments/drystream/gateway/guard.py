@@ -13,11 +13,11 @@ from drystream.gateway.catalog import Catalog
 from drystream.gateway.connection import SEND_TIMEOUT_HEADER
 from drystream.gateway.dialects.errors import error_response
 from drystream.gateway.page import page_response, route_of
-from drystream.gateway.visit import Visit
+from drystream.gateway.visit import RequestContext
 
 
 class Guard:
-    """Puts the request's `Visit` in the scope, or None if it lacks a required key."""
+    """Puts a `RequestContext` in the scope, or None if a required key is missing."""
 
     def __init__(self, app: ASGIApp, catalog: Catalog) -> None:
         self._app = app
@@ -33,39 +33,41 @@ class Guard:
         if config is not self._config:
             self._outermost = self._with_cors(config)
             self._config = config
-        visit = self._identify(Headers(scope=scope))
-        scope["visit"] = visit
+        context = self._identify(Headers(scope=scope))
+        scope["context"] = context
 
         async def send_and_note(message: Message) -> None:
             if message["type"] == "http.response.start":
-                self._count_if_refused(scope, visit, message["status"])
+                self._count_if_refused(scope, context, message["status"])
                 timeout_header = (SEND_TIMEOUT_HEADER, b"%g" % config.send_timeout)
                 message["headers"] = [*message["headers"], timeout_header]
-            elif visit and not message.get("more_body"):
+            elif context and not message.get("more_body"):
                 # The client's next request may follow the last byte at once.
-                visit.leave()
+                context.leave()
             await send(message)
 
         try:
             await self._outermost(scope, receive, send_and_note)
         finally:
-            if visit:
-                visit.leave()
+            if context:
+                context.leave()
 
-    def _identify(self, headers: Headers) -> Visit | None:
+    def _identify(self, headers: Headers) -> RequestContext | None:
         if not self._catalog.needs_key:
-            return Visit(self._catalog)
+            return RequestContext(self._catalog)
         for offered in _offered_keys(headers):
             if found := self._catalog.find_key(offered):
                 key_name, key = found
-                return Visit(self._catalog, key_name, key)
+                return RequestContext(self._catalog, key_name, key)
         return None
 
-    def _count_if_refused(self, scope: Scope, visit: Visit | None, status: int) -> None:
+    def _count_if_refused(
+        self, scope: Scope, context: RequestContext | None, status: int
+    ) -> None:
         if status < 400 or _is_health_check(scope):
             return
-        if visit:
-            visit.metrics.refused(status)
+        if context:
+            context.metrics.refused(status)
         else:
             self._catalog.metrics.refused(status)
 
@@ -94,7 +96,7 @@ class Guard:
         if _is_health_check(scope):
             return self._app
         try:
-            _let_in(scope["visit"])
+            _let_in(scope["context"])
         except DrystreamError as error:
             return error_response(route_of(scope), error)
         return self._app
@@ -112,11 +114,11 @@ def _offered_keys(headers: Headers) -> list[str]:
     return keys
 
 
-def _let_in(visit: Visit | None) -> None:
-    if visit is None:
+def _let_in(context: RequestContext | None) -> None:
+    if context is None:
         raise RequestError(
             "the API key is missing or wrong; "
             "send it as a Bearer token or in x-api-key",
             status=401,
         )
-    visit.enter()
+    context.enter()

@@ -21,7 +21,7 @@ Cause = Literal["banned_strings", "reasoning_budget"]
 _MOST_CONTINUATION_BYTES = 3
 
 
-class Objection(NamedTuple):
+class Violation(NamedTuple):
     """The token at `position` has to go, with all that followed it."""
 
     cause: Cause
@@ -30,10 +30,10 @@ class Objection(NamedTuple):
     """The token that takes its place. Without one, the model chooses another."""
 
 
-class Lookahead:
-    """Objects to a banned phrase, and to a thought that runs over its budget.
+class RestrictionDetector:
+    """Finds a banned phrase, and a thought that runs over its budget.
 
-    After an objection it is of no more use, and a copy from before takes over.
+    After a violation it is of no more use, and a copy from before takes over.
     """
 
     def __init__(
@@ -56,7 +56,7 @@ class Lookahead:
 
     @property
     def settled(self) -> int:
-        """No objection will ever go back before this position."""
+        """No violation will ever go back before this position."""
         return self._phrases.settled if self._phrases else self.length
 
     @property
@@ -64,13 +64,13 @@ class Lookahead:
         """Whether the reply ends at the newest token, so no later one would show."""
         return self._phrases is not None and self._phrases.has_ended
 
-    def read(self, token: int) -> Objection | None:
+    def read(self, token: int) -> Violation | None:
         position = self.length
         self.length += 1
         if self._thought and token not in self._end_tokens:
-            objection = self._thought.read(token, position)
-            if objection:
-                return objection
+            violation = self._thought.read(token, position)
+            if violation:
+                return violation
         if self._phrases:
             return self._phrases.read(token, position)
         return None
@@ -82,7 +82,7 @@ class Lookahead:
         if self._phrases:
             self._phrases.settle(self.length)
 
-    def finish(self) -> Objection | None:
+    def finish(self) -> Violation | None:
         """Ending turns an unfinished call into answer, which may hold a phrase."""
         if self._phrases:
             return self._phrases.finish()
@@ -108,7 +108,7 @@ def _constant_parts(
 
 
 class _PhraseReader:
-    """Objects to a banned phrase as soon as the client would see it."""
+    """Finds a banned phrase as soon as the client would see it."""
 
     def __init__(self, rules: OutputRules, token_bytes: TokenBytes) -> None:
         self._matcher = PhraseMatcher(rules.banned_phrases)
@@ -118,9 +118,9 @@ class _PhraseReader:
         self.settled = 0
         self.has_ended = False
 
-    def read(self, token: int, position: int) -> Objection | None:
-        if objection := self._feed(Chunk([token])):
-            return objection
+    def read(self, token: int, position: int) -> Violation | None:
+        if violation := self._feed(Chunk([token])):
+            return violation
         first_undecided = min(self._undecided(), default=position + 1)
         self.settle(first_undecided)
         return None
@@ -128,12 +128,12 @@ class _PhraseReader:
     def settle(self, count: int) -> None:
         self.settled = max(self.settled, count)
 
-    def finish(self) -> Objection | None:
+    def finish(self) -> Violation | None:
         if self.has_ended:
             return None
         return self._feed(Chunk([], last=True))
 
-    def _feed(self, chunk: Chunk) -> Objection | None:
+    def _feed(self, chunk: Chunk) -> Violation | None:
         if self._output.feed(chunk).finish:
             self.has_ended = True
             self._matcher.finish()
@@ -141,10 +141,10 @@ class _PhraseReader:
         # would break the stop.
         if self._output.answer.bytes_read < self._matcher.shows_from:
             return None
-        return Objection("banned_strings", self._start_of_phrase())
+        return Violation("banned_strings", self._start_of_phrase())
 
     def _undecided(self) -> Iterator[int]:
-        """The positions that a later objection could still go back to."""
+        """The positions that a later violation could still go back to."""
         matcher = self._matcher
         if matcher.found:
             yield self._start_of_phrase()
@@ -168,7 +168,7 @@ class _PhraseReader:
 
 
 class _ThoughtReader:
-    """Objects to the first token of thought that is over the budget."""
+    """Finds the first token of thought that is over the budget."""
 
     def __init__(self, budget: ThoughtBudget, token_bytes: TokenBytes) -> None:
         self._budget = budget
@@ -178,7 +178,7 @@ class _ThoughtReader:
         self._tokens_inside = 0
         self._has_thought = False
 
-    def read(self, token: int, position: int) -> Objection | None:
+    def read(self, token: int, position: int) -> Violation | None:
         channels = self._channels
         parser = channels.parser
         was_inside = parser.in_thought
@@ -197,12 +197,12 @@ class _ThoughtReader:
         opens_another_thought = self._has_thought and not was_inside
         if opens_another_thought and excess >= 0:
             # The marker is banned. Closing each new thought might never end.
-            return Objection("reasoning_budget", position)
+            return Violation("reasoning_budget", position)
         if excess <= 0:
             return None
         if excess <= _MOST_CONTINUATION_BYTES and self._continues_a_character(token):
             return None
-        return Objection("reasoning_budget", position, self._budget.close_token)
+        return Violation("reasoning_budget", position, self._budget.close_token)
 
     def _continues_a_character(self, token: int) -> bool:
         first_byte = self._token_bytes.in_text[token][:1]

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from drystream.errors import show
 
-NoticeKind = Literal[
+WarningKind = Literal[
     "unknown",
     "unsupported",
     "inert",
@@ -17,13 +17,13 @@ NoticeKind = Literal[
 ]
 
 
-class Notice(NamedTuple):
-    kind: NoticeKind
+class ReplyWarning(NamedTuple):
+    kind: WarningKind
     """The metric's label."""
     text: str
 
 
-DRY_SPOILS_CALLS = Notice(
+DRY_SPOILS_CALLS = ReplyWarning(
     "risky",
     'dry_scope: under "all", DRY corrupts the paths, IDs and code that a tool call '
     'copies; "reply" spares them',
@@ -36,16 +36,16 @@ DRY_RANGE_HINT = (
 )
 
 
-def no_effect(kind: NoticeKind, field: str, reason: str) -> Notice:
+def no_effect(kind: WarningKind, field: str, reason: str) -> ReplyWarning:
     """Like a refusal, it begins with the field's name."""
-    return Notice(kind, f"{field}: it had no effect, because {reason}")
+    return ReplyWarning(kind, f"{field}: it had no effect, because {reason}")
 
 
-def cut_short(field: str, reason: str) -> Notice:
-    return Notice("cut_short", f"{field}: the reply ends early, because {reason}")
+def cut_short(field: str, reason: str) -> ReplyWarning:
+    return ReplyWarning("cut_short", f"{field}: the reply ends early, because {reason}")
 
 
-def repaired(tool: str, repairs: Sequence[str]) -> Notice:
+def repaired(tool: str, repairs: Sequence[str]) -> ReplyWarning:
     reasons = " and ".join(repairs)
     text = f"tools: the model's call to {show(tool)} was repaired, because {reasons}"
-    return Notice("repaired", text)
+    return ReplyWarning("repaired", text)

@@ -86,14 +86,16 @@ class Output:
         self.token_count = 0
 
         self.answer = Answer(rules.stops, rules.drop_first_space, phrases)
-        thought_ruler = None
+        thought_offsets = None
         if trace:
-            self.answer.ruler = trace.answer
-            thought_ruler = trace.reasoning
+            self.answer.offsets = trace.answer
+            thought_offsets = trace.reasoning
 
         self.channels: Channels | None = None
         if settings := rules.parser_settings:
-            self.channels = Channels(settings, token_bytes, self.answer, thought_ruler)
+            self.channels = Channels(
+                settings, token_bytes, self.answer, thought_offsets
+            )
             self._pieces = token_bytes.in_text
         else:
             self._pieces = token_bytes.with_markers

@@ -7,7 +7,7 @@ from ray.serve import metrics
 
 from drystream.gateway.backend import TokenKind
 from drystream.gateway.lookahead import Cause
-from drystream.gateway.notice import NoticeKind
+from drystream.gateway.notice import WarningKind
 
 _FIRST_TOKEN_BUCKETS = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120]
 
@@ -68,7 +68,7 @@ class RayMetrics:
     def rewound(self, cause: Cause) -> None:
         self._count(self._rewound, cause=cause)
 
-    def warned(self, kind: NoticeKind) -> None:
+    def warned(self, kind: WarningKind) -> None:
         self._count(self._warned, kind=kind)
 
     def refused(self, status: int) -> None:

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from drystream.errors import DrystreamError, ServerError
 from drystream.gateway.backend import ReplyContext
 from drystream.gateway.choice import Choice
-from drystream.gateway.notice import Notice
+from drystream.gateway.notice import ReplyWarning
 from drystream.gateway.output import Delta
 from drystream.messages import Prepared
 
@@ -64,13 +64,13 @@ class Reply:
         for task in self._tasks:
             task.cancel()
 
-    def warn(self, *notices: Notice) -> None:
+    def warn(self, *warnings: ReplyWarning) -> None:
         """Adds warnings. They reach the client as long as a choice is unfinished."""
-        for notice in notices:
-            # Several choices may give the same notice.
-            if notice.text not in self.warnings:
-                self.warnings.append(notice.text)
-            self.context.metrics.warned(notice.kind)
+        for warning in warnings:
+            # Several choices may give the same warning.
+            if warning.text not in self.warnings:
+                self.warnings.append(warning.text)
+            self.context.metrics.warned(warning.kind)
 
     @property
     def is_finished(self) -> bool:

@@ -17,7 +17,12 @@ from drystream.errors import (
 )
 from drystream.gateway.backend import RETRY_PAUSE, Backend, Metrics, ReplyContext
 from drystream.gateway.health import Health
-from drystream.gateway.notice import DRY_RANGE_HINT, DRY_SPOILS_CALLS, Notice, no_effect
+from drystream.gateway.notice import (
+    DRY_RANGE_HINT,
+    DRY_SPOILS_CALLS,
+    ReplyWarning,
+    no_effect,
+)
 from drystream.gateway.reply import Reply
 from drystream.messages import Chat, Prepared, Request
 from drystream.token_bytes import TokenBytes
@@ -37,7 +42,7 @@ class Service:
     def __init__(self, backend: Backend) -> None:
         self.config = LiveConfig()
         self.health = Health(backend.model_status, self.token_bytes)
-        self.visits: set[object] = set()
+        self.requests: set[object] = set()
         """The requests for this model that the gateway holds."""
         self.large_body_turns = asyncio.Semaphore(2)
         self._backend = backend
@@ -54,13 +59,13 @@ class Service:
         streamed: bool,
     ) -> Reply:
         arrived = time.monotonic()
-        prepared, notices = await self._prepare(request, adapter)
+        prepared, warnings = await self._prepare(request, adapter)
         token_bytes = await self.token_bytes(prepared.table_id)
         context = ReplyContext(
             self._backend, metrics, self.config, token_bytes, request_id, arrived
         )
         reply = Reply(prepared, context, streamed, request.n)
-        reply.warn(*notices, *_notices_about(request, prepared))
+        reply.warn(*warnings, *_warnings_about(request, prepared))
         self._hint_at_dry_range(prepared)
         return reply
 
@@ -73,7 +78,7 @@ class Service:
 
     async def _prepare(
         self, request: Request, adapter: str | None
-    ) -> tuple[Prepared, list[Notice]]:
+    ) -> tuple[Prepared, list[ReplyWarning]]:
         try:
             return await self.ask("prepare", request, adapter), []
         except _NoResolverError:
@@ -131,7 +136,7 @@ class Service:
         return await self._backend.ask_resolver(method, *arguments)
 
 
-def _notices_about(request: Request, prepared: Prepared) -> Iterator[Notice]:
+def _warnings_about(request: Request, prepared: Prepared) -> Iterator[ReplyWarning]:
     sampling = prepared.jobs[0].sampling
     constraint = prepared.jobs[0].constraint
     has_tools = isinstance(request.source, Chat) and bool(request.source.tools)
@@ -140,9 +145,9 @@ def _notices_about(request: Request, prepared: Prepared) -> Iterator[Notice]:
     if constraint and constraint.unenforced:
         keywords = ", ".join(constraint.unenforced[:_MOST_NAMED_KEYWORDS])
         text = f"{constraint.field}: the schema is enforced, except for {keywords}"
-        yield Notice("unsupported", text)
+        yield ReplyWarning("unsupported", text)
     if constraint and request.grammar and constraint.field == "tool_choice":
         field = "grammar_string" if request.grammar_is_optional else "grammar"
         yield no_effect("inert", field, "tool_choice asks for a call")
     if prepared.skipped_bans:
-        yield Notice("invalid", f"custom_token_bans: {prepared.skipped_bans}")
+        yield ReplyWarning("invalid", f"custom_token_bans: {prepared.skipped_bans}")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from drystream.gateway.phrases import PhraseMatcher
 from drystream.gateway.stops import StopMatcher
-from drystream.gateway.trace import Ruler
+from drystream.gateway.trace import OffsetMap
 
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
@@ -44,7 +44,7 @@ class Answer:
         self.bytes_read = 0
         self.journal: list[Written] | None = None
         """What each token wrote. It is kept only once a caller sets it to a list."""
-        self.ruler: Ruler | None = None
+        self.offsets: OffsetMap | None = None
 
     @property
     def stop(self) -> str | None:
@@ -89,9 +89,9 @@ class Answer:
             own_text = piece[-own_length:]
             start = self.bytes_written - len(own_text)
             self.journal.append(Written(position, start, own_text))
-        if self.ruler and piece:
-            self.ruler.skip(piece[:-own_length])
-            self.ruler.write(piece[-own_length:], position)
+        if self.offsets and piece:
+            self.offsets.skip(piece[:-own_length])
+            self.offsets.write(piece[-own_length:], position)
         if self._phrases:
             self._phrases.write(piece, position)
         return self._matcher.write(piece)
@@ -111,8 +111,8 @@ class Answer:
 class Thought:
     """One thought, without its label and the whitespace at its edges."""
 
-    def __init__(self, label: bytes, ruler: Ruler | None) -> None:
-        self._ruler = ruler
+    def __init__(self, label: bytes, offsets: OffsetMap | None) -> None:
+        self._offsets = offsets
         self._position = 0
         self._decoder = _Utf8Decoder("replace")
         self._label = label
@@ -150,8 +150,8 @@ class Thought:
     def read(self, final: bool = False) -> str:
         if final:
             self.expect_label(b"")
-            if self._ruler:
-                self._ruler.end_text()
+            if self._offsets:
+                self._offsets.end_text()
         text = self._decoder.decode(self._ready, final)
         self._ready.clear()
         return text
@@ -164,6 +164,6 @@ class Thought:
             self._trailing_space.clear()
             self._begun = True
         self._trailing_space += piece[len(text) :]
-        if self._ruler and piece:
-            self._ruler.write(piece, self._position)
-            self._ruler.trailing_spaces = len(self._trailing_space)
+        if self._offsets and piece:
+            self._offsets.write(piece, self._position)
+            self._offsets.trailing_spaces = len(self._trailing_space)

@@ -11,7 +11,7 @@ from drystream.messages import Json, Repeat
 _LONGEST_SHOWN_REPEAT = 64
 
 
-class Ruler:
+class OffsetMap:
     """Notes which characters of a text each token wrote."""
 
     def __init__(self) -> None:
@@ -53,8 +53,8 @@ class Trace:
     """Turns the repeats that DRY found in one choice into entries of `dry_trace`."""
 
     def __init__(self, prompt: "array[int]", pieces: Sequence[bytes]) -> None:
-        self.answer = Ruler()
-        self.reasoning = Ruler()
+        self.answer = OffsetMap()
+        self.reasoning = OffsetMap()
         self._history = prompt[:]
         self._prompt_length = len(prompt)
         self._pieces = pieces
@@ -89,8 +89,8 @@ class Trace:
         }
 
     def _place_in_text(self, position: int) -> Json:
-        for part, ruler in (("answer", self.answer), ("reasoning", self.reasoning)):
-            span = ruler.spans.get(position)
+        for part, offsets in (("answer", self.answer), ("reasoning", self.reasoning)):
+            span = offsets.spans.get(position)
             if span is not None:
                 return {
                     "part": part,

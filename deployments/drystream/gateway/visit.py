@@ -9,30 +9,30 @@ from drystream.config import GatewayConfig
 from drystream.config.keys import NamedKey
 from drystream.errors import OVERLOADED, RequestError, UnavailableError, refuse, show
 from drystream.gateway.backend import Metrics
-from drystream.gateway.catalog import UNNAMED, Catalog, Offer
+from drystream.gateway.catalog import UNNAMED, Catalog, ServedModel
 from drystream.gateway.reply import Reply
 from drystream.gateway.service import Service
 from drystream.messages import Json, Request
 
 
-class Visit:
+class RequestContext:
     """A request's view of the catalog. It counts against limits until it leaves."""
 
     def __init__(
         self, catalog: Catalog, key_name: str = UNNAMED, key: NamedKey | None = None
     ) -> None:
         self.catalog = catalog
-        self.chosen: Offer | None = None
+        self.chosen: ServedModel | None = None
         self._key_name = key_name
         self._key = key
         self._is_inside = False
 
     @property
-    def offers(self) -> dict[str, Offer]:
+    def models(self) -> dict[str, ServedModel]:
         """The models that this caller may use. It must hear nothing of any other."""
         return {
-            name: offer
-            for name, offer in self.catalog.offers.items()
+            name: model
+            for name, model in self.catalog.models.items()
             if self._key is None or self._key.may_use(name)
         }
 
@@ -59,24 +59,24 @@ class Visit:
             self._is_inside = False
             self.catalog.ongoing_by_key[self._key_name] -= 1
         if self.chosen:
-            self.chosen.service.visits.discard(self)
+            self.chosen.service.requests.discard(self)
 
-    def find(self, name: object) -> Offer:
+    def find(self, name: object) -> ServedModel:
         """To the caller, a model that it may not use is one that does not exist."""
-        offers = self.offers
+        models = self.models
         if not isinstance(name, str | None):
             raise refuse("model", f"{show(name)} is not a name")
         name = (name or "").strip()
         if not name:
-            name = next(iter(offers), "")
-        if name not in offers:
-            listed = ", ".join(offers) or "none"
+            name = next(iter(models), "")
+        if name not in models:
+            listed = ", ".join(models) or "none"
             raise RequestError(
                 f"model: {show(name)} is not served here; the models are: {listed}",
                 field="model",
                 status=404,
             )
-        return offers[name]
+        return models[name]
 
     async def choose(self, name: object) -> None:
         if not self.catalog.reads_names:
@@ -84,7 +84,7 @@ class Visit:
         self.chosen = self.find(name)
         if self._has_used_its_share(self.service):
             raise _overloaded("the server is overloaded with requests for this model")
-        self.service.visits.add(self)
+        self.service.requests.add(self)
         await self.service.refuse_if_unbuilt()
 
     def _has_used_its_share(self, service: Service) -> bool:
@@ -98,8 +98,8 @@ class Visit:
             return False
         services = self.catalog.services.values()
         reserved = max(config.capacity // (2 * len(services)), 1)
-        spoken_for = sum(max(len(each.visits), reserved) for each in services)
-        return len(service.visits) >= reserved and spoken_for >= config.capacity
+        spoken_for = sum(max(len(each.requests), reserved) for each in services)
+        return len(service.requests) >= reserved and spoken_for >= config.capacity
 
     async def ask(self, method: str, *arguments: Any) -> Any:
         assert self.chosen
@@ -124,9 +124,9 @@ class Visit:
         )
 
 
-def visit_of(request: HttpRequest) -> Visit:
-    visit: Visit = request.scope["visit"]
-    return visit
+def context_of(request: HttpRequest) -> RequestContext:
+    context: RequestContext = request.scope["context"]
+    return context
 
 
 def _overloaded(message: str) -> UnavailableError:

@@ -49,7 +49,7 @@ _FOREVER = np.iinfo(np.int32).max
 _SETTINGS = np.dtype([(name, np.float64) for name in StageSettings._fields])
 
 
-class Schedule:
+class PhaseTable:
     """The stages that each slot runs in each phase, and their settings."""
 
     def __init__(self, slots: int) -> None:

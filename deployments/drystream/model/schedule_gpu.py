@@ -1,4 +1,4 @@
-"""The layout of a `Schedule` on the device, as constants for a Triton kernel."""
+"""The layout of a `PhaseTable` on the device, as constants for a Triton kernel."""
 
 import triton.language as tl
 

@@ -17,7 +17,7 @@ from drystream.model.filters_gpu import GpuFilters
 from drystream.model.history_mirror import RowHistories
 from drystream.model.penalties_gpu import GpuPenalties
 from drystream.model.plan import SamplingPlan, StageSettings
-from drystream.model.schedule import PHASES, Biases, Schedule, Slots
+from drystream.model.schedule import PHASES, Biases, PhaseTable, Slots
 from drystream.model.transfer import SlotArrays, to_device
 
 
@@ -27,7 +27,7 @@ class GpuStages:
     ) -> None:
         self._device = device
         self._vocabulary_size = vocabulary_size
-        self._schedule = Schedule(slots)
+        self._table = PhaseTable(slots)
         self._biases = SlotArrays(slots, device)
         self._penalties = GpuPenalties(slots, vocabulary_size, device)
         self._dry = GpuDry(slots, max_length, device)
@@ -46,10 +46,10 @@ class GpuStages:
             self._run(phase, logits, rows)
 
     def assign(self, slot: int, plan: SamplingPlan | None) -> None:
-        if plan is None and not self._schedule.codes[:, slot].any():
+        if plan is None and not self._table.codes[:, slot].any():
             return
         self._changed = True
-        self._schedule.assign(slot, plan)
+        self._table.assign(slot, plan)
         self._dry.assign(slot, plan.dry if plan else None)
         if plan and "bias" in plan.stages:
             self._biases.assign(slot, self._pack_bias(plan))
@@ -65,20 +65,20 @@ class GpuStages:
         """Sends what was assigned to the device."""
         if not self._changed:
             return
-        columns = self._schedule.settings.view((np.float64, len(StageSettings._fields)))
+        columns = self._table.settings.view((np.float64, len(StageSettings._fields)))
         self._settings = to_device(columns, self._device)
-        self._codes = to_device(self._schedule.codes, self._device).unbind()
+        self._codes = to_device(self._table.codes, self._device).unbind()
         self._biases.flush()
         self._dry.flush()
         self._changed = False
 
     def has_work(self, slots: Slots) -> bool:
-        return bool(self._schedule.phases(slots))
+        return bool(self._table.phases(slots))
 
     def apply(self, logits: Tensor, rows: RowHistories, slots: Slots) -> None:
         """`slots` are those of the step's requests, as the host knows them."""
         self._flush()
-        for phase, _ in self._schedule.phases(slots):
+        for phase, _ in self._table.phases(slots):
             self._run(phase, logits, rows)
 
     def _run(self, phase: int, logits: Tensor, rows: RowHistories) -> None:

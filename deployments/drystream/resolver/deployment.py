@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from drystream.config import EngineConfig, LiveConfig, validate
-from drystream.config.reload import Judge, Reloader
+from drystream.config.reload import ConfigValidator, Reloader
 from drystream.errors import ConfigError, DrystreamError, RequestError, UnavailableError
 from drystream.link.serve_replica import LinkedDeployment
 from drystream.messages import Chat, Json, Prepared, Request, TokenTable
@@ -41,10 +41,10 @@ class ResolverDeployment(LinkedDeployment):
             checks["gateway"] = _check_gateway
             # Among several models, many never see a grammar, so they start none.
             await self._translators.start()
-        self._judge = Judge(build_id, checks)
+        self._validator = ConfigValidator(build_id, checks)
 
     async def reconfigure(self, settings: Json) -> None:
-        await self._judge.start()
+        await self._validator.start()
         await self._reloader.reload(settings)
 
     def _check(self, settings: Json) -> None:
@@ -68,7 +68,7 @@ class ResolverDeployment(LinkedDeployment):
                 _log_summary(resolver)
                 resolvers[name] = resolver
             except ConfigError as error:
-                # Its files can go after they were judged. The base must still start.
+                # Its files can go after they were validated. The base must still start.
                 logger.error("%s", error)
                 resolvers[name] = error
         return resolvers

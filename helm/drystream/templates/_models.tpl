@@ -1,6 +1,6 @@
 {{/* The live settings that only the gateway of several models gets. */}}
 {{/* Begin: written by scripts/generate. */}}
-{{- define "drystream.doorSettings" -}}
+{{- define "drystream.gatewaySettings" -}}
 allowed_origins api_key_sha256 api_keys playground send_timeout share_prefix_cache
 {{- end }}
 {{/* End: written by scripts/generate. */}}
@@ -31,7 +31,7 @@ allowed_origins api_key_sha256 api_keys playground send_timeout share_prefix_cac
 {{- $constants := include "drystream.constants" . | fromJson -}}
 {{- $config := include "drystream.config" . | fromJson -}}
 {{- $defaults := omit $config "models" "default_model" -}}
-{{- range include "drystream.doorSettings" . | splitList " " }}{{ $_ := unset $defaults . }}{{ end -}}
+{{- range include "drystream.gatewaySettings" . | splitList " " }}{{ $_ := unset $defaults . }}{{ end -}}
 {{- with $defaults.cpus -}}
   {{- if not (unset . "gateway") }}{{ $_ := unset $defaults "cpus" }}{{ end -}}
 {{- end -}}

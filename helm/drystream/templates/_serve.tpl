@@ -8,7 +8,7 @@
 {{- if $models -}}
   {{- $live := dict "models" dict "capacity" $config.scaling.gateway.max_ongoing_requests -}}
   {{- $_ := set $live "default_model" ($config.default_model | default (keys $models | sortAlpha | first)) -}}
-  {{- range include "drystream.doorSettings" . | splitList " " -}}
+  {{- range include "drystream.gatewaySettings" . | splitList " " -}}
     {{- if hasKey $config . }}{{ $_ := set $live . (get $config .) }}{{ end -}}
   {{- end -}}
   {{- range $name, $model := $models -}}

@@ -13,7 +13,7 @@ from drystream.gateway.dialects.history import (
     Content,
     PastArguments,
     TextContent,
-    history_notices,
+    history_warnings,
     past_call,
 )
 from drystream.gateway.dialects.openai_messages import (
@@ -21,7 +21,7 @@ from drystream.gateway.dialects.openai_messages import (
     check_tool,
     check_tool_choice,
 )
-from drystream.gateway.notice import Notice
+from drystream.gateway.notice import ReplyWarning
 from drystream.messages import Chat, Json, ReasoningFormat, Request
 
 _TOOL_CHANGES = ("tool_addition", "tool_removal")
@@ -254,6 +254,6 @@ class MessagesRequest(GenerationFields):
             return wanted.json_schema
         return self.json_schema
 
-    def _route_notices(self) -> Iterable[Notice]:
+    def _route_warnings(self) -> Iterable[ReplyWarning]:
         changes = [each for block in self._all_blocks() for each in block.changes()]
-        return history_notices("messages", changes)
+        return history_warnings("messages", changes)

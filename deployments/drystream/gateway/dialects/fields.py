@@ -20,14 +20,14 @@ from pydantic import (
 from drystream.config.list_syntax import as_list
 from drystream.errors import refuse, show
 from drystream.gateway.dialects.field_types import Breakers, LogitBias, Stops
-from drystream.gateway.dialects.foreign import foreign_notices
+from drystream.gateway.dialects.foreign import foreign_warnings
 from drystream.gateway.dialects.restrictions import (
     BUDGET_KEYS,
     PHRASE_KEYS,
     Restrictions,
 )
 from drystream.gateway.dialects.sillytavern import SillyTavernFields
-from drystream.gateway.notice import Notice, no_effect
+from drystream.gateway.notice import ReplyWarning, no_effect
 from drystream.messages import Chat, Json, Prompt, Request
 from drystream.sampling import Count, DryScope, Positive, Sampling
 
@@ -165,7 +165,7 @@ class GenerationFields(Sampling, Fields):
 
     _sent_keys: set[str] = PrivateAttr()
     """The route's own keys in the body, as the client spelt them."""
-    _ignored_key_notices: list[Notice] = PrivateAttr()
+    _ignored_key_warnings: list[ReplyWarning] = PrivateAttr()
     _copies_settings: bool = PrivateAttr()
     _restrictions: Restrictions = PrivateAttr()
     _sillytavern: SillyTavernFields = PrivateAttr()
@@ -181,30 +181,30 @@ class GenerationFields(Sampling, Fields):
         fields = validate(body)
         own = own_keys(cls)
         fields._sent_keys = {key for key in own if body.get(key) is not None}
-        fields._ignored_key_notices = list(unreadable.values())
-        fields._ignored_key_notices += foreign_notices(body, own)
+        fields._ignored_key_warnings = list(unreadable.values())
+        fields._ignored_key_warnings += foreign_warnings(body, own)
         fields._copies_settings = body.keys() >= _COPIED_SETTINGS
         fields._restrictions = Restrictions.read(body)
         fields._sillytavern = SillyTavernFields.read(body)
         return fields
 
-    def notices(self, inert: dict[str, str]) -> list[Notice]:
+    def warnings(self, inert: dict[str, str]) -> list[ReplyWarning]:
         """The warnings about this request.
 
         `inert` comes from the resolver. It maps our name for each setting that had no
         effect to the reason.
         """
-        notices = list(self._inert_notices(inert))
-        notices += self._restrictions.notices
-        notices += self._sillytavern.notices
+        warnings = list(self._inert_warnings(inert))
+        warnings += self._restrictions.warnings
+        warnings += self._sillytavern.warnings
         if self._sillytavern.grammar not in ("", self._grammar()):
             reason = "the request has another grammar or a JSON schema"
-            notices.append(no_effect("inert", "grammar_string", reason))
-        notices += self._route_notices()
-        notices += self._ignored_key_notices
-        return notices
+            warnings.append(no_effect("inert", "grammar_string", reason))
+        warnings += self._route_warnings()
+        warnings += self._ignored_key_warnings
+        return warnings
 
-    def _inert_notices(self, inert: dict[str, str]) -> Iterator[Notice]:
+    def _inert_warnings(self, inert: dict[str, str]) -> Iterator[ReplyWarning]:
         """Names each inert setting as the client spelt it."""
         for field, reason in inert.items():
             names = (field, *_SYNONYMS.get(field, ()))
@@ -216,7 +216,7 @@ class GenerationFields(Sampling, Fields):
             if spellings:
                 yield no_effect("inert", ", ".join(spellings), reason)
 
-    def _route_notices(self) -> Iterable[Notice]:
+    def _route_warnings(self) -> Iterable[ReplyWarning]:
         """What the route itself had to change or leave out."""
         return ()
 
@@ -285,7 +285,7 @@ def own_keys(schema: type[GenerationFields]) -> frozenset[str]:
     return frozenset(keys)
 
 
-def _unreadable_keys(body: Json) -> Iterator[tuple[str, Notice]]:
+def _unreadable_keys(body: Json) -> Iterator[tuple[str, ReplyWarning]]:
     for key, (reader, complaint) in _LENIENT.items():
         value = body.get(key)
         if value is None:

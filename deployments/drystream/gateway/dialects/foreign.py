@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from drystream.errors import show
-from drystream.gateway.notice import Notice, no_effect
+from drystream.gateway.notice import ReplyWarning, no_effect
 from drystream.messages import Json
 
 _MOST_UNKNOWN_KEYS = 20
@@ -120,7 +120,7 @@ _OTHER_NAMES: dict[str, tuple[str, tuple[Any, ...]]] = {
 }
 
 
-def foreign_notices(body: Json, own: frozenset[str]) -> Iterator[Notice]:
+def foreign_warnings(body: Json, own: frozenset[str]) -> Iterator[ReplyWarning]:
     """Warns of the keys that are not among the route's `own`.
 
     The work is bounded, however many keys the body has.
@@ -135,12 +135,14 @@ def foreign_notices(body: Json, own: frozenset[str]) -> Iterator[Notice]:
         unknown_count += 1
         if unknown_count > _MOST_UNKNOWN_KEYS:
             text = f"only the first {_MOST_UNKNOWN_KEYS} unknown fields were looked at"
-            yield Notice("unknown", text)
+            yield ReplyWarning("unknown", text)
             return
         yield from _unknown_key(key, value, own)
 
 
-def _other_server_key(key: str, body: Json, own: frozenset[str]) -> Iterator[Notice]:
+def _other_server_key(
+    key: str, body: Json, own: frozenset[str]
+) -> Iterator[ReplyWarning]:
     value = body[key]
     if isinstance(value, float):
         value = round(value, 6)  # llama-server's defaults come back in float32
@@ -159,7 +161,9 @@ def _other_server_key(key: str, body: Json, own: frozenset[str]) -> Iterator[Not
         yield no_effect("unknown", key, f"{_NO_SUCH_FIELD}; use {ours}")
 
 
-def _unknown_key(key: str, value: object, own: frozenset[str]) -> Iterator[Notice]:
+def _unknown_key(
+    key: str, value: object, own: frozenset[str]
+) -> Iterator[ReplyWarning]:
     if nested := _nested_fields(value, own):
         names = ", ".join(nested)
         reason = f"fields are not read from inside it; move {names} to the top level"

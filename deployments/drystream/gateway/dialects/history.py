@@ -10,12 +10,12 @@ from pydantic_core import from_json, to_json
 
 from drystream.errors import show
 from drystream.gateway.json_values import ValueBudget
-from drystream.gateway.notice import Notice
+from drystream.gateway.notice import ReplyWarning
 from drystream.messages import Json
 
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 _TEXT_TYPES = ("text", "input_text", "output_text")
-_MOST_NOTICES = 8
+_MOST_WARNINGS = 8
 
 
 def system_text(parts: Iterable[str]) -> str:
@@ -144,8 +144,8 @@ def past_call(call_id: str, name: str, arguments: Json) -> Json:
     }
 
 
-def history_notices(field: str, changes: Iterable[str]) -> list[Notice]:
+def history_warnings(field: str, changes: Iterable[str]) -> list[ReplyWarning]:
     """Warns of each distinct change once, up to a limit."""
     distinct = list(dict.fromkeys(changes))
-    reported = distinct[:_MOST_NOTICES]
-    return [Notice("adapted", f"{field}: {change}") for change in reported]
+    reported = distinct[:_MOST_WARNINGS]
+    return [ReplyWarning("adapted", f"{field}: {change}") for change in reported]

@@ -8,7 +8,7 @@ from drystream.errors import UnavailableError
 from drystream.gateway.catalog import Catalog
 from drystream.gateway.dialects.errors import llama_error
 from drystream.gateway.dialects.wire import json_response
-from drystream.gateway.visit import visit_of
+from drystream.gateway.visit import context_of
 from drystream.messages import Json
 
 router = APIRouter(tags=["llama.cpp"])
@@ -20,19 +20,19 @@ async def health(request: HttpRequest) -> Response:
     await catalog.refresh_health()
     # A caller without a key is told whether the server is up, but no model's name.
     visible = {}
-    if request.scope["visit"]:
-        visible = visit_of(request).offers
-    checked = list((visible or catalog.offers).values())
+    if request.scope["context"]:
+        visible = context_of(request).models
+    checked = list((visible or catalog.models).values())
 
     states: Json = {}
     if visible or not catalog.has_several_models:
         states["model"] = checked[0].service.health.model
     if catalog.reads_names:
         states["models"] = {
-            name: offer.service.health.model for name, offer in visible.items()
+            name: model.service.health.model for name, model in visible.items()
         }
 
-    if any(offer.service.health.is_serving for offer in checked):
+    if any(model.service.health.is_serving for model in checked):
         return json_response({"status": "ok"} | states)
     error = UnavailableError("Loading model")
     headers = {"Retry-After": str(error.retry_after)}
@@ -42,15 +42,15 @@ async def health(request: HttpRequest) -> Response:
 @router.get("/replicas")
 async def replicas(request: HttpRequest) -> Response:
     """How many replicas each model has running."""
-    visit = visit_of(request)
-    await visit.catalog.refresh_health()
-    models = [offer for offer in visit.offers.values() if offer.adapter is None]
+    context = context_of(request)
+    await context.catalog.refresh_health()
+    models = [model for model in context.models.values() if model.adapter is None]
     counts = {model.name: model.service.health.replicas for model in models}
     return json_response(counts)
 
 
 @router.get("/props")
 async def props(request: HttpRequest, model: str | None = None) -> Response:
-    visit = visit_of(request)
-    await visit.choose(model)
-    return json_response(await visit.props())
+    context = context_of(request)
+    await context.choose(model)
+    return json_response(await context.props())

@@ -17,7 +17,7 @@ from drystream.gateway.dialects.openai_chat import ChatRequest
 from drystream.gateway.dialects.openapi import takes
 from drystream.gateway.dialects.wire import ask_in_turn, json_response
 from drystream.gateway.large_reply import LargeJsonReply
-from drystream.gateway.visit import visit_of
+from drystream.gateway.visit import context_of
 from drystream.messages import Json
 
 router = APIRouter(tags=["llama.cpp"])
@@ -52,7 +52,7 @@ async def tokenize(request: HttpRequest) -> Response:
     )
     write_token: Callable[[int], bytes] = to_json
     if body.with_pieces:
-        token_bytes = await visit_of(request).service.token_bytes()
+        token_bytes = await context_of(request).service.token_bytes()
         write_token = partial(_token_with_piece, token_bytes.in_arguments)
     parts = _tokens_json(tokens, cache(write_token))
     if len(tokens) <= _TOKENS_IN_A_PART:
@@ -85,7 +85,7 @@ def _tokens_json(
 @router.post("/detokenize", openapi_extra=takes(DetokenizeRequest))
 async def detokenize(request: HttpRequest) -> Response:
     body = await read_body(request, DetokenizeRequest)
-    service = visit_of(request).service
+    service = context_of(request).service
     token_bytes = await service.token_bytes()
     text = await asyncio.to_thread(
         _text_of, body.tokens, token_bytes.in_arguments, service.config.max_body_bytes

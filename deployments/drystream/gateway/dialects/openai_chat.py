@@ -13,7 +13,7 @@ from starlette.responses import Response
 from drystream.errors import show
 from drystream.events import ToolCall
 from drystream.gateway.dialects.fields import MOST_LOGPROBS
-from drystream.gateway.dialects.history import history_notices
+from drystream.gateway.dialects.history import history_warnings
 from drystream.gateway.dialects.openai import OpenAIFields, OpenAIWriter, effort_kwargs
 from drystream.gateway.dialects.openai_messages import (
     Message,
@@ -23,7 +23,7 @@ from drystream.gateway.dialects.openai_messages import (
 )
 from drystream.gateway.dialects.openapi import takes
 from drystream.gateway.dialects.wire import event, respond
-from drystream.gateway.notice import Notice
+from drystream.gateway.notice import ReplyWarning
 from drystream.gateway.output import Delta, Logprob
 from drystream.gateway.reply import Reply
 from drystream.messages import Chat, Json, ReasoningFormat, Request
@@ -77,9 +77,9 @@ class ChatRequest(OpenAIFields):
             reasoning_budget=self._restrictions.reasoning_budget,
         )
 
-    def _route_notices(self) -> Iterable[Notice]:
+    def _route_warnings(self) -> Iterable[ReplyWarning]:
         changes = [each for message in self.messages for each in message.changes()]
-        return history_notices("messages", changes)
+        return history_warnings("messages", changes)
 
     def to_request(self) -> Request:
         logprobs = None

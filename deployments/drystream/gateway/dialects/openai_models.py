@@ -4,9 +4,9 @@ from fastapi import APIRouter
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from drystream.gateway.catalog import Offer
+from drystream.gateway.catalog import ServedModel
 from drystream.gateway.dialects.wire import json_response
-from drystream.gateway.visit import visit_of
+from drystream.gateway.visit import context_of
 from drystream.messages import Json
 
 router = APIRouter(tags=["OpenAI"])
@@ -14,10 +14,10 @@ router = APIRouter(tags=["OpenAI"])
 
 @router.get("/models")
 async def models(request: HttpRequest) -> Response:
-    visit = visit_of(request)
-    await visit.catalog.refresh_health()
-    visible = visit.offers
-    entries = [_describe(request, offer, visible) for offer in visible.values()]
+    context = context_of(request)
+    await context.catalog.refresh_health()
+    visible = context.models
+    entries = [_describe(request, model, visible) for model in visible.values()]
     return json_response({"object": "list", "data": entries})
 
 
@@ -25,21 +25,23 @@ async def models(request: HttpRequest) -> Response:
 async def model(request: HttpRequest, model_id: str) -> Response:
     if not model_id:
         return await models(request)
-    visit = visit_of(request)
-    offer = visit.find(model_id)
-    await offer.service.health.refresh()
-    return json_response(_describe(request, offer, visit.offers))
+    context = context_of(request)
+    model = context.find(model_id)
+    await model.service.health.refresh()
+    return json_response(_describe(request, model, context.models))
 
 
-def _describe(request: HttpRequest, offer: Offer, visible: dict[str, Offer]) -> Json:
+def _describe(
+    request: HttpRequest, model: ServedModel, visible: dict[str, ServedModel]
+) -> Json:
     entry = {
-        "id": offer.name,
+        "id": model.name,
         "object": "model",
         "created": request.app.state.started,
         "owned_by": "drystream",
     }
-    if card := offer.service.health.card:
+    if card := model.service.health.card:
         entry |= {"max_model_len": card.n_ctx, "meta": card._asdict()}
-    if offer.parent in visible:
-        entry["parent"] = offer.parent
+    if model.parent in visible:
+        entry["parent"] = model.parent
     return entry

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from drystream.errors import refuse, show
 from drystream.gateway.dialects.fields import Fields, GenerationFields, merge_synonyms
-from drystream.gateway.dialects.history import history_notices, system_text
+from drystream.gateway.dialects.history import history_warnings, system_text
 from drystream.gateway.dialects.openai import effort_kwargs
 from drystream.gateway.dialects.openai_messages import check_tool_choice
 from drystream.gateway.dialects.responses_input import Items, to_messages
@@ -17,7 +17,7 @@ from drystream.gateway.dialects.responses_tools import (
     ToolChoice,
     read_tool_choice,
 )
-from drystream.gateway.notice import Notice, no_effect
+from drystream.gateway.notice import ReplyWarning, no_effect
 from drystream.messages import Chat, Json, ReasoningFormat, Request
 
 # The fields that need a server with state, and what to do without them.
@@ -122,7 +122,7 @@ class ResponsesRequest(GenerationFields):
             raise refuse("text.format", "its schema must be a JSON schema")
         return wanted.json_schema
 
-    def _route_notices(self) -> Iterator[Notice]:
+    def _route_warnings(self) -> Iterator[ReplyWarning]:
         if self.store:
             yield no_effect("unsupported", "store", "drystream keeps no state")
         if self.truncation == "auto":
@@ -131,8 +131,8 @@ class ResponsesRequest(GenerationFields):
         if "message.output_text.logprobs" in self.include:
             reason = "this route gives no logprobs; /v1/chat/completions does"
             yield no_effect("unsupported", "include", reason)
-        yield from self.toolbox.notices()
-        if self._tool_choice.notice:
-            yield self._tool_choice.notice
+        yield from self.toolbox.warnings()
+        if self._tool_choice.warning:
+            yield self._tool_choice.warning
         changes = [each for item in self.input for each in item.changes()]
-        yield from history_notices("input", changes)
+        yield from history_warnings("input", changes)

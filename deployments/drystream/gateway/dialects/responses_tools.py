@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeGuard
 
 from drystream.errors import refuse, show
 from drystream.gateway.dialects.openai_messages import ToolMode, check_tool
-from drystream.gateway.notice import Notice, no_effect
+from drystream.gateway.notice import ReplyWarning, no_effect
 from drystream.messages import Json
 
 _TEXT_KEY = "input"
@@ -104,10 +104,10 @@ class Toolbox:
                 raise refuse("tools", error) from None
         return functions
 
-    def notices(self) -> Iterator[Notice]:
+    def warnings(self) -> Iterator[ReplyWarning]:
         if self.hosted_kinds:
             kinds = _listing(self.hosted_kinds)
-            yield Notice(
+            yield ReplyWarning(
                 "unsupported",
                 f"tools: those of type {kinds} were left out, "
                 "because drystream runs no tools",
@@ -115,7 +115,7 @@ class Toolbox:
         with_grammar = [name for name, tool in self.by_name.items() if tool.has_grammar]
         if with_grammar:
             names = _listing(with_grammar)
-            yield Notice(
+            yield ReplyWarning(
                 "unsupported",
                 f"tools: the grammar of {names} is shown to the model, "
                 "but is not enforced",
@@ -211,7 +211,7 @@ class ToolChoice:
     mode: ToolMode = "auto"
     required_tool: str | None = None
     allowed: set[str] | None = None
-    notice: Notice | None = None
+    warning: ReplyWarning | None = None
 
     def allows(self, name: str) -> bool:
         return self.allowed is None or name in self.allowed
@@ -220,7 +220,7 @@ class ToolChoice:
 def read_tool_choice(sent: str | Json, toolbox: Toolbox) -> ToolChoice:
     match sent:
         case "required" if toolbox.hosted_kinds and not toolbox.by_name:
-            return ToolChoice(notice=_NO_TOOL_TO_CHOOSE)
+            return ToolChoice(warning=_NO_TOOL_TO_CHOOSE)
         case "auto" | "none" | "required":
             return ToolChoice(sent)
         case {"type": "function" | "custom", **named}:
@@ -232,10 +232,10 @@ def read_tool_choice(sent: str | Json, toolbox: Toolbox) -> ToolChoice:
         }:
             allowed = _allowed_names(tools, toolbox)
             if mode == "required" and toolbox.hosted_kinds and not allowed:
-                return ToolChoice(allowed=allowed, notice=_NO_TOOL_TO_CHOOSE)
+                return ToolChoice(allowed=allowed, warning=_NO_TOOL_TO_CHOOSE)
             return ToolChoice(mode, allowed=allowed)
         case {"type": str(kind)} if kind != "allowed_tools":
-            return ToolChoice(notice=_NO_TOOL_TO_CHOOSE)
+            return ToolChoice(warning=_NO_TOOL_TO_CHOOSE)
     raise refuse(
         "tool_choice",
         f"{show(sent)} is not auto, none, required, a tool or allowed_tools",

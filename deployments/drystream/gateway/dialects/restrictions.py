@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from drystream.config.list_syntax import phrase_entries
 from drystream.errors import show
-from drystream.gateway.notice import Notice, no_effect
+from drystream.gateway.notice import ReplyWarning, no_effect
 from drystream.messages import Json
 from drystream.sampling import INT32_MAX, Integer
 
@@ -32,7 +32,7 @@ class Restrictions:
 
     banned_strings: list[str] | None = None
     reasoning_budget: int | None = None
-    notices: list[Notice] = field(default_factory=list)
+    warnings: list[ReplyWarning] = field(default_factory=list)
 
     @classmethod
     def read(cls, body: Json) -> "Restrictions":
@@ -55,13 +55,13 @@ class Restrictions:
         try:
             entries = phrase_entries(value)
         except ValueError as error:
-            self.notices.append(no_effect("invalid", key, str(error)))
+            self.warnings.append(no_effect("invalid", key, str(error)))
             return
         texts = [entry for entry in entries if isinstance(entry, str)]
         if len(texts) < len(entries):
             wrong = next(entry for entry in entries if not isinstance(entry, str))
             text = f"{key}: {show(wrong)} had no effect, because only text is banned"
-            self.notices.append(Notice("invalid", text))
+            self.warnings.append(ReplyWarning("invalid", text))
         # An empty list turns the server's phrases off, but one that held no text
         # does not.
         if texts or not entries:
@@ -76,7 +76,7 @@ class Restrictions:
         budget = _read_budget(value)
         if budget is None:
             reason = f"{show(value)} is neither a number of tokens nor -1"
-            self.notices.append(no_effect("invalid", key, reason))
+            self.warnings.append(no_effect("invalid", key, reason))
         elif self.reasoning_budget is None or self.reasoning_budget == -1:
             self.reasoning_budget = budget
         elif budget != -1:

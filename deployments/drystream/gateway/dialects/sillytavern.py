@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from drystream.config.list_syntax import as_list
 from drystream.errors import show
-from drystream.gateway.notice import Notice, no_effect
+from drystream.gateway.notice import ReplyWarning, no_effect
 from drystream.messages import Json
 
 _TOKEN_ID = re.compile(r"-?[0-9]{1,18}")
@@ -22,7 +22,7 @@ _MOST_ENTRIES = 2**16
 class SillyTavernFields:
     banned_tokens: list[int] = field(default_factory=list)
     grammar: str = ""
-    notices: list[Notice] = field(default_factory=list)
+    warnings: list[ReplyWarning] = field(default_factory=list)
 
     @classmethod
     def read(cls, body: Json) -> "SillyTavernFields":
@@ -48,14 +48,14 @@ class SillyTavernFields:
             self._warn_of_bans(text)
 
     def _warn_of_bans(self, text: str) -> None:
-        self.notices.append(Notice("invalid", f"custom_token_bans: {text}"))
+        self.warnings.append(ReplyWarning("invalid", f"custom_token_bans: {text}"))
 
     def _read_grammar(self, value: object) -> None:
         if isinstance(value, str):
             self.grammar = value.strip()
         elif value is not None:
             reason = f"{show(value)} is not a text"
-            self.notices.append(no_effect("invalid", "grammar_string", reason))
+            self.warnings.append(no_effect("invalid", "grammar_string", reason))
 
 
 def _entries(value: object) -> Iterator[str]:

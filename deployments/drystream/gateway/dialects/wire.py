@@ -16,7 +16,7 @@ from drystream.gateway.body import read_body
 from drystream.gateway.dialects.fields import GenerationFields
 from drystream.gateway.output import Delta
 from drystream.gateway.reply import Reply
-from drystream.gateway.visit import visit_of
+from drystream.gateway.visit import context_of
 from drystream.messages import Json
 
 logger = logging.getLogger("ray.serve")
@@ -102,11 +102,11 @@ async def ask_in_turn(request: Request, method: str, *arguments: Any) -> Any:
     No context size limits the routes that use this, so a few large bodies could
     keep every thread of the resolver busy for seconds.
     """
-    visit = visit_of(request)
+    context = context_of(request)
     if request.state.body_bytes < _LARGE_BODY_BYTES:
-        return await visit.ask(method, *arguments)
-    async with visit.service.large_body_turns:
-        return await visit.ask(method, *arguments)
+        return await context.ask(method, *arguments)
+    async with context.service.large_body_turns:
+        return await context.ask(method, *arguments)
 
 
 async def respond(
@@ -116,10 +116,10 @@ async def respond(
 ) -> Response:
     """Serves a generating route, from its body to its reply."""
     body = await read_body(request, schema)
-    visit = visit_of(request)
+    context = context_of(request)
     request_id = request.headers.get("x-request-id", "")
-    reply = await visit.reply(body.to_request(), request_id, body.stream)
-    reply.warn(*body.notices(reply.prepared.inert))
+    reply = await context.reply(body.to_request(), request_id, body.stream)
+    reply.warn(*body.warnings(reply.prepared.inert))
     if body.stream:
         return _EventStream(reply, make_writer(body, reply))
 

@@ -10,7 +10,7 @@ from drystream.model.cpu_build.dry import CpuDry
 from drystream.model.cpu_build.filters import Floats, filter_row
 from drystream.model.cpu_build.histories import Histories, Ints
 from drystream.model.plan import SamplingPlan
-from drystream.model.schedule import PHASES, Biases, Schedule, Slots
+from drystream.model.schedule import PHASES, Biases, PhaseTable, Slots
 
 
 class CpuStages:
@@ -18,7 +18,7 @@ class CpuStages:
         rows = len(histories.lengths)
         self._histories = histories
         self._vocabulary_size = vocabulary_size
-        self._schedule = Schedule(rows)
+        self._table = PhaseTable(rows)
         self._dry = CpuDry(histories, vocabulary_size)
         self._biases: dict[int, Biases] = {}
         self._later_penalties = np.ones(rows, np.float32)
@@ -38,7 +38,7 @@ class CpuStages:
         It scales every token that DRY penalises, so we store the logit that it will
         turn into the right one.
         """
-        self._schedule.assign(row, plan)
+        self._table.assign(row, plan)
         if plan is None:
             self._dry.assign(row, None)
             return
@@ -49,7 +49,7 @@ class CpuStages:
 
     def apply(self, tensor: Tensor) -> None:
         logits = tensor.numpy()
-        for phase, rows in self._schedule.phases(np.arange(len(logits))):
+        for phase, rows in self._table.phases(np.arange(len(logits))):
             if PHASES[phase] == "dry":
                 self._apply_dry(logits, rows)
                 continue
@@ -68,12 +68,12 @@ class CpuStages:
 
     def _penalise(self, logits: Floats, row: int) -> None:
         history = self._histories.tokens[row, : self._histories.lengths[row]]
-        settings = self._schedule.settings[row]
+        settings = self._table.settings[row]
         _penalise_repeats(logits, history, settings, self._occurrences)
 
     def _filter(self, logits: Floats, row: int, phase: int) -> None:
-        codes = self._schedule.codes[phase, row]
-        settings = self._schedule.settings[row]
+        codes = self._table.codes[phase, row]
+        settings = self._table.settings[row]
         position = int(self._histories.lengths[row])
         scratch = (self._token_scratch, self._weight_scratch)
         filter_row(logits, codes, settings, position, *scratch)

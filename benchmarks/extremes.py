@@ -7,7 +7,7 @@ import random
 import string
 from dataclasses import dataclass
 
-from drystream.sampling import INT32_MAX, LLAMA_ORDER
+from drystream.core.sampling import INT32_MAX, LLAMA_ORDER
 from harness.inputs.random_grammars import random_gbnf, random_schema
 
 ROUTES = ["/completion", "/v1/completions", "/v1/chat/completions", "/v1/messages"]

@@ -17,7 +17,7 @@ from benchmarks.continuing import phrases_that_never_match
 from benchmarks.load import AS_SHIPPED, complete
 from benchmarks.text import STOPS
 from benchmarks.token_source import STEP_SECONDS
-from drystream.serve_config import NODE_ENVIRONMENT
+from drystream.ray_serve.applications import NODE_ENVIRONMENT
 from harness.servers.server import LOOPBACK_RAY, Server
 from harness.tiny_models import models
 

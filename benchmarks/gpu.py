@@ -24,7 +24,7 @@ import uvloop
 from benchmarks.common import row, spread, table
 from benchmarks.load import AS_SHIPPED, PLAIN, PRESET, complete
 from benchmarks.servers import SAME_ENGINE, vllm_serve
-from drystream.config.schema import has_cpu_build
+from drystream.config.settings import has_cpu_build
 from harness.servers import gpu_build
 from harness.servers.engine_device import (
     IS_INTERPRETED,

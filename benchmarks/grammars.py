@@ -14,8 +14,8 @@ import xgrammar
 
 from benchmarks.common import row, table
 from benchmarks.load import AS_SHIPPED
-from drystream.model.grammar import Vocabulary
-from drystream.resolver.vocabulary import Vocabulary as Tokenizer
+from drystream.model.grammar.matcher import Vocabulary
+from drystream.resolver.tokenizer.vocabulary import Vocabulary as Tokenizer
 from harness.inputs.random_grammars import STRING, members
 from harness.references.grammars import Translator, schema_tag
 from harness.servers.server import Server

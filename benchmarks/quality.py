@@ -20,9 +20,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.common import row, table
 from benchmarks.quality_prompts import CALL_CLOSER, CALL_OPENER, COPIES, LOOPS
-from drystream.model.chain import CHAIN_KEY, parse_plan
-from drystream.model.cpu_build.histories import Histories
-from drystream.resolver.breakers import DEFAULT_TEXTS
+from drystream.model.cpu_build.sampler.history_matrix import Histories
+from drystream.model.sampler.extra_args import CHAIN_KEY, parse_plan
+from drystream.resolver.settings.breakers import DEFAULT_TEXTS
 
 LAST_TOKENS = 100
 GRAM = 8
@@ -164,7 +164,7 @@ def right_text(copy, tokenizer):
 
 class Scorer:
     def __init__(self, vocabulary_size):
-        from drystream.model.cpu_build.stages import (
+        from drystream.model.cpu_build.sampler.stages import (
             CpuStages,  # vLLM's CPU worker cannot start once Numba is loaded
         )
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.load import AS_SHIPPED
-from drystream.config.schema import has_cpu_build
+from drystream.config.settings import has_cpu_build
 from harness.servers.server import (
     ENVIRONMENT,
     FIRST_START_SECONDS,

@@ -30,7 +30,7 @@ from benchmarks.inputs import (
     reply_scope,
 )
 from drystream.model import DryProcessorV1
-from drystream.model.chain import CHAIN_KEY
+from drystream.model.sampler.extra_args import CHAIN_KEY
 
 STAGES = {
     "penalties": {"repeat_penalty": 1.1},

@@ -18,12 +18,12 @@ from tokenizers.models import BPE
 
 from benchmarks.common import PROSE, median_seconds, row, table
 from drystream.config import Config
-from drystream.gateway.dialects.openai_chat import ChatRequest
-from drystream.gateway.output import Output
-from drystream.messages import Chunk
-from drystream.resolver.model_facts import ModelFacts
+from drystream.core.messages import Chunk
+from drystream.core.token_bytes import TokenBytes
+from drystream.gateway.dialects.openai.chat import ChatRequest
+from drystream.gateway.output.pipeline import Output
+from drystream.resolver.loading.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
-from drystream.token_bytes import TokenBytes
 from harness.tiny_models import models
 
 # Each begins like ordinary text, so that the matcher is always half-way into one.

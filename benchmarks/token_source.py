@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from drystream.messages import Chunk
+from drystream.core.messages import Chunk
 from drystream.model.deployment import ModelDeployment
 
 STEP_SECONDS = 0.01

@@ -12,22 +12,22 @@ from ray import serve
 from ray.serve.config import BackpressureConfig
 
 from drystream.config import Config, EngineConfig, ModelConfig, validate
+from drystream.core.messages import Json, ModelCard
 from drystream.errors import ConfigError
 from drystream.gateway.deployment import GatewayDeployment, SoleModel
-from drystream.link.serve_router import LeastBusyRouter
-from drystream.messages import Json, ModelCard
 from drystream.model.deployment import ModelDeployment
-from drystream.resolver.adapters import all_resolvers
-from drystream.resolver.deployment import ResolverDeployment
-from drystream.resolver.files import pin
-from drystream.resolver.model_facts import ModelFacts
-from drystream.router import PrefixRouter
-from drystream.serve_config import (
+from drystream.ray_serve.applications import (
     GPU_NODE_LABEL,
     SERVE_ENVIRONMENT,
     gateway_options,
     model_options,
 )
+from drystream.ray_serve.link.serve_router import LeastBusyRouter
+from drystream.ray_serve.prefix_router import PrefixRouter
+from drystream.resolver.adapters import all_resolvers
+from drystream.resolver.deployment import ResolverDeployment
+from drystream.resolver.loading.model_facts import ModelFacts
+from drystream.resolver.loading.model_files import pin
 
 __all__ = ["build", "build_gateway", "build_model"]
 

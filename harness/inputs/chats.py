@@ -3,9 +3,9 @@
 import json
 from functools import cache
 
-from drystream.resolver.chat_encoder import ChatEncoder
-from drystream.resolver.template import ChatTemplate
-from drystream.resolver.vocabulary import Vocabulary
+from drystream.resolver.chat.encoder import ChatEncoder
+from drystream.resolver.chat.template import ChatTemplate
+from drystream.resolver.tokenizer.vocabulary import Vocabulary
 from harness.tiny_models.family_models import MODELS, template_of
 from harness.tiny_models.models import sentencepiece_tokenizer
 

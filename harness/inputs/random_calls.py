@@ -9,7 +9,7 @@ from itertools import takewhile
 from operator import eq
 from typing import NamedTuple
 
-from drystream.messages import Chat
+from drystream.core.messages import Chat
 from harness.clients import replies
 
 _STRING = {"type": "string", "description": "Any."}

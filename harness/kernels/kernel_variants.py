@@ -18,11 +18,11 @@ from triton.backends.compiler import BaseBackend
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
-from drystream.breaker_table import pack_sequences
 from drystream.config import EngineConfig
-from drystream.messages import Constraint, Job
+from drystream.core.breaker_table import pack_sequences
+from drystream.core.messages import Constraint, Job
+from drystream.core.sampling import Sampling
 from drystream.model.engine import Engine
-from drystream.sampling import Sampling
 
 LOG = Path(os.environ["VARIANTS_LOG"])
 

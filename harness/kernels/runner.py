@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from drystream.model.history_mirror import HistoryMirror
-from drystream.model.stages_gpu import GpuStages
+from drystream.model.sampler.gpu.history_mirror import HistoryMirror
+from drystream.model.sampler.gpu.stages import GpuStages
 
 
 class Runner:

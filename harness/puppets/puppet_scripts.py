@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from drystream.model.kept import count_kept
+from drystream.model.sampler.kept import count_kept
 
 SCRIPTS = Path(os.environ["PUPPET_SCRIPTS"])
 

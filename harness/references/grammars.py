@@ -11,9 +11,9 @@ from functools import cache
 import numpy as np
 import xgrammar
 
-from drystream.messages import Constraint
-from drystream.model.grammar import Grammar, Vocabulary
-from drystream.model.grammar_budget import Budget
+from drystream.core.messages import Constraint
+from drystream.model.grammar.budget import Budget
+from drystream.model.grammar.matcher import Grammar, Vocabulary
 from drystream.resolver.grammar.pool import TranslatorPool
 
 MARKERS = [f"{index}marker>".encode() for index in range(7)]

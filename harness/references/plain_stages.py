@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from drystream.model.dry_settings import DrySettings
-from drystream.model.plan import Ban, SamplingPlan, StageSettings
+from drystream.model.sampler.dry.settings import DrySettings
+from drystream.model.sampler.plan import Ban, SamplingPlan, StageSettings
 from harness.references import plain_dry
 
 STAGES = [

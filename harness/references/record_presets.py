@@ -9,7 +9,7 @@ import json
 import random
 import sys
 
-from drystream.sampling import LLAMA_ORDER, Sampling
+from drystream.core.sampling import LLAMA_ORDER, Sampling
 from harness.data import ROOT
 from harness.references.llama_server import llama_server
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from drystream.config.schema import has_cpu_build
+from drystream.config.settings import has_cpu_build
 from harness.servers import gpu_build
 from harness.servers.server import FIRST_START_SECONDS, Server
 

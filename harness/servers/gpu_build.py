@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from drystream.config.schema import has_cpu_build
+from drystream.config.settings import has_cpu_build
 from harness.data import ROOT
 from harness.servers.server import Server
 

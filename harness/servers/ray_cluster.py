@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import httpx
 import psutil
 
-from drystream.serve_config import NODE_ENVIRONMENT
+from drystream.ray_serve.applications import NODE_ENVIRONMENT
 from harness.data import ROOT
 from harness.servers.server import (
     ENVIRONMENT,

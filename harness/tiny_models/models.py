@@ -13,7 +13,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.numpy import save_file
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, processors
 
-from drystream.resolver.vocabulary import Vocabulary
+from drystream.resolver.tokenizer.vocabulary import Vocabulary
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The recorded cases hold for these weights only, wherever the branch moves.

@@ -8,7 +8,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from drystream.gateway.notice import DRY_RANGE_HINT
+from drystream.gateway.output.warning import DRY_RANGE_HINT
 from harness.clients.browser import chromium
 from harness.servers.server import eventually, free_port
 from tests.clients.conftest import API_KEY, NODE_PROGRAMS

@@ -10,7 +10,11 @@ from ray.serve.schema import ServeDeploySchema
 
 from drystream.config import Config, EngineConfig, load_config
 from drystream.config.models import GATEWAY_SETTINGS
-from drystream.serve_config import NODE_ENVIRONMENT, application_config, applications
+from drystream.ray_serve.applications import (
+    NODE_ENVIRONMENT,
+    application_config,
+    applications,
+)
 from harness.data import ROOT, shared
 from harness.servers import chart
 from harness.servers.chart import ray_pods

@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from drystream.config import Config
-from drystream.serve_config import GPU_NODE_LABEL, application_config
+from drystream.ray_serve.applications import GPU_NODE_LABEL, application_config
 from harness.clients.moves import Stream, assert_alike, sampled_requests, slowed
 from harness.servers.ray_cluster import ray_cluster
 from harness.servers.server import Endpoint, eventually

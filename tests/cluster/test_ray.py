@@ -14,7 +14,7 @@ import pytest
 
 from drystream.config import Config
 from drystream.config.keys import key_digest
-from drystream.serve_config import GPU_NODE_LABEL, application_config
+from drystream.ray_serve.applications import GPU_NODE_LABEL, application_config
 from harness.clients import replies
 from harness.servers import chart
 from harness.servers.ray_cluster import ray_cluster

@@ -6,7 +6,7 @@ from harness.kernels.quick_interpreter import speed_up
 with kernels_can_run():
     from triton.runtime import interpreter
 
-    import drystream.model.stages_gpu  # noqa: F401
+    import drystream.model.sampler.gpu.stages  # noqa: F401
 
 if not ON_GPU:
     speed_up(interpreter)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from drystream.model import dry_gpu, filters_gpu, matches_gpu, penalties_gpu
-from drystream.model.plan import Ban, StageSettings
+from drystream.model.sampler.gpu import dry, dry_matches, filters, penalties
+from drystream.model.sampler.plan import Ban, StageSettings
 from harness.kernels.device import DEVICE, ON_GPU
 from harness.kernels.runner import Runner
 from harness.references import plain_dry, plain_stages
@@ -23,9 +23,9 @@ def blocks(request, monkeypatch):
     They bring every branch within reach of small inputs.
     """
     if request.param == "small":
-        monkeypatch.setattr(dry_gpu, "_SIZES", {"WIDE": 64, "BLOCK": 32, "SHORT": 4})
-        monkeypatch.setattr(filters_gpu, "_BLOCK", 128)
-        monkeypatch.setattr(penalties_gpu, "_BLOCK", 32)
+        monkeypatch.setattr(dry, "_SIZES", {"WIDE": 64, "BLOCK": 32, "SHORT": 4})
+        monkeypatch.setattr(filters, "_BLOCK", 128)
+        monkeypatch.setattr(penalties, "_BLOCK", 32)
 
 
 def check_step(runner, requests, presets, logits_of, borderline=0):
@@ -208,11 +208,11 @@ def test_a_history_of_many_blocks_at_the_real_sizes():
 @pytest.mark.parametrize("scope", ["all", "reply"])
 @pytest.mark.parametrize("shape", PERIODIC)
 def test_work_is_linear_on_periodic_history(shape, scope, monkeypatch):
-    reads, read = [], matches_gpu.token_at
+    reads, read = [], dry_matches.token_at
     monkeypatch.setattr(
-        matches_gpu, "token_at", lambda *arguments: reads.append(1) or read(*arguments)
+        dry_matches, "token_at", lambda *arguments: reads.append(1) or read(*arguments)
     )
-    monkeypatch.setattr(dry_gpu, "_SIZES", {"WIDE": 128, "BLOCK": 128, "SHORT": 8})
+    monkeypatch.setattr(dry, "_SIZES", {"WIDE": 128, "BLOCK": 128, "SHORT": 8})
 
     def work(length):
         runner = Runner(1, 2 * length, 4, DEVICE)
@@ -232,8 +232,8 @@ def test_work_is_linear_on_periodic_history(shape, scope, monkeypatch):
 
 
 def test_more_rows_than_programs(monkeypatch, blocks):
-    monkeypatch.setattr(dry_gpu, "_SCRATCH_ENTRIES", 32)
-    monkeypatch.setattr(filters_gpu, "_PROGRAMS", 2)
+    monkeypatch.setattr(dry, "_SCRATCH_ENTRIES", 32)
+    monkeypatch.setattr(filters, "_PROGRAMS", 2)
     rng = random.Random(0)
     preset = whole_preset(top_k=40, frequency_penalty=0.2, min_p=1e-6)
     runner = Runner(1, 16, 300, DEVICE)

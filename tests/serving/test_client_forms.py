@@ -6,7 +6,7 @@ import anthropic
 import openai
 import pytest
 
-from drystream.gateway.notice import DRY_RANGE_HINT
+from drystream.gateway.output.warning import DRY_RANGE_HINT
 from harness.clients.replies import HELLO, chat
 from harness.data import cases
 from harness.servers.server import eventually

@@ -14,7 +14,7 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from drystream.gateway.proxy import GATEWAY_PATH
+from drystream.gateway.proxy.middleware import GATEWAY_PATH
 from harness.servers.server import sse_events
 
 HALF_SENT = b'Content-Length: 100\r\n\r\n{"prompt":'

@@ -6,9 +6,9 @@ from array import array
 import pytest
 
 from drystream.config import EngineConfig
+from drystream.core.messages import Constraint, Job
+from drystream.core.sampling import Sampling
 from drystream.errors import RequestError
-from drystream.messages import Constraint, Job
-from drystream.sampling import Sampling
 from harness.servers import gpu_build
 from harness.tiny_models import models
 

@@ -313,7 +313,7 @@ def test_a_replica_refuses_token_ids_that_were_made_for_another_model(qwen3):
     host = f"""
 import dataclasses, ray
 from ray import serve
-from drystream.messages import Request
+from drystream.core.messages import Request
 ray.init(address={qwen3.ray_address!r}, log_to_driver=False)
 (job,) = serve.get_deployment_handle("resolver", "drystream")\
 .prepare.remote(Request([["Say"]])).result().jobs

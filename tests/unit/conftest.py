@@ -3,7 +3,7 @@ from functools import cache
 import pytest
 
 from drystream.config import Config
-from drystream.resolver.model_facts import ModelFacts
+from drystream.resolver.loading.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
 from harness.tiny_models import family_models, models
 

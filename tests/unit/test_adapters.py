@@ -8,9 +8,9 @@ from safetensors.numpy import load_file, save_file
 
 from drystream import ConfigError
 from drystream.config import Config, validate
-from drystream.messages import Adapter, Request
+from drystream.core.messages import Adapter, Request
 from drystream.resolver.adapters import all_resolvers
-from drystream.resolver.model_facts import ModelFacts
+from drystream.resolver.loading.model_facts import ModelFacts
 from harness.tiny_models.adapters import adapter
 
 
@@ -186,6 +186,6 @@ def test_the_router_tells_adapters_their_versions_and_keys_apart(model, tmp_path
 def test_one_from_the_hub_is_pinned_to_its_commit(model, tmp_path, monkeypatch):
     snapshot = adapter(tmp_path / "0a1b", model)
     monkeypatch.setattr(
-        "drystream.model_files.snapshot_download", lambda name, **_: snapshot
+        "drystream.core.hub.snapshot_download", lambda name, **_: snapshot
     )
     assert resolvers(model, "org/sql")[1].adapter == Adapter("org/sql", "0a1b")

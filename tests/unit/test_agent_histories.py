@@ -5,8 +5,8 @@ from functools import cache
 import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from drystream.messages import Chat
-from drystream.resolver.template import ChatTemplate
+from drystream.core.messages import Chat
+from drystream.resolver.chat.template import ChatTemplate
 from harness.inputs.chats import assistant, call, chat_template, named_tokens, result
 from harness.tiny_models.family_models import MODELS, template_of
 from harness.tiny_models.models import WEATHER

@@ -6,7 +6,7 @@ from tokenizers import Tokenizer
 
 from drystream.config import load_config
 from drystream.errors import ConfigError
-from drystream.resolver.model_facts import ModelFacts
+from drystream.resolver.loading.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
 from harness.data import cases, shared
 

@@ -6,10 +6,10 @@ from functools import cache
 import pytest
 import xgrammar
 
-from drystream.gateway.dialects.openai_chat import ChatRequest
-from drystream.messages import Chunk
-from drystream.model.grammar import Grammar, Vocabulary
-from drystream.model.grammar_budget import Budget
+from drystream.core.messages import Chunk
+from drystream.gateway.dialects.openai.chat import ChatRequest
+from drystream.model.grammar.budget import Budget
+from drystream.model.grammar.matcher import Grammar, Vocabulary
 from harness.clients import replies
 from harness.inputs.random_calls import TOOLS, most_calls, random_calls, write
 from harness.references.grammars import Translator, allowed_in

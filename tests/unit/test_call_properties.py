@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from drystream.messages import Chunk
+from drystream.core.messages import Chunk
 from harness.inputs.random_calls import TOOLS, WORDS, most_calls, random_calls, write
 from harness.tiny_models.family_models import MODELS
 from tests.unit.conftest import on_releases

@@ -5,8 +5,8 @@ Some are repaired, some stay text, and some are only drafts.
 
 import pytest
 
+from drystream.core.messages import Chunk, PositionLogprobs
 from drystream.families.calls import reading
-from drystream.messages import Chunk, PositionLogprobs
 from harness.clients import replies
 from harness.data import cases
 from tests.unit.test_channels import Q, reader, say

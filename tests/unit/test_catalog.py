@@ -12,12 +12,12 @@ from starlette.testclient import TestClient
 from drystream import RequestError, UnavailableError
 from drystream.config import GatewayConfig, LiveConfig
 from drystream.config.keys import key_digest
-from drystream.gateway.api import create_app
-from drystream.gateway.backend import ModelStatus
-from drystream.gateway.catalog import Catalog
-from drystream.gateway.status import model_status
-from drystream.gateway.visit import RequestContext
-from drystream.messages import ModelCard
+from drystream.core.messages import ModelCard
+from drystream.gateway.http.api import create_app
+from drystream.gateway.http.request_context import RequestContext
+from drystream.gateway.models.backend import ModelStatus
+from drystream.gateway.models.catalog import Catalog
+from drystream.gateway.models.status import model_status
 from drystream.resolver import report
 from harness.clients.replies import HELLO
 

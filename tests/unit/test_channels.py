@@ -4,11 +4,11 @@ from itertools import groupby
 import pytest
 
 from drystream import Text, ToolCall
-from drystream.gateway.dialects.openai_chat import ChatRequest
-from drystream.gateway.dialects.openai_completions import CompletionRequest
-from drystream.gateway.output import Delta, Output
-from drystream.messages import Chunk, PositionLogprobs
-from drystream.token_bytes import TokenBytes
+from drystream.core.messages import Chunk, PositionLogprobs
+from drystream.core.token_bytes import TokenBytes
+from drystream.gateway.dialects.openai.chat import ChatRequest
+from drystream.gateway.dialects.openai.completions import CompletionRequest
+from drystream.gateway.output.pipeline import Delta, Output
 from harness.clients import replies
 from harness.data import cases
 from harness.tiny_models.models import GEMMA_MARKERS, QWEN_MARKERS, WEATHER

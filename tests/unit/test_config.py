@@ -10,8 +10,8 @@ import yaml
 from drystream import ConfigError
 from drystream.app import build
 from drystream.config import Config, load_config
-from drystream.resolver.files import pin
-from drystream.resolver.model_facts import ModelFacts
+from drystream.resolver.loading.model_facts import ModelFacts
+from drystream.resolver.loading.model_files import pin
 from drystream.resolver.resolver import Resolver
 from harness.data import ROOT
 from harness.servers.server import run_command

@@ -3,7 +3,7 @@
 import pytest
 from vllm import envs
 
-from drystream.config.schema import has_cpu_build
+from drystream.config.settings import has_cpu_build
 from harness.internals import (
     PACKAGE,
     check_in_library,
@@ -29,7 +29,7 @@ LORA_OPERATIONS = (
 
 INTERNALS = [
     *uses(
-        "model/cpu_build/processor.py",
+        "model/cpu_build/sampler/processor.py",
         "follows requests from row to row, as vLLM's own processors do",
         "vllm.v1.sample.logits_processor.builtin:"
         "process_dict_updates(req_entries, batch_update, new_state)",
@@ -77,7 +77,7 @@ INTERNALS = [
         "VllmModelForTextGeneration.compute_logits(self, hidden_states)",
     ),
 ]
-FILES = sorted(PACKAGE.glob("model/cpu_build/*.py"))
+FILES = sorted(PACKAGE.glob("model/cpu_build/**/*.py"))
 
 
 @pytest.mark.parametrize("internal", INTERNALS, ids=lambda internal: internal.path)

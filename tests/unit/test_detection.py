@@ -7,7 +7,7 @@ import pytest
 
 from drystream import families
 from drystream.errors import RequestError
-from drystream.gateway.dialects.openai_chat import ChatRequest
+from drystream.gateway.dialects.openai.chat import ChatRequest
 from drystream.resolver import report
 from harness.clients import replies
 from harness.tiny_models import family_models

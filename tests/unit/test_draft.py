@@ -11,11 +11,7 @@ from dataclasses import dataclass, replace
 import pytest
 
 from drystream.config import LiveConfig
-from drystream.families import ParserSettings, Role
-from drystream.gateway.draft import RewindBuffer
-from drystream.gateway.lookahead import RestrictionDetector
-from drystream.gateway.output import Delta, Output
-from drystream.messages import (
+from drystream.core.messages import (
     Chunk,
     Job,
     OutputRules,
@@ -23,9 +19,13 @@ from drystream.messages import (
     ThoughtBudget,
     TokenTable,
 )
-from drystream.resolver.restrictions import fold_phrases
-from drystream.sampling import Sampling
-from drystream.token_bytes import TokenBytes
+from drystream.core.sampling import Sampling
+from drystream.core.token_bytes import TokenBytes
+from drystream.families import ParserSettings, Role
+from drystream.gateway.generation.restriction_detector import RestrictionDetector
+from drystream.gateway.generation.rewind_buffer import RewindBuffer
+from drystream.gateway.output.pipeline import Delta, Output
+from drystream.resolver.settings.restrictions import fold_phrases
 
 MARKERS = {
     b"<think>": Role.THOUGHT_OPEN,

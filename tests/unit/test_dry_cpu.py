@@ -3,9 +3,9 @@ import random
 import numpy as np
 import pytest
 
-from drystream.model.cpu_build.dry import CpuDry
-from drystream.model.cpu_build.histories import Histories
-from drystream.model.dry_settings import DrySettings
+from drystream.model.cpu_build.sampler.dry import CpuDry
+from drystream.model.cpu_build.sampler.history_matrix import Histories
+from drystream.model.sampler.dry.settings import DrySettings
 from harness.references import plain_dry
 
 

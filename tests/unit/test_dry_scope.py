@@ -2,9 +2,9 @@
 
 import pytest
 
-from drystream.gateway.body import validate_body
-from drystream.gateway.dialects.openai_chat import ChatRequest
-from drystream.model.dry_settings import BOUNDARY_KEYS
+from drystream.gateway.dialects.openai.chat import ChatRequest
+from drystream.gateway.http.body import validate_body
+from drystream.model.sampler.dry.settings import BOUNDARY_KEYS
 from harness.inputs.chats import assistant, user
 from harness.inputs.random_calls import TOOLS, write
 from harness.references import plain_dry

@@ -7,8 +7,8 @@ import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from drystream import RequestError
-from drystream.messages import Chat
-from drystream.resolver.template import ChatTemplate
+from drystream.core.messages import Chat
+from drystream.resolver.chat.template import ChatTemplate
 from harness.inputs.chats import (
     assistant,
     call,

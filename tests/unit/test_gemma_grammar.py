@@ -6,7 +6,7 @@ import pytest
 import xgrammar
 from transformers import AutoTokenizer
 
-from drystream.gateway.dialects.openai_chat import ChatRequest
+from drystream.gateway.dialects.openai.chat import ChatRequest
 from harness.clients import replies
 
 NODE = {

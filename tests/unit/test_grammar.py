@@ -10,13 +10,13 @@ import random
 
 import pytest
 
+from drystream.core.messages import Chat, Constraint, Request
 from drystream.errors import RequestError
 from drystream.families import FAMILIES, find_markers
-from drystream.messages import Chat, Constraint, Request
-from drystream.model.grammar_budget import Budget
-from drystream.resolver.constraint import build_constraint
+from drystream.model.grammar.budget import Budget
 from drystream.resolver.grammar import pool
-from drystream.resolver.grammar.schemas import unenforced_keywords
+from drystream.resolver.grammar.constraint import build_constraint
+from drystream.resolver.json_schema.keywords import unenforced_keywords
 from harness.inputs.random_grammars import STRING, members, random_gbnf, random_schema
 from harness.references.grammars import (
     END,

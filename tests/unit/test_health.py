@@ -1,8 +1,8 @@
 import asyncio
 import time
 
-from drystream.gateway.backend import ModelStatus
-from drystream.gateway.health import Health
+from drystream.gateway.models.backend import ModelStatus
+from drystream.gateway.models.health import Health
 
 
 async def reach_resolver():
@@ -30,7 +30,7 @@ def test_a_flood_shares_one_look_and_does_not_wait_for_a_slow_one():
 
 
 def test_a_look_that_fails_keeps_what_the_last_one_saw(monkeypatch):
-    monkeypatch.setattr("drystream.gateway.health._SECONDS_BETWEEN_LOOKS", 0)
+    monkeypatch.setattr("drystream.gateway.models.health._SECONDS_BETWEEN_LOOKS", 0)
     answers = [
         ModelStatus("starting", False),
         ModelStatus("ready", True),

@@ -9,11 +9,11 @@ import re
 import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from drystream.gateway.dialects.anthropic_request import MessagesRequest
-from drystream.gateway.dialects.openai_chat import ChatRequest
-from drystream.messages import Chat
-from drystream.resolver import reshape
-from drystream.resolver.template import ChatTemplate
+from drystream.core.messages import Chat
+from drystream.gateway.dialects.anthropic.request import MessagesRequest
+from drystream.gateway.dialects.openai.chat import ChatRequest
+from drystream.resolver.chat.history import reshape
+from drystream.resolver.chat.template import ChatTemplate
 from harness.inputs.chats import (
     assistant,
     call,

@@ -4,8 +4,8 @@ import random
 import pytest
 
 from drystream import RequestError
-from drystream.gateway import json_values
-from drystream.gateway.json_parser import UNREAD, parse_object
+from drystream.gateway.http import json_values
+from drystream.gateway.http.json_parser import UNREAD, parse_object
 
 TEXTS = ["", "a", '"', "\\", '\\"', "\\\\", ",:[{", '"]},', "é🦀"]
 

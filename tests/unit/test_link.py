@@ -6,9 +6,14 @@ import pickle
 
 import pytest
 
-from drystream.link.caller import Caller, LinkLostError, caller_to, ending_its_calls
-from drystream.link.listener import Listener
-from drystream.link.small_body import read_ahead, small_body
+from drystream.ray_serve.link.caller import (
+    Caller,
+    LinkLostError,
+    caller_to,
+    ending_its_calls,
+)
+from drystream.ray_serve.link.listener import Listener
+from drystream.ray_serve.link.small_body import read_ahead, small_body
 
 
 class Replica:

@@ -11,7 +11,7 @@ from drystream.app import build
 from drystream.cli.checked import check_models
 from drystream.config import Config, GatewayConfig, load_config, validate
 from drystream.config.keys import key_digest
-from drystream.serve_config import applications, is_ours
+from drystream.ray_serve.applications import applications, is_ours
 from harness.servers.server import run_command
 from tests.unit.test_config import from_file
 

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
+from drystream.core.messages import Chat, Request
 from drystream.errors import RequestError
 from drystream.families import FAMILIES
-from drystream.families.calls.schemas import Parameters
-from drystream.families.segments import Role
-from drystream.messages import Chat, Request
-from drystream.resolver.constraint import build_constraint
-from drystream.resolver.schemas.modern import modernized, unread_keywords
+from drystream.families.calls.parameters import Parameters
+from drystream.families.parsers.segments import Role
+from drystream.resolver.grammar.constraint import build_constraint
+from drystream.resolver.json_schema.modern import modernized, unread_keywords
 from harness.references.grammars import END, PIECES, Translator, follow
 from tests.unit.test_grammar import markers_of
 

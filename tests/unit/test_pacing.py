@@ -1,6 +1,6 @@
 import asyncio
 
-from drystream.pacing import Pacer
+from drystream.ray_serve.pacing import Pacer
 
 
 def paced(test):

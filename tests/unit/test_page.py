@@ -7,19 +7,19 @@ from unittest.mock import Mock
 import pytest
 from starlette.testclient import TestClient
 
-from drystream import gateway
 from drystream.config import LiveConfig
 from drystream.config.keys import key_digest
-from drystream.gateway.api import create_app
-from drystream.gateway.catalog import Catalog
-from drystream.messages import ModelCard
-from drystream.resolver.breaker_matches import (
+from drystream.core.messages import ModelCard
+from drystream.gateway.http.api import create_app
+from drystream.gateway.models.catalog import Catalog
+from drystream.gateway.playground import page
+from drystream.resolver.settings.breaker_matches import (
     MOST_SEQUENCES,
     MOST_TOKENS,
     match_breakers,
 )
 
-FILES = sorted(Path(gateway.__file__).with_name("playground").iterdir())
+FILES = sorted(Path(page.__file__).with_name("static").iterdir())
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ import pytest
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from drystream import RequestError
-from drystream.gateway.dialects.anthropic_request import MessagesRequest
-from drystream.gateway.dialects.openai_chat import ChatRequest
+from drystream.gateway.dialects.anthropic.request import MessagesRequest
+from drystream.gateway.dialects.openai.chat import ChatRequest
 from drystream.resolver import report
 from harness.data import shared
 from harness.tiny_models import models

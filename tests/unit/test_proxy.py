@@ -11,8 +11,8 @@ from ray.serve._private.proxy_router import ProxyRouter
 from starlette.responses import PlainTextResponse
 from starlette.testclient import TestClient
 
-from drystream.gateway.connection_age import ConnectionAges
-from drystream.gateway.proxy import GatewayMiddleware
+from drystream.gateway.proxy.connection_age import ConnectionAges
+from drystream.gateway.proxy.middleware import GatewayMiddleware
 
 
 class EchoingProxy:
@@ -80,7 +80,7 @@ def test_the_reply_on_an_old_connection_closes_it(monkeypatch):
             await super().__call__(scope, receive, send)
 
     monkeypatch.setattr(
-        "drystream.gateway.proxy.ConnectionAges",
+        "drystream.gateway.proxy.middleware.ConnectionAges",
         lambda: ConnectionAges(iter([0, 15]).__next__),
     )
     client = TestClient(GatewayMiddleware(ReadingProxy({"gateway": "/"})))

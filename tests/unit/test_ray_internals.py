@@ -12,7 +12,7 @@ import pytest
 import ray
 from ray.serve._private import common, logging_utils, replica, utils
 
-from drystream.serve_config import NODE_ENVIRONMENT
+from drystream.ray_serve.applications import NODE_ENVIRONMENT
 from harness.internals import (
     PACKAGE,
     check_in_library,
@@ -28,20 +28,20 @@ WORKER = "ray._private.worker:Worker"
 
 INTERNALS = [
     *uses(
-        "link/serve_router.py router.py",
+        "ray_serve/link/serve_router.py ray_serve/prefix_router.py",
         "A call is counted early, and a reply that has begun keeps its replica.",
         f"{ROUTER}._choose_replica_for_request(self, pending_request, *, is_retry=...)",
         f"{ROUTER}._fulfill_next_pending_request(self, replica, request_metadata=...)",
     ),
     *uses(
-        "router.py",
+        "ray_serve/prefix_router.py",
         "The choices of one HTTP request wait in the queue under one ID.",
         f"{ROUTER}._get_pending_request_matching_internal_request_id"
         "(self, request_metadata=...)",
         f"{ROUTER}._pending_requests_to_fulfill",
     ),
     *uses(
-        "link/serve_router.py",
+        "ray_serve/link/serve_router.py",
         "Our routers make links, and otherwise choose as Serve's own does.",
         f"{ROUTER}.create_replica_wrapper(self, replica_info)",
         f"{ROUTER}.on_send_request(self, replica_id)",
@@ -49,7 +49,7 @@ INTERNALS = [
         f"{SERVE}.request_router.pow_2_router:PowerOfTwoChoicesRequestRouter",
     ),
     *uses(
-        "link/serve_caller.py",
+        "ray_serve/link/serve_caller.py",
         "A link takes the place of gRPC under a router.",
         "ray.serve.request_router:RunningReplica.try_send_request"
         "(self, pr, with_rejection)",
@@ -63,13 +63,13 @@ INTERNALS = [
         on="LinkedReplica metadata _LinkedResult",
     ),
     *uses(
-        "link/serve_replica.py",
+        "ray_serve/link/serve_replica.py",
         "A link finds Serve's replica in its process.",
         f"{WORKER}.actors",
         on="worker",
     ),
     *uses(
-        "link/serve_replica.py",
+        "ray_serve/link/serve_replica.py",
         "A link hands its calls to Serve's replica, as gRPC does.",
         f"{SERVE}.replica:ReplicaActor._replica_impl",
         f"{SERVE}.replica:Replica._event_loop",
@@ -79,7 +79,7 @@ INTERNALS = [
         "(asgi_scope, *, proxy_actor_name=..., receive_asgi_messages=...)",
     ),
     *uses(
-        "gateway/proxy.py",
+        "gateway/proxy/middleware.py",
         "The middleware has to know whose request it has.",
         f"{SERVE}.http_util:RequestIdMiddleware._app",
         f"{SERVE}.proxy:GenericProxy.proxy_router",
@@ -88,7 +88,7 @@ INTERNALS = [
         on="app _routes",
     ),
     *uses(
-        "config/reload.py",
+        "ray_serve/reload.py",
         "Replicas share a verdict on new settings, and read the state of Serve.",
         "ray.experimental.internal_kv:_internal_kv_get(key, *, namespace=...)",
         "ray.experimental.internal_kv:_internal_kv_put"
@@ -123,8 +123,8 @@ WORDS = [
     ("_node_ip_address", ray.init, "cli/local.py"),
     ("_metrics_export_port", ray.init, "cli/local.py"),
     ("__serve_build_asgi_app__", replica, "gateway/deployment.py"),
-    ("serve_access_log", logging_utils, "replica_tuning.py"),
-    ("log_to_stderr", logging_utils, "replica_tuning.py"),
+    ("serve_access_log", logging_utils, "ray_serve/replica_tuning.py"),
+    ("log_to_stderr", logging_utils, "ray_serve/replica_tuning.py"),
 ]
 
 PUBLIC_MODULES = {
@@ -151,7 +151,7 @@ def ray_modules(file):
 
 
 FILES = [file for file in PACKAGE.rglob("*.py") if ray_modules(file)]
-FILES.append(PACKAGE / "gateway/proxy.py")
+FILES.append(PACKAGE / "gateway/proxy/middleware.py")
 
 
 @pytest.mark.parametrize("internal", INTERNALS, ids=lambda internal: internal.name)

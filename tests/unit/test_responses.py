@@ -3,8 +3,8 @@
 import pytest
 
 from drystream.errors import RequestError
-from drystream.gateway.body import validate_body
-from drystream.gateway.dialects.responses_request import ResponsesRequest
+from drystream.gateway.dialects.responses.request import ResponsesRequest
+from drystream.gateway.http.body import validate_body
 from harness.inputs.chats import assistant, call, result, user
 
 FIND = {"type": "function", "name": "find"}

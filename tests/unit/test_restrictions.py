@@ -6,9 +6,9 @@ import pytest
 
 from drystream import ConfigError, RequestError
 from drystream.config import LiveConfig, load_config
-from drystream.gateway.body import validate_body
-from drystream.gateway.dialects.openai_chat import ChatRequest
-from drystream.gateway.dialects.openai_completions import CompletionRequest
+from drystream.gateway.dialects.openai.chat import ChatRequest
+from drystream.gateway.dialects.openai.completions import CompletionRequest
+from drystream.gateway.http.body import validate_body
 from drystream.resolver import report
 from drystream.resolver.resolver import Resolver
 from harness.clients.replies import HELLO

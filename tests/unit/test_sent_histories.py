@@ -3,9 +3,9 @@
 import pytest
 
 from drystream.errors import RequestError
-from drystream.gateway.body import validate_body
-from drystream.gateway.dialects.anthropic_request import MessagesRequest
-from drystream.gateway.dialects.openai_chat import ChatRequest
+from drystream.gateway.dialects.anthropic.request import MessagesRequest
+from drystream.gateway.dialects.openai.chat import ChatRequest
+from drystream.gateway.http.body import validate_body
 from harness.inputs.chats import assistant, call, result, user
 
 BILLING = "x-anthropic-billing-header: cc_version=9.9.9; cch=12ab3;"

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from drystream.model.cpu_build.histories import Histories
-from drystream.model.cpu_build.stages import CpuStages
-from drystream.model.plan import StageSettings
+from drystream.model.cpu_build.sampler.history_matrix import Histories
+from drystream.model.cpu_build.sampler.stages import CpuStages
+from drystream.model.sampler.plan import StageSettings
 from harness.references import plain_dry, plain_stages
 from harness.references.plain_stages import Preset
 

@@ -15,13 +15,13 @@ from vllm.engine import arg_utils
 
 from drystream import ConfigError
 from drystream.config import EngineConfig
-from drystream.config.schema import has_cpu_build
-from drystream.model import toolkit
-from drystream.model.failures import explain
-from drystream.model.startup import vllm_config_for
-from drystream.model.worker import WorkerExtension
+from drystream.config.settings import has_cpu_build
+from drystream.model.startup import cuda_toolkit
+from drystream.model.startup.engine_args import vllm_config_for
+from drystream.model.startup.failures import explain
+from drystream.model.vllm_patches.worker import WorkerExtension
 from drystream.resolver import report
-from drystream.resolver.model_facts import ModelFacts
+from drystream.resolver.loading.model_facts import ModelFacts
 from harness.data import ROOT
 from harness.servers import gpu_build
 from harness.tiny_models import models, shapes
@@ -261,7 +261,7 @@ def test_with_no_toolkit_vllm_avoids_what_needs_nvcc_and_the_cost_is_told(
     assert os.environ["VLLM_USE_FLASHINFER_SAMPLER"] == "0"
     assert config.additional_config["gdn_prefill_backend"] == "triton"
     assert not flashinfer_in_a_worker(cuda_home)
-    assert "FlashInfer is off" in toolkit.toolkit_warning()
+    assert "FlashInfer is off" in cuda_toolkit.toolkit_warning()
 
 
 def test_with_a_toolkit_nothing_is_turned_off_and_ninja_is_found(
@@ -270,25 +270,25 @@ def test_with_a_toolkit_nothing_is_turned_off_and_ninja_is_found(
     (cuda_home / "bin").mkdir()
     (cuda_home / "bin/nvcc").touch()
     monkeypatch.setenv("PATH", str(cuda_home))
-    toolkit.avoid_missing_tools()
+    cuda_toolkit.avoid_missing_tools()
     assert not shutil.which("ninja")
     assert "VLLM_USE_FLASHINFER_SAMPLER" not in os.environ
     assert flashinfer_in_a_worker(cuda_home)
-    assert toolkit.toolkit_warning() is None
+    assert cuda_toolkit.toolkit_warning() is None
     assert shutil.which("ninja")
 
 
 def test_prebuilt_flashinfer_needs_no_toolkit(cuda_home):
     (cuda_home / "flashinfer_cubin").mkdir()
     (cuda_home / "flashinfer_jit_cache").mkdir()
-    toolkit.avoid_missing_tools()
+    cuda_toolkit.avoid_missing_tools()
     assert flashinfer_in_a_worker(cuda_home)
-    assert "FlashInfer" not in toolkit.toolkit_warning()
+    assert "FlashInfer" not in cuda_toolkit.toolkit_warning()
 
 
 def test_a_users_own_variable_wins(cuda_home):
     os.environ["VLLM_USE_FLASHINFER_SAMPLER"] = "1"
-    toolkit.avoid_missing_tools()
+    cuda_toolkit.avoid_missing_tools()
     assert os.environ["VLLM_USE_FLASHINFER_SAMPLER"] == "1"
     assert flashinfer_in_a_worker(cuda_home)
 

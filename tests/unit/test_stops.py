@@ -2,11 +2,11 @@ import random
 
 import pytest
 
-from drystream.gateway.automaton import State
-from drystream.gateway.output import Output
-from drystream.gateway.stops import StopMatcher
-from drystream.messages import Chunk, OutputRules, TokenTable
-from drystream.token_bytes import TokenBytes
+from drystream.core.messages import Chunk, OutputRules, TokenTable
+from drystream.core.token_bytes import TokenBytes
+from drystream.gateway.output.automaton import State
+from drystream.gateway.output.pipeline import Output
+from drystream.gateway.output.stops import StopMatcher
 
 CHARACTERS = "aab é🦀"
 PIECES = [

@@ -11,8 +11,8 @@ import pytest
 from drystream import ConfigError, app
 from drystream.cli import remote
 from drystream.config import Config, load_config, validate
-from drystream.resolver.files import ModelFiles, pin
-from drystream.resolver.model_facts import ModelFacts
+from drystream.resolver.loading.model_facts import ModelFacts
+from drystream.resolver.loading.model_files import ModelFiles, pin
 from harness.servers.server import run_command
 
 TEMPLATE = (

@@ -6,8 +6,8 @@ import json
 import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from drystream.messages import Chat
-from drystream.resolver.template import ChatTemplate
+from drystream.core.messages import Chat
+from drystream.resolver.chat.template import ChatTemplate
 from harness.inputs.chats import chat_template, named_tokens, user
 from harness.tiny_models.family_models import MODELS, template_of
 

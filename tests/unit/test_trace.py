@@ -4,12 +4,12 @@ import random
 
 import pytest
 
-from drystream.gateway.body import validate_body
-from drystream.gateway.dialects.openai_chat import ChatRequest
-from drystream.gateway.output import Delta, Output
-from drystream.gateway.trace import Trace
-from drystream.messages import Chunk, Repeat
-from drystream.token_bytes import TokenBytes
+from drystream.core.messages import Chunk, Repeat
+from drystream.core.token_bytes import TokenBytes
+from drystream.gateway.dialects.openai.chat import ChatRequest
+from drystream.gateway.http.body import validate_body
+from drystream.gateway.output.dry_trace import Trace
+from drystream.gateway.output.pipeline import Delta, Output
 from harness.clients.replies import HELLO
 from harness.tiny_models.models import WEATHER
 

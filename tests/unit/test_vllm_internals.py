@@ -21,9 +21,10 @@ from vllm import AsyncEngineArgs, envs, logger
 from vllm.config.lora import MaxLoRARanks
 from vllm.utils import jit_monitor
 
-from drystream.config import lora, placement, schema
-from drystream.model import failures, params
-from drystream.model.worker import WorkerExtension
+from drystream.config import lora, placement, settings
+from drystream.model import params
+from drystream.model.startup import failures
+from drystream.model.vllm_patches.worker import WorkerExtension
 from harness.internals import (
     PACKAGE,
     check_in_library,
@@ -105,7 +106,7 @@ INTERNALS = [
         "vllm.config:ParallelConfig.use_ray",
     ),
     *uses(
-        "model/startup.py",
+        "model/startup/engine_args.py",
         "makes the config and the engine in two steps, to change the config between",
         "vllm:AsyncEngineArgs.create_engine_config"
         "(self, usage_context=..., headless=...)",
@@ -115,23 +116,23 @@ INTERNALS = [
         "client_count=..., client_index=...)",
     ),
     *uses(
-        "model/startup.py",
+        "model/startup/engine_args.py",
         "takes the size of a step from `vllm serve`",
         "vllm.usage.usage_lib:UsageContext.OPENAI_API_SERVER",
     ),
     *uses(
-        "model/startup.py",
+        "model/startup/engine_args.py",
         "sends vLLM's metrics through Ray",
         "vllm.v1.metrics.ray_wrappers:RayPrometheusStatLogger",
     ),
     *uses(
-        "model/startup.py",
+        "model/startup/engine_args.py",
         "finds the scheduler's class, in order to extend it",
         "vllm.config:SchedulerConfig.get_scheduler_cls(self)",
         "vllm.config:SchedulerConfig.scheduler_cls",
     ),
     *uses(
-        "model/scheduler.py",
+        "model/vllm_patches/scheduler.py",
         "overrides `schedule`, to end an engine that never runs its requests",
         f"{SCHEDULER}(vllm_config, kv_cache_config, structured_output_manager, "
         "block_size, hash_block_size, mm_registry=..., include_finished_set=..., "
@@ -142,7 +143,7 @@ INTERNALS = [
         on="super() self step",
     ),
     *uses(
-        "model/scheduler.py",
+        "model/vllm_patches/scheduler.py",
         "overrides `add_request`, to give the request our grammar",
         f"{SCHEDULER}.add_request(self, request)",
         f"{GRAMMARS}.executor",
@@ -157,7 +158,7 @@ INTERNALS = [
         on="super() _manager backend request structured_output_request",
     ),
     *uses(
-        "model/grammar.py",
+        "model/grammar/matcher.py",
         "overrides these, to be the grammar that the scheduler follows",
         f"{GRAMMAR}.accept_tokens(self, request_id, tokens)",
         f"{GRAMMAR}.fill_bitmask(self, bitmask, batch_index)",
@@ -168,7 +169,7 @@ INTERNALS = [
         on="Grammar",
     ),
     *uses(
-        "model/processor.py",
+        "model/sampler/processor.py",
         "reads the buffers that a V2 processor is handed",
         f"{V2_PROCESSORS}:LogitsProcRequestState.all_token_ids",
         f"{V2_PROCESSORS}:LogitsProcRequestState.prompt_len",
@@ -177,7 +178,7 @@ INTERNALS = [
         on="req_states all_token_ids prompt_len",
     ),
     *uses(
-        "model/processor.py",
+        "model/sampler/processor.py",
         "finds the request and the drafts that each row of logits follows",
         f"{V2_PROCESSORS}:LogitsContext.expanded_idx_mapping",
         f"{V2_PROCESSORS}:LogitsContext.expanded_local_pos",
@@ -188,7 +189,7 @@ INTERNALS = [
         on="ctx",
     ),
     *uses(
-        "model/scoring.py",
+        "model/vllm_patches/scoring.py",
         "patches `compute_prompt_logprobs`, to give each scored row its own adapter",
         "vllm.config:LoRAConfig.validate_prompt_logprobs(self, params)",
         "vllm.v1.worker.gpu.model_runner:GPUModelRunner.prompt_logprobs_worker",
@@ -201,19 +202,19 @@ INTERNALS = [
         "vllm.lora.layers:LoRAMapping.prompt_mapping",
     ),
     *uses(
-        "model/warm_up.py",
+        "model/startup/kernel_warm_up.py",
         "keeps the warm-up out of the metrics, and shortens it in eager mode",
         f"{ENGINE}.logger_manager",
         "vllm.v1.metrics.loggers:StatLoggerManager.stat_loggers",
         "vllm.config:KernelConfig.enable_jit_warmup",
     ),
     *uses(
-        "model/engine.py model/warm_up.py",
+        "model/engine.py model/startup/kernel_warm_up.py",
         "calls our extension of the workers",
         f"{ENGINE}.collective_rpc(self, method, timeout=..., args=..., kwargs=...)",
     ),
     *uses(
-        "model/worker.py",
+        "model/vllm_patches/worker.py",
         "patches `_handle_jit_event`, so that the warm-up is not reported as late",
         "vllm.utils.jit_monitor:"
         "_handle_jit_event(*, backend, event, fn_name, detail=...)",
@@ -240,7 +241,7 @@ VARIABLES = {
 # The engine arguments that we check, read, or set on only some machines. Every start
 # checks the names of the others.
 ARGUMENTS = {
-    *schema._OWNED_ENGINE_ARGS,
+    *settings._OWNED_ENGINE_ARGS,
     *placement._rules({}, on_gpu=True, workers=1),
     *lora.LORA_DEFAULTS,
     "disable_log_stats",
@@ -255,7 +256,7 @@ ARGUMENTS = {
     "num_gpu_blocks_override",
 }
 
-# `model/failures.py` finds these in the engine's log, to restate a failed start.
+# `startup/failures.py` finds these in the engine's log, to restate a failed start.
 CACHE_PLANNING = "vllm.v1.core.kv_cache_planning"
 LOGGED_PHRASES = [
     "max seq len",
@@ -264,8 +265,9 @@ LOGGED_PHRASES = [
     "No available memory for the cache blocks",
 ]
 
-# `deployment.py` knows Ray and not vLLM.
-FILES = sorted(set(PACKAGE.glob("model/*.py")) - {PACKAGE / "model/deployment.py"})
+CPU_BUILD = set(PACKAGE.glob("model/cpu_build/**/*.py"))
+FILES = set(PACKAGE.glob("model/**/*.py")) - CPU_BUILD
+FILES.remove(PACKAGE / "model/deployment.py")  # it knows Ray and not vLLM
 
 
 @pytest.mark.parametrize("internal", INTERNALS, ids=lambda internal: internal.path)
@@ -282,7 +284,7 @@ def test_vllm_still_logs(phrase):
     kinds = ast.Raise | ast.Assign
     statements = [node for node in ast.walk(source) if isinstance(node, kinds)]
     assert any(phrase in ast.unparse(node) for node in statements)
-    assert phrase in (PACKAGE / "model/failures.py").read_text()
+    assert phrase in (PACKAGE / "model/startup/failures.py").read_text()
 
 
 @gpu_build.only
@@ -338,7 +340,7 @@ def test_vllm_still_takes_the_arguments():
 
 def test_the_table_lists_every_variable():
     named = set()
-    for file in set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("model/cpu_build/*.py")):
+    for file in set(PACKAGE.rglob("*.py")) - CPU_BUILD:
         named.update(re.findall(r"\bVLLM_[A-Z0-9_]+", file.read_text()))
     assert named == VARIABLES
 

@@ -9,19 +9,19 @@ from anthropic.types.beta.message_create_params import MessageCreateParamsBase
 from openai.types.chat.completion_create_params import CompletionCreateParamsBase
 
 from drystream.config import LiveConfig
-from drystream.gateway.body import validate_body
-from drystream.gateway.dialects.anthropic_request import MessagesRequest
-from drystream.gateway.dialects.fields import own_keys
-from drystream.gateway.dialects.foreign import foreign_warnings
-from drystream.gateway.dialects.llama_completion import LlamaRequest
-from drystream.gateway.dialects.openai_chat import ChatRequest
-from drystream.gateway.dialects.openai_completions import CompletionRequest
-from drystream.messages import Request
-from drystream.model.plan import StageSettings
+from drystream.core.messages import Request
+from drystream.core.sampling import LLAMA_ORDER, Sampling
+from drystream.gateway.dialects.anthropic.request import MessagesRequest
+from drystream.gateway.dialects.common.fields import own_keys
+from drystream.gateway.dialects.common.foreign import foreign_warnings
+from drystream.gateway.dialects.llama.completion import LlamaRequest
+from drystream.gateway.dialects.openai.chat import ChatRequest
+from drystream.gateway.dialects.openai.completions import CompletionRequest
+from drystream.gateway.http.body import validate_body
+from drystream.model.sampler.plan import StageSettings
 from drystream.resolver import report
-from drystream.resolver.inert import inert_settings
 from drystream.resolver.resolver import Resolver
-from drystream.sampling import LLAMA_ORDER, Sampling
+from drystream.resolver.settings.inert import inert_settings
 from harness.clients.clients import ROUTINE_FIELDS
 from harness.clients.replies import HELLO
 from harness.references import plain_dry, plain_stages

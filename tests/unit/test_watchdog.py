@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from drystream.model.scheduler import make_scheduler
+from drystream.model.vllm_patches.scheduler import make_scheduler
 from drystream.model.watchdog import wait_until_frozen
 
 TIMEOUT = 0.1

@@ -9,9 +9,9 @@ from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers
 
 from benchmarks.common import PROSE
 from drystream import RequestError
-from drystream.messages import Request
-from drystream.resolver import windows
-from drystream.resolver.vocabulary import Vocabulary
+from drystream.core.messages import Request
+from drystream.resolver.tokenizer import windows
+from drystream.resolver.tokenizer.vocabulary import Vocabulary
 from harness.data import shared
 from harness.tiny_models import models
 from tests.unit.conftest import resolver_for

@@ -7,12 +7,12 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 from drystream.cli.console import print_warning
 from drystream.config import Config, ModelConfig
 from drystream.config.models import check_keys
+from drystream.core.messages import Json, ModelCard
 from drystream.errors import ConfigError
-from drystream.messages import Json, ModelCard
 from drystream.resolver import report
 from drystream.resolver.adapters import all_resolvers
-from drystream.resolver.files import pin
-from drystream.resolver.model_facts import ModelFacts
+from drystream.resolver.loading.model_facts import ModelFacts
+from drystream.resolver.loading.model_files import pin
 
 
 @dataclass(frozen=True)

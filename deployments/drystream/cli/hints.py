@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from drystream.cli.console import print_warning
-from drystream.gateway.notice import DRY_RANGE_HINT
+from drystream.gateway.output.warning import DRY_RANGE_HINT
 
 
 class HintRelay:

@@ -23,11 +23,11 @@ from drystream.cli.hints import HintRelay
 from drystream.cli.progress import wait_for_applications
 from drystream.config import Config, ModelConfig
 from drystream.config.names import application_name
+from drystream.core.messages import ModelCard
 from drystream.errors import ConfigError
-from drystream.messages import ModelCard
-from drystream.model.requirements import check_machine
-from drystream.model.toolkit import toolkit_warning
-from drystream.serve_config import APPLICATION, NODE_ENVIRONMENT
+from drystream.model.startup.cuda_toolkit import toolkit_warning
+from drystream.model.startup.requirements import check_machine
+from drystream.ray_serve.applications import APPLICATION, NODE_ENVIRONMENT
 
 
 class _Terminated(BaseException):
@@ -149,7 +149,7 @@ def _deploy(config: Config, cards: list[ModelCard], logs: Path) -> None:
     from ray import serve
 
     from drystream.app import bind, bind_gateway, bind_model
-    from drystream.config.reload import read_applications
+    from drystream.ray_serve.reload import read_applications
 
     if config.models:
         targets = [serve.RunTarget(bind_gateway(config), name=APPLICATION)]

@@ -14,10 +14,10 @@ from rich.markup import escape
 from drystream.cli.console import fail
 from drystream.config import Config, EngineConfig, LiveConfig, load_config
 from drystream.config.names import SYNONYMS
-from drystream.config.schema import Limits
+from drystream.config.settings import Limits
 from drystream.config.sources import LISTS, MAPPINGS, flag_name
+from drystream.core.sampling import Sampling
 from drystream.errors import DrystreamError
-from drystream.sampling import Sampling
 
 _PANELS: dict[str, type[BaseModel]] = {
     "Model": EngineConfig,

@@ -8,9 +8,9 @@ from rich.status import Status
 from drystream.cli.console import error_console
 from drystream.config import Config
 from drystream.config.names import application_name
+from drystream.core.messages import Json
 from drystream.errors import ConfigError, raised_errors
-from drystream.messages import Json
-from drystream.serve_config import APPLICATION
+from drystream.ray_serve.applications import APPLICATION
 
 # Each poll costs Serve tens of milliseconds, on cores that the model needs.
 _POLL_SECONDS = 1

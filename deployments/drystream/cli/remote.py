@@ -13,7 +13,7 @@ from drystream.cli.console import output_console
 from drystream.cli.progress import wait_for_applications
 from drystream.config import Config, ModelConfig
 from drystream.errors import ConfigError
-from drystream.serve_config import applications, is_ours
+from drystream.ray_serve.applications import applications, is_ours
 
 _DASHBOARD_PORT = ":8265"
 _LONGEST_SHOWN_ERROR = 400

@@ -1,7 +1,7 @@
 """The one configuration schema, and the sources that fill it."""
 
 from drystream.config.layers import validate
-from drystream.config.schema import (
+from drystream.config.settings import (
     Config,
     EngineConfig,
     GatewayConfig,

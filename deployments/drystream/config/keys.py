@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from drystream.config.names import canonical
-from drystream.sampling import Positive
+from drystream.core.sampling import Positive
 
 DIGEST_PATTERN = "[0-9a-f]{64}"
 

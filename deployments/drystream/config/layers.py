@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails
 
 from drystream.config.keys import NamedKey
 from drystream.config.names import canonical, displaced_by
-from drystream.config.schema import AdapterConfig, Config, LiveConfig
+from drystream.config.settings import AdapterConfig, Config, LiveConfig
 from drystream.errors import ConfigError, field_path, show
 
 Schema = TypeVar("Schema", bound=BaseModel)

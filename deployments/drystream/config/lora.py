@@ -1,7 +1,7 @@
 """The `engine_args` that make room for adapters."""
 
+from drystream.core.messages import Json
 from drystream.errors import show
-from drystream.messages import Json
 
 # They do not follow from the adapters at hand, or adding one would restart the engine.
 LORA_DEFAULTS = {"enable_lora": True, "max_lora_rank": 64, "max_loras": 4}

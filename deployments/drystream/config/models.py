@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from drystream.config.layers import Layer, Setting, read_document, stack, validate_layer
 from drystream.config.names import application_name, check_name
-from drystream.config.schema import Config, ModelConfig
+from drystream.config.settings import Config, ModelConfig
 from drystream.errors import ConfigError, show
 
 _TOP_LEVEL_SETTINGS = Config.model_fields.keys() - ModelConfig.model_fields.keys()

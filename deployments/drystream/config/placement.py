@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from drystream.core.messages import Json
 from drystream.errors import show
-from drystream.messages import Json
 
 _ADD_REPLICAS = "for more copies of the model, raise scaling.model.max_replicas"
 _ADD_SHARDS = "to spread one copy, set tensor_parallel_size or pipeline_parallel_size"

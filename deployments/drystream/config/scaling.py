@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from drystream.sampling import Count, Number, Positive
+from drystream.core.sampling import Count, Number, Positive
 
 DEPLOYMENT_LIMITS = ("max_ongoing_requests", "max_queued_requests")
 """Serve takes these as a deployment's own options, and the rest as its autoscaling."""

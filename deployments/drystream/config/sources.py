@@ -8,7 +8,6 @@ from typing import Any
 
 import yaml
 
-from drystream.config.breaker_syntax import split_at_commas
 from drystream.config.layers import (
     Layer,
     Setting,
@@ -19,12 +18,13 @@ from drystream.config.layers import (
     stack,
     validate_layer,
 )
-from drystream.config.list_syntax import phrases
 from drystream.config.models import check_names, with_complete_models
 from drystream.config.names import canonical
-from drystream.config.schema import Config
+from drystream.config.settings import Config
+from drystream.config.syntax.breakers import split_at_commas
+from drystream.config.syntax.lists import phrases
+from drystream.core.messages import Json
 from drystream.errors import ConfigError, show
-from drystream.messages import Json
 
 MAPPINGS = (
     "speculative_config",

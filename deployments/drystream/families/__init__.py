@@ -1,15 +1,15 @@
 """Model families.
 
 Each can be detected, parses a reply's token IDs into segments, and gives a grammar. No
-other package names a marker. To add a family, write a subclass of `MarkedFamily` and
-list it in `registry.py`.
+other package names a marker. To add a family, write a subclass of `MarkedFamily` in
+`models/`, and list it in `registry.py`.
 """
 
 from drystream.families.detection import find_markers
 from drystream.families.family import Boundaries, Markers, PromptEnd, ReplyShape
-from drystream.families.formats import BadSchema
+from drystream.families.parsers.segments import ParserSettings, Role
 from drystream.families.registry import FAMILIES, FAMILY_NAMES
-from drystream.families.segments import ParserSettings, Role
+from drystream.families.structural_tags import BadSchema
 
 __all__ = [
     "FAMILIES",

@@ -9,8 +9,8 @@ from drystream.families.family import (
     Markers,
     ThoughtMarkers,
 )
+from drystream.families.parsers.segments import RESULT_ROLES, Role
 from drystream.families.registry import FAMILIES
-from drystream.families.segments import RESULT_ROLES, Role
 
 TokenLookup = Callable[[str], int | None]
 

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from drystream.families.formats import literal, repeated, sequence, token
-from drystream.families.segments import (
+from drystream.families.parsers.segments import (
     RESULT_ROLES,
     Json,
     Parser,
@@ -15,6 +14,7 @@ from drystream.families.segments import (
     ThoughtState,
     TokenBytes,
 )
+from drystream.families.structural_tags import literal, repeated, sequence, token
 
 
 class ThoughtMarkers(NamedTuple):

@@ -1,4 +1,1 @@
-"""HTTP, and the output pipeline.
-
-token IDs → channels → bytes → stops → UTF-8 → dialect
-"""
+"""Serves HTTP, and turns the engine's tokens into a reply."""

@@ -13,22 +13,22 @@ from ray.serve.handle import DeploymentHandle
 
 from drystream.config import GatewayConfig, LiveConfig, validate
 from drystream.config.names import application_name
-from drystream.config.reload import ConfigValidator, Reloader
+from drystream.core.messages import Json, ModelCard
 from drystream.errors import (
     refuse,
 )
 from drystream.events import Event
-from drystream.gateway.api import create_app
-from drystream.gateway.body import validate_body
-from drystream.gateway.catalog import Catalog
-from drystream.gateway.dialects.openai_chat import ChatRequest
-from drystream.gateway.ray_backend import Controller, RayBackend
-from drystream.gateway.ray_metrics import RayMetrics
-from drystream.gateway.reply import Reply
-from drystream.gateway.visit import RequestContext
-from drystream.link.serve_replica import LinkedDeployment
-from drystream.messages import Json, ModelCard
-from drystream.replica_tuning import tune_replica
+from drystream.gateway.dialects.openai.chat import ChatRequest
+from drystream.gateway.generation.reply import Reply
+from drystream.gateway.http.api import create_app
+from drystream.gateway.http.body import validate_body
+from drystream.gateway.http.request_context import RequestContext
+from drystream.gateway.models.catalog import Catalog
+from drystream.gateway.models.ray_backend import Controller, RayBackend
+from drystream.gateway.models.ray_metrics import RayMetrics
+from drystream.ray_serve.link.serve_replica import LinkedDeployment
+from drystream.ray_serve.reload import ConfigValidator, Reloader
+from drystream.ray_serve.replica_tuning import tune_replica
 
 
 class SoleModel(NamedTuple):

@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable
 
 from drystream.config.names import application_name
-from drystream.gateway.status import running_replicas
-from drystream.messages import Json
-from drystream.serve_config import APPLICATION
+from drystream.core.messages import Json
+from drystream.gateway.models.status import running_replicas
+from drystream.ray_serve.applications import APPLICATION
 
 WARM_UP_APPLICATION = "warm-up"
 

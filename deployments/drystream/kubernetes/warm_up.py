@@ -17,9 +17,9 @@ from typing import Any
 import httpx
 from ray import serve
 
-from drystream.config.reload import read_applications
+from drystream.core.messages import Json
 from drystream.kubernetes.demand import ReplicaDemand
-from drystream.messages import Json
+from drystream.ray_serve.reload import read_applications
 
 logger = logging.getLogger("ray.serve")
 

@@ -13,9 +13,9 @@ from vllm.lora.request import LoRARequest
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
+from drystream.core.hub import fetch_adapter
+from drystream.core.messages import Adapter
 from drystream.errors import ConfigError, UnavailableError
-from drystream.messages import Adapter
-from drystream.model_files import fetch_adapter
 
 _LONGEST_SHOWN_ERROR = 300
 

@@ -13,14 +13,14 @@ import ray
 from ray import serve
 
 from drystream.config import EngineConfig
+from drystream.core.messages import Chunk, Job, Json
 from drystream.errors import ConfigError, DrystreamError
-from drystream.link.serve_replica import LinkedDeployment
-from drystream.messages import Chunk, Job, Json
-from drystream.model.failures import explain
-from drystream.model.requirements import check_machine
-from drystream.model.toolkit import toolkit_warning
-from drystream.pacing import Pacer, Receipt
-from drystream.replica_tuning import tune_replica
+from drystream.model.startup.cuda_toolkit import toolkit_warning
+from drystream.model.startup.failures import explain
+from drystream.model.startup.requirements import check_machine
+from drystream.ray_serve.link.serve_replica import LinkedDeployment
+from drystream.ray_serve.pacing import Pacer, Receipt
+from drystream.ray_serve.replica_tuning import tune_replica
 
 if TYPE_CHECKING:
     from drystream.model.engine import Engine

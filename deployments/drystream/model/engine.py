@@ -16,6 +16,7 @@ from vllm.v1.engine.exceptions import EngineDeadError
 from vllm.v1.engine.output_processor import RequestOutputCollector
 
 from drystream.config import EngineConfig
+from drystream.core.messages import Chunk, Job, PositionLogprobs
 from drystream.errors import (
     OVERLOADED,
     DrystreamError,
@@ -24,16 +25,15 @@ from drystream.errors import (
     UnavailableError,
     refuse,
 )
-from drystream.messages import Chunk, Job, PositionLogprobs
 from drystream.model import watchdog
 from drystream.model.adapters import AdapterLoader
-from drystream.model.dry_settings import DrySettings
 from drystream.model.params import dry_arguments, sampling_params
-from drystream.model.startup import start_vllm
-from drystream.model.warm_up import warm_up
+from drystream.model.sampler.dry.settings import DrySettings
+from drystream.model.startup.engine_args import start_vllm
+from drystream.model.startup.kernel_warm_up import warm_up
 
 if TYPE_CHECKING:
-    from drystream.model.dry_trace import Tracer
+    from drystream.model.sampler.dry.trace import Tracer
 
 logger = logging.getLogger("ray.serve")
 
@@ -115,7 +115,7 @@ class Engine:
         if settings is None:
             return None
         # Imported late: vLLM's CPU worker cannot start once Numba is loaded.
-        from drystream.model.dry_trace import Tracer
+        from drystream.model.sampler.dry.trace import Tracer
 
         return Tracer(job, settings, self._vllm.model_config.get_vocab_size())
 

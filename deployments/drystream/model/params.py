@@ -5,13 +5,13 @@ import secrets
 from vllm import SamplingParams
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
-from drystream.messages import Job, Json
-from drystream.model.chain import CHAIN_KEY, Chain
-from drystream.model.dry_settings import BOUNDARY_KEYS
-from drystream.model.kept import KEPT_KEY
-from drystream.model.plan import GREEDY_BELOW
-from drystream.model.scheduler import GRAMMAR_KEY
-from drystream.sampling import KEEPS_THE_BEST, Sampling, Stage
+from drystream.core.messages import Job, Json
+from drystream.core.sampling import KEEPS_THE_BEST, Sampling, Stage
+from drystream.model.sampler.dry.settings import BOUNDARY_KEYS
+from drystream.model.sampler.extra_args import CHAIN_KEY, Chain
+from drystream.model.sampler.kept import KEPT_KEY
+from drystream.model.sampler.plan import GREEDY_BELOW
+from drystream.model.vllm_patches.scheduler import GRAMMAR_KEY
 
 _VLLM_ORDER: list[Stage] = [
     "penalties",

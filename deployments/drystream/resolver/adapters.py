@@ -4,17 +4,17 @@ It shares the base model's facts, and its jobs name the adapter's weights.
 """
 
 from drystream.config import LiveConfig
-from drystream.config.schema import AdapterConfig
-from drystream.errors import ConfigError
-from drystream.messages import Adapter
-from drystream.model_files import (
+from drystream.config.settings import AdapterConfig
+from drystream.core.hub import (
     ADAPTER_SETTINGS,
     ADAPTER_WEIGHTS,
     fetch_adapter,
     is_folder,
 )
-from drystream.resolver.adapter_files import check_adapter
-from drystream.resolver.model_facts import ModelFacts
+from drystream.core.messages import Adapter
+from drystream.errors import ConfigError
+from drystream.resolver.loading.adapter_files import check_adapter
+from drystream.resolver.loading.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
 
 

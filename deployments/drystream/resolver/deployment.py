@@ -8,17 +8,17 @@ from dataclasses import replace
 from typing import TypeVar
 
 from drystream.config import EngineConfig, LiveConfig, validate
-from drystream.config.reload import ConfigValidator, Reloader
+from drystream.core.messages import Chat, Json, Prepared, Request, TokenTable
 from drystream.errors import ConfigError, DrystreamError, RequestError, UnavailableError
-from drystream.link.serve_replica import LinkedDeployment
-from drystream.messages import Chat, Json, Prepared, Request, TokenTable
-from drystream.replica_tuning import tune_replica
+from drystream.ray_serve.link.serve_replica import LinkedDeployment
+from drystream.ray_serve.reload import ConfigValidator, Reloader
+from drystream.ray_serve.replica_tuning import tune_replica
 from drystream.resolver import report
 from drystream.resolver.adapters import adapter_resolver, all_resolvers
-from drystream.resolver.breaker_matches import match_breakers
 from drystream.resolver.grammar.pool import TranslatorPool
-from drystream.resolver.model_facts import ModelFacts
+from drystream.resolver.loading.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
+from drystream.resolver.settings.breaker_matches import match_breakers
 
 logger = logging.getLogger("ray.serve")
 Result = TypeVar("Result")

@@ -5,12 +5,12 @@ from importlib.metadata import version
 
 from drystream.config import LiveConfig
 from drystream.config.scaling import MAX_ONGOING_REQUESTS
+from drystream.core.messages import Json, Request
 from drystream.errors import show
-from drystream.messages import Json, Request
-from drystream.resolver.call_check import misreads_calls
-from drystream.resolver.model_facts import ModelFacts
+from drystream.resolver.loading.call_check import misreads_calls
+from drystream.resolver.loading.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
-from drystream.resolver.restrictions import why_no_budget
+from drystream.resolver.settings.restrictions import why_no_budget
 
 
 def props(

@@ -5,17 +5,21 @@ from array import array
 from dataclasses import replace
 
 from drystream.config import LiveConfig, validate
+from drystream.core.messages import Adapter, Chat, Job, Json, Prepared, Request
+from drystream.core.sampling import LLAMA_FIELDS, LLAMA_RANDOM_SEED, Sampling
 from drystream.errors import ConfigError, RequestError, refuse, show
-from drystream.messages import Adapter, Chat, Job, Json, Prepared, Request
-from drystream.resolver.breakers import Breaker
-from drystream.resolver.constraint import build_constraint
-from drystream.resolver.dry_scope import reply_scope
-from drystream.resolver.inert import inert_settings
-from drystream.resolver.model_facts import ModelFacts
-from drystream.resolver.output_rules import build_output_rules, read_prompt_end
-from drystream.resolver.prompts import PromptEncoder, prefix_keys
-from drystream.resolver.restrictions import fold_phrases, thought_budget, why_no_budget
-from drystream.sampling import LLAMA_FIELDS, LLAMA_RANDOM_SEED, Sampling
+from drystream.resolver.grammar.constraint import build_constraint
+from drystream.resolver.loading.model_facts import ModelFacts
+from drystream.resolver.settings.breakers import Breaker
+from drystream.resolver.settings.dry_scope import reply_scope
+from drystream.resolver.settings.inert import inert_settings
+from drystream.resolver.settings.output_rules import build_output_rules, read_prompt_end
+from drystream.resolver.settings.restrictions import (
+    fold_phrases,
+    thought_budget,
+    why_no_budget,
+)
+from drystream.resolver.tokenizer.prompts import PromptEncoder, prefix_keys
 
 
 class Resolver:

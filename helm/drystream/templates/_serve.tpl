@@ -1,4 +1,4 @@
-{{/* Divides the config as drystream/serve_config.py does. A test holds the two together. */}}
+{{/* Divides the config as drystream/ray_serve/applications.py does. A test holds the two together. */}}
 {{- define "drystream.serveConfig" -}}
 {{- $constants := include "drystream.constants" . | fromJson -}}
 {{- $config := include "drystream.config" . | fromJson -}}

@@ -17,7 +17,7 @@ from drystream.families.calls.reading import (
     ParsedCalls,
     with_repair,
 )
-from drystream.families.segments import Call, Json
+from drystream.families.parsers.segments import Call, Json
 
 _LONGEST_TAG = 200
 _REST_OF_A_CALL = re.compile(f"}}|</|{QUOTE}")

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from drystream.families.calls.extent import CallExtent, CallRules, ExtentFinder
 from drystream.families.calls.parameter_types import with_strings_retyped
+from drystream.families.calls.parameters import Parameters
 from drystream.families.calls.reading import (
     ANY_BOUNDARY,
     ANY_MARKER,
@@ -25,8 +26,7 @@ from drystream.families.calls.reading import (
     ParsedCalls,
     UnreadableCall,
 )
-from drystream.families.calls.schemas import Parameters
-from drystream.families.segments import Call, Role, TokenPart
+from drystream.families.parsers.segments import Call, Role, TokenPart
 
 # Reading again at every marker would take quadratic time, so all readings together
 # may only be this long.

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from drystream.families.calls.parameters import Parameters, allows_string
 from drystream.families.calls.reading import (
     BOUNDARIES,
     CLOSE,
@@ -20,9 +21,8 @@ from drystream.families.calls.repairs import (
     MISSING_QUOTE,
     SURPLUS_BRACE,
 )
-from drystream.families.calls.schemas import Parameters, allows_string
 from drystream.families.calls.values import JsonReader, read_whole_value
-from drystream.families.segments import Call, Json
+from drystream.families.parsers.segments import Call, Json
 
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input")
 _LOST_ENDS = {MISSING_BRACE, MISSING_BRACKET, MISSING_QUOTE}

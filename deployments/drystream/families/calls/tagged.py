@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import combinations
 
 from drystream.families.calls.parameter_types import value_of_text
+from drystream.families.calls.parameters import Parameters
 from drystream.families.calls.reading import (
     ANY_BOUNDARY,
     BOUNDARIES,
@@ -20,8 +21,7 @@ from drystream.families.calls.reading import (
     NeedsMoreText,
 )
 from drystream.families.calls.repairs import MISSING_TAG
-from drystream.families.calls.schemas import Parameters
-from drystream.families.segments import Call, Json
+from drystream.families.parsers.segments import Call, Json
 
 _LAST_TAG = re.compile(r"</(?P<name>[\w.-]++)>\s*+\Z")
 _LONGEST_INDENT = 32

@@ -24,7 +24,7 @@ from drystream.families.calls.repairs import (
     OTHER_QUOTES,
     PYTHON_LITERAL,
 )
-from drystream.families.segments import Json
+from drystream.families.parsers.segments import Json
 
 _DEEPEST = 200
 _MEMBER = re.compile(r"""[,{]\s*+["']?[\w.-]++["']?\s*+[:=]""")

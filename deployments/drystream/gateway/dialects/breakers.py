@@ -6,10 +6,10 @@ from fastapi import APIRouter
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from drystream.gateway.body import read_body
-from drystream.gateway.dialects.fields import GenerationFields, ModelFields
-from drystream.gateway.dialects.openapi import takes
-from drystream.gateway.dialects.wire import ask_in_turn, json_response
+from drystream.gateway.dialects.common.fields import GenerationFields, ModelFields
+from drystream.gateway.dialects.common.openapi import takes
+from drystream.gateway.dialects.common.wire import ask_in_turn, json_response
+from drystream.gateway.http.body import read_body
 
 router = APIRouter(tags=["drystream"])
 

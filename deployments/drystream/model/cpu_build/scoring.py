@@ -12,7 +12,7 @@ import numpy as np
 from torch import Tensor
 from vllm.v1.worker.gpu_model_runner import GPUModelRunner
 
-from drystream.model.scoring import logits_by_row
+from drystream.model.vllm_patches.scoring import logits_by_row
 
 ROWS_AT_ONCE = 128
 _VLLMS_SCORE_STEP = GPUModelRunner._get_prompt_logprobs_dict

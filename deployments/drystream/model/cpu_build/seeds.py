@@ -10,7 +10,7 @@ import torch
 from vllm.v1.worker.cpu_model_runner import CPUModelRunner
 from vllm.v1.worker.gpu_input_batch import CachedRequestState
 
-from drystream.model.kept import count_kept
+from drystream.model.sampler.kept import count_kept
 
 _VLLMS_POST_INIT: Any = CachedRequestState.__post_init__
 _VLLMS_SAMPLE_TOKENS: Any = CPUModelRunner.sample_tokens

@@ -2,8 +2,8 @@
 
 import os
 
+from drystream.core.messages import Json
 from drystream.errors import ConfigError
-from drystream.messages import Json
 
 
 def adapt_defaults(defaults: Json) -> None:

@@ -1,6 +1,6 @@
 """Patches the V1 runner, in each worker of our server."""
 
-from drystream.model.worker import WorkerExtension
+from drystream.model.vllm_patches.worker import WorkerExtension
 
 
 class CpuWorkerExtension(WorkerExtension):

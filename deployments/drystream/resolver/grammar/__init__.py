@@ -4,7 +4,7 @@ xgrammar reads schemas and GBNF in milliseconds, but takes up to minutes to comp
 them. llguidance needs no compiling, but reads them differently. So xgrammar reads the
 grammar, and llguidance matches it:
 
-    structural tag ─tag.py─▶ expressions ─lexemes.py─▶ rules and lexemes ─lark.py─▶ text
+    structural tag ──reading/──▶ expressions ──writing/──▶ Lark
 
 Those steps run in a process of their own (`worker.py`), which `pool.py` keeps and can
 kill.

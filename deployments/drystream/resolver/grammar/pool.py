@@ -12,8 +12,8 @@ from dataclasses import replace
 
 from cachetools import LRUCache
 
+from drystream.core.messages import Constraint, Json
 from drystream.errors import OVERLOADED, ServerError, UnavailableError, refuse
-from drystream.messages import Constraint, Json
 
 _WORKER_MODULE = "drystream.resolver.grammar.worker"
 _QUICK_AT_ONCE = 2

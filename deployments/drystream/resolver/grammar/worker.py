@@ -15,14 +15,14 @@ from contextlib import suppress
 
 from llguidance import LLMatcher
 
-from drystream.grammar_limits import STACK_BYTES, parser_limits
-from drystream.messages import Json
+from drystream.core.grammar_limits import STACK_BYTES, parser_limits
+from drystream.core.messages import Json
 from drystream.resolver.grammar import expressions
-from drystream.resolver.grammar.division import LexemeDivision
-from drystream.resolver.grammar.lark import write_lark
-from drystream.resolver.grammar.lexemes import divide
-from drystream.resolver.grammar.tag import read_tag
-from drystream.resolver.grammar.xgrammar_library import load_xgrammar
+from drystream.resolver.grammar.reading.tag import read_tag
+from drystream.resolver.grammar.reading.xgrammar_library import load_xgrammar
+from drystream.resolver.grammar.writing.division import LexemeDivision
+from drystream.resolver.grammar.writing.lark import write_lark
+from drystream.resolver.grammar.writing.lexemes import divide
 
 _MOST_CPU_SECONDS = 15
 _MOST_MEMORY_BYTES = 2**29

@@ -1,0 +1,1 @@
+"""How people type the settings that are more than a number or a word."""

@@ -1,0 +1,1 @@
+"""What the three deployments share, above all the values that pass between them."""

@@ -1,0 +1,216 @@
+"""The typed values that cross between deployments.
+
+They have no slots, because a dataclass with slots is several times slower to pickle.
+"""
+
+from array import array
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from drystream.core.sampling import Sampling
+from drystream.families import Boundaries, ParserSettings, Role
+
+Json = dict[str, Any]
+Prompt = list[str | int]
+"""Text and token IDs, in order."""
+ReasoningFormat = Literal["auto", "deepseek", "none"]
+
+
+@dataclass(frozen=True)
+class Chat:
+    """A conversation in the shape that chat templates read."""
+
+    messages: list[Json]
+    tools: list[Json] = field(default_factory=list)
+    tool_choice: Literal["auto", "none", "required"] = "auto"
+    required_tool: str | None = None
+    parallel_tool_calls: bool = True
+    template_kwargs: Json = field(default_factory=dict)
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False
+    reasoning_format: ReasoningFormat | None = None
+    reasoning_budget: int | None = None
+    """The request's budget. It is here too because 0 changes the prompt."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """gateway → resolver. What the client asked for, in no dialect, before defaults."""
+
+    source: Chat | list[Prompt]
+    sampling: Json = field(default_factory=dict)
+    native_llama: bool = False
+    breakers: list[int | str] | None = None
+    stops: list[str] = field(default_factory=list)
+    stop_token_ids: list[int] = field(default_factory=list)
+    ignore_eos: bool = False
+    min_tokens: int = 0
+    logit_bias: list[tuple[int | str, float]] = field(default_factory=list)
+    banned_tokens: list[int] = field(default_factory=list)
+    """SillyTavern's bans. Unlike in `logit_bias`, one that fails gets a warning."""
+    n: int = 1
+    logprobs: int | None = None
+    scores_prompt: bool = False
+    post_sampling_probs: bool = False
+    dry_trace: bool = False
+    json_schema: Json | None = None
+    grammar: str | None = None
+    grammar_is_optional: bool = False
+    """True for SillyTavern's `grammar_string`, which only warns if not enforceable."""
+    banned_strings: list[str] | None = None
+    reasoning_budget: int | None = None
+    copies_settings: bool = False
+    """The request sends back some `generation_settings`, server defaults included."""
+    cache_salt: str | None = None
+    """Only requests with the same salt share cached prefixes."""
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """What the output has to match."""
+
+    field: str
+    """The request field to blame if the constraint cannot be enforced."""
+    structural_tag: str = ""
+    """The grammar in xgrammar's terms, as the resolver puts it together."""
+    lark: str = ""
+    """The same in llguidance's terms, for the engine. The resolver fills it in last."""
+    owner: str = ""
+    """The same for all the choices of one request, which share a budget of time."""
+    unenforced: tuple[str, ...] = ()
+    """The keywords of its schema that it lets pass."""
+
+
+class Adapter(NamedTuple):
+    """One version of a LoRA adapter's weights.
+
+    It is a hub name and a commit, or a folder and the time of its files.
+    """
+
+    path: str
+    revision: str | None = None
+    changed_at: int = 0
+
+
+class ModelCard(NamedTuple):
+    """What `/v1/models` tells of a model, even while none of its replicas runs."""
+
+    n_ctx: int
+    n_vocab: int
+
+
+class ReplyScope(NamedTuple):
+    start: int
+    """Where the reply begins. A message that it continues is part of it."""
+    boundaries: Boundaries
+
+
+@dataclass(frozen=True)
+class Job:
+    """gateway → model. One sequence to generate, with every setting resolved."""
+
+    model_identity: str
+    prompt: "array[int]"
+    sampling: Sampling
+    llama_order: bool
+    breaker_table: bytes
+    end_tokens: list[int]
+    min_tokens: int
+    logit_bias: dict[int, float]
+    logprobs: int | None
+    constraint: Constraint | None
+    prefix_keys: "array[int]"
+    """Hashes of ever longer beginnings of the conversation, for the router."""
+    reply_scope: ReplyScope | None = None
+    """Set under `dry_scope: reply`."""
+    dry_trace: bool = False
+    scores_prompt: bool = False
+    """The prompt's tokens get `logprobs` too. Then `max_tokens` may be 0."""
+    adapter: Adapter | None = None
+    cache_salt: str | None = None
+    kept: "array[int]" = field(default_factory=lambda: array("i"))
+    """The output of earlier engine requests, which this one continues as its own."""
+    banned_next: tuple[int, ...] = ()
+    """These may not come next. If nothing else can, the stream ends without a token."""
+
+
+class PositionLogprobs(NamedTuple):
+    """The log-probabilities at one position."""
+
+    chosen: float
+    top: list[tuple[int, float]]
+
+
+class Repeat(NamedTuple):
+    """A candidate that DRY lowered."""
+
+    token: int
+    penalty: float
+    match_length: int
+    quoted_length: int
+    position: int
+    """Where it occurred before, counted over the prompt and the output together."""
+
+
+class Chunk(NamedTuple):
+    """model → gateway. The next tokens of a job.
+
+    A stream's first chunk is empty, and says that the engine took the job.
+    """
+
+    tokens: list[int]
+    last: bool = False
+    cached_tokens: int = 0
+    logprobs: list[PositionLogprobs] | None = None
+    repeats: dict[int, list[Repeat]] | None = None
+    """For a trace, by position in the reply, in order."""
+    prompt_logprobs: list[PositionLogprobs] | None = None
+    """One for each prompt token but the first, sent with the engine's first output."""
+
+
+@dataclass(frozen=True)
+class ThoughtBudget:
+    tokens: int
+    close_token: int
+    parser_settings: ParserSettings
+    """These find the thought, even if the client gets the reply unsplit."""
+
+
+@dataclass(frozen=True)
+class OutputRules:
+    stops: list[str]
+    end_tokens: dict[int, str | None]
+    """Each token that ends the reply, with the stop string that it stands for."""
+    parser_settings: ParserSettings | None = None
+    drop_first_space: bool = False
+    banned_phrases: list[bytes] = field(default_factory=list)
+    """Case-folded, distinct and sorted."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """resolver → gateway. One job for each choice of each prompt."""
+
+    model_name: str
+    jobs: list[Job]
+    rules: OutputRules
+    thought_budgets: list[ThoughtBudget | None]
+    """One for each job, since one prompt of several may end inside a thought."""
+    settings: Json
+    """llama.cpp's `generation_settings`."""
+    inert: dict[str, str]
+    """The request's settings that have no effect, each with the reason."""
+    skipped_bans: str | None
+    """Which of the `banned_tokens` had no effect, and why."""
+    table_id: str
+    """The ID of the `TokenTable` that spells these jobs' tokens."""
+
+
+@dataclass(frozen=True)
+class TokenTable:
+    """resolver → gateway, once for each vocabulary. It turns token IDs into output."""
+
+    id: str
+    pieces: list[bytes]
+    special: frozenset[int]
+    markers: dict[int, Role]

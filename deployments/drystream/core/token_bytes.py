@@ -1,0 +1,26 @@
+"""The bytes that a token stands for in each kind of output."""
+
+from drystream.core.messages import TokenTable
+from drystream.families import Role
+
+
+class TokenBytes:
+    """Each token's bytes, by where it is printed."""
+
+    def __init__(self, table: TokenTable) -> None:
+        self.table_id = table.id
+        self.markers: dict[int, Role] = table.markers
+        marker_ids = table.markers.keys()
+        self.in_arguments = table.pieces
+        """For a tool argument and `/detokenize`, where every token is printed."""
+        self.with_markers = _without(table.pieces, table.special - marker_ids)
+        """For a reply that the client splits. Of special tokens, only markers print."""
+        self.in_text = _without(table.pieces, table.special | marker_ids)
+        """For a thought or an answer, where no special token or marker is printed."""
+
+
+def _without(pieces: list[bytes], silent: frozenset[int]) -> list[bytes]:
+    pieces = pieces.copy()
+    for token in silent:
+        pieces[token] = b""
+    return pieces

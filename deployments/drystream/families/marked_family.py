@@ -1,0 +1,119 @@
+"""The base of every family whose thoughts and calls begin with a marker."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection
+from functools import partial
+
+from drystream.families.calls.extent import CallRules
+from drystream.families.calls.reading import CallText, ParsedCalls
+from drystream.families.family import Family, Markers, PromptEnd, ReplyShape, last_index
+from drystream.families.parsers.marked import MarkedParser
+from drystream.families.parsers.segments import (
+    Json,
+    Parser,
+    ParserSettings,
+    Role,
+    TokenBytes,
+)
+from drystream.families.structural_tags import (
+    NEWLINES,
+    any_tokens_but,
+    any_tool,
+    either,
+    literal,
+    optional,
+    sequence,
+)
+
+
+class MarkedFamily(Family):
+    call_roles: tuple[Role, ...] = (Role.CALL_OPEN, Role.CALL_CLOSE)
+    parser_class = MarkedParser
+    has_opener = True
+    has_closer = True
+    begins_with_newline = False
+    """The model writes a newline before its first marker."""
+
+    @abstractmethod
+    def read_call(self, source: CallText) -> ParsedCalls:
+        """Reads from after the opener to before the closer. Raises ValueError."""
+
+    @abstractmethod
+    def call_starts(self, tools: Collection[str]) -> list[str]:
+        """What may follow the opener, without whitespace.
+
+        If anything else follows, the opener was only mentioned.
+        """
+
+    def bare_call_starts(self, tools: Collection[str]) -> list[str]:
+        """How a line begins that may be a call with no opener, without whitespace."""
+        return []
+
+    @abstractmethod
+    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
+        """The grammar of what `read_call` reads."""
+
+    def parser(self, settings: ParserSettings, token_bytes: TokenBytes) -> Parser:
+        tools = settings.tools
+        bare_starts = self.bare_call_starts(tools) if tools else []
+        rules = CallRules(
+            read=self.read_call,
+            tools=tools,
+            has_opener=self.has_opener,
+            has_closer=self.has_closer,
+            bare_starts=tuple(map(str.encode, bare_starts)),
+            starts=tuple(map(str.encode, self.call_starts(tools))),
+        )
+        return self.parser_class(settings, token_bytes, rules, self.begins_with_newline)
+
+    def read_prompt_end(
+        self,
+        prompt: list[int],
+        markers: Markers,
+        controls: frozenset[int],
+        spell: Callable[[list[int]], bytes],
+    ) -> PromptEnd:
+        last = last_index(prompt, controls)
+        if last is None:
+            return PromptEnd("possible")
+        role = markers.roles.get(prompt[last])
+        if role is Role.THOUGHT_OPEN:
+            thought = spell(prompt[last + 1 :])
+            return PromptEnd("open", has_thought_text=bool(thought))
+        if role is Role.THOUGHT_CLOSE:
+            return PromptEnd("closed")
+        return PromptEnd("possible")
+
+    def reply_format(self, shape: ReplyShape, markers: Markers) -> Json:
+        """A grammar applies from the first token, so it leaves room for the thought."""
+        options = []
+        if shape.answer:
+            options.append(shape.answer)
+        if shape.tools:
+            options.append(self.calls_format(shape, markers))
+        answer = either(*options)
+        lead = []
+        if self.begins_with_newline:
+            lead.append(optional(literal("\n")))
+        without_thought = sequence(*lead, answer)
+        if shape.thought == "closed" or Role.THOUGHT_OPEN not in markers.ids:
+            return without_thought
+        thought = any_tokens_but([*markers.roles, *shape.end_tokens])
+        closer = markers.marker_format(Role.THOUGHT_CLOSE)
+        # Side by side, the newlines and the answer can be one lexeme, even if the
+        # answer may begin with a newline.
+        from_inside_thought = sequence(thought, closer, NEWLINES, answer)
+        if shape.thought == "open":
+            return from_inside_thought
+        opener = markers.marker_format(Role.THOUGHT_OPEN)
+        return either(without_thought, sequence(*lead, opener, from_inside_thought))
+
+    def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
+        """The grammar of a reply's calls, with their markers."""
+        opener = markers.marker_format(Role.CALL_OPEN)
+        closer = markers.marker_format(Role.CALL_CLOSE)
+        call = sequence(opener, self.any_call_format(shape, markers), closer)
+        return shape.call_series(call, NEWLINES)
+
+    def any_call_format(self, shape: ReplyShape, markers: Markers) -> Json:
+        return any_tool(shape.tools, partial(self.call_format, markers=markers))

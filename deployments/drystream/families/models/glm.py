@@ -1,0 +1,47 @@
+"""GLM 4.5 and later: think tags, and calls with tagged keys and values.
+
+A call is `NAME<arg_key>KEY</arg_key><arg_value>value</arg_value>`.
+"""
+
+from collections.abc import Collection
+
+from drystream.families.calls.reading import MARKERS, NAME, CallText, ParsedCalls
+from drystream.families.calls.tagged import TaggedReader, Tags
+from drystream.families.family import THINK_TAGS, Markers
+from drystream.families.marked_family import MarkedFamily
+from drystream.families.models.qwen3 import Qwen3
+from drystream.families.parsers.segments import Json
+from drystream.families.structural_tags import arguments, literal, optional
+
+_TAGS = Tags(
+    head=f"(?P<name>{NAME})",
+    open=rf"<arg_key>(?P<key>[^<>\n{MARKERS}]++)</arg_key>\s*+<arg_value>",
+    close_texts=("</arg_value>",),
+    tail="",
+    close_before_lost_key=(
+        r"</arg_value>\s*+(?:<arg_key>|[^<\n]*+(?:</arg_key>|\s*+<arg_value>))"
+    ),
+)
+
+
+class Glm(MarkedFamily):
+    name = "glm"
+    template_signs = ("<tool_call>", "<arg_key>")
+    markers = Qwen3.markers
+    punctuation = ("<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>")
+    thoughts = THINK_TAGS
+    handover = "<|observation|>"
+    begins_with_newline = True
+
+    def read_call(self, source: CallText) -> ParsedCalls:
+        return [TaggedReader(source, _TAGS).read()]
+
+    def call_starts(self, tools: Collection[str]) -> list[str]:
+        return list(tools)
+
+    def bare_call_starts(self, tools: Collection[str]) -> list[str]:
+        return [name + tag for name in tools for tag in ("<arg_key>", "</tool_call>")]
+
+    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
+        # Up to 4.6 a newline follows the name and each tag. Later releases have none.
+        return [literal(name), optional(literal("\n")), arguments(schema, "glm_xml")]

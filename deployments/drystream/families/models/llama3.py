@@ -1,0 +1,71 @@
+"""Llama 3.1 to 3.3: a call is the whole answer, and needs no marker.
+
+It is written as `{"name": ..., "parameters": {...}}`.
+"""
+
+import json
+import re
+from collections.abc import Collection
+
+from drystream.families.calls.json_calls import (
+    object_starts,
+    read_arguments,
+    read_objects,
+)
+from drystream.families.calls.reading import NAME, SPACE, CallText, ParsedCalls
+from drystream.families.family import Markers, ReplyShape
+from drystream.families.marked_family import MarkedFamily
+from drystream.families.parsers.segments import Json, Role
+from drystream.families.structural_tags import (
+    arguments,
+    either,
+    literal,
+    optional,
+    sequence,
+    token,
+)
+
+# The form that Meta's guide to custom tools teaches.
+_FUNCTION = re.compile(f"{SPACE}<function=(?P<name>{NAME})>")
+_FUNCTION_END = re.compile(f"{SPACE}</function>")
+
+
+class Llama3(MarkedFamily):
+    name = "llama3"
+    template_signs = ("<|start_header_id|>", "ipython")
+    markers = {Role.CALL_OPEN: "<|python_tag|>"}
+    call_roles = ()
+    call_signs = ('{"name":', '[{"name":', '{"type": "function', "<function")
+    handover = "<|eom_id|>"
+    has_opener = False
+    has_closer = False
+
+    def read_call(self, source: CallText) -> ParsedCalls:
+        function = source.take(_FUNCTION)
+        if not function:
+            return read_objects(source, "parameters")
+        calls: ParsedCalls = []
+        while function:
+            calls.append(read_arguments(source, function["name"]))
+            source.take(_FUNCTION_END)
+            function = source.take(_FUNCTION)
+        return calls
+
+    def call_starts(self, tools: Collection[str]) -> list[str]:
+        return ["{", "[{", "<function="]
+
+    def bare_call_starts(self, tools: Collection[str]) -> list[str]:
+        objects = [*object_starts(tools), '{"type":"function"', '{"parameters":']
+        lists = ["[" + start for start in objects]
+        functions = [f"<function={name}>" for name in tools]
+        return objects + lists + functions
+
+    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
+        head = literal(f'{{"name": {json.dumps(name)}, "parameters": ')
+        return [head, arguments(schema), literal("}")]
+
+    def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
+        openers = [optional(token(opener)) for opener in markers.call_openers]
+        call = self.any_call_format(shape, markers)
+        separator = either(literal("; "), literal("\n"))
+        return sequence(*openers, shape.call_series(call, separator))

@@ -1,0 +1,36 @@
+"""Qwen3 and Hermes: think tags, and `{"name": ..., "arguments": {...}}` for a call."""
+
+import json
+from collections.abc import Collection
+
+from drystream.families.calls.json_calls import object_starts, read_objects
+from drystream.families.calls.reading import CallText, ParsedCalls
+from drystream.families.family import THINK_TAGS, Markers
+from drystream.families.marked_family import MarkedFamily
+from drystream.families.parsers.segments import Json, Role
+from drystream.families.structural_tags import arguments, literal
+
+
+class Qwen3(MarkedFamily):
+    name = "qwen3"
+    template_signs: tuple[str, ...] = ("<tool_call>",)
+    markers = {
+        Role.CALL_OPEN: "<tool_call>",
+        Role.CALL_CLOSE: "</tool_call>",
+        Role.RESULT_OPEN: "<tool_response>",
+        Role.RESULT_CLOSE: "</tool_response>",
+    }
+    thoughts = THINK_TAGS
+
+    def read_call(self, source: CallText) -> ParsedCalls:
+        return read_objects(source, "arguments")
+
+    def call_starts(self, tools: Collection[str]) -> list[str]:
+        return ["{", "[{", "```json{", "```{"]
+
+    def bare_call_starts(self, tools: Collection[str]) -> list[str]:
+        return object_starts(tools)
+
+    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
+        head = literal(f'\n{{"name": {json.dumps(name)}, "arguments": ')
+        return [head, arguments(schema), literal("}\n")]

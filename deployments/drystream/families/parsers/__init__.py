@@ -1,0 +1,1 @@
+"""Sorts a reply's token IDs into thoughts, the answer and calls."""

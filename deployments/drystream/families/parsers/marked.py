@@ -1,0 +1,255 @@
+"""The parser of every family whose thoughts and calls begin with a marker."""
+
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from drystream.families.calls.extent import CallRules
+from drystream.families.calls.held import MOST_PARTS_REREAD, HeldCall, SettledCall
+from drystream.families.calls.reading import ParsedCalls
+from drystream.families.parsers.segments import (
+    AnswerText,
+    Call,
+    ParserSettings,
+    Pause,
+    Role,
+    Segment,
+    ThoughtEnd,
+    ThoughtStart,
+    ThoughtText,
+    TokenBytes,
+    TokenPart,
+)
+
+
+class _HeldThought(NamedTuple):
+    """Text or calls in a thought, from the thought's first call on.
+
+    They wait until it is clear whether the model meant the calls, or only drafted them.
+    """
+
+    text: bytes
+    calls: ParsedCalls
+    position: int
+
+
+class MarkedParser:
+    """Divides a reply at its markers.
+
+    The parser is in a call if `_call` is set, and otherwise in plain text. Either is
+    part of a thought if `in_thought` is set.
+    """
+
+    def __init__(
+        self,
+        settings: ParserSettings,
+        token_bytes: TokenBytes,
+        rules: CallRules,
+        drops_leading_space: bool,
+    ) -> None:
+        self._settings = settings
+        self._token_bytes = token_bytes
+        self._rules = rules
+        self._segments: list[Segment] = []
+        self._call: HeldCall | None = None
+        self._drafts: list[_HeldThought] = []
+        self._leading_space: list[AnswerText] | None = None
+        """The reply's first whitespace, while a marker may still come and drop it."""
+        if drops_leading_space:
+            self._leading_space = []
+        self._has_answer = False
+        self._is_at_line_start = True
+        self._is_after_draft = False
+        self._has_named_a_thought = False
+        self.in_thought = settings.thought == "open"
+        self.markers_swallowed = 0
+
+    @property
+    def in_markup(self) -> bool:
+        return self._call is not None or self._is_after_draft
+
+    @property
+    def held_from(self) -> int | None:
+        if self._drafts:
+            return self._drafts[0].position
+        if self._leading_space:
+            return self._leading_space[0].position
+        if self._call and self._call.parts:
+            return self._call.parts[0].position
+        return None
+
+    def feed(self, token: int, position: int) -> list[Segment]:
+        text = self._token_bytes.in_text[token]
+        if self._call or not text or self._may_begin_bare_call(text):
+            self._read([TokenPart.whole(token, position, self._token_bytes)])
+        else:
+            # Most tokens come this way, at half the cost. A marker has no text.
+            self._write(text, position)
+        return self._take_segments()
+
+    def finish(self, turn_ended: bool) -> list[Segment]:
+        allowance = MOST_PARTS_REREAD
+        while self._call:
+            settled = self._call.finish(turn_ended and allowance > 0)
+            allowance -= len(settled.rest)
+            self._read(self._settle(settled))
+        self._release_leading_space()
+        self._release_drafts(makes_calls=turn_ended)
+        return self._take_segments()
+
+    def _take_segments(self) -> list[Segment]:
+        segments = self._segments
+        self._segments = []
+        return segments
+
+    def _read(self, parts: Iterable[TokenPart]) -> None:
+        unread = deque(parts)
+        while unread:
+            part = unread.popleft()
+            if not self._call and self._may_begin_bare_call(part.in_text):
+                self._begin_call(is_bare=True)
+            if self._call:
+                if settled := self._call.add(part):
+                    unread.extendleft(reversed(self._settle(settled)))
+            elif part.role:
+                self._read_marker(part)
+            else:
+                self._write(part.in_text, part.position)
+
+    def _may_begin_bare_call(self, in_text: bytes) -> bool:
+        rules = self._rules
+        if not rules.bare_starts or self.in_thought:
+            return False
+        if rules.has_opener:
+            if self._settings.answer_is_constrained:
+                return False
+        elif self._has_answer:
+            return False
+        text = b"".join(in_text.split())
+        if not self._is_at_line_start:
+            # Within a line, a tool's name may end a longer word, and without a closer
+            # nothing shows that it was a call.
+            may_begin_mid_line = rules.has_closer and text.startswith((b"<", b"{"))
+            if not may_begin_mid_line:
+                return False
+        if not text:
+            return False
+        if text.startswith(rules.bare_starts):
+            return True
+        return any(start.startswith(text) for start in rules.bare_starts)
+
+    def _read_marker(self, marker: TokenPart) -> None:
+        if self._is_only_named(marker.role):
+            self._has_named_a_thought = marker.role is Role.THOUGHT_OPEN
+            self._write(marker.in_arguments, marker.position)
+            return
+        self.markers_swallowed += 1
+        if self._settings.answer_is_constrained and self._has_answer:
+            return  # inside a JSON string, where a grammar allows any token
+        self._leading_space = None
+        self._is_at_line_start = True
+        if marker.role is Role.THOUGHT_OPEN and not self._drafts:
+            self.in_thought = True
+            self._segments.append(ThoughtStart(self._settings.thought_label))
+        elif marker.role is Role.THOUGHT_CLOSE:
+            self._release_drafts(makes_calls=False)
+            self.in_thought = False
+            self._segments.append(ThoughtEnd())
+        elif marker.role is Role.CALL_OPEN and self._rules.tools:
+            if not (self.in_thought or self._has_answer):
+                self._segments.append(Pause())
+            self._begin_call(is_bare=False)
+        elif marker.role is Role.CALLS_OPEN and not self.in_thought:
+            self._segments.append(Pause())
+
+    def _begin_call(self, is_bare: bool) -> None:
+        self._call = HeldCall(self._rules, is_bare, self.in_thought)
+
+    def _is_only_named(self, role: Role | None) -> bool:
+        """Whether an answer merely writes about a thought's marker.
+
+        A model that thinks first does not think again in its answer.
+        """
+        if role is Role.THOUGHT_OPEN:
+            if self.in_thought or not self._settings.thinks_first:
+                return False
+            return self._has_answer or self._settings.continues_an_answer
+        return role is Role.THOUGHT_CLOSE and self._has_named_a_thought
+
+    def _write(self, text: bytes, position: int) -> None:
+        is_space = not text.strip()
+        if self._leading_space is not None and not self.in_thought:
+            if is_space:
+                self._leading_space.append(AnswerText(text, position))
+                return
+            self._release_leading_space()
+        if text.endswith(b"\n"):
+            self._is_at_line_start = True
+        elif not is_space:
+            self._is_at_line_start = False
+        if not self.in_thought:
+            if not is_space:
+                self._has_answer = True
+            self._segments.append(AnswerText(text, position))
+        elif self._drafts:
+            if not is_space:
+                self._is_after_draft = False
+            self._drafts.append(_HeldThought(text, [], position))
+        else:
+            self._segments.append(ThoughtText(text, position))
+
+    def _release_leading_space(self) -> None:
+        if self._leading_space:
+            self._segments += self._leading_space
+        self._leading_space = None
+
+    def _settle(self, settled: SettledCall) -> list[TokenPart]:
+        """Gives the parts that have to be read again."""
+        self._call = None
+        calls, parts, rest = settled
+        if parts and parts[-1].role is Role.CALL_CLOSE:
+            self.markers_swallowed += 1
+        if not calls:
+            # What is not a call is text, so that nothing is lost.
+            for part in parts:
+                self._write(_as_text(part), part.position)
+            return rest
+        self._leading_space = None
+        self._is_at_line_start = True
+        position = parts[0].position
+        if self.in_thought:
+            text = b"".join(map(_as_text, parts))
+            self._drafts.append(_HeldThought(text, calls, position))
+            self._is_after_draft = True
+        else:
+            self._make_calls(calls, position)
+        return rest
+
+    def _make_calls(self, calls: ParsedCalls, position: int) -> None:
+        for call in calls:
+            if isinstance(call, Call):
+                self._segments.append(call)
+            else:
+                self._segments.append(AnswerText(call.text.encode(), position))
+
+    def _release_drafts(self, makes_calls: bool) -> None:
+        """Models do call a tool without closing their thought.
+
+        If they do close it, the call was only a draft, and stays part of the thought.
+        """
+        drafts = self._drafts
+        self._drafts = []
+        self._is_after_draft = False
+        for draft in drafts:
+            if not (makes_calls and draft.calls):
+                self._segments.append(ThoughtText(draft.text, draft.position))
+        if makes_calls and drafts:
+            self._segments.append(ThoughtEnd())
+            for draft in drafts:
+                self._make_calls(draft.calls, draft.position)
+
+
+def _as_text(part: TokenPart) -> bytes:
+    if part.role is Role.QUOTE:
+        return b'"'
+    return part.in_text

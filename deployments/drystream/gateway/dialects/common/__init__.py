@@ -1,0 +1,1 @@
+"""What the dialects share: request fields, errors, and sending a reply."""

@@ -1,0 +1,193 @@
+"""Sending a reply, whole or as server-sent events, in any dialect."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from pydantic_core import to_json
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from drystream.core.messages import Json
+from drystream.errors import DrystreamError
+from drystream.gateway.dialects.common.fields import GenerationFields
+from drystream.gateway.generation.reply import Reply
+from drystream.gateway.http.body import read_body
+from drystream.gateway.http.request_context import context_of
+from drystream.gateway.output.pipeline import Delta
+
+logger = logging.getLogger("ray.serve")
+
+_LARGE_BODY_BYTES = 2**18
+
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),  # nginx would hold the stream back
+]
+
+
+def event(data: Json, name: str = "") -> bytes:
+    line = b"data: " + to_json(data) + b"\n\n"
+    if name:
+        return f"event: {name}\n".encode() + line
+    return line
+
+
+def json_response(
+    content: Any, status: int = 200, headers: dict[str, str] | None = None
+) -> Response:
+    return Response(to_json(content), status, headers, media_type="application/json")
+
+
+class Writer(ABC):
+    """Puts one reply into a dialect's wire form."""
+
+    keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
+
+    def __init__(self, body: GenerationFields, reply: Reply) -> None:
+        self._wants_trace = body.dry_trace
+        self._reply = reply
+        self._unfinished_choices = len(reply.choices)
+
+    @abstractmethod
+    def whole(self, choices: list[Delta]) -> Any: ...
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether writing the next delta could hold up other streams."""
+        return False
+
+    def opening(self) -> bytes:
+        return b""
+
+    @abstractmethod
+    def delta(self, delta: Delta) -> bytes: ...
+
+    def closing(self) -> bytes:
+        return b""
+
+    @abstractmethod
+    def failure(self, error: DrystreamError) -> bytes:
+        """The last event of a stream that broke."""
+
+    def _trace(self, entries: list[Json]) -> Json:
+        if not self._wants_trace:
+            return {}
+        return {"dry_trace": entries}
+
+    def _warnings(self) -> Json:
+        if not self._reply.warnings:
+            return {}
+        return {"warnings": self._reply.warnings}
+
+    def _warnings_if_last(self, delta: Delta) -> Json:
+        """Warnings go in the event that ends the last choice, which every client reads.
+
+        This counts the finished choices, so call it once for each delta.
+        """
+        if delta.finish:
+            self._unfinished_choices -= 1
+        if self._unfinished_choices:
+            return {}
+        return self._warnings()
+
+
+async def ask_in_turn(request: Request, method: str, *arguments: Any) -> Any:
+    """Calls the resolver, and makes requests with large bodies take turns.
+
+    No context size limits the routes that use this, so a few large bodies could
+    keep every thread of the resolver busy for seconds.
+    """
+    context = context_of(request)
+    if request.state.body_bytes < _LARGE_BODY_BYTES:
+        return await context.ask(method, *arguments)
+    async with context.service.large_body_turns:
+        return await context.ask(method, *arguments)
+
+
+async def respond(
+    request: Request,
+    schema: type[GenerationFields],
+    make_writer: Callable[[Any, Reply], Writer],
+) -> Response:
+    """Serves a generating route, from its body to its reply."""
+    body = await read_body(request, schema)
+    context = context_of(request)
+    request_id = request.headers.get("x-request-id", "")
+    reply = await context.reply(body.to_request(), request_id, body.stream)
+    reply.warn(*body.warnings(reply.prepared.inert))
+    if body.stream:
+        return _EventStream(reply, make_writer(body, reply))
+
+    async with reply:
+        choices = await reply.whole()
+        writer = make_writer(body, reply)
+    # With logprobs or a trace, a reply can run to a million objects. Building them
+    # must not hold up the streams.
+    has_logprobs = reply.prepared.jobs[0].logprobs is not None
+    if has_logprobs or any(choice.dry_trace for choice in choices):
+        content = await asyncio.to_thread(writer.whole, choices)
+    else:
+        content = writer.whole(choices)
+    return json_response(content)
+
+
+class _EventStream(Response):
+    """A reply as server-sent events.
+
+    On a disconnect Serve cancels the task, which exits the reply's context and so
+    frees the engine.
+    """
+
+    def __init__(self, reply: Reply, writer: Writer) -> None:
+        super().__init__()
+        self._reply = reply
+        self._writer = writer
+        self._opening: bytes | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        writer = self._writer
+        async with self._reply as reply:
+            headers = list(_STREAM_HEADERS)
+            start = {"type": "http.response.start", "status": 200, "headers": headers}
+            await send(start)
+            last_tokens = b""
+            try:
+                async for deltas in reply.stream():
+                    self._prepare_opening()
+                    if writer.is_slow:
+                        body = await asyncio.to_thread(self._write, deltas)
+                    else:
+                        body = self._write(deltas)
+                    if reply.is_finished:
+                        # The last tokens share a write with the ending.
+                        last_tokens = body
+                    elif body:
+                        await self._send(send, body, more_body=True)
+                ending = writer.closing()
+            except DrystreamError as error:
+                logger.warning("A stream broke with status %d.", error.status)
+                self._prepare_opening()
+                ending = writer.failure(error)
+            await self._send(send, last_tokens + ending, more_body=False)
+
+    def _write(self, deltas: list[Delta]) -> bytes:
+        if not deltas:
+            return self._writer.keep_alive
+        return b"".join(map(self._writer.delta, deltas))
+
+    def _prepare_opening(self) -> None:
+        """Only the engine's first output tells how much of the prompt was cached."""
+        if self._opening is None:
+            self._opening = self._writer.opening()
+
+    async def _send(self, send: Send, body: bytes, more_body: bool) -> None:
+        """The opening waits for the first token, so no event comes early and empty."""
+        if self._opening:
+            body = self._opening + body
+            self._opening = b""
+        await send({"type": "http.response.body", "body": body, "more_body": more_body})

@@ -1,0 +1,117 @@
+"""llama.cpp's routes between text and tokens."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+
+from fastapi import APIRouter
+from pydantic import Field, SkipValidation
+from pydantic_core import to_json
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+
+from drystream.core.messages import Json
+from drystream.errors import refuse
+from drystream.gateway.dialects.common.fields import ModelFields
+from drystream.gateway.dialects.common.openapi import takes
+from drystream.gateway.dialects.common.wire import ask_in_turn, json_response
+from drystream.gateway.dialects.openai.chat import ChatRequest
+from drystream.gateway.http.body import read_body
+from drystream.gateway.http.large_reply import LargeJsonReply
+from drystream.gateway.http.request_context import context_of
+
+router = APIRouter(tags=["llama.cpp"])
+
+_TOKENS_IN_A_PART = 2**13
+
+
+class TokenizeRequest(ModelFields):
+    content: str = ""
+    add_special: bool = False
+    parse_special: bool = True
+    with_pieces: bool = False
+    prompt: SkipValidation[str] = Field("", description="vLLM's name for content.")
+
+    @classmethod
+    def _normalise(cls, body: Json) -> Json:
+        if "content" in body or not isinstance(body.get("prompt"), str):
+            return body
+        add_special = body.get("add_special_tokens") is True
+        return {"content": body["prompt"], "add_special": add_special} | body
+
+
+class DetokenizeRequest(ModelFields):
+    tokens: list[int] = Field([], fail_fast=True)
+
+
+@router.post("/tokenize", openapi_extra=takes(TokenizeRequest))
+async def tokenize(request: HttpRequest) -> Response:
+    body = await read_body(request, TokenizeRequest)
+    tokens = await ask_in_turn(
+        request, "tokenize", body.content, body.add_special, body.parse_special
+    )
+    write_token: Callable[[int], bytes] = to_json
+    if body.with_pieces:
+        token_bytes = await context_of(request).service.token_bytes()
+        write_token = partial(_token_with_piece, token_bytes.in_arguments)
+    parts = _tokens_json(tokens, cache(write_token))
+    if len(tokens) <= _TOKENS_IN_A_PART:
+        return Response(b"".join(parts), media_type="application/json")
+    return LargeJsonReply(parts)
+
+
+def _token_with_piece(pieces: list[bytes], token: int) -> bytes:
+    """A piece that is not valid UTF-8 is given as a list of bytes."""
+    piece = pieces[token]
+    text = piece.decode(errors="ignore")
+    if text.encode() == piece:
+        return to_json({"id": token, "piece": text})
+    return to_json({"id": token, "piece": list(piece)})
+
+
+def _tokens_json(
+    tokens: Sequence[int], write_token: Callable[[int], bytes]
+) -> Iterator[bytes]:
+    """Yields the reply in parts, so that a large one is never held whole."""
+    yield b'{"tokens":['
+    separator = b""
+    for start in range(0, len(tokens), _TOKENS_IN_A_PART):
+        part = tokens[start : start + _TOKENS_IN_A_PART]
+        yield separator + b",".join(map(write_token, part))
+        separator = b","
+    yield b"]}"
+
+
+@router.post("/detokenize", openapi_extra=takes(DetokenizeRequest))
+async def detokenize(request: HttpRequest) -> Response:
+    body = await read_body(request, DetokenizeRequest)
+    service = context_of(request).service
+    token_bytes = await service.token_bytes()
+    text = await asyncio.to_thread(
+        _text_of, body.tokens, token_bytes.in_arguments, service.config.max_body_bytes
+    )
+    return json_response({"content": text})
+
+
+def _text_of(tokens: list[int], pieces: list[bytes], max_bytes: int) -> str:
+    text = bytearray()
+    for token in tokens:
+        if not 0 <= token < len(pieces):
+            raise refuse(
+                "tokens",
+                f"token ID {token} is outside the vocabulary (0 to {len(pieces) - 1})",
+            )
+        text += pieces[token]
+        if len(text) > max_bytes:
+            raise refuse(
+                "tokens",
+                f"their text is over the limit of {max_bytes} bytes (max_body_bytes)",
+            )
+    return text.decode(errors="replace")
+
+
+@router.post("/apply-template", openapi_extra=takes(ChatRequest))
+async def apply_template(request: HttpRequest) -> Response:
+    body = await read_body(request, ChatRequest)
+    prompt = await ask_in_turn(request, "apply_template", body.to_chat())
+    return json_response({"prompt": prompt})

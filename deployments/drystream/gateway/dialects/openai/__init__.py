@@ -1,0 +1,1 @@
+"""OpenAI's chat completions, completions and list of models."""

@@ -1,0 +1,154 @@
+"""What OpenAI's two generating routes share."""
+
+import hashlib
+import secrets
+import time
+from abc import abstractmethod
+from functools import cache
+from importlib.metadata import version
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from drystream.core.messages import Json
+from drystream.errors import DrystreamError, refuse
+from drystream.events import Finish
+from drystream.gateway.dialects.common.errors import openai_error
+from drystream.gateway.dialects.common.fields import Fields, GenerationFields
+from drystream.gateway.dialects.common.timings import timings
+from drystream.gateway.dialects.common.wire import Writer, event
+from drystream.gateway.generation.reply import Reply
+from drystream.gateway.output.pipeline import Delta
+
+_DONE = b"data: [DONE]\n\n"
+
+
+@cache
+def _fingerprint(model_identity: str) -> str:
+    digest = hashlib.sha256(model_identity.encode()).hexdigest()
+    return f"drystream-{version('drystream')}-{digest[:8]}"
+
+
+def effort_kwargs(effort: str | None) -> Json:
+    """The template's arguments for a reasoning effort."""
+    if not effort:
+        return {}
+    return {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+
+
+class StreamOptions(Fields):
+    include_usage: bool = False
+
+
+class ResponseFormat(Fields):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: Json = {}
+    bare_schema: Json | None = Field(
+        None, alias="schema", description="llama.cpp's place for the schema."
+    )
+
+
+class OpenAIFields(GenerationFields):
+    stream_options: StreamOptions = StreamOptions()
+    response_format: ResponseFormat = ResponseFormat()
+
+    def _output_schema(self) -> Json | None:
+        wanted = self.response_format
+        if wanted.type == "text":
+            return self.json_schema
+        if "schema" in wanted.json_schema:
+            schema = wanted.json_schema["schema"]
+        elif wanted.bare_schema:
+            schema = wanted.bare_schema
+        else:
+            schema = self.json_schema
+        if schema is None and wanted.type == "json_object":
+            return {"type": "object"}
+        if not isinstance(schema, dict):
+            raise refuse("response_format", "json_schema.schema must be a JSON schema")
+        return schema
+
+
+class OpenAIWriter(Writer):
+    id_prefix: ClassVar[str]
+    whole_object: ClassVar[str]
+    chunk_object: ClassVar[str]
+
+    def __init__(self, body: OpenAIFields, reply: Reply) -> None:
+        super().__init__(body, reply)
+        first_job = reply.prepared.jobs[0]
+        self._choices_per_prompt = body.n
+        self._include_usage = body.stream_options.include_usage
+        self._wants_logprobs = first_job.logprobs is not None
+        self._finishes: dict[int, Finish] = {}
+        self._head: Json = {
+            "id": f"{self.id_prefix}-{secrets.token_hex(12)}",
+            "object": self.chunk_object if body.stream else self.whole_object,
+            "created": int(time.time()),
+            "model": reply.prepared.model_name,
+            "system_fingerprint": _fingerprint(first_job.model_identity),
+        }
+
+    @abstractmethod
+    def _content(self, delta: Delta, whole: bool) -> Json: ...
+
+    @abstractmethod
+    def _logprobs(self, delta: Delta) -> Json: ...
+
+    def whole(self, choices: list[Delta]) -> Any:
+        return self._head | {
+            "choices": [self._choice(choice, whole=True) for choice in choices],
+            "usage": self._usage(),
+            **self._timings(0),
+            **self._warnings(),
+        }
+
+    def delta(self, delta: Delta) -> bytes:
+        if not (delta.events or delta.finish or delta.logprobs or delta.dry_trace):
+            return b""
+        chunk = self._head | {"choices": [self._choice(delta, whole=False)]}
+        if delta.finish:
+            chunk |= self._timings(delta.index)
+        return event(chunk | self._warnings_if_last(delta))
+
+    def closing(self) -> bytes:
+        if not self._include_usage:
+            return _DONE
+        chunk = self._head | {"choices": [], "usage": self._usage()}
+        return event(chunk | self._timings(0)) + _DONE
+
+    def failure(self, error: DrystreamError) -> bytes:
+        return event(openai_error(error))
+
+    def _choice(self, delta: Delta, whole: bool) -> Json:
+        content = self._content(delta, whole)
+        logprobs = None
+        if self._wants_logprobs:
+            logprobs = self._logprobs(delta)
+        choice = {
+            "index": delta.index,
+            **content,
+            "logprobs": logprobs,
+            **self._trace(delta.dry_trace),
+            "finish_reason": None,
+        }
+        if delta.finish:
+            self._finishes[delta.index] = delta.finish
+            choice["finish_reason"] = delta.finish.reason
+            choice["stop_reason"] = delta.finish.stop
+        return choice
+
+    def _timings(self, index: int) -> Json:
+        return {"timings": timings(self._reply, index, self._finishes[index])}
+
+    def _usage(self) -> Json:
+        first_of_each_prompt = self._reply.choices[:: self._choices_per_prompt]
+        prompt = sum(len(choice.job.prompt) for choice in first_of_each_prompt)
+        cached = sum(choice.cached_tokens for choice in first_of_each_prompt)
+        completion = sum(finish.completion_tokens for finish in self._finishes.values())
+        return {
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": prompt + completion,
+            "prompt_tokens_details": {"cached_tokens": cached},
+        }

@@ -1,0 +1,47 @@
+"""The list of models. It asks no replica, so it wakes none and waits for none."""
+
+from fastapi import APIRouter
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+
+from drystream.core.messages import Json
+from drystream.gateway.dialects.common.wire import json_response
+from drystream.gateway.http.request_context import context_of
+from drystream.gateway.models.catalog import ServedModel
+
+router = APIRouter(tags=["OpenAI"])
+
+
+@router.get("/models")
+async def models(request: HttpRequest) -> Response:
+    context = context_of(request)
+    await context.catalog.refresh_health()
+    visible = context.models
+    entries = [_describe(request, model, visible) for model in visible.values()]
+    return json_response({"object": "list", "data": entries})
+
+
+@router.get("/models/{model_id:path}")
+async def model(request: HttpRequest, model_id: str) -> Response:
+    if not model_id:
+        return await models(request)
+    context = context_of(request)
+    model = context.find(model_id)
+    await model.service.health.refresh()
+    return json_response(_describe(request, model, context.models))
+
+
+def _describe(
+    request: HttpRequest, model: ServedModel, visible: dict[str, ServedModel]
+) -> Json:
+    entry = {
+        "id": model.name,
+        "object": "model",
+        "created": request.app.state.started,
+        "owned_by": "drystream",
+    }
+    if card := model.service.health.card:
+        entry |= {"max_model_len": card.n_ctx, "meta": card._asdict()}
+    if model.parent in visible:
+        entry["parent"] = model.parent
+    return entry

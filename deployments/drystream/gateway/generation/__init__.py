@@ -1,0 +1,1 @@
+"""Gets a reply's tokens from the engine, across moves and rewinds."""

@@ -1,0 +1,104 @@
+"""One choice's tokens, from as many engine requests as it takes.
+
+A lost replica, a banned phrase and a spent reasoning budget are the same event here:
+the engine's request is over, and another goes on from the prompt and the tokens that
+the buffer has kept.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from drystream.core.messages import Chunk
+from drystream.errors import OVERLOADED, FailedStartError, ServerError, UnavailableError
+from drystream.gateway.generation.rewind_buffer import RewindBuffer
+from drystream.gateway.models.backend import RETRY_PAUSE, ReplyContext
+
+logger = logging.getLogger("ray.serve")
+
+
+class Generation:
+    def __init__(
+        self, buffer: RewindBuffer, context: ReplyContext, request_id: str
+    ) -> None:
+        self._buffer = buffer
+        self._context = context
+        self._generate = context.backend.engine_requests(request_id)
+        self._has_started = False
+        self._moves = 0
+        self._stuck_since_move = False
+        self.cached_tokens: int | None = None
+        """As reported by the first engine request that got as far as a token."""
+
+    async def final_tokens(self) -> AsyncGenerator[Chunk]:
+        """The first chunk is empty, and says that an engine took the job."""
+        buffer = self._buffer
+        if buffer.is_finished:
+            yield buffer.take()
+        while not buffer.is_finished:
+            async with aclosing(await self._start()) as chunks:
+                if not self._has_started:
+                    self._has_started = True
+                    yield Chunk([])
+                while chunk := await self._next_unless_lost(chunks):
+                    wants_more = buffer.add(chunk)
+                    final = buffer.take()
+                    if final.tokens or final.last:
+                        yield final
+                    if not wants_more:
+                        break
+
+    async def _start(self) -> AsyncGenerator[Chunk]:
+        """Waits until an engine takes the next job, and returns that job's chunks."""
+        timeout = self._context.config.cold_start_timeout
+        try:
+            async with asyncio.timeout(timeout):
+                return await self._ask_until_taken()
+        except TimeoutError:
+            self._context.backend.keep_model_starting()
+            message = f"no model replica became free in {timeout:g} s"
+            raise UnavailableError(message, retry_after=10) from None
+
+    async def _ask_until_taken(self) -> AsyncGenerator[Chunk]:
+        job = self._buffer.next_job()
+        pause = 0.0  # The first retry is immediate: another replica may be ready.
+        while True:
+            chunks = self._generate(job)
+            try:
+                await anext(chunks)
+                return chunks
+            except FailedStartError:
+                raise
+            except ServerError as error:
+                if error.status == OVERLOADED:
+                    if not self._has_started:
+                        raise
+                    # New requests would take every place that becomes free.
+                    self._context.backend.refuse_new_requests(2 * RETRY_PAUSE)
+            await asyncio.sleep(pause)
+            pause = RETRY_PAUSE
+
+    async def _next_unless_lost(self, chunks: AsyncGenerator[Chunk]) -> Chunk | None:
+        try:
+            chunk = await anext(chunks)
+        except ServerError as error:
+            self._move_or_raise(error)
+            return None
+        self._stuck_since_move = False
+        if self.cached_tokens is None:
+            self.cached_tokens = chunk.cached_tokens
+        return chunk
+
+    def _move_or_raise(self, error: ServerError) -> None:
+        """Lets the generation go on at another replica, unless it may be the cause.
+
+        A request that brings engines down must not get to try them all. Losing two at
+        the same token suggests that this is such a request.
+        """
+        if self._stuck_since_move or self._moves == self._context.config.max_moves:
+            raise error
+        self._moves += 1
+        self._stuck_since_move = True
+        self._context.metrics.moved()
+        logger.warning("Moving the request to another replica: %s", error)

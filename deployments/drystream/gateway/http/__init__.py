@@ -1,0 +1,1 @@
+"""What every route shares: keys and CORS, and reading a body within the limits."""

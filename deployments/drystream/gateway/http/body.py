@@ -1,0 +1,164 @@
+"""A request's body, from bytes to a validated model, within the limits."""
+
+import asyncio
+import codecs
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from starlette.requests import Request
+
+from drystream.config import LiveConfig
+from drystream.errors import RequestError, field_path, refuse, show
+from drystream.gateway.dialects.common.restrictions import PHRASE_KEYS
+from drystream.gateway.http.json_parser import UNREAD, parse_object, peek
+from drystream.gateway.http.json_values import ValueBudget
+from drystream.gateway.http.request_context import RequestContext, context_of
+from drystream.gateway.http.upload import check_size, receive_body
+
+Body = TypeVar("Body", bound=BaseModel)
+Result = TypeVar("Result")
+
+_SMALL_BYTES = 2**15
+_CONTAINERS = frozenset({dict, list})
+# The resolver counts these lists exactly. One that is far past its limit is refused
+# here, before each of its entries is validated.
+_LONG_LIST = 2**13
+_LIST_LIMITS = {
+    "messages": "max_messages",
+    "stop": "max_stops",
+    "stopping_strings": "max_stops",
+    "stop_sequences": "max_stops",
+    "stop_token_ids": "max_stop_token_ids",
+    "additional_stop_token_ids": "max_stop_token_ids",
+    **dict.fromkeys(PHRASE_KEYS, "max_banned_strings"),
+    "dry_sequence_breakers": "max_breakers",
+    "logit_bias": "max_logit_bias",
+}
+
+
+async def read_body(request: Request, schema: type[Body]) -> Body:
+    """Reads the body, and chooses the request's model, whose limits then apply.
+
+    The content type is not looked at: llama-server's examples use a bare `curl -d`.
+    """
+    context = context_of(request)
+    # Until the model is known, the loosest limits apply.
+    configs = _possible_configs(context)
+    max_bytes = max(config.max_body_bytes for config in configs)
+    body = await receive_body(request, max_bytes, context.catalog.config.send_timeout)
+    size = len(body)
+    request.state.body_bytes = size
+    if body.startswith(codecs.BOM_UTF8):
+        del body[: len(codecs.BOM_UTF8)]
+
+    name = None
+    if context.catalog.reads_names:
+        budget = ValueBudget(max(config.max_json_values for config in configs))
+        name = await _in_thread_if_large(size, partial(peek, body, budget, "model"))
+    if name in (None, ""):
+        name = request.query_params.get("model")
+    await context.choose(name)
+
+    config = context.service.config
+    check_size(size, config.max_body_bytes)
+    context_size = None
+    may_exceed_budget = size >= _SMALL_BYTES and size > config.max_json_values
+    if may_exceed_budget and "prompt" in schema.model_fields:
+        props = await context.props()
+        context_size = props["default_generation_settings"]["n_ctx"]
+    parse = partial(_parse, body, schema, config, context_size)
+    return await _in_thread_if_large(size, parse)
+
+
+def _possible_configs(context: RequestContext) -> list[LiveConfig]:
+    """The settings of each model that the caller may use, or else the server's."""
+    models = context.models
+    if not models:
+        return [context.catalog.config]
+    return [model.service.config for model in models.values()]
+
+
+async def _in_thread_if_large(size: int, work: Callable[[], Result]) -> Result:
+    if size < _SMALL_BYTES:
+        return work()
+    return await asyncio.to_thread(work)
+
+
+def _parse(
+    body: bytearray, schema: type[Body], config: LiveConfig, context_size: int | None
+) -> Body:
+    budget = ValueBudget(config.max_json_values)
+    fields = parse_object(body, budget, context_size)
+    _count_embedded_json(fields, budget)
+    _check_containers(fields, config)
+    try:
+        return validate_body(fields, schema, budget)
+    except RequestError:
+        for field, value in fields.items():
+            if value is UNREAD:
+                raise _refuse_any_key(field, budget.excess_message) from None
+        raise
+
+
+def _count_embedded_json(fields: dict[str, Any], budget: ValueBudget) -> None:
+    """Some lists may be sent as a string that holds a JSON array, which counts too."""
+    for field in ("dry_sequence_breakers", *PHRASE_KEYS):
+        value = fields.get(field)
+        if value is UNREAD:
+            raise refuse(field, budget.excess_message)
+        if isinstance(value, str):
+            try:
+                budget.spend_on(value)
+            except ValueError as error:
+                raise refuse(field, error) from None
+
+
+def _check_containers(fields: dict[str, Any], config: LiveConfig) -> None:
+    for field, value in fields.items():
+        if type(value) not in _CONTAINERS:
+            continue
+        if len(value) > _LONG_LIST:
+            if field in _LIST_LIMITS:
+                config.enforce(_LIST_LIMITS[field], field, len(value))
+            elif field == "prompt" and int not in map(type, value):
+                config.enforce("max_choices", field, len(value))
+        if _is_deeper(value, config.max_nesting - 1):
+            cause = f"it is nested more than {config.max_nesting} deep (max_nesting)"
+            raise _refuse_any_key(field, cause)
+
+
+def _is_deeper(container: Any, depth: int) -> bool:
+    level = [container]
+    for _ in range(depth):
+        children: list[Any] = []
+        for parent in level:
+            if type(parent) is dict:
+                children += parent.values()
+            else:
+                children += parent
+        # This check spares a Python loop over millions of token IDs.
+        if _CONTAINERS.isdisjoint(map(type, children)):
+            return False
+        level = [child for child in children if child and type(child) in _CONTAINERS]
+    return bool(level)
+
+
+def _refuse_any_key(key: str, cause: str) -> RequestError:
+    """The client chose the key, so it is shortened and escaped like a value."""
+    unquoted = show(key)[1:-1]
+    return refuse(unquoted, cause)
+
+
+def validate_body(
+    value: dict[str, Any], schema: type[Body], budget: ValueBudget | None = None
+) -> Body:
+    try:
+        return schema.model_validate(value, context=budget)
+    except ValidationError as error:
+        problem = error.errors(include_url=False)[0]
+        cause = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] not in ("missing", "value_error"):
+            cause += f", not {show(problem['input'])}"
+        raise refuse(field_path(problem["loc"]), cause) from None

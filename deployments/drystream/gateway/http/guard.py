@@ -1,0 +1,124 @@
+"""Checks API keys and answers CORS.
+
+This is plain ASGI, because Starlette's base middleware hides disconnects.
+"""
+
+from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from drystream.config import LiveConfig
+from drystream.errors import DrystreamError, RequestError
+from drystream.gateway.dialects.common.errors import error_response
+from drystream.gateway.http.request_context import RequestContext
+from drystream.gateway.models.catalog import Catalog
+from drystream.gateway.playground.page import page_response, route_of
+from drystream.gateway.proxy.connection import SEND_TIMEOUT_HEADER
+
+
+class Guard:
+    """Puts a `RequestContext` in the scope, or None if a required key is missing."""
+
+    def __init__(self, app: ASGIApp, catalog: Catalog) -> None:
+        self._app = app
+        self._catalog = catalog
+        self._config: LiveConfig | None = None
+        self._outermost: ASGIApp = self._admit
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        config = self._catalog.config
+        if config is not self._config:
+            self._outermost = self._with_cors(config)
+            self._config = config
+        context = self._identify(Headers(scope=scope))
+        scope["context"] = context
+
+        async def send_and_note(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                self._count_if_refused(scope, context, message["status"])
+                timeout_header = (SEND_TIMEOUT_HEADER, b"%g" % config.send_timeout)
+                message["headers"] = [*message["headers"], timeout_header]
+            elif context and not message.get("more_body"):
+                # The client's next request may follow the last byte at once.
+                context.leave()
+            await send(message)
+
+        try:
+            await self._outermost(scope, receive, send_and_note)
+        finally:
+            if context:
+                context.leave()
+
+    def _identify(self, headers: Headers) -> RequestContext | None:
+        if not self._catalog.needs_key:
+            return RequestContext(self._catalog)
+        for offered in _offered_keys(headers):
+            if found := self._catalog.find_key(offered):
+                key_name, key = found
+                return RequestContext(self._catalog, key_name, key)
+        return None
+
+    def _count_if_refused(
+        self, scope: Scope, context: RequestContext | None, status: int
+    ) -> None:
+        if status < 400 or _is_health_check(scope):
+            return
+        if context:
+            context.metrics.refused(status)
+        else:
+            self._catalog.metrics.refused(status)
+
+    def _with_cors(self, config: LiveConfig) -> ASGIApp:
+        """CORS goes outside the key check, since a browser's preflight has no key."""
+        if not config.allowed_origins:
+            return self._admit
+        return CORSMiddleware(
+            self._admit,
+            allow_origins=config.allowed_origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["x-request-id", "retry-after"],
+        )
+
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app_for(scope)
+        await app(scope, receive, send)
+
+    def _app_for(self, scope: Scope) -> ASGIApp:
+        if self._catalog.config.playground:
+            # Its files need no key, since it is the page that asks for one.
+            page = page_response(scope)
+            if page:
+                return page
+        if _is_health_check(scope):
+            return self._app
+        try:
+            _let_in(scope["context"])
+        except DrystreamError as error:
+            return error_response(route_of(scope), error)
+        return self._app
+
+
+def _is_health_check(scope: Scope) -> bool:
+    return route_of(scope) == "/health"
+
+
+def _offered_keys(headers: Headers) -> list[str]:
+    keys = [headers.get("x-api-key", "")]
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        keys.append(token)
+    return keys
+
+
+def _let_in(context: RequestContext | None) -> None:
+    if context is None:
+        raise RequestError(
+            "the API key is missing or wrong; "
+            "send it as a Bearer token or in x-api-key",
+            status=401,
+        )
+    context.enter()

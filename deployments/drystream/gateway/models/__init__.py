@@ -1,0 +1,1 @@
+"""The models that a gateway serves: their names, keys and health, and calls to them."""

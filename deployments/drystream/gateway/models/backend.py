@@ -1,0 +1,81 @@
+"""What the gateway needs from the cluster around it."""
+
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
+
+from drystream.config import LiveConfig
+from drystream.config.scaling import MAX_ONGOING_REQUESTS
+from drystream.core.messages import Chunk, Job, ModelCard
+from drystream.core.token_bytes import TokenBytes
+from drystream.gateway.generation.restriction_detector import Cause
+from drystream.gateway.output.warning import WarningKind
+
+RETRY_PAUSE = 0.5
+
+ModelState = Literal["ready", "starting", "scaled to zero", "failing"]
+TokenKind = Literal["prompt", "cached", "completion"]
+
+
+class ModelStatus(NamedTuple):
+    state: ModelState
+    is_deployed: bool
+    """A replica runs, or Serve starts them only on demand."""
+    is_unbuilt: bool = False
+    """The application's builder failed, so it has no deployments."""
+    resolver_may_sleep: bool = False
+    card: ModelCard | None = None
+    replicas: int = 0
+    max_ongoing_requests: int = MAX_ONGOING_REQUESTS
+
+
+class Backend(Protocol):
+    """One model's deployments. Calls to them raise only drystream's own errors."""
+
+    async def ask_resolver(self, method: str, *arguments: Any) -> Any: ...
+
+    def engine_requests(
+        self, request_id: str
+    ) -> Callable[[Job], AsyncGenerator[Chunk]]:
+        """Returns a function that sends one generation's jobs.
+
+        Each job goes to the replica of the one before, unless that failed. Its chunks
+        end with a last one or with an error. Closing their generator frees the engine's
+        request.
+        """
+
+    def refuse_new_requests(self, seconds: float) -> None:
+        """Answers them with 429, to leave room in the queue for a reply under way."""
+
+    def keep_model_starting(self) -> None:
+        """Lets a scale-up go on after the request that caused it has given up."""
+
+    async def model_status(self) -> ModelStatus:
+        """Asks Serve's controller, and never the model.
+
+        Unlike the other calls, it may hang or raise Ray's errors.
+        """
+
+
+class Metrics(Protocol):
+    def labelled(self, model: str, key: str) -> "Metrics": ...
+    def counted_tokens(self, kind: TokenKind, count: int) -> None: ...
+    def started(self, uses_dry: bool) -> None: ...
+    def first_token(self, seconds: float) -> None: ...
+    def finished(self, reason: str, markers_swallowed: int) -> None: ...
+    def moved(self) -> None: ...
+    def rewound(self, cause: Cause) -> None: ...
+    def warned(self, kind: WarningKind) -> None: ...
+    def refused(self, status: int) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class ReplyContext:
+    """What the choices of one reply share."""
+
+    backend: Backend
+    metrics: Metrics
+    config: LiveConfig
+    token_bytes: TokenBytes
+    request_id: str
+    arrived: float

@@ -1,0 +1,128 @@
+"""The names that a gateway serves, and the keys that may ask for them.
+
+New settings change both in place.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from drystream.config import GatewayConfig, LiveConfig
+from drystream.config.keys import NamedKey, key_digest
+from drystream.core.messages import ModelCard
+from drystream.gateway.models.backend import Backend, Metrics
+from drystream.gateway.models.service import Service
+
+UNNAMED = ""
+"""The name of what has none.
+
+That is the model of a one-model server, and a caller who has the single key or needs
+no key.
+"""
+
+
+class ServedModel(NamedTuple):
+    """A name that a request's `model` may hold."""
+
+    name: str
+    service: Service
+    parent: str | None = None
+    """An adapter's base model."""
+
+    @property
+    def adapter(self) -> str | None:
+        return self.name if self.parent else None
+
+
+class Catalog:
+    """Holds the names, the keys, and one `Service` for each model.
+
+    `connect` gives the backend for an entry of `models`, or for UNNAMED.
+    """
+
+    def __init__(
+        self,
+        connect: Callable[[str], Backend],
+        metrics: Metrics,
+        key_from_environment: str | None,
+    ) -> None:
+        self.metrics = metrics
+        self.config = LiveConfig()
+        """The settings of the whole server. A model's own are in its service."""
+        self.config_error: Callable[[], str | None] = lambda: None
+        self.models: dict[str, ServedModel] = {}
+        """The first one serves the requests that name no model."""
+        self.services: dict[str, Service] = {}
+        self.ongoing_by_key: Counter[str] = Counter()
+        self._connect = connect
+        self._fallback_digest: str | None = None
+        if key_from_environment is not None:
+            self._fallback_digest = key_digest(key_from_environment)
+        self._keys: dict[str, tuple[str, NamedKey]] = {}
+        """Each key's name and settings, by its digest."""
+
+    def serve_one(self, config: LiveConfig, model: str, card: ModelCard) -> None:
+        """Serves one model, under the name `model` unless it has an alias."""
+        self._configure(config, {UNNAMED: config}, sole_name=config.alias or model)
+        self.services[UNNAMED].health.card = card
+
+    def serve_several(self, config: GatewayConfig) -> None:
+        # Helm and KubeRay sort mappings, so a setting says which model is first.
+        names = sorted(config.models, key=lambda name: name != config.default_model)
+        self._configure(config, {name: config.models[name] for name in names})
+
+    def _configure(
+        self, config: LiveConfig, entries: dict[str, LiveConfig], sole_name: str = ""
+    ) -> None:
+        self.config = config
+        self.services = {entry: self._service_for(entry) for entry in entries}
+        self.models = {}
+        for entry, service in self.services.items():
+            service.config = entries[entry]
+            name = sole_name if entry == UNNAMED else entry
+            self.models[name] = ServedModel(name, service)
+            for adapter in service.config.adapters:
+                adapted = ServedModel(adapter, service, parent=name)
+                self.models.setdefault(adapter, adapted)
+        self._keys = self._keys_by_digest(config)
+
+    def _service_for(self, entry: str) -> Service:
+        """A model that was already served keeps its service."""
+        if entry in self.services:
+            return self.services[entry]
+        return Service(self._connect(entry))
+
+    def _keys_by_digest(self, config: LiveConfig) -> dict[str, tuple[str, NamedKey]]:
+        named_keys = config.api_keys or {}
+        keys = {key.sha256: (name, key) for name, key in named_keys.items()}
+        single_digest = config.api_key_sha256 or self._fallback_digest
+        if single_digest:
+            keys.setdefault(single_digest, (UNNAMED, NamedKey(sha256=single_digest)))
+        return keys
+
+    async def refresh_health(self) -> None:
+        refreshes = [service.health.refresh() for service in self.services.values()]
+        await asyncio.gather(*refreshes)
+
+    @property
+    def has_several_models(self) -> bool:
+        return isinstance(self.config, GatewayConfig)
+
+    @property
+    def reads_names(self) -> bool:
+        """Whether a request's `model` matters. With only one name, it is ignored."""
+        return self.has_several_models or bool(self.config.adapters)
+
+    @property
+    def needs_key(self) -> bool:
+        return bool(self._keys) or self.config.api_keys is not None
+
+    def find_key(self, offered: str) -> tuple[str, NamedKey] | None:
+        """The name and the settings of the offered key, if it is known.
+
+        The lookup is by digest, so the time that it takes gives no key away.
+        """
+        if not offered.strip():
+            return None
+        return self._keys.get(key_digest(offered))

@@ -1,0 +1,148 @@
+"""The gateway's calls to one model's resolver and engine, through Serve's handles."""
+
+import asyncio
+import contextvars
+import logging
+import time
+import uuid
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from typing import Any
+
+from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
+from ray.serve.handle import DeploymentHandle
+
+from drystream.core.messages import Chunk, Job, Json
+from drystream.errors import (
+    OVERLOADED,
+    DrystreamError,
+    FailedStartError,
+    ServerError,
+    UnavailableError,
+)
+from drystream.gateway.models.backend import ModelStatus
+from drystream.gateway.models.status import model_status
+from drystream.ray_serve.prefix_router import Route
+from drystream.ray_serve.reload import read_applications
+
+logger = logging.getLogger("ray.serve")
+
+
+class Controller:
+    """Reads Serve's controller. Models that ask at the same time share one answer."""
+
+    def __init__(self) -> None:
+        self._reading: asyncio.Task[dict[str, Json]] | None = None
+
+    async def application(self, name: str) -> Json | None:
+        if self._reading is None or self._reading.done():
+            self._reading = asyncio.create_task(asyncio.to_thread(read_applications))
+        applications = await asyncio.shield(self._reading)
+        return applications.get(name)
+
+
+def _queue_is_full(deployment: str) -> UnavailableError:
+    return UnavailableError(
+        f"the server is overloaded: the {deployment}'s queue is full", 1, OVERLOADED
+    )
+
+
+@contextmanager
+def _as_our_errors(deployment: str) -> Iterator[None]:
+    try:
+        yield
+    except DrystreamError:
+        raise
+    except BackPressureError:
+        raise _queue_is_full(deployment) from None
+    except DeploymentUnavailableError:
+        raise FailedStartError(f"the {deployment} failed to start") from None
+    except Exception as error:
+        # Ray reports a lost replica in several ways, which share no base class.
+        logger.warning(
+            "A call to the %s failed with %s.", deployment, type(error).__name__
+        )
+        raise ServerError(f"the {deployment} replica failed") from None
+
+
+@contextmanager
+def _noting_failure(route: Route) -> Iterator[None]:
+    try:
+        yield
+    except ServerError as error:
+        route.has_failed |= error.status != OVERLOADED
+        raise
+
+
+class RayBackend:
+    def __init__(
+        self,
+        resolver: DeploymentHandle[Any],
+        model: DeploymentHandle[Any],
+        controller: Controller,
+    ) -> None:
+        self._controller = controller
+        # Each `handle.method` would make a new handle.
+        self._resolver_method = cache(partial(getattr, resolver))
+        self._model = model
+        self._generate: Any = model.options(method_name="generate", stream=True)
+        self._name = uuid.uuid4().hex
+        self._waking: asyncio.Task[None] | None = None
+        self._refusing_until = 0.0
+
+    async def ask_resolver(self, method: str, *arguments: Any) -> Any:
+        with _as_our_errors("resolver"):
+            answer = await self._resolver_method(method).remote(*arguments)
+        if isinstance(answer, DrystreamError):
+            raise answer
+        return answer
+
+    def engine_requests(
+        self, request_id: str
+    ) -> Callable[[Job], AsyncGenerator[Chunk]]:
+        return partial(self._chunks, request_id, Route())
+
+    async def _chunks(
+        self, request_id: str, route: Route, job: Job
+    ) -> AsyncGenerator[Chunk]:
+        if not route.has_begun and time.monotonic() < self._refusing_until:
+            raise _queue_is_full("model")
+        with _noting_failure(route), _as_our_errors("model"):
+            response = self._generate.remote(job, request_id, self._name, route=route)
+            last = False
+            route.cancel_request = response.cancel
+            try:
+                while not last:
+                    chunk, receipt = await anext(response)
+                    if receipt:
+                        receipt.send()
+                    if isinstance(chunk, DrystreamError):
+                        raise chunk
+                    last = chunk.last
+                    yield chunk
+            finally:
+                route.cancel_request = None
+                if last:  # reading to the end lets Serve count the call as complete
+                    with suppress(Exception):
+                        await anext(response, None)
+                else:
+                    response.cancel()
+
+    def refuse_new_requests(self, seconds: float) -> None:
+        self._refusing_until = time.monotonic() + seconds
+
+    def keep_model_starting(self) -> None:
+        if self._waking is None or self._waking.done():
+            # With the request's context, Serve would cancel this along with it.
+            self._waking = asyncio.create_task(
+                self._wake(), context=contextvars.Context()
+            )
+
+    async def _wake(self) -> None:
+        with suppress(DrystreamError), _as_our_errors("model"):
+            await self._model.wake.remote()
+
+    async def model_status(self) -> ModelStatus:
+        application = await self._controller.application(self._model.app_name)
+        return model_status(application)

@@ -1,0 +1,153 @@
+"""The gateway's operations on one model and its adapters, free of HTTP and Ray."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from drystream.config import LiveConfig
+from drystream.core.messages import Chat, Prepared, Request
+from drystream.core.token_bytes import TokenBytes
+from drystream.errors import (
+    OVERLOADED,
+    FailedStartError,
+    RequestError,
+    ServerError,
+    UnavailableError,
+)
+from drystream.gateway.generation.reply import Reply
+from drystream.gateway.models.backend import RETRY_PAUSE, Backend, Metrics, ReplyContext
+from drystream.gateway.models.health import Health
+from drystream.gateway.output.warning import (
+    DRY_RANGE_HINT,
+    DRY_SPOILS_CALLS,
+    ReplyWarning,
+    no_effect,
+)
+
+logger = logging.getLogger("ray.serve")
+
+_MOST_RESOLVER_ATTEMPTS = 4
+_MOST_NAMED_KEYWORDS = 8
+_FIELDS_AT_ODDS_WITH_A_GRAMMAR = ("grammar", "ignore_eos", "min_tokens")
+
+
+class _NoResolverError(UnavailableError):
+    """No resolver replica answered within `cold_start_timeout`."""
+
+
+class Service:
+    def __init__(self, backend: Backend) -> None:
+        self.config = LiveConfig()
+        self.health = Health(backend.model_status, self.token_bytes)
+        self.requests: set[object] = set()
+        """The requests for this model that the gateway holds."""
+        self.large_body_turns = asyncio.Semaphore(2)
+        self._backend = backend
+        self._token_bytes: TokenBytes | None = None
+        self._token_bytes_lock = asyncio.Lock()
+        self._has_hinted = False
+
+    async def reply(
+        self,
+        request: Request,
+        adapter: str | None,
+        metrics: Metrics,
+        request_id: str,
+        streamed: bool,
+    ) -> Reply:
+        arrived = time.monotonic()
+        prepared, warnings = await self._prepare(request, adapter)
+        token_bytes = await self.token_bytes(prepared.table_id)
+        context = ReplyContext(
+            self._backend, metrics, self.config, token_bytes, request_id, arrived
+        )
+        reply = Reply(prepared, context, streamed, request.n)
+        reply.warn(*warnings, *_warnings_about(request, prepared))
+        self._hint_at_dry_range(prepared)
+        return reply
+
+    async def refuse_if_unbuilt(self) -> None:
+        """Serve would keep a call waiting for a deployment that does not exist."""
+        if not self.health.is_serving:
+            await self.health.refresh()
+            if self.health.is_unbuilt:
+                raise FailedStartError("the model failed to start")
+
+    async def _prepare(
+        self, request: Request, adapter: str | None
+    ) -> tuple[Prepared, list[ReplyWarning]]:
+        try:
+            return await self.ask("prepare", request, adapter), []
+        except _NoResolverError:
+            # The resolver may be starting from zero, just as the model is.
+            self._backend.keep_model_starting()
+            raise
+        except RequestError as error:
+            grammar_is_at_fault = error.field in _FIELDS_AT_ODDS_WITH_A_GRAMMAR
+            if not (request.grammar_is_optional and grammar_is_at_fault):
+                raise
+            reason = f"it cannot be enforced ({error})"
+        without_grammar = replace(request, grammar=None)
+        prepared = await self.ask("prepare", without_grammar, adapter)
+        return prepared, [no_effect("invalid", "grammar_string", reason)]
+
+    def _hint_at_dry_range(self, prepared: Prepared) -> None:
+        """Logs the hint once, because SillyTavern does not show a reply's warnings."""
+        if self._has_hinted or "dry_multiplier" not in prepared.inert:
+            return
+        if prepared.jobs[0].sampling.dry_penalty_last_n == 0:
+            self._has_hinted = True
+            logger.warning("%s", DRY_RANGE_HINT)
+
+    async def token_bytes(self, table_id: str | None = None) -> TokenBytes:
+        """The bytes of the token table with that ID, or of the resolver's newest.
+
+        The table changes when the model is replaced under a running gateway.
+        """
+        if not table_id:
+            table_id = await self.ask("table_id")
+        async with self._token_bytes_lock:
+            if self._token_bytes is None or self._token_bytes.table_id != table_id:
+                self._token_bytes = TokenBytes(await self.ask("token_table"))
+        if self._token_bytes.table_id != table_id:
+            # For a while, both old and new resolvers answer.
+            raise UnavailableError("the model is being replaced", retry_after=1)
+        return self._token_bytes
+
+    async def ask(self, method: str, *arguments: Any) -> Any:
+        try:
+            async with asyncio.timeout(self.config.cold_start_timeout):
+                return await self._ask_until_answered(method, arguments)
+        except TimeoutError:
+            raise _NoResolverError("no resolver replica is available") from None
+
+    async def _ask_until_answered(self, method: str, arguments: tuple[Any, ...]) -> Any:
+        """The resolver keeps nothing about a request, so any call can be repeated."""
+        for _ in range(_MOST_RESOLVER_ATTEMPTS - 1):
+            try:
+                return await self._backend.ask_resolver(method, *arguments)
+            except ServerError as error:
+                if error.status == OVERLOADED:
+                    raise
+            await asyncio.sleep(RETRY_PAUSE)
+        return await self._backend.ask_resolver(method, *arguments)
+
+
+def _warnings_about(request: Request, prepared: Prepared) -> Iterator[ReplyWarning]:
+    sampling = prepared.jobs[0].sampling
+    constraint = prepared.jobs[0].constraint
+    has_tools = isinstance(request.source, Chat) and bool(request.source.tools)
+    if has_tools and sampling.uses_dry and sampling.dry_scope == "all":
+        yield DRY_SPOILS_CALLS
+    if constraint and constraint.unenforced:
+        keywords = ", ".join(constraint.unenforced[:_MOST_NAMED_KEYWORDS])
+        text = f"{constraint.field}: the schema is enforced, except for {keywords}"
+        yield ReplyWarning("unsupported", text)
+    if constraint and request.grammar and constraint.field == "tool_choice":
+        field = "grammar_string" if request.grammar_is_optional else "grammar"
+        yield no_effect("inert", field, "tool_choice asks for a call")
+    if prepared.skipped_bans:
+        yield ReplyWarning("invalid", f"custom_token_bans: {prepared.skipped_bans}")

@@ -1,0 +1,1 @@
+"""The output pipeline: token IDs → channels → bytes → stops → UTF-8 → events."""

@@ -1,0 +1,1 @@
+"""The playground: a web page in `static/`, and the code that serves it."""

@@ -1,0 +1,1 @@
+"""Holds a request to its grammar, inside the engine."""

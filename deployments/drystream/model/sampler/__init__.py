@@ -1,0 +1,1 @@
+"""Our logits processor, with DRY and llama.cpp's other stages."""

@@ -1,0 +1,1 @@
+"""The parts of DRY that run on the host, on either build of vLLM."""

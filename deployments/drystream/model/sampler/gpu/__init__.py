@@ -1,0 +1,1 @@
+"""The stages as Triton kernels. They need only torch, Triton and NumPy."""

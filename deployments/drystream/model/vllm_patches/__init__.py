@@ -1,0 +1,1 @@
+"""Our changes to vLLM's scheduler and workers."""

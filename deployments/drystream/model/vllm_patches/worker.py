@@ -1,0 +1,24 @@
+"""What we add to vLLM's workers, through `worker_extension_cls`."""
+
+from typing import Any
+
+from vllm.utils import jit_monitor
+
+from drystream.model.vllm_patches.scoring import score_by_row
+
+
+class WorkerExtension:
+    """vLLM mixes this into the class of its workers, so each name has our prefix."""
+
+    model_runner: Any
+
+    def drystream_patch_runner(self) -> None:
+        score_by_row(self.model_runner)
+
+    def drystream_begin_warm_up(self) -> None:
+        # By now vLLM's monitor reports each compilation as a fault, once a kernel.
+        self._drystream_report = jit_monitor._handle_jit_event
+        jit_monitor._handle_jit_event = lambda **event: None
+
+    def drystream_end_warm_up(self) -> None:
+        jit_monitor._handle_jit_event = self._drystream_report

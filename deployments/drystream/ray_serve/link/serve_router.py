@@ -1,0 +1,73 @@
+"""Routers that send their calls over links, and spend little on choosing a replica."""
+
+from typing import Any
+
+from ray.serve._private.request_router.pow_2_router import (
+    PowerOfTwoChoicesRequestRouter,
+)
+from ray.serve.request_router import (
+    PendingRequest,
+    ReplicaID,
+    RequestRouter,
+    RunningReplica,
+)
+
+from drystream.ray_serve.link.serve_caller import LinkedReplica
+
+
+class LinkingRouter(RequestRouter):
+    """The base of the routers of our three deployments.
+
+    It counts a call as soon as it has chosen a replica for it. Serve counts later, so
+    it would send a whole queue to a replica that has one free place. The replica would
+    reject all but one of those calls, and Serve would send them again.
+    """
+
+    def create_replica_wrapper(self, replica_info: Any) -> RunningReplica:
+        return LinkedReplica(replica_info)
+
+    async def _choose_replica_for_request(
+        self, pending_request: PendingRequest, *, is_retry: bool = False
+    ) -> RunningReplica:
+        replica = self._only_replica_if_free()
+        if replica and not is_retry:
+            self._count_call(replica)
+            return replica
+        return await super()._choose_replica_for_request(
+            pending_request, is_retry=is_retry
+        )
+
+    def _only_replica_if_free(self) -> RunningReplica | None:
+        """With such a replica there is nothing to choose, and no queue to join."""
+        if len(self.curr_replicas) != 1 or self.num_pending_requests:
+            return None
+        [replica] = self.curr_replicas.values()
+        load = self.replica_queue_len_cache.get(replica.replica_id)
+        if load is None or load >= replica.max_ongoing_requests:
+            return None
+        return replica
+
+    def _fulfill_next_pending_request(
+        self, replica: RunningReplica, request_metadata: Any = None
+    ) -> None:
+        super()._fulfill_next_pending_request(replica, request_metadata)
+        self._count_call(replica)
+
+    def _count_call(self, replica: RunningReplica) -> None:
+        super().on_send_request(replica.replica_id)
+
+    def on_send_request(self, replica_id: ReplicaID) -> None:
+        """The call was counted when its replica was chosen."""
+
+    def on_new_queue_len_info(
+        self, replica_id: ReplicaID, num_ongoing_requests: int
+    ) -> None:
+        replica = self.curr_replicas.get(replica_id)
+        if isinstance(replica, LinkedReplica):
+            # The replica's own count lacks the calls that are still on their way.
+            num_ongoing_requests += replica.unanswered_calls
+        super().on_new_queue_len_info(replica_id, num_ongoing_requests)
+
+
+class LeastBusyRouter(LinkingRouter, PowerOfTwoChoicesRequestRouter):
+    """Chooses among several replicas as Serve does by default."""

@@ -1,0 +1,1 @@
+"""Fits a conversation's earlier turns to what the template can take."""

@@ -1,0 +1,1 @@
+"""From a structural tag, with its schemas and GBNF, to expressions."""

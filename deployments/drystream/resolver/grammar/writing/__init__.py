@@ -1,0 +1,1 @@
+"""From expressions to llguidance's Lark, with lexemes that its lexer cannot misread."""

@@ -1,0 +1,234 @@
+"""The small files that describe a model. No weights are fetched here."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from drystream.config import EngineConfig, ModelConfig
+from drystream.config.settings import AdapterConfig
+from drystream.core.hub import fetch, is_folder
+from drystream.core.messages import Json
+from drystream.errors import ConfigError, show
+from drystream.resolver.chat.template import ChatTemplate
+
+Engine = TypeVar("Engine", bound=EngineConfig)
+
+_FILES = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/tool_use.jinja",
+]
+_CONTEXT_KEYS = (
+    "max_position_embeddings",
+    "n_positions",
+    "max_seq_len",
+    "seq_length",
+    "max_sequence_length",
+)
+
+
+def pin(config: Engine) -> Engine:
+    """The same settings with absolute folders, commit hashes and the template's text.
+
+    With these, all replicas agree on what they serve.
+    """
+    pinned: Json = {}
+    for key, revision_key in (
+        ("model", "revision"),
+        ("tokenizer", "tokenizer_revision"),
+    ):
+        name = getattr(config, key)
+        revision = getattr(config, revision_key)
+        if name is None:
+            if revision:
+                raise ConfigError(f"{revision_key} {show(revision)} needs a {key}")
+        elif is_folder(name):
+            pinned[key] = str(_folder(key, name, revision))
+        else:
+            pinned[revision_key] = _folder(key, name, revision).name
+    if config.chat_template_file:
+        pinned["chat_template_text"] = _read_template_file(config.chat_template_file)
+        pinned["chat_template_file"] = None
+    if isinstance(config, ModelConfig) and config.adapters:
+        pinned["adapters"] = {
+            name: _with_absolute_folder(adapter)
+            for name, adapter in config.adapters.items()
+        }
+    return config.model_copy(update=pinned)
+
+
+def _with_absolute_folder(adapter: AdapterConfig) -> AdapterConfig:
+    """Its commit is a live setting, which the resolver pins."""
+    if not is_folder(adapter.path):
+        return adapter
+    folder = Path(adapter.path).expanduser().absolute()
+    return adapter.model_copy(update={"path": str(folder)})
+
+
+def _read_template_file(name: str) -> str:
+    # Path.expanduser raises for an unknown user.
+    path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111
+    where = f"chat_template_file {path}"
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"{where}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{where}: not UTF-8 text; save it as UTF-8") from None
+    if not text.strip():
+        raise ConfigError(f"{where}: the file is empty")
+    # Only the text travels on, so later errors could not name the file.
+    try:
+        ChatTemplate(text, tool_source="", named_tokens={})
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {error}") from None
+    return text
+
+
+def _folder(setting: str, name: str, revision: str | None) -> Path:
+    return fetch(setting, name, revision, _FILES)
+
+
+def read_json(path: Path) -> Json:
+    try:
+        if not path.exists():
+            return {}
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    tokenizer: Json
+    tokenizer_config: Json
+    model_config: Json
+    generation_config: Json
+    chat_template: str
+    tool_template: str
+    """Some models, such as Hermes, have a second template for chats with tools."""
+
+    @classmethod
+    def load(cls, config: EngineConfig) -> "ModelFiles":
+        model_folder = _folder("model", config.model, config.revision)
+        tokenizer_folder = model_folder
+        if config.tokenizer:
+            tokenizer_folder = _folder(
+                "tokenizer", config.tokenizer, config.tokenizer_revision
+            )
+        if not (tokenizer_folder / "tokenizer.json").exists():
+            raise ConfigError(
+                f"{config.tokenizer or config.model} has no tokenizer.json; "
+                "set tokenizer to one that has"
+            )
+        tokenizer_config = read_json(tokenizer_folder / "special_tokens_map.json")
+        tokenizer_config |= read_json(tokenizer_folder / "tokenizer_config.json")
+        chat_template, tool_template = _templates(
+            config, tokenizer_folder, tokenizer_config
+        )
+        tokenizer = read_json(tokenizer_folder / "tokenizer.json")
+        published = read_json(model_folder / "config.json")
+        overrides = config.engine_args.get("hf_overrides", {})
+        return cls(
+            tokenizer=tokenizer,
+            tokenizer_config=tokenizer_config,
+            model_config=_text_model_config(published, overrides),
+            generation_config=read_json(model_folder / "generation_config.json"),
+            chat_template=chat_template,
+            tool_template=tool_template,
+        )
+
+    @property
+    def context_length(self) -> int:
+        """0 when the files do not say."""
+        lengths: list[int | None] = [
+            self.model_config.get(key) for key in _CONTEXT_KEYS
+        ]
+        return min((length for length in lengths if length), default=0)
+
+    @property
+    def named_tokens(self) -> dict[str, str]:
+        """`bos_token`, `eos_token` and the like, which templates use."""
+        tokens = {}
+        for key, value in self.tokenizer_config.items():
+            if not key.endswith("_token"):
+                continue
+            text = value.get("content") if isinstance(value, dict) else value
+            if isinstance(text, str):
+                tokens[key] = text
+        return tokens
+
+    @property
+    def declared_end_tokens(self) -> list[int]:
+        from_model = self.model_config.get("eos_token_id")
+        declared = self.generation_config.get("eos_token_id", from_model)
+        if isinstance(declared, int):
+            return [declared]
+        return list(declared or [])
+
+    @property
+    def sampling_defaults(self) -> Json:
+        keys = (
+            "temperature",
+            "top_k",
+            "top_p",
+            "min_p",
+            "repetition_penalty",
+            "presence_penalty",
+        )
+        defaults = {key: self.generation_config.get(key) for key in keys}
+        return defaults | {"max_tokens": self.generation_config.get("max_new_tokens")}
+
+
+def _text_model_config(published: Json, overrides: Json) -> Json:
+    """config.json with `hf_overrides`, and the keys of `text_config` lifted to the top.
+
+    As in vLLM, an override of `text_config` keeps the keys that it does not name.
+    We read nothing that lies deeper.
+    """
+    text_config = published.get("text_config") or {}
+    text_overrides = overrides.get("text_config") or {}
+    if not isinstance(text_overrides, dict):
+        raise ConfigError(
+            "engine_args: hf_overrides.text_config must be a mapping, "
+            f"not {show(text_overrides)}"
+        )
+    return {**text_config, **published, **overrides, **text_overrides}
+
+
+def _templates(
+    config: EngineConfig, folder: Path, tokenizer_config: Json
+) -> tuple[str, str]:
+    """The chat template, and the one for tools if there is one.
+
+    A template in the settings replaces both.
+    """
+    if config.chat_template_file:
+        return _read_template_file(config.chat_template_file), ""
+    if config.chat_template_text:
+        return config.chat_template_text, ""
+    chat_template = _chat_template(
+        folder, tokenizer_config, "chat_template.jinja", "default"
+    )
+    tool_template = _chat_template(
+        folder, tokenizer_config, "additional_chat_templates/tool_use.jinja", "tool_use"
+    )
+    return chat_template, tool_template
+
+
+def _chat_template(folder: Path, tokenizer_config: Json, file: str, name: str) -> str:
+    if (folder / file).exists():
+        return (folder / file).read_text(encoding="utf-8-sig")
+    settings = read_json(folder / "chat_template.json") | tokenizer_config
+    templates = settings.get("chat_template") or []
+    if isinstance(templates, str):
+        return templates if name == "default" else ""
+    matching = (entry["template"] for entry in templates if entry["name"] == name)
+    return next(matching, "")

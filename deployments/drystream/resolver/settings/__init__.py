@@ -1,0 +1,1 @@
+"""Resolves the settings that need the tokenizer, and finds those with no effect."""

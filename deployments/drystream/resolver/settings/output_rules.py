@@ -1,0 +1,88 @@
+"""How the gateway is to read one reply: where it ends, and how it splits."""
+
+from drystream.core.messages import Chat, OutputRules, Request
+from drystream.errors import refuse
+from drystream.families import Markers, ParserSettings, PromptEnd
+from drystream.resolver.grammar.constraint import tool_schemas
+from drystream.resolver.loading.model_facts import ModelFacts
+
+
+def read_prompt_end(facts: ModelFacts, prompt: list[int]) -> PromptEnd:
+    markers = facts.markers
+    if not (markers.family and markers.can_split_reply):
+        return PromptEnd("possible")
+    return markers.family.read_prompt_end(
+        prompt, markers, facts.chat_encoder.control_ids, facts.vocabulary.spell
+    )
+
+
+def build_output_rules(
+    facts: ModelFacts, request: Request, prompt: list[int], split_markers: bool
+) -> OutputRules:
+    markers = facts.markers
+    chat = request.source if isinstance(request.source, Chat) else None
+
+    end_tokens: dict[int, str | None] = dict.fromkeys(request.stop_token_ids)
+    # Special tokens are not printed, so no text could match them. Markers are printed,
+    # or parsed.
+    for stop in request.stops:
+        token = facts.special_ids.get(stop)
+        if token is None or token in markers.roles:
+            continue
+        if token < facts.vocabulary_size:
+            end_tokens[token] = stop
+    if not request.ignore_eos:
+        end_tokens |= dict.fromkeys(facts.end_tokens)
+    if chat is None:
+        return OutputRules(request.stops, end_tokens)
+
+    if tool_schemas(chat) and not markers.can_call_tools:
+        raise refuse(
+            "tools", "drystream does not know how this model writes tool calls"
+        )
+    if chat.tools and markers.handover is not None:
+        end_tokens[markers.handover] = None
+
+    parser_settings = None
+    if split_markers:
+        parser_settings = build_parser_settings(facts, request, prompt)
+    starts_a_text = (
+        facts.vocabulary.adds_dummy_prefix and not chat.continue_final_message
+    )
+    return OutputRules(
+        request.stops, end_tokens, parser_settings, drop_first_space=starts_a_text
+    )
+
+
+def build_parser_settings(
+    facts: ModelFacts, request: Request, prompt: list[int]
+) -> ParserSettings | None:
+    markers = facts.markers
+    if not (markers.family and markers.can_split_reply):
+        return None
+    chat = request.source if isinstance(request.source, Chat) else None
+    prompt_end = read_prompt_end(facts, prompt)
+    continues_an_answer = (
+        chat is not None
+        and prompt_end.thought != "open"
+        and _ends_in_an_answer(chat, markers)
+    )
+    return ParserSettings(
+        family=markers.family.key,
+        thought=prompt_end.thought,
+        tools=tool_schemas(chat) if chat else {},
+        thought_label=markers.thoughts.label.encode() if markers.thoughts else b"",
+        label_in_prompt=prompt_end.has_thought_text,
+        thinks_first=markers.thoughts is not None and markers.thoughts.thinks_first,
+        continues_an_answer=continues_an_answer,
+        single_call=chat is not None and not chat.parallel_tool_calls,
+        answer_is_constrained=request.json_schema is not None or bool(request.grammar),
+    )
+
+
+def _ends_in_an_answer(chat: Chat, markers: Markers) -> bool:
+    if not (chat.continue_final_message and markers.thoughts):
+        return False
+    content = chat.messages[-1]["content"]
+    _, _, after_the_thought = content.rpartition(markers.thoughts.close)
+    return bool(after_the_thought.strip())

@@ -1,0 +1,48 @@
+"""Banned phrases and the reasoning budget, in the form that the gateway enforces."""
+
+import unicodedata
+
+from drystream.config import LiveConfig
+from drystream.core.messages import Chat, Request, ThoughtBudget
+from drystream.families import Markers
+from drystream.resolver.loading.model_facts import ModelFacts
+from drystream.resolver.settings.output_rules import build_parser_settings
+
+
+def fold_phrases(phrases: list[str], config: LiveConfig) -> list[bytes]:
+    """Raises RequestError past a limit."""
+    config.enforce("max_banned_strings", "banned_strings", len(phrases))
+    sizes = [len(phrase.encode()) for phrase in phrases]
+    config.enforce("max_banned_string_bytes", "banned_strings", max(sizes, default=0))
+    config.enforce("max_banned_total_bytes", "banned_strings", sum(sizes))
+    # Some systems save an accent apart from its letter, and models write the two as
+    # one character.
+    composed = [unicodedata.normalize("NFC", phrase) for phrase in phrases]
+    spellings = {*phrases, *composed}
+    return sorted({spelling.casefold().encode() for spelling in spellings})
+
+
+def why_no_budget(request: Request, markers: Markers) -> str | None:
+    if markers.thought_close is None:
+        return "this model has no markers for a thought"
+    if request.grammar and markers.thought_is_spelt_in(request.grammar):
+        return "the grammar spells out the thought, and so decides where it ends"
+    is_constrained = request.grammar or request.json_schema is not None
+    if is_constrained and not isinstance(request.source, Chat):
+        return (
+            "on this route a grammar applies from the first token, "
+            "and leaves no room for a thought"
+        )
+    return None
+
+
+def thought_budget(
+    tokens: int, facts: ModelFacts, request: Request, prompt: list[int]
+) -> ThoughtBudget | None:
+    if tokens < 0 or why_no_budget(request, facts.markers):
+        return None
+    parser_settings = build_parser_settings(facts, request, prompt)
+    close_token = facts.markers.thought_close
+    assert parser_settings  # the model has markers
+    assert close_token is not None
+    return ThoughtBudget(tokens, close_token, parser_settings)

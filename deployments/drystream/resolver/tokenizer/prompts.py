@@ -1,0 +1,140 @@
+"""Prompts as token IDs that the engine is sure to accept."""
+
+import hashlib
+import json
+from array import array
+from collections.abc import Iterable, Iterator
+
+from drystream.core.messages import Chat, Json, Prompt
+from drystream.errors import LongPromptError, refuse
+from drystream.resolver.loading.model_facts import ModelFacts
+
+_KEY_BLOCK_TOKENS = 16
+_LEAST_COUNTED_TOKENS = 2**16
+
+
+class PromptEncoder:
+    def __init__(self, facts: ModelFacts, max_prompt_tokens: int) -> None:
+        self._facts = facts
+        room = max(facts.context - 1, 1)
+        self._limit = min(max_prompt_tokens or room, room)
+        if self._limit < room:
+            self._limit_name = "max_prompt_tokens"
+        else:
+            self._limit_name = f"a context size of {facts.context}"
+        # A client needs the count to know how much to drop. But encoding megabytes
+        # takes seconds.
+        self._most_counted = max(2 * self._limit, _LEAST_COUNTED_TOKENS)
+
+    def chat(self, chat: Chat) -> list[int]:
+        encoder = self._facts.chat_encoder
+        text = encoder.render_for_encoding(chat)
+        tokens = encoder.encode(text, self._most_counted)
+        self._refuse_if_cut_short("messages", len(tokens))
+        return self._checked("messages", tokens.tolist())
+
+    def raw(self, prompt: Prompt) -> list[int]:
+        facts = self._facts
+        if len(prompt) > self._most_counted:
+            raise self._too_long("prompt", len(prompt), is_exact=False)
+        tokens = []
+        for index, part in enumerate(prompt):
+            if isinstance(part, int):
+                tokens.append(part)
+                continue
+            room = self._most_counted - len(tokens)
+            tokens += facts.vocabulary.encode_long(
+                part, add_special=index == 0, most=room
+            )
+            self._refuse_if_cut_short("prompt", len(tokens))
+
+        starts_with_text = bool(prompt) and isinstance(prompt[0], str)
+        needs_begin_token = not tokens or (facts.always_begins and starts_with_text)
+        begin_token = facts.begin_token
+        if (
+            needs_begin_token
+            and begin_token is not None
+            and tokens[:1] != [begin_token]
+        ):
+            tokens.insert(0, begin_token)
+        return self._checked("prompt", tokens)
+
+    def count(self, chat: Chat) -> int:
+        encoder = self._facts.chat_encoder
+        return len(encoder.encode(encoder.render_for_encoding(chat)))
+
+    def tokenize(
+        self, text: str, add_special: bool, parse_special: bool
+    ) -> "array[int]":
+        vocabulary = self._facts.vocabulary
+        if parse_special:
+            return vocabulary.encode_long(text, add_special)
+        tokens = self._facts.chat_encoder.encode(text)
+        tokens[:0] = vocabulary.encode_long("", add_special)
+        return tokens
+
+    def check_ids(self, field: str, tokens: Iterable[int]) -> None:
+        size = self._facts.vocabulary_size
+        for token in tokens:
+            if not 0 <= token < size:
+                raise refuse(
+                    field,
+                    f"token ID {token} is outside the vocabulary (0 to {size - 1})",
+                )
+
+    def _refuse_if_cut_short(self, field: str, count: int) -> None:
+        if count > self._most_counted:
+            raise self._too_long(field, count, is_exact=False)
+
+    def _checked(self, field: str, tokens: list[int]) -> list[int]:
+        if not tokens:
+            raise refuse(
+                field, "it is empty, and this model has no token to begin with"
+            )
+        if len(tokens) > self._limit:
+            raise self._too_long(field, len(tokens), is_exact=True)
+        self.check_ids(field, (min(tokens), max(tokens)))
+        return tokens
+
+    def _too_long(self, field: str, count: int, is_exact: bool) -> LongPromptError:
+        length = str(count) if is_exact else f"at least {count}"
+        cause = (
+            f"it is {length} tokens long, but {self._limit_name} allows {self._limit}"
+        )
+        return LongPromptError(
+            f"{field}: {cause}", field, count, self._limit, self._facts.context
+        )
+
+
+def prefix_keys(source: object, tokens: "array[int]", cache: object) -> "array[int]":
+    """Hashes of ever longer prefixes of a prompt, for the router.
+
+    A chat is known by its opening, which every later turn repeats. A raw prompt has
+    only its tokens. `cache` is whatever else two prompts must have in common for the
+    engine to share their prefix.
+    """
+    blocks: Iterable[bytes]
+    if isinstance(source, Chat):
+        blocks = [json.dumps(_through_first_question(source.messages)).encode()]
+    else:
+        blocks = _token_blocks(tokens)
+    digest = hashlib.blake2b(repr(cache).encode(), digest_size=8)
+    keys = array("Q")
+    for block in blocks:
+        digest.update(block)
+        keys.frombytes(digest.digest())
+    return keys
+
+
+def _through_first_question(messages: list[Json]) -> list[Json]:
+    for index, message in enumerate(messages):
+        if message["role"] == "user":
+            return messages[: index + 1]
+    return messages[:1]
+
+
+def _token_blocks(tokens: "array[int]") -> Iterator[bytes]:
+    """The whole blocks, or one short block if there is no whole one."""
+    last_start = max(len(tokens) - _KEY_BLOCK_TOKENS, 0)
+    for start in range(0, last_start + 1, _KEY_BLOCK_TOKENS):
+        yield tokens[start : start + _KEY_BLOCK_TOKENS].tobytes()

@@ -1,0 +1,222 @@
+"""Each token's exact bytes, and the ways to encode text."""
+
+import json
+import re
+import sys
+from array import array
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from tokenizers import AddedToken, Tokenizer
+from tokenizers.models import BPE
+
+from drystream.core.messages import Json
+from drystream.errors import ConfigError
+from drystream.resolver.tokenizer.windows import encode_in_windows
+
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+_SPACE_MARK = "▁"
+_LONG_WORD_CHARACTERS = 64
+_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized")
+
+
+def _byte_level_alphabet() -> dict[int, int]:
+    """Byte-level vocabularies write unprintable bytes as code points from 256 on."""
+    printable = {*range(33, 127), *range(161, 173), *range(174, 256)}
+    unprintable = sorted(set(range(256)) - printable)
+    return dict(enumerate(unprintable, start=256))
+
+
+def _steps(stage: Any) -> Iterator[Json]:
+    """A normalizer, pre-tokenizer or decoder, and all the steps nested in it."""
+    if isinstance(stage, dict):
+        yield stage
+        for key in ("normalizers", "pretokenizers", "decoders"):
+            for step in stage.get(key, []):
+                yield from _steps(step)
+
+
+def _without_dummy_prefix(stage: Any) -> Any:
+    stage = json.loads(json.dumps(stage))
+    for step in _steps(stage):
+        if step["type"] == "Prepend":
+            step.update(type="Sequence", normalizers=[])
+        elif step["type"] == "Metaspace":
+            step.pop("add_prefix_space", None)
+            step["prepend_scheme"] = "never"
+        elif step.get("add_prefix_space"):
+            step["add_prefix_space"] = False
+    return stage
+
+
+def _encode_without_gil(tokenizer: Tokenizer, text: str) -> list[int]:
+    """Unlike `encode`, the batch call releases the GIL."""
+    encodings = tokenizer.encode_batch_fast([text], add_special_tokens=False)
+    return list(encodings[0].ids)
+
+
+def _as_added_token(token: Json) -> AddedToken:
+    flags = {flag: token[flag] for flag in _TOKEN_FLAGS}
+    return AddedToken(token["content"], **flags)
+
+
+class Encoder:
+    """A variant of the tokenizer.
+
+    It shares the vocabulary, and may know added tokens by other names.
+    """
+
+    def __init__(self, original: Tokenizer, stages: Json, added: list[Json]) -> None:
+        empty_model = {"type": "BPE", "vocab": {}, "merges": []}
+        specification = {"version": "1.0", "model": empty_model, **stages}
+        self._tokenizer = Tokenizer.from_str(json.dumps(specification))
+        self._tokenizer.model = original.model
+        self._tokenizer.add_tokens([_as_added_token(token) for token in added])
+        real_id_by_name = {token["content"]: token["id"] for token in added}
+        self.real_ids: dict[int, int] = {}
+        for own_id, token in self._tokenizer.get_added_tokens_decoder().items():
+            self.real_ids[own_id] = real_id_by_name[token.content]
+
+    def encode_unmapped(self, text: str) -> list[int]:
+        return _encode_without_gil(self._tokenizer, text)
+
+    def encode(self, text: str) -> list[int]:
+        return [self.real_ids.get(token, token) for token in self.encode_unmapped(text)]
+
+
+class Vocabulary:
+    def __init__(self, specification: Json) -> None:
+        try:
+            self._tokenizer = Tokenizer.from_str(json.dumps(specification))
+        except Exception as error:  # tokenizers raises nothing narrower
+            raise ConfigError(f"tokenizer.json: {error}") from None
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        self._stages = {
+            key: specification.get(key) for key in ("normalizer", "pre_tokenizer")
+        }
+        self.added: list[Json] = [
+            token | {"id": self.id_of(token["content"])}
+            for token in specification.get("added_tokens", [])
+        ]
+        self.special = frozenset(
+            token["id"] for token in self.added if token["special"]
+        )
+        decoder_steps = {step["type"] for step in _steps(specification.get("decoder"))}
+        self.pieces = self._spell_tokens(decoder_steps)
+        bare_stages = {
+            key: _without_dummy_prefix(stage) for key, stage in self._stages.items()
+        }
+        self._bare = Encoder(self._tokenizer, bare_stages, self.added)
+        self._before_text, self._after_text = self._special_tokens_around_text()
+        self.adds_dummy_prefix = self.spell(self.encode("a")) == b" a"
+
+    def _spell_tokens(self, decoder_steps: set[str]) -> list[bytes]:
+        names = self._tokenizer.get_vocab(with_added_tokens=True)
+        added = {token["id"] for token in self.added}
+        alphabet = _byte_level_alphabet()
+        pieces = [b""] * (max(names.values()) + 1)
+        is_byte_level = "ByteLevel" in decoder_steps
+        has_byte_tokens = "ByteFallback" in decoder_steps
+        for name, token in names.items():
+            if token in self.special or (is_byte_level and token in added):
+                pieces[token] = name.encode()
+            elif is_byte_level:
+                pieces[token] = name.translate(alphabet).encode("latin-1", "replace")
+            elif has_byte_tokens and (byte := _BYTE_TOKEN.fullmatch(name)):
+                pieces[token] = bytes.fromhex(byte[1])
+            else:
+                pieces[token] = name.replace(_SPACE_MARK, " ").encode()
+        return pieces
+
+    def _special_tokens_around_text(self) -> tuple[list[int], list[int]]:
+        framed = self._tokenizer.encode("a")
+        text_positions = []
+        for position, sequence in enumerate(framed.sequence_ids):
+            if sequence is not None:
+                text_positions.append(position)
+        if not text_positions:
+            return framed.ids, []
+        before = framed.ids[: text_positions[0]]
+        after = framed.ids[text_positions[-1] + 1 :]
+        return before, after
+
+    def id_of(self, name: str) -> int | None:
+        token: int | None = self._tokenizer.token_to_id(name)
+        return token
+
+    def spell(self, tokens: list[int]) -> bytes:
+        return b"".join(
+            self.pieces[token] for token in tokens if token < len(self.pieces)
+        )
+
+    def encode(self, text: str, add_special: bool = False) -> list[int]:
+        """As the model's tokenizer does, special tokens included."""
+        return self.encode_long(text, add_special).tolist()
+
+    def encode_long(
+        self, text: str, add_special: bool, most: int = sys.maxsize
+    ) -> "array[int]":
+        """Like `encode`, in little memory.
+
+        It may stop once it has more than `most` tokens.
+        """
+        tokens = encode_in_windows(text, self._encode_window, self.can_cut, most)
+        if add_special:
+            tokens[:0] = array("i", self._before_text)
+            tokens.extend(self._after_text)
+        return tokens
+
+    def _encode_window(self, text: str) -> list[int]:
+        return _encode_without_gil(self._tokenizer, text)
+
+    def can_cut(self, text: str) -> bool:
+        """BPE's tokens depend on their neighbours.
+
+        Another model's depend on the whole word, however long it is.
+        """
+        if isinstance(self._tokenizer.model, BPE):
+            return True
+        if self._tokenizer.pre_tokenizer is None:
+            return False
+        words = self._tokenizer.pre_tokenizer.pre_tokenize_str(text)
+        if not words:
+            return False
+        return all(len(word) < _LONG_WORD_CHARACTERS for word, _ in words)
+
+    def encode_bare(self, text: str, most: int = sys.maxsize) -> list[int]:
+        """As in the middle of a text, without SentencePiece's leading space."""
+        return encode_in_windows(text, self._bare.encode, self.can_cut, most).tolist()
+
+    def encode_rest(self, rest: bytes) -> list[int]:
+        """Like `encode_bare`, for bytes that may begin inside a character."""
+        text = rest.lstrip(_CONTINUATION_BYTES)
+        partial_character = rest[: len(rest) - len(text)]
+        tokens = []
+        while partial_character:
+            piece = self._longest_continuation_piece(partial_character)
+            if piece is None:
+                return []
+            tokens.append(self._continuation_tokens[piece])
+            partial_character = partial_character.removeprefix(piece)
+        return tokens + self.encode_bare(text.decode())
+
+    def _longest_continuation_piece(self, data: bytes) -> bytes | None:
+        for length in range(len(data), 0, -1):
+            if data[:length] in self._continuation_tokens:
+                return data[:length]
+        return None
+
+    @cached_property
+    def _continuation_tokens(self) -> dict[bytes, int]:
+        """The tokens that begin inside a character, by their bytes."""
+        return {
+            piece: token
+            for token, piece in enumerate(self.pieces)
+            if b"\x80" <= piece < b"\xc0"
+        }
+
+    def encoder_with(self, added: list[Json]) -> Encoder:
+        return Encoder(self._tokenizer, self._stages, added)

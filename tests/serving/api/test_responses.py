@@ -1,6 +1,6 @@
 """`/v1/responses` through the real engine.
 
-`tests/unit/test_responses.py` has how its input becomes a chat.
+`tests/unit/gateway/dialects/test_responses.py` has how its input becomes a chat.
 """
 
 import json

@@ -22,7 +22,7 @@ from harness.servers.server import (
 )
 from harness.tiny_models.models import SMOL, WEATHER
 from tests.serving.conftest import SMOL_FLAGS
-from tests.serving.test_tools import CALLS, THOUGHTS
+from tests.serving.output.test_tools import CALLS, THOUGHTS
 
 
 def test_startup_shows_breakers_progress_and_a_request_to_try(smol):

@@ -3,7 +3,7 @@
 It shows that each thing is still there, with the same parameters. That it still acts
 the same is for the tests in `tests/serving` to show. The tables are of the GPU build:
 
-    $(scripts/dev-environment gpu)/bin/pytest tests/unit/test_vllm_internals.py
+    $(scripts/dev-environment gpu)/bin/pytest tests/unit/model/test_vllm_internals.py
 """
 
 import ast

@@ -9,8 +9,8 @@ from harness.data import cases
 from harness.servers.server import eventually
 from harness.tiny_models.models import WEATHER
 from tests.conftest import RELEASES
-from tests.serving.test_streams import both_ways
-from tests.serving.test_tools import SWITCH, SWITCH_SCHEMA, THINKING, is_switch
+from tests.serving.output.test_streams import both_ways
+from tests.serving.output.test_tools import SWITCH, SWITCH_SCHEMA, THINKING, is_switch
 
 FAMILIES = {
     "gpt-oss": "gpt-oss",

@@ -12,7 +12,7 @@ from drystream.gateway.output.pipeline import Delta, Output
 from harness.clients import replies
 from harness.data import cases
 from harness.tiny_models.models import GEMMA_MARKERS, QWEN_MARKERS, WEATHER
-from tests.unit.test_stops import batches
+from tests.unit.gateway.output.test_stops import batches
 
 Q = '<|"|>'
 TYPED = {

@@ -13,8 +13,8 @@ from drystream.resolver import report
 from drystream.resolver.resolver import Resolver
 from harness.clients.replies import HELLO
 from harness.tiny_models.models import SMOL, SMOL_COMMIT
+from tests.unit.config.test_config import from_file
 from tests.unit.conftest import resolver_for
-from tests.unit.test_config import from_file
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import re
 import pytest
 
 from harness.clients import replies
-from tests.serving.test_bad_input import refusal
-from tests.serving.test_tools import THOUGHTS, each_family, family
+from tests.serving.api.test_bad_input import refusal
+from tests.serving.output.test_tools import THOUGHTS, each_family, family
 
 WORDS = {"type": "string", "pattern": r"^(\w+\s?){1,100}$"}
 ONE_KEY = {"type": "object", "properties": {"a": {"type": "integer"}}}

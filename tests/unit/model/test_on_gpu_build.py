@@ -17,14 +17,16 @@ def run_tests(*arguments, variables):
 
 def test_its_vllm():
     run_tests(
-        "tests/unit/test_vllm_internals.py",
-        "tests/unit/test_startup.py",
+        "tests/unit/model/test_vllm_internals.py",
+        "tests/unit/model/test_startup.py",
         variables=gpu_build.VARIABLES,
     )
 
 
 def test_its_engine_with_no_server(machine):
-    run_tests("tests/serving/test_engine_refusal.py", variables=gpu_build.VARIABLES)
+    run_tests(
+        "tests/serving/faults/test_engine_refusal.py", variables=gpu_build.VARIABLES
+    )
 
 
 def test_its_triton():

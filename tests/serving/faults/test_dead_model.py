@@ -11,7 +11,7 @@ import pytest
 from harness.clients import replies
 from harness.servers.server import eventually, is_alive
 from tests.serving.conftest import STALL_TIMEOUT
-from tests.serving.test_faults import start_stream
+from tests.serving.faults.test_faults import start_stream
 
 pytestmark = pytest.mark.full
 

@@ -13,7 +13,7 @@ from drystream.config import Config, GatewayConfig, load_config, validate
 from drystream.config.keys import key_digest
 from drystream.ray_serve.applications import applications, is_ours
 from harness.servers.server import run_command
-from tests.unit.test_config import from_file
+from tests.unit.config.test_config import from_file
 
 TWO = """
 temperature: 0.7

@@ -15,7 +15,7 @@ from harness.inputs.random_calls import TOOLS, most_calls, random_calls, write
 from harness.references.grammars import Translator, allowed_in
 from harness.tiny_models.family_models import MODELS
 from tests.unit.conftest import on_releases
-from tests.unit.test_channels import reader
+from tests.unit.gateway.output.test_channels import reader
 
 SWITCH = {
     "type": "object",

@@ -9,7 +9,7 @@ from drystream.core.messages import Chunk, PositionLogprobs
 from drystream.families.calls import reading
 from harness.clients import replies
 from harness.data import cases
-from tests.unit.test_channels import Q, reader, say
+from tests.unit.gateway.output.test_channels import Q, reader, say
 
 FIND = {
     "type": "object",

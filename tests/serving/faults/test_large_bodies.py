@@ -21,7 +21,7 @@ from benchmarks.bodies import (
     text,
 )
 from benchmarks.common import PROSE
-from tests.serving.test_bad_input import refusal
+from tests.serving.api.test_bad_input import refusal
 
 MIB = 2**20
 

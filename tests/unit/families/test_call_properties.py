@@ -9,8 +9,8 @@ from drystream.core.messages import Chunk
 from harness.inputs.random_calls import TOOLS, WORDS, most_calls, random_calls, write
 from harness.tiny_models.family_models import MODELS
 from tests.unit.conftest import on_releases
-from tests.unit.test_channels import reader
-from tests.unit.test_stops import batches
+from tests.unit.gateway.output.test_channels import reader
+from tests.unit.gateway.output.test_stops import batches
 
 ROUNDS = int(os.environ.get("RANDOM_CALLS", "25"))
 

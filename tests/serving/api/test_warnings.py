@@ -1,6 +1,6 @@
 """Where `warnings` goes in each dialect.
 
-`tests/unit/test_warnings.py` has which fields get one.
+`tests/unit/gateway/dialects/test_warnings.py` has which fields get one.
 """
 
 import anthropic

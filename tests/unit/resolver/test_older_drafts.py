@@ -12,7 +12,7 @@ from drystream.families.parsers.segments import Role
 from drystream.resolver.grammar.constraint import build_constraint
 from drystream.resolver.json_schema.modern import modernized, unread_keywords
 from harness.references.grammars import END, PIECES, Translator, follow
-from tests.unit.test_grammar import markers_of
+from tests.unit.resolver.test_grammar import markers_of
 
 INTEGER, BOOLEAN = {"type": "integer"}, {"type": "boolean"}
 PAIR = {"type": "array", "items": [INTEGER, BOOLEAN]}

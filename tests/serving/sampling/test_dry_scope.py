@@ -5,7 +5,7 @@ import pytest
 from harness.clients import replies
 from harness.data import cases
 from harness.tiny_models.models import WEATHER
-from tests.serving.test_families import on
+from tests.serving.output.test_families import on
 
 CHAT = "/v1/chat/completions"
 PATH = "/srv/app/services/invoices/total_invoice_loader.py"

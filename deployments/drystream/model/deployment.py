@@ -18,8 +18,8 @@ from drystream.errors import ConfigError, DrystreamError
 from drystream.model.startup.cuda_toolkit import toolkit_warning
 from drystream.model.startup.failures import explain
 from drystream.model.startup.requirements import check_machine
+from drystream.ray_serve.link.listener import wait_for_turn
 from drystream.ray_serve.link.serve_replica import LinkedDeployment
-from drystream.ray_serve.pacing import Pacer, Receipt
 from drystream.ray_serve.replica_tuning import tune_replica
 
 if TYPE_CHECKING:
@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 
 class ModelDeployment(LinkedDeployment):
     async def __init__(self, config: EngineConfig) -> None:  # type: ignore[misc]
-        self._pacer = Pacer()
-        await self._pacer.listen(ray.util.get_node_ip_address())
         # The limit is not among Serve's `args`, where a change would restart the model.
         admitted = serve.get_replica_context()._deployment_config.max_ongoing_requests
         with _keeping_serves_log_file():
@@ -55,22 +53,21 @@ class ModelDeployment(LinkedDeployment):
         return engine
 
     async def generate(
-        self, job: Job, request_id: str, gateway: str, route: object = None
-    ) -> AsyncIterator[tuple[Chunk | DrystreamError, Receipt | None]]:
+        self, job: Job, request_id: str, route: object = None
+    ) -> AsyncIterator[Chunk | DrystreamError]:
         """A refusal is yielded: it may quote the client, and Serve logs what is raised.
 
         `route` is only for the gateway's router, which reads the call's arguments.
         """
-        reader = self._pacer.reader(gateway)
         try:
             async with aclosing(self._engine.generate(job, request_id)) as chunks:
                 async for chunk in chunks:
-                    yield chunk, reader.count_chunk()
+                    yield chunk
                     # The opening chunk has no tokens, so the first token is never held.
                     if chunk.tokens and not chunk.last:
-                        await reader.wait_for_turn()
+                        await wait_for_turn()
         except DrystreamError as error:
-            yield error, None
+            yield error
 
     async def reconfigure(self, card: Json) -> None:
         """The `user_config` is the model's card, for the gateway to read."""

@@ -319,12 +319,12 @@ ray.init(address={qwen3.ray_address!r}, log_to_driver=False)
 .prepare.remote(Request([["Say"]])).result().jobs
 model = serve.get_deployment_handle("model", "drystream").options(stream=True)
 print(list(model.generate.remote(\
-dataclasses.replace(job, model_identity="other"), "request", "gateway")))
+dataclasses.replace(job, model_identity="other"), "request")))
 """
     output = subprocess.check_output(
         [sys.executable, "-c", host], env=ENVIRONMENT | LOOPBACK_RAY, text=True
     )
-    assert "[(UnavailableError('the model is being replaced'), None)]" in output
+    assert "[UnavailableError('the model is being replaced')]" in output
 
 
 def test_terminal_chat_dims_the_reasoning(qwen3):

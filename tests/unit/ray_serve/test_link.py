@@ -12,7 +12,7 @@ from drystream.ray_serve.link.caller import (
     caller_to,
     ending_its_calls,
 )
-from drystream.ray_serve.link.listener import Listener
+from drystream.ray_serve.link.listener import Listener, wait_for_turn
 from drystream.ray_serve.link.small_body import read_ahead, small_body
 
 
@@ -40,6 +40,12 @@ class Replica:
         while self.results_made < count:
             self.results_made += 1
             yield value
+
+    async def stream(self):
+        while not self.may_finish.is_set():
+            self.results_made += 1
+            yield "chunk"
+            await wait_for_turn()
 
     async def accept_and_die(self):
         yield "accepted"
@@ -191,6 +197,37 @@ async def test_a_call_waits_for_a_reader_that_is_far_behind(replica, caller):
     await asyncio.sleep(0.1)
     assert replica.results_made < 15
     assert len(await results(call)) == 100
+
+
+async def stalled_streams(replica, caller, count):
+    """Their results stay in the socket, as they do when the caller's loop is busy."""
+    assert await results(caller.start(["echo", 1])) == [1]
+    caller._transport.pause_reading()
+    streams = [caller.start(["stream"]) for _ in range(count)]
+    await asyncio.sleep(0.1)
+    assert replica.results_made == count + 16
+    return streams
+
+
+@linked
+async def test_streams_are_held_only_while_their_own_caller_is_behind(replica, caller):
+    streams = await stalled_streams(replica, caller, 40)
+    of_another = Caller(replica.address).start(["stream"])
+    for _ in range(100):
+        assert await of_another.next_result() == "chunk"
+    caller._transport.resume_reading()
+    for stream in streams * 10:
+        assert await stream.next_result() == "chunk"
+
+
+@linked
+async def test_no_turn_is_lost_with_a_cancelled_or_unread_stream(replica, caller):
+    read, _unread, *cancelled = await stalled_streams(replica, caller, 40)
+    for stream in cancelled:
+        stream.cancel()
+    caller._transport.resume_reading()
+    for _ in range(100):
+        assert await read.next_result() == "chunk"
 
 
 @linked

@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import logging
 import time
-import uuid
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
@@ -87,7 +86,6 @@ class RayBackend:
         self._resolver_method = cache(partial(getattr, resolver))
         self._model = model
         self._generate: Any = model.options(method_name="generate", stream=True)
-        self._name = uuid.uuid4().hex
         self._waking: asyncio.Task[None] | None = None
         self._refusing_until = 0.0
 
@@ -109,14 +107,12 @@ class RayBackend:
         if not route.has_begun and time.monotonic() < self._refusing_until:
             raise _queue_is_full("model")
         with _noting_failure(route), _as_our_errors("model"):
-            response = self._generate.remote(job, request_id, self._name, route=route)
+            response = self._generate.remote(job, request_id, route=route)
             last = False
             route.cancel_request = response.cancel
             try:
                 while not last:
-                    chunk, receipt = await anext(response)
-                    if receipt:
-                        receipt.send()
+                    chunk = await anext(response)
                     if isinstance(chunk, DrystreamError):
                         raise chunk
                     last = chunk.last

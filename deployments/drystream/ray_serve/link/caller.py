@@ -10,7 +10,12 @@ from contextlib import contextmanager
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
-from drystream.ray_serve.link.frames import FrameConnection, FrameKind, LinkAddress
+from drystream.ray_serve.link.frames import (
+    WHOLE_LINK,
+    FrameConnection,
+    FrameKind,
+    LinkAddress,
+)
 
 _CONNECT_SECONDS = 20
 
@@ -68,11 +73,14 @@ class Caller(FrameConnection):
         return call
 
     def frame_received(self, kind: int, call_number: int, payload: bytearray) -> None:
+        if call_number == WHOLE_LINK:
+            self.send(FrameKind.CREDIT, WHOLE_LINK)
+            return
         call = self._calls.get(call_number)
         if call is None:
             return
-        if kind in (FrameKind.RESULT, FrameKind.AWAITED_RESULT):
-            call.add_result(kind, payload)
+        if kind in (FrameKind.RESULT, FrameKind.CREDIT_REQUEST):
+            call.add_frame(kind, payload)
         elif kind == FrameKind.ERROR:
             call.end(_load_error(payload))
         else:
@@ -111,22 +119,26 @@ class Call:
     def __init__(self, caller: Caller, number: int) -> None:
         self._caller = caller
         self._number = number
-        self._results: deque[tuple[int, bytearray]] = deque()
+        self._unread: deque[tuple[int, bytearray]] = deque()
         self._ending: BaseException | None = None
         self._reader: asyncio.Future[None] | None = None
         self._when_ended: list[Callable[[], None]] = []
 
     async def next_result(self) -> Any:
         """Raises StopAsyncIteration after the last result."""
-        while not self._results:
+        kind, payload = await self._next_frame()
+        while kind == FrameKind.CREDIT_REQUEST:
+            self._caller.send(FrameKind.CREDIT, self._number)
+            kind, payload = await self._next_frame()
+        return pickle.loads(payload)
+
+    async def _next_frame(self) -> tuple[int, bytearray]:
+        while not self._unread:
             if self._ending:
                 raise self._ending
             self._reader = self._caller.loop.create_future()
             await self._reader
-        kind, payload = self._results.popleft()
-        if kind == FrameKind.AWAITED_RESULT:
-            self._caller.send(FrameKind.READ, self._number)
-        return pickle.loads(payload)
+        return self._unread.popleft()
 
     def when_ended(self, callback: Callable[[], None]) -> None:
         if self._ending:
@@ -137,12 +149,12 @@ class Call:
     def cancel(self) -> None:
         if self._ending is None:
             self._caller.send(FrameKind.CANCEL, self._number)
-            self._results.clear()
+            self._unread.clear()
             self.end(asyncio.CancelledError())
 
-    def add_result(self, kind: int, payload: bytearray) -> None:
+    def add_frame(self, kind: int, payload: bytearray) -> None:
         if self._ending is None:
-            self._results.append((kind, payload))
+            self._unread.append((kind, payload))
             self._wake_reader()
 
     def end(self, ending: BaseException) -> None:

@@ -10,6 +10,10 @@ from typing import NamedTuple, cast
 METADATA_KEY = "drystream.link"
 """A replica publishes its `LinkAddress` under this key of its metadata in Serve."""
 
+WHOLE_LINK = 2**64 - 1
+"""In place of a call's number. Credit for it is given as soon as the caller gets to
+the request, so a call whose reader has stalled holds up no other."""
+
 _HEADER = struct.Struct("!BQQ")  # the kind, the call's number, and the payload's size
 
 # A call's last result and its end pass through several of Serve's tasks, one at a turn.
@@ -35,9 +39,9 @@ class FrameKind(IntEnum):
     CANCEL = 2
     RESULT = 3
     """The first result of a call says whether the replica has room for it."""
-    AWAITED_RESULT = 4
-    """A result after which the replica waits for `READ`."""
-    READ = 5
+    CREDIT_REQUEST = 4
+    """It is answered once the call's reader has taken all the results before it."""
+    CREDIT = 5
     ERROR = 6
     END = 7
 

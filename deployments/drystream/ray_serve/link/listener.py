@@ -6,10 +6,16 @@ import pickle
 import secrets
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from contextvars import ContextVar
 from typing import Any
 
 from drystream.ray_serve.link.caller import ending_its_calls
-from drystream.ray_serve.link.frames import FrameConnection, FrameKind, LinkAddress
+from drystream.ray_serve.link.frames import (
+    WHOLE_LINK,
+    FrameConnection,
+    FrameKind,
+    LinkAddress,
+)
 
 Handler = Callable[[Any], AsyncGenerator[Any]]
 """Takes a call's request. It yields whether it accepts that, and then the results."""
@@ -17,6 +23,20 @@ Handler = Callable[[Any], AsyncGenerator[Any]]
 _SECRET_BYTES = 32
 # A call whose reader is further behind waits, and so keeps its place at the replica.
 _MOST_UNREAD_BYTES = 2**20
+# Streams resume a few at a time, so that a new request never queues behind them all.
+_TURNS_IN_A_CREDIT = 8
+_MOST_UNREAD_TURNS = 2 * _TURNS_IN_A_CREDIT
+
+_connection_of_call = ContextVar["_CallerConnection"]("connection_of_call")
+
+
+async def wait_for_turn() -> None:
+    """Holds the running call while its caller's process is behind with the link.
+
+    A stream awaits this between results that can merge. Without a link it never waits.
+    """
+    if connection := _connection_of_call.get(None):
+        await connection.take_turn()
 
 
 class Listener:
@@ -47,7 +67,9 @@ class _CallerConnection(FrameConnection):
         self._greeting: bytes | None = b""
         """The part of the secret that has arrived, or None once it has been checked."""
         self._running: dict[int, asyncio.Task[None]] = {}
-        self._has_read: dict[int, asyncio.Event] = {}
+        self._awaited_credits: dict[int, asyncio.Event] = {}
+        self._turns = asyncio.Semaphore(_MOST_UNREAD_TURNS)
+        self._turns_taken = 0
         self._lost = asyncio.Event()
 
     async def finish(self) -> None:
@@ -55,6 +77,12 @@ class _CallerConnection(FrameConnection):
             await asyncio.wait(self._running.values())
         self.close()
         await self._lost.wait()
+
+    async def take_turn(self) -> None:
+        await self._turns.acquire()
+        self._turns_taken += 1
+        if self._turns_taken % _TURNS_IN_A_CREDIT == 0:
+            self.send(FrameKind.CREDIT_REQUEST, WHOLE_LINK)
 
     def data_received(self, data: bytes) -> None:
         if self._greeting is None:
@@ -78,8 +106,11 @@ class _CallerConnection(FrameConnection):
             task = asyncio.create_task(self._answer(call_number, payload))
             self._running[call_number] = task
             task.add_done_callback(lambda _: self._running.pop(call_number))
-        elif kind == FrameKind.READ and call_number in self._has_read:
-            self._has_read[call_number].set()
+        elif kind == FrameKind.CREDIT and call_number == WHOLE_LINK:
+            for _ in range(_TURNS_IN_A_CREDIT):
+                self._turns.release()
+        elif kind == FrameKind.CREDIT and call_number in self._awaited_credits:
+            self._awaited_credits[call_number].set()
         elif kind == FrameKind.CANCEL and call_number in self._running:
             self._running[call_number].cancel()
 
@@ -90,6 +121,7 @@ class _CallerConnection(FrameConnection):
             task.cancel()
 
     async def _answer(self, call_number: int, payload: bytearray) -> None:
+        _connection_of_call.set(self)
         try:
             request = pickle.loads(payload)
             payload.clear()  # it can be megabytes, and the call can last for minutes
@@ -118,20 +150,19 @@ class _CallerConnection(FrameConnection):
         unread_bytes = 0
         async for result in results:
             payload = _dump(result)
+            self.send(FrameKind.RESULT, call_number, payload)
             unread_bytes += len(payload)
-            if unread_bytes <= _MOST_UNREAD_BYTES:
-                self.send(FrameKind.RESULT, call_number, payload)
-            else:
-                await self._send_until_read(call_number, payload)
+            if unread_bytes > _MOST_UNREAD_BYTES:
+                await self._wait_for_credit(call_number)
                 unread_bytes = 0
 
-    async def _send_until_read(self, call_number: int, payload: bytes) -> None:
-        self._has_read[call_number] = asyncio.Event()
-        self.send(FrameKind.AWAITED_RESULT, call_number, payload)
+    async def _wait_for_credit(self, call_number: int) -> None:
+        self._awaited_credits[call_number] = asyncio.Event()
+        self.send(FrameKind.CREDIT_REQUEST, call_number)
         try:
-            await self._has_read[call_number].wait()
+            await self._awaited_credits[call_number].wait()
         finally:
-            del self._has_read[call_number]
+            del self._awaited_credits[call_number]
 
 
 def _dump(result: object) -> bytes:

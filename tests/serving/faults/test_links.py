@@ -1,13 +1,40 @@
 """The way that calls take between the proxy and the three deployments."""
 
 import json
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
-from harness.servers.server import is_loopback
+from harness.clients import replies
+from harness.servers.server import ENVIRONMENT, LOOPBACK_RAY, eventually, is_loopback
+
+CHANGE_THE_LINKS_PORTS = """
+import asyncio, sys, ray
+
+async def close(listener):
+    listener.address = listener._server.sockets[0].getsockname()
+    listener._server.close()
+    for connection in listener.connections:
+        connection.close()
+
+async def reopen(listener):
+    loop = asyncio.get_running_loop()
+    listener._server = await loop.create_server(listener._connection, *listener.address)
+
+def run(actor, change):
+    replica = actor._replica_impl
+    listener = replica._user_callable_wrapper._callable._listener
+    asyncio.run_coroutine_threadsafe(change(listener), replica._event_loop).result()
+
+ray.init(address=sys.argv[1], namespace="serve", log_to_driver=False)
+for name in ray.util.list_named_actors():
+    if name.startswith("SERVE_REPLICA"):
+        ray.get(ray.get_actor(name).__ray_call__.remote(run, globals()[sys.argv[2]]))
+"""
 
 
 def test_calls_go_over_links_which_stay_on_loopback(qwen3):
@@ -24,6 +51,28 @@ def test_calls_go_over_links_which_stay_on_loopback(qwen3):
         }
         callers = [each.raddr for each in sockets if each.laddr.port == grpc_port]
         assert not any(callers), replica.cmdline()
+
+
+@pytest.fixture
+def closed_ports(fragile):
+    command = [sys.executable, "-c", CHANGE_THE_LINKS_PORTS, fragile.ray_address]
+    subprocess.check_call([*command, "close"], env=ENVIRONMENT | LOOPBACK_RAY)
+    yield
+    subprocess.check_call([*command, "reopen"], env=ENVIRONMENT | LOOPBACK_RAY)
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("closed_ports")
+def test_a_link_that_cannot_connect_gives_way_to_serves_transport(fragile):
+    for streamed in (False, True):
+        reply = replies.completion(fragile, streamed, **fragile.say("Yes"))
+        assert reply == {"content": "Yes", "finish_reason": "stop"}
+    eventually(
+        lambda: all(
+            fragile.metric("ray_drystream_link_fallbacks_total", target=target)
+            for target in ("gateway", "resolver", "model")
+        )
+    )
 
 
 @pytest.mark.parametrize("size", [100, 2**16, 2**16 + 1, 2**19])

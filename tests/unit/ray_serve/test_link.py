@@ -248,6 +248,23 @@ async def test_a_replica_that_is_gone_is_a_lost_link(replica, caller):
 
 
 @linked
+async def test_no_call_waits_for_a_closed_port_until_it_opens_again(replica, caller):
+    gone = Replica()
+    address = await gone.listener.open("127.0.0.1")
+    await gone.listener.close()
+    with pytest.raises(LinkLostError):
+        await caller_to(address).start(["echo"]).next_result()
+    assert caller_to(address) is None
+
+    loop = asyncio.get_running_loop()
+    async with await loop.create_server(gone.listener._connection, *address[:2]):
+        while not (again := caller_to(address)):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        assert await results(again.start(["echo", 1])) == [1]
+        again.close()
+
+
+@linked
 async def test_closing_waits_for_the_running_calls(replica, caller):
     call = await begun(caller)
     closing = asyncio.create_task(replica.listener.close())

@@ -135,6 +135,7 @@ PUBLIC_MODULES = {
     "ray.serve.exceptions",
     "ray.serve.handle",
     "ray.serve.request_router",
+    "ray.util.metrics",
 }
 
 

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
+from cachetools import LRUCache
+
 from drystream.ray_serve.link.frames import (
     WHOLE_LINK,
     FrameConnection,
@@ -17,10 +19,12 @@ from drystream.ray_serve.link.frames import (
     LinkAddress,
 )
 
-_CONNECT_SECONDS = 20
+_CONNECT_SECONDS = 5
 
 # Serve forgets a replica while it reconfigures it, so the connections are kept here.
 _callers: dict[LinkAddress, "Caller"] = {}
+_unreachable: LRUCache[LinkAddress, None] = LRUCache(1024)
+"""The replicas to which the last attempt to connect failed."""
 _calls_of_request = contextvars.ContextVar[WeakSet["Call"]]("calls_of_request")
 
 
@@ -40,10 +44,15 @@ def ending_its_calls() -> Iterator[None]:
             call.cancel()
 
 
-def caller_to(address: LinkAddress) -> "Caller":
-    """This process's connection to a replica. A lost one is opened again."""
+def caller_to(address: LinkAddress) -> "Caller | None":
+    """This process's connection to a replica. A lost one is opened again.
+
+    If that fails, there is none until a later attempt succeeds in the background.
+    """
     if address not in _callers:
         _callers[address] = Caller(address)
+    if address in _unreachable:
+        return None
     return _callers[address]
 
 
@@ -98,7 +107,10 @@ class Caller(FrameConnection):
                     lambda: self, address.host, address.port
                 )
         except OSError as error:
+            _unreachable[address] = None
             self.connection_lost(error)
+        else:
+            _unreachable.pop(address, None)
 
 
 class LinkLostError(Exception):

@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from ray.exceptions import ActorUnavailableError
 from ray.serve.request_router import PendingRequest, RunningReplica
+from ray.util.metrics import Counter
 
 from drystream.ray_serve.link.caller import Call, LinkLostError, caller_to
 from drystream.ray_serve.link.frames import METADATA_KEY, LinkAddress
@@ -28,8 +30,10 @@ class LinkedReplica(RunningReplica):
     def try_send_request(self, pr: PendingRequest, with_rejection: bool) -> Any:
         self._sent_calls += 1
         if self._address and with_rejection and self._fits_a_link(pr):
-            call = caller_to(self._address).start((pr.metadata, pr.args, pr.kwargs))
-            return _LinkedResult(call, self)
+            if caller := caller_to(self._address):
+                call = caller.start((pr.metadata, pr.args, pr.kwargs))
+                return _LinkedResult(call, self)
+            _fallbacks().inc(tags={"target": self.replica_id.deployment_id.name})
         return super().try_send_request(pr, with_rejection)
 
     def _fits_a_link(self, request: PendingRequest) -> bool:
@@ -40,6 +44,12 @@ class LinkedReplica(RunningReplica):
         # Other applications may call a gateway, and expect all that a handle can do.
         is_gateway = self.replica_id.deployment_id.name == "gateway"
         return metadata.is_http_request or not is_gateway
+
+
+@cache
+def _fallbacks() -> Counter:
+    description = "Calls that took Serve's transport, since a link could not connect."
+    return Counter("drystream_link_fallbacks", description, ("target",))
 
 
 class _LinkedResult:

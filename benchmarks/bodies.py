@@ -43,6 +43,11 @@ def array(entry):
     return "[" + ",".join([entry] * (SIZE // (len(entry) + 1))) + "]"
 
 
+def most_ids():
+    """A million, which is nearly all that `max_json_values` lets through."""
+    return array("  40000")
+
+
 def keys():
     return ",".join(f'"{index:x}":0' for index in range(SIZE // 10))
 
@@ -51,8 +56,8 @@ def keys():
 CASES = [
     ("too long: prose", "/completion", '{"prompt":%s}', lambda: text(PROSE)),
     ("too long: one letter", "/v1/completions", '{"prompt":%s}', lambda: text("a")),
-    ("too long: IDs", "/v1/completions", '{"prompt":%s}', lambda: array("300")),
-    ("too long: zeros", "/completion", '{"prompt":%s}', lambda: array("0")),
+    ("too long: IDs", "/v1/completions", '{"prompt":%s}', most_ids),
+    ("many zeros", "/completion", '{"prompt":%s}', lambda: array("0")),
     ("too long: emoji", "/v1/messages", CHAT, lambda: text("🦀")),
     (
         "too long: control tokens",
@@ -70,8 +75,8 @@ CASES = [
     ("many keys", "/tokenize", "{%s}", keys),
     ("foreign lists", "/tokenize", '{"foreign":%s}', lambda: array("[]")),
     ("objects in a call", "/v1/chat/completions", CALL, lambda: array("{}")),
-    ("zeros in a tool", "/v1/chat/completions", TOOL, lambda: array("0")),
-    ("IDs", "/detokenize", '{"tokens":%s}', lambda: array("300")),
+    ("numbers in a tool", "/v1/chat/completions", TOOL, most_ids),
+    ("IDs", "/detokenize", '{"tokens":%s}', most_ids),
     ("prose", "/apply-template", CHAT, lambda: text(PROSE + "🦀")),
     ("control tokens", "/apply-template", CHAT, lambda: text("<|im_end|>")),
     ("prose", "/tokenize", '{"content":%s}', lambda: text(PROSE)),

@@ -252,7 +252,7 @@ class Limits(BaseModel):
     max_json_values: Integer = Field(
         2**18,
         ge=2**12,
-        description="Keys and values in its JSON, apart from token IDs.",
+        description="Keys and values in its JSON; a number counts a quarter.",
     )
     max_prompt_tokens: Count = Field(
         0, description="Tokens in a prompt; 0 is all that the context holds."

@@ -95,15 +95,18 @@ def test_a_reply_of_200_mb_is_never_held_whole(qwen3):
 @pytest.mark.parametrize(
     ("route", "frame", "make", "start"),
     [
-        ("/v1/messages", CHAT, lambda: array('{"type":"text"}'), "messages: "),
-        ("/v1/chat/completions", TOOL, lambda: array("0"), "tools: "),
+        ("/v1/messages", CHAT, lambda: array('{"type":"text"}'), "the request"),
+        ("/v1/chat/completions", TOOL, lambda: array("0"), "the request"),
         (
             "/v1/chat/completions",
             CALL,
             lambda: array("{}"),
             "messages[0].tool_calls[0].function.arguments: ",
         ),
-        ("/completion", '{"prompt":[%s]}', lambda: array("[]"), "prompt: "),
+        ("/completion", '{"prompt":[%s]}', lambda: array("[]"), "the request"),
+        ("/v1/completions", '{"prompt":%s}', lambda: array("300"), "the request"),
+        ("/tokenize", '{"foreign":%s}', lambda: array("{}"), "the request"),
+        ("/completion", '{%s,"prompt":"a"}', keys, "the request"),
         (
             "/completion",
             '{"prompt":"a","dry_sequence_breakers":"%s"}',
@@ -117,7 +120,17 @@ def test_a_reply_of_200_mb_is_never_held_whole(qwen3):
             "the request",
         ),
     ],
-    ids=["parts", "schema", "arguments", "prompt", "breakers", "spread"],
+    ids=[
+        "parts",
+        "schema",
+        "arguments",
+        "prompt",
+        "IDs",
+        "foreign",
+        "keys",
+        "breakers",
+        "spread",
+    ],
 )
 def test_millions_of_tiny_values_are_refused_unparsed(qwen3, route, frame, make, start):
     body = (frame % make()).encode()
@@ -127,34 +140,22 @@ def test_millions_of_tiny_values_are_refused_unparsed(qwen3, route, frame, make,
     assert "262144 JSON keys and values (max_json_values)" in message
 
 
-@pytest.mark.parametrize(
-    "frame", ['{"prompt":%s}', '{"prompt":["a",%s]}'], ids=["alone", "in a batch"]
-)
-def test_millions_of_prompt_ids_are_refused_unparsed(qwen3, frame):
-    body = (frame % array("300")).encode()
-    with memory_grows_less_than(qwen3, 80 * MIB):
-        message = refusal(qwen3, "/v1/completions", body)
-    assert message.startswith(
-        "prompt: it has more token IDs than a context size of 4096 allows."
-    )
+def test_a_million_prompt_ids_are_refused_as_too_long(qwen3):
+    with memory_grows_less_than(qwen3, 120 * MIB):
+        message = refusal(qwen3, "/v1/completions", {"prompt": [300] * 10**6})
+    assert message.startswith("prompt: ")
+    assert "4096" in message
 
 
-def test_a_foreign_key_is_ignored_whatever_it_holds(qwen3):
-    body = f'{{"foreign":{array("{}")},"content":"a"}}'
-    with memory_grows_less_than(qwen3, 80 * MIB):
-        assert qwen3.http.post("/tokenize", content=body).json() == {
-            "tokens": qwen3.model.tokens(["a"])
-        }
-
-
-def test_any_number_of_foreign_keys_is_ignored(qwen3):
+def test_thousands_of_foreign_keys_get_few_warnings(qwen3):
+    foreign = {f"key{number}": 0 for number in range(100_000)}
     reply = qwen3.http.post(
-        "/completion", content=f'{{{keys()},"prompt":"a","max_tokens":1}}'
+        "/completion", json=foreign | {"prompt": "a", "max_tokens": 1}
     )
     assert (reply.status_code, len(reply.json()["warnings"]) <= 21) == (200, True)
 
 
-def test_token_ids_and_punctuation_in_text_are_not_counted_as_values(qwen3):
+def test_token_ids_count_little_and_punctuation_in_text_not_at_all(qwen3):
     assert qwen3.post("/detokenize", tokens=qwen3.model.tokens(["a"]) * 300_000) == {
         "content": "a" * 300_000
     }

@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
 from starlette.requests import Request
 
 from drystream.config import LiveConfig
 from drystream.errors import RequestError, field_path, refuse, show
 from drystream.gateway.dialects.common.restrictions import PHRASE_KEYS
-from drystream.gateway.http.json_parser import UNREAD, parse_object, peek
-from drystream.gateway.http.json_values import ValueBudget
+from drystream.gateway.http.json_values import ValueBudget, count_values, excess_message
 from drystream.gateway.http.request_context import RequestContext, context_of
 from drystream.gateway.http.upload import check_size, receive_body
 
@@ -53,23 +53,18 @@ async def read_body(request: Request, schema: type[Body]) -> Body:
     if body.startswith(codecs.BOM_UTF8):
         del body[: len(codecs.BOM_UTF8)]
 
-    name = None
-    if context.catalog.reads_names:
-        budget = ValueBudget(max(config.max_json_values for config in configs))
-        name = await _in_thread_if_large(size, partial(peek, body, budget, "model"))
+    limits = [config.max_json_values for config in configs]
+    fields, value_count = await _in_thread_if_large(size, partial(_parse, body, limits))
+
+    name = fields.get("model")
     if name in (None, ""):
         name = request.query_params.get("model")
     await context.choose(name)
 
     config = context.service.config
     check_size(size, config.max_body_bytes)
-    context_size = None
-    may_exceed_budget = size >= _SMALL_BYTES and size > config.max_json_values
-    if may_exceed_budget and "prompt" in schema.model_fields:
-        props = await context.props()
-        context_size = props["default_generation_settings"]["n_ctx"]
-    parse = partial(_parse, body, schema, config, context_size)
-    return await _in_thread_if_large(size, parse)
+    _check_value_count(value_count, config.max_json_values)
+    return await _in_thread_if_large(size, partial(_validate, fields, schema, config))
 
 
 def _possible_configs(context: RequestContext) -> list[LiveConfig]:
@@ -86,28 +81,38 @@ async def _in_thread_if_large(size: int, work: Callable[[], Result]) -> Result:
     return await asyncio.to_thread(work)
 
 
-def _parse(
-    body: bytearray, schema: type[Body], config: LiveConfig, context_size: int | None
-) -> Body:
+def _parse(body: bytearray, limits: list[int]) -> tuple[dict[str, Any], int]:
+    """Empties the body. Returns its fields, and its count of values if that matters."""
+    count = 0
+    if len(body) > min(limits):
+        count = count_values(body)
+    _check_value_count(count, max(limits))
+    try:
+        fields = from_json(body, cache_strings=False)
+    except ValueError as error:
+        raise RequestError(f"the body is not valid JSON in UTF-8: {error}") from None
+    body.clear()
+    if not isinstance(fields, dict):
+        raise RequestError(f"the body must be a JSON object, not {show(fields)}")
+    return fields, count
+
+
+def _check_value_count(count: int, limit: int) -> None:
+    if count > limit:
+        raise RequestError(excess_message(limit))
+
+
+def _validate(fields: dict[str, Any], schema: type[Body], config: LiveConfig) -> Body:
     budget = ValueBudget(config.max_json_values)
-    fields = parse_object(body, budget, context_size)
     _count_embedded_json(fields, budget)
     _check_containers(fields, config)
-    try:
-        return validate_body(fields, schema, budget)
-    except RequestError:
-        for field, value in fields.items():
-            if value is UNREAD:
-                raise _refuse_any_key(field, budget.excess_message) from None
-        raise
+    return validate_body(fields, schema, budget)
 
 
 def _count_embedded_json(fields: dict[str, Any], budget: ValueBudget) -> None:
     """Some lists may be sent as a string that holds a JSON array, which counts too."""
     for field in ("dry_sequence_breakers", *PHRASE_KEYS):
         value = fields.get(field)
-        if value is UNREAD:
-            raise refuse(field, budget.excess_message)
         if isinstance(value, str):
             try:
                 budget.spend_on(value)

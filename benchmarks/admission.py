@@ -76,8 +76,7 @@ async def send(port, clients, requests):
     return streams
 
 
-def measure(endpoint, clients):
-    requests = REQUESTS_IN_A_TURN[clients]
+def measure(endpoint, clients, requests):
     uvloop.run(send(endpoint.port, clients, 64))  # lets it catch up on its timers
     before = cpu_seconds(endpoint)
     began = time.perf_counter()
@@ -138,11 +137,12 @@ def main(folder):
     results = {clients: [] for clients in REQUESTS_IN_A_TURN}
     with bare_vllm(model) as theirs, drystream(model) as ours:
         for clients, pairs in results.items():
+            requests = REQUESTS_IN_A_TURN[clients]
             for _ in range(options.turns):
                 with frozen(theirs):
-                    our_turn = measure(ours, clients)
+                    our_turn = measure(ours, clients, requests)
                 with frozen(ours):
-                    their_turn = measure(theirs, clients)
+                    their_turn = measure(theirs, clients, requests)
                 pairs.append((our_turn, their_turn))
     report_totals(results)
     print("\ndrystream's CPU ms for a request, by process:\n")

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import uvloop
 
+from benchmarks.altered_server import STEP_SECONDS, program
 from benchmarks.common import PROSE, percentile, row, spread, table
 from benchmarks.continuing import phrases_that_never_match
 from benchmarks.load import AS_SHIPPED, complete
 from benchmarks.text import STOPS
-from benchmarks.token_source import STEP_SECONDS
 from drystream.ray_serve.applications import NODE_ENVIRONMENT
 from harness.servers.server import LOOPBACK_RAY, Server
 from harness.tiny_models import models
@@ -105,13 +105,12 @@ async def measure_interference(port, prompt):
 def main(folder):
     model = models.qwen3(folder / "model", context=2**17)
     prompt = model.tokenizer.decode(model.tokens([PROSE * 2])[:100_000])
-    program = [sys.executable, "-m", "benchmarks.token_source"]
     server = Server(
         folder,
         *ROOM_FOR_ALL,
         *sys.argv[1:],
         model=model,
-        program=program,
+        program=program("clock"),
         environment=NODE_ENVIRONMENT | LOOPBACK_RAY | AS_SHIPPED,
     )
     try:

@@ -5,11 +5,11 @@ other package names a marker. To add a family, write a subclass of `MarkedFamily
 `models/`, and list it in `registry.py`.
 """
 
+from drystream.families.common.segments import ParserSettings, Role
+from drystream.families.common.structural_tags import BadSchema
 from drystream.families.detection import find_markers
 from drystream.families.family import Boundaries, Markers, PromptEnd, ReplyShape
-from drystream.families.parsers.segments import ParserSettings, Role
 from drystream.families.registry import FAMILIES, FAMILY_NAMES
-from drystream.families.structural_tags import BadSchema
 
 __all__ = [
     "FAMILIES",

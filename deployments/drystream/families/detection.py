@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from drystream.families.common.segments import RESULT_ROLES, Role
 from drystream.families.family import (
     THINK_TAGS,
     THOUGHT_CHANNEL,
@@ -9,7 +10,6 @@ from drystream.families.family import (
     Markers,
     ThoughtMarkers,
 )
-from drystream.families.parsers.segments import RESULT_ROLES, Role
 from drystream.families.registry import FAMILIES
 
 TokenLookup = Callable[[str], int | None]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from drystream.families.parsers.segments import (
+from drystream.families.common.segments import (
     RESULT_ROLES,
     Json,
     Parser,
@@ -14,7 +14,7 @@ from drystream.families.parsers.segments import (
     ThoughtState,
     TokenBytes,
 )
-from drystream.families.structural_tags import literal, repeated, sequence, token
+from drystream.families.common.structural_tags import literal, repeated, sequence, token
 
 
 class ThoughtMarkers(NamedTuple):

@@ -6,7 +6,7 @@ Some are repaired, some stay text, and some are only drafts.
 import pytest
 
 from drystream.core.messages import Chunk, PositionLogprobs
-from drystream.families.calls import reading
+from drystream.families.common.calls import reading
 from harness.clients import replies
 from harness.data import cases
 from tests.unit.gateway.output.test_channels import Q, reader, say

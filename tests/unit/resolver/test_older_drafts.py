@@ -7,8 +7,8 @@ import pytest
 from drystream.core.messages import Chat, Request
 from drystream.errors import RequestError
 from drystream.families import FAMILIES
-from drystream.families.calls.parameters import Parameters
-from drystream.families.parsers.segments import Role
+from drystream.families.common.calls.parameters import Parameters
+from drystream.families.common.segments import Role
 from drystream.resolver.grammar.constraint import build_constraint
 from drystream.resolver.json_schema.modern import modernized, unread_keywords
 from harness.references.grammars import END, PIECES, Translator, follow

@@ -6,13 +6,13 @@ Each call has markers around a name and JSON.
 import re
 from collections.abc import Collection
 
-from drystream.families.calls.json_calls import read_arguments
-from drystream.families.calls.reading import NAME, SPACE, CallText, ParsedCalls
-from drystream.families.calls.repairs import MISSING_SEPARATOR
+from drystream.families.common.calls.json_calls import read_arguments
+from drystream.families.common.calls.reading import NAME, SPACE, CallText, ParsedCalls
+from drystream.families.common.calls.repairs import MISSING_SEPARATOR
+from drystream.families.common.marked_family import MarkedFamily
+from drystream.families.common.segments import Json, Role
+from drystream.families.common.structural_tags import arguments, literal, sequence
 from drystream.families.family import THINK_TAGS, Markers, ReplyShape
-from drystream.families.marked_family import MarkedFamily
-from drystream.families.parsers.segments import Json, Role
-from drystream.families.structural_tags import arguments, literal, sequence
 
 _SEPARATOR = "<｜tool▁sep｜>"
 _TYPED_HEAD = re.compile(f"{SPACE}function{_SEPARATOR}(?P<name>(?!```){NAME})")

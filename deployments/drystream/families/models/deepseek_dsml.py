@@ -6,14 +6,19 @@ DSML is an XML whose tags each hold one marker token.
 import re
 from collections.abc import Collection
 
-from drystream.families.calls.extent import CallRules
-from drystream.families.calls.json_calls import read_arguments
-from drystream.families.calls.reading import MARKERS, NAME, SPACE, CallText, ParsedCalls
-from drystream.families.calls.tagged import TaggedReader, Tags
-from drystream.families.family import THINK_TAGS, Markers, ReplyShape
-from drystream.families.marked_family import MarkedFamily
-from drystream.families.parsers.marked import MarkedParser
-from drystream.families.parsers.segments import (
+from drystream.families.common.calls.extent import CallRules
+from drystream.families.common.calls.json_calls import read_arguments
+from drystream.families.common.calls.reading import (
+    MARKERS,
+    NAME,
+    SPACE,
+    CallText,
+    ParsedCalls,
+)
+from drystream.families.common.calls.tagged import TaggedReader, Tags
+from drystream.families.common.marked_family import MarkedFamily
+from drystream.families.common.marked_parser import MarkedParser
+from drystream.families.common.segments import (
     Json,
     ParserSettings,
     Role,
@@ -21,7 +26,13 @@ from drystream.families.parsers.segments import (
     TokenBytes,
     TokenPart,
 )
-from drystream.families.structural_tags import NEWLINES, arguments, literal, sequence
+from drystream.families.common.structural_tags import (
+    NEWLINES,
+    arguments,
+    literal,
+    sequence,
+)
+from drystream.families.family import THINK_TAGS, Markers, ReplyShape
 
 _DSML = "｜DSML｜"
 _HEAD = rf'name="(?P<name>{NAME})"\s*+>'

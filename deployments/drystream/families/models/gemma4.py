@@ -7,8 +7,8 @@ import re
 from collections.abc import Collection
 from typing import ClassVar
 
-from drystream.families.calls.json_calls import finish_call, read_arguments
-from drystream.families.calls.reading import (
+from drystream.families.common.calls.json_calls import finish_call, read_arguments
+from drystream.families.common.calls.reading import (
     MARKERS,
     NAME,
     QUOTE,
@@ -16,13 +16,13 @@ from drystream.families.calls.reading import (
     CallText,
     ParsedCalls,
 )
-from drystream.families.calls.repairs import MISSING_QUOTE, OTHER_QUOTES
-from drystream.families.calls.values import JsonReader
+from drystream.families.common.calls.repairs import MISSING_QUOTE, OTHER_QUOTES
+from drystream.families.common.calls.values import JsonReader
+from drystream.families.common.marked_family import MarkedFamily
+from drystream.families.common.segments import Json, Role
+from drystream.families.common.structural_tags import literal
 from drystream.families.family import THOUGHT_CHANNEL, Markers
-from drystream.families.marked_family import MarkedFamily
 from drystream.families.models.gemma4_grammar import ArgumentGrammar
-from drystream.families.parsers.segments import Json, Role
-from drystream.families.structural_tags import literal
 
 _HEAD = re.compile(
     rf"{SPACE}(?P<label>call:|:)?{SPACE}(?P<name>{NAME}){SPACE}(?P<bracket>[{{(])?"

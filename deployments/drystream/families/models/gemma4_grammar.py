@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from drystream.families.calls.parameters import referred_schema
-from drystream.families.parsers.segments import Json
+from drystream.families.common.calls.parameters import referred_schema
+from drystream.families.common.segments import Json
 
 _TYPE_RULES = ("string", "integer", "number", "boolean", "null", "object")
 _NOTHING = '""'

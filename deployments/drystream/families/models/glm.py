@@ -5,13 +5,13 @@ A call is `NAME<arg_key>KEY</arg_key><arg_value>value</arg_value>`.
 
 from collections.abc import Collection
 
-from drystream.families.calls.reading import MARKERS, NAME, CallText, ParsedCalls
-from drystream.families.calls.tagged import TaggedReader, Tags
+from drystream.families.common.calls.reading import MARKERS, NAME, CallText, ParsedCalls
+from drystream.families.common.calls.tagged import TaggedReader, Tags
+from drystream.families.common.marked_family import MarkedFamily
+from drystream.families.common.segments import Json
+from drystream.families.common.structural_tags import arguments, literal, optional
 from drystream.families.family import THINK_TAGS, Markers
-from drystream.families.marked_family import MarkedFamily
 from drystream.families.models.qwen3 import Qwen3
-from drystream.families.parsers.segments import Json
-from drystream.families.structural_tags import arguments, literal, optional
 
 _TAGS = Tags(
     head=f"(?P<name>{NAME})",

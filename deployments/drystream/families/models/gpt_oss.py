@@ -5,16 +5,14 @@ Each message's header says what it is.
 
 from collections.abc import Callable
 
-from drystream.families.family import Family, Markers, PromptEnd, ReplyShape, last_index
-from drystream.families.parsers.harmony import HarmonyParser
-from drystream.families.parsers.segments import (
+from drystream.families.common.segments import (
     Json,
     Parser,
     ParserSettings,
     Role,
     TokenBytes,
 )
-from drystream.families.structural_tags import (
+from drystream.families.common.structural_tags import (
     any_tokens_but,
     any_tool,
     arguments,
@@ -23,6 +21,8 @@ from drystream.families.structural_tags import (
     optional,
     sequence,
 )
+from drystream.families.family import Family, Markers, PromptEnd, ReplyShape, last_index
+from drystream.families.models.harmony_parser import HarmonyParser
 
 
 class GptOss(Family):

@@ -7,16 +7,15 @@ import json
 import re
 from collections.abc import Collection
 
-from drystream.families.calls.json_calls import (
+from drystream.families.common.calls.json_calls import (
     object_starts,
     read_arguments,
     read_objects,
 )
-from drystream.families.calls.reading import NAME, SPACE, CallText, ParsedCalls
-from drystream.families.family import Markers, ReplyShape
-from drystream.families.marked_family import MarkedFamily
-from drystream.families.parsers.segments import Json, Role
-from drystream.families.structural_tags import (
+from drystream.families.common.calls.reading import NAME, SPACE, CallText, ParsedCalls
+from drystream.families.common.marked_family import MarkedFamily
+from drystream.families.common.segments import Json, Role
+from drystream.families.common.structural_tags import (
     arguments,
     either,
     literal,
@@ -24,6 +23,7 @@ from drystream.families.structural_tags import (
     sequence,
     token,
 )
+from drystream.families.family import Markers, ReplyShape
 
 # The form that Meta's guide to custom tools teaches.
 _FUNCTION = re.compile(f"{SPACE}<function=(?P<name>{NAME})>")

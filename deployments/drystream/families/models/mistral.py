@@ -7,17 +7,22 @@ import json
 import re
 from collections.abc import Collection
 
-from drystream.families.calls.json_calls import (
+from drystream.families.common.calls.json_calls import (
     object_starts,
     read_arguments,
     read_objects,
 )
-from drystream.families.calls.reading import NAME, SPACE, CallText, ParsedCalls
-from drystream.families.calls.repairs import MISSING_SEPARATOR
+from drystream.families.common.calls.reading import NAME, SPACE, CallText, ParsedCalls
+from drystream.families.common.calls.repairs import MISSING_SEPARATOR
+from drystream.families.common.marked_family import MarkedFamily
+from drystream.families.common.segments import Json, Role
+from drystream.families.common.structural_tags import (
+    arguments,
+    literal,
+    optional,
+    sequence,
+)
 from drystream.families.family import Markers, ReplyShape, ThoughtMarkers
-from drystream.families.marked_family import MarkedFamily
-from drystream.families.parsers.segments import Json, Role
-from drystream.families.structural_tags import arguments, literal, optional, sequence
 
 _HEAD = re.compile(
     rf"{SPACE}(?P<name>{NAME})(?:\[CALL_ID\]\w*+)?(?P<separator>{SPACE}\[ARGS\])?"

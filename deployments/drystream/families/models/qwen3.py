@@ -3,12 +3,12 @@
 import json
 from collections.abc import Collection
 
-from drystream.families.calls.json_calls import object_starts, read_objects
-from drystream.families.calls.reading import CallText, ParsedCalls
+from drystream.families.common.calls.json_calls import object_starts, read_objects
+from drystream.families.common.calls.reading import CallText, ParsedCalls
+from drystream.families.common.marked_family import MarkedFamily
+from drystream.families.common.segments import Json, Role
+from drystream.families.common.structural_tags import arguments, literal
 from drystream.families.family import THINK_TAGS, Markers
-from drystream.families.marked_family import MarkedFamily
-from drystream.families.parsers.segments import Json, Role
-from drystream.families.structural_tags import arguments, literal
 
 
 class Qwen3(MarkedFamily):

@@ -5,12 +5,12 @@ A call is `<function=NAME><parameter=KEY>value</parameter></function>`.
 
 from collections.abc import Collection
 
-from drystream.families.calls.reading import MARKERS, NAME, CallText, ParsedCalls
-from drystream.families.calls.tagged import TaggedReader, Tags
+from drystream.families.common.calls.reading import MARKERS, NAME, CallText, ParsedCalls
+from drystream.families.common.calls.tagged import TaggedReader, Tags
+from drystream.families.common.segments import Json
+from drystream.families.common.structural_tags import arguments, literal
 from drystream.families.family import Markers
 from drystream.families.models.qwen3 import Qwen3
-from drystream.families.parsers.segments import Json
-from drystream.families.structural_tags import arguments, literal
 
 _TAGS = Tags(
     head=rf"""<function=["']?(?P<name>{NAME})["']?>""",

@@ -5,7 +5,7 @@ import secrets
 from drystream.core.token_bytes import TokenBytes
 from drystream.events import Reasoning, Text, ToolCall
 from drystream.families import FAMILIES, ParserSettings
-from drystream.families.parsers.segments import (
+from drystream.families.common.segments import (
     AnswerText,
     Call,
     Segment,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from drystream.core.messages import Chunk, Json, OutputRules, PositionLogprobs
 from drystream.core.token_bytes import TokenBytes
 from drystream.events import Finish, Reasoning, Text, ToolCall
-from drystream.families.parsers.segments import Call
+from drystream.families.common.segments import Call
 from drystream.gateway.generation.phrases import PhraseMatcher
 from drystream.gateway.output.channels import Channels, Content
 from drystream.gateway.output.dry_trace import Trace

@@ -8,7 +8,7 @@ import json
 from drystream.core.messages import Chat, Constraint, Json, Request
 from drystream.errors import refuse, show
 from drystream.families import BadSchema, Markers, ReplyShape
-from drystream.families.parsers.segments import ThoughtState
+from drystream.families.common.segments import ThoughtState
 from drystream.resolver.json_schema.drafts import without
 from drystream.resolver.json_schema.keywords import unenforced_keywords
 from drystream.resolver.json_schema.modern import modernized, unread_keywords

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from drystream.core.messages import Json
-from drystream.families.calls.parameters import json_type
+from drystream.families.common.calls.parameters import json_type
 from drystream.resolver.json_schema import notation
 from drystream.resolver.json_schema.alternatives import any_object, are_objects, either
 from drystream.resolver.json_schema.drafts import (

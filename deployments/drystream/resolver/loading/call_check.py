@@ -4,7 +4,7 @@ from drystream.core.messages import Chat
 from drystream.core.token_bytes import TokenBytes
 from drystream.errors import RequestError
 from drystream.families import ParserSettings
-from drystream.families.parsers.segments import Call
+from drystream.families.common.segments import Call
 from drystream.resolver.loading.model_facts import ModelFacts
 
 _NAME = "look_up"

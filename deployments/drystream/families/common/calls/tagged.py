@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
-from drystream.families.calls.parameter_types import value_of_text
-from drystream.families.calls.parameters import Parameters
-from drystream.families.calls.reading import (
+from drystream.families.common.calls.parameter_types import value_of_text
+from drystream.families.common.calls.parameters import Parameters
+from drystream.families.common.calls.reading import (
     ANY_BOUNDARY,
     BOUNDARIES,
     CLOSE,
@@ -20,8 +20,8 @@ from drystream.families.calls.reading import (
     CallText,
     NeedsMoreText,
 )
-from drystream.families.calls.repairs import MISSING_TAG
-from drystream.families.parsers.segments import Call, Json
+from drystream.families.common.calls.repairs import MISSING_TAG
+from drystream.families.common.segments import Call, Json
 
 _LAST_TAG = re.compile(r"</(?P<name>[\w.-]++)>\s*+\Z")
 _LONGEST_INDENT = 32

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from drystream.families.calls.parameters import Parameters, allows_string
-from drystream.families.calls.reading import (
+from drystream.families.common.calls.parameters import Parameters, allows_string
+from drystream.families.common.calls.reading import (
     BOUNDARIES,
     CLOSE,
     SPACE,
@@ -14,15 +14,15 @@ from drystream.families.calls.reading import (
     UnreadableCall,
     with_repair,
 )
-from drystream.families.calls.repairs import (
+from drystream.families.common.calls.repairs import (
     MISSING_ARGUMENTS,
     MISSING_BRACE,
     MISSING_BRACKET,
     MISSING_QUOTE,
     SURPLUS_BRACE,
 )
-from drystream.families.calls.values import JsonReader, read_whole_value
-from drystream.families.parsers.segments import Call, Json
+from drystream.families.common.calls.values import JsonReader, read_whole_value
+from drystream.families.common.segments import Call, Json
 
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input")
 _LOST_ENDS = {MISSING_BRACE, MISSING_BRACKET, MISSING_QUOTE}

@@ -10,10 +10,10 @@ import json
 from bisect import bisect_right
 from typing import Any, NamedTuple
 
-from drystream.families.calls.extent import CallExtent, CallRules, ExtentFinder
-from drystream.families.calls.parameter_types import with_strings_retyped
-from drystream.families.calls.parameters import Parameters
-from drystream.families.calls.reading import (
+from drystream.families.common.calls.extent import CallExtent, CallRules, ExtentFinder
+from drystream.families.common.calls.parameter_types import with_strings_retyped
+from drystream.families.common.calls.parameters import Parameters
+from drystream.families.common.calls.reading import (
     ANY_BOUNDARY,
     ANY_MARKER,
     CLOSE,
@@ -26,7 +26,7 @@ from drystream.families.calls.reading import (
     ParsedCalls,
     UnreadableCall,
 )
-from drystream.families.parsers.segments import Call, Role, TokenPart
+from drystream.families.common.segments import Call, Role, TokenPart
 
 # Reading again at every marker would take quadratic time, so all readings together
 # may only be this long.

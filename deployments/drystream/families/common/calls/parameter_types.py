@@ -4,15 +4,15 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from drystream.families.calls.parameters import (
+from drystream.families.common.calls.parameters import (
     Parameters,
     Types,
     allows_string,
     json_type,
 )
-from drystream.families.calls.repairs import PYTHON_LITERAL
-from drystream.families.calls.values import read_whole_value
-from drystream.families.parsers.segments import Call
+from drystream.families.common.calls.repairs import PYTHON_LITERAL
+from drystream.families.common.calls.values import read_whole_value
+from drystream.families.common.segments import Call
 
 _JSON_SYNTAX = re.compile(r'[][{}"]')
 

@@ -4,18 +4,17 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection
 from functools import partial
 
-from drystream.families.calls.extent import CallRules
-from drystream.families.calls.reading import CallText, ParsedCalls
-from drystream.families.family import Family, Markers, PromptEnd, ReplyShape, last_index
-from drystream.families.parsers.marked import MarkedParser
-from drystream.families.parsers.segments import (
+from drystream.families.common.calls.extent import CallRules
+from drystream.families.common.calls.reading import CallText, ParsedCalls
+from drystream.families.common.marked_parser import MarkedParser
+from drystream.families.common.segments import (
     Json,
     Parser,
     ParserSettings,
     Role,
     TokenBytes,
 )
-from drystream.families.structural_tags import (
+from drystream.families.common.structural_tags import (
     NEWLINES,
     any_tokens_but,
     any_tool,
@@ -24,6 +23,7 @@ from drystream.families.structural_tags import (
     optional,
     sequence,
 )
+from drystream.families.family import Family, Markers, PromptEnd, ReplyShape, last_index
 
 
 class MarkedFamily(Family):

@@ -6,7 +6,7 @@ Every `$ref`, `anyOf`, `oneOf` and `allOf` is followed.
 from typing import Any
 from urllib.parse import unquote
 
-from drystream.families.parsers.segments import Json
+from drystream.families.common.segments import Json
 
 _JSON_TYPES = {
     bool: "boolean",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from drystream.families.calls.reading import (
+from drystream.families.common.calls.reading import (
     ANY_BOUNDARY,
     CLOSE,
     OPEN,
@@ -17,7 +17,7 @@ from drystream.families.calls.reading import (
     ParsedCalls,
     with_repair,
 )
-from drystream.families.parsers.segments import Call, Json
+from drystream.families.common.segments import Call, Json
 
 _LONGEST_TAG = 200
 _REST_OF_A_CALL = re.compile(f"}}|</|{QUOTE}")

@@ -6,7 +6,7 @@ ordinary tokens.
 
 from collections.abc import Callable, Iterable, Mapping
 
-from drystream.families.parsers.segments import Json
+from drystream.families.common.segments import Json
 
 NEWLINES: Json = {"type": "regex", "pattern": r"\n{0,2}"}
 

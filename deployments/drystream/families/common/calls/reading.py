@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from drystream.families.parsers.segments import Call, Json
+from drystream.families.common.segments import Call, Json
 
 OPEN = "\ud800"
 CLOSE = "\ud801"

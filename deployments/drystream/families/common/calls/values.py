@@ -8,7 +8,7 @@ import math
 import re
 from typing import Any, ClassVar
 
-from drystream.families.calls.reading import (
+from drystream.families.common.calls.reading import (
     ANY_BOUNDARY,
     ANY_MARKER,
     CLOSE,
@@ -17,14 +17,14 @@ from drystream.families.calls.reading import (
     CallText,
     NeedsMoreText,
 )
-from drystream.families.calls.repairs import (
+from drystream.families.common.calls.repairs import (
     MISSING_BRACE,
     MISSING_BRACKET,
     MISSING_QUOTE,
     OTHER_QUOTES,
     PYTHON_LITERAL,
 )
-from drystream.families.parsers.segments import Json
+from drystream.families.common.segments import Json
 
 _DEEPEST = 200
 _MEMBER = re.compile(r"""[,{]\s*+["']?[\w.-]++["']?\s*+[:=]""")

@@ -4,10 +4,14 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from drystream.families.calls.extent import CallRules
-from drystream.families.calls.held import MOST_PARTS_REREAD, HeldCall, SettledCall
-from drystream.families.calls.reading import ParsedCalls
-from drystream.families.parsers.segments import (
+from drystream.families.common.calls.extent import CallRules
+from drystream.families.common.calls.held import (
+    MOST_PARTS_REREAD,
+    HeldCall,
+    SettledCall,
+)
+from drystream.families.common.calls.reading import ParsedCalls
+from drystream.families.common.segments import (
     AnswerText,
     Call,
     ParserSettings,

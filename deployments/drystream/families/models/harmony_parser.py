@@ -8,11 +8,15 @@ from collections import deque
 from functools import partial
 from typing import Literal
 
-from drystream.families.calls.extent import CallRules
-from drystream.families.calls.held import MOST_PARTS_REREAD, HeldCall, SettledCall
-from drystream.families.calls.json_calls import read_arguments
-from drystream.families.calls.reading import CallText, ParsedCalls
-from drystream.families.parsers.segments import (
+from drystream.families.common.calls.extent import CallRules
+from drystream.families.common.calls.held import (
+    MOST_PARTS_REREAD,
+    HeldCall,
+    SettledCall,
+)
+from drystream.families.common.calls.json_calls import read_arguments
+from drystream.families.common.calls.reading import CallText, ParsedCalls
+from drystream.families.common.segments import (
     AnswerText,
     Call,
     ParserSettings,

@@ -1,0 +1,1 @@
+"""What families are built from: a parser for markers, and readers of calls."""

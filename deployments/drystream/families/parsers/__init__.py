@@ -1,1 +1,0 @@
-"""Sorts a reply's token IDs into thoughts, the answer and calls."""

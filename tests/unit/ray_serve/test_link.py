@@ -265,6 +265,19 @@ async def test_no_call_waits_for_a_closed_port_until_it_opens_again(replica, cal
 
 
 @linked
+async def test_a_port_that_accepts_and_hangs_up_is_not_used_again(replica, caller):
+    async with await asyncio.start_server(
+        lambda reader, writer: writer.close(), "127.0.0.1"
+    ) as sidecar:
+        address = replica.address._replace(port=sidecar.sockets[0].getsockname()[1])
+        with pytest.raises(LinkLostError):
+            await caller_to(address).start(["echo"]).next_result()
+        for _ in range(20):
+            assert caller_to(address) is None
+            await asyncio.sleep(0.001)
+
+
+@linked
 async def test_closing_waits_for_the_running_calls(replica, caller):
     call = await begun(caller)
     closing = asyncio.create_task(replica.listener.close())

@@ -63,6 +63,7 @@ class Caller(FrameConnection):
         super().__init__()
         self.loop = asyncio.get_running_loop()
         self._address = address
+        self._was_welcomed = False
         self._calls: WeakValueDictionary[int, Call] = WeakValueDictionary()
         self._numbers = itertools.count()
         self._unsent.append(address.secret)
@@ -82,6 +83,10 @@ class Caller(FrameConnection):
         return call
 
     def frame_received(self, kind: int, call_number: int, payload: bytearray) -> None:
+        if kind == FrameKind.WELCOME:
+            self._was_welcomed = True
+            _unreachable.pop(self._address, None)
+            return
         if call_number == WHOLE_LINK:
             self.send(FrameKind.CREDIT, WHOLE_LINK)
             return
@@ -97,6 +102,8 @@ class Caller(FrameConnection):
 
     def connection_lost(self, error: Exception | None) -> None:
         _callers.pop(self._address, None)
+        if not self._was_welcomed:
+            _unreachable[self._address] = None
         for call in list(self._calls.values()):
             call.end(LinkLostError(error))
 
@@ -107,10 +114,7 @@ class Caller(FrameConnection):
                     lambda: self, address.host, address.port
                 )
         except OSError as error:
-            _unreachable[address] = None
             self.connection_lost(error)
-        else:
-            _unreachable.pop(address, None)
 
 
 class LinkLostError(Exception):

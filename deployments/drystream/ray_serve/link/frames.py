@@ -44,6 +44,8 @@ class FrameKind(IntEnum):
     CREDIT = 5
     ERROR = 6
     END = 7
+    WELCOME = 8
+    """The answer to the secret. A sidecar may accept what the replica never sees."""
 
 
 class FrameConnection(asyncio.Protocol, ABC):

@@ -97,6 +97,7 @@ class _CallerConnection(FrameConnection):
         elif hmac.compare_digest(received[:_SECRET_BYTES], self._listener.secret):
             self._greeting = None
             self._listener.connections.add(self)
+            self.send(FrameKind.WELCOME, WHOLE_LINK)
             self.data_received(received[_SECRET_BYTES:])
         else:
             self.close()

@@ -4,8 +4,10 @@ The resolvers are real, and no test needs an engine.
 """
 
 import asyncio
+from itertools import accumulate
 from unittest.mock import Mock
 
+import httpx
 import pytest
 from starlette.testclient import TestClient
 
@@ -13,6 +15,7 @@ from drystream import RequestError, UnavailableError
 from drystream.config import GatewayConfig, LiveConfig
 from drystream.config.keys import key_digest
 from drystream.core.messages import ModelCard
+from drystream.gateway.http import body as bodies
 from drystream.gateway.http.api import create_app
 from drystream.gateway.http.request_context import RequestContext
 from drystream.gateway.models.backend import ModelStatus
@@ -267,3 +270,28 @@ def test_a_models_state(model, resolver, state):
         model_status({"deployments": {"model": model, "resolver": resolver}}).state
         == state
     )
+
+
+def test_a_burst_of_large_bodies_is_not_all_parsed_at_once(catalog, monkeypatch):
+    changes = []
+
+    def count(step, change):
+        original = getattr(bodies, step)
+
+        def counted(*arguments):
+            changes.append(change)
+            return original(*arguments)
+
+        monkeypatch.setattr(bodies, step, counted)
+
+    async def burst():
+        transport = httpx.ASGITransport(serve(catalog).app)
+        body = {"model": "qwen3", "tokens": [], "foreign": [300] * 50_000}
+        async with httpx.AsyncClient(transport=transport) as client:
+            posts = [client.post("http://a/detokenize", json=body) for _ in range(16)]
+            return await asyncio.gather(*posts)
+
+    count("_parse", 1)
+    count("_validate", -1)
+    assert {reply.status_code for reply in asyncio.run(burst())} == {200}
+    assert max(accumulate(changes)) <= 2

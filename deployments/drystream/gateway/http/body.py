@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
@@ -54,17 +55,21 @@ async def read_body(request: Request, schema: type[Body]) -> Body:
         del body[: len(codecs.BOM_UTF8)]
 
     limits = [config.max_json_values for config in configs]
-    fields, value_count = await _in_thread_if_large(size, partial(_parse, body, limits))
+    turn = context.catalog.parsing_turns if size >= _SMALL_BYTES else nullcontext()
+    async with turn:
+        parse = partial(_parse, body, limits)
+        fields, value_count = await _in_thread_if_large(size, parse)
 
-    name = fields.get("model")
-    if name in (None, ""):
-        name = request.query_params.get("model")
-    await context.choose(name)
+        name = fields.get("model")
+        if name in (None, ""):
+            name = request.query_params.get("model")
+        await context.choose(name)
 
-    config = context.service.config
-    check_size(size, config.max_body_bytes)
-    _check_value_count(value_count, config.max_json_values)
-    return await _in_thread_if_large(size, partial(_validate, fields, schema, config))
+        config = context.service.config
+        check_size(size, config.max_body_bytes)
+        _check_value_count(value_count, config.max_json_values)
+        validate = partial(_validate, fields, schema, config)
+        return await _in_thread_if_large(size, validate)
 
 
 def _possible_configs(context: RequestContext) -> list[LiveConfig]:

@@ -55,6 +55,8 @@ class Catalog:
         """The first one serves the requests that name no model."""
         self.services: dict[str, Service] = {}
         self.ongoing_by_key: Counter[str] = Counter()
+        self.parsing_turns = asyncio.Semaphore(2)
+        """For large bodies. Parsed, one can take ten times its size."""
         self._connect = connect
         self._fallback_digest: str | None = None
         if key_from_environment is not None:

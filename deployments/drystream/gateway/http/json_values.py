@@ -16,7 +16,7 @@ def count_values(text: bytes | bytearray) -> int:
     characters = np.frombuffer(unescaped, np.uint8)
     # Of a string, this leaves only its closing quote.
     in_string = np.logical_xor.accumulate(characters == ord('"'))
-    outside = characters[~in_string].tobytes()
+    outside: bytes = characters[~in_string].tobytes()
 
     containers = outside.count(b"[") + outside.count(b"{")
     strings = outside.count(b'"')

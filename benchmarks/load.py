@@ -12,6 +12,8 @@ import psutil
 AS_SHIPPED = {
     "RAY_metrics_report_interval_ms": "10000",
     "RAY_SERVE_STATUS_GAUGE_REPORT_INTERVAL_S": "10",
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.1",
+    "RAY_raylet_report_resources_period_milliseconds": "100",
 }
 """Undoes what the tests change about a server."""
 # Spelt out, because llama-server's defaults are not neutral.

@@ -1,6 +1,7 @@
 """Imports nothing heavy, so that the kernel's tests run with only torch and Triton."""
 
 import os
+from itertools import filterfalse
 
 import pytest
 
@@ -31,6 +32,8 @@ SERVERS = (
     *RELEASES,
     "steered",
 )
+# The quick run starts one server for each worker, since a start takes up to a minute.
+QUICK_SERVERS = ("smol", "qwen3")
 TIERS_OF_THEIR_OWN = ("clients", "kubernetes")
 
 
@@ -38,7 +41,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--full",
         action="store_true",
-        help="also run clusters, faults and the GPU build",
+        help="also run the other servers, clusters, faults and the GPU build",
     )
     parser.addoption(
         "--clients",
@@ -72,15 +75,20 @@ def pytest_ignore_collect(collection_path, config):
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
-        config.hook.pytest_deselected(
-            items=[item for item in items if item.get_closest_marker("full")]
-        )
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+        config.hook.pytest_deselected(items=list(filter(_is_slow, items)))
+        items[:] = filterfalse(_is_slow, items)
 
     items.sort(key=_turn)
     if config.pluginmanager.has_plugin("xdist"):
         for item in items:
             item.add_marker(pytest.mark.xdist_group(_group(item)))
+
+
+def _is_slow(item):
+    if item.path.parent.name in TIERS_OF_THEIR_OWN:
+        return False
+    starts_another_server = _shared_server(item) not in (None, *QUICK_SERVERS)
+    return starts_another_server or bool(item.get_closest_marker("full"))
 
 
 def _group(item):

@@ -31,6 +31,9 @@ ENVIRONMENT = {
     # Ray keeps a gauge for two exports, so Serve must set its own as often as Ray
     # exports.
     "RAY_SERVE_STATUS_GAUGE_REPORT_INTERVAL_S": "1",
+    # These two loops are a fifth of what an idle server costs.
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.3",
+    "RAY_raylet_report_resources_period_milliseconds": "500",
 }
 # For engines that run at the same time, which vLLM would pin to the same core.
 SIDE_BY_SIDE = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}

@@ -200,16 +200,14 @@ def server(request, servers):
 
 
 on_both_runners = pytest.mark.parametrize(
-    "server",
-    ["smol", pytest.param("smol_on_v2", marks=pytest.mark.full)],
-    indirect=True,
+    "server", ["smol", "smol_on_v2"], indirect=True
 )
 
 
 @pytest.fixture
 def recorded_cases(request):
-    """The V2 runner gets a quarter: under Triton's interpreter, all take minutes."""
-    sampled = request.node.callspec.params[
-        "server"
-    ] == "smol_on_v2" and not request.config.getoption("--every-case")
-    return lambda name: cases(name)[:: 4 if sampled else 1]
+    """Only --full runs them all, and not under Triton's slow interpreter."""
+    is_interpreted = request.node.callspec.params["server"] == "smol_on_v2"
+    wanted = "--every-case" if is_interpreted else "--full"
+    step = 1 if request.config.getoption(wanted) else 4
+    return lambda name: cases(name)[::step]

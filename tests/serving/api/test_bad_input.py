@@ -204,7 +204,7 @@ EXTREMES = [
 
 on_both_builds = pytest.mark.parametrize(
     "server",
-    ["pieces", pytest.param("speculating", marks=pytest.mark.full)],
+    ["pieces", "speculating"],
     indirect=True,
 )
 
@@ -307,7 +307,6 @@ def test_cors_allows_only_the_listed_origins_and_needs_no_key(pieces):
     assert (allowed(ORIGIN), allowed("https://other.example")) == (ORIGIN, None)
 
 
-@pytest.mark.full
 def test_schemathesis_finds_no_server_error(pieces):
     command = [
         Path(sys.executable).with_name("schemathesis"),

@@ -2,8 +2,6 @@ import json
 import re
 import time
 
-import pytest
-
 from harness.clients import replies
 from harness.servers import chart
 from harness.servers.server import eventually, scrape
@@ -39,7 +37,6 @@ def test_the_gauge_of_refused_settings_outlives_the_reload(gemma4):
     )
 
 
-@pytest.mark.full
 def test_every_metric_of_the_dashboard_is_in_a_real_scrape(gemma4):
     gemma4.http.get("/unknown")
     (text,) = chart.render(dashboard={"enabled": True})["ConfigMap"]["data"].values()

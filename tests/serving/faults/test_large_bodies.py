@@ -56,9 +56,7 @@ def test_a_long_text_has_the_tokens_of_the_whole(server):
     assert [entry["id"] for entry in entries["tokens"]] == expected
 
 
-@pytest.mark.parametrize(
-    "server", ["qwen3", pytest.param("pieces", marks=pytest.mark.full)], indirect=True
-)
+@pytest.mark.parametrize("server", ["qwen3", "pieces"], indirect=True)
 def test_encoding_takes_little_memory_on_every_route(server):
     # 1 MB, for which the tokenizer by itself takes over 150 MB.
     content = "天地玄黃" * 80_000

@@ -61,7 +61,6 @@ def closed_ports(fragile):
     subprocess.check_call([*command, "reopen"], env=ENVIRONMENT | LOOPBACK_RAY)
 
 
-@pytest.mark.full
 @pytest.mark.usefixtures("closed_ports")
 def test_a_link_that_cannot_connect_gives_way_to_serves_transport(fragile):
     for streamed in (False, True):
@@ -89,6 +88,7 @@ def test_a_body_arrives_whole_whatever_its_size_and_pace(qwen3, size, pause):
     assert reply.json() == qwen3.post("/tokenize", content="Hello there")
 
 
+@pytest.mark.full
 def test_a_burst_is_not_sent_to_a_full_resolver_again_and_again(qwen3):
     def rejections():
         return qwen3.logs("replica_*_resolver_*.log").count("Replica at capacity")

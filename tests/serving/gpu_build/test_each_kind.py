@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from drystream.config.settings import has_cpu_build
 from harness.clients import replies
 from harness.servers.engine_device import ON_GPU, SMALL_CACHE, start_server
 from harness.servers.server import LATE_COMPILATION, WATCHING_COMPILATION
@@ -35,13 +36,22 @@ PRESET = {
 PRESET |= {"xtc_probability": 0.5, "temperature": 0.8}
 
 
-@pytest.fixture(scope="module")
-def server(machine, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("each-kind")
-    model = models.pieces(folder / "model")
-    server = start_server(folder, *SMALL_CACHE, model=model)
-    yield server
-    assert server.stop() == []
+if has_cpu_build():
+
+    @pytest.fixture
+    def server(pieces):
+        """The same model, which other tests have started anyway."""
+        return pieces
+
+else:
+
+    @pytest.fixture(scope="module")
+    def server(machine, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("each-kind")
+        model = models.pieces(folder / "model")
+        server = start_server(folder, *SMALL_CACHE, model=model)
+        yield server
+        assert server.stop() == []
 
 
 def tokens(server, **fields):

@@ -29,31 +29,29 @@ THOUGHTS = {
 BEFORE_THE_ANSWER = {"gpt-oss": "<|channel|>final<|message|>"}
 
 
-def on(server, *values, **options):
-    """An engine that is started for one family alone belongs to the full run."""
-    return pytest.param(
-        server, *values, marks=[pytest.mark.full] * (server in RELEASES), **options
-    )
-
-
 def on_each(names):
     return pytest.mark.parametrize(
         ("server", "name"),
-        [on(name, name, id=name) for name in names],
+        [pytest.param(name, name, id=name) for name in names],
         indirect=["server"],
     )
+
+
+def one_for_each_model(recorded):
+    """tests/unit/families/test_calls.py has them all."""
+    return list({case["model"]: case for case in reversed(recorded)}.values())
 
 
 @both_ways
 @pytest.mark.parametrize(
     ("server", "case"),
     [
-        on(
+        pytest.param(
             {"qwen3.5": "pieces"}.get(case["model"], case["model"]),
             case,
             id=case["name"],
         )
-        for case in cases("calls") + cases("families")
+        for case in one_for_each_model(cases("calls")) + cases("families")
     ],
     indirect=["server"],
 )

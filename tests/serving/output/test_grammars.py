@@ -198,7 +198,6 @@ def test_a_real_model_keeps_to_a_pattern_and_a_length(smol):
     assert len(flight["why"]) <= 20
 
 
-@pytest.mark.full
 def test_a_grammar_holds_under_speculation(speculating):
     text = "one two " * 6
     assert said(speculating, text, grammar='root ::= "one two "+') == text

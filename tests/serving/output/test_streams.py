@@ -184,6 +184,7 @@ def test_a_quiet_stream_gets_keep_alives(qwen3, route, ping):
     assert ping in qwen3.http.post(route, json=body).text
 
 
+@pytest.mark.full
 def test_a_client_that_stops_reading_is_dropped(qwen3):
     body = {"prompt": "Say", "stream": True, "n_probs": 100} | qwen3.say(
         "a", repeat=True, pause=0.005

@@ -2,8 +2,6 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 
 def tokens(server, prompt, seed, count=12):
     body = {
@@ -16,7 +14,6 @@ def tokens(server, prompt, seed, count=12):
     return server.post("/completion", **body, return_tokens=True)["tokens"]
 
 
-@pytest.mark.full
 def test_a_seeded_prompt_that_is_split_over_steps(fragile):
     engines = fragile.descendants("VLLM::EngineCore")
     prompt = [300 + index % 47 for index in range(6000)]

@@ -27,7 +27,7 @@ def next_logprobs(server, prompt):
 
 @pytest.mark.parametrize(
     "server",
-    ["qwen3", pytest.param("speculating", marks=pytest.mark.full)],
+    ["qwen3", "speculating"],
     indirect=True,
 )
 def test_scores_equal_those_of_generating_across_slices_and_with_a_cached_prefix(

@@ -63,9 +63,11 @@ def dsml(body):
 @pytest.mark.parametrize(
     "case", cases("calls") + cases("families"), ids=lambda case: case["name"]
 )
-def test_recorded_case(release, case):
-    reply = say(release(case["model"]), case["say"], **replies.case_request(case))
-    assert reply | {"content": reply["content"].strip()} == case["expect"]
+def test_recorded_case(release, tiny, case):
+    on_sentencepiece = [tiny["pieces"]] * (case["model"] == "qwen3.5")
+    for model in (release(case["model"]), *on_sentencepiece):
+        reply = say(model, case["say"], **replies.case_request(case))
+        assert reply | {"content": reply["content"].strip()} == case["expect"]
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,8 @@ from drystream.ray_serve.replica_tuning import tune_replica
 if TYPE_CHECKING:
     from drystream.model.engine import Engine
 
+logger = logging.getLogger("ray.serve")
+
 
 class ModelDeployment(LinkedDeployment):
     async def __init__(self, config: EngineConfig) -> None:  # type: ignore[misc]
@@ -38,7 +40,7 @@ class ModelDeployment(LinkedDeployment):
     async def _start_engine(self, config: EngineConfig) -> "Engine":
         check_machine(config)
         if config.on_gpu and (warning := toolkit_warning()):
-            logging.getLogger("ray.serve").warning("%s", warning)
+            logger.warning("%s", warning)
         os.environ.setdefault("VLLM_HOST_IP", ray.util.get_node_ip_address())
         from drystream.model.engine import Engine  # only here is vLLM needed
 
@@ -48,6 +50,7 @@ class ModelDeployment(LinkedDeployment):
         except ConfigError:
             raise
         except Exception as error:
+            logger.exception("The engine did not start.")
             # vLLM's own errors cannot be pickled, and Ray would hide them.
             raise ConfigError(explain(error, config, _own_log_files())) from None
         return engine
@@ -96,7 +99,7 @@ def _own_log_files() -> list[Path]:
 @contextmanager
 def _keeping_serves_log_file() -> Iterator[None]:
     """vLLM's logging setup closes every handler, and a closed buffer only grows."""
-    handlers = logging.getLogger("ray.serve").handlers
+    handlers = logger.handlers
     targets = {
         handler: handler.target
         for handler in handlers

@@ -29,6 +29,7 @@ def error_of_engine(folder, model, *flags):
     finally:
         server.stop()
     assert "Traceback" not in server.output
+    assert "The engine did not start.\nTraceback" in server.logs("replica_*")
     return server.output.splitlines()[-2]
 
 

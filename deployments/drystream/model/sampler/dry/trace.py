@@ -31,7 +31,8 @@ class Tracer:
         return repeats
 
     def _most_penalised(self, generated: int) -> list[Repeat]:
-        found = self._dry.penalties(np.frombuffer(self._history, np.int32))
+        # A copy: Numba can hold on to a view, and the history could then not grow.
+        found = self._dry.penalties(np.array(self._history, np.int32))
         order = np.lexsort((found["token"], -found["penalty"]))
         ranked = found[order]
         # The generated token is always listed, so that a repeat never looks avoided.

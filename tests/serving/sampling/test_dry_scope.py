@@ -5,7 +5,6 @@ import pytest
 from harness.clients import replies
 from harness.data import cases
 from harness.tiny_models.models import WEATHER
-from tests.serving.output.test_families import on
 
 CHAT = "/v1/chat/completions"
 PATH = "/srv/app/services/invoices/total_invoice_loader.py"
@@ -69,7 +68,7 @@ def _first_call_of_each_model():
 @pytest.mark.parametrize(
     ("server", "case"),
     [
-        on(
+        pytest.param(
             {"qwen3.5": "pieces"}.get(case["model"], case["model"]),
             case,
             id=case["model"],

@@ -3,6 +3,8 @@
 import asyncio
 import gc
 import pickle
+import socket
+from unittest.mock import patch
 
 import pytest
 
@@ -275,6 +277,19 @@ async def test_a_port_that_accepts_and_hangs_up_is_not_used_again(replica, calle
         for _ in range(20):
             assert caller_to(address) is None
             await asyncio.sleep(0.001)
+
+
+@linked
+async def test_a_port_that_accepts_and_stays_silent_is_given_up(replica, caller):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as sidecar,
+        patch("drystream.ray_serve.link.caller._CONNECT_SECONDS", 0.1),
+    ):
+        address = replica.address._replace(port=sidecar.getsockname()[1])
+        call = caller_to(address).start(["echo"])
+        with pytest.raises(LinkLostError):
+            await asyncio.wait_for(call.next_result(), 10)
+        assert caller_to(address) is None
 
 
 @linked

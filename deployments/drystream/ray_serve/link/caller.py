@@ -63,7 +63,7 @@ class Caller(FrameConnection):
         super().__init__()
         self.loop = asyncio.get_running_loop()
         self._address = address
-        self._was_welcomed = False
+        self._welcome = asyncio.Event()
         self._calls: WeakValueDictionary[int, Call] = WeakValueDictionary()
         self._numbers = itertools.count()
         self._unsent.append(address.secret)
@@ -84,7 +84,7 @@ class Caller(FrameConnection):
 
     def frame_received(self, kind: int, call_number: int, payload: bytearray) -> None:
         if kind == FrameKind.WELCOME:
-            self._was_welcomed = True
+            self._welcome.set()
             _unreachable.pop(self._address, None)
             return
         if call_number == WHOLE_LINK:
@@ -102,7 +102,8 @@ class Caller(FrameConnection):
 
     def connection_lost(self, error: Exception | None) -> None:
         _callers.pop(self._address, None)
-        if not self._was_welcomed:
+        self._opening.cancel()
+        if not self._welcome.is_set():
             _unreachable[self._address] = None
         for call in list(self._calls.values()):
             call.end(LinkLostError(error))
@@ -113,8 +114,12 @@ class Caller(FrameConnection):
                 await self.loop.create_connection(
                     lambda: self, address.host, address.port
                 )
+                await self._welcome.wait()
         except OSError as error:
-            self.connection_lost(error)
+            if self._transport:
+                self._transport.abort()  # which reports the loss
+            else:
+                self.connection_lost(error)
 
 
 class LinkLostError(Exception):

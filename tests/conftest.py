@@ -61,16 +61,17 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path, config):
-    if collection_path.name.startswith("test_") and collection_path.suffix == ".py":
-        folder = collection_path.parent.name
-        return (
-            any(
-                (folder == tier) != config.getoption(f"--{tier}")
-                for tier in TIERS_OF_THEIR_OWN
-            )
-            or None
-        )
-    return None
+    if not collection_path.match("test_*.py"):
+        return None
+    wanted = [tier for tier in TIERS_OF_THEIR_OWN if config.getoption(f"--{tier}")]
+    if _own_tier(collection_path) in (wanted or [None]):
+        return None  # False would overrule --ignore
+    return True
+
+
+def _own_tier(file):
+    """Only a folder at the top counts: `unit/kubernetes` has ordinary tests."""
+    return next((x for x in TIERS_OF_THEIR_OWN if file.match(f"tests/{x}/*")), None)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -85,7 +86,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _is_slow(item):
-    if item.path.parent.name in TIERS_OF_THEIR_OWN:
+    if _own_tier(item.path):
         return False
     starts_another_server = _shared_server(item) not in (None, *QUICK_SERVERS)
     return starts_another_server or bool(item.get_closest_marker("full"))

@@ -45,7 +45,7 @@ def array(entry):
 
 def most_ids():
     """A million, which is nearly all that `max_json_values` lets through."""
-    return array("  40000")
+    return array("    300")
 
 
 def keys():

@@ -66,6 +66,9 @@ def take_turns(folder, model, measure, turn_count, *alterations):
                 environment=NODE_ENVIRONMENT | LOOPBACK_RAY | AS_SHIPPED | variables,
             )
             stack.callback(servers[name].stop)
+            # HAProxy is still reloading at first, and dies if it is frozen then.
+            settling = {"ignore_eos": True}
+            uvloop.run(gateway.run_streams(servers[name].port, 1, 300, settling))
 
         turns = {name: [] for name in servers}
         for _ in range(turn_count):

@@ -31,3 +31,7 @@ def shared(path):
             f"needs ../shared/{path}, a third-party file that the project does not ship"
         )
     return SHARED / path
+
+
+def first_of_each_model(recorded):
+    return list({case["model"]: case for case in reversed(recorded)}.values())

@@ -3,8 +3,11 @@ from functools import cache
 import pytest
 
 from drystream.config import Config
+from drystream.gateway.dialects.openai.chat import ChatRequest
+from drystream.gateway.http.body import validate_body
 from drystream.resolver.loading.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
+from harness.inputs.chats import user
 from harness.tiny_models import family_models, models
 
 QUICK_RELEASES = ("gemma4", "qwen3", "qwen3.5")
@@ -36,6 +39,12 @@ def release(tmp_path_factory):
 def resolver_for(folder, **settings):
     config = Config(model=str(folder), **settings)
     return Resolver(ModelFacts(config), config)
+
+
+def chat_job(model, **fields):
+    """The job that the model's resolver makes of a chat request."""
+    body = {"messages": [user("Hello")]} | fields
+    return model.resolver.prepare(validate_body(body, ChatRequest).to_request()).jobs[0]
 
 
 def on_releases(names):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness.clients import replies
-from harness.data import cases
+from harness.data import cases, first_of_each_model
 from harness.servers.server import eventually
 from harness.tiny_models.models import WEATHER
 from tests.conftest import RELEASES
@@ -37,11 +37,7 @@ def on_each(names):
     )
 
 
-def one_for_each_model(recorded):
-    """tests/unit/families/test_calls.py has them all."""
-    return list({case["model"]: case for case in reversed(recorded)}.values())
-
-
+# tests/unit/families/test_calls.py has all of the calls.
 @both_ways
 @pytest.mark.parametrize(
     ("server", "case"),
@@ -51,7 +47,7 @@ def one_for_each_model(recorded):
             case,
             id=case["name"],
         )
-        for case in one_for_each_model(cases("calls")) + cases("families")
+        for case in first_of_each_model(cases("calls")) + cases("families")
     ],
     indirect=["server"],
 )

@@ -3,7 +3,7 @@
 import pytest
 
 from harness.clients import replies
-from harness.data import cases
+from harness.data import cases, first_of_each_model
 from harness.tiny_models.models import WEATHER
 
 CHAT = "/v1/chat/completions"
@@ -62,7 +62,7 @@ def _first_call_of_each_model():
         for case in cases("families") + cases("calls")
         if case["expect"]["tool_calls"]
     ]
-    return {case["model"]: case for case in reversed(calling)}.values()
+    return first_of_each_model(calling)
 
 
 @pytest.mark.parametrize(

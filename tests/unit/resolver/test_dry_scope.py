@@ -2,25 +2,19 @@
 
 import pytest
 
-from drystream.gateway.dialects.openai.chat import ChatRequest
-from drystream.gateway.http.body import validate_body
 from drystream.model.sampler.dry.settings import BOUNDARY_KEYS
 from harness.inputs.chats import assistant, user
 from harness.inputs.random_calls import TOOLS, write
 from harness.references import plain_dry
 from harness.tiny_models.family_models import MODELS
 from harness.tiny_models.models import WEATHER
+from tests.unit.conftest import chat_job
 
 LOOP = "red fox " * 6
 
 
 def job_of(model, **fields):
-    body = {
-        "messages": [user("Hello")],
-        "dry_multiplier": 1,
-        "dry_scope": "reply",
-    } | fields
-    return model.resolver.prepare(validate_body(body, ChatRequest).to_request()).jobs[0]
+    return chat_job(model, **{"dry_multiplier": 1, "dry_scope": "reply"} | fields)
 
 
 def is_penalised(job, output):

@@ -75,7 +75,7 @@ def _read_args(args: Json) -> Config:
 
 def _checked_card(config: ModelConfig) -> ModelCard:
     facts = ModelFacts(config)
-    all_resolvers(facts, config)
+    all_resolvers(facts, config, commits={})
     return facts.card()
 
 

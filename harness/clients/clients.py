@@ -99,13 +99,13 @@ ROUTINE_FIELDS = {
         "dry_multiplier": 0,
         "dry_base": 1.75,
         "dry_penalty_last_n": -1,
-        "timings_per_token": True,
-        "return_progress": True,
         "reasoning_format": "auto",
     },
     "Claude Code": {
         "metadata": {"user_id": "a"},
-        "context_management": {"edits": []},
+        "context_management": {
+            "edits": [{"type": "clear_thinking_20251015", "keep": "all"}]
+        },
         "temperature": 1,
     },
     "Codex": {

@@ -9,6 +9,14 @@ OPENAI_REASONS = {
     "tool_use": "tool_calls",
 }
 HELLO = [{"role": "user", "content": "Hello"}]
+# The least that each generating route needs.
+ASKING = {
+    "/completion": {"prompt": "Say"},
+    "/v1/completions": {"prompt": "Say"},
+    "/v1/chat/completions": {"messages": HELLO},
+    "/v1/messages": {"messages": HELLO},
+    "/v1/responses": {"input": "Hello"},
+}
 
 
 def _reply(content, reasoning, calls, reason):

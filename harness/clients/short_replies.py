@@ -5,9 +5,9 @@ Left alone, one of its requests can ask for 64 replies that each fill the contex
 
 import schemathesis
 
-from drystream.gateway.dialects.common.fields import _SYNONYMS
+from drystream.gateway.dialects.fields.synonyms import SYNONYMS
 
-_LENGTH_FIELDS = ("max_tokens", *_SYNONYMS["max_tokens"], "max_output_tokens")
+_LENGTH_FIELDS = ("max_tokens", *SYNONYMS["max_tokens"])
 _MOST_TOKENS = 8
 
 

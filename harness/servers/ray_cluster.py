@@ -68,7 +68,7 @@ class RayCluster:
 
 
 @contextmanager
-def ray_cluster(folder, nodes):
+def ray_cluster(folder, nodes, environment=None):
     """The first of `nodes` is the head.
 
     Each holds arguments for `ray.cluster_utils.Cluster.add_node`.
@@ -88,6 +88,7 @@ def ray_cluster(folder, nodes):
         env=ENVIRONMENT
         | LOOPBACK_RAY
         | NODE_ENVIRONMENT
+        | (environment or {})
         | {"PUPPET_SCRIPTS": str(folder), "RAY_AUTH_MODE": "token"},
         cwd=ROOT,
         stdin=subprocess.PIPE,

@@ -13,6 +13,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.numpy import save_file
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, processors
 
+from drystream.core.tokenizer_files import read_tokenizer
 from drystream.resolver.tokenizer.vocabulary import Vocabulary
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -210,7 +211,7 @@ class TinyModel:
 
 @cache
 def _vocabulary(folder):
-    return Vocabulary(json.loads((folder / "tokenizer.json").read_text()))
+    return Vocabulary(read_tokenizer(folder))
 
 
 def gemma4(folder, template=TEMPLATES / "gemma4.jinja"):

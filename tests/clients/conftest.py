@@ -5,6 +5,7 @@ The servers listen on loopback.
 
 import os
 import subprocess
+import time
 
 import pytest
 
@@ -27,7 +28,11 @@ def _steered(folder):
 
 @pytest.fixture
 def steered(servers):
-    return servers.get("steered", _steered)
+    """Whatever a client sends must be known to the server."""
+    server = servers.get("steered", _steered)
+    yield server
+    time.sleep(2)  # for the next export of the metrics
+    assert server.metric("ray_drystream_warnings_total", kind="unknown") == 0
 
 
 class Desk:

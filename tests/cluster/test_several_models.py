@@ -32,6 +32,10 @@ pytestmark = [pytest.mark.full, pytest.mark.usefixtures("machine")]
 PROMPTS = ["Hello world", "the one as two", "abcabd" * 3]
 
 
+def offline_hub(folder):
+    return {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(folder / "hub")}
+
+
 class Service(Endpoint):
     def __init__(self, folder, cluster, metrics_port):
         super().__init__(
@@ -77,17 +81,26 @@ class Service(Endpoint):
             "--config",
             file,
         )
-        result = run_command("serve", *flags, environment=LOOPBACK_RAY)
+        environment = LOOPBACK_RAY | offline_hub(self.folder)
+        result = run_command("serve", *flags, environment=environment)
         assert result.returncode == status, result.stderr
         return result.stderr
+
+    def push_poet(self, commit, seed):
+        """Moves the main branch of the adapter org/poet."""
+        repository = self.folder / "hub/models--org--poet"
+        adapters.adapter(repository / "snapshots" / commit, self.model, seed, rank=32)
+        (repository / "refs").mkdir(exist_ok=True)
+        (repository / "refs/main").write_text(commit)
 
     def states(self):
         return self.http.get("/health").json()["models"]
 
+    def props(self, model):
+        return self.http.get("/props", params={"model": model}).json()
+
     def params(self, model):
-        return self.http.get("/props", params={"model": model}).json()[
-            "default_generation_settings"
-        ]["params"]
+        return self.props(model)["default_generation_settings"]["params"]
 
     def greedy(self, model, prompt):
         body = {
@@ -148,7 +161,9 @@ class Service(Endpoint):
 def service(machine, tmp_path_factory):
     folder, metrics_port = tmp_path_factory.mktemp("several"), free_port()
     with ray_cluster(
-        folder, [{"num_cpus": 3, "metrics_export_port": metrics_port}]
+        folder,
+        [{"num_cpus": 3, "metrics_export_port": metrics_port}],
+        offline_hub(folder),
     ) as cluster:
         service = Service(folder, cluster, metrics_port)
         service.deploy()
@@ -344,9 +359,8 @@ def test_keys_adapters_and_models_come_and_go_and_a_broken_one_harms_no_other(se
     with service.writer_undisturbed():
         coder = entries.pop("coder")
         entries["org/broken"] = {"model": str(broken)}
-        entries["writer"]["adapters"]["poet"] = str(
-            adapters.adapter(service.folder / "poet", service.model, 2, 32)
-        )
+        service.push_poet("a" * 40, seed=2)
+        entries["writer"]["adapters"]["poet"] = "org/poet"
         entries["writer"]["adapters"]["vanishing"] = str(vanishing)
         service.config["api_keys"] = {
             "carol": {"sha256": key_digest("carol's"), "max_ongoing_requests": 1}
@@ -371,8 +385,12 @@ def test_keys_adapters_and_models_come_and_go_and_a_broken_one_harms_no_other(se
 
         del entries["org/broken"], entries["writer"]["adapters"]["vanishing"]
         entries["coder"] = coder | {"temperature": 0.3}
+        service.push_poet("b" * 40, seed=4)
+        entries["writer"]["top_k"] = 900
         service.deploy()
         eventually(lambda: "coder" in service.states())
+        eventually(lambda: service.params("poet")["top_k"] == 900)
+        assert service.props("poet")["adapter"]["revision"] == "a" * 40
         assert service.params("coder")["temperature"] == 0.3
     assert (
         len(

@@ -3,12 +3,14 @@
 Asking for one stops the one before it, since each worker has only a core or so.
 """
 
+import json
+
 import pytest
 
 from harness.data import SHARED, cases
 from harness.servers import gpu_build
 from harness.servers.server import PUPPET, NamedModel, Server
-from harness.tiny_models import adapters, family_models, models
+from harness.tiny_models import adapters, family_models, models, packaging
 from tests.conftest import RELEASES
 
 API_KEY = "correct horse"
@@ -165,13 +167,39 @@ STARTERS = {
 }
 
 
+def _release(name, folder):
+    if name == "mistral-nemo":
+        return packaging.with_both_tokenizers(folder)
+    return family_models.build(name, folder)
+
+
+def _vision_model_with_adapters(folder, model):
+    stray = ["decoder.layers.0.self_attn.k_proj"]
+    modules = {
+        "text-only": adapters.MODULES,
+        "prefixed": [f"language_model.{name}" for name in adapters.MODULES],
+        "stray": stray,
+        "half-stray": adapters.MODULES + stray,
+    }
+    paths = {
+        name: str(adapters.adapter(folder / name, model, modules=names))
+        for name, names in modules.items()
+    }
+    packaging.put_inside_a_vision_model(model)
+    return {"adapters": paths, "engine_args": {"max_lora_rank": 8}}
+
+
 def _releases(folder):
     """A model for each. Only the one in use keeps an engine, to spare memory."""
-    built = {name: family_models.build(name, folder / name) for name in RELEASES}
+    built = {name: _release(name, folder / name) for name in RELEASES}
+    packaging.declare_tokens_in_the_config(built["glm4.6"])
+    entries = {name: {"model": str(model.folder)} for name, model in built.items()}
+    entries["mistral-nemo"]["engine_args"] = {"tokenizer_mode": "mistral"}
+    entries["llama3.1"] |= _vision_model_with_adapters(folder, built["llama3.1"])
     server = Server(
         folder,
         *PUPPET,
-        *(f"--models={name}={model.folder}" for name, model in built.items()),
+        *("--models", json.dumps(entries)),
         "--scaling=model.min_replicas=0",
         "--scaling=model.downscale_delay_s=10",
         "--cold-start-timeout=180",

@@ -4,7 +4,7 @@ import pytest
 
 from drystream.config import Config
 from drystream.gateway.dialects.openai.chat import ChatRequest
-from drystream.gateway.http.body import validate_body
+from drystream.gateway.http.validation import validate_body
 from drystream.resolver.loading.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
 from harness.inputs.chats import user
@@ -41,10 +41,17 @@ def resolver_for(folder, **settings):
     return Resolver(ModelFacts(config), config)
 
 
+def read_request(schema, fields):
+    """These fields, with a short prompt in the form that the route takes."""
+    prompts = {"prompt": "a", "messages": [user("Hello")], "input": "Hello"}
+    own = {key: value for key, value in prompts.items() if key in schema.model_fields}
+    return validate_body(own | fields, schema)
+
+
 def chat_job(model, **fields):
     """The job that the model's resolver makes of a chat request."""
-    body = {"messages": [user("Hello")]} | fields
-    return model.resolver.prepare(validate_body(body, ChatRequest).to_request()).jobs[0]
+    request = read_request(ChatRequest, fields).to_request()
+    return model.resolver.prepare(request).jobs[0]
 
 
 def on_releases(names):

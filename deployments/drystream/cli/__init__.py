@@ -50,7 +50,7 @@ def serve(
     ] = None,
 ) -> None:
     """Start a local Ray and serve one model or several on it."""
-    models = check_models(config, for_serving=not address)
+    models = check_models(config, "deploy" if address else "serve")
     _print_summary(models)
     pinned = config.with_models(model.pinned for model in models)
     if address:
@@ -77,7 +77,7 @@ def check(
         bool, typer.Option("--json", help="Print what /props would.")
     ] = False,
 ) -> None:
-    models = check_models(config, for_serving=False)
+    models = check_models(config, "check")
     if not as_json:
         _print_summary(models)
         return

@@ -1,18 +1,27 @@
 """Validates every model against its files, and keeps only what the commands need."""
 
+import os
 from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Literal
 
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from drystream.cli.console import print_warning
 from drystream.config import Config, ModelConfig
+from drystream.config.engine_names import unknown_names
 from drystream.config.models import check_keys
+from drystream.config.settings import has_cpu_build
 from drystream.core.messages import Json, ModelCard
 from drystream.errors import ConfigError
 from drystream.resolver import report
 from drystream.resolver.adapters import all_resolvers
 from drystream.resolver.loading.model_facts import ModelFacts
 from drystream.resolver.loading.model_files import pin
+from drystream.resolver.loading.text_config import longest_context
+
+Purpose = Literal["check", "serve", "deploy"]
+_BEYOND = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class CheckedModel:
     """What `/props` would say of the model and then of each adapter, by name."""
 
 
-def check_models(config: Config, for_serving: bool) -> list[CheckedModel]:
+def check_models(config: Config, purpose: Purpose) -> list[CheckedModel]:
     """Raises one ConfigError that names every model that fails."""
     disable_progress_bars()
     checked = []
@@ -40,7 +49,7 @@ def check_models(config: Config, for_serving: bool) -> list[CheckedModel]:
         if config.models:
             prefix = f"models.{model.name}: "
         try:
-            checked.append(_check(model, for_serving, prefix))
+            checked.append(_check(model, purpose, prefix))
         except ConfigError as error:
             errors.append(f"{prefix}{error}")
     if errors:
@@ -49,14 +58,16 @@ def check_models(config: Config, for_serving: bool) -> list[CheckedModel]:
     return checked
 
 
-def _check(model: ModelConfig, for_serving: bool, prefix: str) -> CheckedModel:
+def _check(model: ModelConfig, purpose: Purpose, prefix: str) -> CheckedModel:
     pinned = pin(model)
     facts = ModelFacts(pinned)
-    resolvers = all_resolvers(facts, pinned)
+    resolvers = all_resolvers(facts, pinned, commits={})
     for warning in report.warnings(resolvers[0]):
         print_warning(f"{prefix}{warning}")
+    if purpose != "deploy":  # a cluster has a vLLM and variables of its own
+        _check_for_vllm(facts, prefix)
     card = None
-    if for_serving:
+    if purpose == "serve":
         card = facts.card()
     summary = []
     for resolver in resolvers:
@@ -67,3 +78,29 @@ def _check(model: ModelConfig, for_serving: bool, prefix: str) -> CheckedModel:
         for resolver in resolvers
     }
     return CheckedModel(pinned, card, summary, props)
+
+
+def _check_for_vllm(facts: ModelFacts, prefix: str) -> None:
+    """Refuses what vLLM would refuse, but only after minutes of starting."""
+    config = facts.config
+    longest = longest_context(facts.model_config)
+    may_go_beyond = os.environ.get(_BEYOND, "").strip().lower() in ("1", "true")
+    if 0 < longest < config.ctx_size and not may_go_beyond:
+        raise ConfigError(
+            f"ctx_size is {config.ctx_size}, but the model's context is {longest}. "
+            "If you have scaled its positions, raise max_position_embeddings in "
+            f"engine_args.hf_overrides, or set {_BEYOND}=1"
+        )
+    if find_spec("vllm") is None:
+        if config.engine_args or config.speculative_config:
+            print_warning(
+                f"{prefix}vLLM is not installed, so its arguments go unchecked."
+            )
+        return
+    for message in unknown_names(config):
+        if config.on_gpu and has_cpu_build():
+            print_warning(
+                f"{prefix}{message} (in the CPU build that is installed here)"
+            )
+        else:
+            raise ConfigError(message)

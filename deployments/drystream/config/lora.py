@@ -1,5 +1,7 @@
 """The `engine_args` that make room for adapters."""
 
+import re
+
 from drystream.core.messages import Json
 from drystream.errors import show
 
@@ -36,3 +38,8 @@ def check_room_for_adapters(arguments: Json) -> None:
         raise ValueError(
             f"max_cpu_loras is {in_memory}, which is below max_loras ({per_batch})"
         )
+
+
+def is_in_the_text_layers(module: str) -> bool:
+    """Of other modules, an engine may rightly lack some, or store them its own way."""
+    return not re.search(r"vis(ion|ual)|audio|projector|mtp|experts", module)

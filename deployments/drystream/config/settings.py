@@ -28,12 +28,14 @@ from drystream.config.syntax import lists as list_syntax
 from drystream.config.syntax.origins import read_origins
 from drystream.core.messages import Json, ReasoningFormat
 from drystream.core.sampling import (
+    LLAMA_ORDER,
     Count,
     CountOrAll,
     Integer,
     Number,
     Positive,
     Sampling,
+    StageNames,
 )
 from drystream.errors import refuse, show
 from drystream.families import FAMILY_NAMES
@@ -216,6 +218,13 @@ class EngineConfig(BaseModel):
         return " ".join(parts)
 
     @property
+    def tokenizer_source(self) -> tuple[str, str | None]:
+        """Its hub name or folder, and its revision."""
+        if self.tokenizer:
+            return self.tokenizer, self.tokenizer_revision
+        return self.model, self.revision
+
+    @property
     def on_gpu(self) -> bool:
         return _means_gpu(self.device)
 
@@ -292,6 +301,10 @@ class RequestDefaults(Sampling):
 
     model_config = _STRICT_KEYS
 
+    # The stages that we lack stay in this list, so that `check` can warn of them.
+    samplers: StageNames = Field(  # type: ignore[assignment]
+        list(LLAMA_ORDER), description=Sampling.model_fields["samplers"].description
+    )
     dry_sequence_breakers: _TokenBreakers = Field(
         None,
         description="Breakers of exactly one token, comma-separated. "

@@ -1,5 +1,6 @@
 """Finds the files of a model or an adapter, in a folder or on the hub."""
 
+import json
 import os
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from huggingface_hub.errors import (
     RevisionNotFoundError,
 )
 
+from drystream.core.messages import Json
 from drystream.errors import ConfigError, show
 
 ADAPTER_SETTINGS = "adapter_config.json"
@@ -56,6 +58,16 @@ def _cause_of(error: Exception) -> str:
         return _HUB_CAUSES[type(error)]
     one_line = " ".join(str(error).split())
     return one_line[:200]
+
+
+def read_json(path: Path) -> Json:
+    """Empty if there is no such file."""
+    try:
+        if not path.exists():
+            return {}
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise ConfigError(f"{path}: {error}") from None
 
 
 def fetch_adapter(path: str, revision: str | None) -> Path:

@@ -14,6 +14,7 @@ Json = dict[str, Any]
 Prompt = list[str | int]
 """Text and token IDs, in order."""
 ReasoningFormat = Literal["auto", "deepseek", "none"]
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class Chat:
     reasoning_format: ReasoningFormat | None = None
     reasoning_budget: int | None = None
     """The request's budget. It is here too because 0 changes the prompt."""
+    hides_thoughts: bool = False
+    add_special_tokens: bool = False
+    """The tokenizer's own, such as a begin token, on top of the template's."""
 
 
 @dataclass(frozen=True)
@@ -40,29 +44,39 @@ class Request:
     source: Chat | list[Prompt]
     sampling: Json = field(default_factory=dict)
     native_llama: bool = False
+    temperature_last: bool | None = None
+    add_special_tokens: bool = True
+    """For raw prompts. A chat has a switch of its own."""
+    prints_special_tokens: bool = False
+    truncation_length: int = 0
     breakers: list[int | str] | None = None
     stops: list[str] = field(default_factory=list)
     stop_token_ids: list[int] = field(default_factory=list)
     ignore_eos: bool = False
+    bans_end_tokens: bool = False
     min_tokens: int = 0
     logit_bias: list[tuple[int | str, float]] = field(default_factory=list)
     banned_tokens: list[int] = field(default_factory=list)
-    """SillyTavern's bans. Unlike in `logit_bias`, one that fails gets a warning."""
     n: int = 1
     logprobs: int | None = None
     scores_prompt: bool = False
     post_sampling_probs: bool = False
     dry_trace: bool = False
     json_schema: Json | None = None
+    schema_field: str = "json_schema"
+    """Where the client sent the schema."""
     grammar: str | None = None
-    grammar_is_optional: bool = False
-    """True for SillyTavern's `grammar_string`, which only warns if not enforceable."""
-    banned_strings: list[str] | None = None
+    banned_strings: list[str] = field(default_factory=list)
     reasoning_budget: int | None = None
     copies_settings: bool = False
     """The request sends back some `generation_settings`, server defaults included."""
     cache_salt: str | None = None
     """Only requests with the same salt share cached prefixes."""
+
+    @property
+    def has_tools_or_schema(self) -> bool:
+        has_tools = isinstance(self.source, Chat) and bool(self.source.tools)
+        return has_tools or self.json_schema is not None
 
 
 @dataclass(frozen=True)
@@ -183,6 +197,7 @@ class OutputRules:
     """Each token that ends the reply, with the stop string that it stands for."""
     parser_settings: ParserSettings | None = None
     drop_first_space: bool = False
+    hides_thoughts: bool = False
     banned_phrases: list[bytes] = field(default_factory=list)
     """Case-folded, distinct and sorted."""
 
@@ -200,8 +215,6 @@ class Prepared:
     """llama.cpp's `generation_settings`."""
     inert: dict[str, str]
     """The request's settings that have no effect, each with the reason."""
-    skipped_bans: str | None
-    """Which of the `banned_tokens` had no effect, and why."""
     table_id: str
     """The ID of the `TokenTable` that spells these jobs' tokens."""
 

@@ -46,9 +46,29 @@ _STAGE_SYNONYMS = {
     "typ": "typ_p",
     "nucleus": "top_p",
     "temp": "temperature",
+    "top_nsigma": "top_n_sigma",
+    "repetition_penalty": "penalties",
+    "presence_penalty": "penalties",
+    "frequency_penalty": "penalties",
 }
-# Presets list these, but each needs a setting that is refused or foreign here.
-_IDLE_STAGES = {"adaptive_p", "tfs_z", "tfs", "top_a"}
+# Presets list these stages of other servers. Each does nothing without a setting of its
+# own, which is refused or named in a warning.
+LACKING_STAGES = frozenset(
+    {
+        "adaptive_p",
+        "dynamic_temperature",
+        "encoder_repetition_penalty",
+        "epsilon_cutoff",
+        "eta_cutoff",
+        "mirostat",
+        "no_repeat_ngram",
+        "quadratic",
+        "quadratic_sampling",
+        "tfs",
+        "tfs_z",
+        "top_a",
+    }
+)
 
 
 def _not_boolean(value: object) -> object:
@@ -83,12 +103,19 @@ def _stage_names(value: object) -> object:
     for typed in value:
         name = str(typed).strip().replace("-", "_")
         name = _STAGE_SYNONYMS.get(name, name)
-        if not name or name in _IDLE_STAGES:
+        if not name:
             continue
-        if name not in LLAMA_ORDER:
+        if name not in LLAMA_ORDER and name not in LACKING_STAGES:
             raise ValueError(f"{show(typed)} is not one of {', '.join(LLAMA_ORDER)}")
         stages.append(name)
     return list(dict.fromkeys(stages))  # SillyTavern lists typical under two names
+
+
+def _our_stages(value: object) -> object:
+    names = _stage_names(value)
+    if not isinstance(names, list):
+        return names
+    return [name for name in names if name not in LACKING_STAGES]
 
 
 _NO_BOOLEAN = BeforeValidator(_not_boolean)
@@ -100,8 +127,9 @@ Positive = Annotated[int, Field(ge=1, le=INT32_MAX), _NO_BOOLEAN]
 Count = Annotated[int, Field(ge=0, le=INT32_MAX), _NO_BOOLEAN]
 CountOrAll = Annotated[int, Field(ge=-1, le=INT32_MAX), _NO_BOOLEAN]
 Seed = Annotated[Integer, AfterValidator(_random_seed_as_minus_one)]
-StageOrder = Annotated[list[Stage], BeforeValidator(_stage_names, str | list[str])]
-DryScope = Annotated[Literal["all", "reply"], BeforeValidator(_plain_word)]
+StageNames = Annotated[list[str], BeforeValidator(_stage_names, str | list[str])]
+StageOrder = Annotated[list[Stage], BeforeValidator(_our_stages, str | list[str])]
+DryScope = Annotated[Literal["auto", "all", "reply"], BeforeValidator(_plain_word)]
 
 
 class Sampling(BaseModel):
@@ -180,8 +208,9 @@ class Sampling(BaseModel):
         -1, description="Tokens that DRY looks back; -1 is all, 0 is off."
     )
     dry_scope: DryScope = Field(
-        "all",
-        description="all is llama.cpp's DRY; reply spares quotations and tool calls.",
+        "auto",
+        description="all is llama.cpp's DRY; reply spares quotations and tool calls; "
+        "auto is reply for a request with tools or a schema, and otherwise all.",
     )
 
     def overrides(self) -> dict[str, Any]:

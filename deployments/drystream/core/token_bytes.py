@@ -1,5 +1,7 @@
 """The bytes that a token stands for in each kind of output."""
 
+from functools import cached_property
+
 from drystream.core.messages import TokenTable
 from drystream.families import Role
 
@@ -17,6 +19,12 @@ class TokenBytes:
         """For a reply that the client splits. Of special tokens, only markers print."""
         self.in_text = _without(table.pieces, table.special | marker_ids)
         """For a thought or an answer, where no special token or marker is printed."""
+
+    @cached_property
+    def with_special_tokens(self) -> "TokenBytes":
+        """The same, for a request that wants them printed. Markers stay as they are."""
+        table = TokenTable(self.table_id, self.in_arguments, frozenset(), self.markers)
+        return TokenBytes(table)
 
 
 def _without(pieces: list[bytes], silent: frozenset[int]) -> list[bytes]:

@@ -14,15 +14,13 @@ from ray.serve.handle import DeploymentHandle
 from drystream.config import GatewayConfig, LiveConfig, validate
 from drystream.config.names import application_name
 from drystream.core.messages import Json, ModelCard
-from drystream.errors import (
-    refuse,
-)
+from drystream.errors import refuse
 from drystream.events import Event
 from drystream.gateway.dialects.openai.chat import ChatRequest
 from drystream.gateway.generation.reply import Reply
 from drystream.gateway.http.api import create_app
-from drystream.gateway.http.body import validate_body
 from drystream.gateway.http.request_context import RequestContext
+from drystream.gateway.http.validation import validate_body
 from drystream.gateway.models.catalog import Catalog
 from drystream.gateway.models.ray_backend import Controller, RayBackend
 from drystream.gateway.models.ray_metrics import RayMetrics
@@ -104,7 +102,9 @@ class GatewayDeployment(LinkedDeployment):
         try:
             await context.choose(body.model)
             request_id = uuid.uuid4().hex
-            reply = await context.reply(body.to_request(), request_id, streamed=True)
+            with body.naming_errors_as_sent():
+                request = body.to_request()
+                reply = await context.reply(request, request_id, streamed=True)
             async with reply:
                 reply.warn(*body.warnings(reply.prepared.inert))
                 async for event in _events(reply):

@@ -13,9 +13,10 @@ from vllm.lora.request import LoRARequest
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
+from drystream.config.lora import is_in_the_text_layers
 from drystream.core.hub import fetch_adapter
 from drystream.core.messages import Adapter
-from drystream.errors import ConfigError, UnavailableError
+from drystream.errors import ConfigError, UnavailableError, show
 
 _LONGEST_SHOWN_ERROR = 300
 
@@ -46,6 +47,7 @@ class AdapterLoader:
         request = LoRARequest(name, self._ids[adapter], str(folder))
         try:
             await self._vllm.add_lora(request)
+            await self._check_that_it_applies(request.lora_int_id)
         except EngineDeadError:
             raise
         except Exception as error:  # the engine's process sends back only the text
@@ -54,3 +56,15 @@ class AdapterLoader:
             reason = str(error)[:_LONGEST_SHOWN_ERROR]
             raise ConfigError(f"the adapter cannot be loaded: {reason}") from None
         return request
+
+    async def _check_that_it_applies(self, adapter_id: int) -> None:
+        """Otherwise its requests would get the base model's replies."""
+        workers: list[dict[str, bool]] = await self._vllm.collective_rpc(
+            "drystream_modules_in_use", args=(adapter_id,)
+        )
+        # In a pipeline, each worker has only some of the layers.
+        is_of_use = any(any(worker.values()) for worker in workers)
+        for module in workers[0]:
+            is_skipped = all(worker.get(module) is False for worker in workers)
+            if is_skipped and (is_in_the_text_layers(module) or not is_of_use):
+                raise ConfigError(f"the model has no module {show(module)} to adapt")

@@ -183,6 +183,7 @@ def _changes_something(stage: Stage, sampling: Sampling) -> bool:
 def dry_arguments(job: Job) -> Json:
     arguments = {key: value for key, value in job.sampling if key.startswith("dry_")}
     arguments["dry_breaker_table"] = job.breaker_table
+    arguments["dry_scope"] = "reply" if job.reply_scope else "all"
     if job.reply_scope:
         # vLLM would take the kept tokens for prompt.
         arguments["dry_reply_start"] = job.reply_scope.start

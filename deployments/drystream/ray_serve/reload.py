@@ -64,6 +64,21 @@ class _VerdictStore:
         internal_kv._internal_kv_put(self._change_key, uuid.uuid4().hex, overwrite=True)
 
 
+class FirstValues:
+    """A mapping that a build's replicas share. The first value of a key stays."""
+
+    def __init__(self, build_id: str) -> None:
+        self._prefix = f"drystream/{build_id}/first/"
+
+    def get(self, key: str) -> str | None:
+        stored = internal_kv._internal_kv_get(self._prefix + key)
+        return stored.decode() if stored else None
+
+    def setdefault(self, key: str, value: str) -> str:
+        internal_kv._internal_kv_put(self._prefix + key, value, overwrite=False)
+        return self.get(key) or value
+
+
 class Reloader:
     """Keeps one replica on the settings in force.
 

@@ -11,7 +11,7 @@ from drystream.config import EngineConfig, LiveConfig, validate
 from drystream.core.messages import Chat, Json, Prepared, Request, TokenTable
 from drystream.errors import ConfigError, DrystreamError, RequestError, UnavailableError
 from drystream.ray_serve.link.serve_replica import LinkedDeployment
-from drystream.ray_serve.reload import ConfigValidator, Reloader
+from drystream.ray_serve.reload import ConfigValidator, FirstValues, Reloader
 from drystream.ray_serve.replica_tuning import tune_replica
 from drystream.resolver import report
 from drystream.resolver.adapters import adapter_resolver, all_resolvers
@@ -35,6 +35,7 @@ class ResolverDeployment(LinkedDeployment):
         self._facts = ModelFacts(config)
         self._translators = TranslatorPool(self._facts.vocabulary_size)
         self._resolvers: dict[str | None, Resolver | ConfigError] = {}
+        self._commits = FirstValues(build_id)
         self._reloader = Reloader(build_id, "resolver", self._apply)
         checks: dict[str, Callable[[Json], object]] = {"resolver": self._check}
         if model is None:
@@ -48,7 +49,8 @@ class ResolverDeployment(LinkedDeployment):
         await self._reloader.reload(settings)
 
     def _check(self, settings: Json) -> None:
-        all_resolvers(self._facts, validate(LiveConfig, settings, "user_config"))
+        config = validate(LiveConfig, settings, "user_config")
+        all_resolvers(self._facts, config, self._commits)
 
     async def _apply(self, settings: Json) -> None:
         config = validate(LiveConfig, settings, "user_config")
@@ -64,7 +66,7 @@ class ResolverDeployment(LinkedDeployment):
         resolvers: dict[str | None, Resolver | ConfigError] = {None: base}
         for name in config.adapters:
             try:
-                resolver = adapter_resolver(self._facts, config, name)
+                resolver = adapter_resolver(self._facts, config, name, self._commits)
                 _log_summary(resolver)
                 resolvers[name] = resolver
             except ConfigError as error:
@@ -106,10 +108,10 @@ class ResolverDeployment(LinkedDeployment):
     ) -> str | DrystreamError:
         return await self._answer(adapter, Resolver.apply_template, chat)
 
-    async def count_tokens(
+    async def tokenize_chat(
         self, chat: Chat, adapter: str | None
-    ) -> int | DrystreamError:
-        return await self._answer(adapter, Resolver.count_tokens, chat)
+    ) -> "array[int] | DrystreamError":
+        return await self._answer(adapter, Resolver.tokenize_chat, chat)
 
     async def tokenize(
         self, text: str, add_special: bool, parse_special: bool, adapter: str | None

@@ -6,9 +6,11 @@ from importlib.metadata import version
 from drystream.config import LiveConfig
 from drystream.config.scaling import MAX_ONGOING_REQUESTS
 from drystream.core.messages import Json, Request
+from drystream.core.sampling import LACKING_STAGES
 from drystream.errors import show
 from drystream.resolver.loading.call_check import misreads_calls
 from drystream.resolver.loading.model_facts import ModelFacts
+from drystream.resolver.loading.text_config import NESTINGS
 from drystream.resolver.resolver import Resolver
 from drystream.resolver.settings.restrictions import why_no_budget
 
@@ -118,12 +120,38 @@ def warnings(resolver: Resolver) -> list[str]:
             f"The {markers.family.name} family uses {missing}, "
             "which the vocabulary lacks."
         )
+    if not resolver.facts.template.source:
+        found.append(
+            "The model has no chat template, so chats get 400. "
+            "Set chat_template_file, or use a completion route."
+        )
     found += _warnings_about_tools(resolver.facts)
+    found += _warnings_about_stages(resolver.config)
+    found += _warnings_about_overrides(resolver.facts)
     if resolver.config.reasoning_budget >= 0:
         reason = why_no_budget(Request([]), markers)
         if reason:
             found.append(f"reasoning_budget cannot be enforced, because {reason}.")
     return found
+
+
+def _warnings_about_stages(config: LiveConfig) -> Iterator[str]:
+    orders = {"samplers": config.samplers}
+    for name, adapter in config.adapters.items():
+        orders[f"adapters.{name}.samplers"] = adapter.samplers
+    for setting, stages in orders.items():
+        if lacking := [stage for stage in stages if stage in LACKING_STAGES]:
+            names = ", ".join(lacking)
+            yield f"{setting} has {names}, which drystream lacks and skips."
+
+
+def _warnings_about_overrides(facts: ModelFacts) -> Iterator[str]:
+    for key, value in facts.config.engine_args.get("hf_overrides", {}).items():
+        if key not in NESTINGS and facts.model_config[key] != value:
+            yield (
+                f"hf_overrides.{key} has no effect, because config.json nests that "
+                f"key. Override it there, as in hf_overrides.text_config.{key}."
+            )
 
 
 def _warnings_about_tools(facts: ModelFacts) -> Iterator[str]:

@@ -6,20 +6,24 @@ from dataclasses import replace
 
 from drystream.config import LiveConfig, validate
 from drystream.core.messages import Adapter, Chat, Job, Json, Prepared, Request
-from drystream.core.sampling import LLAMA_FIELDS, LLAMA_RANDOM_SEED, Sampling
-from drystream.errors import ConfigError, RequestError, refuse, show
+from drystream.core.sampling import LLAMA_RANDOM_SEED, Sampling
+from drystream.errors import ConfigError, RequestError, refuse
+from drystream.resolver.chat.thinking_switch import USUAL
 from drystream.resolver.grammar.constraint import build_constraint
 from drystream.resolver.loading.model_facts import ModelFacts
+from drystream.resolver.settings.bias import logit_bias
 from drystream.resolver.settings.breakers import Breaker
 from drystream.resolver.settings.dry_scope import reply_scope
 from drystream.resolver.settings.inert import inert_settings
+from drystream.resolver.settings.inert_in_chat import inert_in_chat
 from drystream.resolver.settings.output_rules import build_output_rules, read_prompt_end
 from drystream.resolver.settings.restrictions import (
     fold_phrases,
     thought_budget,
     why_no_budget,
 )
-from drystream.resolver.tokenizer.prompts import PromptEncoder, prefix_keys
+from drystream.resolver.settings.sampling import has_llama_order, resolve_sampling
+from drystream.resolver.tokenizer.prompts import PromptEncoder, check_ids, prefix_keys
 
 
 class Resolver:
@@ -54,11 +58,9 @@ class Resolver:
         self._check_limits(request)
         facts = self.facts
         source = request.source
-        sampling = self.defaults.model_copy(update=request.sampling)
-        if sampling.uses_dry and sampling.dry_base < 1:
-            raise refuse("dry_base", f"it must be at least 1, not {sampling.dry_base}")
+        sampling = resolve_sampling(self.defaults, request)
         breakers = self.breakers if request.breakers is None else request.breakers
-        table = self._breaker_table(breakers)
+        table = self.breaker_table(breakers)
 
         if isinstance(source, Chat):
             prompts = [self._prompts.chat(self._under_budget(source))]
@@ -66,7 +68,10 @@ class Resolver:
             split_markers = reasoning_format != "none"
             thought = read_prompt_end(facts, prompts[0]).thought
         else:
-            prompts = [self._prompts.raw(prompt) for prompt in source]
+            prompts = [
+                self._prompts.raw(prompt, request.add_special_tokens)
+                for prompt in source
+            ]
             split_markers = False
             thought = "closed"
         rules = build_output_rules(facts, request, prompts[0], split_markers)
@@ -82,11 +87,9 @@ class Resolver:
                 f"it cannot be combined with {constraint.field}, "
                 "which decides where the output ends",
             )
-        bias = self._logit_bias(request)
-        skipped_bans = self._ban_tokens(request.banned_tokens, bias)
+        bias = logit_bias(request, facts, self.config.max_logit_bias)
         self._check_scores(request, prompts)
         budget = self._budget_of(request)
-        sets_llama_fields = bool(sampling.model_fields_set & LLAMA_FIELDS)
         cache = (self.adapter, request.cache_salt)
 
         jobs = []
@@ -103,7 +106,7 @@ class Resolver:
                 model_identity=facts.config.identity,
                 prompt=tokens,
                 sampling=sampling,
-                llama_order=request.native_llama or sets_llama_fields,
+                llama_order=has_llama_order(sampling, request),
                 breaker_table=table if sampling.uses_dry else b"",
                 end_tokens=end_tokens,
                 min_tokens=request.min_tokens,
@@ -124,29 +127,25 @@ class Resolver:
                 jobs.append(replace(job, sampling=sampling.model_copy(update=update)))
 
         inert = inert_settings(request, sampling, self.defaults, self.breakers)
-        if budget not in (-1, self.config.reasoning_budget):
-            reason = why_no_budget(request, facts.markers)
-            if reason:
-                inert["reasoning_budget"] = reason
+        if 0 < request.truncation_length < max(map(len, prompts)):
+            inert["truncation_length"] = "drystream never cuts a prompt"
+        reason = why_no_budget(request, facts.markers)
+        if reason and budget not in (-1, self.config.reasoning_budget):
+            inert["reasoning_budget"] = reason
+        if isinstance(source, Chat):
+            inert.update(inert_in_chat(request, source, facts, budget))
         settings = self.generation_settings(sampling, breakers, request)
         return Prepared(
-            self.name,
-            jobs,
-            rules,
-            thought_budgets,
-            settings,
-            inert,
-            skipped_bans,
-            facts.table_id,
+            self.name, jobs, rules, thought_budgets, settings, inert, facts.table_id
         )
 
     def apply_template(self, chat: Chat) -> str:
         self._check_limits(Request(chat))
         return self.facts.chat_encoder.render(self._under_budget(chat))
 
-    def count_tokens(self, chat: Chat) -> int:
+    def tokenize_chat(self, chat: Chat) -> "array[int]":
         self._check_limits(Request(chat))
-        return self._prompts.count(self._under_budget(chat))
+        return self._prompts.tokenize_chat(self._under_budget(chat))
 
     def tokenize(
         self, text: str, add_special: bool, parse_special: bool
@@ -161,15 +160,12 @@ class Resolver:
             [target, amount if math.isfinite(amount) else False]
             for target, amount in request.logit_bias
         ]
-        banned_strings = request.banned_strings
-        if banned_strings is None:
-            banned_strings = self.config.banned_strings
         return sampling.model_dump() | {
             "seed": LLAMA_RANDOM_SEED if sampling.seed == -1 else sampling.seed,
             "n_predict": sampling.max_tokens,
             "dry_sequence_breakers": breakers,
             "stop": request.stops,
-            "banned_strings": banned_strings,
+            "banned_strings": self.config.banned_strings + self._added_phrases(request),
             "reasoning_budget": self._budget_of(request),
             "ignore_eos": request.ignore_eos,
             "logit_bias": biases,
@@ -181,9 +177,17 @@ class Resolver:
         }
 
     def _phrases_of(self, request: Request) -> list[bytes]:
-        if request.banned_strings is None:
+        added = self._added_phrases(request)
+        if not added:
             return self._banned_phrases
-        return fold_phrases(request.banned_strings, self.config)
+        return sorted({*self._banned_phrases, *fold_phrases(added, self.config)})
+
+    def _added_phrases(self, request: Request) -> list[str]:
+        """The server's own may come back in a request, and do not count twice."""
+        if not request.banned_strings:
+            return []
+        own = set(self.config.banned_strings)
+        return [phrase for phrase in request.banned_strings if phrase not in own]
 
     def _max_tokens(
         self, request: Request, sampling: Sampling, prompt: list[int]
@@ -200,9 +204,17 @@ class Resolver:
         return max_tokens
 
     def _budget_of(self, request: Request | Chat) -> int:
+        chat = request if isinstance(request, Chat) else request.source
+        if isinstance(chat, Chat) and self._must_close_its_thought(chat):
+            return 0
         if request.reasoning_budget is None:
             return self.config.reasoning_budget
         return request.reasoning_budget
+
+    def _must_close_its_thought(self, chat: Chat) -> bool:
+        """Thinking is turned off, but the template cannot tell the model so."""
+        is_off = chat.template_kwargs.get(USUAL) is False
+        return is_off and not self.facts.template.has_thinking_switch(chat)
 
     def _under_budget(self, chat: Chat) -> Chat:
         """A template knows best how its model is told not to think."""
@@ -224,13 +236,12 @@ class Resolver:
             ("stop", "max_stops", len(request.stops)),
             ("stop", "max_stop_bytes", longest_stop),
             ("stop_token_ids", "max_stop_token_ids", len(request.stop_token_ids)),
-            ("dry_sequence_breakers", "max_breakers", len(request.breakers or [])),
             ("logit_bias", "max_logit_bias", len(request.logit_bias)),
             ("n", "max_choices", request.n),
             ("prompt", "max_choices", request.n * prompt_count),
         ):
             self.config.enforce(limit, field, size)
-        self._prompts.check_ids("stop_token_ids", request.stop_token_ids)
+        check_ids(self.facts, "stop_token_ids", request.stop_token_ids)
         logprobs_mode = self.facts.config.engine_args.get("logprobs_mode")
         if request.post_sampling_probs and logprobs_mode != "processed_logprobs":
             raise refuse(
@@ -244,62 +255,14 @@ class Resolver:
             scores = positions * (1 + (request.logprobs or 0))
             self.config.enforce("max_prompt_logprobs", "echo", scores)
 
-    def _breaker_table(self, breakers: list[Breaker]) -> bytes:
+    def breaker_table(self, breakers: list[Breaker]) -> bytes:
+        self.config.enforce("max_breakers", "dry_sequence_breakers", len(breakers))
         token_ids = [breaker for breaker in breakers if isinstance(breaker, int)]
-        self._prompts.check_ids("dry_sequence_breakers", token_ids)
+        check_ids(self.facts, "dry_sequence_breakers", token_ids)
         try:
             return self.facts.breakers.table(breakers)
         except ValueError as error:
             raise refuse("dry_sequence_breakers", error) from None
-
-    def _logit_bias(self, request: Request) -> dict[int, float]:
-        facts = self.facts
-        source = request.source
-        limit = self.config.max_logit_bias
-        room = limit
-        bias: dict[int, float] = {}
-        for target, amount in request.logit_bias:
-            if isinstance(target, int):
-                tokens = [target]
-            else:
-                tokens = facts.vocabulary.encode_bare(target, room)
-            room -= len(tokens)
-            if room < 0:
-                raise refuse(
-                    "logit_bias",
-                    f"at {show(target)} it passes {limit} tokens (max_logit_bias)",
-                )
-            for token in tokens:
-                bias[token] = bias.get(token, 0.0) + amount
-        self._prompts.check_ids("logit_bias", bias)
-        if request.native_llama and request.ignore_eos:
-            # llama.cpp bans the end tokens, where vLLM writes past them.
-            banned = set(facts.end_tokens) - set(request.stop_token_ids)
-            bias |= dict.fromkeys(banned, -math.inf)
-        if isinstance(source, Chat) and source.tool_choice == "none":
-            bias |= dict.fromkeys(facts.markers.call_openers, -math.inf)
-        return bias
-
-    def _ban_tokens(self, tokens: list[int], bias: dict[int, float]) -> str | None:
-        """Adds them to the bias, and tells of the first one that it had to skip."""
-        size = self.facts.vocabulary_size
-        limit = self.config.max_logit_bias
-        skipped = None
-        for token in tokens:
-            if not 0 <= token < size:
-                if skipped is None:
-                    skipped = (
-                        f"token ID {token} had no effect, "
-                        f"because the vocabulary is 0 to {size - 1}"
-                    )
-            elif token not in bias and len(bias) >= limit:
-                return (
-                    f"token ID {token} and those after it had no effect, "
-                    f"because max_logit_bias is {limit}"
-                )
-            else:
-                bias[token] = -math.inf
-        return skipped
 
 
 def _seed_of_choice(seed: int, choice: int) -> int:

@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from drystream.gateway.output.warning import DRY_RANGE_HINT
-from harness.clients.replies import HELLO, chat
+from harness.clients.replies import HELLO, chat, completion
 from harness.data import cases
 from harness.servers.server import eventually
 from harness.tiny_models.models import SMOL
@@ -187,50 +187,19 @@ def test_other_servers_names_for_a_text(qwen3):
     )
 
 
-@pytest.mark.parametrize(
-    ("form", "warning"),
-    [
-        ("{},7", None),
-        (" 7, {} ,", None),
-        ("x,{}", '"x" had no effect'),
-        ("99999999,{}", "99999999 had no effect"),
-    ],
-)
-def test_custom_token_bans_ban_what_they_can(qwen3, form, warning):
+@pytest.mark.parametrize("form", ["{},7", " 7, {} ,", "[{}]"])
+def test_custom_token_bans_as_people_type_them(qwen3, form):
     (yes,) = qwen3.model.tokens(["Yes"])
-    reply = qwen3.post(
-        "/v1/completions",
-        prompt="Say",
-        max_tokens=1,
-        custom_token_bans=form.format(yes),
-        **qwen3.say("Yes"),
-    )
-    assert reply["choices"][0]["text"] != "Yes"
-    assert [warning in text for text in reply.get("warnings", [])] == [True] * bool(
-        warning
-    )
+    bans = {"custom_token_bans": form.format(yes), "max_tokens": 1}
+    assert completion(qwen3, False, **bans, **qwen3.say("Yes"))["content"] != "Yes"
 
 
-def test_grammar_string_is_enforced_or_warned_of(qwen3):
-    assert (
-        chat(qwen3, False, grammar_string='root ::= "No"', **qwen3.say("Yes"))[
-            "content"
-        ]
-        == "No"
-    )
-    for fields, reason in [
-        ({"grammar_string": "root ::= missing"}, "it cannot be enforced"),
-        ({"grammar_string": 'root ::= "No"', "min_tokens": 1}, "it cannot be enforced"),
-        (
-            {"grammar_string": 'root ::= "No"', "grammar": 'root ::= "Yes"'},
-            "the request has another grammar",
-        ),
-    ]:
-        reply = qwen3.post("/completion", prompt="Say", **fields, **qwen3.say("Yes"))
-        assert reply["content"] == "Yes"
-        assert reply["warnings"][0].startswith(
-            f"grammar_string: it had no effect, because {reason}"
-        )
+def test_grammar_string_is_enforced_or_refused(qwen3):
+    reply = chat(qwen3, False, grammar_string='root ::= "No"', **qwen3.say("Yes"))
+    assert reply["content"] == "No"
+    body = {"prompt": "Say", "grammar_string": "root ::= missing"}
+    error = qwen3.http.post("/v1/completions", json=body).json()["error"]
+    assert (error["param"], "missing" in error["message"]) == ("grammar_string", True)
 
 
 def test_an_older_drafts_schema_is_enforced_and_what_is_not_is_named(qwen3):

@@ -246,21 +246,19 @@ def test_marks_explain_themselves_to_the_pointer_and_the_keyboard(qwen3, playgro
 
 
 @pytest.mark.full
-def test_stops_cut_marks_short(qwen3, playground):
+def test_a_stop_has_no_mark(qwen3, playground):
     playground.open(qwen3.url)
     playground.fill(Message="Go")
     playground.add("New stop", "ink")
     playground.run(qwen3.say(*COLOURS))
-    assert playground.on.locator("mark").all_text_contents() == [" p"]
     expect(playground.on.get_by_role("status")).to_contain_text('Ended at "ink"')
+    assert playground.on.locator("mark").count() == 0
 
     playground.button('Remove "ink"').click()
     playground.add("New stop", r" pink\n")
     playground.run(qwen3.say(*COLOURS, "\n"))
     assert playground.last_bodies()[0]["stop"] == [" pink\n"]
-    assert playground.on.locator(".answer mark").count() == 0
-    playground.on.locator(".textless mark").hover()
-    expect(playground.explanation).to_contain_text("red blue green")
+    assert playground.on.locator("mark").count() == 0
 
 
 @pytest.mark.full

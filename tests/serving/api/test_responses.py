@@ -141,8 +141,8 @@ def test_namespaces_and_custom_tools_reach_the_model_and_hosted_ones_do_not(qwen
         == {"type": "custom_tool_call", "name": "patch", "input": 'a\n"b"'} | done
     )
     assert [warning.partition(":")[0] for warning in whole["warnings"]] == [
-        "store",
         "tools",
+        "store",
     ]
 
 

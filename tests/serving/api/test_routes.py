@@ -163,7 +163,6 @@ def test_what_sillytavern_sends(qwen3):
         "logit_bias": [[5, False], [6, -2.5]],
         "cache_prompt": True,
         "api_type": "llamacpp",
-        "sampler_order": [6, 0],
         "dry_multiplier": 0.8,
         "dry_sequence_breakers": ["\n", "Mara", "", "李雷"],
         "dry_penalty_last_n": 0,

@@ -8,10 +8,10 @@ import openai
 import pytest
 
 from harness.clients.clients import ROUTINE_FIELDS
-from harness.clients.replies import HELLO
+from harness.clients.replies import ASKING, HELLO
 
 ROUTES = ["/completion", "/v1/completions", "/v1/chat/completions", "/v1/messages"]
-PLAIN = {"prompt": "Say", "messages": HELLO, "max_tokens": 2}
+PLAIN = {"prompt": "Say", "max_tokens": 2}
 IDLE = {"dry_multiplier": 0.8, "dry_penalty_last_n": 0, "dry_multipler": 0.8}
 WARNINGS = [
     (
@@ -32,22 +32,37 @@ def streamed_warnings(events):
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("max_tokens", [0, 2])
 def test_warnings_come_once_whole_and_streamed(qwen3, route, max_tokens):
-    body = PLAIN | IDLE | {"max_tokens": max_tokens}
+    body = ASKING[route] | IDLE | {"max_tokens": max_tokens}
     assert qwen3.post(route, **body)["warnings"] == WARNINGS
     assert streamed_warnings(qwen3.stream(route, **body)) == [WARNINGS]
 
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_plain_request_has_no_list(qwen3, route):
-    assert "warnings" not in qwen3.post(route, **PLAIN)
-    assert streamed_warnings(qwen3.stream(route, **PLAIN)) == []
+    body = ASKING[route] | {"max_tokens": 2}
+    assert "warnings" not in qwen3.post(route, **body)
+    assert streamed_warnings(qwen3.stream(route, **body)) == []
+
+
+@pytest.mark.parametrize(
+    ("route", "body"),
+    [
+        ("/tokenize", {}),
+        ("/detokenize", {}),
+        ("/breakers", {}),
+        ("/apply-template", {"messages": HELLO}),
+        ("/v1/messages/count_tokens", {"messages": HELLO}),
+    ],
+)
+def test_routes_that_generate_nothing_name_an_unknown_key(qwen3, route, body):
+    assert "warnings" not in qwen3.post(route, **body)
+    (warning,) = qwen3.post(route, **body, text="Hello")["warnings"]
+    assert warning.startswith('"text": it had no effect')
 
 
 @pytest.mark.parametrize("route", ROUTES[:3])
 def test_of_several_choices_the_last_to_end_carries_them(qwen3, route):
-    *earlier, last = qwen3.stream(
-        route, **PLAIN | IDLE | {"prompt": ["a", "b"], "n": 2}
-    )
+    *earlier, last = qwen3.stream(route, **ASKING[route], **IDLE, max_tokens=2, n=3)
     assert (streamed_warnings(earlier), last["warnings"]) == ([], WARNINGS)
 
 

@@ -92,7 +92,7 @@ def test_a_trickle_is_ended_but_a_slow_upload_is_not(qwen3):
             assert sent < 40
         assert sent > 5
         assert last_reply(connection)[0] == 408
-        assert upload.result().json() == {"tokens": []}
+        assert upload.result().json() == {"tokens": [], "count": 0}
 
 
 def test_a_client_cannot_turn_off_cancelling(qwen3):

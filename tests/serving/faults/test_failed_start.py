@@ -68,12 +68,13 @@ def test_a_missing_compiler_is_named(model):
 def test_an_engine_that_cannot_start_says_why_and_the_other_models_are_served(
     machine, model, tmp_path
 ):
-    entries = ["bad.engine_args.max_num_seq=2", "idle.scaling.model.min_replicas=0"]
+    entries = [
+        "bad.engine_args.worker_extension_cls=pathlib.Path",
+        "idle.scaling.model.min_replicas=0",
+    ]
     server = Server(tmp_path, *(f"--models={entry}" for entry in entries), model=model)
     try:
-        assert re.search(
-            r"error: models\.bad: .* did you mean max_num_seqs\?", server.output
-        )
+        assert re.search(r"error: models\.bad: .* must extend drystream", server.output)
         assert "Traceback" not in server.output
         assert server.post("/tokenize", model="idle", content="Hello")[
             "tokens"

@@ -44,7 +44,8 @@ def test_a_long_text_has_the_tokens_of_the_whole(server):
     content = PROSE[:70_000] + "a" * 40_001 + "猫🦀" * 9000
     expected = server.model.tokenizer.encode(content).ids
     assert server.post("/tokenize", content=content, add_special=True) == {
-        "tokens": expected
+        "tokens": expected,
+        "count": len(expected),
     }
     entries = server.post(
         "/tokenize",

@@ -136,11 +136,9 @@ def test_the_servers_defaults_and_its_bound_on_rewinds(gemma4):
         300,
     )
     say = gemma4.say("A", " tapestry, woven") | otherwise(gemma4, "One")
-    assert replies.chat(gemma4, True, **say)["content"] == "One tapestry, woven"
-    assert (
-        replies.chat(gemma4, True, banned_strings=[], **say)["content"]
-        == "A tapestry, woven"
-    )
+    for own in (None, [], ["another phrase"]):
+        reply = replies.chat(gemma4, True, banned_strings=own, **say)
+        assert reply["content"] == "One tapestry, woven"
 
     *_, last = events = gemma4.stream(
         "/completion",

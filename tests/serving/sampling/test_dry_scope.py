@@ -32,14 +32,22 @@ def test_a_real_model_stops_going_round_on_a_line_of_its_prompt(smol):
     assert not reply.startswith(LINE * 4)
 
 
-def test_props_show_the_scope(smol):
-    assert smol.props()["default_generation_settings"]["params"]["dry_scope"] == "all"
-    assert (
-        smol.post("/completion", prompt="a", n_predict=1, dry_scope="reply")[
-            "generation_settings"
-        ]["dry_scope"]
-        == "reply"
-    )
+def test_props_show_the_setting_and_replies_the_scope_that_ran(smol):
+    assert smol.props()["default_generation_settings"]["params"]["dry_scope"] == "auto"
+    plain = smol.post("/completion", prompt="a", n_predict=1)
+    assert plain["generation_settings"]["dry_scope"] == plain["dry_scope"] == "all"
+    for route, body in replies.ASKING.items():
+        body = body | {"max_tokens": 1, "json_schema": {"type": "string"}}
+        streamed = [event.get("dry_scope") for event in smol.stream(route, **body)]
+        assert [smol.post(route, **body)["dry_scope"]] == list(filter(None, streamed))
+        assert "reply" in streamed
+
+
+def test_by_default_a_path_is_copied_into_a_schema(smol):
+    prompt = f'The file is "{PATH}". Again, the file is '
+    fields = {"n_predict": 30, "json_schema": {"type": "string"}}
+    assert PATH in complete(smol, prompt, **fields)
+    assert PATH not in complete(smol, prompt, **fields, dry_scope="all")
 
 
 def test_the_answer_may_quote_the_thought_but_not_itself(qwen3):
@@ -111,16 +119,16 @@ def test_a_file_of_repeats_comes_through_a_call_and_all_is_warned_of(qwen3):
     body = (
         {"messages": replies.HELLO, "tools": [WEATHER], "max_tokens": 40} | FIERCE | say
     )
-    assert replies.chat(qwen3, True, **body, dry_scope="reply")["tool_calls"] == [
+    assert replies.chat(qwen3, True, **body)["tool_calls"] == [
         ["weather", {"city": city}]
     ]
-    assert "warnings" not in qwen3.post(CHAT, **body, dry_scope="reply")
+    assert "warnings" not in qwen3.post(CHAT, **body)
 
-    spoilt = qwen3.post(CHAT, **body)
+    spoilt = qwen3.post(CHAT, **body, dry_scope="all")
     assert "tool_calls" not in spoilt["choices"][0]["message"]
     (warning,) = spoilt["warnings"]
     assert warning.startswith("dry_scope: ")
-    assert '"reply"' in warning
+    assert '"auto"' in warning
     assert "warnings" not in qwen3.post(
         CHAT,
         **body

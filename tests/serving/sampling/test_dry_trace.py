@@ -1,5 +1,7 @@
 """`dry_trace` from HTTP through the real engine."""
 
+import re
+
 import pytest
 
 from drystream import Client
@@ -126,6 +128,7 @@ def test_entries_point_into_the_reasoning_and_the_answer(qwen3, streamed):
         *call,
     )
     body = {"messages": replies.HELLO, "tools": [WEATHER], "max_tokens": 99} | DRY | say
+    body["dry_scope"] = "all"
     reply = replies.chat(qwen3, False, **body)
     trace = trace_of(qwen3, CHAT, streamed, **body)
     assert trace == trace_of(
@@ -160,8 +163,21 @@ def test_a_forced_token_has_no_entry_and_nothing_follows_a_stop(qwen3):
     reply = qwen3.post(CHAT, **body)
     trace, usage = reply["choices"][0]["dry_trace"], reply["usage"]
     assert qwen3.model.id("</think>") not in [entry["id"] for entry in trace]
-    assert trace[-1]["position"] == usage["total_tokens"] - 1
+    assert trace[-1]["position"] == usage["total_tokens"] - 2
     assert trace == trace_of(qwen3, CHAT, True, **body)
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+def test_a_trace_shows_no_marker_stop_or_banned_phrase(gemma4, streamed):
+    """The model leads up to each, and the server bans "a tapestry, woven"."""
+    source = "See A Tapestry, woven here. Wait: THE END. Go on<channel|> after"
+    pieces = ["See A Tapestry,", " sewn.", " Go on", " after", " Wait: THE END"]
+    body = {"prompt": source, "stop": "THE END", "max_tokens": 40} | DRY
+    body |= gemma4.say(*pieces)
+    trace = trace_of(gemma4, "/completion", streamed, **body)
+    shown = [x["repeat"] + x["token"] for entry in trace for x in entry["candidates"]]
+    assert {"See A Tapestry,", ". Go on"} <= set(shown)
+    assert not re.search("woven|channel|THE|END", " ".join(shown))
 
 
 def test_the_generated_token_is_listed_even_if_five_were_penalised_more(qwen3):

@@ -284,7 +284,7 @@ def test_check_names_every_model_that_fails(tiny, tmp_path):
         "models": folders | {"lost": "/no/folder"},
     }
     with pytest.raises(ConfigError) as error:
-        check_models(from_file(tmp_path, json.dumps(config)), for_serving=False)
+        check_models(from_file(tmp_path, json.dumps(config)), "check")
     breaker, folder = re.split(r"\n(?=models\.)", str(error.value))
     assert breaker.startswith("models.pieces: ")
     assert '"ab" must be exactly one token' in breaker
@@ -304,7 +304,7 @@ def test_check_holds_a_keys_models_against_the_names_that_are_served(
                 tmp_path,
                 json.dumps({"model": folder.name, "api_keys": keys} | settings),
             ),
-            False,
+            "check",
         )
 
     check(str(folder))

@@ -88,7 +88,7 @@ def message(response):
 @pytest.mark.parametrize("route", POSTS)
 def test_every_route_reads_the_name(catalog, route):
     client = serve(catalog)
-    body = BODY if route == "/v1/responses" else BODY | {"prompt": "Hi"}
+    body = BODY | {"prompt": "Hi"} if "completion" in route else BODY
     unknown = client.post(route, json=body | {"model": "gpt-5"})
     assert unknown.status_code == 404
     assert (
@@ -117,7 +117,7 @@ def test_every_route_reads_the_name(catalog, route):
 def test_a_server_with_one_name_ignores_the_field_until_it_has_an_adapter(catalog):
     catalog.serve_one(LiveConfig(), "org/name", ModelCard(8, 9))
     client = TestClient(create_app(catalog))
-    assert client.post("/tokenize", json={"model": ["any"]}).status_code == 418
+    assert client.post("/tokenize", json={"model": "any"}).status_code == 418
     assert client.get("/props?model=any").status_code == 200
     assert client.get("/health").json() == {"status": "ok", "model": "ready"}
     catalog.serve_one(
@@ -183,21 +183,16 @@ def test_a_key_learns_nothing_of_models_that_it_may_not_use(catalog):
         )
 
 
-@pytest.mark.parametrize(
-    ("key", "settings", "salt"),
-    [
-        ("ann's", {}, "ann"),
-        ("ann's", {"share_prefix_cache": True}, None),
-        ("single", {}, None),
-    ],
-)
-def test_a_named_key_has_a_cache_of_its_own(catalog, key, settings, salt):
-    client = serve(
-        catalog, key, api_keys=KEYS, api_key_sha256=key_digest("single"), **settings
-    )
-    assert message(
-        client.post("/v1/messages", json=BODY | {"cache_salt": "bob"})
-    ).endswith(f"with {salt}")
+@pytest.mark.parametrize(("shares", "caches"), [(False, 6), (True, 3)])
+def test_each_key_and_each_salt_has_a_cache_of_its_own(catalog, shares, caches):
+    settings = {"api_keys": KEYS, "api_key_sha256": key_digest("single")}
+    asked = set()
+    for key in ("ann's", "single") * 2:
+        client = serve(catalog, key, share_prefix_cache=shares, **settings)
+        for salt in (None, "ann", "bob"):
+            body = BODY | {"cache_salt": salt}
+            asked.add(message(client.post("/v1/messages", json=body)))
+    assert len(asked) == caches
 
 
 def test_removing_the_last_key_does_not_open_the_server(catalog):

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.skipif(not has_cpu_build(), reason="it needs the CPU bu
 V1_RUNNER = "vllm.v1.worker.gpu_model_runner:GPUModelRunner"
 CPU_RUNNER = "vllm.v1.worker.cpu_model_runner:CPUModelRunner"
 V1_REQUEST = "vllm.v1.worker.gpu_input_batch:CachedRequestState"
+ADAPTERS = "vllm.lora.model_manager:LoRAModelManager"
 LORA_OPERATIONS = (
     "bgmv_shrink(inputs, lora_b_weights, output_tensor, lora_indices_tensor, "
     "scaling=...)",
@@ -51,6 +52,15 @@ INTERNALS = [
         "replaces these, which give an adapter to rows that have none",
         *(f"vllm.lora.ops.torch_ops.lora_ops:{each}" for each in LORA_OPERATIONS),
         *(f"vllm.lora.punica_wrapper.punica_cpu:{each}" for each in LORA_OPERATIONS),
+    ),
+    *uses(
+        "model/cpu_build/adapters.py",
+        "patches the merging of matrices, to put the language model's prefix on them",
+        f"{ADAPTERS}._create_merged_loras_inplace(self, lora_model)",
+        f"{ADAPTERS}.mm_mapping",
+        f"{ADAPTERS}.supports_mm",
+        "vllm.lora.lora_model:LoRAModel.loras",
+        on="LoRAModelManager manager adapter",
     ),
     *uses(
         "model/cpu_build/seeds.py",

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from dataclasses import fields
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from unittest import mock
@@ -10,11 +11,12 @@ from unittest import mock
 import pytest
 import yaml
 from huggingface_hub import hf_hub_download
-from vllm.config import ModelConfig
+from vllm.config import ModelConfig, SpeculativeConfig
 from vllm.engine import arg_utils
 
 from drystream import ConfigError
 from drystream.config import EngineConfig
+from drystream.config.engine_names import vllms_names
 from drystream.config.settings import has_cpu_build
 from drystream.model.startup import cuda_toolkit
 from drystream.model.startup.engine_args import vllm_config_for
@@ -22,6 +24,7 @@ from drystream.model.startup.failures import explain
 from drystream.model.vllm_patches.worker import WorkerExtension
 from drystream.resolver import report
 from drystream.resolver.loading.model_facts import ModelFacts
+from drystream.resolver.loading.text_config import longest_context
 from harness.data import ROOT
 from harness.servers import gpu_build
 from harness.tiny_models import models, shapes
@@ -130,6 +133,7 @@ def test_mtp_layers_come_from_the_models_revision(tmp_path):
     config = EngineConfig(
         model=str(folder),
         revision="pinned",
+        tokenizer=str(folder),
         speculative_config={"method": "mtp", "num_speculative_tokens": 1},
     )
     draft = vllm_config_for(config).speculative_config.draft_model_config
@@ -189,6 +193,28 @@ def test_nested_hf_overrides_merge_as_in_vllm(folder, tmp_path, overrides):
         theirs.max_model_len,
         theirs.get_vocab_size(),
     )
+
+
+@pytest.mark.parametrize("rope", ["default", "linear", "dynamic", "yarn"])
+def test_the_longest_context_is_vllms(folder, rope):
+    parameters = {"rope_type": rope, "rope_theta": 1e4, "factor": 4.0}
+    overrides = {"rope_parameters": parameters}
+    config = EngineConfig(model=folder, engine_args={"hf_overrides": overrides})
+    longest = longest_context(ModelFacts(config).model_config)
+    ModelConfig(folder, hf_overrides=overrides, max_model_len=longest)
+    with pytest.raises(ValueError, match="greater than the derived"):
+        ModelConfig(folder, hf_overrides=overrides, max_model_len=longest + 1)
+
+
+@pytest.mark.parametrize(
+    ("setting", "kind"),
+    [
+        ("engine_args", arg_utils.AsyncEngineArgs),
+        ("speculative_config", SpeculativeConfig),
+    ],
+)
+def test_the_names_in_vllms_source_are_those_that_it_takes(setting, kind):
+    assert set(vllms_names(setting)) == {field.name for field in fields(kind)}
 
 
 def test_hf_overrides_of_the_wrong_shape_are_named(folder):

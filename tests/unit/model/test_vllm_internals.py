@@ -41,7 +41,6 @@ COLLECTOR = "vllm.v1.engine.output_processor:RequestOutputCollector"
 SCHEDULER = "vllm.v1.core.sched.interface:SchedulerInterface"
 GRAMMARS = "vllm.v1.structured_output:StructuredOutputManager"
 GRAMMAR = "vllm.v1.structured_output.backend_types:StructuredOutputGrammar"
-XGRAMMAR = "vllm.v1.structured_output.backend_xgrammar:XgrammarBackend"
 V2_BIAS = "vllm.v1.worker.gpu.sample.logit_bias"
 V2_PROCESSORS = "vllm.v1.worker.gpu.sample.logits_processor"
 V2_SCORING = "vllm.v1.worker.gpu.sample.prompt_logprob"
@@ -147,15 +146,12 @@ INTERNALS = [
         "overrides `add_request`, to give the request our grammar",
         f"{SCHEDULER}.add_request(self, request)",
         f"{GRAMMARS}.executor",
-        f"{GRAMMARS}.tokenizer",
         f"{GRAMMARS}.vllm_config",
-        f"{XGRAMMAR}(vllm_config, tokenizer, vocab_size)",
-        f"{XGRAMMAR}.compiler",
         "vllm.v1.structured_output.request:StructuredOutputRequest.grammar",
         "vllm.v1.request:Request.structured_output_request",
         "vllm.v1.request:Request.sampling_params",
         "vllm.v1.request:Request.all_token_ids",
-        on="super() _manager backend request structured_output_request",
+        on="super() _manager request structured_output_request",
     ),
     *uses(
         "model/grammar/matcher.py",
@@ -202,6 +198,15 @@ INTERNALS = [
         "vllm.lora.layers:LoRAMapping.prompt_mapping",
     ),
     *uses(
+        "model/vllm_patches/adapters.py",
+        "asks which of an adapter's matrices the model's modules take",
+        f"{ADAPTERS}._get_lora_layer_weights(self, lora_model, module_name)",
+        f"{ADAPTERS}.get_adapter(self, adapter_id)",
+        f"{ADAPTERS}.modules",
+        "vllm.lora.lora_model:LoRAModel.loras",
+        on="manager adapter",
+    ),
+    *uses(
         "model/startup/kernel_warm_up.py",
         "keeps the warm-up out of the metrics, and shortens it in eager mode",
         f"{ENGINE}.logger_manager",
@@ -209,7 +214,7 @@ INTERNALS = [
         "vllm.config:KernelConfig.enable_jit_warmup",
     ),
     *uses(
-        "model/engine.py model/startup/kernel_warm_up.py",
+        "model/engine.py model/adapters.py model/startup/kernel_warm_up.py",
         "calls our extension of the workers",
         f"{ENGINE}.collective_rpc(self, method, timeout=..., args=..., kwargs=...)",
     ),
@@ -219,6 +224,7 @@ INTERNALS = [
         "vllm.utils.jit_monitor:"
         "_handle_jit_event(*, backend, event, fn_name, detail=...)",
         "vllm.v1.worker.worker_base:WorkerBase.model_runner",
+        "vllm.v1.worker.gpu.model_runner:GPUModelRunner.get_model(self)",
     ),
 ]
 
@@ -230,6 +236,7 @@ COPIED_NUMBERS = {
 
 # vLLM would ignore one of these in silence, if it had dropped or renamed it.
 VARIABLES = {
+    "VLLM_ALLOW_LONG_MAX_MODEL_LEN",
     "VLLM_CPU_KVCACHE_SPACE",
     "VLLM_ENABLE_V1_MULTIPROCESSING",
     "VLLM_HOST_IP",

@@ -53,7 +53,7 @@ def test_a_scheduler_that_runs_none_of_its_requests_gives_up():
         def has_unfinished_requests(self):
             return True
 
-    scheduler = make_scheduler(Busy, TIMEOUT, None, None)
+    scheduler = make_scheduler(Busy, TIMEOUT, None, None, None)
     for step.total_num_scheduled_tokens in (0, 1, 0):
         assert scheduler.schedule() is step
         time.sleep(2 * TIMEOUT)

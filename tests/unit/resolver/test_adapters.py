@@ -19,11 +19,11 @@ def model(tiny):
     return tiny["pieces"]
 
 
-def resolvers(model, entry, **settings):
+def resolvers(model, entry, commits=None, **settings):
     config = validate(
         Config, {"model": str(model.folder), "adapters": {"sql": entry}} | settings, ""
     )
-    return all_resolvers(ModelFacts(config), config)
+    return all_resolvers(ModelFacts(config), config, {} if commits is None else commits)
 
 
 @pytest.mark.parametrize(
@@ -183,9 +183,20 @@ def test_the_router_tells_adapters_their_versions_and_keys_apart(model, tmp_path
     assert len({tuple(job.prefix_keys) for job in jobs}) == 6
 
 
-def test_one_from_the_hub_is_pinned_to_its_commit(model, tmp_path, monkeypatch):
-    snapshot = adapter(tmp_path / "0a1b", model)
+def test_one_from_the_hub_stays_at_the_first_good_commit_of_its_branch(
+    model, tmp_path, monkeypatch
+):
+    head = adapter(tmp_path / "bad", model, use_dora=True)
     monkeypatch.setattr(
-        "drystream.core.hub.snapshot_download", lambda name, **_: snapshot
+        "drystream.core.hub.snapshot_download",
+        lambda name, revision, **_: tmp_path / revision if revision else head,
     )
-    assert resolvers(model, "org/sql")[1].adapter == Adapter("org/sql", "0a1b")
+    commits = {}
+    with pytest.raises(ConfigError):
+        resolvers(model, "org/sql", commits)
+    for commit in ("0a1b", "2c3d"):
+        head = adapter(tmp_path / commit, model)
+        (_, served) = resolvers(model, "org/sql", commits)
+        assert served.adapter == Adapter("org/sql", "0a1b")
+    (_, named) = resolvers(model, {"path": "org/sql", "revision": "2c3d"}, commits)
+    assert named.adapter.revision == "2c3d"

@@ -43,6 +43,22 @@ def test_a_loop_is_penalised_in_an_answer_and_not_in_a_call(release, name):
     assert not is_penalised(job, call.tokens)
 
 
+@pytest.mark.parametrize(
+    ("fields", "scope"),
+    [
+        ({}, "all"),
+        ({"grammar": 'root ::= "a"'}, "all"),
+        ({"tools": [WEATHER]}, "reply"),
+        ({"json_schema": {}}, "reply"),
+        ({"response_format": {"type": "json_object"}}, "reply"),
+        ({"tools": [WEATHER], "dry_scope": "all"}, "all"),
+    ],
+)
+def test_by_default_the_scope_follows_the_request(tiny, fields, scope):
+    job = chat_job(tiny["qwen3"], dry_multiplier=1, **fields)
+    assert (job.sampling.dry_scope, bool(job.reply_scope)) == (scope, scope == "reply")
+
+
 def test_json_is_no_call_in_a_chat_without_tools(release):
     model = release("llama3.1")
     answer = model.tokens([f'{{"name": "{LOOP}"}}'])

@@ -223,7 +223,7 @@ def test_the_family_and_its_markers_are_found_with_no_flag(
     tokenizer = models.sentencepiece_tokenizer()
     tokenizer.add_tokens(added)
     tokenizer.save(str(tmp_path / "tokenizer.json"))
-    resolver = resolver_for(tmp_path)
+    resolver = resolver_for(tmp_path, chat_template_text="{{ messages }}")
     assert (
         report.props(resolver)["family"],
         set(report.props(resolver)["markers"]),

@@ -27,15 +27,6 @@ def json_array(typed: str) -> list[object]:
     raise ValueError(rf'{show(typed)} is not a JSON array, such as ["\n", ":"]')
 
 
-def phrase_entries(value: object) -> list[object]:
-    """The entries of a list or of one string, without the empty ones."""
-    if isinstance(value, str):
-        entries = _phrases_in_text(value)
-    else:
-        entries = as_list(value)
-    return [entry for entry in entries if entry not in ("", None)]
-
-
 def _phrases_in_text(typed: str) -> list[object]:
     """A string is a JSON array if it begins like one, and otherwise one phrase."""
     text = typed.lstrip("\ufeff").lstrip()
@@ -50,8 +41,13 @@ def _phrases_in_text(typed: str) -> list[object]:
 
 
 def phrases(value: object) -> list[str]:
+    """The entries of a list or of one string, without the empty ones."""
+    if isinstance(value, str):
+        value = _phrases_in_text(value)
     texts = []
-    for entry in phrase_entries(value):
+    for entry in as_list(value):
+        if entry in ("", None):
+            continue
         if not isinstance(entry, str):
             raise ValueError(
                 f"a phrase is a string, not {show(entry)}; put it in quotes"

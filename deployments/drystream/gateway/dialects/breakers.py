@@ -6,9 +6,14 @@ from fastapi import APIRouter
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from drystream.gateway.dialects.common.fields import GenerationFields, ModelFields
 from drystream.gateway.dialects.common.openapi import takes
-from drystream.gateway.dialects.common.wire import ask_in_turn, json_response
+from drystream.gateway.dialects.common.wire import (
+    ask_in_turn,
+    json_response,
+    warnings_about,
+)
+from drystream.gateway.dialects.fields.generation import GenerationFields
+from drystream.gateway.dialects.fields.unread import BodyFields
 from drystream.gateway.http.body import read_body
 
 router = APIRouter(tags=["drystream"])
@@ -16,7 +21,7 @@ router = APIRouter(tags=["drystream"])
 _AS_WHEN_GENERATING = GenerationFields.model_fields["dry_sequence_breakers"]
 
 
-class BreakersRequest(ModelFields):
+class BreakersRequest(BodyFields):
     dry_sequence_breakers: Annotated[list[int | str] | None, _AS_WHEN_GENERATING] = None
 
 
@@ -24,4 +29,4 @@ class BreakersRequest(ModelFields):
 async def breakers(request: HttpRequest) -> Response:
     body = await read_body(request, BreakersRequest)
     matches = await ask_in_turn(request, "match_breakers", body.dry_sequence_breakers)
-    return json_response({"breakers": matches})
+    return json_response({"breakers": matches} | warnings_about(request, body))

@@ -27,7 +27,7 @@ class Choice:
 
         trace = None
         if job.dry_trace:
-            trace = Trace(job.prompt, token_bytes.in_arguments)
+            trace = Trace(job.prompt, rules, token_bytes)
         self.output = Output(index, rules, token_bytes, len(job.prompt), trace=trace)
 
         budget = prepared.thought_budgets[index]

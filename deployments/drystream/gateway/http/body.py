@@ -7,18 +7,19 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 from starlette.requests import Request
 
 from drystream.config import LiveConfig
-from drystream.errors import RequestError, field_path, refuse, show
-from drystream.gateway.dialects.common.restrictions import PHRASE_KEYS
+from drystream.errors import RequestError, refuse, show
+from drystream.gateway.dialects.fields.synonyms import SYNONYMS
+from drystream.gateway.dialects.fields.unread import BodyFields
 from drystream.gateway.http.json_values import ValueBudget, count_values, excess_message
 from drystream.gateway.http.request_context import RequestContext, context_of
 from drystream.gateway.http.upload import check_size, receive_body
+from drystream.gateway.http.validation import validate_body
 
-Body = TypeVar("Body", bound=BaseModel)
+Body = TypeVar("Body", bound=BodyFields)
 Result = TypeVar("Result")
 
 _SMALL_BYTES = 2**15
@@ -27,15 +28,17 @@ _CONTAINERS = frozenset({dict, list})
 # here, before each of its entries is validated.
 _LONG_LIST = 2**13
 _LIST_LIMITS = {
-    "messages": "max_messages",
-    "stop": "max_stops",
-    "stopping_strings": "max_stops",
-    "stop_sequences": "max_stops",
-    "stop_token_ids": "max_stop_token_ids",
-    "additional_stop_token_ids": "max_stop_token_ids",
-    **dict.fromkeys(PHRASE_KEYS, "max_banned_strings"),
-    "dry_sequence_breakers": "max_breakers",
-    "logit_bias": "max_logit_bias",
+    name: limit
+    for field, limit in (
+        ("messages", "max_messages"),
+        ("stop", "max_stops"),
+        ("stop_token_ids", "max_stop_token_ids"),
+        ("banned_strings", "max_banned_strings"),
+        ("dry_sequence_breakers", "max_breakers"),
+        ("logit_bias", "max_logit_bias"),
+        ("custom_token_bans", "max_logit_bias"),
+    )
+    for name in (field, *SYNONYMS.get(field, ()))
 }
 
 
@@ -111,12 +114,14 @@ def _validate(fields: dict[str, Any], schema: type[Body], config: LiveConfig) ->
     budget = ValueBudget(config.max_json_values)
     _count_embedded_json(fields, budget)
     _check_containers(fields, config)
-    return validate_body(fields, schema, budget)
+    body = validate_body(fields, schema, budget)
+    _ = body.key_warnings  # so that a large body is walked in this thread
+    return body
 
 
 def _count_embedded_json(fields: dict[str, Any], budget: ValueBudget) -> None:
     """Some lists may be sent as a string that holds a JSON array, which counts too."""
-    for field in ("dry_sequence_breakers", *PHRASE_KEYS):
+    for field in ("dry_sequence_breakers", "banned_strings", "bad_words"):
         value = fields.get(field)
         if isinstance(value, str):
             try:
@@ -159,16 +164,3 @@ def _refuse_any_key(key: str, cause: str) -> RequestError:
     """The client chose the key, so it is shortened and escaped like a value."""
     unquoted = show(key)[1:-1]
     return refuse(unquoted, cause)
-
-
-def validate_body(
-    value: dict[str, Any], schema: type[Body], budget: ValueBudget | None = None
-) -> Body:
-    try:
-        return schema.model_validate(value, context=budget)
-    except ValidationError as error:
-        problem = error.errors(include_url=False)[0]
-        cause = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] not in ("missing", "value_error"):
-            cause += f", not {show(problem['input'])}"
-        raise refuse(field_path(problem["loc"]), cause) from None

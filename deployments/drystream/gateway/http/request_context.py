@@ -1,5 +1,7 @@
 """One request at the gateway: who asks, and which model answers."""
 
+import hashlib
+import json
 from dataclasses import replace
 from typing import Any
 
@@ -117,11 +119,17 @@ class RequestContext:
 
     async def reply(self, request: Request, request_id: str, streamed: bool) -> Reply:
         assert self.chosen
-        if self._key_name and not self.catalog.config.share_prefix_cache:
-            request = replace(request, cache_salt=self._key_name)
+        request = replace(request, cache_salt=self._cache_salt(request.cache_salt))
         return await self.service.reply(
             request, self.chosen.adapter, self.metrics, request_id, streamed
         )
+
+    def _cache_salt(self, from_client: str | None) -> str | None:
+        """No salt that a client chooses can equal another key's."""
+        owner = UNNAMED if self.catalog.config.share_prefix_cache else self._key_name
+        if owner == UNNAMED and from_client is None:
+            return None
+        return hashlib.sha256(json.dumps([owner, from_client]).encode()).hexdigest()
 
 
 def context_of(request: HttpRequest) -> RequestContext:

@@ -4,16 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from drystream.config import LiveConfig
-from drystream.core.messages import Chat, Prepared, Request
+from drystream.core.messages import Prepared, Request
 from drystream.core.token_bytes import TokenBytes
 from drystream.errors import (
     OVERLOADED,
     FailedStartError,
-    RequestError,
     ServerError,
     UnavailableError,
 )
@@ -22,16 +20,14 @@ from drystream.gateway.models.backend import RETRY_PAUSE, Backend, Metrics, Repl
 from drystream.gateway.models.health import Health
 from drystream.gateway.output.warning import (
     DRY_RANGE_HINT,
-    DRY_SPOILS_CALLS,
+    DRY_SPOILS_COPIES,
     ReplyWarning,
-    no_effect,
 )
 
 logger = logging.getLogger("ray.serve")
 
 _MOST_RESOLVER_ATTEMPTS = 4
 _MOST_NAMED_KEYWORDS = 8
-_FIELDS_AT_ODDS_WITH_A_GRAMMAR = ("grammar", "ignore_eos", "min_tokens")
 
 
 class _NoResolverError(UnavailableError):
@@ -59,13 +55,15 @@ class Service:
         streamed: bool,
     ) -> Reply:
         arrived = time.monotonic()
-        prepared, warnings = await self._prepare(request, adapter)
+        prepared = await self._prepare(request, adapter)
         token_bytes = await self.token_bytes(prepared.table_id)
+        if request.prints_special_tokens:
+            token_bytes = token_bytes.with_special_tokens
         context = ReplyContext(
             self._backend, metrics, self.config, token_bytes, request_id, arrived
         )
         reply = Reply(prepared, context, streamed, request.n)
-        reply.warn(*warnings, *_warnings_about(request, prepared))
+        reply.warn(*_warnings_about(request, prepared))
         self._hint_at_dry_range(prepared)
         return reply
 
@@ -76,23 +74,14 @@ class Service:
             if self.health.is_unbuilt:
                 raise FailedStartError("the model failed to start")
 
-    async def _prepare(
-        self, request: Request, adapter: str | None
-    ) -> tuple[Prepared, list[ReplyWarning]]:
+    async def _prepare(self, request: Request, adapter: str | None) -> Prepared:
         try:
-            return await self.ask("prepare", request, adapter), []
+            prepared: Prepared = await self.ask("prepare", request, adapter)
         except _NoResolverError:
             # The resolver may be starting from zero, just as the model is.
             self._backend.keep_model_starting()
             raise
-        except RequestError as error:
-            grammar_is_at_fault = error.field in _FIELDS_AT_ODDS_WITH_A_GRAMMAR
-            if not (request.grammar_is_optional and grammar_is_at_fault):
-                raise
-            reason = f"it cannot be enforced ({error})"
-        without_grammar = replace(request, grammar=None)
-        prepared = await self.ask("prepare", without_grammar, adapter)
-        return prepared, [no_effect("invalid", "grammar_string", reason)]
+        return prepared
 
     def _hint_at_dry_range(self, prepared: Prepared) -> None:
         """Logs the hint once, because SillyTavern does not show a reply's warnings."""
@@ -139,15 +128,10 @@ class Service:
 def _warnings_about(request: Request, prepared: Prepared) -> Iterator[ReplyWarning]:
     sampling = prepared.jobs[0].sampling
     constraint = prepared.jobs[0].constraint
-    has_tools = isinstance(request.source, Chat) and bool(request.source.tools)
-    if has_tools and sampling.uses_dry and sampling.dry_scope == "all":
-        yield DRY_SPOILS_CALLS
+    runs_on_all = sampling.uses_dry and sampling.dry_scope == "all"
+    if runs_on_all and request.has_tools_or_schema:
+        yield DRY_SPOILS_COPIES
     if constraint and constraint.unenforced:
         keywords = ", ".join(constraint.unenforced[:_MOST_NAMED_KEYWORDS])
         text = f"{constraint.field}: the schema is enforced, except for {keywords}"
         yield ReplyWarning("unsupported", text)
-    if constraint and request.grammar and constraint.field == "tool_choice":
-        field = "grammar_string" if request.grammar_is_optional else "grammar"
-        yield no_effect("inert", field, "tool_choice asks for a call")
-    if prepared.skipped_bans:
-        yield ReplyWarning("invalid", f"custom_token_bans: {prepared.skipped_bans}")

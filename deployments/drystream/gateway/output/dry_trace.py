@@ -6,7 +6,9 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import takewhile
 
-from drystream.core.messages import Json, Repeat
+from drystream.core.messages import Json, OutputRules, Repeat
+from drystream.core.token_bytes import TokenBytes
+from drystream.gateway.output.automaton import State
 
 _LONGEST_SHOWN_REPEAT = 64
 
@@ -49,18 +51,46 @@ class OffsetMap:
         self.trailing_spaces = 0
 
 
+class _Censor:
+    """Keeps out of a trace the stops and banned phrases that a reply may not show."""
+
+    def __init__(self, rules: OutputRules) -> None:
+        stops = {stop.casefold().encode() for stop in rules.stops}
+        self._root = State.start(sorted(stops.union(rules.banned_phrases)))
+
+    def shown(self, repeat: str, token: str) -> tuple[str, str]:
+        """The repeat is cut after the last of them. A token that ends one is blank."""
+        state = self._root
+        start = 0
+        for index, character in enumerate(repeat + token):
+            for byte in character.casefold().encode():
+                state = state.transitions.get(byte) or state.add_transition(byte)
+                if state.completed and index >= len(repeat):
+                    return repeat[start:], ""
+                if state.completed:
+                    start = index + 1
+        return repeat[start:], token
+
+
 class Trace:
     """Turns the repeats that DRY found in one choice into entries of `dry_trace`."""
 
-    def __init__(self, prompt: "array[int]", pieces: Sequence[bytes]) -> None:
+    def __init__(
+        self, prompt: "array[int]", rules: OutputRules, token_bytes: TokenBytes
+    ) -> None:
         self.answer = OffsetMap()
         self.reasoning = OffsetMap()
         self._history = prompt[:]
         self._prompt_length = len(prompt)
-        self._pieces = pieces
+        self._pieces = token_bytes.in_text
+        self._censor = _Censor(rules)
+        self._sent_characters = 0
         self._waiting: deque[tuple[int, list[Repeat]]] = deque()
 
-    def add(self, tokens: list[int], repeats: dict[int, list[Repeat]]) -> None:
+    def add(
+        self, tokens: list[int], repeats: dict[int, list[Repeat]], sent_text: str
+    ) -> None:
+        self._sent_characters += len(sent_text)
         self._history.extend(tokens)
         count = len(self._history) - self._prompt_length
         for position, candidates in repeats.items():
@@ -68,12 +98,17 @@ class Trace:
                 self._waiting.append((position, candidates))
 
     def release(self, held_from: int | None) -> list[Json]:
-        """An entry waits until its token's place in the text is certain."""
+        """An entry waits until its token's place in the text is certain.
+
+        It also waits until that text is sent, so the tokens of a stop never get one.
+        """
         entries = []
         while self._waiting:
             position, repeats = self._waiting[0]
             is_held = held_from is not None and position >= held_from
-            if is_held or self.reasoning.may_cut(position):
+            span = self.answer.spans.get(position, range(0))
+            is_unsent = span.stop > self._sent_characters
+            if is_held or is_unsent or self.reasoning.may_cut(position):
                 break
             self._waiting.popleft()
             entries.append(self._entry(position, repeats))
@@ -102,14 +137,17 @@ class Trace:
     def _candidate(self, repeat: Repeat) -> Json:
         shown_length = min(repeat.match_length, _LONGEST_SHOWN_REPEAT)
         shown_tokens = self._history[repeat.position - shown_length : repeat.position]
+        text, token = self._censor.shown(
+            self._text_of(shown_tokens), self._text_of([repeat.token])
+        )
         return {
             "id": repeat.token,
-            "token": self._text_of([repeat.token]),
+            "token": token,
             "penalty": repeat.penalty,
             "match_length": repeat.match_length,
             "quoted_length": repeat.quoted_length,
             "position": repeat.position,
-            "repeat": self._text_of(shown_tokens),
+            "repeat": text,
         }
 
     def _text_of(self, tokens: Sequence[int]) -> str:

@@ -83,6 +83,7 @@ class Output:
         self._end_tokens = rules.end_tokens
         self._prompt_tokens = prompt_tokens
         self._trace = trace
+        self._hides_thoughts = rules.hides_thoughts
         self.token_count = 0
 
         self.answer = Answer(rules.stops, rules.drop_first_space, phrases)
@@ -149,6 +150,8 @@ class Output:
             if final:
                 channels.finish(turn_ended=ended)
             events = channels.read(final)
+            if self._hides_thoughts:
+                events = [event for event in events if type(event) is not Reasoning]
         elif text := answer.read(final):
             events = [Text(text)]
         else:
@@ -159,7 +162,7 @@ class Output:
             self._hold_logprobs(range(start, position))
             delta.logprobs = self._release_logprobs(final)
         if self._trace:
-            self._trace.add(delta.tokens, chunk.repeats or {})
+            self._trace.add(delta.tokens, chunk.repeats or {}, delta.text)
             held_from = None
             if channels and not final:
                 held_from = channels.parser.held_from

@@ -9,7 +9,6 @@ WarningKind = Literal[
     "unknown",
     "unsupported",
     "inert",
-    "invalid",
     "cut_short",
     "repaired",
     "risky",
@@ -23,10 +22,10 @@ class ReplyWarning(NamedTuple):
     text: str
 
 
-DRY_SPOILS_CALLS = ReplyWarning(
+DRY_SPOILS_COPIES = ReplyWarning(
     "risky",
-    'dry_scope: under "all", DRY corrupts the paths, IDs and code that a tool call '
-    'copies; "reply" spares them',
+    'dry_scope: under "all", DRY corrupts the paths, IDs and code that are copied '
+    'into a tool call or a schema; "auto" spares them',
 )
 
 DRY_RANGE_HINT = (

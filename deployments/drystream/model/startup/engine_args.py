@@ -1,7 +1,5 @@
 """From our settings to a running `AsyncLLM`."""
 
-import dataclasses
-import difflib
 import os
 import secrets
 from functools import partial
@@ -15,9 +13,12 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 
 from drystream.config import EngineConfig
+from drystream.config.engine_names import unknown_names
 from drystream.config.settings import has_cpu_build
+from drystream.core.hub import fetch
 from drystream.core.messages import Json
 from drystream.core.sampling import INT32_MAX
+from drystream.core.tokenizer_files import TOKENIZER_FILES
 from drystream.errors import ConfigError, show
 from drystream.model.cpu_build.startup import adapt_defaults
 from drystream.model.startup.cuda_toolkit import (
@@ -48,8 +49,9 @@ def vllm_config_for(config: EngineConfig) -> VllmConfig:
     defaults = _default_arguments(config)
     if has_cpu_build():
         adapt_defaults(defaults)
+    for message in unknown_names(config):
+        raise ConfigError(message)
     arguments = _with_engine_args(defaults, config)
-    _check_names(arguments)
     if config.on_gpu:
         _prepare_gpu(arguments)
     else:
@@ -60,14 +62,18 @@ def vllm_config_for(config: EngineConfig) -> VllmConfig:
 
     if vllm_config.lora_config:
         vllm_config.lora_config.__class__ = ScoringLoRAConfig
-    _extend_scheduler(vllm_config, config.stall_timeout * PATIENCE_WHILE_COMPUTING)
+    _extend_scheduler(vllm_config, config)
     return vllm_config
 
 
-def _extend_scheduler(vllm_config: VllmConfig, longest_standstill: float) -> None:
+def _extend_scheduler(vllm_config: VllmConfig, config: EngineConfig) -> None:
+    longest_standstill = config.stall_timeout * PATIENCE_WHILE_COMPUTING
+    tokenizer_folder = fetch("tokenizer", *config.tokenizer_source, TOKENIZER_FILES)
     scheduling = vllm_config.scheduler_config
     scheduler_class = scheduling.get_scheduler_cls()
-    factory = partial(make_scheduler, scheduler_class, longest_standstill)
+    factory = partial(
+        make_scheduler, scheduler_class, longest_standstill, tokenizer_folder
+    )
     scheduling.scheduler_cls = cast(type, factory)
 
 
@@ -124,7 +130,7 @@ def _with_engine_args(defaults: Json, config: EngineConfig) -> Json:
     executor = arguments.get("distributed_executor_backend")
     if config.gpus_per_replica > 1 and not executor:
         arguments["distributed_executor_backend"] = "ray"
-    # llguidance follows every grammar. This backend only supplies the vocabulary.
+    # llguidance follows every grammar. This backend only makes a placeholder.
     options = arguments.get("structured_outputs_config", {}) | {"backend": "xgrammar"}
     arguments["structured_outputs_config"] = StructuredOutputsConfig(**options)
     return arguments
@@ -136,15 +142,6 @@ def _check_extension(chosen: str, ours: str) -> None:
         raise ConfigError(
             f"engine_args: worker_extension_cls {show(chosen)} must extend {ours}"
         )
-
-
-def _check_names(arguments: Json) -> None:
-    known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
-    for name in arguments.keys() - set(known):
-        message = f"engine_args: vLLM has no argument {name}"
-        if close := difflib.get_close_matches(name, known, n=1):
-            message += f"; did you mean {close[0]}?"
-        raise ConfigError(message)
 
 
 def _prepare_gpu(arguments: Json) -> None:

@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import Future
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
 from llguidance import LLMatcher
@@ -12,9 +13,9 @@ from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
-from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend
 
 from drystream.core.grammar_limits import STACK_BYTES
+from drystream.core.tokenizer_files import build_tokenizer, read_tokenizer, spell_tokens
 from drystream.model.grammar.budget import Budget
 from drystream.model.grammar.matcher import Grammar, Vocabulary
 from drystream.model.sampler.kept import count_kept
@@ -28,13 +29,14 @@ _REMEMBERED_BUDGETS = 4096
 def make_scheduler(
     vllms_class: type[SchedulerInterface],
     longest_standstill: float,
+    tokenizer_folder: Path,
     vllm_config: VllmConfig,
     structured_output_manager: StructuredOutputManager,
     **others: Any,
 ) -> SchedulerInterface:
     """Stands for `scheduler_cls`, and extends whichever class vLLM would have taken."""
     threading.stack_size(STACK_BYTES)  # vLLM's pool has not started its threads yet
-    grammars = _GrammarFactory(structured_output_manager)
+    grammars = _GrammarFactory(structured_output_manager, tokenizer_folder)
     guard = StandstillGuard(longest_standstill)
 
     class Scheduler(vllms_class):  # type: ignore[misc, valid-type]
@@ -60,7 +62,10 @@ def make_scheduler(
 class _GrammarFactory:
     """Gives each request a `Grammar`, and caches what requests can share."""
 
-    def __init__(self, manager: StructuredOutputManager) -> None:
+    def __init__(
+        self, manager: StructuredOutputManager, tokenizer_folder: Path
+    ) -> None:
+        self._tokenizer_folder = tokenizer_folder
         self._manager = manager
         self._budget_of = lru_cache(_REMEMBERED_BUDGETS)(self._new_budget)
         self._unused_matcher = lru_cache(_REMEMBERED_GRAMMARS)(self._build_matcher)
@@ -89,10 +94,9 @@ class _GrammarFactory:
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
-        """Taken from vLLM's backend, which can read any kind of tokenizer."""
-        config = self._manager.vllm_config
-        size = config.model_config.get_vocab_size()
-        backend = XgrammarBackend(config, self._manager.tokenizer, size)
-        pieces = backend.compiler.compile_regex("a").tokenizer_info.decoded_vocab
+        """vLLM's own tokenizer may be Mistral's, which spoils parts of characters."""
+        specification = read_tokenizer(self._tokenizer_folder)
+        pieces = spell_tokens(build_tokenizer(specification), specification)
+        size = self._manager.vllm_config.model_config.get_vocab_size()
         padding = [b""] * (size - len(pieces))
         return Vocabulary(pieces[:size] + padding)

@@ -4,6 +4,7 @@ from typing import Any
 
 from vllm.utils import jit_monitor
 
+from drystream.model.vllm_patches.adapters import modules_in_use
 from drystream.model.vllm_patches.scoring import score_by_row
 
 
@@ -14,6 +15,9 @@ class WorkerExtension:
 
     def drystream_patch_runner(self) -> None:
         score_by_row(self.model_runner)
+
+    def drystream_modules_in_use(self, adapter_id: int) -> dict[str, bool]:
+        return modules_in_use(self.model_runner.get_model().lora_manager, adapter_id)
 
     def drystream_begin_warm_up(self) -> None:
         # By now vLLM's monitor reports each compilation as a fault, once a kernel.

@@ -1,6 +1,7 @@
 """The model's chat template, rendered in a sandbox, as transformers renders it."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -14,10 +15,10 @@ from jinja2.parser import Parser
 from drystream.core.messages import Chat, Json
 from drystream.errors import ConfigError, refuse, show
 from drystream.resolver.chat.history.fitting import History
-from drystream.resolver.chat.probe import Probe, sample_tool
+from drystream.resolver.chat.probe import ANSWER, QUESTION, Probe, sample_tool
 from drystream.resolver.chat.sandbox import Sandbox
 from drystream.resolver.chat.seals import Seals
-from drystream.resolver.chat.thinking_switch import ThinkingSwitch
+from drystream.resolver.chat.thinking_switch import EFFORT, USUAL, ThinkingSwitch
 from drystream.resolver.chat.tool_defaults import ToolDefaults
 from drystream.resolver.chat.tool_schemas import ToolSchemas
 
@@ -62,6 +63,8 @@ class _FittedTemplate:
         self._tool_defaults = ToolDefaults(probe)
         self._tool_schemas = ToolSchemas(probe)
         self.thinking_switch = ThinkingSwitch(probe)
+        named = {"role": "user", "content": QUESTION, "name": ANSWER}
+        self.shows_names = ANSWER in probe.text([named])
 
     def render(self, chat: Chat) -> str:
         # Simplifying a faulty schema can lead the template to a part of it that it
@@ -74,13 +77,15 @@ class _FittedTemplate:
 
     def _render_chat(self, chat: Chat) -> str:
         is_prefilled = chat.continue_final_message
-        variables = {
-            "messages": self._history.adapt(chat.messages, is_prefilled),
+        variables = self.thinking_switch.adapt(chat.template_kwargs) | {
             "tools": self._tool_defaults.adapt(chat.tools) or None,
             "add_generation_prompt": chat.add_generation_prompt and not is_prefilled,
         }
-        from_client = self.thinking_switch.adapt(chat.template_kwargs)
-        return self._render(from_client | variables)
+        return self._history.render(
+            chat.messages,
+            is_prefilled,
+            lambda messages: self._render(variables | {"messages": messages}),
+        )
 
     def _render(self, variables: Json) -> str:
         messages = [self._with_own_role(message) for message in variables["messages"]]
@@ -123,8 +128,12 @@ class ChatTemplate:
             ) from None
         self.source = source
         self.all_sources = source + tool_source
-        tree = environment.parse(tool_source or source)
-        self.takes_tools = "tools" in meta.find_undeclared_variables(tree)
+        self._variables = meta.find_undeclared_variables(environment.parse(source))
+        self._tool_variables = self._variables
+        if tool_source:
+            tree = environment.parse(tool_source)
+            self._tool_variables = meta.find_undeclared_variables(tree)
+        self.takes_tools = "tools" in self._tool_variables
         self._reserved = {
             "messages",
             "tools",
@@ -155,6 +164,20 @@ class ChatTemplate:
     def without_thinking(self, chat: Chat) -> Chat:
         switch = self._fitted(chat).thinking_switch
         return replace(chat, template_kwargs=switch.turned_off(chat.template_kwargs))
+
+    def has_thinking_switch(self, chat: Chat) -> bool:
+        return self._fitted(chat).thinking_switch.exists
+
+    def shows_names(self, chat: Chat) -> bool:
+        return self._fitted(chat).shows_names
+
+    def unread_variables(self, chat: Chat) -> Iterator[str]:
+        """Those of the chat's own that cannot change its prompt."""
+        yield from self._fitted(chat).thinking_switch.unheard(chat.template_kwargs)
+        read = self._tool_variables if chat.tools else self._variables
+        for name in chat.template_kwargs:
+            if name not in read and name not in (USUAL, EFFORT):
+                yield name
 
     def render(self, chat: Chat) -> str:
         if not self.source:

@@ -1,30 +1,38 @@
-"""Carries every dialect's `enable_thinking` to the variable that a template reads."""
+"""Carries every dialect's `enable_thinking` and effort to what a template reads."""
 
-from drystream.core.messages import Json
+from collections.abc import Iterator
+
+from drystream.core.messages import EFFORTS, Json
 from drystream.resolver.chat.probe import Probe
+from drystream.resolver.json_schema.drafts import without
 
-_USUAL = "enable_thinking"
+USUAL = "enable_thinking"
+EFFORT = "reasoning_effort"
 _ALIAS = "thinking"
-_EFFORT = "reasoning_effort"
 _MADE_UP_EFFORT = "zqeffort"
+_LEVELS = EFFORTS[1:]
+_COMMON_LEVELS = ["medium", "high", "low"]
 
 
 def _obeys(probe: Probe, switch: str) -> bool:
     return probe.opening(**{switch: True}) != probe.opening(**{switch: False})
 
 
-def _efforts(probe: Probe) -> dict[bool, str]:
+def _prompt(probe: Probe, effort: str) -> str:
+    return probe.opening(**{EFFORT: effort, USUAL: True, _ALIAS: True})
+
+
+def _prints_any_effort(probe: Probe) -> bool:
+    """That tells nothing about the model. Those that we know take the common levels."""
+    return _MADE_UP_EFFORT in _prompt(probe, _MADE_UP_EFFORT)
+
+
+def _switching_efforts(probe: Probe) -> dict[bool, str]:
     """The efforts that stand for off and on, where the template's default does not."""
-
-    def prompt(effort: str) -> str:
-        return probe.opening(**{_EFFORT: effort})
-
-    # A template that prints any word tells nothing about the model, and no such model
-    # is known to take "none".
-    if _MADE_UP_EFFORT in prompt(_MADE_UP_EFFORT):
+    if _prints_any_effort(probe):
         return {False: "low"}
-    off = prompt("none")
-    on = prompt("high")
+    off = _prompt(probe, "none")
+    on = _prompt(probe, "high")
     if not off or not on or off == on:
         return {}
     if off == probe.opening():
@@ -32,9 +40,29 @@ def _efforts(probe: Probe) -> dict[bool, str]:
     return {False: "none"}
 
 
+def _known_levels(probe: Probe, is_off_by_default: bool) -> list[str]:
+    if _prints_any_effort(probe):
+        return _COMMON_LEVELS
+    otherwise = _prompt(probe, _MADE_UP_EFFORT)
+    levels = [each for each in _LEVELS if _prompt(probe, each) not in ("", otherwise)]
+    if levels and otherwise and not is_off_by_default:
+        # What it does for any other word is a level too, which it does not name.
+        levels += [each for each in _COMMON_LEVELS if each not in levels][:1]
+    return levels
+
+
+def _nearest(effort: str, levels: list[str]) -> str:
+    """Of two that are as near, it takes the higher."""
+
+    def distance(level: str) -> float:
+        return abs(_LEVELS.index(level) - _LEVELS.index(effort) - 0.1)
+
+    return min(levels, key=distance)
+
+
 class ThinkingSwitch:
     def __init__(self, probe: Probe) -> None:
-        reads_usual = _obeys(probe, _USUAL)
+        reads_usual = _obeys(probe, USUAL)
         reads_alias = _obeys(probe, _ALIAS)
         self._needs_alias = reads_alias and not reads_usual
         self._efforts: dict[bool, str] = {}
@@ -42,26 +70,41 @@ class ThinkingSwitch:
         if reads_alias:
             self._other_switch = _ALIAS
         elif not reads_usual:
-            self._efforts = _efforts(probe)
+            self._efforts = _switching_efforts(probe)
             if self._efforts:
-                self._other_switch = _EFFORT
+                self._other_switch = EFFORT
+        self._levels = _known_levels(probe, is_off_by_default=True in self._efforts)
+        self.exists = reads_usual or bool(self._other_switch)
 
     def adapt(self, variables: Json) -> Json:
-        """A client that sets the template's own variable keeps its value.
+        """A client that sets the template's own switch keeps its value.
 
         The exception is an effort of `none`, which means off.
         """
-        wanted = variables.get(_USUAL)
+        effort = variables.get(EFFORT, "none")
+        if self._levels and effort in _LEVELS:
+            variables = variables | {EFFORT: _nearest(effort, self._levels)}
+        wanted = variables.get(USUAL)
         if not isinstance(wanted, bool):
             return variables
         if self._needs_alias:
             return {_ALIAS: wanted} | variables
-        if wanted in self._efforts and variables.get(_EFFORT, "none") == "none":
-            return variables | {_EFFORT: self._efforts[wanted]}
+        if wanted in self._efforts and effort == "none":
+            return variables | {EFFORT: self._efforts[wanted]}
+        if effort == "none":
+            # Some templates refuse that word, even while their switch is off.
+            return without(variables, EFFORT)
         return variables
 
     def turned_off(self, variables: Json) -> Json:
         """Overrules the client, under whichever name it asked for a thought."""
-        kept = dict(variables)
-        kept.pop(self._other_switch, None)
-        return kept | {_USUAL: False}
+        return without(variables, self._other_switch) | {USUAL: False}
+
+    def unheard(self, variables: Json) -> Iterator[str]:
+        """Those of the variables that ask for a thought in vain."""
+        if variables.get(USUAL) and not self.exists:
+            yield USUAL
+        # A template with only a switch has one level, which is to think.
+        has_a_level = self._levels or (self.exists and USUAL in variables)
+        if variables.get(EFFORT, "none") != "none" and not has_a_level:
+            yield EFFORT

@@ -43,7 +43,7 @@ def build_constraint(
         field = "tool_choice"
         answer = None
     elif request.json_schema is not None:
-        field = "response_format" if chat else "json_schema"
+        field = request.schema_field
         answer = {
             "type": "json_schema",
             "json_schema": request.json_schema,

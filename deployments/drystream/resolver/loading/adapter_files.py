@@ -8,13 +8,12 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from drystream.config.lora import highest_rank
+from drystream.config.lora import highest_rank, is_in_the_text_layers
 from drystream.config.settings import AdapterConfig
-from drystream.core.hub import ADAPTER_SETTINGS, ADAPTER_WEIGHTS
+from drystream.core.hub import ADAPTER_SETTINGS, ADAPTER_WEIGHTS, read_json
 from drystream.core.messages import Json
 from drystream.errors import ConfigError, show
 from drystream.resolver.loading.model_facts import ModelFacts
-from drystream.resolver.loading.model_files import read_json
 
 Shape = list[int]
 
@@ -32,7 +31,6 @@ _UNSUPPORTED_OPTIONS = (
 _INITS_THAT_KEEP_THE_BASE = ("gaussian", "eva", "orthogonal", "mica", "lora_ga")
 _FACTOR = re.compile(r"(?P<module>.+)\.lora_(?:embedding_)?(?P<side>[AB])(?:\.weight)?")
 _LAYER = re.compile(r"\.layers\.(\d+)\.")
-_OUTSIDE_THE_TEXT_LAYERS = re.compile(r"vis(ion|ual)|audio|projector|mtp|experts")
 # The config.json of these gives the size of every projection.
 # Other types vary their sizes by layer, or add gates.
 _PLAIN_TYPES = ("llama", "mistral", "qwen2", "qwen3")
@@ -171,7 +169,7 @@ def _check_sizes(module: str, inputs: int, outputs: int, model: Json) -> None:
     if model.get("model_type") in _PLAIN_TYPES and not _PLAIN_MODULE.fullmatch(module):
         raise ConfigError(f"it adapts {show(module)}, which its base does not have")
     layer = _LAYER.search(module)
-    if _OUTSIDE_THE_TEXT_LAYERS.search(module) or "hidden_size" not in model:
+    if not is_in_the_text_layers(module) or "hidden_size" not in model:
         return
     layers = model.get("num_hidden_layers")
     if layer and layers and int(layer[1]) >= layers:

@@ -4,11 +4,13 @@ import hashlib
 
 from drystream.config import EngineConfig
 from drystream.core.messages import ModelCard, TokenTable
+from drystream.core.tokenizer_files import named_tokens
 from drystream.errors import ConfigError
 from drystream.families import find_markers
 from drystream.resolver.chat.encoder import ChatEncoder
 from drystream.resolver.chat.template import ChatTemplate
 from drystream.resolver.loading.model_files import ModelFiles
+from drystream.resolver.loading.text_config import context_length, vocabulary_size
 from drystream.resolver.settings.breakers import Breakers
 from drystream.resolver.tokenizer.vocabulary import Vocabulary
 
@@ -19,15 +21,13 @@ class ModelFacts:
         self.config = config
         vocabulary = Vocabulary(files.tokenizer)
         self.vocabulary = vocabulary
-        self.named_tokens = files.named_tokens
+        self.named_tokens = named_tokens(files.tokenizer_config)
         self.sampling_defaults = files.sampling_defaults
         self.model_config = files.model_config
-        self.trained_context = files.context_length
-        self.context: int = config.ctx_size or files.context_length
+        self.context = config.ctx_size or context_length(files.model_config)
         # Either may be the larger: embeddings are padded, and tokenizers gain tokens.
-        self.vocabulary_size: int = files.model_config.get(
-            "vocab_size", len(vocabulary.pieces)
-        )
+        logits = vocabulary_size(files.model_config)
+        self.vocabulary_size = logits or len(vocabulary.pieces)
 
         self.begin_token = vocabulary.id_of(self.named_tokens.get("bos_token", ""))
         self.always_begins = bool(files.tokenizer_config.get("add_bos_token"))
@@ -74,6 +74,11 @@ class ModelFacts:
             raise ConfigError(
                 f"the config.json of {self.config.model} gives no context length; "
                 "set ctx_size"
+            )
+        if not vocabulary_size(self.model_config):
+            raise ConfigError(
+                f"the config.json of {self.config.model} gives no vocab_size; "
+                "set engine_args.hf_overrides.vocab_size to the number of its logits"
             )
         return ModelCard(self.context, self.vocabulary_size)
 

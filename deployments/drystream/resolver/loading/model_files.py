@@ -1,6 +1,5 @@
 """The small files that describe a model. No weights are fetched here."""
 
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,30 +7,27 @@ from typing import TypeVar
 
 from drystream.config import EngineConfig, ModelConfig
 from drystream.config.settings import AdapterConfig
-from drystream.core.hub import fetch, is_folder
+from drystream.core.hub import fetch, is_folder, read_json
 from drystream.core.messages import Json
+from drystream.core.tokenizer_files import (
+    TOKENIZER_FILES,
+    read_tokenizer,
+    read_tokenizer_config,
+)
 from drystream.errors import ConfigError, show
 from drystream.resolver.chat.template import ChatTemplate
+from drystream.resolver.loading.text_config import read_text_config
 
 Engine = TypeVar("Engine", bound=EngineConfig)
 
 _FILES = [
     "config.json",
     "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
+    *TOKENIZER_FILES,
     "chat_template.jinja",
     "chat_template.json",
     "additional_chat_templates/tool_use.jinja",
 ]
-_CONTEXT_KEYS = (
-    "max_position_embeddings",
-    "n_positions",
-    "max_seq_len",
-    "seq_length",
-    "max_sequence_length",
-)
 
 
 def pin(config: Engine) -> Engine:
@@ -96,15 +92,6 @@ def _folder(setting: str, name: str, revision: str | None) -> Path:
     return fetch(setting, name, revision, _FILES)
 
 
-def read_json(path: Path) -> Json:
-    try:
-        if not path.exists():
-            return {}
-        return dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise ConfigError(f"{path}: {error}") from None
-
-
 @dataclass(frozen=True)
 class ModelFiles:
     tokenizer: Json
@@ -118,52 +105,26 @@ class ModelFiles:
     @classmethod
     def load(cls, config: EngineConfig) -> "ModelFiles":
         model_folder = _folder("model", config.model, config.revision)
-        tokenizer_folder = model_folder
-        if config.tokenizer:
-            tokenizer_folder = _folder(
-                "tokenizer", config.tokenizer, config.tokenizer_revision
-            )
+        tokenizer_folder = _folder("tokenizer", *config.tokenizer_source)
         if not (tokenizer_folder / "tokenizer.json").exists():
             raise ConfigError(
                 f"{config.tokenizer or config.model} has no tokenizer.json; "
                 "set tokenizer to one that has"
             )
-        tokenizer_config = read_json(tokenizer_folder / "special_tokens_map.json")
-        tokenizer_config |= read_json(tokenizer_folder / "tokenizer_config.json")
+        tokenizer_config = read_tokenizer_config(tokenizer_folder)
         chat_template, tool_template = _templates(
             config, tokenizer_folder, tokenizer_config
         )
-        tokenizer = read_json(tokenizer_folder / "tokenizer.json")
         published = read_json(model_folder / "config.json")
         overrides = config.engine_args.get("hf_overrides", {})
         return cls(
-            tokenizer=tokenizer,
+            tokenizer=read_tokenizer(tokenizer_folder),
             tokenizer_config=tokenizer_config,
-            model_config=_text_model_config(published, overrides),
+            model_config=read_text_config(published, overrides),
             generation_config=read_json(model_folder / "generation_config.json"),
             chat_template=chat_template,
             tool_template=tool_template,
         )
-
-    @property
-    def context_length(self) -> int:
-        """0 when the files do not say."""
-        lengths: list[int | None] = [
-            self.model_config.get(key) for key in _CONTEXT_KEYS
-        ]
-        return min((length for length in lengths if length), default=0)
-
-    @property
-    def named_tokens(self) -> dict[str, str]:
-        """`bos_token`, `eos_token` and the like, which templates use."""
-        tokens = {}
-        for key, value in self.tokenizer_config.items():
-            if not key.endswith("_token"):
-                continue
-            text = value.get("content") if isinstance(value, dict) else value
-            if isinstance(text, str):
-                tokens[key] = text
-        return tokens
 
     @property
     def declared_end_tokens(self) -> list[int]:
@@ -185,22 +146,6 @@ class ModelFiles:
         )
         defaults = {key: self.generation_config.get(key) for key in keys}
         return defaults | {"max_tokens": self.generation_config.get("max_new_tokens")}
-
-
-def _text_model_config(published: Json, overrides: Json) -> Json:
-    """config.json with `hf_overrides`, and the keys of `text_config` lifted to the top.
-
-    As in vLLM, an override of `text_config` keeps the keys that it does not name.
-    We read nothing that lies deeper.
-    """
-    text_config = published.get("text_config") or {}
-    text_overrides = overrides.get("text_config") or {}
-    if not isinstance(text_overrides, dict):
-        raise ConfigError(
-            "engine_args: hf_overrides.text_config must be a mapping, "
-            f"not {show(text_overrides)}"
-        )
-    return {**text_config, **published, **overrides, **text_overrides}
 
 
 def _templates(

@@ -5,11 +5,9 @@ from itertools import islice
 
 from drystream.core.breaker_table import BreakerGroup
 from drystream.core.messages import Json
-from drystream.errors import refuse
 from drystream.resolver.loading.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
 from drystream.resolver.settings.breakers import Breaker
-from drystream.resolver.tokenizer.prompts import PromptEncoder
 
 # One letter is in tens of thousands of tokens. So a reply counts them all, and lists
 # only the first.
@@ -23,19 +21,8 @@ def match_breakers(resolver: Resolver, breakers: list[Breaker] | None) -> list[J
     """One entry for each distinct breaker. None stands for the server's."""
     if breakers is None:
         breakers = resolver.breakers
-    _check_as_when_generating(resolver, breakers)
+    resolver.breaker_table(breakers)  # for the errors that a generation would get
     return [_matches(resolver.facts, breaker) for breaker in dict.fromkeys(breakers)]
-
-
-def _check_as_when_generating(resolver: Resolver, breakers: list[Breaker]) -> None:
-    resolver.config.enforce("max_breakers", _FIELD, len(breakers))
-    token_ids = [breaker for breaker in breakers if isinstance(breaker, int)]
-    encoder = PromptEncoder(resolver.facts, resolver.config.max_prompt_tokens)
-    encoder.check_ids(_FIELD, token_ids)
-    try:
-        resolver.facts.breakers.table(breakers)
-    except ValueError as error:
-        raise refuse(_FIELD, error) from None
 
 
 def _matches(facts: ModelFacts, breaker: Breaker) -> Json:

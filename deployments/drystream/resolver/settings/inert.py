@@ -85,6 +85,8 @@ def _is_neutral(name: str, sampling: Sampling) -> bool:
         case "top_k" | "top_n_sigma" | "repeat_last_n" | "dry_penalty_last_n":
             if value <= 0:
                 return True
+        case "dry_scope":
+            return bool(value != "reply")
         case "min_keep" | "dry_base":
             if value <= 1:
                 return True

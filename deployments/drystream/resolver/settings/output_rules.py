@@ -50,7 +50,11 @@ def build_output_rules(
         facts.vocabulary.adds_dummy_prefix and not chat.continue_final_message
     )
     return OutputRules(
-        request.stops, end_tokens, parser_settings, drop_first_space=starts_a_text
+        request.stops,
+        end_tokens,
+        parser_settings,
+        drop_first_space=starts_a_text,
+        hides_thoughts=chat.hides_thoughts,
     )
 
 

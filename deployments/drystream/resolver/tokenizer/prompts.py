@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from array import array
 from collections.abc import Iterable, Iterator
 
@@ -27,13 +28,11 @@ class PromptEncoder:
         self._most_counted = max(2 * self._limit, _LEAST_COUNTED_TOKENS)
 
     def chat(self, chat: Chat) -> list[int]:
-        encoder = self._facts.chat_encoder
-        text = encoder.render_for_encoding(chat)
-        tokens = encoder.encode(text, self._most_counted)
+        tokens = self.tokenize_chat(chat, self._most_counted)
         self._refuse_if_cut_short("messages", len(tokens))
         return self._checked("messages", tokens.tolist())
 
-    def raw(self, prompt: Prompt) -> list[int]:
+    def raw(self, prompt: Prompt, add_special: bool) -> list[int]:
         facts = self._facts
         if len(prompt) > self._most_counted:
             raise self._too_long("prompt", len(prompt), is_exact=False)
@@ -44,13 +43,13 @@ class PromptEncoder:
                 continue
             room = self._most_counted - len(tokens)
             tokens += facts.vocabulary.encode_long(
-                part, add_special=index == 0, most=room
+                part, add_special and index == 0, most=room
             )
             self._refuse_if_cut_short("prompt", len(tokens))
 
         starts_with_text = bool(prompt) and isinstance(prompt[0], str)
         needs_begin_token = not tokens or (facts.always_begins and starts_with_text)
-        begin_token = facts.begin_token
+        begin_token = facts.begin_token if add_special else None
         if (
             needs_begin_token
             and begin_token is not None
@@ -59,9 +58,12 @@ class PromptEncoder:
             tokens.insert(0, begin_token)
         return self._checked("prompt", tokens)
 
-    def count(self, chat: Chat) -> int:
+    def tokenize_chat(self, chat: Chat, most: int = sys.maxsize) -> "array[int]":
         encoder = self._facts.chat_encoder
-        return len(encoder.encode(encoder.render_for_encoding(chat)))
+        tokens = encoder.encode(encoder.render_for_encoding(chat), most)
+        if chat.add_special_tokens:
+            self._facts.vocabulary.add_special(tokens)
+        return tokens
 
     def tokenize(
         self, text: str, add_special: bool, parse_special: bool
@@ -70,17 +72,9 @@ class PromptEncoder:
         if parse_special:
             return vocabulary.encode_long(text, add_special)
         tokens = self._facts.chat_encoder.encode(text)
-        tokens[:0] = vocabulary.encode_long("", add_special)
+        if add_special:
+            vocabulary.add_special(tokens)
         return tokens
-
-    def check_ids(self, field: str, tokens: Iterable[int]) -> None:
-        size = self._facts.vocabulary_size
-        for token in tokens:
-            if not 0 <= token < size:
-                raise refuse(
-                    field,
-                    f"token ID {token} is outside the vocabulary (0 to {size - 1})",
-                )
 
     def _refuse_if_cut_short(self, field: str, count: int) -> None:
         if count > self._most_counted:
@@ -88,12 +82,10 @@ class PromptEncoder:
 
     def _checked(self, field: str, tokens: list[int]) -> list[int]:
         if not tokens:
-            raise refuse(
-                field, "it is empty, and this model has no token to begin with"
-            )
+            raise refuse(field, "it is empty, and no token is added to begin with")
         if len(tokens) > self._limit:
             raise self._too_long(field, len(tokens), is_exact=True)
-        self.check_ids(field, (min(tokens), max(tokens)))
+        check_ids(self._facts, field, (min(tokens), max(tokens)))
         return tokens
 
     def _too_long(self, field: str, count: int, is_exact: bool) -> LongPromptError:
@@ -104,6 +96,15 @@ class PromptEncoder:
         return LongPromptError(
             f"{field}: {cause}", field, count, self._limit, self._facts.context
         )
+
+
+def check_ids(facts: ModelFacts, field: str, tokens: Iterable[int]) -> None:
+    size = facts.vocabulary_size
+    for token in tokens:
+        if not 0 <= token < size:
+            raise refuse(
+                field, f"token ID {token} is outside the vocabulary (0 to {size - 1})"
+            )
 
 
 def prefix_keys(source: object, tokens: "array[int]", cache: object) -> "array[int]":

@@ -1,10 +1,8 @@
-"""Each token's exact bytes, and the ways to encode text."""
+"""A vocabulary, and the ways to encode text with it."""
 
 import json
-import re
 import sys
 from array import array
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -12,35 +10,21 @@ from tokenizers import AddedToken, Tokenizer
 from tokenizers.models import BPE
 
 from drystream.core.messages import Json
-from drystream.errors import ConfigError
+from drystream.core.tokenizer_files import (
+    TOKEN_FLAGS,
+    build_tokenizer,
+    spell_tokens,
+    steps_of,
+)
 from drystream.resolver.tokenizer.windows import encode_in_windows
 
-_BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
-_SPACE_MARK = "▁"
 _LONG_WORD_CHARACTERS = 64
-_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized")
-
-
-def _byte_level_alphabet() -> dict[int, int]:
-    """Byte-level vocabularies write unprintable bytes as code points from 256 on."""
-    printable = {*range(33, 127), *range(161, 173), *range(174, 256)}
-    unprintable = sorted(set(range(256)) - printable)
-    return dict(enumerate(unprintable, start=256))
-
-
-def _steps(stage: Any) -> Iterator[Json]:
-    """A normalizer, pre-tokenizer or decoder, and all the steps nested in it."""
-    if isinstance(stage, dict):
-        yield stage
-        for key in ("normalizers", "pretokenizers", "decoders"):
-            for step in stage.get(key, []):
-                yield from _steps(step)
 
 
 def _without_dummy_prefix(stage: Any) -> Any:
     stage = json.loads(json.dumps(stage))
-    for step in _steps(stage):
+    for step in steps_of(stage):
         if step["type"] == "Prepend":
             step.update(type="Sequence", normalizers=[])
         elif step["type"] == "Metaspace":
@@ -58,7 +42,7 @@ def _encode_without_gil(tokenizer: Tokenizer, text: str) -> list[int]:
 
 
 def _as_added_token(token: Json) -> AddedToken:
-    flags = {flag: token[flag] for flag in _TOKEN_FLAGS}
+    flags = {flag: token[flag] for flag in TOKEN_FLAGS}
     return AddedToken(token["content"], **flags)
 
 
@@ -88,10 +72,7 @@ class Encoder:
 
 class Vocabulary:
     def __init__(self, specification: Json) -> None:
-        try:
-            self._tokenizer = Tokenizer.from_str(json.dumps(specification))
-        except Exception as error:  # tokenizers raises nothing narrower
-            raise ConfigError(f"tokenizer.json: {error}") from None
+        self._tokenizer = build_tokenizer(specification)
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._stages = {
@@ -104,32 +85,13 @@ class Vocabulary:
         self.special = frozenset(
             token["id"] for token in self.added if token["special"]
         )
-        decoder_steps = {step["type"] for step in _steps(specification.get("decoder"))}
-        self.pieces = self._spell_tokens(decoder_steps)
+        self.pieces = spell_tokens(self._tokenizer, specification)
         bare_stages = {
             key: _without_dummy_prefix(stage) for key, stage in self._stages.items()
         }
         self._bare = Encoder(self._tokenizer, bare_stages, self.added)
         self._before_text, self._after_text = self._special_tokens_around_text()
         self.adds_dummy_prefix = self.spell(self.encode("a")) == b" a"
-
-    def _spell_tokens(self, decoder_steps: set[str]) -> list[bytes]:
-        names = self._tokenizer.get_vocab(with_added_tokens=True)
-        added = {token["id"] for token in self.added}
-        alphabet = _byte_level_alphabet()
-        pieces = [b""] * (max(names.values()) + 1)
-        is_byte_level = "ByteLevel" in decoder_steps
-        has_byte_tokens = "ByteFallback" in decoder_steps
-        for name, token in names.items():
-            if token in self.special or (is_byte_level and token in added):
-                pieces[token] = name.encode()
-            elif is_byte_level:
-                pieces[token] = name.translate(alphabet).encode("latin-1", "replace")
-            elif has_byte_tokens and (byte := _BYTE_TOKEN.fullmatch(name)):
-                pieces[token] = bytes.fromhex(byte[1])
-            else:
-                pieces[token] = name.replace(_SPACE_MARK, " ").encode()
-        return pieces
 
     def _special_tokens_around_text(self) -> tuple[list[int], list[int]]:
         framed = self._tokenizer.encode("a")
@@ -165,9 +127,12 @@ class Vocabulary:
         """
         tokens = encode_in_windows(text, self._encode_window, self.can_cut, most)
         if add_special:
-            tokens[:0] = array("i", self._before_text)
-            tokens.extend(self._after_text)
+            self.add_special(tokens)
         return tokens
+
+    def add_special(self, tokens: "array[int]") -> None:
+        tokens[:0] = array("i", self._before_text)
+        tokens.extend(self._after_text)
 
     def _encode_window(self, text: str) -> list[int]:
         return _encode_without_gil(self._tokenizer, text)

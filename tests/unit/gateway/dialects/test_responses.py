@@ -4,7 +4,7 @@ import pytest
 
 from drystream.errors import RequestError
 from drystream.gateway.dialects.responses.request import ResponsesRequest
-from drystream.gateway.http.body import validate_body
+from drystream.gateway.http.validation import validate_body
 from harness.inputs.chats import assistant, call, result, user
 
 FIND = {"type": "function", "name": "find"}
@@ -64,7 +64,7 @@ def test_the_items_of_one_reply_become_one_message():
                 "type": "reasoning",
                 "summary": [{"text": "More."}],
                 "content": None,
-                "encrypted_content": "zz",
+                "encrypted_content": None,
             },
             {
                 "type": "custom_tool_call",
@@ -142,7 +142,7 @@ def test_allowed_tools_narrow_the_list_and_items_add_to_it():
             {
                 "store": False,
                 "include": ["reasoning.encrypted_content"],
-                "text": {"verbosity": "low"},
+                "text": {"verbosity": "medium"},
             },
             [],
         ),
@@ -197,11 +197,11 @@ def test_what_has_no_effect_is_named(body, fields):
         ({"max_output_tokens": -5}, "max_output_tokens"),
         ({"n": 2}, "n"),
         ({"tools": [FIND, FIND]}, "tools"),
-        ({"tools": [{"type": "function", "function": {"name": "find"}}]}, "tools"),
+        ({"tools": [{"type": "function", "function": {"name": "find"}}]}, "tools[0]"),
         ({"tools": [FIND | {"name": "a b"}]}, "tools"),
-        ({"tools": [FIND | {"parameters": 3}]}, "tools"),
-        ({"tools": [{"type": "namespace", "name": "a", "tools": 3}]}, "tools"),
-        ({"tools": [namespace("n" * 129, FIND)]}, "tools"),
+        ({"tools": [FIND | {"parameters": 3}]}, "tools[0].parameters"),
+        ({"tools": [{"type": "namespace", "name": "a", "tools": 3}]}, "tools[0].tools"),
+        ({"tools": [namespace("n" * 129, FIND)]}, "tools[0].name"),
         ({"tool_choice": "sometimes"}, "tool_choice"),
         ({"tool_choice": {"type": "function", "name": "absent"}}, "tool_choice"),
         ({"text": {"format": {"type": "json_schema"}}}, "text.format"),

@@ -8,19 +8,17 @@ from drystream import ConfigError, RequestError
 from drystream.config import LiveConfig, load_config
 from drystream.gateway.dialects.openai.chat import ChatRequest
 from drystream.gateway.dialects.openai.completions import CompletionRequest
-from drystream.gateway.http.body import validate_body
 from drystream.resolver import report
 from drystream.resolver.resolver import Resolver
-from harness.clients.replies import HELLO
 from harness.tiny_models.models import SMOL, SMOL_COMMIT
 from tests.unit.config.test_config import from_file
-from tests.unit.conftest import resolver_for
+from tests.unit.conftest import read_request, resolver_for
 
 
 @pytest.fixture
 def prepare(tiny):
     def run(fields, schema=ChatRequest, facts=tiny["qwen3"].resolver.facts, **defaults):
-        body = validate_body({"prompt": "a", "messages": HELLO} | fields, schema)
+        body = read_request(schema, fields)
         prepared = Resolver(facts, LiveConfig(**defaults)).prepare(body.to_request())
         return prepared, [warning.text for warning in body.warnings(prepared.inert)]
 
@@ -30,9 +28,9 @@ def prepare(tiny):
 @pytest.mark.parametrize(
     ("fields", "phrases"),
     [
-        ({}, [b"default"]),
-        ({"banned_strings": None}, [b"default"]),
-        ({"bad_words": []}, [b"default"]),
+        ({}, []),
+        ({"bad_words": []}, []),
+        ({"banned_strings": ["Default", "DEFAULT"]}, []),
         ({"banned_strings": []}, []),
         ({"banned_strings": ""}, []),
         ({"banned_strings": "[]"}, []),
@@ -46,9 +44,12 @@ def prepare(tiny):
         ({"banned_strings": ["a"], "bad_words": ["b"]}, [b"a", b"b"]),
     ],
 )
-def test_phrases_in_a_request(prepare, fields, phrases):
+def test_a_requests_phrases_add_to_the_servers(prepare, fields, phrases):
     prepared, warnings = prepare(fields, banned_strings=["Default"])
-    assert (prepared.rules.banned_phrases, warnings) == (phrases, [])
+    assert (prepared.rules.banned_phrases, warnings) == (
+        sorted([b"default", *phrases]),
+        [],
+    )
 
 
 @pytest.mark.parametrize(
@@ -82,26 +83,6 @@ def test_the_budget_in_a_request(prepare, fields, budget):
         budget,
         [],
     )
-
-
-@pytest.mark.parametrize(
-    ("field", "value", "named"),
-    [
-        ("banned_strings", '["a", b]', "is not a JSON array"),
-        ("banned_strings", "a\nb", "has several lines"),
-        ("banned_strings", ["a", 5], "5 had no effect"),
-        ("banned_strings", {"a": 1}, '{"a": 1}'),
-        ("reasoning_budget", -2, "-2 is neither"),
-        ("thinking_token_budget", True, "true is neither"),
-        ("reasoning_budget", "high", '"high" is neither'),
-    ],
-)
-def test_a_value_that_cannot_be_read_is_still_accepted_and_named(
-    prepare, field, value, named
-):
-    _, (warning,) = prepare({field: value})
-    assert warning.startswith(f"{field}: ")
-    assert named in warning
 
 
 def test_a_budget_that_cannot_be_enforced_says_so(prepare):

@@ -5,7 +5,7 @@ import pytest
 from drystream.errors import RequestError
 from drystream.gateway.dialects.anthropic.request import MessagesRequest
 from drystream.gateway.dialects.openai.chat import ChatRequest
-from drystream.gateway.http.body import validate_body
+from drystream.gateway.http.validation import validate_body
 from harness.inputs.chats import assistant, call, result, user
 
 BILLING = "x-anthropic-billing-header: cc_version=9.9.9; cch=12ab3;"
@@ -103,9 +103,7 @@ def test_a_server_tools_blocks_are_left_out():
         {"type": "server_tool_use", "input": {}},
         {"type": "web_search_tool_result", "content": {"error": 1}},
     ]
-    chat, warnings = read(
-        MessagesRequest, assistant([*searched, text("Found.") | {"tool": "stray"}])
-    )
+    chat, warnings = read(MessagesRequest, assistant([*searched, text("Found.")]))
     assert (chat.messages, len(warnings)) == ([assistant("Found.")], 2)
 
 

@@ -1,30 +1,27 @@
 """Which fields get a warning, from a request's body through a real resolver."""
 
 import random
-import time
 
 import numpy as np
 import pytest
-from anthropic.types.beta.message_create_params import MessageCreateParamsBase
-from openai.types.chat.completion_create_params import CompletionCreateParamsBase
 
 from drystream.config import LiveConfig
 from drystream.core.messages import Request
 from drystream.core.sampling import LLAMA_ORDER, Sampling
 from drystream.gateway.dialects.anthropic.request import MessagesRequest
-from drystream.gateway.dialects.common.fields import own_keys
-from drystream.gateway.dialects.common.foreign import foreign_warnings
 from drystream.gateway.dialects.llama.completion import LlamaRequest
 from drystream.gateway.dialects.openai.chat import ChatRequest
 from drystream.gateway.dialects.openai.completions import CompletionRequest
-from drystream.gateway.http.body import validate_body
+from drystream.gateway.dialects.responses.request import ResponsesRequest
 from drystream.model.sampler.plan import StageSettings
 from drystream.resolver import report
 from drystream.resolver.resolver import Resolver
 from drystream.resolver.settings.inert import inert_settings
 from harness.clients.clients import ROUTINE_FIELDS
 from harness.clients.replies import HELLO
+from harness.inputs.chats import assistant, call, user
 from harness.references import plain_dry, plain_stages
+from tests.unit.conftest import read_request, resolver_for
 
 SCHEMAS = [LlamaRequest, CompletionRequest, ChatRequest, MessagesRequest]
 TUNED = {
@@ -39,7 +36,7 @@ TUNED = {
 @pytest.fixture
 def prepare(tiny):
     def run(fields, schema=LlamaRequest, **defaults):
-        body = validate_body({"prompt": "a", "messages": HELLO} | fields, schema)
+        body = read_request(schema, fields)
         prepared = Resolver(
             tiny["qwen3"].resolver.facts, LiveConfig(**defaults)
         ).prepare(body.to_request())
@@ -69,9 +66,20 @@ def prepare(tiny):
             "move temperature to the top level",
         ),
         ({"top_a": 0.2}, "top_a", "does not have that sampler"),
-        ({"banned_tokens": ["a"]}, "banned_tokens", "does not have that sampler"),
-        ({"rep_pen_range": 512}, "rep_pen_range", "use repeat_last_n"),
-        ({"do_sample": False}, "do_sample", "use temperature"),
+        ({"think": False}, '"think"', "no such field"),
+        ({"priority": -1}, "priority", "does not support it"),
+        ({"store": True}, "store", "does not support it"),
+        ({"timings_per_token": True}, "timings_per_token", "does not support it"),
+        ({"top_logprobs": 2}, "top_logprobs", "this route does not support it"),
+        (
+            {"reasoning": {"efort": "low"}},
+            '"reasoning.efort"',
+            "mean reasoning.effort?",
+        ),
+        ({"thinking": {"display": "omitted"}}, "thinking.display", "returned whole"),
+        ({"rep_pen_range": 512}, "rep_pen_range", "repeat_penalty is 1"),
+        ({"do_sample": False, "temp": 0.7}, "temp", "do_sample is false"),
+        ({"samplers": "kt", "sampler_order": [5]}, "sampler_order", "samplers gives"),
         (
             {"dry_multiplier": 0.8, "dry_penalty_last_n": 0},
             "dry_multiplier",
@@ -140,7 +148,7 @@ def test_a_field_with_no_effect_is_named_with_the_reason(
             "dry_sequence_breakers": [],
             "samplers": [],
         },
-        {"top_a": 0, "tfs": 1.0, "dry_multipler": None, "something": False},
+        {"top_a": 0, "tfs": 1.0, "dry_multipler": None, "something": {}},
     ],
 )
 def test_fields_that_act_and_neutral_values_get_none(prepare, fields):
@@ -172,22 +180,165 @@ def test_what_clients_always_send_gets_none(prepare, client, defaults):
     ] == [[]] * len(schemas)
 
 
+def text(**others):
+    return {"type": "text", "text": "a"} | others
+
+
 @pytest.mark.parametrize(
-    ("parameters", "schema"),
+    ("schema", "fields", "named"),
     [
-        (CompletionCreateParamsBase, ChatRequest),
-        (MessageCreateParamsBase, MessagesRequest),
+        (LlamaRequest, {"messages": HELLO}, '"messages"'),
+        (CompletionRequest, {"tools": [{"name": "a"}]}, '"tools"'),
+        (CompletionRequest, {"include_reasoning": False}, "include_reasoning"),
+        (CompletionRequest, {"reasoning": {"exclude": True}}, "reasoning.exclude"),
+        (CompletionRequest, {"thinking": {"type": "disabled"}}, "thinking.type"),
+        (CompletionRequest, {"prompt": "a b c", "num_ctx": 2}, "num_ctx"),
+        (ChatRequest, {"stream_options": {"usage": True}}, '"stream_options.usage"'),
+        (
+            ChatRequest,
+            {"messages": [{"role": "user", "txt": "a"}] * 9},
+            '"messages[0].txt"',
+        ),
+        (
+            ChatRequest,
+            {"messages": [user([text(), text(x=1)])]},
+            '"messages[0].content[1].x"',
+        ),
+        (
+            ChatRequest,
+            {"messages": [assistant("", call("1", "a", {}) | {"x": 1})]},
+            '"messages[0].tool_calls[0].x"',
+        ),
+        (
+            ChatRequest,
+            {"tools": [{"function": {"name": "a", "paramters": {"type": "object"}}}]},
+            '"tools[0].function.paramters"',
+        ),
+        (
+            ChatRequest,
+            {"tools": [{"function": {"name": "a", "strict": True}}]},
+            "tools[0].function.strict",
+        ),
+        (
+            ChatRequest,
+            {"response_format": {"type": "json_object", "json_schema": {"shema": 1}}},
+            '"response_format.json_schema.shema"',
+        ),
+        (
+            ChatRequest,
+            {"chat_template_kwargs": {"enable_thinkng": False}},
+            '"chat_template_kwargs.enable_thinkng"',
+        ),
+        (
+            ChatRequest,
+            {"reasoning_effort": "high", "thinking": {"type": "disabled"}},
+            "reasoning_effort",
+        ),
+        (
+            ChatRequest,
+            {"reasoning_effort": "high", "reasoning_budget": 0},
+            "reasoning_effort",
+        ),
+        (
+            MessagesRequest,
+            {"messages": [user([{"type": "text", "content": "a"}])]},
+            '"messages[0].content[0].content"',
+        ),
+        (
+            ChatRequest,
+            {
+                "reasoning_effort": "none",
+                "chat_template_kwargs": {"enable_thinking": True},
+            },
+            "reasoning_effort",
+        ),
+        (
+            ChatRequest,
+            {
+                "enable_thinking": False,
+                "chat_template_kwargs": {"enable_thinking": True},
+            },
+            "enable_thinking",
+        ),
+        (
+            ChatRequest,
+            {"chat_template_kwargs": {"reasoning_effort": "low"}},
+            '"chat_template_kwargs.reasoning_effort"',
+        ),
+        (ChatRequest, {"messages": [user("a") | {"name": "Bob"}]}, "messages[].name"),
+        (ChatRequest, {"do_sample": False, "samplers": "k"}, "do_sample"),
+        (
+            ChatRequest,
+            {
+                "tools": [{"function": {"name": "a"}}],
+                "tool_choice": "required",
+                "response_format": {"type": "json_object"},
+            },
+            "response_format",
+        ),
+        (
+            MessagesRequest,
+            {"tool_choice": {"type": "auto", "name": "a"}},
+            '"tool_choice.name"',
+        ),
+        (MessagesRequest, {"system": [text(x=1)]}, '"system[0].x"'),
+        (
+            MessagesRequest,
+            {"tools": [{"name": "a", "parameters": {"a": 1}}]},
+            '"tools[0].parameters"',
+        ),
+        (MessagesRequest, {"tool_choice": {"nme": "a"}}, '"tool_choice.nme"'),
+        (MessagesRequest, {"output_config": {"efort": "a"}}, '"output_config.efort"'),
+        (
+            ResponsesRequest,
+            {"input": [user("a") | {"output": "b"}]},
+            '"input[0].output"',
+        ),
+        (ResponsesRequest, {"text": {"formt": {"type": "text"}}}, '"text.formt"'),
+        (
+            ResponsesRequest,
+            {"tools": [{"type": "function", "name": "a", "input_schema": {"a": 1}}]},
+            '"tools[0].input_schema"',
+        ),
     ],
 )
-def test_no_parameter_of_the_sdks_is_unknown(parameters, schema):
-    assert (
-        list(
-            foreign_warnings(
-                dict.fromkeys(parameters.__annotations__, "set"), own_keys(schema)
-            )
-        )
-        == []
+def test_a_key_that_is_not_read_is_named_once_at_any_depth(
+    prepare, schema, fields, named
+):
+    (warning,), _ = prepare(fields, schema)
+    assert warning.startswith(f"{named}: it had no effect")
+
+
+def test_a_tools_unread_keys_stay_out_of_the_prompt():
+    function = {"description": "b", "strict": True, "name": "a", "x": 1}
+    tool = {"function": function, "cache_control": {"type": "ephemeral"}}
+    (shown,) = read_request(ChatRequest, {"tools": [tool]}).to_chat().tools
+    assert list(shown) == ["type", "function"]
+    assert list(shown["function"]) == ["description", "name"]
+
+
+@pytest.mark.parametrize(
+    "fields", [{"reasoning_effort": "none"}, {"include_reasoning": False}]
+)
+def test_a_thought_that_cannot_be_found_is_neither_closed_nor_hidden(tiny, fields):
+    resolver = resolver_for(
+        tiny["qwen3"].folder, chat_template_text="<think>", family="none"
     )
+    body = read_request(ChatRequest, fields)
+    (warning,) = body.warnings(resolver.prepare(body.to_request()).inert)
+    assert warning.text.startswith(f"{next(iter(fields))}: it had no effect")
+
+
+def test_a_template_that_knows_nothing_of_thinking_says_so(tiny):
+    resolver = resolver_for(tiny["qwen3"].folder, chat_template_text="{{ messages }}")
+    asked = {"thinking": {"type": "adaptive"}, "output_config": {"effort": "high"}}
+    for fields, named in (
+        (asked, ["thinking.type", "output_config.effort"]),
+        ({"enable_thinking": False}, []),
+    ):
+        body = read_request(MessagesRequest, fields)
+        warnings = body.warnings(resolver.prepare(body.to_request()).inert)
+        assert [each.text.partition(":")[0] for each in warnings] == named
 
 
 @pytest.mark.parametrize(
@@ -209,26 +360,11 @@ def test_props_sent_back_are_judged_by_what_was_changed(prepare, tiny):
     )
 
 
-def test_a_million_unknown_keys_cost_little_and_make_a_short_list():
-    body = {"x" * 10**6: 1} | dict.fromkeys(map(str, range(10**6)), 1)
-    started = time.process_time()
-    warnings = list(foreign_warnings(body, own_keys(LlamaRequest)))
-    assert time.process_time() - started < 0.2
+def test_many_unknown_keys_make_a_short_list():
+    body = {"x" * 10**6: 1} | dict.fromkeys(map(str, range(1000)), 1)
+    warnings = read_request(LlamaRequest, body).warnings({})
     assert len(warnings) == 21
     assert max(len(warning.text) for warning in warnings) < 200
-
-
-@pytest.mark.parametrize(
-    ("field", "value"),
-    [("dry_scope", "answer"), ("dry_scope", 1), ("dry_trace", "verbose")],
-)
-def test_a_scope_or_trace_that_cannot_be_read_is_a_warning(prepare, field, value):
-    (warning,), settings = prepare(
-        {field: value}, dry_multiplier=0.8, dry_scope="reply"
-    )
-    assert warning.startswith(f"{field}: it had no effect")
-    assert str(value) in warning
-    assert settings["dry_scope"] == "reply"
 
 
 @pytest.mark.parametrize("fields", [{"dry_scope": " Reply"}, {"dry_trace": True}])

@@ -7,7 +7,7 @@ import pytest
 from drystream.core.messages import Chunk, Repeat
 from drystream.core.token_bytes import TokenBytes
 from drystream.gateway.dialects.openai.chat import ChatRequest
-from drystream.gateway.http.body import validate_body
+from drystream.gateway.http.validation import validate_body
 from drystream.gateway.output.dry_trace import Trace
 from drystream.gateway.output.pipeline import Delta, Output
 from harness.clients.replies import HELLO
@@ -30,7 +30,7 @@ def tracing(model):
             prepared.rules,
             token_bytes,
             len(prompt),
-            trace=Trace(prompt, token_bytes.in_arguments),
+            trace=Trace(prompt, prepared.rules, token_bytes),
         )
         reply = Delta(0, [], [])
         for start in range(0, len(tokens), batch):

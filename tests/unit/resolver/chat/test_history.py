@@ -42,13 +42,13 @@ LOOP = [
     *RESULTS,
 ]
 
-NO_TEXT_BESIDE_CALLS = {"mistral-nemo", "mistral-small3.2"}
 NO_PAST_THOUGHTS = {
     "llama3.1",
     "own-llama3",
     "deepseek-v3.1",
     "deepseek-r1",
-    *NO_TEXT_BESIDE_CALLS,
+    "mistral-nemo",
+    "mistral-small3.2",
 }
 ONE_CALL = ["gpt-oss", "own-harmony", "llama3.1", "own-llama3"]
 
@@ -115,10 +115,27 @@ def test_a_tool_loop_reaches_the_prompt_from_both_dialects(name):
     assert text == render(name, anthropic(thinking={"type": "enabled"}))
     for word in ("Be brief.", "Outside?", "Tromsø", "Lima", "sleet", "midday"):
         assert text.count(word) == 1, word
-    assert text.count("One moment.") == (name not in NO_TEXT_BESIDE_CALLS)
+    assert text.count("One moment.") == 1
     assert text.count("Look it up.") == (name not in NO_PAST_THOUGHTS)
     assert "'city'" not in text
     assert '\\"city\\"' not in text
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("tools", [TOOLS, []], ids=["tools", "no tools"])
+def test_text_beside_a_call_outlasts_the_answer(name, tools):
+    later = [user("Later?"), assistant("Again.", CALLS[0]), result(FIRST, "dry")]
+    text = render(name, openai([*LOOP, assistant("Wet."), *later], tools=tools))
+    assert in_order(text, "Outside?", "One moment.", "Wet.", "Later?", "Again.")
+    assert text.count("One moment.") == text.count("Again.") == 1
+
+
+@pytest.mark.parametrize("name", ["mistral-nemo", "mistral-small3.2"])
+def test_a_template_with_no_place_for_that_text_has_it_before_the_call(name):
+    silent = [*LOOP[:2], assistant("", *CALLS), *RESULTS]
+    without_it = render(name, openai(silent))
+    with_it = without_it.replace("[TOOL_CALLS]", "One moment.[TOOL_CALLS]", 1)
+    assert render(name, openai(LOOP)) == with_it
 
 
 @pytest.mark.parametrize("name", MODELS)

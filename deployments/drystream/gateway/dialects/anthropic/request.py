@@ -1,38 +1,44 @@
 """Anthropic's request, as the chat that a template reads."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from drystream.core.messages import Chat, Json, ReasoningFormat, Request
+from drystream.core.messages import Chat, Json, Request
 from drystream.errors import refuse, show
-from drystream.gateway.dialects.common.fields import Fields, GenerationFields
 from drystream.gateway.dialects.common.message_parts import (
     AnyContent,
     Arguments,
-    Content,
     PastArguments,
     TextContent,
+    changes_in,
     history_warnings,
+    joined_text,
     past_call,
+    text_of,
 )
+from drystream.gateway.dialects.fields.base import Fields, Lack
+from drystream.gateway.dialects.fields.chat import ChatFields
+from drystream.gateway.dialects.fields.output_format import OutputFormat
+from drystream.gateway.dialects.fields.thinking import Effort
 from drystream.gateway.dialects.openai.messages import (
+    TOOL_OPTIONS,
     ToolMode,
-    check_tool,
+    ToolName,
     check_tool_choice,
+    function_tool,
 )
 from drystream.gateway.output.warning import ReplyWarning
 
 _TOOL_CHANGES = ("tool_addition", "tool_removal")
-_BLOCK_TYPES = (
-    "text",
-    "thinking",
-    "redacted_thinking",
-    "tool_use",
-    "tool_result",
-    *_TOOL_CHANGES,
-)
+_MEMBERS = {
+    "text": ("text",),
+    "thinking": ("thinking",),
+    "tool_use": ("id", "name", "input"),
+    "tool_result": ("tool_use_id", "content", "is_error"),
+    **dict.fromkeys(_TOOL_CHANGES, ("tool",)),
+}
 _TOOL_MODES: dict[str, ToolMode] = {
     "auto": "auto",
     "none": "none",
@@ -41,21 +47,27 @@ _TOOL_MODES: dict[str, ToolMode] = {
 }
 
 
-def _as_function(tool: Json) -> Json:
-    kind = tool.get("type")
-    if kind not in (None, "custom"):
+def _check_tool_type(kind: str) -> str:
+    if kind != "custom":
         raise ValueError(
             f"tools of type {show(kind)} run at Anthropic, and are not supported"
         )
-    function = {
-        "name": tool.get("name"),
-        "description": tool.get("description"),
-        "parameters": tool.get("input_schema"),
-    }
-    return check_tool({"type": "function", "function": function})
+    return kind
 
 
-Tool = Annotated[Json, AfterValidator(_as_function)]
+class MessagesTool(Fields):
+    harmless = {"cache_control", "eager_input_streaming"}
+    lacking = TOOL_OPTIONS
+
+    type: Annotated[str, AfterValidator(_check_tool_type)] = "custom"
+    name: ToolName
+    description: str | None = None
+    input_schema: Json | None = None
+
+    def for_template(self) -> Json:
+        return function_tool(
+            name=self.name, description=self.description, parameters=self.input_schema
+        )
 
 
 class ChangedTool(Fields):
@@ -64,16 +76,20 @@ class ChangedTool(Fields):
     It is among the request's tools, or is defined here.
     """
 
+    harmless = {"type"}
+
     name: str = ""
-    definition: Tool | None = None
+    definition: MessagesTool | None = None
 
 
-def _is_from_a_server_tool(kind: object) -> bool:
-    return isinstance(kind, str) and kind.endswith(("_tool_use", "_tool_result"))
+def _is_for_anthropic(kind: object) -> bool:
+    """Whether only Anthropic's servers can read a block of this type."""
+    endings = ("_tool_use", "_tool_result", "redacted_thinking")
+    return isinstance(kind, str) and kind.endswith(endings)
 
 
 def _check_block_type(kind: str) -> str:
-    if kind not in _BLOCK_TYPES and not _is_from_a_server_tool(kind):
+    if kind not in _MEMBERS and not _is_for_anthropic(kind):
         raise ValueError(
             f"blocks of type {show(kind)} are not supported; the model reads only text"
         )
@@ -81,6 +97,10 @@ def _check_block_type(kind: str) -> str:
 
 
 class Block(Fields):
+    """Any kind of block. Of the members here, it has those that its type needs."""
+
+    harmless = {"cache_control", "citations", "signature", "caller", "status"}
+
     type: Annotated[str, AfterValidator(_check_block_type)]
     text: str = ""
     thinking: str = ""
@@ -88,25 +108,25 @@ class Block(Fields):
     name: str = ""
     input: PastArguments = Field(default_factory=lambda: Arguments({}))
     tool_use_id: str = ""
-    content: AnyContent = Field(default_factory=Content)
+    content: AnyContent = ""
     is_error: bool = False
     tool: ChangedTool = ChangedTool()
 
     @classmethod
-    def _normalise(cls, body: Json) -> Json:
-        if _is_from_a_server_tool(body.get("type")):
-            return {"type": body["type"]}
-        if body.get("type") not in _TOOL_CHANGES:
-            body.pop("tool", None)
-        return body
+    def own_keys(cls, sent: Json) -> Set[str]:
+        return {"type", *_MEMBERS.get(str(sent.get("type")), ())}
+
+    @property
+    def is_left_out(self) -> bool:
+        return self.type not in _MEMBERS
 
     def changes(self) -> Iterator[str]:
-        if _is_from_a_server_tool(self.type):
+        if self.is_left_out:
             yield (
                 f"a block of type {show(self.type)} was left out, "
                 "because only its own server can read it"
             )
-        yield from self.content.changes()
+        yield from changes_in(self.content)
         yield from self.input.changes(self.name)
 
     def as_text(self) -> str | None:
@@ -116,7 +136,7 @@ class Block(Fields):
             return None
         name = self.tool.name
         if self.tool.definition:
-            name = self.tool.definition["function"]["name"]
+            name = self.tool.definition.name
         if self.type == "tool_addition":
             return f"[The tool {show(name)} is now available.]"
         return f"[The tool {show(name)} is no longer available.]"
@@ -129,6 +149,8 @@ def _as_blocks(content: object) -> object:
 
 
 class Turn(Fields):
+    lacking = {"clear_at": Lack(("never",)), "output_config": Lack()}
+
     role: Literal["user", "assistant", "system"]
     content: Annotated[
         list[Block],
@@ -140,7 +162,7 @@ class Turn(Fields):
         """A template wants each tool result as a message, ahead of the user's text."""
         results = self._blocks_of("tool_result")
         for result in results:
-            content = result.content.text("tool")
+            content = text_of(result.content, "tool")
             if result.is_error:
                 content = f"Error: {content}"
             yield {
@@ -161,8 +183,7 @@ class Turn(Fields):
 
     def _text(self) -> str:
         texts = [block.as_text() for block in self.content]
-        parts = tuple(text for text in texts if text is not None)
-        return Content(parts).text(self.role)
+        return joined_text([text for text in texts if text is not None], self.role)
 
     def _blocks_of(self, kind: str) -> list[Block]:
         return [block for block in self.content if block.type == kind]
@@ -173,30 +194,29 @@ class ToolChoice(Fields):
     name: str = ""
     disable_parallel_tool_use: bool = False
 
-
-class Thinking(Fields):
-    type: Literal["enabled", "adaptive", "disabled"]
-
-
-class OutputFormat(Fields):
-    json_schema: Json = Field(alias="schema")
+    @classmethod
+    def own_keys(cls, sent: Json) -> Set[str]:
+        keys = super().own_keys(sent)
+        return keys if sent.get("type") == "tool" else keys - {"name"}
 
 
 class OutputConfig(Fields):
-    format: OutputFormat | None = None
+    format: OutputFormat = OutputFormat()
+    effort: Effort = ""
 
 
-class MessagesRequest(GenerationFields):
+class MessagesRequest(ChatFields):
+    synonyms = ChatFields.synonyms | {
+        "reasoning_effort": ("output_config.effort", "reasoning.effort")
+    }
+
     messages: list[Turn] = Field(min_length=1, fail_fast=True)
-    system: TextContent = Field(default_factory=Content)
+    system: TextContent = ""
     stop_sequences: list[str] = Field([], fail_fast=True)
-    tools: list[Tool] = Field([], fail_fast=True)
+    tools: list[MessagesTool] = Field([], fail_fast=True)
     tool_choice: ToolChoice = ToolChoice()
-    thinking: Thinking | None = None
     output_config: OutputConfig = OutputConfig()
-    output_format: OutputFormat | None = None
-    chat_template_kwargs: Json = {}
-    reasoning_format: ReasoningFormat | None = None
+    output_format: OutputFormat = OutputFormat()
 
     def to_chat(self) -> Chat:
         messages = self._template_messages()
@@ -210,19 +230,13 @@ class MessagesRequest(GenerationFields):
             required_tool = self.tool_choice.name
         check_tool_choice(tools, mode, required_tool)
 
-        thinking: Json = {}
-        if self.thinking:
-            thinking["enable_thinking"] = self.thinking.type != "disabled"
-        return Chat(
-            messages=messages,
+        return self._chat(
+            messages,
             tools=tools,
             tool_choice=mode,
             required_tool=required_tool,
             parallel_tool_calls=not self.tool_choice.disable_parallel_tool_use,
-            template_kwargs=thinking | self.chat_template_kwargs,
             continue_final_message=is_prefill,
-            reasoning_format=self.reasoning_format,
-            reasoning_budget=self._restrictions.reasoning_budget,
         )
 
     def to_request(self) -> Request:
@@ -232,7 +246,7 @@ class MessagesRequest(GenerationFields):
 
     def _template_messages(self) -> list[Json]:
         messages: list[Json] = []
-        if system := self.system.text("system"):
+        if system := text_of(self.system, "system"):
             messages.append({"role": "system", "content": system})
         for turn in self.messages:
             messages += turn.for_template()
@@ -244,15 +258,15 @@ class MessagesRequest(GenerationFields):
     def _all_tools(self) -> list[Json]:
         """A tool that a turn defines replaces an earlier one with its name."""
         definitions = [block.tool.definition for block in self._all_blocks()]
-        added = {tool["function"]["name"]: tool for tool in definitions if tool}
-        kept = [tool for tool in self.tools if tool["function"]["name"] not in added]
-        return [*kept, *added.values()]
+        added = {tool.name: tool for tool in definitions if tool}
+        kept = [tool for tool in self.tools if tool.name not in added]
+        return [tool.for_template() for tool in (*kept, *added.values())]
 
-    def _output_schema(self) -> Json | None:
-        wanted = self.output_config.format or self.output_format
-        if wanted:
-            return wanted.json_schema
-        return self.json_schema
+    def _formats(self) -> dict[str, OutputFormat]:
+        return super()._formats() | {
+            "output_config.format": self.output_config.format,
+            "output_format": self.output_format,
+        }
 
     def _route_warnings(self) -> Iterable[ReplyWarning]:
         changes = [each for block in self._all_blocks() for each in block.changes()]

@@ -21,6 +21,7 @@ from drystream.gateway.dialects.common.wire import (
     event,
     json_response,
     respond,
+    warnings_about,
 )
 from drystream.gateway.generation.reply import Reply
 from drystream.gateway.http.body import read_body
@@ -71,16 +72,6 @@ def _whole_blocks(events: list[Content]) -> list[Json]:
     return blocks
 
 
-def _stop_fields(finish: Finish) -> Json:
-    if finish.reason == "length":
-        return {"stop_reason": "max_tokens", "stop_sequence": None}
-    if finish.reason == "tool_calls":
-        return {"stop_reason": "tool_use", "stop_sequence": None}
-    if finish.stop:
-        return {"stop_reason": "stop_sequence", "stop_sequence": finish.stop}
-    return {"stop_reason": "end_turn", "stop_sequence": finish.stop}
-
-
 class _MessageWriter(Writer):
     keep_alive = _event("ping")
 
@@ -107,9 +98,9 @@ class _MessageWriter(Writer):
             **self._message,
             "content": _whole_blocks(choice.events),
             "usage": self._usage(choice.finish.completion_tokens),
-            **_stop_fields(choice.finish),
+            **self._stop_fields(choice.finish),
             **self._trace(choice.dry_trace),
-            **self._warnings(),
+            **self._notes(),
         }
 
     def opening(self) -> bytes:
@@ -151,20 +142,41 @@ class _MessageWriter(Writer):
     def _message_delta(self, finish: Finish) -> bytes:
         return _event(
             "message_delta",
-            delta=_stop_fields(finish),
+            delta=self._stop_fields(finish),
             usage=self._usage(finish.completion_tokens),
             **self._trace(self._dry_trace),
-            **self._warnings(),
+            **self._notes(),
         )
+
+    def _stop_fields(self, finish: Finish) -> Json:
+        if finish.reason == "stop":
+            reason = "stop_sequence" if finish.stop else "end_turn"
+            return {"stop_reason": reason, "stop_sequence": finish.stop}
+        if finish.reason == "tool_calls":
+            reason = "tool_use"
+        elif self._filled_the_context(finish):
+            reason = "model_context_window_exceeded"
+        else:
+            reason = "max_tokens"
+        return {"stop_reason": reason, "stop_sequence": None}
+
+    def _filled_the_context(self, finish: Finish) -> bool:
+        prepared = self._reply.prepared
+        allowed = prepared.jobs[0].sampling.max_tokens
+        was_lowered = allowed != prepared.settings["max_tokens"]
+        return was_lowered and finish.completion_tokens == allowed
 
     def _usage(self, output_tokens: int) -> Json:
         """Clients add the three input counts up, to know how full the context is."""
         (choice,) = self._reply.choices
+        # The opening event counts nothing yet, though tokens have come.
+        thought_tokens = min(choice.output.thought_tokens, output_tokens)
         return {
             "input_tokens": len(choice.job.prompt) - choice.cached_tokens,
             "cache_read_input_tokens": choice.cached_tokens,
             "cache_creation_input_tokens": 0,
             "output_tokens": output_tokens,
+            "output_tokens_details": {"thinking_tokens": thought_tokens},
         }
 
 
@@ -176,5 +188,5 @@ async def messages(request: HttpRequest) -> Response:
 @router.post("/messages/count_tokens", openapi_extra=takes(MessagesRequest))
 async def count_tokens(request: HttpRequest) -> Response:
     body = await read_body(request, MessagesRequest)
-    count = await ask_in_turn(request, "count_tokens", body.to_chat())
-    return json_response({"input_tokens": count})
+    tokens = await ask_in_turn(request, "tokenize_chat", body.to_chat())
+    return json_response({"input_tokens": len(tokens)} | warnings_about(request, body))

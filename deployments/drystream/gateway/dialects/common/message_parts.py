@@ -1,98 +1,149 @@
 """Adapts the parts of an agent's history that a template cannot take as they come."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, PlainValidator, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 from pydantic_core import from_json, to_json
 
+from drystream.config.syntax.lists import as_list
 from drystream.core.messages import Json
 from drystream.errors import show
+from drystream.gateway.dialects.fields.base import Fields
 from drystream.gateway.http.json_values import ValueBudget
 from drystream.gateway.output.warning import ReplyWarning
 
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
-_TEXT_TYPES = ("text", "input_text", "output_text")
+_TEXT_TYPES = ("text", "input_text", "output_text", "refusal")
+_MEMBER_BY_TYPE = {
+    **dict.fromkeys(_TEXT_TYPES, "text"),
+    "refusal": "refusal",
+    "tool_reference": "tool_name",
+}
 _MOST_WARNINGS = 8
 
 
-def system_text(parts: Iterable[str]) -> str:
-    """Joins the parts of a system prompt, without Claude Code's billing line.
+def joined_text(parts: Iterable[str], role: str) -> str:
+    """Joins parts with newlines, as llama-server and vLLM do.
 
-    That line comes first and can differ in each request, which defeats a prefix cache.
+    A system prompt loses Claude Code's billing line. That line comes first and can
+    differ in each request, which defeats a prefix cache.
     """
+    if role not in ("system", "developer"):
+        return "\n".join(parts)
     kept = [part for part in parts if not _BILLING_LINE.fullmatch(part)]
     return "\n".join(_BILLING_LINE.sub("", part) for part in kept)
 
 
-@dataclass(frozen=True, slots=True)
-class Content:
-    """A message's text. Each part that is not text has become a note in it."""
+class Part(Fields):
+    """A part of a message's content. One that is not text becomes a note."""
 
-    parts: tuple[str, ...] = ()
-    other_kinds: tuple[str, ...] = ()
+    harmless = {
+        "cache_control",
+        "prompt_cache_breakpoint",
+        "annotations",
+        "citations",
+        "logprobs",
+    }
 
-    def text(self, role: str) -> str:
-        """llama-server and vLLM both join parts with newlines."""
-        if role in ("system", "developer"):
-            return system_text(self.parts)
-        return "\n".join(self.parts)
+    type: str
+    text: str = ""
+    refusal: str = ""
+    tool_name: str = ""
 
-    def only_text(self) -> "Content":
-        if self.other_kinds:
-            kind = self.other_kinds[0]
-            raise ValueError(
-                f"parts of type {show(kind)} are not supported; only text is"
-            )
-        return self
+    @classmethod
+    def own_keys(cls, sent: Json) -> Set[str]:
+        return {"type", _MEMBER_BY_TYPE.get(str(sent.get("type")), "type")}
 
-    def changes(self) -> Iterator[str]:
-        for kind in self.other_kinds:
-            yield (
-                f"a part of type {show(kind)} in a tool's result became a note, "
-                "because the model reads only text"
-            )
+    @classmethod
+    def _normalise(cls, body: Json) -> Json:
+        if body.get("type") in _TEXT_TYPES and len(body) == 1:
+            raise ValueError(f"a part of type {body['type']} needs a text")
+        return body
+
+    @property
+    def is_left_out(self) -> bool:
+        return self.type not in _TEXT_TYPES
+
+    def as_text(self) -> str:
+        if not self.is_left_out:
+            return self.text or self.refusal
+        if self.type == "tool_reference":
+            # A search among the tools found this one. The prompt holds all of them.
+            return f"[The tool {show(self.tool_name)} is available.]"
+        return (
+            f"[A part of type {show(self.type)} is left out here, "
+            "because only text can be shown.]"
+        )
+
+
+def _text_or_part(sent: object, validate: ValidatorFunctionWrapHandler) -> object:
+    """Most parts are plain text, which as a string takes a tenth of the time."""
+    match sent:
+        case str():
+            return sent
+        case {"type": kind, "text": str(text), **others}:
+            if not others and _MEMBER_BY_TYPE.get(str(kind)) == "text":
+                return text
+    return validate(sent)
+
+
+Content = str | list[str | Part]
+_PARTS: TypeAdapter[list[Any]] = TypeAdapter(
+    Annotated[
+        list[Annotated[Part, WrapValidator(_text_or_part)]], Field(fail_fast=True)
+    ]
+)
 
 
 def _read_content(content: object) -> Content:
     if isinstance(content, str):
-        return Content((content,))
+        return content
     if not isinstance(content, list):
         raise ValueError(f"{show(content)} is neither a string nor a list of parts")
-    texts = []
-    other_kinds = []
-    for part in content:
-        match part:
-            case str(text) | {"type": "refusal", "refusal": str(text)}:
-                texts.append(text)
-            case {"type": kind, "text": str(text)} if kind in _TEXT_TYPES:
-                texts.append(text)
-            case {"type": str(kind)} if kind not in _TEXT_TYPES:
-                texts.append(_note_for(part))
-                other_kinds.append(kind)
-            case _:
-                raise ValueError(f"{show(part)} is not a text part")
-    return Content(tuple(texts), tuple(dict.fromkeys(other_kinds)))
+    return _PARTS.validate_python(content)
 
 
-def _note_for(part: Json) -> str:
-    kind = part["type"]
-    if kind == "tool_reference":
-        # A search among the tools found this one. The prompt holds all of them.
-        return f"[The tool {show(part.get('tool_name'))} is available.]"
-    return (
-        f"[A part of type {show(kind)} is left out here, "
-        "because only text can be shown.]"
-    )
+def text_of(content: Content, role: str) -> str:
+    parts = as_list(content)
+    return joined_text([x if type(x) is str else x.as_text() for x in parts], role)
+
+
+def _other_kinds(content: Content) -> Iterator[str]:
+    for part in as_list(content):
+        if type(part) is not str and part.is_left_out:
+            yield part.type
+
+
+def only_text(content: Content) -> Content:
+    for kind in _other_kinds(content):
+        raise ValueError(f"parts of type {show(kind)} are not supported; only text is")
+    return content
+
+
+def changes_in(result: Content) -> Iterator[str]:
+    for kind in _other_kinds(result):
+        yield (
+            f"a part of type {show(kind)} in a tool's result became a note, "
+            "because the model reads only text"
+        )
 
 
 AnyContent = Annotated[
     Content,
     PlainValidator(_read_content, json_schema_input_type=str | list[Json] | None),
 ]
-TextContent = Annotated[AnyContent, AfterValidator(Content.only_text)]
+TextContent = Annotated[AnyContent, AfterValidator(only_text)]
 
 
 @dataclass(frozen=True, slots=True)

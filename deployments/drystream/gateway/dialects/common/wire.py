@@ -13,7 +13,8 @@ from starlette.types import Receive, Scope, Send
 
 from drystream.core.messages import Json
 from drystream.errors import DrystreamError
-from drystream.gateway.dialects.common.fields import GenerationFields
+from drystream.gateway.dialects.fields.generation import GenerationFields
+from drystream.gateway.dialects.fields.unread import BodyFields
 from drystream.gateway.generation.reply import Reply
 from drystream.gateway.http.body import read_body
 from drystream.gateway.http.request_context import context_of
@@ -79,13 +80,18 @@ class Writer(ABC):
             return {}
         return {"dry_trace": entries}
 
-    def _warnings(self) -> Json:
-        if not self._reply.warnings:
-            return {}
-        return {"warnings": self._reply.warnings}
+    def _notes(self) -> Json:
+        """What every reply says about how its settings were applied."""
+        notes: Json = {}
+        sampling = self._reply.prepared.jobs[0].sampling
+        if sampling.uses_dry:
+            notes["dry_scope"] = sampling.dry_scope
+        if self._reply.warnings:
+            notes["warnings"] = self._reply.warnings
+        return notes
 
-    def _warnings_if_last(self, delta: Delta) -> Json:
-        """Warnings go in the event that ends the last choice, which every client reads.
+    def _notes_if_last(self, delta: Delta) -> Json:
+        """Notes go in the event that ends the last choice, which every client reads.
 
         This counts the finished choices, so call it once for each delta.
         """
@@ -93,7 +99,17 @@ class Writer(ABC):
             self._unfinished_choices -= 1
         if self._unfinished_choices:
             return {}
-        return self._warnings()
+        return self._notes()
+
+
+def warnings_about(request: Request, body: BodyFields) -> Json:
+    """The `warnings` of a route that generates nothing."""
+    warnings = body.key_warnings
+    for warning in warnings:
+        context_of(request).metrics.warned(warning.kind)
+    if not warnings:
+        return {}
+    return {"warnings": [warning.text for warning in warnings]}
 
 
 async def ask_in_turn(request: Request, method: str, *arguments: Any) -> Any:
@@ -118,7 +134,8 @@ async def respond(
     body = await read_body(request, schema)
     context = context_of(request)
     request_id = request.headers.get("x-request-id", "")
-    reply = await context.reply(body.to_request(), request_id, body.stream)
+    with body.naming_errors_as_sent():
+        reply = await context.reply(body.to_request(), request_id, body.stream)
     reply.warn(*body.warnings(reply.prepared.inert))
     if body.stream:
         return _EventStream(reply, make_writer(body, reply))

@@ -14,27 +14,27 @@ from drystream.core.sampling import Integer
 from drystream.errors import DrystreamError
 from drystream.events import Finish
 from drystream.gateway.dialects.common.errors import llama_error
-from drystream.gateway.dialects.common.field_types import Prompts
-from drystream.gateway.dialects.common.fields import MOST_LOGPROBS, GenerationFields
 from drystream.gateway.dialects.common.openapi import takes
 from drystream.gateway.dialects.common.timings import timings
 from drystream.gateway.dialects.common.wire import Writer, event, respond
+from drystream.gateway.dialects.fields.generation import MOST_LOGPROBS, PromptFields
 from drystream.gateway.generation.reply import Reply
 from drystream.gateway.output.pipeline import Delta, Logprob
 
 router = APIRouter(tags=["llama.cpp"])
 
 
-class LlamaRequest(GenerationFields):
-    prompt: Prompts
+class LlamaRequest(PromptFields):
+    synonyms = PromptFields.synonyms | {"n_probs": ("logprobs",)}
+
     return_tokens: bool = False
     n_probs: Integer = Field(0, ge=0, le=MOST_LOGPROBS)
     post_sampling_probs: bool = False
 
     def to_request(self) -> Request:
-        return self._request(
-            self.prompt,
+        return self._prompt_request(
             native_llama=True,
+            bans_end_tokens=self.ignore_eos,  # vLLM would write past them
             logprobs=self.n_probs or None,
             post_sampling_probs=self.post_sampling_probs and self.n_probs > 0,
         )
@@ -54,7 +54,7 @@ class _LlamaWriter(Writer):
                 continue
             result = self._progress(choice)
             result |= self._summary(choice.index, choice.finish)
-            result |= self._warnings()
+            result |= self._notes()
             if not self._body.return_tokens:
                 result["tokens"] = []
             results.append(result)
@@ -73,7 +73,7 @@ class _LlamaWriter(Writer):
             last.pop("completion_probabilities", None)
             last |= self._trace([])
             last |= self._summary(delta.index, delta.finish)
-            last |= self._warnings_if_last(delta)
+            last |= self._notes_if_last(delta)
             events += event(last)
         return events
 

@@ -5,17 +5,22 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 
 from fastapi import APIRouter
-from pydantic import Field, SkipValidation
+from pydantic import Field
 from pydantic_core import to_json
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from drystream.core.messages import Json
 from drystream.errors import refuse
-from drystream.gateway.dialects.common.fields import ModelFields
 from drystream.gateway.dialects.common.openapi import takes
-from drystream.gateway.dialects.common.wire import ask_in_turn, json_response
+from drystream.gateway.dialects.common.wire import (
+    ask_in_turn,
+    json_response,
+    warnings_about,
+)
+from drystream.gateway.dialects.fields.unread import BodyFields
 from drystream.gateway.dialects.openai.chat import ChatRequest
+from drystream.gateway.dialects.openai.messages import Message
 from drystream.gateway.http.body import read_body
 from drystream.gateway.http.large_reply import LargeJsonReply
 from drystream.gateway.http.request_context import context_of
@@ -25,36 +30,41 @@ router = APIRouter(tags=["llama.cpp"])
 _TOKENS_IN_A_PART = 2**13
 
 
-class TokenizeRequest(ModelFields):
+class TokenizeRequest(ChatRequest):
+    """It has a text, or a chat with any of the fields of a chat completion."""
+
+    synonyms = ChatRequest.synonyms | {
+        "content": ("prompt",),
+        "add_special_tokens": ("add_special",),
+    }
+
     content: str = ""
-    add_special: bool = False
-    parse_special: bool = True
+    messages: list[Message] = Field([], fail_fast=True)
+    add_special: bool = Field(False, description="A synonym of add_special_tokens.")
+    parse_special: bool = Field(True, description="In a chat, they are always text.")
     with_pieces: bool = False
-    prompt: SkipValidation[str] = Field("", description="vLLM's name for content.")
-
-    @classmethod
-    def _normalise(cls, body: Json) -> Json:
-        if "content" in body or not isinstance(body.get("prompt"), str):
-            return body
-        add_special = body.get("add_special_tokens") is True
-        return {"content": body["prompt"], "add_special": add_special} | body
 
 
-class DetokenizeRequest(ModelFields):
+class DetokenizeRequest(BodyFields):
     tokens: list[int] = Field([], fail_fast=True)
 
 
 @router.post("/tokenize", openapi_extra=takes(TokenizeRequest))
 async def tokenize(request: HttpRequest) -> Response:
     body = await read_body(request, TokenizeRequest)
-    tokens = await ask_in_turn(
-        request, "tokenize", body.content, body.add_special, body.parse_special
-    )
+    if body.messages and body.content:
+        raise refuse("messages", "it cannot be combined with a text")
+    if body.messages:
+        tokens = await ask_in_turn(request, "tokenize_chat", body.to_chat())
+    else:
+        options = (bool(body.add_special_tokens), body.parse_special)
+        tokens = await ask_in_turn(request, "tokenize", body.content, *options)
     write_token: Callable[[int], bytes] = to_json
     if body.with_pieces:
         token_bytes = await context_of(request).service.token_bytes()
         write_token = partial(_token_with_piece, token_bytes.in_arguments)
-    parts = _tokens_json(tokens, cache(write_token))
+    others = {"count": len(tokens)} | warnings_about(request, body)
+    parts = _tokens_json(tokens, cache(write_token), others)
     if len(tokens) <= _TOKENS_IN_A_PART:
         return Response(b"".join(parts), media_type="application/json")
     return LargeJsonReply(parts)
@@ -70,7 +80,7 @@ def _token_with_piece(pieces: list[bytes], token: int) -> bytes:
 
 
 def _tokens_json(
-    tokens: Sequence[int], write_token: Callable[[int], bytes]
+    tokens: Sequence[int], write_token: Callable[[int], bytes], others: Json
 ) -> Iterator[bytes]:
     """Yields the reply in parts, so that a large one is never held whole."""
     yield b'{"tokens":['
@@ -79,7 +89,7 @@ def _tokens_json(
         part = tokens[start : start + _TOKENS_IN_A_PART]
         yield separator + b",".join(map(write_token, part))
         separator = b","
-    yield b"]}"
+    yield b"]," + to_json(others).removeprefix(b"{")
 
 
 @router.post("/detokenize", openapi_extra=takes(DetokenizeRequest))
@@ -90,7 +100,7 @@ async def detokenize(request: HttpRequest) -> Response:
     text = await asyncio.to_thread(
         _text_of, body.tokens, token_bytes.in_arguments, service.config.max_body_bytes
     )
-    return json_response({"content": text})
+    return json_response({"content": text} | warnings_about(request, body))
 
 
 def _text_of(tokens: list[int], pieces: list[bytes], max_bytes: int) -> str:
@@ -114,4 +124,4 @@ def _text_of(tokens: list[int], pieces: list[bytes], max_bytes: int) -> str:
 async def apply_template(request: HttpRequest) -> Response:
     body = await read_body(request, ChatRequest)
     prompt = await ask_in_turn(request, "apply_template", body.to_chat())
-    return json_response({"prompt": prompt})
+    return json_response({"prompt": prompt} | warnings_about(request, body))

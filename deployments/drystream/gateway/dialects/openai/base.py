@@ -1,4 +1,4 @@
-"""What OpenAI's two generating routes share."""
+"""What the replies of OpenAI's two generating routes share."""
 
 import hashlib
 import secrets
@@ -6,17 +6,15 @@ import time
 from abc import abstractmethod
 from functools import cache
 from importlib.metadata import version
-from typing import Any, ClassVar, Literal
-
-from pydantic import Field
+from typing import Any, ClassVar
 
 from drystream.core.messages import Json
-from drystream.errors import DrystreamError, refuse
+from drystream.errors import DrystreamError
 from drystream.events import Finish
 from drystream.gateway.dialects.common.errors import openai_error
-from drystream.gateway.dialects.common.fields import Fields, GenerationFields
 from drystream.gateway.dialects.common.timings import timings
 from drystream.gateway.dialects.common.wire import Writer, event
+from drystream.gateway.dialects.fields.generation import GenerationFields
 from drystream.gateway.generation.reply import Reply
 from drystream.gateway.output.pipeline import Delta
 
@@ -29,52 +27,12 @@ def _fingerprint(model_identity: str) -> str:
     return f"drystream-{version('drystream')}-{digest[:8]}"
 
 
-def effort_kwargs(effort: str | None) -> Json:
-    """The template's arguments for a reasoning effort."""
-    if not effort:
-        return {}
-    return {"reasoning_effort": effort, "enable_thinking": effort != "none"}
-
-
-class StreamOptions(Fields):
-    include_usage: bool = False
-
-
-class ResponseFormat(Fields):
-    type: Literal["text", "json_object", "json_schema"] = "text"
-    json_schema: Json = {}
-    bare_schema: Json | None = Field(
-        None, alias="schema", description="llama.cpp's place for the schema."
-    )
-
-
-class OpenAIFields(GenerationFields):
-    stream_options: StreamOptions = StreamOptions()
-    response_format: ResponseFormat = ResponseFormat()
-
-    def _output_schema(self) -> Json | None:
-        wanted = self.response_format
-        if wanted.type == "text":
-            return self.json_schema
-        if "schema" in wanted.json_schema:
-            schema = wanted.json_schema["schema"]
-        elif wanted.bare_schema:
-            schema = wanted.bare_schema
-        else:
-            schema = self.json_schema
-        if schema is None and wanted.type == "json_object":
-            return {"type": "object"}
-        if not isinstance(schema, dict):
-            raise refuse("response_format", "json_schema.schema must be a JSON schema")
-        return schema
-
-
 class OpenAIWriter(Writer):
     id_prefix: ClassVar[str]
     whole_object: ClassVar[str]
     chunk_object: ClassVar[str]
 
-    def __init__(self, body: OpenAIFields, reply: Reply) -> None:
+    def __init__(self, body: GenerationFields, reply: Reply) -> None:
         super().__init__(body, reply)
         first_job = reply.prepared.jobs[0]
         self._choices_per_prompt = body.n
@@ -100,7 +58,7 @@ class OpenAIWriter(Writer):
             "choices": [self._choice(choice, whole=True) for choice in choices],
             "usage": self._usage(),
             **self._timings(0),
-            **self._warnings(),
+            **self._notes(),
         }
 
     def delta(self, delta: Delta) -> bytes:
@@ -109,7 +67,7 @@ class OpenAIWriter(Writer):
         chunk = self._head | {"choices": [self._choice(delta, whole=False)]}
         if delta.finish:
             chunk |= self._timings(delta.index)
-        return event(chunk | self._warnings_if_last(delta))
+        return event(chunk | self._notes_if_last(delta))
 
     def closing(self) -> bytes:
         if not self._include_usage:
@@ -146,9 +104,11 @@ class OpenAIWriter(Writer):
         prompt = sum(len(choice.job.prompt) for choice in first_of_each_prompt)
         cached = sum(choice.cached_tokens for choice in first_of_each_prompt)
         completion = sum(finish.completion_tokens for finish in self._finishes.values())
+        thought = sum(choice.output.thought_tokens for choice in self._reply.choices)
         return {
             "prompt_tokens": prompt,
             "completion_tokens": completion,
             "total_tokens": prompt + completion,
             "prompt_tokens_details": {"cached_tokens": cached},
+            "completion_tokens_details": {"reasoning_tokens": thought},
         }

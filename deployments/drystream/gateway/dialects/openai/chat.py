@@ -10,20 +10,19 @@ from pydantic import Field, PlainValidator
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from drystream.core.messages import Chat, Json, ReasoningFormat, Request
+from drystream.core.messages import Chat, Json, Request
 from drystream.core.sampling import Integer
-from drystream.errors import show
+from drystream.errors import refuse, show
 from drystream.events import ToolCall
-from drystream.gateway.dialects.common.fields import MOST_LOGPROBS
 from drystream.gateway.dialects.common.message_parts import history_warnings
 from drystream.gateway.dialects.common.openapi import takes
 from drystream.gateway.dialects.common.wire import event, respond
-from drystream.gateway.dialects.openai.base import (
-    OpenAIFields,
-    OpenAIWriter,
-    effort_kwargs,
-)
+from drystream.gateway.dialects.fields.base import Fields
+from drystream.gateway.dialects.fields.chat import ChatFields
+from drystream.gateway.dialects.fields.generation import MOST_LOGPROBS
+from drystream.gateway.dialects.openai.base import OpenAIWriter
 from drystream.gateway.dialects.openai.messages import (
+    Function,
     Message,
     Tool,
     ToolMode,
@@ -35,51 +34,88 @@ from drystream.gateway.output.warning import ReplyWarning
 
 router = APIRouter(tags=["OpenAI"])
 
+_OLDER_FORMS = {"tools": "functions", "tool_choice": "function_call"}
 
-def _read_tool_choice(value: object) -> tuple[str, str | None]:
-    """Returns the mode, and the name of the tool that has to be called, if any."""
+
+class FunctionName(Fields):
+    harmless = {"type"}
+
+    name: str
+
+
+class NamedTool(Fields):
+    harmless = {"type"}
+
+    function: FunctionName
+
+
+def _read_tool_choice(value: object) -> ToolMode | NamedTool | FunctionName:
     match value:
         case "auto" | "none" | "required":
-            return str(value), None
-        case {"function": {"name": str(name)}}:
-            return "required", name
+            return value
+        case {"function": _}:
+            return NamedTool.model_validate(value)
+        case {"name": _}:
+            return FunctionName.model_validate(value)
     raise ValueError(f"{show(value)} is not auto, none, required or a function")
 
 
-class ChatRequest(OpenAIFields):
+ToolChoice = Annotated[
+    ToolMode | NamedTool | FunctionName,
+    PlainValidator(_read_tool_choice, json_schema_input_type=ToolMode | Json),
+]
+
+
+class ChatRequest(ChatFields):
+    synonyms = ChatFields.synonyms | {"top_logprobs": ("n_probs",)}
+
     messages: list[Message] = Field(min_length=1, fail_fast=True)
     tools: list[Tool] = Field([], fail_fast=True)
-    tool_choice: Annotated[
-        tuple[ToolMode, str | None],
-        PlainValidator(_read_tool_choice, json_schema_input_type=ToolMode | Json),
-    ] = Field(default_factory=lambda: ("auto", None))
+    tool_choice: ToolChoice = "auto"
     parallel_tool_calls: bool = True
-    chat_template_kwargs: Json = {}
-    reasoning_effort: str | None = Field(
-        None, description="Passed to the template; none turns thinking off."
+    functions: list[Function] = Field(
+        [], fail_fast=True, description="The older form of tools."
     )
-    reasoning_format: ReasoningFormat | None = None
+    function_call: ToolChoice = Field(
+        "auto", description="The older form of tool_choice."
+    )
     add_generation_prompt: bool = True
     continue_final_message: bool = False
     logprobs: bool = False
     top_logprobs: Integer = Field(0, ge=0, le=MOST_LOGPROBS)
 
     def to_chat(self) -> Chat:
-        mode, required_tool = self.tool_choice
-        check_tool_choice(self.tools, mode, required_tool)
-        effort = effort_kwargs(self.reasoning_effort)
-        return Chat(
-            messages=[message.for_template() for message in self.messages],
-            tools=self.tools,
+        if self.functions and self.tools:
+            raise refuse("functions", "it cannot be combined with tools")
+        tools = [tool.for_template() for tool in self.tools or self.functions]
+        mode, required_tool = self._tool_choice()
+        check_tool_choice(tools, mode, required_tool)
+        return self._chat(
+            [message.for_template() for message in self.messages],
+            tools=tools,
             tool_choice=mode,
             required_tool=required_tool,
-            parallel_tool_calls=self.parallel_tool_calls,
-            template_kwargs=effort | self.chat_template_kwargs,
+            # The older form of a reply has room for one call.
+            parallel_tool_calls=self.parallel_tool_calls and not self.functions,
             add_generation_prompt=self.add_generation_prompt,
             continue_final_message=self.continue_final_message,
-            reasoning_format=self.reasoning_format,
-            reasoning_budget=self._restrictions.reasoning_budget,
         )
+
+    def _tool_choice(self) -> tuple[ToolMode, str | None]:
+        """The mode, and the name of the tool that has to be called, if any."""
+        choice = self.tool_choice
+        if choice == "auto":
+            choice = self.function_call
+        elif self.function_call not in ("auto", choice):
+            raise refuse("function_call", "it differs from tool_choice")
+        if isinstance(choice, NamedTool):
+            choice = choice.function
+        if isinstance(choice, FunctionName):
+            return "required", choice.name
+        return choice, None
+
+    def as_sent(self, field: str) -> list[str]:
+        return super().as_sent(field) or super().as_sent(_OLDER_FORMS.get(field, field))
 
     def _route_warnings(self) -> Iterable[ReplyWarning]:
         changes = [each for message in self.messages for each in message.changes()]
@@ -100,6 +136,7 @@ class _ChatWriter(OpenAIWriter):
     def __init__(self, body: ChatRequest, reply: Reply) -> None:
         super().__init__(body, reply)
         self._call_counts: Counter[int] = Counter()
+        self._in_older_form = bool(body.functions)
 
     def opening(self) -> bytes:
         role = {
@@ -113,6 +150,12 @@ class _ChatWriter(OpenAIWriter):
             events.append(event(self._head | {"choices": [announcement]}))
         return b"".join(events)
 
+    def _choice(self, delta: Delta, whole: bool) -> Json:
+        choice = super()._choice(delta, whole)
+        if self._in_older_form and choice["finish_reason"] == "tool_calls":
+            choice["finish_reason"] = "function_call"
+        return choice
+
     def _content(self, delta: Delta, whole: bool) -> Json:
         calls = delta.calls
         message: Json = {}
@@ -123,7 +166,9 @@ class _ChatWriter(OpenAIWriter):
             message["reasoning_content"] = reasoning
         if text := delta.text:
             message["content"] = text
-        if calls:
+        if calls and self._in_older_form:
+            message["function_call"] = _call_entry(calls[0])["function"]
+        elif calls:
             message["tool_calls"] = self._tool_calls(delta.index, calls, whole)
         if whole:
             return {"message": message}

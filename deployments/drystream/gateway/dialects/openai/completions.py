@@ -9,11 +9,10 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from drystream.core.messages import Json, Request
-from drystream.gateway.dialects.common.field_types import Prompts
-from drystream.gateway.dialects.common.fields import MOST_LOGPROBS
 from drystream.gateway.dialects.common.openapi import takes
 from drystream.gateway.dialects.common.wire import respond
-from drystream.gateway.dialects.openai.base import OpenAIFields, OpenAIWriter
+from drystream.gateway.dialects.fields.generation import MOST_LOGPROBS, PromptFields
+from drystream.gateway.dialects.openai.base import OpenAIWriter
 from drystream.gateway.generation.echo import echo_of
 from drystream.gateway.generation.reply import Reply
 from drystream.gateway.output.pipeline import Delta, Logprob
@@ -27,8 +26,9 @@ def _false_as_absent(value: object) -> object:
     return value
 
 
-class CompletionRequest(OpenAIFields):
-    prompt: Prompts
+class CompletionRequest(PromptFields):
+    synonyms = PromptFields.synonyms | {"logprobs": ("n_probs",)}
+
     logprobs: Annotated[
         Annotated[int, Field(ge=0, le=MOST_LOGPROBS)] | None,
         BeforeValidator(_false_as_absent),
@@ -38,8 +38,7 @@ class CompletionRequest(OpenAIFields):
     )
 
     def to_request(self) -> Request:
-        return self._request(
-            self.prompt,
+        return self._prompt_request(
             logprobs=self.logprobs,
             scores_prompt=self.echo and self.logprobs is not None,
         )

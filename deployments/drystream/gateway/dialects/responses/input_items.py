@@ -1,22 +1,24 @@
 """The items of the Responses API's `input`, as the messages that a template reads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
 from drystream.core.messages import Json
 from drystream.errors import show
-from drystream.gateway.dialects.common.fields import Fields
 from drystream.gateway.dialects.common.message_parts import (
     AnyContent,
     Arguments,
-    Content,
     PastArguments,
     TextContent,
+    changes_in,
     past_call,
+    text_of,
 )
+from drystream.gateway.dialects.fields.base import Fields, Lack
 from drystream.gateway.dialects.responses.tools import (
+    SentTool,
     ToolAddress,
     Toolbox,
     text_as_arguments,
@@ -26,7 +28,7 @@ _CALLS = ("function_call", "custom_tool_call")
 _RESULTS = ("function_call_output", "custom_tool_call_output")
 _MEMBERS = {
     "message": ("role", "content"),
-    "reasoning": ("summary",),
+    "reasoning": ("summary", "content"),
     "function_call": ("call_id", "namespace", "name", "arguments"),
     "custom_tool_call": ("call_id", "namespace", "name", "input"),
     "function_call_output": ("call_id", "output"),
@@ -37,43 +39,54 @@ _REQUIRED_MEMBER = {"message": "role", **dict.fromkeys(_CALLS, "name")}
 
 
 class Thought(Fields):
+    harmless = {"type"}
+
     text: str = ""
 
 
 class Item(Fields):
     """Any kind of item. Of the members here, it has those that its type needs."""
 
+    # These describe an item, or repeat what another one says.
+    harmless = {"id", "status", "phase", "caller", "role", "name", "namespace"}
+    lacking = {"encrypted_content": Lack((), "only its own server can read it")}
+
     type: str = "message"
     role: Literal["system", "developer", "user", "assistant"] = "user"
-    content: TextContent = Field(default_factory=Content)
+    content: TextContent = ""
     summary: list[Thought] = Field([], fail_fast=True)
     call_id: str = ""
     namespace: str = ""
     name: str = ""
     arguments: PastArguments = Field(default_factory=lambda: Arguments({}))
     input: str = ""
-    output: AnyContent = Field(default_factory=Content)
-    tools: list[Json] = Field([], fail_fast=True)
+    output: AnyContent = ""
+    tools: list[SentTool] = Field([], fail_fast=True)
+
+    @classmethod
+    def own_keys(cls, sent: Json) -> Set[str]:
+        """Other types use the same keys differently."""
+        return {"type", *_MEMBERS.get(str(sent.get("type") or "message"), ())}
 
     @classmethod
     def _normalise(cls, body: Json) -> Json:
-        """Keeps only its type's members: other types use the same keys differently."""
-        kind = body.get("type", "message")
-        if kind == "item_reference" or body.keys() == {"id"}:
+        kind = str(body.get("type", "message"))
+        if kind == "item_reference" or not body:  # a reference may be only an ID
             raise ValueError(
                 "drystream stores no items, so send each one whole; "
                 "set store to false in your client"
             )
-        if not isinstance(kind, str):
-            return {"type": kind}
         required = _REQUIRED_MEMBER.get(kind)
         if required and required not in body:
             raise ValueError(f"an item of type {kind} needs a {required}")
-        if kind == "reasoning" and body.get("content"):
-            # The whole thought is better than its summary.
-            body = body | {"summary": body["content"]}
-        members = {key: body[key] for key in _MEMBERS.get(kind, ()) if key in body}
-        return {"type": kind} | members
+        # The whole thought is better than its summary.
+        if kind == "reasoning" and (thought := body.pop("content", None)):
+            body["summary"] = thought
+        return body
+
+    @property
+    def is_left_out(self) -> bool:
+        return self.type not in _MEMBERS
 
     @property
     def is_answer(self) -> bool:
@@ -86,12 +99,12 @@ class Item(Fields):
         return self.type in _RESULTS
 
     def changes(self) -> Iterator[str]:
-        if self.type not in _MEMBERS:
+        if self.is_left_out:
             yield (
                 f"an item of type {show(self.type)} was left out, "
                 "because only its own server can read it"
             )
-        yield from self.output.changes()
+        yield from changes_in(self.output)
         yield from self.arguments.changes(self.name)
 
 
@@ -125,7 +138,7 @@ def to_messages(items: list[Item], toolbox: Toolbox) -> list[Json]:
         elif item.type == "reasoning":
             turn.thoughts += [thought.text for thought in item.summary]
         elif item.is_answer:
-            turn.texts.append(item.content.text(item.role))
+            turn.texts.append(text_of(item.content, item.role))
         elif item.is_from_the_client:
             messages.append(_client_message(item))
     return messages + turn.messages()
@@ -172,7 +185,7 @@ def _client_message(item: Item) -> Json:
     if item.type in _RESULTS:
         return {
             "role": "tool",
-            "content": item.output.text("tool"),
+            "content": text_of(item.output, "tool"),
             "tool_call_id": item.call_id,
         }
-    return {"role": item.role, "content": item.content.text(item.role)}
+    return {"role": item.role, "content": text_of(item.content, item.role)}

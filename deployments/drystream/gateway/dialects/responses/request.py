@@ -1,30 +1,24 @@
 """A request of OpenAI's Responses API, as the chat that a template reads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import cached_property
-from typing import Literal
 
 from pydantic import Field
 
-from drystream.core.messages import Chat, Json, ReasoningFormat, Request
+from drystream.core.messages import Chat, Json, Request
 from drystream.errors import refuse, show
-from drystream.gateway.dialects.common.fields import (
-    Fields,
-    GenerationFields,
-    merge_synonyms,
-)
-from drystream.gateway.dialects.common.message_parts import (
-    history_warnings,
-    system_text,
-)
-from drystream.gateway.dialects.openai.base import effort_kwargs
+from drystream.gateway.dialects.common.message_parts import history_warnings, text_of
+from drystream.gateway.dialects.fields.base import Fields, Lack
+from drystream.gateway.dialects.fields.chat import ChatFields
+from drystream.gateway.dialects.fields.output_format import OutputFormat
 from drystream.gateway.dialects.openai.messages import check_tool_choice
 from drystream.gateway.dialects.responses.input_items import Items, to_messages
-from drystream.gateway.dialects.responses.tools import (
-    Toolbox,
+from drystream.gateway.dialects.responses.tool_choice import (
+    SentChoice,
     ToolChoice,
     read_tool_choice,
 )
+from drystream.gateway.dialects.responses.tools import SentTool, Toolbox
 from drystream.gateway.output.warning import ReplyWarning, no_effect
 
 # The fields that need a server with state, and what to do without them.
@@ -36,39 +30,33 @@ _STATEFUL_FIELDS = {
 }
 
 
-class TextFormat(Fields):
-    type: Literal["text", "json_object", "json_schema"] = "text"
-    name: str | None = None
-    json_schema: Json | None = Field(None, alias="schema")
-
-
 class TextOptions(Fields):
-    format: TextFormat = TextFormat()
+    lacking = {"verbosity": Lack(("medium",))}
+
+    format: OutputFormat = OutputFormat()
 
 
-class ReasoningOptions(Fields):
-    effort: str | None = Field(
-        None, description="Passed to the template; none turns thinking off."
-    )
+class ResponsesRequest(ChatFields):
+    lacking = ChatFields.lacking | {
+        "store": Lack((False,), "drystream keeps no state"),
+        "truncation": Lack(
+            ("disabled",), "drystream refuses a prompt that is too long"
+        ),
+    }
 
-
-class ResponsesRequest(GenerationFields):
     input: Items = []
     instructions: str = ""
-    tools: list[Json] = Field([], fail_fast=True)
-    tool_choice: str | Json = "auto"
+    tools: list[SentTool] = Field([], fail_fast=True)
+    tool_choice: SentChoice = "auto"
     parallel_tool_calls: bool = True
     max_output_tokens: int | None = Field(None, description="A synonym of max_tokens.")
     text: TextOptions = TextOptions()
-    reasoning: ReasoningOptions = ReasoningOptions()
-    store: bool = Field(False, description="Nothing is stored, so true gets a warning.")
-    truncation: Literal["auto", "disabled"] = Field(
-        "disabled", description="Nothing is cut, so auto gets a warning."
-    )
     include: list[str] = Field([], fail_fast=True)
     metadata: Json = Field({}, description="It comes back in the response.")
-    chat_template_kwargs: Json = {}
-    reasoning_format: ReasoningFormat | None = None
+
+    @classmethod
+    def own_keys(cls, sent: Json) -> Set[str]:
+        return super().own_keys(sent) | _STATEFUL_FIELDS.keys()
 
     @classmethod
     def _normalise(cls, body: Json) -> Json:
@@ -79,9 +67,10 @@ class ResponsesRequest(GenerationFields):
                     f"{show(body[field])} cannot be used, "
                     f"because drystream keeps no state; {remedy}",
                 )
-        body = super()._normalise(body)
-        merge_synonyms(body, "max_tokens", ("max_output_tokens",))
-        return body
+        return super()._normalise(body)
+
+    def as_sent(self, field: str) -> list[str]:
+        return ["input"] if field == "messages" else super().as_sent(field)
 
     @cached_property
     def toolbox(self) -> Toolbox:
@@ -95,11 +84,11 @@ class ResponsesRequest(GenerationFields):
     def to_request(self) -> Request:
         if self.n != 1:
             raise refuse("n", "a response has one choice")
-        return self._request(self._to_chat())
+        return self._request(self.to_chat())
 
-    def _to_chat(self) -> Chat:
+    def to_chat(self) -> Chat:
         messages = to_messages(self.input, self.toolbox)
-        if instructions := system_text([self.instructions]):
+        if instructions := text_of(self.instructions, "system"):
             messages.insert(0, {"role": "system", "content": instructions})
         if not messages:
             raise refuse("input", "it holds no message, and there are no instructions")
@@ -107,34 +96,19 @@ class ResponsesRequest(GenerationFields):
         functions = self.toolbox.functions()
         tools = [tool for name, tool in functions.items() if choice.allows(name)]
         check_tool_choice(tools, choice.mode, choice.required_tool)
-        effort = effort_kwargs(self.reasoning.effort)
-        return Chat(
-            messages=messages,
+        return self._chat(
+            messages,
             tools=tools,
             tool_choice=choice.mode,
             required_tool=choice.required_tool,
             parallel_tool_calls=self.parallel_tool_calls,
-            template_kwargs=effort | self.chat_template_kwargs,
-            reasoning_format=self.reasoning_format,
-            reasoning_budget=self._restrictions.reasoning_budget,
         )
 
-    def _output_schema(self) -> Json | None:
-        wanted = self.text.format
-        if wanted.type == "text":
-            return self.json_schema
-        if wanted.type == "json_object":
-            return {"type": "object"}
-        if wanted.json_schema is None:
-            raise refuse("text.format", "its schema must be a JSON schema")
-        return wanted.json_schema
+    def _formats(self) -> dict[str, OutputFormat]:
+        return super()._formats() | {"text.format": self.text.format}
 
     def _route_warnings(self) -> Iterator[ReplyWarning]:
-        if self.store:
-            yield no_effect("unsupported", "store", "drystream keeps no state")
-        if self.truncation == "auto":
-            reason = "drystream refuses a prompt that is too long"
-            yield no_effect("unsupported", "truncation", reason)
+        # Whatever else it can include belongs to a tool that is left out.
         if "message.output_text.logprobs" in self.include:
             reason = "this route gives no logprobs; /v1/chat/completions does"
             yield no_effect("unsupported", "include", reason)

@@ -10,7 +10,7 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from drystream.core.messages import Json
-from drystream.errors import DrystreamError, RequestError
+from drystream.errors import DrystreamError
 from drystream.events import Finish, Text, ToolCall
 from drystream.gateway.dialects.common.errors import openai_error
 from drystream.gateway.dialects.common.openapi import takes
@@ -27,9 +27,6 @@ from drystream.gateway.output.channels import Content
 from drystream.gateway.output.pipeline import Delta
 
 router = APIRouter(tags=["OpenAI"])
-
-# The resolver's errors name the fields of a chat request. These are their names here.
-_OWN_FIELDS = {"messages": "input", "response_format": "text.format"}
 
 
 class _ResponseWriter(Writer):
@@ -116,8 +113,8 @@ class _ResponseWriter(Writer):
             response["completed_at"] = int(time.time())
         else:
             response["incomplete_details"] = {"reason": "max_output_tokens"}
-        response |= self._trace(self._dry_trace) | self._warnings()
-        yield {"type": f"response.{status}", "response": response} | self._warnings()
+        response |= self._trace(self._dry_trace) | self._notes()
+        yield {"type": f"response.{status}", "response": response} | self._notes()
 
     def _final_response(self, status: str) -> Json:
         output = [item.to_json() for item in self._items]
@@ -155,12 +152,12 @@ def _new_response(body: ResponsesRequest, reply: Reply) -> Json:
         "metadata": body.metadata,
         "parallel_tool_calls": body.parallel_tool_calls,
         "previous_response_id": None,
-        "reasoning": {"effort": body.reasoning.effort, "summary": None},
+        "reasoning": {"effort": body.reasoning_effort or None, "summary": None},
         "store": False,
         "temperature": sampling.temperature,
-        "text": body.text.model_dump(by_alias=True, exclude_none=True),
-        "tool_choice": body.tool_choice,
-        "tools": body.tools,
+        "text": {"format": {"type": "text"}} | body.text.sent,
+        "tool_choice": body.sent.get("tool_choice") or "auto",
+        "tools": [tool.sent for tool in body.tools],
         "top_p": sampling.top_p,
         "truncation": "disabled",
     }
@@ -168,11 +165,4 @@ def _new_response(body: ResponsesRequest, reply: Reply) -> Json:
 
 @router.post("/responses", openapi_extra=takes(ResponsesRequest))
 async def responses(request: HttpRequest) -> Response:
-    try:
-        return await respond(request, ResponsesRequest, _ResponseWriter)
-    except RequestError as error:
-        if error.field in _OWN_FIELDS:
-            own = _OWN_FIELDS[error.field]
-            error.args = (own + str(error).removeprefix(error.field),)
-            error.field = own
-        raise
+    return await respond(request, ResponsesRequest, _ResponseWriter)

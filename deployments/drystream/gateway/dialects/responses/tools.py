@@ -2,14 +2,21 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeGuard
+from typing import Literal, NamedTuple
+
+from pydantic import Field
 
 from drystream.core.messages import Json
 from drystream.errors import refuse, show
-from drystream.gateway.dialects.openai.messages import ToolMode, check_tool
-from drystream.gateway.output.warning import ReplyWarning, no_effect
+from drystream.gateway.dialects.fields.base import Fields, Lack
+from drystream.gateway.dialects.openai.messages import (
+    TOOL_OPTIONS,
+    check_tool_name,
+    function_tool,
+)
+from drystream.gateway.output.warning import ReplyWarning
 
 _TEXT_KEY = "input"
 _TEXT_PARAMETERS = {
@@ -23,10 +30,52 @@ _TEXT_PARAMETERS = {
     "required": [_TEXT_KEY],
 }
 _MOST_LISTED_NAMES = 8
-_LONGEST_NAMESPACE = 128
-_NO_TOOL_TO_CHOOSE = no_effect(
-    "unsupported", "tool_choice", "it asks for a tool that was left out"
-)
+_LONGEST_NAME = 128  # each tool of a namespace repeats its name
+_MEMBERS = {
+    "function": ("name", "description", "parameters"),
+    "custom": ("name", "description", "format"),
+    "namespace": ("name", "description", "tools"),
+}
+
+
+class InputFormat(Fields):
+    type: Literal["text", "grammar"] = "text"
+    syntax: str = ""
+    definition: str = ""
+
+
+class SentTool(Fields):
+    """Any kind of tool. Of the members here, it has those that its type needs."""
+
+    lacking = TOOL_OPTIONS | {"async": Lack((False,))}
+
+    type: str
+    name: str = Field("", max_length=_LONGEST_NAME)
+    description: str = ""
+    parameters: Json | None = None
+    format: InputFormat = InputFormat()
+    tools: list["SentTool"] = Field([], fail_fast=True)
+
+    @classmethod
+    def own_keys(cls, sent: Json) -> Set[str]:
+        return {"type", *_MEMBERS.get(str(sent.get("type")), ())}
+
+    @classmethod
+    def _normalise(cls, body: Json) -> Json:
+        if str(body.get("type")) in _MEMBERS and "name" not in body:
+            raise ValueError(f"a tool of type {body['type']} needs a name")
+        return body
+
+    @property
+    def is_left_out(self) -> bool:
+        return self.type not in _MEMBERS
+
+    @property
+    def grammar(self) -> str:
+        form = self.format
+        if not form.definition:
+            return ""
+        return f"The input must match this {form.syntax} grammar:\n{form.definition}"
 
 
 class ToolAddress(NamedTuple):
@@ -40,7 +89,7 @@ class ToolAddress(NamedTuple):
 class Tool:
     address: ToolAddress
     description: str
-    parameters: Any
+    parameters: Json | None
     takes_text: bool = False
     """True of a custom tool, whose input is one text."""
     has_grammar: bool = False
@@ -68,7 +117,7 @@ class Toolbox:
     A name has the tool's namespace in front only if another tool has that name too.
     """
 
-    def __init__(self, sent: list[Json], added: list[Json]) -> None:
+    def __init__(self, sent: list[SentTool], added: list[SentTool]) -> None:
         """A tool `added` in the conversation replaces an earlier one with its name."""
         self.hosted_kinds: list[str] = []
         """The types of the tools that a server would have to run, which we drop."""
@@ -93,15 +142,15 @@ class Toolbox:
     def functions(self) -> dict[str, Json]:
         functions = {}
         for name, tool in self.by_name.items():
-            function = {
-                "name": name,
-                "description": tool.description or None,
-                "parameters": tool.parameters,
-            }
             try:
-                functions[name] = check_tool({"type": "function", "function": function})
+                check_tool_name(name)
             except ValueError as error:
                 raise refuse("tools", error) from None
+            functions[name] = function_tool(
+                name=name,
+                description=tool.description or None,
+                parameters=tool.parameters,
+            )
         return functions
 
     def warnings(self) -> Iterator[ReplyWarning]:
@@ -121,80 +170,36 @@ class Toolbox:
                 "but is not enforced",
             )
 
-    def _read_all(self, entries: list[Json]) -> list[Tool]:
+    def _read_all(self, entries: list[SentTool]) -> list[Tool]:
         return [tool for entry in entries for tool in self._read(entry)]
 
     def _read(
-        self, entry: Json, namespace: str = "", preface: str = ""
+        self, entry: SentTool, namespace: str = "", preface: str = ""
     ) -> Iterator[Tool]:
-        kind = _required_text(entry, "type")
-        if kind == "namespace" and not namespace:
+        address = ToolAddress(namespace, entry.name)
+        description = _paragraphs(preface, entry.description, entry.grammar)
+        if entry.type == "function":
+            yield Tool(address, description, entry.parameters)
+        elif entry.type == "custom":
+            yield Tool(
+                address,
+                description,
+                _TEXT_PARAMETERS,
+                takes_text=True,
+                has_grammar=bool(entry.grammar),
+            )
+        elif entry.type == "namespace" and not namespace:
             yield from self._read_namespace(entry)
-            return
-        if kind not in ("function", "custom"):
-            self.hosted_kinds.append(kind)
-            return
-        address = ToolAddress(namespace, _required_text(entry, "name"))
-        description = _paragraphs(preface, _optional_text(entry, "description"))
-        if kind == "function":
-            yield Tool(address, description, entry.get("parameters"))
-            return
-        grammar = _grammar_of(entry)
-        description = _paragraphs(description, grammar)
-        yield Tool(
-            address,
-            description,
-            _TEXT_PARAMETERS,
-            takes_text=True,
-            has_grammar=bool(grammar),
-        )
+        else:
+            self.hosted_kinds.append(entry.type)
 
-    def _read_namespace(self, entry: Json) -> Iterator[Tool]:
-        name = _required_text(entry, "name")
-        members = entry.get("tools")
-        if not _is_list_of_objects(members):
-            raise refuse(
-                "tools",
-                f"the namespace {show(name)} needs a list of tools, "
-                f"not {show(members)}",
-            )
-        if len(name) > _LONGEST_NAMESPACE:  # each of its tools repeats it
-            raise refuse(
-                "tools",
-                f"the namespace {show(name)} is longer than "
-                f"{_LONGEST_NAMESPACE} characters",
-            )
-        label = f"Namespace: {name}."
+    def _read_namespace(self, entry: SentTool) -> Iterator[Tool]:
+        label = f"Namespace: {entry.name}."
         # The description can be pages long, so only the first tool carries it.
-        description = _optional_text(entry, "description")
-        preface = f"{label} {description}".strip()
-        for member in members:
-            yield from self._read(member, name, preface)
+        preface = f"{label} {entry.description}".strip()
+        for member in entry.tools:
+            yield from self._read(member, entry.name, preface)
             preface = label
-
-
-def _grammar_of(custom_tool: Json) -> str:
-    match custom_tool.get("format"):
-        case {"type": "grammar", "syntax": str(syntax), "definition": str(definition)}:
-            return f"The input must match this {syntax} grammar:\n{definition}"
-    return ""
-
-
-def _is_list_of_objects(value: object) -> TypeGuard[list[Json]]:
-    return isinstance(value, list) and all(isinstance(each, dict) for each in value)
-
-
-def _optional_text(entry: Json, key: str) -> str:
-    if entry.get(key) is None:
-        return ""
-    return _required_text(entry, key)
-
-
-def _required_text(entry: Json, key: str) -> str:
-    value = entry.get(key)
-    if not isinstance(value, str):
-        raise refuse("tools", f"the {key} of {show(entry)} must be a text")
-    return value
 
 
 def _paragraphs(*texts: str) -> str:
@@ -204,63 +209,3 @@ def _paragraphs(*texts: str) -> str:
 def _listing(names: list[str]) -> str:
     distinct = list(dict.fromkeys(names))
     return ", ".join(map(show, distinct[:_MOST_LISTED_NAMES]))
-
-
-@dataclass(frozen=True, slots=True)
-class ToolChoice:
-    mode: ToolMode = "auto"
-    required_tool: str | None = None
-    allowed: set[str] | None = None
-    warning: ReplyWarning | None = None
-
-    def allows(self, name: str) -> bool:
-        return self.allowed is None or name in self.allowed
-
-
-def read_tool_choice(sent: str | Json, toolbox: Toolbox) -> ToolChoice:
-    match sent:
-        case "required" if toolbox.hosted_kinds and not toolbox.by_name:
-            return ToolChoice(warning=_NO_TOOL_TO_CHOOSE)
-        case "auto" | "none" | "required":
-            return ToolChoice(sent)
-        case {"type": "function" | "custom", **named}:
-            return ToolChoice("required", _chosen_name(named, toolbox))
-        case {
-            "type": "allowed_tools",
-            "mode": "auto" | "required" as mode,
-            "tools": list(tools),
-        }:
-            allowed = _allowed_names(tools, toolbox)
-            if mode == "required" and toolbox.hosted_kinds and not allowed:
-                return ToolChoice(allowed=allowed, warning=_NO_TOOL_TO_CHOOSE)
-            return ToolChoice(mode, allowed=allowed)
-        case {"type": str(kind)} if kind != "allowed_tools":
-            return ToolChoice(warning=_NO_TOOL_TO_CHOOSE)
-    raise refuse(
-        "tool_choice",
-        f"{show(sent)} is not auto, none, required, a tool or allowed_tools",
-    )
-
-
-def _allowed_names(entries: list[object], toolbox: Toolbox) -> set[str]:
-    names = set()
-    namespaces = set()
-    for entry in entries:
-        match entry:
-            case {"type": "function" | "custom", **named}:
-                names.add(_chosen_name(named, toolbox))
-            case {"type": "namespace", "name": str(namespace)}:
-                namespaces.add(namespace)
-    for name, tool in toolbox.by_name.items():
-        if tool.address.namespace in namespaces:
-            names.add(name)
-    return names
-
-
-def _chosen_name(entry: Mapping[Any, object], toolbox: Toolbox) -> str:
-    namespace = str(entry.get("namespace") or "")
-    address = ToolAddress(namespace, str(entry.get("name")))
-    name = toolbox.name_of(address)
-    if name not in toolbox.by_name:
-        raise refuse("tool_choice", f"{show(entry.get('name'))} is not among the tools")
-    return name

@@ -19,7 +19,7 @@ const CONTROLS = {
       slider: { min: 1, max: 12, step: 1 },
     },
     { name: "dry_penalty_last_n", label: "Look back", hint: "-1 is all" },
-    { name: "dry_scope", label: "Scope", choices: ["all", "reply"] },
+    { name: "dry_scope", label: "Scope", choices: ["auto", "all", "reply"] },
   ],
   "sampling-controls": [
     {

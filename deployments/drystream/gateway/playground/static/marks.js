@@ -69,17 +69,8 @@ export class MarkedText {
     this.#tail.appendData(text);
     this.#length += Array.from(text).length;
     this.#waiting.push(...entries);
-    this.#drawWhile((entry) => entry.text_offset + entry.text_length <= this.#length);
-  }
-
-  /** Marks what a stop has cut short, and returns the entries whose text never came. */
-  finish() {
-    this.#drawWhile((entry) => entry.text_offset < this.#length);
-    return this.#waiting;
-  }
-
-  #drawWhile(isReady) {
-    while (this.#waiting.length > 0 && isReady(this.#waiting[0])) {
+    const hasText = (entry) => entry.text_offset + entry.text_length <= this.#length;
+    while (this.#waiting.length > 0 && hasText(this.#waiting[0])) {
       this.#draw(this.#waiting.shift());
     }
   }

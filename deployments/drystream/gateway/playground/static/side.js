@@ -90,11 +90,7 @@ export class Side {
   }
 
   #finish() {
-    this.#markApart([
-      ...entriesIn(this.#trace, null),
-      ...this.#reasoning.finish(),
-      ...this.#answer.finish(),
-    ]);
+    this.#markApart(entriesIn(this.#trace, null));
 
     const facts = [this.#ending];
     if (this.#tokenCount !== null) {
@@ -110,14 +106,10 @@ export class Side {
     this.#find(".keep").hidden = !(isChat && hasAnswer);
   }
 
-  /**
-   * DRY also acts where nothing is shown: at a marker, in a stop, or at the token that
-   * ends the reply.
-   */
+  /** DRY also acts where nothing is shown: at a marker, or at the reply's last token. */
   #markApart(entries) {
     const group = new MarkGroup();
-    const inOrder = entries.toSorted((one, other) => one.position - other.position);
-    for (const entry of inOrder) {
+    for (const entry of entries) {
       this.#find(".textless span").append(group.create(entry, ""), " ");
     }
     this.#find(".textless").hidden = entries.length === 0;

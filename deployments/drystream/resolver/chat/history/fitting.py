@@ -5,11 +5,11 @@ hold. Where it fails or loses a word, the fewest rewrites that bring every word 
 are kept. So a template that needs none gets chats as they came.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations, product
 
 from drystream.core.messages import Json
-from drystream.resolver.chat.history import instructions, openings, reshape
+from drystream.resolver.chat.history import instructions, openings, remarks, reshape
 from drystream.resolver.chat.history.instructions import Place, recast
 from drystream.resolver.chat.history.reshape import Messages, Rewrite
 from drystream.resolver.chat.probe import (
@@ -38,6 +38,7 @@ _ORDER = (
     reshape.late_results_as_questions,
     reshape.calls_as_text,
     reshape.results_as_questions,
+    reshape.text_before_answered_calls,
     reshape.text_into_thought,
     reshape.text_before_calls,
     reshape.one_call_at_a_time,
@@ -129,6 +130,7 @@ class History:
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
         self._rewrites: list[Rewrite] = []
+        self._call_opening: str | None = None
         self._learn_calls()
         self._learn_thoughts()
         self._learn_turns()
@@ -139,12 +141,21 @@ class History:
         lone_answer = probe.text([_message("assistant", QUESTION)])
         self._takes_anything_for_a_question = lone_answer == probe.opening()
 
-    def adapt(self, messages: Messages, is_prefilled: bool) -> Messages:
+    def render(
+        self, messages: Messages, is_prefilled: bool, write: Callable[[Messages], str]
+    ) -> str:
+        """`write` runs the template."""
         if is_prefilled and self._takes_anything_for_a_question:
             opening = openings.opening_of(messages)
             if opening.first == opening.speaker == "assistant":
                 messages = openings.with_empty_question(messages)
-        return _apply(self._rewrites, messages)
+
+        def fit_and_write(messages: Messages) -> str:
+            return write(_apply(self._rewrites, messages))
+
+        if self._call_opening is None:
+            return fit_and_write(messages)
+        return remarks.render_with_remarks(fit_and_write, messages, self._call_opening)
 
     def _learn_calls(self) -> None:
         value = _VALUES[0]
@@ -163,6 +174,9 @@ class History:
         answered = [*remarked, _message("assistant", ANSWER)]
         if self._shows(answered, [ANSWER], [reshape.text_before_calls]):
             self._learn(remarked, [value, _REMARK], [reshape.text_before_calls])
+            self._learn(answered, [_REMARK], [reshape.text_before_answered_calls])
+        if not self._shows(remarked, [_REMARK]):
+            self._call_opening = remarks.opening_of_a_call(self._text, one_call)
 
     def _learn_thoughts(self) -> None:
         before_call = _tool_loop(_VALUES[:1], reasoning_content=_THOUGHT)
@@ -294,6 +308,6 @@ class History:
             return False
         return all(word in text for word in words)
 
-    def _text(self, messages: Messages, extra: Sequence[Rewrite]) -> str:
+    def _text(self, messages: Messages, extra: Sequence[Rewrite] = ()) -> str:
         rewritten = _apply([*self._rewrites, *extra], messages)
         return self._probe.text(rewritten, **_THINKING)

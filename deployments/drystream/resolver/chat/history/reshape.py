@@ -172,6 +172,13 @@ def text_before_calls(messages: Messages) -> Messages:
     return rewritten
 
 
+def text_before_answered_calls(messages: Messages) -> Messages:
+    """For a template that takes the text for a thought, and drops it at an answer."""
+    answers = [x for x, each in enumerate(messages) if speaker_of(each) == "assistant"]
+    last = answers[-1] if answers else 0
+    return text_before_calls(messages[:last]) + messages[last:]
+
+
 def one_call_at_a_time(messages: Messages) -> Messages:
     exchanges: list[Messages] = []
     for message in messages:

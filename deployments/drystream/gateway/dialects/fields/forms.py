@@ -1,22 +1,44 @@
 """The types of the fields that clients send in several forms."""
 
 import math
+import re
+from itertools import islice
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
-from drystream.config.syntax.lists import as_list, json_array
+from drystream.config.syntax.lists import as_list, json_array, phrases
 from drystream.core.messages import Prompt
+from drystream.core.sampling import Count
 from drystream.errors import show
 
 _LARGEST_BIAS = 1e6
+_MOST_TYPED_IDS = 2**16
 
 
+def _entries(value: object) -> list[object]:
+    return [entry for entry in as_list(value) if entry not in ("", None)]
+
+
+def _typed_ids(value: object) -> list[object]:
+    """People type IDs with commas between them."""
+    if not isinstance(value, str):
+        return _entries(value)
+    found = islice(re.finditer(r"[^][,\s]+", value), _MOST_TYPED_IDS + 1)
+    entries: list[object] = [each[0] for each in found]
+    if len(entries) > _MOST_TYPED_IDS:
+        raise ValueError(f"it has more than {_MOST_TYPED_IDS} entries")
+    return entries
+
+
+_Ids = Annotated[list[Count], Field(fail_fast=True)]
+TokenIds = Annotated[_Ids, BeforeValidator(_entries)]
+TokenBans = Annotated[_Ids, BeforeValidator(_typed_ids, list[int] | str)]
 Stops = Annotated[
-    list[str],
-    Field(fail_fast=True),
-    BeforeValidator(as_list, json_schema_input_type=list[str] | str),
+    list[str], Field(fail_fast=True), BeforeValidator(_entries, list[str] | str)
 ]
+Phrases = Annotated[list[str], BeforeValidator(phrases, list[str] | str)]
+Grammar = Annotated[str, AfterValidator(str.strip)]
 
 
 def _read_breakers(value: object) -> list[int | str]:

@@ -1,0 +1,252 @@
+"""The fields that every generating route takes, as real clients send them."""
+
+import secrets
+from collections.abc import Iterable, Iterator, Set
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from drystream.core.messages import Chat, Json, Prompt, Request
+from drystream.core.sampling import Count, CountOrAll, Positive, Sampling, Stage
+from drystream.errors import RequestError, refuse, show
+from drystream.gateway.dialects.fields import foreign
+from drystream.gateway.dialects.fields.base import (
+    Fields,
+    Lack,
+    declared_keys,
+)
+from drystream.gateway.dialects.fields.forms import (
+    Breakers,
+    Grammar,
+    LogitBias,
+    Phrases,
+    Prompts,
+    Stops,
+    TokenBans,
+    TokenIds,
+)
+from drystream.gateway.dialects.fields.output_format import OutputFormat, output_schema
+from drystream.gateway.dialects.fields.sampler_order import KoboldOrder, Priority
+from drystream.gateway.dialects.fields.synonyms import (
+    SYNONYMS,
+    Synonyms,
+    merge_synonyms,
+    sent_values,
+)
+from drystream.gateway.dialects.fields.thinking import ThinkingFields
+from drystream.gateway.dialects.fields.unread import ABOUT_MODEL, BodyFields
+from drystream.gateway.output.warning import ReplyWarning, no_effect
+
+# A body with all of these is a copy of a reply's `generation_settings`, since no
+# client's own form has them all.
+_COPIED_SETTINGS = {*Sampling.model_fields, "n_predict", "post_sampling_probs"}
+
+MOST_LOGPROBS = 100
+
+
+class StreamOptions(Fields):
+    harmless = {"include_obfuscation"}
+    lacking = {"continuous_usage_stats": Lack((False,))}
+
+    include_usage: bool = Field(False, description="Only OpenAI's streams omit it.")
+
+
+class GenerationFields(Sampling, ThinkingFields, BodyFields):
+    """The sampling, DRY and stop fields. Each route adds its prompt or its messages."""
+
+    harmless = foreign.HARMLESS
+    lacking = foreign.LACKING
+    synonyms: ClassVar[Synonyms] = SYNONYMS
+
+    model: str | None = Field(None, description=ABOUT_MODEL)
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    n: Positive = 1
+    do_sample: bool = Field(True, description="false is a temperature of 0.")
+    sampler_priority: Priority = Field([], description="text-generation-webui's order.")
+    sampler_order: KoboldOrder = Field([], description="KoboldCpp's order.")
+    temperature_last: bool | None = Field(
+        None, description="Whether temperature runs after the filters or before them."
+    )
+    dry_sequence_breakers: Breakers = Field(
+        None,
+        description="Token IDs and texts. Absent takes the server's; [] means none.",
+    )
+    dry_trace: bool = Field(False, description="Returns what DRY did at each token.")
+    stop: Stops = []
+    stop_token_ids: TokenIds = Field(
+        [], description="These add to the model's end tokens."
+    )
+    ignore_eos: bool = False
+    ban_eos_token: bool = Field(False, description="Bans the model's end tokens.")
+    min_tokens: Count = 0
+    logit_bias: LogitBias = []
+    custom_token_bans: TokenBans = Field([], description="Token IDs, with commas.")
+    banned_strings: Phrases = Field(
+        [],
+        description="Phrases that the answer may not hold, in any case. "
+        "These add to the server's.",
+    )
+    json_schema: Json | None = None
+    response_format: OutputFormat = OutputFormat()
+    grammar: Grammar = Field("", description="GBNF.")
+    add_special_tokens: bool | None = Field(
+        None, description="Absent is true for a raw prompt, and false for a chat."
+    )
+    skip_special_tokens: bool = Field(True, description="false prints them.")
+    truncation_length: CountOrAll = Field(
+        0, description="Nothing is cut, so a longer prompt gets a warning."
+    )
+    cache_salt: str | None = Field(
+        None,
+        min_length=1,
+        description="Only requests with the same salt share cached prefixes.",
+    )
+    cache_prompt: bool = Field(True, description="false shares no cached prefix.")
+
+    @classmethod
+    def own_keys(cls, sent: Json) -> Set[str]:
+        return _keys_under_every_name(cls)
+
+    @classmethod
+    def _normalise(cls, body: Json) -> Json:
+        for field in body.keys() & foreign.REFUSED.keys() - declared_keys(cls):
+            if body[field] not in foreign.REFUSED[field]:
+                cause = f"{show(body[field])} is not supported; leave it out"
+                raise refuse(field, cause)
+        # SillyTavern sends both of these, even when its boxes for them are empty.
+        if body.get("json_schema") == {} and "grammar" in body:
+            del body["json_schema"]
+        merge_synonyms(body, cls, cls.synonyms)
+        return body
+
+    def as_sent(self, field: str) -> list[str]:
+        """The names under which the client sent one of our fields."""
+        names = (field, *self.synonyms.get(field, ()))
+        return [name for name, _ in sent_values(self.sent, names)]
+
+    @contextmanager
+    def naming_errors_as_sent(self) -> Iterator[None]:
+        """The resolver knows only our names for the fields."""
+        try:
+            yield
+        except RequestError as error:
+            if error.field and (names := self.as_sent(error.field)):
+                error.args = (names[0] + str(error).removeprefix(error.field),)
+                error.field = names[0]
+            raise
+
+    def warnings(self, inert: dict[str, str]) -> list[ReplyWarning]:
+        """The warnings about this request.
+
+        `inert` comes from the resolver. It maps our name for each setting that had no
+        effect to the reason.
+        """
+        if "temperature" in inert and not self.do_sample:
+            inert = inert | {"do_sample": inert["temperature"]}
+        warnings = []
+        for field, reason in (inert | dict(self._inert_fields())).items():
+            if names := self.as_sent(field):
+                warnings.append(no_effect("inert", ", ".join(names), reason))
+        return [*warnings, *self._route_warnings(), *self.key_warnings]
+
+    def _inert_fields(self) -> Iterator[tuple[str, str]]:
+        """The fields that another one overrules, each with the reason."""
+        chosen = next(iter(self._orders), "")
+        for field, order in self._orders.items():
+            if order != self._orders[chosen]:
+                yield field, f"{chosen} gives the order"
+        if not self.do_sample and self.temperature not in (0, 1):
+            yield "temperature", "do_sample is false"
+        if self._effort_is_overruled():
+            yield "reasoning_effort", f"thinking is {'on' if self._thinks() else 'off'}"
+
+    def _route_warnings(self) -> Iterable[ReplyWarning]:
+        """What the route itself had to change or leave out."""
+        return ()
+
+    @cached_property
+    def _orders(self) -> dict[str, list[Stage]]:
+        """The orders of the stages that were sent. The first one applies."""
+        orders = {}
+        if "samplers" in self.model_fields_set:
+            orders["samplers"] = self.samplers
+        if self.sampler_priority:
+            orders["sampler_priority"] = self.sampler_priority
+        if self.sampler_order:
+            orders["sampler_order"] = self.sampler_order
+        return orders
+
+    def _sampling(self) -> Json:
+        sampling = self.overrides()
+        if self._orders:
+            sampling["samplers"] = next(iter(self._orders.values()))
+        if not self.do_sample:
+            sampling["temperature"] = 0.0
+        return sampling
+
+    def _formats(self) -> dict[str, OutputFormat]:
+        """A route may have places of its own for a schema."""
+        return {"response_format": self.response_format}
+
+    def _request(self, source: Chat | list[Prompt], **dialect: Any) -> Request:
+        schema_field, schema = output_schema(self.json_schema, self._formats())
+        if self.grammar and schema is not None:
+            raise refuse("grammar", "it cannot be combined with a JSON schema")
+        request = Request(
+            source=source,
+            sampling=self._sampling(),
+            temperature_last=self.temperature_last,
+            breakers=self.dry_sequence_breakers,
+            dry_trace=self.dry_trace,
+            stops=self.stop,
+            stop_token_ids=self.stop_token_ids,
+            ignore_eos=self.ignore_eos,
+            bans_end_tokens=self.ban_eos_token,
+            min_tokens=self.min_tokens,
+            logit_bias=self.logit_bias,
+            banned_tokens=self.custom_token_bans,
+            banned_strings=self.banned_strings,
+            reasoning_budget=self.reasoning_budget,
+            n=self.n,
+            copies_settings=self.sent.keys() >= _COPIED_SETTINGS,
+            json_schema=schema,
+            schema_field=schema_field,
+            grammar=self.grammar or None,
+            prints_special_tokens=not self.skip_special_tokens,
+            truncation_length=self.truncation_length,
+            cache_salt=self.cache_salt if self.cache_prompt else secrets.token_hex(),
+        )
+        return replace(request, **dialect)
+
+    def to_request(self) -> Request:
+        raise NotImplementedError
+
+
+class PromptFields(GenerationFields):
+    """For the routes that take a raw prompt."""
+
+    synonyms = SYNONYMS | {"add_special_tokens": ("add_bos_token",)}
+
+    prompt: Prompts
+
+    def _inert_fields(self) -> Iterator[tuple[str, str]]:
+        yield from super()._inert_fields()
+        for field in ("enable_thinking", "reasoning_effort"):
+            yield field, "this route applies no chat template"
+        if self.reasoning.exclude:
+            yield "reasoning.exclude", "this route does not split its reply"
+
+    def _prompt_request(self, **dialect: Any) -> Request:
+        adds = self.add_special_tokens is not False
+        return self._request(self.prompt, add_special_tokens=adds, **dialect)
+
+
+@cache
+def _keys_under_every_name(schema: type[GenerationFields]) -> frozenset[str]:
+    synonyms = [name for names in schema.synonyms.values() for name in names]
+    outer_names = [name.partition(".")[0] for name in synonyms]
+    return declared_keys(schema).union(outer_names, foreign.REFUSED)

@@ -31,6 +31,8 @@ ENVIRONMENT = {
     # Ray keeps a gauge for two exports, so Serve must set its own as often as Ray
     # exports.
     "RAY_SERVE_STATUS_GAUGE_REPORT_INTERVAL_S": "1",
+    # Beside another test's cluster, a proxy can need more than Serve's three times 5 s.
+    "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "30",
     # These two loops are a fifth of what an idle server costs.
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.3",
     "RAY_raylet_report_resources_period_milliseconds": "500",

@@ -18,7 +18,7 @@ from drystream.gateway.dialects.common.message_parts import (
     past_call,
     text_of,
 )
-from drystream.gateway.dialects.fields.base import Fields, Lack
+from drystream.gateway.dialects.fields.base import Fields, Lack, TypedFields
 from drystream.gateway.dialects.fields.chat import ChatFields
 from drystream.gateway.dialects.fields.output_format import OutputFormat
 from drystream.gateway.dialects.fields.thinking import Effort
@@ -39,6 +39,8 @@ _MEMBERS = {
     "tool_result": ("tool_use_id", "content", "is_error"),
     **dict.fromkeys(_TOOL_CHANGES, ("tool",)),
 }
+# Only Anthropic's servers can read a block whose type ends in one of these.
+_ONLY_FOR_ANTHROPIC = ("_tool_use", "_tool_result", "redacted_thinking")
 _TOOL_MODES: dict[str, ToolMode] = {
     "auto": "auto",
     "none": "none",
@@ -82,23 +84,16 @@ class ChangedTool(Fields):
     definition: MessagesTool | None = None
 
 
-def _is_for_anthropic(kind: object) -> bool:
-    """Whether only Anthropic's servers can read a block of this type."""
-    endings = ("_tool_use", "_tool_result", "redacted_thinking")
-    return isinstance(kind, str) and kind.endswith(endings)
-
-
 def _check_block_type(kind: str) -> str:
-    if kind not in _MEMBERS and not _is_for_anthropic(kind):
+    if kind not in _MEMBERS and not kind.endswith(_ONLY_FOR_ANTHROPIC):
         raise ValueError(
             f"blocks of type {show(kind)} are not supported; the model reads only text"
         )
     return kind
 
 
-class Block(Fields):
-    """Any kind of block. Of the members here, it has those that its type needs."""
-
+class Block(TypedFields):
+    members = _MEMBERS
     harmless = {"cache_control", "citations", "signature", "caller", "status"}
 
     type: Annotated[str, AfterValidator(_check_block_type)]
@@ -111,14 +106,6 @@ class Block(Fields):
     content: AnyContent = ""
     is_error: bool = False
     tool: ChangedTool = ChangedTool()
-
-    @classmethod
-    def own_keys(cls, sent: Json) -> Set[str]:
-        return {"type", *_MEMBERS.get(str(sent.get("type")), ())}
-
-    @property
-    def is_left_out(self) -> bool:
-        return self.type not in _MEMBERS
 
     def changes(self) -> Iterator[str]:
         if self.is_left_out:

@@ -1,6 +1,6 @@
 """A JSON object of a request, at any depth, and the keys in it that nothing reads."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from functools import cache, cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -88,6 +88,24 @@ class Fields(BaseModel):
                 for index, each in enumerate(value):
                     if isinstance(each, Fields):
                         yield from each.unread_keys(f"{path}{name}[{index}].")
+
+
+class TypedFields(Fields):
+    """Any of several kinds of object, which may use the same key differently."""
+
+    members: ClassVar[Mapping[str, tuple[str, ...]]]
+    """The keys that each type has. An object of another type is left out."""
+
+    type: str
+
+    @classmethod
+    def own_keys(cls, sent: Json) -> Set[str]:
+        kind = sent.get("type") or cls.model_fields["type"].default
+        return {"type", *cls.members.get(str(kind), ())}
+
+    @property
+    def is_left_out(self) -> bool:
+        return self.type not in self.members
 
 
 @cache

@@ -1,6 +1,6 @@
 """The items of the Responses API's `input`, as the messages that a template reads."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
@@ -16,7 +16,7 @@ from drystream.gateway.dialects.common.message_parts import (
     past_call,
     text_of,
 )
-from drystream.gateway.dialects.fields.base import Fields, Lack
+from drystream.gateway.dialects.fields.base import Fields, Lack, TypedFields
 from drystream.gateway.dialects.responses.tools import (
     SentTool,
     ToolAddress,
@@ -44,9 +44,8 @@ class Thought(Fields):
     text: str = ""
 
 
-class Item(Fields):
-    """Any kind of item. Of the members here, it has those that its type needs."""
-
+class Item(TypedFields):
+    members = _MEMBERS
     # These describe an item, or repeat what another one says.
     harmless = {"id", "status", "phase", "caller", "role", "name", "namespace"}
     lacking = {"encrypted_content": Lack((), "only its own server can read it")}
@@ -64,11 +63,6 @@ class Item(Fields):
     tools: list[SentTool] = Field([], fail_fast=True)
 
     @classmethod
-    def own_keys(cls, sent: Json) -> Set[str]:
-        """Other types use the same keys differently."""
-        return {"type", *_MEMBERS.get(str(sent.get("type") or "message"), ())}
-
-    @classmethod
     def _normalise(cls, body: Json) -> Json:
         kind = str(body.get("type", "message"))
         if kind == "item_reference" or not body:  # a reference may be only an ID
@@ -83,10 +77,6 @@ class Item(Fields):
         if kind == "reasoning" and (thought := body.pop("content", None)):
             body["summary"] = thought
         return body
-
-    @property
-    def is_left_out(self) -> bool:
-        return self.type not in _MEMBERS
 
     @property
     def is_answer(self) -> bool:

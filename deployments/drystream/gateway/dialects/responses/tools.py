@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -10,7 +10,7 @@ from pydantic import Field
 
 from drystream.core.messages import Json
 from drystream.errors import refuse, show
-from drystream.gateway.dialects.fields.base import Fields, Lack
+from drystream.gateway.dialects.fields.base import Fields, Lack, TypedFields
 from drystream.gateway.dialects.openai.messages import (
     TOOL_OPTIONS,
     check_tool_name,
@@ -44,12 +44,10 @@ class InputFormat(Fields):
     definition: str = ""
 
 
-class SentTool(Fields):
-    """Any kind of tool. Of the members here, it has those that its type needs."""
-
+class SentTool(TypedFields):
+    members = _MEMBERS
     lacking = TOOL_OPTIONS | {"async": Lack((False,))}
 
-    type: str
     name: str = Field("", max_length=_LONGEST_NAME)
     description: str = ""
     parameters: Json | None = None
@@ -57,18 +55,10 @@ class SentTool(Fields):
     tools: list["SentTool"] = Field([], fail_fast=True)
 
     @classmethod
-    def own_keys(cls, sent: Json) -> Set[str]:
-        return {"type", *_MEMBERS.get(str(sent.get("type")), ())}
-
-    @classmethod
     def _normalise(cls, body: Json) -> Json:
         if str(body.get("type")) in _MEMBERS and "name" not in body:
             raise ValueError(f"a tool of type {body['type']} needs a name")
         return body
-
-    @property
-    def is_left_out(self) -> bool:
-        return self.type not in _MEMBERS
 
     @property
     def grammar(self) -> str:

@@ -75,7 +75,7 @@ class ChatEncoder:
         echoed_names = [name for name, token in control.items() if token in echoed]
         self._any_echoed = any_of(echoed_names)
         self._seals = Seals(control)
-        self._template = template.sealing(self._seals)
+        self.template = template.sealing(self._seals)
 
         secret_prefix = f"{secrets.randbelow(10**24):024}"
         self._secrets = {
@@ -121,7 +121,7 @@ class ChatEncoder:
         _require_valid_text(chat)
         self._require_few_markers(chat)
         messages = [self._seal_echoed_markers(message) for message in chat.messages]
-        return self._template.render(replace(chat, messages=messages))
+        return self.template.render(replace(chat, messages=messages))
 
     def _require_few_markers(self, chat: Chat) -> None:
         """Bounds the template's work.

@@ -38,16 +38,18 @@ class ModelFacts:
                 end_tokens.add(token)
         self.end_tokens = sorted(end_tokens)
 
-        self.template = ChatTemplate(
+        template = ChatTemplate(
             files.chat_template, files.tool_template, self.named_tokens
         )
         self.markers = find_markers(
-            config.family, self.template.all_sources, vocabulary.id_of
+            config.family, template.all_sources, vocabulary.id_of
         )
         controls = {*self.markers.roles, *self.end_tokens}
         self.chat_encoder = ChatEncoder(
-            vocabulary, self.template, controls, self.markers.echoed_ids
+            vocabulary, template, controls, self.markers.echoed_ids
         )
+        # The encoder's copy has been probed already, so no request waits for that.
+        self.template = self.chat_encoder.template
         self.special_ids = {
             token["content"]: token["id"]
             for token in vocabulary.added

@@ -105,7 +105,9 @@ class ModelFiles:
     @classmethod
     def load(cls, config: EngineConfig) -> "ModelFiles":
         model_folder = _folder("model", config.model, config.revision)
-        tokenizer_folder = _folder("tokenizer", *config.tokenizer_source)
+        tokenizer_folder = model_folder
+        if config.tokenizer:
+            tokenizer_folder = _folder("tokenizer", *config.tokenizer_source)
         if not (tokenizer_folder / "tokenizer.json").exists():
             raise ConfigError(
                 f"{config.tokenizer or config.model} has no tokenizer.json; "

@@ -1,4 +1,4 @@
-"""Holds our way of following a grammar against xgrammar's own.
+"""Holds our way of following GBNF against xgrammar's own.
 
 The vocabulary is little more than bytes.
 """
@@ -14,7 +14,8 @@ import xgrammar
 from drystream.core.messages import Constraint
 from drystream.model.grammar.budget import Budget
 from drystream.model.grammar.matcher import Grammar, Vocabulary
-from drystream.resolver.grammar.pool import TranslatorPool
+from drystream.resolver.grammar.pool import TranslatorPool, ValidatorPool
+from drystream.families.common import formats
 
 MARKERS = [f"{index}marker>".encode() for index in range(7)]
 PIECES = [bytes([byte]) for byte in range(0xF5)]
@@ -35,23 +36,12 @@ PIECES += [*MARKERS, b"", b"<end>"]
 END = len(PIECES) - 1
 
 
-def tag(part):
-    return json.dumps({"type": "structural_tag", "format": part})
+def schema_format(schema):
+    return json.dumps(formats.json_answer(schema))
 
 
-def schema_tag(schema, **options):
-    return tag(
-        {
-            "type": "json_schema",
-            "json_schema": schema,
-            "max_whitespace_cnt": 2,
-            **options,
-        }
-    )
-
-
-def gbnf_tag(grammar):
-    return tag({"type": "grammar", "grammar": grammar})
+def grammar_format(text, syntax="gbnf"):
+    return json.dumps(formats.grammar(syntax, text))
 
 
 class Translator:
@@ -60,14 +50,18 @@ class Translator:
     def __init__(self, vocabulary_size):
         self.runner = asyncio.Runner()
         self.pool = TranslatorPool(vocabulary_size)
+        self.validators = ValidatorPool()
 
-    def __call__(self, structural_tag):
+    def __call__(self, reply_format):
         return self.runner.run(
-            self.pool.translate(Constraint("grammar", structural_tag))
+            self.pool.translate(Constraint("grammar", reply_format))
         ).lark
 
+    def fault_in(self, text, schema):
+        return self.runner.run(self.validators.fault_in(text, json.dumps(schema)))
+
     def close(self):
-        for worker in self.pool._idle:
+        for worker in self.pool._idle + self.validators._idle:
             worker.kill()
         self.runner.run(asyncio.sleep(0.1))
         self.runner.close()
@@ -114,12 +108,12 @@ def _may_become_text(data):
     )
 
 
-def assert_same_language(structural_tag, lark, walks=4, steps=50, seed=0):
+def assert_same_language(gbnf, lark, walks=4, steps=50, seed=0):
     """Walks at random through what the grammar allows.
 
     After each token, both must allow the same next ones.
     """
-    compiled = _libraries()[0].compile_structural_tag(structural_tag)
+    compiled = _libraries()[0].compile_grammar(gbnf)
     chance = random.Random(seed)
     for _ in range(walks):
         theirs, ours, text = xgrammar.GrammarMatcher(compiled), follow(lark), b""
@@ -135,7 +129,7 @@ def assert_same_language(structural_tag, lark, walks=4, steps=50, seed=0):
                     assert (token in found) == theirs.fork().accept_token(token), (
                         text,
                         PIECES[token],
-                        structural_tag,
+                        gbnf,
                     )
             options = sorted(found - {END})
             if not options:

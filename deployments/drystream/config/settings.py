@@ -280,6 +280,9 @@ class Limits(BaseModel):
     max_rewinds: Count = Field(
         1000, description="Times that a choice may go back and ban a token."
     )
+    max_redraws: Count = Field(
+        2, description="Times that a reply which breaks its schema is drawn again."
+    )
     max_breakers: Count = Field(256, description="Sequence breakers.")
     max_logit_bias: Count = Field(4096, description="Tokens in logit_bias.")
     max_choices: Positive = Field(64, description="n times the number of prompts.")
@@ -322,6 +325,9 @@ class RequestDefaults(Sampling):
     )
     reasoning_budget: CountOrAll = Field(
         -1, description="Most tokens of thought; 0 is none, and -1 is no bound."
+    )
+    strict_tools: bool = Field(
+        False, description="Holds every tool call to its schema, as strict does."
     )
 
 

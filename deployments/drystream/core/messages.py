@@ -15,6 +15,13 @@ Prompt = list[str | int]
 """Text and token IDs, in order."""
 ReasoningFormat = Literal["auto", "deepseek", "none"]
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+GRAMMAR_KEYWORD = "x-drystream-grammar"
+"""In a schema, it holds a string to a `Grammar`."""
+
+
+class Grammar(NamedTuple):
+    syntax: Literal["gbnf", "lark", "regex"]
+    text: str
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,8 @@ class Chat:
 
     messages: list[Json]
     tools: list[Json] = field(default_factory=list)
+    strict_schemas: dict[str, Json | None] = field(default_factory=dict)
+    """The strict tools, each with its schema if that is not its parameters."""
     tool_choice: Literal["auto", "none", "required"] = "auto"
     required_tool: str | None = None
     parallel_tool_calls: bool = True
@@ -63,15 +72,19 @@ class Request:
     post_sampling_probs: bool = False
     dry_trace: bool = False
     json_schema: Json | None = None
-    schema_field: str = "json_schema"
-    """Where the client sent the schema."""
-    grammar: str | None = None
+    grammar: Grammar | None = None
+    format_field: str = "json_schema"
+    """Where the client sent the schema or the grammar."""
     banned_strings: list[str] = field(default_factory=list)
     reasoning_budget: int | None = None
     copies_settings: bool = False
     """The request sends back some `generation_settings`, server defaults included."""
     cache_salt: str | None = None
     """Only requests with the same salt share cached prefixes."""
+
+    @property
+    def constrains_answer(self) -> bool:
+        return self.json_schema is not None or self.grammar is not None
 
     @property
     def has_tools_or_schema(self) -> bool:
@@ -85,14 +98,12 @@ class Constraint:
 
     field: str
     """The request field to blame if the constraint cannot be enforced."""
-    structural_tag: str = ""
-    """The grammar in xgrammar's terms, as the resolver puts it together."""
+    reply_format: str = ""
+    """The grammar as the model's family puts it together, in JSON."""
     lark: str = ""
     """The same in llguidance's terms, for the engine. The resolver fills it in last."""
     owner: str = ""
     """The same for all the choices of one request, which share a budget of time."""
-    unenforced: tuple[str, ...] = ()
-    """The keywords of its schema that it lets pass."""
 
 
 class Adapter(NamedTuple):
@@ -203,6 +214,17 @@ class OutputRules:
 
 
 @dataclass(frozen=True)
+class ReplySchemas:
+    """What a finished reply has to fit. Each schema is in JSON."""
+
+    field: str
+    answer: str
+    tools: dict[str, str]
+    needs_call: bool
+    parser_settings: ParserSettings | None
+
+
+@dataclass(frozen=True)
 class Prepared:
     """resolver → gateway. One job for each choice of each prompt."""
 
@@ -217,6 +239,7 @@ class Prepared:
     """The request's settings that have no effect, each with the reason."""
     table_id: str
     """The ID of the `TokenTable` that spells these jobs' tokens."""
+    schemas: ReplySchemas | None = None
 
 
 @dataclass(frozen=True)

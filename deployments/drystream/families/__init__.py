@@ -5,8 +5,8 @@ other package names a marker. To add a family, write a subclass of `MarkedFamily
 `models/`, and list it in `registry.py`.
 """
 
+from drystream.families.common.formats import ArgumentTags
 from drystream.families.common.segments import ParserSettings, Role
-from drystream.families.common.structural_tags import BadSchema
 from drystream.families.detection import find_markers
 from drystream.families.family import Boundaries, Markers, PromptEnd, ReplyShape
 from drystream.families.registry import FAMILIES, FAMILY_NAMES
@@ -14,7 +14,7 @@ from drystream.families.registry import FAMILIES, FAMILY_NAMES
 __all__ = [
     "FAMILIES",
     "FAMILY_NAMES",
-    "BadSchema",
+    "ArgumentTags",
     "Boundaries",
     "Markers",
     "ParserSettings",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
+from drystream.families.common.formats import literal, repeated, sequence, token
 from drystream.families.common.segments import (
     RESULT_ROLES,
     Json,
@@ -14,7 +15,6 @@ from drystream.families.common.segments import (
     ThoughtState,
     TokenBytes,
 )
-from drystream.families.common.structural_tags import literal, repeated, sequence, token
 
 
 class ThoughtMarkers(NamedTuple):
@@ -47,7 +47,7 @@ class Boundaries(NamedTuple):
 
 @dataclass(frozen=True)
 class ReplyShape:
-    """What a grammar has to allow, in xgrammar's formats."""
+    """What a grammar has to allow."""
 
     thought: ThoughtState
     answer: Json | None
@@ -188,7 +188,11 @@ class Family(ABC):
 
     @abstractmethod
     def reply_format(self, shape: ReplyShape, markers: Markers) -> Json:
-        """The grammar of the whole reply, thought included. Raises BadSchema."""
+        """The grammar of the whole reply, thought included."""
+
+    @abstractmethod
+    def free_reply_format(self, shape: ReplyShape, markers: Markers) -> Json:
+        """The grammar of a reply in which all is free but the calls."""
 
     @abstractmethod
     def read_prompt_end(

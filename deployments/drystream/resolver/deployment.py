@@ -15,7 +15,7 @@ from drystream.ray_serve.reload import ConfigValidator, FirstValues, Reloader
 from drystream.ray_serve.replica_tuning import tune_replica
 from drystream.resolver import report
 from drystream.resolver.adapters import adapter_resolver, all_resolvers
-from drystream.resolver.grammar.pool import TranslatorPool
+from drystream.resolver.grammar.pool import TranslatorPool, ValidatorPool
 from drystream.resolver.loading.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
 from drystream.resolver.settings.breaker_matches import match_breakers
@@ -34,6 +34,7 @@ class ResolverDeployment(LinkedDeployment):
         tune_replica()
         self._facts = ModelFacts(config)
         self._translators = TranslatorPool(self._facts.vocabulary_size)
+        self._validators = ValidatorPool()
         self._resolvers: dict[str | None, Resolver | ConfigError] = {}
         self._commits = FirstValues(build_id)
         self._reloader = Reloader(build_id, "resolver", self._apply)
@@ -102,6 +103,12 @@ class ResolverDeployment(LinkedDeployment):
             return error
         jobs = [replace(job, constraint=translated) for job in prepared.jobs]
         return replace(prepared, jobs=jobs)
+
+    async def validate(self, value: str, schema: str) -> str | DrystreamError:
+        try:
+            return await self._validators.fault_in(value, schema)
+        except DrystreamError as error:
+            return error
 
     async def apply_template(
         self, chat: Chat, adapter: str | None

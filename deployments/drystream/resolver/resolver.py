@@ -16,7 +16,11 @@ from drystream.resolver.settings.breakers import Breaker
 from drystream.resolver.settings.dry_scope import reply_scope
 from drystream.resolver.settings.inert import inert_settings
 from drystream.resolver.settings.inert_in_chat import inert_in_chat
-from drystream.resolver.settings.output_rules import build_output_rules, read_prompt_end
+from drystream.resolver.settings.output_rules import (
+    build_output_rules,
+    read_prompt_end,
+    reply_schemas,
+)
 from drystream.resolver.settings.restrictions import (
     fold_phrases,
     thought_budget,
@@ -78,15 +82,8 @@ class Resolver:
         rules = replace(rules, banned_phrases=self._phrases_of(request))
         end_tokens = list(rules.end_tokens)
         constraint = build_constraint(
-            request, facts.markers, thought, end_tokens, self.config.max_grammar_bytes
+            request, facts.markers, thought, end_tokens, self.config
         )
-        if constraint and (request.ignore_eos or request.min_tokens):
-            field = "ignore_eos" if request.ignore_eos else "min_tokens"
-            raise refuse(
-                field,
-                f"it cannot be combined with {constraint.field}, "
-                "which decides where the output ends",
-            )
         bias = logit_bias(request, facts, self.config.max_logit_bias)
         self._check_scores(request, prompts)
         budget = self._budget_of(request)
@@ -135,8 +132,16 @@ class Resolver:
         if isinstance(source, Chat):
             inert.update(inert_in_chat(request, source, facts, budget))
         settings = self.generation_settings(sampling, breakers, request)
+        schemas = reply_schemas(facts, request, prompts[0], self.config)
         return Prepared(
-            self.name, jobs, rules, thought_budgets, settings, inert, facts.table_id
+            self.name,
+            jobs,
+            rules,
+            thought_budgets,
+            settings,
+            inert,
+            facts.table_id,
+            schemas,
         )
 
     def apply_template(self, chat: Chat) -> str:
@@ -160,6 +165,7 @@ class Resolver:
             [target, amount if math.isfinite(amount) else False]
             for target, amount in request.logit_bias
         ]
+        syntax, grammar = request.grammar or ("gbnf", "")
         return sampling.model_dump() | {
             "seed": LLAMA_RANDOM_SEED if sampling.seed == -1 else sampling.seed,
             "n_predict": sampling.max_tokens,
@@ -171,7 +177,7 @@ class Resolver:
             "logit_bias": biases,
             "n_probs": request.logprobs or 0,
             "post_sampling_probs": request.post_sampling_probs,
-            "grammar": request.grammar or "",
+            "grammar": grammar if syntax == "gbnf" else "",
             "mirostat": 0,
             "dynatemp_range": 0.0,
         }

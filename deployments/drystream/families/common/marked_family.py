@@ -6,6 +6,16 @@ from functools import partial
 
 from drystream.families.common.calls.extent import CallRules
 from drystream.families.common.calls.reading import CallText, ParsedCalls
+from drystream.families.common.formats import (
+    NEWLINES,
+    any_tokens_but,
+    any_tool,
+    either,
+    literal,
+    optional,
+    repeated,
+    sequence,
+)
 from drystream.families.common.marked_parser import MarkedParser
 from drystream.families.common.segments import (
     Json,
@@ -13,15 +23,6 @@ from drystream.families.common.segments import (
     ParserSettings,
     Role,
     TokenBytes,
-)
-from drystream.families.common.structural_tags import (
-    NEWLINES,
-    any_tokens_but,
-    any_tool,
-    either,
-    literal,
-    optional,
-    sequence,
 )
 from drystream.families.family import Family, Markers, PromptEnd, ReplyShape, last_index
 
@@ -33,6 +34,8 @@ class MarkedFamily(Family):
     has_closer = True
     begins_with_newline = False
     """The model writes a newline before its first marker."""
+    before_calls: tuple[Json, ...] = ()
+    """The format of what it writes before the first marker of its calls."""
 
     @abstractmethod
     def read_call(self, source: CallText) -> ParsedCalls:
@@ -90,7 +93,8 @@ class MarkedFamily(Family):
         if shape.answer:
             options.append(shape.answer)
         if shape.tools:
-            options.append(self.calls_format(shape, markers))
+            calls = self.calls_format(shape, markers)
+            options.append(sequence(*self.before_calls, calls))
         answer = either(*options)
         lead = []
         if self.begins_with_newline:
@@ -108,8 +112,12 @@ class MarkedFamily(Family):
         opener = markers.marker_format(Role.THOUGHT_OPEN)
         return either(without_thought, sequence(*lead, opener, from_inside_thought))
 
+    def free_reply_format(self, shape: ReplyShape, markers: Markers) -> Json:
+        free = any_tokens_but([*markers.call_openers, *shape.end_tokens])
+        return sequence(free, repeated(self.calls_format(shape, markers), free))
+
     def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
-        """The grammar of a reply's calls, with their markers."""
+        """The grammar of a reply's calls, from their first marker on."""
         opener = markers.marker_format(Role.CALL_OPEN)
         closer = markers.marker_format(Role.CALL_CLOSE)
         call = sequence(opener, self.any_call_format(shape, markers), closer)

@@ -9,9 +9,9 @@ from collections.abc import Collection
 from drystream.families.common.calls.json_calls import read_arguments
 from drystream.families.common.calls.reading import NAME, SPACE, CallText, ParsedCalls
 from drystream.families.common.calls.repairs import MISSING_SEPARATOR
+from drystream.families.common.formats import arguments, literal, sequence
 from drystream.families.common.marked_family import MarkedFamily
 from drystream.families.common.segments import Json, Role
-from drystream.families.common.structural_tags import arguments, literal, sequence
 from drystream.families.family import THINK_TAGS, Markers, ReplyShape
 
 _SEPARATOR = "<｜tool▁sep｜>"

@@ -16,6 +16,14 @@ from drystream.families.common.calls.reading import (
     ParsedCalls,
 )
 from drystream.families.common.calls.tagged import TaggedReader, Tags
+from drystream.families.common.formats import (
+    NEWLINES,
+    ArgumentTags,
+    arguments,
+    literal,
+    optional,
+    sequence,
+)
 from drystream.families.common.marked_family import MarkedFamily
 from drystream.families.common.marked_parser import MarkedParser
 from drystream.families.common.segments import (
@@ -25,12 +33,6 @@ from drystream.families.common.segments import (
     Segment,
     TokenBytes,
     TokenPart,
-)
-from drystream.families.common.structural_tags import (
-    NEWLINES,
-    arguments,
-    literal,
-    sequence,
 )
 from drystream.families.family import THINK_TAGS, Markers, ReplyShape
 
@@ -161,7 +163,8 @@ class DeepSeekV4(MarkedFamily):
     parser_class = _DsmlParser
     block_tag = "tool_calls"
     call_tag = "invoke"
-    argument_style = "deepseek_xml"
+    argument_tag = "parameter"
+    before_calls = (NEWLINES, literal("<"))
 
     def read_call(self, source: CallText) -> ParsedCalls:
         if head := source.take(_HEAD_BEFORE_JSON):
@@ -173,7 +176,16 @@ class DeepSeekV4(MarkedFamily):
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
         head = literal(f'{self.call_tag} name="{name}">\n')
-        return [head, arguments(schema, self.argument_style)]
+        close = f"</{_DSML}{self.argument_tag}>"
+        tags = ArgumentTags(
+            before_key=f'<{_DSML}{self.argument_tag} name="',
+            close=close,
+            before_string='" string="true">',
+            before_other='" string="false">',
+            after_value=f"{close}\n",
+        )
+        # For no arguments, the template writes a blank line.
+        return [head, arguments(schema, tags=tags), optional(literal("\n"))]
 
     def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
         dsml = markers.marker_format(Role.CALL_OPEN)
@@ -182,7 +194,7 @@ class DeepSeekV4(MarkedFamily):
         body = self.any_call_format(shape, markers)
         call = sequence(*opening, body, *closing, literal(f"{self.call_tag}>\n"))
         calls = shape.call_series(call)
-        block_start = sequence(NEWLINES, *opening, literal(f"{self.block_tag}>\n"))
+        block_start = sequence(dsml, literal(f"{self.block_tag}>\n"))
         return sequence(block_start, calls, *closing, literal(f"{self.block_tag}>"))
 
 
@@ -197,4 +209,4 @@ class DeepSeekV41(DeepSeekV4):
     template_signs = (_DSML, " invoke", " parameter", " calls>")
     block_tag = " calls"
     call_tag = " invoke"
-    argument_style = "deepseek_v4_1_xml"
+    argument_tag = " parameter"

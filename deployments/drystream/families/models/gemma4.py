@@ -18,11 +18,10 @@ from drystream.families.common.calls.reading import (
 )
 from drystream.families.common.calls.repairs import MISSING_QUOTE, OTHER_QUOTES
 from drystream.families.common.calls.values import JsonReader
+from drystream.families.common.formats import arguments, literal
 from drystream.families.common.marked_family import MarkedFamily
 from drystream.families.common.segments import Json, Role
-from drystream.families.common.structural_tags import literal
 from drystream.families.family import THOUGHT_CHANNEL, Markers
-from drystream.families.models.gemma4_grammar import ArgumentGrammar
 
 _HEAD = re.compile(
     rf"{SPACE}(?P<label>call:|:)?{SPACE}(?P<name>{NAME}){SPACE}(?P<bracket>[{{(])?"
@@ -102,8 +101,8 @@ class Gemma4(MarkedFamily):
         if head["bracket"] == "(":
             source.repairs.append("it had parentheses for braces")
             closer = ")"
-        arguments = _ArgumentReader(source).members(closer)
-        return [finish_call(source, head["name"], arguments)]
+        members = _ArgumentReader(source).members(closer)
+        return [finish_call(source, head["name"], members)]
 
     def call_starts(self, tools: Collection[str]) -> list[str]:
         unlabelled = [name + bracket for name in tools for bracket in "{("]
@@ -113,5 +112,5 @@ class Gemma4(MarkedFamily):
         return [f"call:{name}{{" for name in tools]
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        grammar = ArgumentGrammar(schema, markers.ids[Role.QUOTE]).ebnf()
-        return [literal(f"call:{name}"), {"type": "grammar", "grammar": grammar}]
+        quote = (markers.ids[Role.QUOTE], self.markers[Role.QUOTE])
+        return [literal(f"call:{name}"), arguments(schema, quote=quote)]

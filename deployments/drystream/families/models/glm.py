@@ -7,9 +7,9 @@ from collections.abc import Collection
 
 from drystream.families.common.calls.reading import MARKERS, NAME, CallText, ParsedCalls
 from drystream.families.common.calls.tagged import TaggedReader, Tags
+from drystream.families.common.formats import ArgumentTags, arguments, literal, optional
 from drystream.families.common.marked_family import MarkedFamily
 from drystream.families.common.segments import Json
-from drystream.families.common.structural_tags import arguments, literal, optional
 from drystream.families.family import THINK_TAGS, Markers
 from drystream.families.models.qwen3 import Qwen3
 
@@ -21,6 +21,11 @@ _TAGS = Tags(
     close_before_lost_key=(
         r"</arg_value>\s*+(?:<arg_key>|[^<\n]*+(?:</arg_key>|\s*+<arg_value>))"
     ),
+)
+# Up to 4.6 a newline follows the name and each tag. Later releases have none.
+_AFTER_KEY = "</arg_key>\n?<arg_value>"
+_FORMAT = ArgumentTags(
+    "<arg_key>", "</arg_value>", _AFTER_KEY, _AFTER_KEY, "</arg_value>\n?"
 )
 
 
@@ -43,5 +48,4 @@ class Glm(MarkedFamily):
         return [name + tag for name in tools for tag in ("<arg_key>", "</tool_call>")]
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        # Up to 4.6 a newline follows the name and each tag. Later releases have none.
-        return [literal(name), optional(literal("\n")), arguments(schema, "glm_xml")]
+        return [literal(name), optional(literal("\n")), arguments(schema, tags=_FORMAT)]

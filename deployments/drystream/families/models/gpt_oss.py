@@ -5,21 +5,22 @@ Each message's header says what it is.
 
 from collections.abc import Callable
 
-from drystream.families.common.segments import (
-    Json,
-    Parser,
-    ParserSettings,
-    Role,
-    TokenBytes,
-)
-from drystream.families.common.structural_tags import (
+from drystream.families.common.formats import (
     any_tokens_but,
     any_tool,
     arguments,
     either,
     literal,
     optional,
+    repeated,
     sequence,
+)
+from drystream.families.common.segments import (
+    Json,
+    Parser,
+    ParserSettings,
+    Role,
+    TokenBytes,
 )
 from drystream.families.family import Family, Markers, PromptEnd, ReplyShape, last_index
 from drystream.families.models.harmony_parser import HarmonyParser
@@ -61,37 +62,57 @@ class GptOss(Family):
 
     def reply_format(self, shape: ReplyShape, markers: Markers) -> Json:
         """A call ends the turn, so there is at most one."""
-        start = markers.marker_format(Role.MESSAGE_OPEN)
-        channel = markers.marker_format(Role.CHANNEL)
-        body = markers.marker_format(Role.BODY_OPEN)
-        end = markers.marker_format(Role.MESSAGE_CLOSE)
-        content_type = _content_type_format(markers)
-
-        def call_format(name: str, schema: Json) -> list[Json]:
-            return [_call_header(name, channel), content_type, body, arguments(schema)]
-
-        options = []
-        if shape.answer:
-            answer_header = (channel, literal("final"), content_type)
-            options.append(sequence(*answer_header, body, shape.answer))
-        if shape.tools:
-            options.append(any_tool(shape.tools, call_format))
-        next_message = sequence(end, start, literal("assistant"), either(*options))
+        last = _last_message(shape, markers, shape.answer)
+        handover = _between_messages(markers)
         if shape.thought == "closed":
-            return shape.answer or next_message
-        thought = any_tokens_but([*markers.roles, *shape.end_tokens])
-        from_inside_thought = sequence(thought, next_message)
+            return shape.answer or sequence(handover, last)
+        from_inside_thought = sequence(_free_text(shape, markers), handover, last)
         if shape.thought == "open":
             return from_inside_thought
-        with_thought = sequence(channel, literal("analysis"), body, from_inside_thought)
-        return either(*options, with_thought)
+        return either(last, sequence(_header(markers, "analysis"), from_inside_thought))
+
+    def free_reply_format(self, shape: ReplyShape, markers: Markers) -> Json:
+        text = _free_text(shape, markers)
+        headers = [_header(markers, name) for name in ("analysis", "commentary")]
+        message = either(
+            sequence(either(*headers), text), _last_message(shape, markers, text)
+        )
+        first = message if shape.thought == "possible" else text
+        return sequence(first, repeated(_between_messages(markers), message))
+
+
+def _last_message(shape: ReplyShape, markers: Markers, answer: Json | None) -> Json:
+    channel = markers.marker_format(Role.CHANNEL)
+    to_body = (_content_type_format(markers), markers.marker_format(Role.BODY_OPEN))
+
+    def call_format(name: str, schema: Json) -> list[Json]:
+        return [_call_header(name, channel), *to_body, arguments(schema)]
+
+    options = [any_tool(shape.tools, call_format)]
+    if answer:
+        options.append(sequence(channel, literal("final"), *to_body, answer))
+    return either(*options)
+
+
+def _header(markers: Markers, channel: str) -> Json:
+    opener = markers.marker_format(Role.CHANNEL)
+    return sequence(opener, literal(channel), markers.marker_format(Role.BODY_OPEN))
+
+
+def _between_messages(markers: Markers) -> Json:
+    end = markers.marker_format(Role.MESSAGE_CLOSE)
+    return sequence(end, markers.marker_format(Role.MESSAGE_OPEN), literal("assistant"))
+
+
+def _free_text(shape: ReplyShape, markers: Markers) -> Json:
+    return any_tokens_but([*markers.roles, *shape.end_tokens])
 
 
 def _content_type_format(markers: Markers) -> Json:
     elements = [literal(" ")]
     if Role.CONTENT_TYPE in markers.ids:
         elements.append(optional(markers.marker_format(Role.CONTENT_TYPE)))
-    return optional(sequence(*elements, literal("json")))
+    return optional(*elements, literal("json"))
 
 
 def _call_header(name: str, channel: Json) -> Json:

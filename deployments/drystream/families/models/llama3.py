@@ -13,16 +13,17 @@ from drystream.families.common.calls.json_calls import (
     read_objects,
 )
 from drystream.families.common.calls.reading import NAME, SPACE, CallText, ParsedCalls
-from drystream.families.common.marked_family import MarkedFamily
-from drystream.families.common.segments import Json, Role
-from drystream.families.common.structural_tags import (
+from drystream.families.common.formats import (
     arguments,
     either,
     literal,
     optional,
     sequence,
+    text_unless,
     token,
 )
+from drystream.families.common.marked_family import MarkedFamily
+from drystream.families.common.segments import Json, Role
 from drystream.families.family import Markers, ReplyShape
 
 # The form that Meta's guide to custom tools teaches.
@@ -61,11 +62,23 @@ class Llama3(MarkedFamily):
         return objects + lists + functions
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        head = literal(f'{{"name": {json.dumps(name)}, "parameters": ')
-        return [head, arguments(schema), literal("}")]
+        heads = [literal(f'{start}, "parameters": ') for start in _starts_of(name)]
+        return [either(*heads), arguments(schema), literal("}")]
 
     def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
         openers = [optional(token(opener)) for opener in markers.call_openers]
         call = self.any_call_format(shape, markers)
         separator = either(literal("; "), literal("\n"))
         return sequence(*openers, shape.call_series(call, separator))
+
+    def free_reply_format(self, shape: ReplyShape, markers: Markers) -> Json:
+        """Without its marker, a call has begun once it has named a tool."""
+        calls = self.calls_format(shape, markers)
+        text = text_unless(start for name in shape.tools for start in _starts_of(name))
+        later = [optional(token(opener), calls) for opener in markers.call_openers]
+        return either(calls, sequence(text, *later))
+
+
+def _starts_of(name: str) -> list[str]:
+    named = f'"name": {json.dumps(name)}'
+    return [f"{{{named}", f'{{"type": "function", {named}']

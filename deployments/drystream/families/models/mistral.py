@@ -14,20 +14,21 @@ from drystream.families.common.calls.json_calls import (
 )
 from drystream.families.common.calls.reading import NAME, SPACE, CallText, ParsedCalls
 from drystream.families.common.calls.repairs import MISSING_SEPARATOR
-from drystream.families.common.marked_family import MarkedFamily
-from drystream.families.common.segments import Json, Role
-from drystream.families.common.structural_tags import (
+from drystream.families.common.formats import (
     arguments,
+    grammar,
     literal,
     optional,
     sequence,
 )
+from drystream.families.common.marked_family import MarkedFamily
+from drystream.families.common.segments import Json, Role
 from drystream.families.family import Markers, ReplyShape, ThoughtMarkers
 
 _HEAD = re.compile(
     rf"{SPACE}(?P<name>{NAME})(?:\[CALL_ID\]\w*+)?(?P<separator>{SPACE}\[ARGS\])?"
 )
-_CALL_ID: Json = {"type": "regex", "pattern": "[a-zA-Z0-9]{9}"}
+_CALL_ID = grammar("regex", "[a-zA-Z0-9]{9}")
 
 
 class Mistral(MarkedFamily):
@@ -63,7 +64,7 @@ class Mistral(MarkedFamily):
         return [name + marker for name in tools for marker in self.punctuation]
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        call_id = optional(sequence(markers.punctuation_format("[CALL_ID]"), _CALL_ID))
+        call_id = optional(markers.punctuation_format("[CALL_ID]"), _CALL_ID)
         separator = markers.punctuation_format("[ARGS]")
         return [literal(name), call_id, separator, arguments(schema)]
 
@@ -87,7 +88,7 @@ class MistralList(Mistral):
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
         head = literal(f'{{"name": {json.dumps(name)}, "arguments": ')
-        call_id = optional(sequence(literal(', "id": "'), _CALL_ID, literal('"')))
+        call_id = optional(literal(', "id": "'), _CALL_ID, literal('"'))
         return [head, arguments(schema), call_id, literal("}")]
 
     def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:

@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 from drystream.families.common.calls.json_calls import object_starts, read_objects
 from drystream.families.common.calls.reading import CallText, ParsedCalls
+from drystream.families.common.formats import arguments, literal
 from drystream.families.common.marked_family import MarkedFamily
 from drystream.families.common.segments import Json, Role
-from drystream.families.common.structural_tags import arguments, literal
 from drystream.families.family import THINK_TAGS, Markers
 
 

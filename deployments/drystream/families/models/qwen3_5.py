@@ -7,8 +7,8 @@ from collections.abc import Collection
 
 from drystream.families.common.calls.reading import MARKERS, NAME, CallText, ParsedCalls
 from drystream.families.common.calls.tagged import TaggedReader, Tags
+from drystream.families.common.formats import ArgumentTags, arguments, literal
 from drystream.families.common.segments import Json
-from drystream.families.common.structural_tags import arguments, literal
 from drystream.families.family import Markers
 from drystream.families.models.qwen3 import Qwen3
 
@@ -20,6 +20,7 @@ _TAGS = Tags(
     close_before_lost_key=r"(?<=\n)</parameter>\n(?:\n|[^\n]{0,9}(?:parameter|<=))",
     values_have_own_lines=True,
 )
+_FORMAT = ArgumentTags("<parameter=", "</parameter>", ">\n", ">\n", "\n</parameter>\n")
 
 
 class Qwen35(Qwen3):
@@ -44,4 +45,4 @@ class Qwen35(Qwen3):
 
     def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
         head = literal(f"\n<function={name}>\n")
-        return [head, arguments(schema, "qwen_xml"), literal("</function>\n")]
+        return [head, arguments(schema, tags=_FORMAT), literal("</function>\n")]

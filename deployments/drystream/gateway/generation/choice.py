@@ -3,47 +3,67 @@
 import time
 from collections.abc import Callable
 from contextlib import aclosing
+from dataclasses import replace
 
-from drystream.core.messages import PositionLogprobs, Prepared
+from drystream.core.messages import Job, PositionLogprobs, Prepared
+from drystream.errors import RequestError
 from drystream.events import Finish
 from drystream.gateway.generation.generation import Generation
 from drystream.gateway.generation.restriction_detector import RestrictionDetector
 from drystream.gateway.generation.rewind_buffer import RewindBuffer
+from drystream.gateway.generation.schema_check import SchemaCheck
 from drystream.gateway.models.backend import ReplyContext
 from drystream.gateway.output.dry_trace import Trace
 from drystream.gateway.output.pipeline import Delta, Output
 from drystream.gateway.output.warning import ReplyWarning, repaired
 
+_SEEDS_APART = 2**32  # the next seeds are those of the other choices
+
 
 class Choice:
-    """Feeds one generation's final tokens to the output pipeline, and times them."""
+    """Feeds a generation's final tokens to the output pipeline, and times them.
+
+    If they break a schema before the client has seen any, it starts another.
+    """
 
     def __init__(
         self, index: int, prepared: Prepared, context: ReplyContext, streamed: bool
     ) -> None:
-        job = prepared.jobs[index]
+        self.index = index
+        self.job = prepared.jobs[index]
+        self.first_token_at = context.arrived
+        self.last_token_at = context.arrived
+        self._prepared = prepared
+        self._context = context
+        self._streamed = streamed
+        self._has_tokens = False
+        self._has_sent = False
+        self._redraws = 0
+        self._begin_draw(self.job)
+
+    def _begin_draw(self, job: Job) -> None:
+        prepared = self._prepared
+        context = self._context
         rules = prepared.rules
         token_bytes = context.token_bytes
 
         trace = None
         if job.dry_trace:
             trace = Trace(job.prompt, rules, token_bytes)
-        self.output = Output(index, rules, token_bytes, len(job.prompt), trace=trace)
+        self.output = Output(
+            self.index, rules, token_bytes, len(job.prompt), trace=trace
+        )
 
-        budget = prepared.thought_budgets[index]
+        budget = prepared.thought_budgets[self.index]
         detector = RestrictionDetector(rules, budget, token_bytes)
         max_rewinds = context.config.max_rewinds
         self._buffer = RewindBuffer(job, detector, max_rewinds, context.metrics.rewound)
-        request_id = f"{context.request_id}-{index}"
+        request_id = f"{context.request_id}-{self.index}"
         self._generation = Generation(self._buffer, context, request_id)
 
-        self.index = index
-        self.job = job
-        self.first_token_at = context.arrived
-        self.last_token_at = context.arrived
-        self._context = context
-        self._streamed = streamed
-        self._has_tokens = False
+        self._check = None
+        if prepared.schemas:
+            self._check = SchemaCheck(prepared.schemas, rules, context)
 
     @property
     def cached_tokens(self) -> int:
@@ -58,6 +78,16 @@ class Choice:
         self, publish: Callable[[Delta], None], warn: Callable[[ReplyWarning], None]
     ) -> Finish:
         """The first delta is empty, and says that an engine took the job."""
+        while isinstance(last := await self._draw(publish), RequestError):
+            self._redraw_or_raise(last)
+        self._report_warnings(warn)
+        # This comes last: the reader cancels this task as soon as it has the finish.
+        publish(last)
+        assert last.finish
+        return last.finish
+
+    async def _draw(self, publish: Callable[[Delta], None]) -> Delta | RequestError:
+        """Returns all that it has not published, or why the reply breaks its schema."""
         unsent = Delta(self.index, [], [])
         async with aclosing(self._generation.final_tokens()) as chunks:
             while not unsent.finish:
@@ -65,14 +95,28 @@ class Choice:
                 if chunk.tokens:
                     self._note_time()
                 delta = self.output.feed(chunk)
+                if self._check and (fault := await self._check.fault_in(delta)):
+                    return fault
                 if not delta.finish and (self._streamed or not chunk.tokens):
+                    self._has_sent |= bool(delta.events or delta.dry_trace)
                     publish(delta)
                 else:
                     unsent.extend(delta)
-        self._report_warnings(warn)
-        # This comes last: the reader cancels this task as soon as it has the finish.
-        publish(unsent)
-        return unsent.finish
+        return unsent
+
+    def _redraw_or_raise(self, fault: RequestError) -> None:
+        sampling = self.job.sampling
+        would_repeat = sampling.temperature == 0 or sampling.top_k == 1
+        is_out_of_draws = self._redraws == self._context.config.max_redraws
+        if self._has_sent or would_repeat or is_out_of_draws:
+            raise fault
+        self._redraws += 1
+        self._context.metrics.redrawn()
+        self._context.metrics.counted_tokens("completion", self.output.token_count)
+        if sampling.seed != -1:
+            seed = (sampling.seed + self._redraws * _SEEDS_APART) % 2**63
+            sampling = sampling.model_copy(update={"seed": seed})
+        self._begin_draw(replace(self.job, sampling=sampling))
 
     def _report_warnings(self, warn: Callable[[ReplyWarning], None]) -> None:
         if self._buffer.warning:

@@ -1,6 +1,6 @@
 """What the gateway needs from the cluster around it."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -64,6 +64,7 @@ class Metrics(Protocol):
     def first_token(self, seconds: float) -> None: ...
     def finished(self, reason: str, markers_swallowed: int) -> None: ...
     def moved(self) -> None: ...
+    def redrawn(self) -> None: ...
     def rewound(self, cause: Cause) -> None: ...
     def warned(self, kind: WarningKind) -> None: ...
     def refused(self, status: int) -> None: ...
@@ -74,6 +75,8 @@ class ReplyContext:
     """What the choices of one reply share."""
 
     backend: Backend
+    ask_resolver: Callable[..., Awaitable[Any]]
+    """Unlike the backend's own, it outlasts a resolver's restart."""
     metrics: Metrics
     config: LiveConfig
     token_bytes: TokenBytes

@@ -29,6 +29,9 @@ class RayMetrics:
         self._moved = counter(
             "moves", "Choices that went on after losing their replica."
         )
+        self._redrawn = counter(
+            "redraws", "Choices that broke their schema, and were drawn again."
+        )
         self._rewound = counter(
             "rewinds", "Times that a choice went back, by field.", "cause"
         )
@@ -64,6 +67,9 @@ class RayMetrics:
 
     def moved(self) -> None:
         self._count(self._moved)
+
+    def redrawn(self) -> None:
+        self._count(self._redrawn)
 
     def rewound(self, cause: Cause) -> None:
         self._count(self._rewound, cause=cause)

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
 from typing import Any
 
 from drystream.config import LiveConfig
@@ -21,13 +20,11 @@ from drystream.gateway.models.health import Health
 from drystream.gateway.output.warning import (
     DRY_RANGE_HINT,
     DRY_SPOILS_COPIES,
-    ReplyWarning,
 )
 
 logger = logging.getLogger("ray.serve")
 
 _MOST_RESOLVER_ATTEMPTS = 4
-_MOST_NAMED_KEYWORDS = 8
 
 
 class _NoResolverError(UnavailableError):
@@ -60,10 +57,17 @@ class Service:
         if request.prints_special_tokens:
             token_bytes = token_bytes.with_special_tokens
         context = ReplyContext(
-            self._backend, metrics, self.config, token_bytes, request_id, arrived
+            self._backend,
+            self.ask,
+            metrics,
+            self.config,
+            token_bytes,
+            request_id,
+            arrived,
         )
         reply = Reply(prepared, context, streamed, request.n)
-        reply.warn(*_warnings_about(request, prepared))
+        if _dry_spoils_copies(request, prepared):
+            reply.warn(DRY_SPOILS_COPIES)
         self._hint_at_dry_range(prepared)
         return reply
 
@@ -125,13 +129,7 @@ class Service:
         return await self._backend.ask_resolver(method, *arguments)
 
 
-def _warnings_about(request: Request, prepared: Prepared) -> Iterator[ReplyWarning]:
+def _dry_spoils_copies(request: Request, prepared: Prepared) -> bool:
     sampling = prepared.jobs[0].sampling
-    constraint = prepared.jobs[0].constraint
     runs_on_all = sampling.uses_dry and sampling.dry_scope == "all"
-    if runs_on_all and request.has_tools_or_schema:
-        yield DRY_SPOILS_COPIES
-    if constraint and constraint.unenforced:
-        keywords = ", ".join(constraint.unenforced[:_MOST_NAMED_KEYWORDS])
-        text = f"{constraint.field}: the schema is enforced, except for {keywords}"
-        yield ReplyWarning("unsupported", text)
+    return runs_on_all and request.has_tools_or_schema

@@ -1,8 +1,9 @@
 """Simplifies tools' schemas, where a template would hide a part from the model."""
 
+import json
+
 from drystream.core.messages import Json
 from drystream.resolver.chat.probe import Probe, sample_tool
-from drystream.resolver.json_schema.keywords import subschemas
 from drystream.resolver.json_schema.simple import TemplateAbilities, simplified
 
 _WORD = "zqvalue"
@@ -61,6 +62,4 @@ class ToolSchemas:
     def _hides_some_of(self, parameters: Json) -> bool:
         if self._hides_alternatives:
             return True
-        if not self._hides_references:
-            return False
-        return any("$ref" in schema for schema in subschemas(parameters))
+        return self._hides_references and '"$ref"' in json.dumps(parameters)

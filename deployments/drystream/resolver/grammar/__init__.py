@@ -1,11 +1,8 @@
-"""From a structural tag to a Lark grammar with the same language.
+"""From the format of a reply, which its family gives, to llguidance's Lark.
 
-xgrammar reads schemas and GBNF in milliseconds, but takes up to minutes to compile
-them. llguidance needs no compiling, but reads them differently. So xgrammar reads the
-grammar, and llguidance matches it:
+    GBNF, Lark, regex ──reading/──▶ expressions ──writing/──▶ Lark
+    JSON schema ─────────────────schemas/──────────────────▶ Lark
 
-    structural tag ──reading/──▶ expressions ──writing/──▶ Lark
-
-Those steps run in a process of their own (`worker.py`), which `pool.py` keeps and can
-kill.
+That runs in a process of its own (`worker.py`), which `pool.py` keeps and can kill.
+So does the validator of a finished value, since it runs the client's patterns.
 """

@@ -1,20 +1,22 @@
-"""Schemas, grammars and `tool_choice` as one xgrammar structural tag.
+"""What a request's schemas, grammar and tools demand of its reply.
 
-The model's family gives the tag its shape.
+The mask gets it as one format, to which the model's family gives its shape. The
+validator gets the schemas.
 """
 
 import json
 
+from drystream.config import LiveConfig
 from drystream.core.messages import Chat, Constraint, Json, Request
-from drystream.errors import refuse, show
-from drystream.families import BadSchema, Markers, ReplyShape
+from drystream.errors import refuse
+from drystream.families import Markers, ReplyShape
+from drystream.families.common import formats
 from drystream.families.common.segments import ThoughtState
 from drystream.resolver.json_schema.drafts import without
-from drystream.resolver.json_schema.keywords import unenforced_keywords
-from drystream.resolver.json_schema.modern import modernized, unread_keywords
 
-_NO_PARAMETERS = {"type": "object", "properties": {}}
-_LONGEST_JSON_INDENT = 64
+_ANY_ARGUMENTS = {"type": "object"}
+_NO_ARGUMENTS = {"type": "object", "properties": {}}
+_ONLY_DESCRIBE = ("title", "description", "required", "$schema")
 
 
 def tool_schemas(chat: Chat) -> dict[str, Json]:
@@ -25,9 +27,29 @@ def tool_schemas(chat: Chat) -> dict[str, Json]:
     for tool in chat.tools:
         function = tool["function"]
         if chat.required_tool in (None, function["name"]):
-            parameters = function.get("parameters") or _NO_PARAMETERS
+            parameters = function.get("parameters") or _NO_ARGUMENTS
             schemas[function["name"]] = {"type": "object"} | parameters
     return schemas
+
+
+def enforced_schemas(request: Request, config: LiveConfig) -> dict[str, Json]:
+    """The tools whose arguments have to fit their schemas."""
+    chat = request.source
+    if not isinstance(chat, Chat):
+        return {}
+    is_forced = chat.tool_choice == "required" or request.constrains_answer
+    return {
+        name: _of_arguments(chat.strict_schemas.get(name) or schema)
+        for name, schema in tool_schemas(chat).items()
+        if is_forced or config.strict_tools or name in chat.strict_schemas
+    }
+
+
+def _of_arguments(schema: Json) -> Json:
+    """Elsewhere an object that declares no key may have any, but here it has none."""
+    if without(schema, *_ONLY_DESCRIBE) == _NO_ARGUMENTS and not schema.get("required"):
+        return schema | {"additionalProperties": False}
+    return schema
 
 
 def build_constraint(
@@ -35,81 +57,41 @@ def build_constraint(
     markers: Markers,
     thought: ThoughtState,
     end_tokens: list[int],
-    max_bytes: int,
+    config: LiveConfig,
 ) -> Constraint | None:
     chat = request.source if isinstance(request.source, Chat) else None
-    answer: Json | None
+    enforced = enforced_schemas(request, config)
+    field = request.format_field
+    answer = None
+    is_free = False
     if chat and chat.tool_choice == "required":
         field = "tool_choice"
-        answer = None
     elif request.json_schema is not None:
-        field = request.schema_field
-        answer = {
-            "type": "json_schema",
-            "json_schema": request.json_schema,
-            "max_whitespace_cnt": _LONGEST_JSON_INDENT,
-        }
+        answer = formats.json_answer(request.json_schema)
     elif request.grammar:
-        field = "grammar"
-        answer = {"type": "grammar", "grammar": request.grammar}
-        if thought == "possible" and markers.thought_is_spelt_in(request.grammar):
+        answer = formats.grammar(*request.grammar)
+        if thought == "possible" and markers.thought_is_spelt_in(request.grammar.text):
             thought = "closed"
+    elif enforced:
+        field = "tools"
+        is_free = True
     else:
         return None
 
-    tools = tool_schemas(chat) if chat else {}
-    size = len(json.dumps([[answer] if answer else [], tools]))
-    if size > max_bytes:
+    config.enforce("max_grammar_bytes", field, len(json.dumps([answer, enforced])))
+    if not is_free and (request.ignore_eos or request.min_tokens):
         raise refuse(
-            field,
-            f"the grammar is {size} bytes long, but max_grammar_bytes is {max_bytes}",
+            "ignore_eos" if request.ignore_eos else "min_tokens",
+            f"it cannot be combined with {field}, which decides where the output ends",
         )
-    modern_answer = answer
-    unread = []
-    if answer and request.json_schema is not None:
-        modern_schema = modernized(request.json_schema)
-        _require_enforceable(field, request.json_schema, modern_schema)
-        unread = unread_keywords(modern_schema)
-        modern_answer = answer | {"json_schema": modern_schema}
-    # A call's arguments are an object, even if their schema is nullable.
-    modern_tools = {
-        name: modernized(without(schema, "nullable")) for name, schema in tools.items()
-    }
+    if not (chat and markers.family and markers.can_split_reply):
+        return Constraint(field, json.dumps(answer))
 
-    def reply_format(answer: Json | None, tools: dict[str, Json]) -> Json | None:
-        if not (chat and markers.family and markers.can_split_reply):
-            return answer
-        several_calls = chat.parallel_tool_calls and not chat.required_tool
-        shape = ReplyShape(thought, answer, tools, several_calls, end_tokens)
-        return markers.family.reply_format(shape, markers)
-
-    # Bringing a schema up to date can lead xgrammar to a fault that it would have read
-    # past. So it also gets the schemas as they were sent.
-    readings = [(modern_answer, modern_tools)]
-    if (answer, tools) not in readings:
-        readings.append((answer, tools))
-    formats = []
-    bad_tool = ""
-    for reading in readings:
-        try:
-            formats.append(reply_format(*reading))
-        except BadSchema as error:
-            bad_tool = error.tool
-    if not formats:
-        raise refuse(
-            "tools", f"the parameters of {show(bad_tool)} are not a JSON schema"
-        )
-    structural_tag = {"type": "structural_tag", "format": formats[0]}
-    if len(formats) > 1:
-        structural_tag["fallback"] = formats[1]
-    return Constraint(field, json.dumps(structural_tag), unenforced=tuple(unread))
-
-
-def _require_enforceable(field: str, as_sent: Json, modern: Json) -> None:
-    """Refuses a schema only if both of its forms have an unenforced keyword.
-
-    An update may rename a keyword, or bring out one that was never read.
-    """
-    if any(unenforced_keywords(modern)):
-        for keyword in unenforced_keywords(as_sent):
-            raise refuse(field, f"{keyword} cannot be enforced")
+    tools = dict.fromkeys(tool_schemas(chat), _ANY_ARGUMENTS) | enforced
+    several_calls = chat.parallel_tool_calls and not chat.required_tool
+    shape = ReplyShape(thought, answer, tools, several_calls, end_tokens)
+    if is_free:
+        reply_format = markers.family.free_reply_format(shape, markers)
+    else:
+        reply_format = markers.family.reply_format(shape, markers)
+    return Constraint(field, json.dumps(reply_format))

@@ -18,7 +18,7 @@ _SURROGATES = (0xD800, 0xDFFF)
 class Expression:
     children: tuple["Expression", ...]
     is_regular: bool = field(init=False)
-    """Whether a regular expression can say it: it holds no token and no recursion."""
+    """Whether a regular expression can say it: nothing in it is opaque or recursive."""
 
     def __post_init__(self) -> None:
         self.is_regular = all(child.is_regular for child in self.children)
@@ -44,9 +44,10 @@ class Character(Expression):
 
 
 @dataclass(eq=False, repr=False)
-class Token(Expression):
-    ids: tuple[int, ...]
-    negated: bool
+class Opaque(Expression):
+    """A token, or a schema's value. It is in Lark already, and joins no lexeme."""
+
+    lark: str
 
     def __post_init__(self) -> None:
         self.is_regular = False
@@ -55,8 +56,6 @@ class Token(Expression):
 @dataclass(eq=False, repr=False)
 class Recursion(Expression):
     """Stands for a rule inside itself. Its one child is set after the rule is read."""
-
-    name: str
 
     def __post_init__(self) -> None:
         self.is_regular = False
@@ -115,8 +114,13 @@ def repeat(item: Expression, least: int = 0, most: int | None = None) -> Express
     return _intern(Repeat, (item,), least, most)
 
 
+def opaque(lark: str) -> Expression:
+    return _intern(Opaque, (), lark)
+
+
 def token(ids: Iterable[int], negated: bool) -> Expression:
-    return _intern(Token, (), tuple(sorted(set(ids))), negated)
+    listed = ",".join(map(str, sorted(set(ids))))
+    return opaque(f"<[^{listed}]>" if negated else f"<[{listed}]>")
 
 
 def character(

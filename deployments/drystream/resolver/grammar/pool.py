@@ -1,4 +1,4 @@
-"""Keeps the processes that translate grammars, so a costly one holds up no other."""
+"""Keeps the worker processes, so that a costly job holds up no other."""
 
 import asyncio
 import json
@@ -9,6 +9,7 @@ import uuid
 from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from typing import Any
 
 from cachetools import LRUCache
 
@@ -16,6 +17,8 @@ from drystream.core.messages import Constraint, Json
 from drystream.errors import OVERLOADED, ServerError, UnavailableError, refuse
 
 _WORKER_MODULE = "drystream.resolver.grammar.worker"
+_SECONDS_TO_TRANSLATE = 15
+_SECONDS_TO_VALIDATE = 2
 _QUICK_AT_ONCE = 2
 _SLOW_AT_ONCE = 4
 _QUICK_SECONDS = 0.5
@@ -45,7 +48,7 @@ class _WorkerProcess:
             *command,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            # xgrammar's warnings quote the client's text.
+            # A panic quotes the client's text.
             stderr=asyncio.subprocess.DEVNULL,
             env=environment,
             limit=_LONGEST_ANSWER_BYTES,
@@ -62,9 +65,9 @@ class _WorkerProcess:
     def is_alive(self) -> bool:
         return self._process.returncode is None
 
-    async def ask(self, tag: str, vocabulary_size: int) -> Json:
-        """The answer has either a `lark` or an `error`."""
-        question = json.dumps([tag, vocabulary_size])
+    async def ask(self, job: str, seconds: int, *arguments: object) -> Json:
+        """The answer has either a `result` or an `error`."""
+        question = json.dumps([job, seconds, arguments])
         self._input.write(question.encode() + b"\n")
         try:
             line = await self._output.readline()
@@ -75,7 +78,7 @@ class _WorkerProcess:
             return dict(json.loads(line))
         exit_code = await self._process.wait()
         if exit_code == -signal.SIGPROF:
-            return {"error": "it is too complex to read in time"}
+            return {"error": f"it is too complex to {job} in {seconds} s"}
         return {"error": "it is too large, or nested too deeply"}
 
     def lower_priority(self) -> None:
@@ -88,83 +91,40 @@ class _WorkerProcess:
             self._process.kill()
 
 
-class TranslatorPool:
-    """Translates grammars in worker processes, and remembers the answers.
+class WorkerPool:
+    """Jobs take turns. One that proves slow gives up its turn, and its priority."""
 
-    Grammars take turns. One that proves slow gives up its turn, and goes on at a low
-    priority.
-    """
-
-    def __init__(self, vocabulary_size: int) -> None:
-        self._vocabulary_size = vocabulary_size
-        self._answers: LRUCache[str, Json] = LRUCache(
-            _REMEMBERED_CHARACTERS, getsizeof=lambda answer: answer["size"]
-        )
-        self._in_progress: dict[str, asyncio.Task[Json]] = {}
-        self._waiter_counts: Counter[str] = Counter()
+    def __init__(self) -> None:
         self._turns = asyncio.Semaphore(_QUICK_AT_ONCE)
         self._idle: list[_WorkerProcess] = []
         self._slow: set[_WorkerProcess] = set()
 
     async def start(self) -> None:
-        """Spares the first grammar the wait for a process."""
+        """Spares the first job the wait for a process."""
         self._idle.append(await _WorkerProcess.start())
 
-    async def translate(self, constraint: Constraint) -> Constraint:
-        tag = constraint.structural_tag
-        answer = self._answers.get(tag)
-        if answer is None:
-            answer = await self._shared_answer(tag)
-        if "error" in answer:
-            raise refuse(constraint.field, answer["error"][:_LONGEST_SHOWN_ERROR])
-        owner = uuid.uuid4().hex
-        return replace(constraint, structural_tag="", lark=answer["lark"], owner=owner)
-
-    async def _shared_answer(self, tag: str) -> Json:
-        """Requests with the same tag share one translation: a burst often has one tag.
-
-        The work goes on for as long as anyone waits for it.
-        """
-        if tag not in self._in_progress:
-            self._in_progress[tag] = asyncio.create_task(self._ask_a_worker(tag))
-        work = self._in_progress[tag]
-        self._waiter_counts[tag] += 1
-        try:
-            return await asyncio.shield(work)
-        finally:
-            self._waiter_counts[tag] -= 1
-            if not self._waiter_counts[tag]:
-                del self._waiter_counts[tag]
-                del self._in_progress[tag]
-                work.cancel()
-
-    async def _ask_a_worker(self, tag: str) -> Json:
+    async def _ask(self, *question: Any) -> Json:
         with ExitStack() as cleanup:
             async with self._turns:
                 worker = await self._free_worker()
                 cleanup.callback(worker.kill)
-                asking = asyncio.ensure_future(worker.ask(tag, self._vocabulary_size))
+                asking = asyncio.ensure_future(worker.ask(*question))
                 await asyncio.wait([asking], timeout=_QUICK_SECONDS)
                 if asking.done():
                     cleanup.pop_all()
                     self._idle.append(worker)
-                    return self._remember(tag, asking.result())
+                    return asking.result()
 
             if len(self._slow) == _SLOW_AT_ONCE:
                 raise UnavailableError(
-                    "the server is overloaded with grammars that are slow to read",
+                    "the server is overloaded with slow grammars and schemas",
                     _RETRY_AFTER_SECONDS,
                     OVERLOADED,
                 )
             self._slow.add(worker)
             cleanup.callback(self._slow.remove, worker)
             worker.lower_priority()
-            return self._remember(tag, await asking)
-
-    def _remember(self, tag: str, answer: Json) -> Json:
-        size = len(tag) + sum(map(len, answer.values()))
-        self._answers[tag] = answer | {"size": size}
-        return answer
+            return await asking
 
     async def _free_worker(self) -> _WorkerProcess:
         while self._idle:
@@ -172,3 +132,59 @@ class TranslatorPool:
             if worker.is_alive:
                 return worker
         return await _WorkerProcess.start()
+
+
+class ValidatorPool(WorkerPool):
+    """It has workers of its own, so that no finished reply waits behind a grammar."""
+
+    async def fault_in(self, value: str, schema: str) -> str:
+        """Why the value does not fit the schema, or "" if it does."""
+        answer = await self._ask("validate", _SECONDS_TO_VALIDATE, schema, value)
+        return str(answer.get("error", ""))[:_LONGEST_SHOWN_ERROR]
+
+
+class TranslatorPool(WorkerPool):
+    """Translates the formats of replies, and remembers the answers."""
+
+    def __init__(self, vocabulary_size: int) -> None:
+        super().__init__()
+        self._vocabulary_size = vocabulary_size
+        self._answers: LRUCache[str, Json] = LRUCache(
+            _REMEMBERED_CHARACTERS, getsizeof=lambda answer: answer["size"]
+        )
+        self._in_progress: dict[str, asyncio.Task[Json]] = {}
+        self._waiter_counts: Counter[str] = Counter()
+
+    async def translate(self, constraint: Constraint) -> Constraint:
+        answer = self._answers.get(constraint.reply_format)
+        if answer is None:
+            answer = await self._shared_answer(constraint.reply_format)
+        if "error" in answer:
+            raise refuse(constraint.field, answer["error"][:_LONGEST_SHOWN_ERROR])
+        owner = uuid.uuid4().hex
+        return replace(constraint, reply_format="", lark=answer["result"], owner=owner)
+
+    async def _shared_answer(self, form: str) -> Json:
+        """Requests with the same format share one translation, as in a burst.
+
+        The work goes on for as long as anyone waits for it.
+        """
+        if form not in self._in_progress:
+            self._in_progress[form] = asyncio.create_task(self._remembered(form))
+        work = self._in_progress[form]
+        self._waiter_counts[form] += 1
+        try:
+            return await asyncio.shield(work)
+        finally:
+            self._waiter_counts[form] -= 1
+            if not self._waiter_counts[form]:
+                del self._waiter_counts[form]
+                del self._in_progress[form]
+                work.cancel()
+
+    async def _remembered(self, form: str) -> Json:
+        question = ("translate", _SECONDS_TO_TRANSLATE, form, self._vocabulary_size)
+        answer = await self._ask(*question)
+        size = len(form) + sum(map(len, answer.values()))
+        self._answers[form] = answer | {"size": size}
+        return answer

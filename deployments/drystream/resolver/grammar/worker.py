@@ -1,7 +1,7 @@
-"""The process that translates grammars: one line of JSON in, one line out.
+"""The process that reads what clients wrote: one line of JSON in, one line out.
 
-Both libraries recurse in native code, and some grammars grow exponentially. So a
-grammar may crash this process, and the kernel ends it at a limit of time or memory.
+The libraries recurse in native code, and some inputs grow exponentially. So one may
+crash this process, and the kernel ends it at a limit of time or memory.
 """
 
 import gc
@@ -10,70 +10,24 @@ import resource
 import signal
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
-from llguidance import LLMatcher
-
-from drystream.core.grammar_limits import STACK_BYTES, parser_limits
+from drystream.core.grammar_limits import STACK_BYTES
 from drystream.core.messages import Json
-from drystream.resolver.grammar import expressions
-from drystream.resolver.grammar.reading.tag import read_tag
-from drystream.resolver.grammar.reading.xgrammar_library import load_xgrammar
-from drystream.resolver.grammar.writing.division import LexemeDivision
-from drystream.resolver.grammar.writing.lark import write_lark
-from drystream.resolver.grammar.writing.lexemes import divide
+from drystream.resolver.grammar import expressions, translation
 
-_MOST_CPU_SECONDS = 15
 _MOST_MEMORY_BYTES = 2**29
-_PANIC = "it panicked"
 _DEEPEST_RECURSION = 50_000  # each key of an object is a level
 
 
-def translate(structural_tag: str, vocabulary_size: int) -> str:
-    """Returns a Lark grammar, or raises ValueError.
-
-    A tag may have a `fallback`, for when its `format` cannot be read.
-    """
-    tag = json.loads(structural_tag)
+def _answer(job: str, arguments: list[object]) -> Json:
     try:
-        return _translate_format(tag["format"], vocabulary_size)
-    except ValueError:
-        if "fallback" in tag:
-            with suppress(ValueError):
-                return _translate_format(tag["fallback"], vocabulary_size)
-        raise
-
-
-def _translate_format(tag_format: Json, vocabulary_size: int) -> str:
-    try:
-        root = read_tag(tag_format, vocabulary_size)
-        if root is expressions.NOTHING:
-            raise ValueError("no text can match it")
-        lark = write_lark(root, divide(root))
-        problem = _problem_with(lark)
-        if problem == _PANIC:
-            # llguidance's regular expressions fail on two options that spell the same
-            # text differently.
-            lark = write_lark(root, LexemeDivision.into_characters(root))
-            problem = _problem_with(lark)
+        return {"result": getattr(translation, job)(*arguments)}
+    except ValueError as error:
+        return {"error": str(error)}
     except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+        return {"error": "it is nested too deeply"}
     finally:
         expressions.forget_all()
-    if problem:
-        raise ValueError(f"llguidance cannot follow it: {problem}")
-    return lark
-
-
-def _problem_with(lark: str) -> str:
-    """What llguidance objects to, or "" if it accepts the grammar."""
-    # Only a new thread gets the stack size that `_limit_resources` has set.
-    with ThreadPoolExecutor(1) as thread:
-        check = thread.submit(LLMatcher.validate_grammar, lark, limits=parser_limits())
-        if check.exception():
-            return _PANIC
-        return check.result()
 
 
 def _limit_resources() -> None:
@@ -90,18 +44,13 @@ def main() -> None:
     sys.setrecursionlimit(_DEEPEST_RECURSION)
     # Scanning a large grammar's graph again and again would double the time.
     gc.disable()
-    load_xgrammar()
     gc.freeze()
     _limit_resources()
     print("ready", flush=True)
     for line in sys.stdin:
-        signal.setitimer(signal.ITIMER_PROF, _MOST_CPU_SECONDS)
-        try:
-            structural_tag, vocabulary_size = json.loads(line)
-            answer = {"lark": translate(structural_tag, vocabulary_size)}
-        except ValueError as error:
-            answer = {"error": str(error)}
-        print(json.dumps(answer), flush=True)
+        job, seconds, arguments = json.loads(line)
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        print(json.dumps(_answer(job, arguments)), flush=True)
         gc.collect()
 
 

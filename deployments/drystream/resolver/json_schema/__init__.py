@@ -1,1 +1,1 @@
-"""Rewrites a client's JSON schema in terms that xgrammar or a template can read."""
+"""Reads a client's JSON schema: for a validator, for a grammar and for a template."""

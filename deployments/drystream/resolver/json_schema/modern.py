@@ -1,193 +1,104 @@
-"""Brings a whole schema up to the draft that xgrammar reads.
+"""Brings a whole schema into the one form that the validator and the grammar read.
 
-A schema that needs no change is returned as it came.
+That is draft 2020-12 with no annotations, in which each `$ref` names an entry of the
+root's `$defs`.
 """
 
-import json
-import re
-from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
-from functools import partial
 from typing import Any
 
-from drystream.core.messages import Json
-from drystream.resolver.json_schema import dependencies
-from drystream.resolver.json_schema.drafts import (
-    DEFINITIONS,
-    RENAMINGS,
-    RewriteStep,
-    listed,
-    merged,
-    null_as_a_type,
-    unique,
-    without,
-)
-from drystream.resolver.json_schema.keywords import subschemas, unenforced_keywords
+from drystream.core.messages import GRAMMAR_KEYWORD, Json
+from drystream.errors import show
+from drystream.resolver.json_schema.drafts import SCHEMA_MAPS, in_current_draft, unique
+from drystream.resolver.json_schema.patterns import respelt
 from drystream.resolver.json_schema.references import ReferenceIndex
 
-_SCHEMA_KEYWORDS = (
-    "items",
-    "unevaluatedItems",
-    "additionalProperties",
-    "unevaluatedProperties",
-    "propertyNames",
-)
-_SCHEMA_LIST_KEYWORDS = ("prefixItems", "anyOf", "oneOf", "allOf")
-_SCHEMA_MAP_KEYWORDS = ("properties", "patternProperties")
-_UNREAD_KEYWORDS = (
-    "not",
-    "if",
-    "disallow",
-    "divisibleBy",
-    "extends",
-    *dependencies.KEYWORDS,
-)
-# xgrammar follows no index, escape, anchor or ID.
-_PLAIN_POINTER = re.compile(r"#(/(?!\d+(/|$))[^/~%]+)*")
-_MOST_GROWTH = 40
-_MOST_ADDED_CHARACTERS = 2**18
-_MOST_ANCESTORS = 16
+STRING_KEYWORDS = ("minLength", "maxLength", "format", "pattern")
+BOUNDS = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")
+NUMBER_KEYWORDS = (*BOUNDS, "multipleOf")
+SCALAR_KEYWORDS = ("type", "enum", "const", *STRING_KEYWORDS, *NUMBER_KEYWORDS)
 
-
-class _TooLargeError(Exception):
-    pass
+_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+_SCHEMA_LISTS = ("prefixItems", "anyOf", "oneOf", "allOf")
+_SCHEMAS = (
+    *("items", "unevaluatedItems", "contains"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
+    *("not", "if", "then", "else"),
+)
+_ASSERTIONS = {
+    *(*SCALAR_KEYWORDS, *_SCHEMAS, *_SCHEMA_LISTS, *SCHEMA_MAPS, GRAMMAR_KEYWORD),
+    *("minItems", "maxItems", "uniqueItems", "minContains", "maxContains"),
+    *("required", "dependentRequired", "minProperties", "maxProperties"),
+}
 
 
 def modernized(root: Json) -> Json:
-    """Converts a schema for a grammar.
-
-    If it would grow too large, `extends` and dependencies are left as they are.
-    """
-    references = ReferenceIndex(root)
-    spell_out = partial(dependencies.as_alternatives, references=references)
-    cheap_steps: list[RewriteStep] = [*RENAMINGS, null_as_a_type]
-    with suppress(_TooLargeError, RecursionError):
-        return _SchemaConverter(root, references, [*cheap_steps, spell_out]).result()
-    with suppress(_TooLargeError, RecursionError):
-        cheap = _SchemaConverter(root, references, cheap_steps, follows_extends=False)
-        return cheap.result()
-    return root
-
-
-def unread_keywords(modern: Json) -> list[str]:
-    """The demands left in a modernized schema that no grammar will enforce."""
-    unread = []
-    for schema in subschemas(modern):
-        unread += [keyword for keyword in _UNREAD_KEYWORDS if schema.get(keyword)]
-    unread += unenforced_keywords(modern)
-    return unique(unread)
-
-
-def renamed(root: Json) -> Json:
-    """Converts a schema for a template.
-
-    A template needs only that each thing has one name, and each `$ref` is a pointer.
-    """
-    with suppress(_TooLargeError, RecursionError):
-        return _SchemaConverter(root, ReferenceIndex(root), RENAMINGS).result()
-    return root
+    """Each definition's `$comment` says where the client had it. Raises ValueError."""
+    if "draft-03" in str(root.get("$schema")):
+        raise ValueError("draft 3 of JSON Schema is not supported; use a later one")
+    converter = _SchemaConverter(root)
+    return {"$ref": converter.pointer_to(root, "#"), "$defs": converter.definitions}
 
 
 class _SchemaConverter:
-    """Applies the steps to a schema and to all those in it, within a budget of size.
+    """What is no schema is passed on, for the validator to name."""
 
-    A step may move what a pointer leads to. So whatever is referred to gets a new
-    place, under `$defs`.
-    """
-
-    def __init__(
-        self,
-        root: Json,
-        references: ReferenceIndex,
-        steps: Sequence[RewriteStep],
-        follows_extends: bool = True,
-    ) -> None:
-        self._root = root
-        self._references = references
-        self._steps = list(steps)
-        if follows_extends:
-            self._steps.insert(0, self._with_ancestors)
+    def __init__(self, root: Json) -> None:
+        self.definitions: Json = {}
+        self._references = ReferenceIndex(root)
         self._names: dict[int, str] = {}
-        """The name under `$defs` of each schema that is referred to, by its `id`."""
-        self._pending: deque[tuple[str, Json]] = deque()
-        self._has_changed = False
-        size = len(json.dumps(root))
-        relative_limit = size * _MOST_GROWTH
-        absolute_limit = 2 * size + _MOST_ADDED_CHARACTERS
-        self._characters_left = min(relative_limit, absolute_limit)
 
-    def result(self) -> Json:
-        converted: Json = self._convert(self._root)
-        definitions = {}
-        while self._pending:
-            name, target = self._pending.popleft()
-            definitions[name] = self._convert(target)
-        if not self._has_changed:
-            return self._root
-        if definitions:
-            converted["$defs"] = definitions
-        return converted
-
-    def _convert(self, original: Any) -> Any:
-        if not isinstance(original, dict):
-            self._spend(original)
-            return original
-        schema = original
-        for step in self._steps:
-            schema = step(schema)
-        self._has_changed |= schema != original
-
-        converted = {}
-        for keyword, value in without(schema, *DEFINITIONS).items():
-            self._spend(keyword)
-            converted[keyword] = self._convert_value(keyword, value)
-        return converted
-
-    def _with_ancestors(self, schema: Json) -> Json:
-        """Merges in the schemas that draft 3's `extends` names."""
-        if "extends" not in schema:
-            return schema
-        lineage = [schema]
-        for heir in lineage:  # it grows as ancestors are found
-            for parent in listed(heir.get("extends"))[:_MOST_ANCESTORS]:
-                if isinstance(parent, dict) and len(lineage) <= _MOST_ANCESTORS:
-                    ancestor = self._references.target(parent.get("$ref"))
-                    if not ancestor:
-                        ancestor = without(parent, "$ref")
-                    lineage.append(ancestor)
-                    # Reading it costs time, however little of it is kept.
-                    self._spend(ancestor)
-        return without(merged(lineage[::-1]), "extends")
-
-    def _convert_value(self, keyword: str, value: Any) -> Any:
-        if keyword in _SCHEMA_KEYWORDS:
-            return self._convert(value)
-        if keyword in _SCHEMA_LIST_KEYWORDS and isinstance(value, list):
-            return [self._convert(each) for each in value]
-        if keyword in _SCHEMA_MAP_KEYWORDS and isinstance(value, dict):
-            self._spend(list(value))
-            return {name: self._convert(each) for name, each in value.items()}
-        self._spend(value)
-        if keyword == "$ref":
-            return self._new_pointer(value)
-        return value
-
-    def _new_pointer(self, reference: Any) -> Any:
-        target = self._references.target(reference)
-        if target is None:
-            return reference
-        self._has_changed |= not _PLAIN_POINTER.fullmatch(reference)
-        if target is self._root:
-            return "#"
+    def pointer_to(self, target: Any, place: str) -> str:
         if id(target) not in self._names:
-            old_name = re.sub(r"\W", "", reference.rpartition("/")[2], flags=re.ASCII)
-            name = f"{old_name}_{len(self._names)}"
-            self._names[id(target)] = name
-            self._pending.append((name, target))
+            # The name comes first, since the target may refer to itself.
+            name = self._names[id(target)] = str(len(self._names))
+            converted = self._convert(target, place)
+            self.definitions[name] = {"$comment": place, "allOf": [converted]}
         return f"#/$defs/{self._names[id(target)]}"
 
-    def _spend(self, value: Any) -> None:
-        self._characters_left -= len(json.dumps(value))
-        if self._characters_left < 0:
-            raise _TooLargeError
+    def _convert(self, original: Any, place: str) -> Any:
+        if not isinstance(original, dict):
+            return original
+        converted: Json = {}
+        for keyword, value in in_current_draft(original).items():
+            inside = f"{place}/{keyword}"
+            if value is None and keyword != "const":
+                continue  # typed clients send null for what they leave out
+            if keyword in _REFERENCES:
+                target = self._target(original, keyword, inside)
+                converted["$ref"] = self.pointer_to(target, value)
+            elif keyword in _ASSERTIONS:
+                converted[keyword] = self._convert_value(keyword, value, inside)
+        if original.get("nullable") is True:
+            return {"anyOf": [converted, {"type": "null"}]}
+        return converted
+
+    def _convert_value(self, keyword: str, value: Any, place: str) -> Any:
+        if keyword in _SCHEMAS:
+            return self._convert(value, place)
+        if keyword in _SCHEMA_LISTS and isinstance(value, list):
+            return [self._convert(each, f"{place}/{n}") for n, each in enumerate(value)]
+        if keyword in SCHEMA_MAPS and isinstance(value, dict):
+            spell = respelt if keyword == "patternProperties" else str
+            return {
+                spell(name): self._convert(each, f"{place}/{name}")
+                for name, each in value.items()
+            }
+        if keyword == "pattern" and isinstance(value, str):
+            return respelt(value)
+        if keyword == "required" and isinstance(value, list):
+            return unique(value) if all(type(key) is str for key in value) else value
+        return value
+
+    def _target(self, holder: Json, keyword: str, place: str) -> Any:
+        reference = holder[keyword]
+        target = self._references.target(holder, reference)
+        if target is None:
+            raise ValueError(
+                f"at {show(place)}, {show(reference)} is not in this schema, "
+                "and no other document is ever fetched"
+            )
+        # With one anchor of each name, a dynamic reference is an ordinary one.
+        most_anchors = max(self._references.dynamic_anchors.values(), default=0)
+        if keyword != "$ref" and most_anchors > 1:
+            raise ValueError(f"at {show(place)}, the reference has several targets")
+        return target

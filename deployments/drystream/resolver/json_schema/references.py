@@ -1,51 +1,78 @@
 """Finds what a `$ref` points to, by pointer, by anchor or by ID."""
 
+from collections import Counter
+from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urljoin
 
 from drystream.core.messages import Json
-from drystream.resolver.json_schema.keywords import subschemas
+from drystream.resolver.json_schema.drafts import DEFINITIONS, SCHEMA_MAPS
 
-_NAME_PREFIXES = {"id": "", "$id": "", "$anchor": "#"}
-"""The keywords that name a schema, and what a `$ref` puts before such a name."""
+_DATA_KEYWORDS = {"const", "enum", "default", "examples"}
 
 
 class ReferenceIndex:
-    def __init__(self, root: Json) -> None:
-        self._named: dict[str, Json] = {"": root}
-        for schema in subschemas(root):
-            for keyword, prefix in _NAME_PREFIXES.items():
-                if isinstance(schema.get(keyword), str):
-                    name = prefix + schema[keyword].removesuffix("#")
-                    self._named.setdefault(name, schema)
+    """Knows a document's schemas by their identity."""
 
-    def target(self, reference: object) -> Json | None:
-        """The schema that is referred to, or None if it is not in this document."""
+    def __init__(self, root: Json) -> None:
+        self._named: dict[tuple[str, str], Json] = {("", ""): root}
+        """By address and anchor."""
+        self._bases: dict[int, str] = {}
+        self.dynamic_anchors: Counter[str] = Counter()
+        self._add(root, base="")
+
+    def _add(self, schema: Any, base: str) -> None:
+        """A `$ref` can point anywhere, so unknown keywords are searched too."""
+        if isinstance(schema, list):
+            for each in schema:
+                self._add(each, base)
+        if not isinstance(schema, dict):
+            return
+        own_id = schema.get("$id", schema.get("id"))
+        if isinstance(own_id, str):
+            base, anchor = _address_and_fragment(base, own_id)
+            self._named.setdefault((base, ""), schema)
+            self._named.setdefault((base, anchor), schema)
+        for keyword in schema.keys() & {"$anchor", "$dynamicAnchor"}:
+            self._named.setdefault((base, str(schema[keyword])), schema)
+        for keyword in schema.keys() & {"$dynamicAnchor", "$recursiveAnchor"}:
+            self.dynamic_anchors[str(schema[keyword])] += 1
+        self._bases[id(schema)] = base
+        for keyword, value in schema.items():
+            if keyword in (*SCHEMA_MAPS, *DEFINITIONS) and isinstance(value, dict):
+                self._add(list(value.values()), base)
+            elif keyword not in _DATA_KEYWORDS:
+                self._add(value, base)
+
+    def target(self, holder: Json, reference: object) -> Any:
+        """What `holder` refers to, or None if that is not in this document."""
         if not isinstance(reference, str):
             return None
-        if reference in self._named:
-            return self._named[reference]
-        document, _, fragment = reference.partition("#")
-        if document not in self._named:
-            return None
-        if fragment and not fragment.startswith("/"):
-            return self._named.get(f"#{fragment}")
+        found = self._find(self._bases.get(id(holder), ""), reference)
+        if found is None:
+            # Generators give each subschema an ID, and still point from the root.
+            return self._find("", reference)
+        return found
 
-        found: Any = self._named[document]
+    def _find(self, base: str, reference: str) -> Any:
+        address, fragment = _address_and_fragment(base, reference)
+        if not fragment.startswith("/"):
+            return self._named.get((address, fragment))
+        found: Any = self._named.get((address, ""))
         for step in unquote(fragment).split("/")[1:]:
             key = step.replace("~1", "/").replace("~0", "~")
             found = _child(found, key)
-        if found is True:
-            return {}
-        if isinstance(found, dict):
-            return found
-        return None
+        return found
+
+
+def _address_and_fragment(base: str, reference: str) -> tuple[str, str]:
+    address, _, fragment = reference.partition("#")
+    with suppress(ValueError):  # what is no URI is only a name
+        address = urljoin(base, address)
+    return address, fragment
 
 
 def _child(holder: Any, key: str) -> Any:
-    if isinstance(holder, dict):
-        return holder.get(key)
-    try:
-        return holder[int(key)]
-    except (TypeError, ValueError, IndexError):
-        return None
+    if isinstance(holder, list):
+        holder = {str(index): entry for index, entry in enumerate(holder)}
+    return holder.get(key) if isinstance(holder, dict) else None

@@ -15,6 +15,7 @@ from drystream.resolver.json_schema import notation
 from drystream.resolver.json_schema.alternatives import any_object, are_objects, either
 from drystream.resolver.json_schema.drafts import (
     DEFINITIONS,
+    in_current_draft,
     listed,
     merged,
     only,
@@ -22,7 +23,6 @@ from drystream.resolver.json_schema.drafts import (
     unique,
     without,
 )
-from drystream.resolver.json_schema.modern import renamed
 from drystream.resolver.json_schema.references import ReferenceIndex
 
 _JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
@@ -51,7 +51,7 @@ class TemplateAbilities:
 
 
 def simplified(parameters: Json, abilities: TemplateAbilities) -> Json:
-    return _SchemaSimplifier(renamed(parameters), abilities).result()
+    return _SchemaSimplifier(parameters, abilities).result()
 
 
 class _SchemaSimplifier:
@@ -102,13 +102,13 @@ class _SchemaSimplifier:
         if not isinstance(schema, dict):
             return {}
         deeper = depth + 1
-        own = without(schema, "$ref", "allOf", *DEFINITIONS)
+        own = without(in_current_draft(schema), "$ref", "allOf", *DEFINITIONS)
         own = self._with_simple_children(own, deeper)
         own = self._with_one_type(own)
 
         parts = [self._simplify(part, deeper) for part in listed(schema.get("allOf"))]
         if "$ref" in schema:
-            parts.append(self._expand_reference(schema["$ref"], deeper))
+            parts.append(self._expand_reference(schema, deeper))
         for keyword in ("anyOf", "oneOf"):
             alternatives = listed(schema.get(keyword))
             options = [self._simplify(option, deeper) for option in alternatives]
@@ -165,9 +165,9 @@ class _SchemaSimplifier:
             return schema | {"type": [schema["type"], "null"]}
         return schema
 
-    def _expand_reference(self, reference: object, depth: int) -> Json:
-        target = self._references.target(reference)
-        if target is None:
+    def _expand_reference(self, holder: Json, depth: int) -> Json:
+        target = self._references.target(holder, holder["$ref"])
+        if not isinstance(target, dict):
             return {}
         is_cycle = id(target) in self._being_expanded
         if is_cycle or depth > _DEEPEST_REFERENCE or not self._can_afford(target):

@@ -18,11 +18,8 @@ def inert_in_chat(
 ) -> Iterator[tuple[str, str]]:
     """Each such field, with the reason."""
     template = facts.template
-    if chat.tool_choice == "required":
-        if request.grammar:
-            yield "grammar", _CALL_IS_REQUIRED
-        if request.json_schema is not None:
-            yield request.schema_field, _CALL_IS_REQUIRED
+    if chat.tool_choice == "required" and request.constrains_answer:
+        yield request.format_field, _CALL_IS_REQUIRED
     for name in islice(template.unread_variables(chat), _MOST_NAMED_VARIABLES):
         yield f"chat_template_kwargs.{name}", _UNREAD
     has_names = any("name" in each and each["role"] != "tool" for each in chat.messages)

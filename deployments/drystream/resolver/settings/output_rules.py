@@ -1,9 +1,12 @@
-"""How the gateway is to read one reply: where it ends, and how it splits."""
+"""How the gateway is to read one reply: where it ends, how it splits, what it fits."""
 
-from drystream.core.messages import Chat, OutputRules, Request
+import json
+
+from drystream.config import LiveConfig
+from drystream.core.messages import Chat, OutputRules, ReplySchemas, Request
 from drystream.errors import refuse
 from drystream.families import Markers, ParserSettings, PromptEnd
-from drystream.resolver.grammar.constraint import tool_schemas
+from drystream.resolver.grammar.constraint import enforced_schemas, tool_schemas
 from drystream.resolver.loading.model_facts import ModelFacts
 
 
@@ -58,6 +61,24 @@ def build_output_rules(
     )
 
 
+def reply_schemas(
+    facts: ModelFacts, request: Request, prompt: list[int], config: LiveConfig
+) -> ReplySchemas | None:
+    chat = request.source if isinstance(request.source, Chat) else None
+    needs_call = chat is not None and chat.tool_choice == "required"
+    has_answer = request.json_schema is not None and not needs_call
+    tools = enforced_schemas(request, config)
+    if not (has_answer or tools):
+        return None
+    return ReplySchemas(
+        field=request.format_field,
+        answer=json.dumps(request.json_schema) if has_answer else "",
+        tools={name: json.dumps(schema) for name, schema in tools.items()},
+        needs_call=needs_call,
+        parser_settings=build_parser_settings(facts, request, prompt) if chat else None,
+    )
+
+
 def build_parser_settings(
     facts: ModelFacts, request: Request, prompt: list[int]
 ) -> ParserSettings | None:
@@ -80,7 +101,7 @@ def build_parser_settings(
         thinks_first=markers.thoughts is not None and markers.thoughts.thinks_first,
         continues_an_answer=continues_an_answer,
         single_call=chat is not None and not chat.parallel_tool_calls,
-        answer_is_constrained=request.json_schema is not None or bool(request.grammar),
+        answer_is_constrained=request.constrains_answer,
     )
 
 

@@ -25,10 +25,9 @@ def fold_phrases(phrases: list[str], config: LiveConfig) -> list[bytes]:
 def why_no_budget(request: Request, markers: Markers) -> str | None:
     if markers.thought_close is None:
         return "this model has no markers for a thought"
-    if request.grammar and markers.thought_is_spelt_in(request.grammar):
+    if request.grammar and markers.thought_is_spelt_in(request.grammar.text):
         return "the grammar spells out the thought, and so decides where it ends"
-    is_constrained = request.grammar or request.json_schema is not None
-    if is_constrained and not isinstance(request.source, Chat):
+    if request.constrains_answer and not isinstance(request.source, Chat):
         return (
             "on this route a grammar applies from the first token, "
             "and leaves no room for a thought"

@@ -18,17 +18,19 @@ from drystream.gateway.dialects.common.message_parts import (
     past_call,
     text_of,
 )
+from drystream.gateway.dialects.common.tools import (
+    TOOL_OPTIONS,
+    ModelTool,
+    ToolChoice,
+    ToolMode,
+    ToolName,
+    function_tool,
+    tool_fields,
+)
 from drystream.gateway.dialects.fields.base import Fields, Lack, TypedFields
 from drystream.gateway.dialects.fields.chat import ChatFields
 from drystream.gateway.dialects.fields.output_format import OutputFormat
 from drystream.gateway.dialects.fields.thinking import Effort
-from drystream.gateway.dialects.openai.messages import (
-    TOOL_OPTIONS,
-    ToolMode,
-    ToolName,
-    check_tool_choice,
-    function_tool,
-)
 from drystream.gateway.output.warning import ReplyWarning
 
 _TOOL_CHANGES = ("tool_addition", "tool_removal")
@@ -65,10 +67,14 @@ class MessagesTool(Fields):
     name: ToolName
     description: str | None = None
     input_schema: Json | None = None
+    strict: bool = False
 
-    def for_template(self) -> Json:
+    def for_model(self) -> ModelTool:
         return function_tool(
-            name=self.name, description=self.description, parameters=self.input_schema
+            self.strict,
+            name=self.name,
+            description=self.description,
+            parameters=self.input_schema,
         )
 
 
@@ -176,7 +182,7 @@ class Turn(Fields):
         return [block for block in self.content if block.type == kind]
 
 
-class ToolChoice(Fields):
+class SentChoice(Fields):
     type: Literal["auto", "none", "any", "tool"] = "auto"
     name: str = ""
     disable_parallel_tool_use: bool = False
@@ -201,7 +207,7 @@ class MessagesRequest(ChatFields):
     system: TextContent = ""
     stop_sequences: list[str] = Field([], fail_fast=True)
     tools: list[MessagesTool] = Field([], fail_fast=True)
-    tool_choice: ToolChoice = ToolChoice()
+    tool_choice: SentChoice = SentChoice()
     output_config: OutputConfig = OutputConfig()
     output_format: OutputFormat = OutputFormat()
 
@@ -210,18 +216,14 @@ class MessagesRequest(ChatFields):
         last = messages[-1]
         is_prefill = last["role"] == "assistant" and "tool_calls" not in last
 
-        tools = self._all_tools()
         mode = _TOOL_MODES[self.tool_choice.type]
         required_tool = None
         if self.tool_choice.type == "tool":
             required_tool = self.tool_choice.name
-        check_tool_choice(tools, mode, required_tool)
 
         return self._chat(
             messages,
-            tools=tools,
-            tool_choice=mode,
-            required_tool=required_tool,
+            **tool_fields(self._all_tools(), ToolChoice(mode, required_tool)),
             parallel_tool_calls=not self.tool_choice.disable_parallel_tool_use,
             continue_final_message=is_prefill,
         )
@@ -242,12 +244,12 @@ class MessagesRequest(ChatFields):
     def _all_blocks(self) -> list[Block]:
         return [block for turn in self.messages for block in turn.content]
 
-    def _all_tools(self) -> list[Json]:
+    def _all_tools(self) -> list[ModelTool]:
         """A tool that a turn defines replaces an earlier one with its name."""
         definitions = [block.tool.definition for block in self._all_blocks()]
         added = {tool.name: tool for tool in definitions if tool}
         kept = [tool for tool in self.tools if tool.name not in added]
-        return [tool.for_template() for tool in (*kept, *added.values())]
+        return [tool.for_model() for tool in (*kept, *added.values())]
 
     def _formats(self) -> dict[str, OutputFormat]:
         return super()._formats() | {

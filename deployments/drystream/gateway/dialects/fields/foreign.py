@@ -138,7 +138,6 @@ REFUSED: dict[str, tuple[Any, ...]] = {
     "prompt_embeds": ([],),
     "prompt_logprobs": ({},),
     "response_fields": ([],),
-    "structured_outputs": ({},),
     "suffix": ("",),
     "t_max_predict_ms": (0, -1),
     "truncate_prompt_tokens": (),

@@ -38,7 +38,7 @@ Stops = Annotated[
     list[str], Field(fail_fast=True), BeforeValidator(_entries, list[str] | str)
 ]
 Phrases = Annotated[list[str], BeforeValidator(phrases, list[str] | str)]
-Grammar = Annotated[str, AfterValidator(str.strip)]
+Gbnf = Annotated[str, AfterValidator(str.strip)]
 
 
 def _read_breakers(value: object) -> list[int | str]:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from drystream.core.messages import Chat, Json, Prompt, Request
+from drystream.core.messages import Chat, Grammar, Json, Prompt, Request
 from drystream.core.sampling import Count, CountOrAll, Positive, Sampling, Stage
 from drystream.errors import RequestError, refuse, show
 from drystream.gateway.dialects.fields import foreign
@@ -20,7 +20,7 @@ from drystream.gateway.dialects.fields.base import (
 )
 from drystream.gateway.dialects.fields.forms import (
     Breakers,
-    Grammar,
+    Gbnf,
     LogitBias,
     Phrases,
     Prompts,
@@ -28,7 +28,11 @@ from drystream.gateway.dialects.fields.forms import (
     TokenBans,
     TokenIds,
 )
-from drystream.gateway.dialects.fields.output_format import OutputFormat, output_schema
+from drystream.gateway.dialects.fields.output_format import (
+    OutputFormat,
+    StructuredOutputs,
+    answer_format,
+)
 from drystream.gateway.dialects.fields.sampler_order import KoboldOrder, Priority
 from drystream.gateway.dialects.fields.synonyms import (
     SYNONYMS,
@@ -92,7 +96,8 @@ class GenerationFields(Sampling, ThinkingFields, BodyFields):
     )
     json_schema: Json | None = None
     response_format: OutputFormat = OutputFormat()
-    grammar: Grammar = Field("", description="GBNF.")
+    grammar: Gbnf = Field("", description="GBNF.")
+    structured_outputs: StructuredOutputs = StructuredOutputs()
     add_special_tokens: bool | None = Field(
         None, description="Absent is true for a raw prompt, and false for a chat."
     )
@@ -192,10 +197,15 @@ class GenerationFields(Sampling, ThinkingFields, BodyFields):
         """A route may have places of its own for a schema."""
         return {"response_format": self.response_format}
 
+    def _answer_format(self) -> tuple[str, Json | Grammar | None]:
+        gbnf = Grammar("gbnf", self.grammar) if self.grammar else None
+        sent = {"grammar": gbnf, "json_schema": self.json_schema}
+        for name, demand in self.structured_outputs.demands():
+            sent[f"structured_outputs.{name}"] = demand
+        return answer_format(sent, self._formats())
+
     def _request(self, source: Chat | list[Prompt], **dialect: Any) -> Request:
-        schema_field, schema = output_schema(self.json_schema, self._formats())
-        if self.grammar and schema is not None:
-            raise refuse("grammar", "it cannot be combined with a JSON schema")
+        format_field, demand = self._answer_format()
         request = Request(
             source=source,
             sampling=self._sampling(),
@@ -213,9 +223,9 @@ class GenerationFields(Sampling, ThinkingFields, BodyFields):
             reasoning_budget=self.reasoning_budget,
             n=self.n,
             copies_settings=self.sent.keys() >= _COPIED_SETTINGS,
-            json_schema=schema,
-            schema_field=schema_field,
-            grammar=self.grammar or None,
+            json_schema=demand if isinstance(demand, dict) else None,
+            grammar=demand if isinstance(demand, Grammar) else None,
+            format_field=format_field,
             prints_special_tokens=not self.skip_special_tokens,
             truncation_length=self.truncation_length,
             cache_salt=self.cache_salt if self.cache_prompt else secrets.token_hex(),

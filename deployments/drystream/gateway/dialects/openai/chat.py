@@ -3,30 +3,33 @@
 import json
 from collections import Counter
 from collections.abc import Iterable
-from typing import Annotated
 
 from fastapi import APIRouter
-from pydantic import Field, PlainValidator
+from pydantic import Field
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from drystream.core.messages import Chat, Json, Request
 from drystream.core.sampling import Integer
-from drystream.errors import refuse, show
+from drystream.errors import refuse
 from drystream.events import ToolCall
 from drystream.gateway.dialects.common.message_parts import history_warnings
 from drystream.gateway.dialects.common.openapi import takes
+from drystream.gateway.dialects.common.tools import (
+    ToolChoice,
+    arguments_as_text,
+    tool_fields,
+)
 from drystream.gateway.dialects.common.wire import event, respond
-from drystream.gateway.dialects.fields.base import Fields
 from drystream.gateway.dialects.fields.chat import ChatFields
 from drystream.gateway.dialects.fields.generation import MOST_LOGPROBS
 from drystream.gateway.dialects.openai.base import OpenAIWriter
-from drystream.gateway.dialects.openai.messages import (
+from drystream.gateway.dialects.openai.messages import Message
+from drystream.gateway.dialects.openai.tools import (
     Function,
-    Message,
+    SentChoice,
     Tool,
-    ToolMode,
-    check_tool_choice,
+    read_tool_choice,
 )
 from drystream.gateway.generation.reply import Reply
 from drystream.gateway.output.pipeline import Delta, Logprob
@@ -37,46 +40,17 @@ router = APIRouter(tags=["OpenAI"])
 _OLDER_FORMS = {"tools": "functions", "tool_choice": "function_call"}
 
 
-class FunctionName(Fields):
-    harmless = {"type"}
-
-    name: str
-
-
-class NamedTool(Fields):
-    harmless = {"type"}
-
-    function: FunctionName
-
-
-def _read_tool_choice(value: object) -> ToolMode | NamedTool | FunctionName:
-    match value:
-        case "auto" | "none" | "required":
-            return value
-        case {"function": _}:
-            return NamedTool.model_validate(value)
-        case {"name": _}:
-            return FunctionName.model_validate(value)
-    raise ValueError(f"{show(value)} is not auto, none, required or a function")
-
-
-ToolChoice = Annotated[
-    ToolMode | NamedTool | FunctionName,
-    PlainValidator(_read_tool_choice, json_schema_input_type=ToolMode | Json),
-]
-
-
 class ChatRequest(ChatFields):
     synonyms = ChatFields.synonyms | {"top_logprobs": ("n_probs",)}
 
     messages: list[Message] = Field(min_length=1, fail_fast=True)
     tools: list[Tool] = Field([], fail_fast=True)
-    tool_choice: ToolChoice = "auto"
+    tool_choice: SentChoice = "auto"
     parallel_tool_calls: bool = True
     functions: list[Function] = Field(
         [], fail_fast=True, description="The older form of tools."
     )
-    function_call: ToolChoice = Field(
+    function_call: SentChoice = Field(
         "auto", description="The older form of tool_choice."
     )
     add_generation_prompt: bool = True
@@ -87,32 +61,22 @@ class ChatRequest(ChatFields):
     def to_chat(self) -> Chat:
         if self.functions and self.tools:
             raise refuse("functions", "it cannot be combined with tools")
-        tools = [tool.for_template() for tool in self.tools or self.functions]
-        mode, required_tool = self._tool_choice()
-        check_tool_choice(tools, mode, required_tool)
+        tools = [tool.for_model() for tool in self.tools or self.functions]
         return self._chat(
             [message.for_template() for message in self.messages],
-            tools=tools,
-            tool_choice=mode,
-            required_tool=required_tool,
+            **tool_fields(tools, self._tool_choice()),
             # The older form of a reply has room for one call.
             parallel_tool_calls=self.parallel_tool_calls and not self.functions,
             add_generation_prompt=self.add_generation_prompt,
             continue_final_message=self.continue_final_message,
         )
 
-    def _tool_choice(self) -> tuple[ToolMode, str | None]:
-        """The mode, and the name of the tool that has to be called, if any."""
-        choice = self.tool_choice
-        if choice == "auto":
-            choice = self.function_call
-        elif self.function_call not in ("auto", choice):
+    def _tool_choice(self) -> ToolChoice:
+        if self.tool_choice == "auto":
+            return read_tool_choice(self.function_call)
+        if self.function_call not in ("auto", self.tool_choice):
             raise refuse("function_call", "it differs from tool_choice")
-        if isinstance(choice, NamedTool):
-            choice = choice.function
-        if isinstance(choice, FunctionName):
-            return "required", choice.name
-        return choice, None
+        return read_tool_choice(self.tool_choice)
 
     def as_sent(self, field: str) -> list[str]:
         return super().as_sent(field) or super().as_sent(_OLDER_FORMS.get(field, field))
@@ -137,6 +101,7 @@ class _ChatWriter(OpenAIWriter):
         super().__init__(body, reply)
         self._call_counts: Counter[int] = Counter()
         self._in_older_form = bool(body.functions)
+        self._custom_tools = {tool.custom.name for tool in body.tools if tool.custom}
 
     def opening(self) -> bytes:
         role = {
@@ -180,7 +145,7 @@ class _ChatWriter(OpenAIWriter):
         """In a stream, each call has its position among its choice's calls."""
         entries = []
         for call in calls:
-            entry = _call_entry(call)
+            entry = _call_entry(call, call.name in self._custom_tools)
             if not whole:
                 entry = {"index": self._call_counts[choice]} | entry
             entries.append(entry)
@@ -196,7 +161,10 @@ class _ChatWriter(OpenAIWriter):
         return {"content": entries}
 
 
-def _call_entry(call: ToolCall) -> Json:
+def _call_entry(call: ToolCall, is_custom: bool = False) -> Json:
+    if is_custom:
+        custom = {"name": call.name, "input": arguments_as_text(call.arguments)}
+        return {"id": call.id, "type": "custom", "custom": custom}
     arguments = json.dumps(call.arguments, ensure_ascii=False)
     function = {"name": call.name, "arguments": arguments}
     return {"id": call.id, "type": "function", "function": function}

@@ -1,14 +1,11 @@
-"""OpenAI's messages and tools, in the shape that chat templates read."""
+"""OpenAI's messages, in the shape that chat templates read."""
 
-import re
-from collections import Counter
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from drystream.core.messages import Json
-from drystream.errors import refuse, show
 from drystream.gateway.dialects.common.message_parts import (
     AnyContent,
     Arguments,
@@ -19,18 +16,9 @@ from drystream.gateway.dialects.common.message_parts import (
     past_call,
     text_of,
 )
-from drystream.gateway.dialects.fields.base import Fields, Lack
-
-ToolMode = Literal["auto", "none", "required"]
-
-_TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")
-TOOL_OPTIONS = {
-    "strict": Lack(
-        (False,), "only a call that tool_choice asks for is held to its schema"
-    ),
-    "allowed_callers": Lack((["direct"],)),
-    "defer_loading": Lack((False,), "every tool is in the prompt from the start"),
-}
+from drystream.gateway.dialects.common.tools import text_as_arguments
+from drystream.gateway.dialects.fields.base import Fields
+from drystream.gateway.dialects.openai.tools import FunctionOrCustom
 
 
 class CalledFunction(Fields):
@@ -40,11 +28,18 @@ class CalledFunction(Fields):
     arguments: PastArguments = Field(default_factory=lambda: Arguments({}))
 
 
-class PastCall(Fields):
-    harmless = {"type", "index"}
+class CalledCustomTool(Fields):
+    name: str
+    input: str = ""
+
+
+class PastCall(FunctionOrCustom):
+    members = {"function": ("id", "function"), "custom": ("id", "custom")}
+    harmless = {"index"}
 
     id: str = ""
-    function: CalledFunction
+    function: CalledFunction | None = None
+    custom: CalledCustomTool | None = None
 
 
 class Message(Fields):
@@ -77,8 +72,8 @@ class Message(Fields):
 
     def for_template(self) -> Json:
         calls = [
-            past_call(call_id, function.name, function.arguments.values)
-            for call_id, function in self._calls()
+            past_call(call_id, name, arguments.values)
+            for call_id, name, arguments in self._calls()
         ]
         optional = {
             "name": self.name,
@@ -93,69 +88,17 @@ class Message(Fields):
             message |= {"role": "tool", "tool_call_id": self.name}
         return message | {key: value for key, value in optional.items() if value}
 
-    def _calls(self) -> Iterator[tuple[str, CalledFunction]]:
+    def _calls(self) -> Iterator[tuple[str, str, Arguments]]:
         """In the older form, the function's name ties a call to its result."""
         for call in self.tool_calls:
-            yield call.id, call.function
-        if self.function_call:
-            yield self.function_call.name, self.function_call
+            if function := call.function:
+                yield call.id, function.name, function.arguments
+            elif custom := call.custom:
+                yield call.id, custom.name, Arguments(text_as_arguments(custom.input))
+        if function := self.function_call:
+            yield function.name, function.name, function.arguments
 
     def changes(self) -> Iterator[str]:
         yield from changes_in(self.content)
-        for _, function in self._calls():
-            yield from function.arguments.changes(function.name)
-
-
-def check_tool_name(name: str) -> str:
-    if not _TOOL_NAME.fullmatch(name):
-        raise ValueError(
-            f"the name {show(name)} must be 1 to 128 letters, digits or _.:/-"
-        )
-    return name
-
-
-ToolName = Annotated[str, AfterValidator(check_tool_name)]
-
-
-def function_tool(**function: object) -> Json:
-    present = {key: value for key, value in function.items() if value is not None}
-    return {"type": "function", "function": present}
-
-
-class Function(Fields):
-    lacking = TOOL_OPTIONS
-
-    name: ToolName
-    description: str | None = None
-    parameters: Json | None = None
-    # Some templates print what a function returns, under one of these names.
-    response: Json | None = None
-    returned: Json | None = Field(None, alias="return")
-
-    def for_template(self) -> Json:
-        """Even the order of its keys shows in the prompt."""
-        own = self.own_keys(self.sent)
-        return function_tool(**{key: self.sent[key] for key in self.sent if key in own})
-
-
-class Tool(Fields):
-    harmless = {"cache_control"}
-
-    type: Literal["function"] = "function"
-    function: Function
-
-    def for_template(self) -> Json:
-        return self.function.for_template()
-
-
-def check_tool_choice(
-    tools: list[Json], mode: ToolMode, required_tool: str | None
-) -> None:
-    names = [tool["function"]["name"] for tool in tools]
-    if len(set(names)) < len(names):
-        repeated, _ = Counter(names).most_common(1)[0]
-        raise refuse("tools", f"{show(repeated)} is defined twice")
-    if required_tool is not None and required_tool not in names:
-        raise refuse("tool_choice", f"{show(required_tool)} is not among the tools")
-    if mode == "required" and not tools:
-        raise refuse("tool_choice", "it asks for a call, but there are no tools")
+        for _, name, arguments in self._calls():
+            yield from arguments.changes(name)

@@ -16,12 +16,12 @@ from drystream.gateway.dialects.common.message_parts import (
     past_call,
     text_of,
 )
+from drystream.gateway.dialects.common.tools import text_as_arguments
 from drystream.gateway.dialects.fields.base import Fields, Lack, TypedFields
 from drystream.gateway.dialects.responses.tools import (
     SentTool,
     ToolAddress,
     Toolbox,
-    text_as_arguments,
 )
 
 _CALLS = ("function_call", "custom_tool_call")

@@ -7,7 +7,8 @@ from typing import ClassVar
 
 from drystream.core.messages import Json
 from drystream.events import ToolCall
-from drystream.gateway.dialects.responses.tools import Tool, arguments_as_text
+from drystream.gateway.dialects.common.tools import arguments_as_text
+from drystream.gateway.dialects.responses.tools import Tool
 
 
 class OutputItem(ABC):

@@ -8,14 +8,14 @@ from pydantic import Field
 from drystream.core.messages import Chat, Json, Request
 from drystream.errors import refuse, show
 from drystream.gateway.dialects.common.message_parts import history_warnings, text_of
+from drystream.gateway.dialects.common.tools import ToolChoice, tool_fields
 from drystream.gateway.dialects.fields.base import Fields, Lack
 from drystream.gateway.dialects.fields.chat import ChatFields
 from drystream.gateway.dialects.fields.output_format import OutputFormat
-from drystream.gateway.dialects.openai.messages import check_tool_choice
 from drystream.gateway.dialects.responses.input_items import Items, to_messages
 from drystream.gateway.dialects.responses.tool_choice import (
     SentChoice,
-    ToolChoice,
+    asks_for_a_call,
     read_tool_choice,
 )
 from drystream.gateway.dialects.responses.tools import SentTool, Toolbox
@@ -92,15 +92,9 @@ class ResponsesRequest(ChatFields):
             messages.insert(0, {"role": "system", "content": instructions})
         if not messages:
             raise refuse("input", "it holds no message, and there are no instructions")
-        choice = self._tool_choice
-        functions = self.toolbox.functions()
-        tools = [tool for name, tool in functions.items() if choice.allows(name)]
-        check_tool_choice(tools, choice.mode, choice.required_tool)
         return self._chat(
             messages,
-            tools=tools,
-            tool_choice=choice.mode,
-            required_tool=choice.required_tool,
+            **tool_fields(self.toolbox.for_model(), self._tool_choice),
             parallel_tool_calls=self.parallel_tool_calls,
         )
 
@@ -113,7 +107,8 @@ class ResponsesRequest(ChatFields):
             reason = "this route gives no logprobs; /v1/chat/completions does"
             yield no_effect("unsupported", "include", reason)
         yield from self.toolbox.warnings()
-        if self._tool_choice.warning:
-            yield self._tool_choice.warning
+        if asks_for_a_call(self.tool_choice) and self._tool_choice.mode != "required":
+            reason = "it asks for a tool that was left out"
+            yield no_effect("unsupported", "tool_choice", reason)
         changes = [each for item in self.input for each in item.changes()]
         yield from history_warnings("input", changes)

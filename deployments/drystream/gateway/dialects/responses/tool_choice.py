@@ -1,21 +1,16 @@
 """`tool_choice` of the Responses API, in terms of the tools that a model sees."""
 
-from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import Field, PlainValidator
 
 from drystream.core.messages import Json
 from drystream.errors import refuse, show
+from drystream.gateway.dialects.common.tools import ToolChoice, ToolMode
 from drystream.gateway.dialects.fields.base import Fields
-from drystream.gateway.dialects.openai.messages import ToolMode
 from drystream.gateway.dialects.responses.tools import ToolAddress, Toolbox
-from drystream.gateway.output.warning import ReplyWarning, no_effect
 
 _OWN_TYPES = ("function", "custom")
-_NO_TOOL_TO_CHOOSE = no_effect(
-    "unsupported", "tool_choice", "it asks for a tool that was left out"
-)
 
 
 class ChosenTools(Fields):
@@ -49,30 +44,25 @@ SentChoice = Annotated[
 ]
 
 
-@dataclass(frozen=True, slots=True)
-class ToolChoice:
-    mode: ToolMode = "auto"
-    required_tool: str | None = None
-    allowed: set[str] | None = None
-    warning: ReplyWarning | None = None
-
-    def allows(self, name: str) -> bool:
-        return self.allowed is None or name in self.allowed
-
-
 def read_tool_choice(sent: ToolMode | ChosenTools, toolbox: Toolbox) -> ToolChoice:
     if isinstance(sent, str):
-        if sent == "required" and toolbox.hosted_kinds and not toolbox.by_name:
-            return ToolChoice(warning=_NO_TOOL_TO_CHOOSE)
-        return ToolChoice(sent)
-    if sent.type in _OWN_TYPES:
-        return ToolChoice("required", _chosen_name(sent, toolbox))
-    if sent.type != "allowed_tools":
-        return ToolChoice(warning=_NO_TOOL_TO_CHOOSE)
-    allowed = _allowed_names(sent.tools, toolbox)
-    if sent.mode == "required" and toolbox.hosted_kinds and not allowed:
-        return ToolChoice(allowed=allowed, warning=_NO_TOOL_TO_CHOOSE)
-    return ToolChoice(sent.mode, allowed=allowed)
+        choice = ToolChoice(sent)
+    elif sent.type in _OWN_TYPES:
+        choice = ToolChoice("required", _chosen_name(sent, toolbox))
+    elif sent.type == "allowed_tools":
+        choice = ToolChoice(sent.mode, allowed=_allowed_names(sent.tools, toolbox))
+    else:
+        return ToolChoice()
+    offered = toolbox.by_name if choice.allowed is None else choice.allowed
+    if choice.mode == "required" and toolbox.hosted_kinds and not offered:
+        return choice._replace(mode="auto")
+    return choice
+
+
+def asks_for_a_call(sent: ToolMode | ChosenTools) -> bool:
+    if isinstance(sent, str):
+        return sent == "required"
+    return sent.type != "allowed_tools" or sent.mode == "required"
 
 
 def _allowed_names(entries: list[ChosenTools], toolbox: Toolbox) -> set[str]:

@@ -1,6 +1,5 @@
 """The tools of the Responses API, as the plain functions that a model knows."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,38 +9,28 @@ from pydantic import Field
 
 from drystream.core.messages import Json
 from drystream.errors import refuse, show
-from drystream.gateway.dialects.fields.base import Fields, Lack, TypedFields
-from drystream.gateway.dialects.openai.messages import (
+from drystream.gateway.dialects.common.tools import (
     TOOL_OPTIONS,
+    ModelTool,
     check_tool_name,
+    custom_tool,
     function_tool,
 )
+from drystream.gateway.dialects.fields.base import Lack, TypedFields
+from drystream.gateway.dialects.openai.tools import InputGrammar
 from drystream.gateway.output.warning import ReplyWarning
 
-_TEXT_KEY = "input"
-_TEXT_PARAMETERS = {
-    "type": "object",
-    "properties": {
-        _TEXT_KEY: {
-            "type": "string",
-            "description": "The tool's whole input, as plain text.",
-        }
-    },
-    "required": [_TEXT_KEY],
-}
 _MOST_LISTED_NAMES = 8
 _LONGEST_NAME = 128  # each tool of a namespace repeats its name
 _MEMBERS = {
-    "function": ("name", "description", "parameters"),
+    "function": ("name", "description", "parameters", "strict"),
     "custom": ("name", "description", "format"),
     "namespace": ("name", "description", "tools"),
 }
 
 
-class InputFormat(Fields):
+class InputFormat(InputGrammar):
     type: Literal["text", "grammar"] = "text"
-    syntax: str = ""
-    definition: str = ""
 
 
 class SentTool(TypedFields):
@@ -51,6 +40,7 @@ class SentTool(TypedFields):
     name: str = Field("", max_length=_LONGEST_NAME)
     description: str = ""
     parameters: Json | None = None
+    strict: bool = False
     format: InputFormat = InputFormat()
     tools: list["SentTool"] = Field([], fail_fast=True)
 
@@ -59,13 +49,6 @@ class SentTool(TypedFields):
         if str(body.get("type")) in _MEMBERS and "name" not in body:
             raise ValueError(f"a tool of type {body['type']} needs a name")
         return body
-
-    @property
-    def grammar(self) -> str:
-        form = self.format
-        if not form.definition:
-            return ""
-        return f"The input must match this {form.syntax} grammar:\n{form.definition}"
 
 
 class ToolAddress(NamedTuple):
@@ -79,26 +62,25 @@ class ToolAddress(NamedTuple):
 class Tool:
     address: ToolAddress
     description: str
-    parameters: Json | None
-    takes_text: bool = False
-    """True of a custom tool, whose input is one text."""
-    has_grammar: bool = False
+    sent: SentTool
 
+    @property
+    def takes_text(self) -> bool:
+        return self.sent.type == "custom"
 
-def text_as_arguments(text: str) -> Json:
-    return {_TEXT_KEY: text}
-
-
-def arguments_as_text(arguments: Json) -> str:
-    """Returns the input of a call to a custom tool.
-
-    Arguments of another shape go to the client as JSON, so that its tool can tell the
-    model what is wrong.
-    """
-    text = arguments.get(_TEXT_KEY)
-    if isinstance(text, str):
-        return text
-    return json.dumps(arguments, ensure_ascii=False)
+    def for_model(self, name: str) -> ModelTool:
+        try:
+            check_tool_name(name)
+        except ValueError as error:
+            raise refuse("tools", error) from None
+        if self.takes_text:
+            return custom_tool(name, self.description, self.sent.format.for_model())
+        return function_tool(
+            self.sent.strict,
+            name=name,
+            description=self.description or None,
+            parameters=self.sent.parameters,
+        )
 
 
 class Toolbox:
@@ -129,19 +111,8 @@ class Toolbox:
             return f"{address.namespace.rstrip('_')}__{address.name}"
         return address.name
 
-    def functions(self) -> dict[str, Json]:
-        functions = {}
-        for name, tool in self.by_name.items():
-            try:
-                check_tool_name(name)
-            except ValueError as error:
-                raise refuse("tools", error) from None
-            functions[name] = function_tool(
-                name=name,
-                description=tool.description or None,
-                parameters=tool.parameters,
-            )
-        return functions
+    def for_model(self) -> list[ModelTool]:
+        return [tool.for_model(name) for name, tool in self.by_name.items()]
 
     def warnings(self) -> Iterator[ReplyWarning]:
         if self.hosted_kinds:
@@ -151,14 +122,6 @@ class Toolbox:
                 f"tools: those of type {kinds} were left out, "
                 "because drystream runs no tools",
             )
-        with_grammar = [name for name, tool in self.by_name.items() if tool.has_grammar]
-        if with_grammar:
-            names = _listing(with_grammar)
-            yield ReplyWarning(
-                "unsupported",
-                f"tools: the grammar of {names} is shown to the model, "
-                "but is not enforced",
-            )
 
     def _read_all(self, entries: list[SentTool]) -> list[Tool]:
         return [tool for entry in entries for tool in self._read(entry)]
@@ -167,17 +130,9 @@ class Toolbox:
         self, entry: SentTool, namespace: str = "", preface: str = ""
     ) -> Iterator[Tool]:
         address = ToolAddress(namespace, entry.name)
-        description = _paragraphs(preface, entry.description, entry.grammar)
-        if entry.type == "function":
-            yield Tool(address, description, entry.parameters)
-        elif entry.type == "custom":
-            yield Tool(
-                address,
-                description,
-                _TEXT_PARAMETERS,
-                takes_text=True,
-                has_grammar=bool(entry.grammar),
-            )
+        if entry.type in ("function", "custom"):
+            description = "\n\n".join(filter(None, [preface, entry.description]))
+            yield Tool(address, description, entry)
         elif entry.type == "namespace" and not namespace:
             yield from self._read_namespace(entry)
         else:
@@ -190,10 +145,6 @@ class Toolbox:
         for member in entry.tools:
             yield from self._read(member, entry.name, preface)
             preface = label
-
-
-def _paragraphs(*texts: str) -> str:
-    return "\n\n".join(filter(None, texts))
 
 
 def _listing(names: list[str]) -> str:

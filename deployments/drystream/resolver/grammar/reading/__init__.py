@@ -1,1 +1,1 @@
-"""From a structural tag, with its schemas and GBNF, to expressions."""
+"""From GBNF, Lark or a regular expression to expressions."""

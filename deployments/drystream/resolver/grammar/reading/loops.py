@@ -23,31 +23,28 @@ _LAST = -1
 
 
 class RuleTable:
-    """Numbered rules, each read on first use.
+    """Named rules, each read on first use.
 
     A reference becomes the rule's body. If that rule is still being read, it becomes a
     `Recursion` instead.
     """
 
-    def __init__(
-        self, names: list[str], read_body: Callable[[int], Expression]
-    ) -> None:
-        self._names = names
+    def __init__(self, read_body: Callable[[str], Expression]) -> None:
         self._read_body = read_body
-        self._rules: dict[int, Expression] = {}
-        self._referenced: set[int] = set()
+        self._rules: dict[str, Expression] = {}
+        self._referenced: set[str] = set()
 
-    def __getitem__(self, number: int) -> Expression:
-        if number in self._rules:
-            self._referenced.add(number)
-            return self._rules[number]
-        itself = Recursion((), self._names[number])
-        self._rules[number] = itself
-        body = self._read_body(number)
-        if number in self._referenced:
+    def __getitem__(self, name: str) -> Expression:
+        if name in self._rules:
+            self._referenced.add(name)
+            return self._rules[name]
+        itself = Recursion(())
+        self._rules[name] = itself
+        body = self._read_body(name)
+        if name in self._referenced:
             body = _without_end_recursion(body, itself)
         itself.children = (body,)
-        self._rules[number] = body
+        self._rules[name] = body
         return body
 
 

@@ -1,64 +1,39 @@
 """Which parts of a grammar are lexemes, and which are left to the parser."""
 
-from collections.abc import Iterable
-from functools import cache
-
 from drystream.resolver.grammar.expressions import Expression, Sequence, sequence
-from drystream.resolver.grammar.writing.lexer import Position
 
 
 class LexemeDivision:
     """The cuts made in a grammar. A regular part is a lexeme until it is cut."""
 
-    def __init__(self) -> None:
-        self._cuts: dict[Expression, set[int]] = {}
-        """For each part, the indices of the children that have a cut before them."""
-
-    @classmethod
-    def into_characters(cls, root: Expression) -> "LexemeDivision":
-        division = cls()
-        division.cut_into_characters([root])
-        return division
+    def __init__(self, cuts: frozenset[tuple[Expression, int]] | None) -> None:
+        """A cut is a part and the index of the child after it. None cuts everywhere."""
+        self._cuts = cuts
+        self._cut_parts = {part for part, _ in cuts or ()}
+        self._is_lexeme: dict[Expression, bool] = {}
 
     def is_lexeme(self, part: Expression) -> bool:
-        return part.is_regular and part not in self._cuts
+        if not part.is_regular or part in self._cut_parts:
+            return False
+        if self._cuts is None:
+            return not part.children
+        if part not in self._is_lexeme:
+            self._is_lexeme[part] = all(map(self.is_lexeme, part.children))
+        return self._is_lexeme[part]
+
+    def is_boundary(self, part: Expression, index: int) -> bool:
+        """Whether a lexeme ends before this child, or this round of a repetition."""
+        if not isinstance(part, Sequence):
+            return not self.is_lexeme(part)
+        if self._cuts is None or (part, index) in self._cuts:
+            return True
+        return not all(map(self.is_lexeme, part.children[index - 1 : index + 1]))
 
     def items(self, part: Sequence) -> list[Expression]:
-        """The children, with each uncut run of regular ones joined into one."""
-        cuts = self._cuts.get(part, ())
+        """The children, with each uncut run joined into one."""
         runs: list[list[Expression]] = []
-        follows_regular = False
         for index, item in enumerate(part.children):
-            if follows_regular and item.is_regular and index not in cuts:
-                runs[-1].append(item)
-            else:
-                runs.append([item])
-            follows_regular = item.is_regular
+            if index == 0 or self.is_boundary(part, index):
+                runs.append([])
+            runs[-1].append(item)
         return [sequence(*run) for run in runs]
-
-    def cut(self, lexeme: Expression, positions: Iterable[Position]) -> None:
-        """Cuts at these positions, and around each part that leads down to one."""
-        targets = set()
-        for position in positions:
-            targets.add(position.part)
-            self._cuts.setdefault(position.part, set()).add(position.index)
-
-        @cache
-        def cut_down_to_targets(part: Expression) -> bool:
-            for index, child in enumerate(part.children):
-                if cut_down_to_targets(child):
-                    targets.add(part)
-                    self._cuts.setdefault(part, set()).update((index, index + 1))
-            return part in targets
-
-        cut_down_to_targets(lexeme)
-
-    def cut_into_characters(self, parts: Iterable[Expression]) -> None:
-        pending = list(parts)
-        seen = set()
-        while pending:
-            part = pending.pop()
-            if part.children and part not in seen:
-                seen.add(part)
-                self._cuts[part] = set(range(len(part.children)))
-                pending += part.children

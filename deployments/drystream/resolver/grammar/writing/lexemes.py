@@ -9,163 +9,160 @@ So lexemes start as large as they can be. Wherever one could go on with a byte t
 could also begin the next, it is cut there, until no such overrun is left. Single
 characters never overrun, so they are also the answer for a grammar that would take too
 long to search.
+
+The search errs towards cutting. It has no stack, ignores the counts of repetitions, and
+does not tell apart characters with the same first byte.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
 
-from drystream.resolver.grammar.expressions import Expression
+from drystream.resolver.grammar.expressions import (
+    EMPTY,
+    Character,
+    Choice,
+    Expression,
+    Opaque,
+    Recursion,
+    Repeat,
+)
 from drystream.resolver.grammar.writing.division import LexemeDivision
-from drystream.resolver.grammar.writing.lexer import (
-    ByteSet,
-    LexerModel,
-    LexerState,
-    Position,
-)
-from drystream.resolver.grammar.writing.parser import (
-    ParserModel,
-    ParserNode,
-    ParserState,
-    ParserStateQueue,
-)
 
-# What can begin with this many different bytes is taken for free text.
-_BYTES_OF_FREE_TEXT = 100
 _MOST_WORK = 1_000_000  # about a second
+_OPAQUE = 256  # stands for its first byte
 
 
-class _TooMuchWorkError(Exception):
-    pass
+@dataclass(eq=False, slots=True)
+class _Position:
+    """A point in `part`, just before its child `index`.
+
+    In a repetition or a recursion, 0 is before it and 1 is after a round.
+    """
+
+    part: Expression
+    index: int
+    then: "_Position | None"
+    """Where matching goes on after `part`. None is wherever a recursion was used."""
+
+
+_END = _Position(EMPTY, 0, None)
 
 
 def divide(root: Expression) -> LexemeDivision:
-    division = LexemeDivision()
-    lexer = LexerModel()
-    work_left = _MOST_WORK
-    while True:
-        search = _OverrunSearch(lexer, work_left)
-        try:
-            search.run(ParserModel(root, division))
-        except _TooMuchWorkError:
-            return LexemeDivision.into_characters(root)
-        work_left = search.work_left
-        if not search.overruns:
-            return division
-        for lexeme, positions in search.overruns.items():
-            division.cut(lexeme, positions)
-        division.cut_into_characters(search.beside_free_text)
-
-
-class _Continuation(NamedTuple):
-    """What the parser can read once it is past a node."""
-
-    state: ParserState
-    first_bytes: ByteSet
+    search = _OverrunSearch()
+    while search.work < _MOST_WORK:
+        known = search.knowledge()
+        search.run(root)
+        if search.knowledge() == known and search.work < _MOST_WORK:
+            return search.division
+    return LexemeDivision(cuts=None)
 
 
 class _OverrunSearch:
-    """Finds where a lexeme could take a byte that the parser needs for the next."""
+    """Follows all the ways in which the grammar can read the same text, side by side."""
 
-    def __init__(self, lexer: LexerModel, work_left: int) -> None:
-        self.work_left = work_left
-        self.overruns: dict[Expression, set[Position]] = defaultdict(set)
-        self.beside_free_text: set[Expression] = set()
-        """Each further search would only take one more character off these."""
-        self._lexer = lexer
-        self._queue = ParserStateQueue()
-        self._continuation = cache(self._find_continuation)
-        self._overrun_positions: set[Position] = set()
+    def __init__(self) -> None:
+        self.work = 0
+        self._cuts: set[tuple[Expression, int]] = set()
+        self._after_uses: dict[Expression, set[_Position]] = defaultdict(set)
+        self._position = cache(_Position)
 
-    def run(self, parser: ParserModel) -> None:
-        self._go_past([parser.start])
-        for parser_state in self._queue:
-            self._check(parser_state)
+    def knowledge(self) -> tuple[int, int]:
+        return len(self._cuts), sum(map(len, self._after_uses.values()))
 
-    def _check(self, parser_state: ParserState) -> None:
-        nodes_of: dict[Expression, list[ParserNode]] = defaultdict(list)
-        for node in parser_state:
-            assert node.terminal
-            nodes_of[node.terminal].append(node)
-        lexemes = [terminal for terminal in nodes_of if terminal.is_regular]
-
-        # A lexeme can overrun only if text can follow it. Most grammars are a single
-        # lexeme with nothing after it.
-        at_risk = set()
-        for lexeme in lexemes:
-            for node in nodes_of[lexeme]:
-                if self._continuation(node).first_bytes:
-                    at_risk.add(lexeme)
-        self._go_past(node for node in parser_state if node.terminal not in at_risk)
-
-        @cache
-        def go_past_lexemes(complete: frozenset[Expression]) -> ByteSet:
-            nodes = []
-            for lexeme in complete:
-                nodes += nodes_of[lexeme]
-            return self._go_past(nodes)
-
-        visited = set()
-        pending = list(self._lexer.successors(self._lexer.initial_state(lexemes)))
-        while pending:
+    def run(self, root: Expression) -> None:
+        self.division = LexemeDivision(frozenset(self._cuts))
+        steps_from = cache(self._steps_from)
+        is_in_last_lexeme = cache(self._is_in_last_lexeme)
+        first = self._position(root, 0, _END)
+        pending = [frozenset([first])]
+        seen = set(pending)
+        while pending and self.work < _MOST_WORK:
             state = pending.pop()
-            if state in visited or at_risk.isdisjoint(lexeme for lexeme, _ in state):
+            if all(map(is_in_last_lexeme, state)):
                 continue
-            visited.add(state)
-            self._spend(3 + len(state))
-            is_worth_following = True
-            if complete := self._lexer.complete_lexemes(state):
-                needed_bytes = go_past_lexemes(complete)
-                is_worth_following = self._note_overruns(state, needed_bytes)
-            if is_worth_following:
-                pending += self._lexer.successors(state)
+            steps = [(start, *step) for start in state for step in steps_from(start)]
+            for byte in _disjoint_groups(step[1] for step in steps):
+                taken = [step for step in steps if step[1] & byte]
+                self.work += len(steps)
+                if first not in state and any(ends for *_, ends in taken):
+                    overruns = [start for start, *_, ends in taken if not ends]
+                    self._cuts.update((each.part, each.index) for each in overruns)
+                following = frozenset(target for _, _, target, _ in taken)
+                if following not in seen:
+                    seen.add(following)
+                    pending.append(following)
 
-    def _spend(self, work: int) -> None:
-        self.work_left -= work
-        if self.work_left < 0:
-            raise _TooMuchWorkError
+    def _is_in_last_lexeme(self, position: _Position | None) -> bool:
+        """Nothing follows it that it could overrun. Most grammars are one such."""
+        while position and position is not _END:
+            part = position.part
+            later = range(position.index, max(len(part.children), 2))
+            if any(self.division.is_boundary(part, index) for index in later):
+                return False
+            position = position.then
+        return position is _END
 
-    def _note_overruns(self, state: LexerState, needed_bytes: ByteSet) -> bool:
-        """Returns False if every position in the state overruns, and was known to.
-
-        It is then known from other lexemes that end in the same way, so the states
-        after this one hold nothing new.
-        """
-        overrunning = [
-            (lexeme, position)
-            for lexeme, position in state
-            if self._lexer.next_bytes(position) & needed_bytes
-        ]
-        known = sum(position in self._overrun_positions for _, position in overrunning)
-        for lexeme, position in overrunning:
-            self.overruns[lexeme].add(position)
-            self._overrun_positions.add(position)
-            if needed_bytes.bit_count() >= _BYTES_OF_FREE_TEXT:
-                self.beside_free_text.add(lexeme)
-        return known < len(state)
-
-    def _go_past(self, nodes: Iterable[ParserNode]) -> ByteSet:
-        """Queues the state after these nodes. Returns the bytes it can begin with."""
-        continuations = [self._continuation(node) for node in nodes]
-        self._spend(len(continuations))
-        self._queue.add_union(continuation.state for continuation in continuations)
-        first_bytes = 0
-        for continuation in continuations:
-            first_bytes |= continuation.first_bytes
-        return first_bytes
-
-    def _find_continuation(self, start: ParserNode) -> _Continuation:
+    def _steps_from(self, start: _Position) -> list[tuple[int, _Position, bool]]:
+        """For each next character: its first bytes, where it leads, and whether a
+        lexeme ends before it."""
+        steps = []
+        pending = [(start, False)]
         seen = set()
-        pending = list(start.following)
         while pending:
-            node = pending.pop()
-            if node in seen:
+            position, ends = pending.pop()
+            part = position.part
+            if position.index:
+                ends = ends or self.division.is_boundary(part, position.index)
+            if (position, ends) in seen:
                 continue
-            seen.add(node)
-            if node.terminal is None or self._lexer.may_be_empty(node.terminal):
-                pending += node.following
-        self._spend(len(seen))
-        state = frozenset(node for node in seen if node.terminal)
-        terminals = (node.terminal for node in state if node.terminal)
-        return _Continuation(state, self._lexer.first_bytes(terminals))
+            seen.add((position, ends))
+            if position.then and isinstance(part, Character):
+                steps.append((_first_bytes(part), position.then, ends))
+            elif position.then and isinstance(part, Opaque):
+                steps.append((1 << _OPAQUE, position.then, True))
+            else:
+                pending += [(each, ends) for each in self._without_a_byte(position)]
+        self.work += len(seen)
+        return steps
+
+    def _without_a_byte(self, position: _Position) -> Iterable[_Position]:
+        part = position.part
+        index = position.index
+        then = position.then
+        if then is None:
+            return self._after_uses[part]
+        if part is EMPTY:
+            return [then]
+        if isinstance(part, Recursion):
+            self._after_uses[part].add(then)
+            return [self._position(part.children[0], 0, self._position(part, 1, None))]
+        if isinstance(part, Choice):
+            return [self._position(option, 0, then) for option in part.children]
+        if isinstance(part, Repeat):
+            again = then if part.most == 1 else self._position(part, 1, then)
+            next_round = self._position(part.children[0], 0, again)
+            return [next_round] if part.least and not index else [next_round, then]
+        if index + 1 < len(part.children):
+            then = self._position(part, index + 1, then)
+        return [self._position(part.children[index], 0, then)]
+
+
+def _first_bytes(part: Character) -> int:
+    """A set of bytes has one bit for each."""
+    found = 0
+    for first, last in part.ranges:
+        found |= (2 << chr(last).encode()[0]) - (1 << chr(first).encode()[0])
+    return found
+
+
+def _disjoint_groups(byte_sets: Iterable[int]) -> list[int]:
+    """The fewest sets of bytes such that each given set is a union of some."""
+    groups: list[int] = []
+    for byte_set in set(byte_sets):
+        inside = [group & byte_set for group in groups]
+        outside = [group & ~byte_set for group in groups]
+        groups = list(filter(None, [*inside, *outside, byte_set & ~sum(groups)]))
+    return groups

@@ -1,52 +1,52 @@
-"""Two changes to a grammar's form that make it much cheaper to follow."""
+"""Makes one grammar of another."""
 
+import json
 from functools import cache
 
 from drystream.resolver.grammar.expressions import (
     EMPTY,
-    NOTHING,
+    Character,
     Choice,
     Expression,
     Recursion,
     Repeat,
     Sequence,
+    character,
     choice,
     repeat,
     sequence,
+    text,
 )
 
-_DEEPEST_FREE_JSON = 128
-_FREE_JSON_RULES = ("basic_any", "basic_array", "basic_object")
+_ESCAPED_IN_JSON = (*range(0x20), ord('"'), ord("\\"))
 
 
-class _RecursiveSchemaError(Exception):
-    pass
-
-
-def with_free_json_unrolled(schema: Expression) -> Expression:
-    """Bounds the depth wherever a schema allows any value.
-
-    All of the schema is then regular, and so one lexeme. A schema that refers to itself
-    is left as it is.
-    """
+def with_json_escapes(grammar: Expression) -> Expression:
+    """The same texts, as they stand between the quotes of a JSON string."""
+    copies: dict[Recursion, Recursion] = {}
 
     @cache
-    def unrolled(part: Expression, depth: int) -> Expression:
-        if part.is_regular:
-            return part
-        if not isinstance(part, Recursion):
-            children = [unrolled(child, depth) for child in part.children]
-            return _with_children(part, children)
-        if part.name not in _FREE_JSON_RULES:
-            raise _RecursiveSchemaError
-        if depth == 0:
-            return NOTHING
-        return unrolled(part.children[0], depth - 1)
+    def escaped(part: Expression) -> Expression:
+        if isinstance(part, Recursion):
+            if part not in copies:
+                copies[part] = Recursion(())
+                copies[part].children = (escaped(part.children[0]),)
+            return copies[part]
+        if isinstance(part, Character):
+            return _escaped_character(part)
+        return _with_children(part, [escaped(child) for child in part.children])
 
-    try:
-        return unrolled(schema, _DEEPEST_FREE_JSON)
-    except _RecursiveSchemaError:
-        return schema
+    return escaped(grammar)
+
+
+def _escaped_character(part: Character) -> Expression:
+    plain = character(part.ranges, without=[(code, code) for code in _ESCAPED_IN_JSON])
+    escapes = [
+        text(json.dumps(chr(code))[1:-1])
+        for code in _ESCAPED_IN_JSON
+        if any(first <= code <= last for first, last in part.ranges)
+    ]
+    return choice(plain, *escapes)
 
 
 def without_loops_in_loops(grammar: Expression) -> Expression:
@@ -61,7 +61,7 @@ def without_loops_in_loops(grammar: Expression) -> Expression:
         """`is_in_loop` says that the part makes up a whole round of a loop."""
         if isinstance(part, Recursion):
             if (part, is_in_loop) not in copies:
-                copy = Recursion((), part.name)
+                copy = Recursion(())
                 copies[part, is_in_loop] = copy
                 copy.children = (rewritten(part.children[0], is_in_loop),)
             return copies[part, is_in_loop]

@@ -1,0 +1,200 @@
+"""The rules of a schema's values in JSON. Other syntaxes override what differs."""
+
+import json
+import math
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from drystream.core.messages import GRAMMAR_KEYWORD, Grammar
+from drystream.resolver.grammar import expressions
+from drystream.resolver.grammar.reading.grammars import read_grammar
+from drystream.resolver.grammar.schemas import scalars
+from drystream.resolver.grammar.schemas.branches import Branch, BranchFinder, Subschema
+from drystream.resolver.grammar.writing.lark import (
+    EMPTY,
+    NOTHING,
+    LarkWriter,
+    any_of,
+    count,
+    in_turn,
+    quoted,
+)
+from drystream.resolver.grammar.writing.rewrites import with_json_escapes
+from drystream.resolver.json_schema.drafts import unique
+
+CONSTANTS_OF_TYPE: dict[str, list[Any]] = {"boolean": [True, False], "null": [None]}
+_A_STRING = {"type": "string"}
+
+
+class JsonValues:
+    """Each method returns a piece of Lark, which is `NOTHING` if no value fits.
+
+    Whitespace is a part of the punctuation beside it, and so has a bound.
+    """
+
+    def __init__(self, lark: LarkWriter, finder: BranchFinder, spaces: int) -> None:
+        self._lark = lark
+        self._finder = finder
+        self._space = rf"[ \t\r\n]{{0,{spaces}}}" if spaces else ""
+        self._comma = f"/{self._space},{self._space}/"
+        self._colon = f"/{self._space}:{self._space}/"
+        self._rules: dict[tuple[int, ...], str] = {}
+
+    def value(self, schemas: Iterable[Subschema]) -> str:
+        return any_of(map(self._of_branch, self._finder.of_all(schemas)))
+
+    def _of_branch(self, branch: Branch) -> str:
+        if branch.identity not in self._rules:
+            # The name comes first, since the branch may hold itself.
+            name = self._rules[branch.identity] = self._lark.new_rule()
+            body = self._body(branch)
+            self._lark.define(name, body)
+            if body == NOTHING:
+                self._rules[branch.identity] = NOTHING
+        return self._rules[branch.identity]
+
+    def _body(self, branch: Branch) -> str:
+        constants = branch.constants()
+        if constants is not None:
+            return self.constants(constants)
+        return any_of(self.of_type(kind, branch) for kind in branch.types())
+
+    def of_type(self, kind: str, branch: Branch) -> str:
+        if kind == "object":
+            return self._object(branch)
+        if kind == "array":
+            return self._array(branch)
+        if kind == "string":
+            return self._string(branch)
+        if kind in CONSTANTS_OF_TYPE:
+            return self.constants(CONSTANTS_OF_TYPE[kind])
+        return self._lark.rule(scalars.number(kind, branch))
+
+    def constants(self, values: list[Any]) -> str:
+        texts = [value for value in values if isinstance(value, str)]
+        options = [self._listed_strings(texts)]
+        spellings = []
+        for value in values:
+            if isinstance(value, dict | list):
+                options.append(self.value([_schema_of(value)]))
+            elif not isinstance(value, str):
+                spellings += spellings_of(value)
+        return any_of([*options, self._lark.literals(spellings)])
+
+    def _listed_strings(self, texts: list[str]) -> str:
+        return self._lark.literals(
+            each for text in texts for each in spellings_of(text)
+        )
+
+    def _string(self, branch: Branch) -> str:
+        for grammar in grammars_of(branch):
+            quote = expressions.text('"')
+            body = with_json_escapes(grammar)
+            return self._lark.expression(expressions.sequence(quote, body, quote))
+        return self._lark.rule(scalars.json_string(branch))
+
+    def _in_brackets(
+        self, opening: str, contents: str, closing: str, may_be_empty: bool
+    ) -> str:
+        closers = [in_turn(contents, rf"/{self._space}\{closing}/")]
+        if may_be_empty:
+            closers.append(quoted(closing))
+        return in_turn(rf"/\{opening}{self._space}/", any_of(closers))
+
+    def _array(self, branch: Branch) -> str:
+        least, most = branch.counts("Items")
+        entries = [self.value(schemas) for schemas in branch.of_items()]
+        if NOTHING in entries:
+            most = min(most, entries.index(NOTHING))
+        if least > most:
+            return NOTHING
+        rest = EMPTY
+        if most >= len(entries):
+            rest = self._more(entries[-1], least - len(entries), most - len(entries))
+        for index in reversed(range(1, int(min(most, len(entries))))):
+            more = in_turn(self._comma, entries[index], rest)
+            rest = self._lark.rule(more if index < least else any_of([more, EMPTY]))
+        contents = in_turn(entries[0], rest) if most else NOTHING
+        return self._in_brackets("[", contents, "]", may_be_empty=not least)
+
+    def _more(self, entry: str, least: int, most: float) -> str:
+        if not most:
+            return EMPTY
+        return f"({self._comma} {entry}){count(max(least, 0), most)}"
+
+    def _object(self, branch: Branch) -> str:
+        may_be_empty = not (
+            branch.names_in("required") or branch.counts("Properties")[0]
+        )
+        return self._in_brackets("{", self._members(branch), "}", may_be_empty)
+
+    def _members(self, branch: Branch) -> str:
+        """One member or more: the declared ones in order, and then any others."""
+        required = branch.names_in("required")
+        names = self._in_order(unique(branch.names_in("properties") + required))
+        members = [self._member(self._key(name), branch.of_key(name)) for name in names]
+        other = any_of(
+            self._member(self._other_key(of_key, names), of_value)
+            for of_key, of_value in branch.of_other_keys()
+        )
+        last_required = max(map(names.index, required), default=-1)
+        least, most = branch.counts("Properties")
+        if other == NOTHING and most >= len(names):
+            most = math.inf
+
+        @cache
+        def members_from(index: int, written: int) -> str:
+            if written >= most:
+                return NOTHING
+            if index == len(names):
+                more = self._more(other, least - written - 1, most - written - 1)
+                return in_turn(other, more) if least <= most else NOTHING
+            # With no upper bound, nothing past the lower one needs counting.
+            now_written = written + 1 if most < math.inf else min(written + 1, least)
+            rest = [in_turn(self._comma, members_from(index + 1, now_written))]
+            if index >= last_required and now_written >= least:
+                rest.append(EMPTY)
+            options = [in_turn(members[index], any_of(rest))]
+            if names[index] not in required:
+                options.append(members_from(index + 1, written))
+            return self._lark.rule(any_of(options))
+
+        return members_from(0, 0)
+
+    def _in_order(self, names: list[str]) -> list[str]:
+        return names
+
+    def _member(self, key: str, schemas: list[Subschema]) -> str:
+        return self._lark.rule(in_turn(key, self._colon, self.value(schemas)))
+
+    def _key(self, name: str) -> str:
+        return self._listed_strings([name])
+
+    def _other_key(self, schemas: list[Subschema], declared: list[str]) -> str:
+        if schemas:
+            return self.value([_A_STRING, *schemas])
+        taken = [each for name in declared for each in spellings_of(name)]
+        return self._lark.terminal([scalars.json_string(Branch())], but=taken)
+
+
+def spellings_of(scalar: Any) -> list[str]:
+    spellings = [json.dumps(scalar), json.dumps(scalar, ensure_ascii=False)]
+    if isinstance(scalar, float) and scalar.is_integer():
+        spellings.append(str(int(scalar)))
+    return unique(spellings)
+
+
+def grammars_of(branch: Branch) -> list[expressions.Expression]:
+    """Only the text of a custom tool has one."""
+    return [read_grammar(Grammar(*each)) for each in branch.each(GRAMMAR_KEYWORD)]
+
+
+def _schema_of(constant: dict[str, Any] | list[Any]) -> Subschema:
+    if isinstance(constant, list):
+        entries = [{"const": entry} for entry in constant]
+        length = {"minItems": len(entries), "items": False}
+        return {"type": "array", "prefixItems": entries} | length
+    members = {key: {"const": entry} for key, entry in constant.items()}
+    keys = {"required": list(constant), "additionalProperties": False}
+    return {"type": "object", "properties": members} | keys

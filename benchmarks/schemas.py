@@ -74,7 +74,9 @@ class Llguidance:
 def can_write(matcher, text):
     matcher = matcher.deep_copy()
     encoded = list(text.encode())
-    return matcher.try_consume_tokens(encoded) == len(encoded) and matcher.is_accepting()
+    return (
+        matcher.try_consume_tokens(encoded) == len(encoded) and matcher.is_accepting()
+    )
 
 
 def judge(reader, case, seconds):
@@ -125,7 +127,10 @@ def main():
                         counts[column] += 1
                         if miss and lists_misses and isinstance(reader, Ours):
                             print(f"{column}: {case['name']}: {str(miss)[:200]}")
-                times = f"{1000 * statistics.median(seconds):.0f}", f"{max(seconds):.1f}"
+                times = (
+                    f"{1000 * statistics.median(seconds):.0f}",
+                    f"{max(seconds):.1f}",
+                )
                 row(title, reader.name, *(counts[each] for each in COLUMNS), *times)
 
 

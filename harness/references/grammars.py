@@ -12,10 +12,10 @@ import numpy as np
 import xgrammar
 
 from drystream.core.messages import Constraint
+from drystream.families.common import formats
 from drystream.model.grammar.budget import Budget
 from drystream.model.grammar.matcher import Grammar, Vocabulary
 from drystream.resolver.grammar.pool import TranslatorPool, ValidatorPool
-from drystream.families.common import formats
 
 MARKERS = [f"{index}marker>".encode() for index in range(7)]
 PIECES = [bytes([byte]) for byte in range(0xF5)]

@@ -21,7 +21,9 @@ def breaks_a_restriction(instance, root, allows_other_keys=False):
             )
         if not isinstance(value, dict):
             return False
-        listings = [list(part["properties"]) for part in parts if part.get("properties")]
+        listings = [
+            list(part["properties"]) for part in parts if part.get("properties")
+        ]
         declared = {key for keys in listings for key in keys}
         others = [key for key in value if key not in declared]
         if any(not _is_asked_for(key, parts) for key in others):
@@ -75,7 +77,9 @@ def _of_key(part, key):
 
 def _by_pattern(part, key):
     patterns = part.get("patternProperties", {})
-    return [patterns[each] for each in patterns if r"\p" in each or re.search(each, key)]
+    return [
+        patterns[each] for each in patterns if r"\p" in each or re.search(each, key)
+    ]
 
 
 def _is_asked_for(key, parts):
@@ -88,4 +92,6 @@ def _is_asked_for(key, parts):
 
 
 def _is_in_order(value, keys):
-    return [key for key in value if key in keys] == [key for key in keys if key in value]
+    return [key for key in value if key in keys] == [
+        key for key in keys if key in value
+    ]

@@ -8,11 +8,16 @@ from typing import Any
 
 from drystream.core.messages import GRAMMAR_KEYWORD, Json
 from drystream.errors import show
-from drystream.resolver.json_schema.drafts import SCHEMA_MAPS, in_current_draft, unique
+from drystream.resolver.json_schema.drafts import (
+    SCHEMA_MAPS,
+    in_current_draft,
+    only,
+    unique,
+)
 from drystream.resolver.json_schema.patterns import respelt
 from drystream.resolver.json_schema.references import ReferenceIndex
 
-STRING_KEYWORDS = ("minLength", "maxLength", "format", "pattern")
+STRING_KEYWORDS = ("format", "pattern", "maxLength", "minLength")
 BOUNDS = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")
 NUMBER_KEYWORDS = (*BOUNDS, "multipleOf")
 SCALAR_KEYWORDS = ("type", "enum", "const", *STRING_KEYWORDS, *NUMBER_KEYWORDS)
@@ -46,6 +51,8 @@ class _SchemaConverter:
         self.definitions: Json = {}
         self._references = ReferenceIndex(root)
         self._names: dict[int, str] = {}
+        self._reference_stands_alone = "draft-0" in str(root.get("$schema"))
+        """Up to draft 7, the keywords beside a `$ref` mean nothing."""
 
     def pointer_to(self, target: Any, place: str) -> str:
         if id(target) not in self._names:
@@ -59,7 +66,10 @@ class _SchemaConverter:
         if not isinstance(original, dict):
             return original
         converted: Json = {}
-        for keyword, value in in_current_draft(original).items():
+        schema = in_current_draft(original)
+        if self._reference_stands_alone and "$ref" in schema:
+            schema = only(schema, "$ref")
+        for keyword, value in schema.items():
             inside = f"{place}/{keyword}"
             if value is None and keyword != "const":
                 continue  # typed clients send null for what they leave out

@@ -135,12 +135,12 @@ class BranchFinder:
                 yield self._of_reference(value)
             elif keyword == "allOf":
                 yield self.of_all(value)
+            elif keyword in ("anyOf", "oneOf"):
+                yield [branch for option in value for branch in self._of(option)]
             elif keyword == "properties":
                 yield [Branch(schema)]
         if schema.keys() - _APPLICATORS:
             yield [Branch(schema)]
-        for options in only(schema, "anyOf", "oneOf").values():
-            yield [branch for option in options for branch in self._of(option)]
         if "if" in schema:
             holds = self.of_all([schema["if"], schema.get("then", True)])
             yield holds + self._of(schema.get("else", True))

@@ -124,7 +124,7 @@ class TaggedArguments(_PlainValues):
         )
 
     def _string(self, branch: Branch) -> str:
-        demands = [ANY_TEXT, *scalars.plain_string(branch), _without(self._tags.close)]
+        demands = [*scalars.plain_string(branch), _without(self._tags.close)]
         for grammar in grammars_of(branch):
             if not grammar.is_regular:
                 closing = read_regex(self._tags.after_value)
@@ -152,5 +152,14 @@ def _regex(pattern: str) -> str:
     return f"/{regex_to_lark(pattern)}/"
 
 
-def _without(text: str) -> str:
-    return f"~({ANY_TEXT} {quoted(text)} {ANY_TEXT})"
+def _without(tag: str) -> str:
+    """Any text that does not hold this tag, whose first character is in it only once.
+
+    Lark's `~` is shorter, but beside a long `maxLength` it exhausts the lexer.
+    """
+    first, *others = [rf"\x{{{ord(each):x}}}" for each in tag]
+    departure = ""
+    for expected in reversed(others):
+        goes_on = f"|{expected}{departure}" if departure else ""
+        departure = f"([^{first}{expected}][^{first}]*{goes_on})?"
+    return f"/[^{first}]*({first}{departure})*/"

@@ -98,10 +98,10 @@ class Constraint:
 
     field: str
     """The request field to blame if the constraint cannot be enforced."""
-    reply_format: str = ""
-    """The grammar as the model's family puts it together, in JSON."""
+    demands: bytes = b""
+    """What the request demands, pickled for the process that makes a grammar of it."""
     lark: str = ""
-    """The same in llguidance's terms, for the engine. The resolver fills it in last."""
+    """That grammar in llguidance's terms, for the engine. The resolver fills it in last."""
     owner: str = ""
     """The same for all the choices of one request, which share a budget of time."""
 

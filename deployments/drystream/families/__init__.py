@@ -5,10 +5,15 @@ other package names a marker. To add a family, write a subclass of `MarkedFamily
 `models/`, and list it in `registry.py`.
 """
 
-from drystream.families.common.formats import ArgumentTags
 from drystream.families.common.segments import ParserSettings, Role
 from drystream.families.detection import find_markers
-from drystream.families.family import Boundaries, Markers, PromptEnd, ReplyShape
+from drystream.families.family import (
+    ArgumentTags,
+    Boundaries,
+    Markers,
+    PromptEnd,
+    ReplyShape,
+)
 from drystream.families.registry import FAMILIES, FAMILY_NAMES
 
 __all__ = [

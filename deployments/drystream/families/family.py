@@ -5,10 +5,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from drystream.families.common.formats import literal, repeated, sequence, token
+from drystream.families.common.expressions import (
+    Expression,
+    repeat,
+    sequence,
+    text,
+    token,
+)
 from drystream.families.common.segments import (
     RESULT_ROLES,
-    Json,
     Parser,
     ParserSettings,
     Role,
@@ -28,6 +33,17 @@ class ThoughtMarkers(NamedTuple):
 
 THINK_TAGS = ThoughtMarkers("<think>", "</think>", thinks_first=True)
 THOUGHT_CHANNEL = ThoughtMarkers("<|channel>", "<channel|>", label="thought\n")
+
+
+class ArgumentTags(NamedTuple):
+    """What stands around an argument's key and value, in a family that uses no JSON."""
+
+    before_key: str
+    close: str
+    """No string can hold this. The fields below are regular expressions."""
+    before_string: str
+    before_other: str
+    after_value: str
 
 
 class PromptEnd(NamedTuple):
@@ -50,17 +66,21 @@ class ReplyShape:
     """What a grammar has to allow."""
 
     thought: ThoughtState
-    answer: Json | None
-    """None if the model has to call a tool."""
-    tools: Mapping[str, Json]
+    answer: Expression
+    """`NOTHING` if the model has to call a tool."""
+    tools: Mapping[str, Expression]
+    """Each with the grammar of its arguments."""
     several_calls: bool
     end_tokens: Sequence[int]
 
-    def call_series(self, call: Json, *separator: Json) -> Json:
+    def call_series(self, call: Expression, *separator: Expression) -> Expression:
         """One call, and any number more if several are allowed."""
         if self.several_calls:
-            return sequence(call, repeated(*separator, call))
+            return sequence(call, repeat(sequence(*separator, call)))
         return call
+
+    def tokens_but(self, markers: Iterable[int]) -> Expression:
+        return repeat(token(*markers, *self.end_tokens, negated=True))
 
 
 @dataclass(frozen=True)
@@ -132,13 +152,13 @@ class Markers:
             openers.append(self.family.markers[Role.CHANNEL])
         return any(opener in grammar for opener in openers)
 
-    def marker_format(self, role: Role) -> Json:
+    def marker_format(self, role: Role) -> Expression:
         return token(self.ids[role])
 
-    def punctuation_format(self, name: str) -> Json:
+    def punctuation_format(self, name: str) -> Expression:
         if name in self.punctuation:
             return token(self.punctuation[name])
-        return literal(name)
+        return text(name)
 
     def _ids_of(self, *roles: Role) -> list[int]:
         return [self.ids[role] for role in roles if role in self.ids]
@@ -160,6 +180,7 @@ class Family(ABC):
     call_signs: tuple[str, ...] = ()
     """Texts that begin a call which has no marker. Each ends where a token does."""
     punctuation: tuple[str, ...] = ()
+    argument_tags: ArgumentTags | None = None
     thoughts: ThoughtMarkers | None = None
     has_thought_markers: bool = True
     """False if something else says what is a thought."""
@@ -187,11 +208,11 @@ class Family(ABC):
     def parser(self, settings: ParserSettings, token_bytes: TokenBytes) -> Parser: ...
 
     @abstractmethod
-    def reply_format(self, shape: ReplyShape, markers: Markers) -> Json:
+    def reply_format(self, shape: ReplyShape, markers: Markers) -> Expression:
         """The grammar of the whole reply, thought included."""
 
     @abstractmethod
-    def free_reply_format(self, shape: ReplyShape, markers: Markers) -> Json:
+    def free_reply_format(self, shape: ReplyShape, markers: Markers) -> Expression:
         """The grammar of a reply in which all is free but the calls."""
 
     @abstractmethod

@@ -2,29 +2,22 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection
-from functools import partial
 
 from drystream.families.common.calls.extent import CallRules
 from drystream.families.common.calls.reading import CallText, ParsedCalls
-from drystream.families.common.formats import (
-    NEWLINES,
-    any_tokens_but,
-    any_tool,
-    either,
-    literal,
+from drystream.families.common.expressions import (
+    Expression,
+    choice,
     optional,
-    repeated,
+    repeat,
     sequence,
+    text,
 )
 from drystream.families.common.marked_parser import MarkedParser
-from drystream.families.common.segments import (
-    Json,
-    Parser,
-    ParserSettings,
-    Role,
-    TokenBytes,
-)
+from drystream.families.common.segments import Parser, ParserSettings, Role, TokenBytes
 from drystream.families.family import Family, Markers, PromptEnd, ReplyShape, last_index
+
+NEWLINES = repeat(text("\n"), most=2)
 
 
 class MarkedFamily(Family):
@@ -34,7 +27,7 @@ class MarkedFamily(Family):
     has_closer = True
     begins_with_newline = False
     """The model writes a newline before its first marker."""
-    before_calls: tuple[Json, ...] = ()
+    before_calls: tuple[Expression, ...] = ()
     """The format of what it writes before the first marker of its calls."""
 
     @abstractmethod
@@ -53,7 +46,9 @@ class MarkedFamily(Family):
         return []
 
     @abstractmethod
-    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
+    def call_format(
+        self, name: str, arguments: Expression, markers: Markers
+    ) -> Expression:
         """The grammar of what `read_call` reads."""
 
     def parser(self, settings: ParserSettings, token_bytes: TokenBytes) -> Parser:
@@ -87,22 +82,17 @@ class MarkedFamily(Family):
             return PromptEnd("closed")
         return PromptEnd("possible")
 
-    def reply_format(self, shape: ReplyShape, markers: Markers) -> Json:
+    def reply_format(self, shape: ReplyShape, markers: Markers) -> Expression:
         """A grammar applies from the first token, so it leaves room for the thought."""
-        options = []
-        if shape.answer:
-            options.append(shape.answer)
-        if shape.tools:
-            calls = self.calls_format(shape, markers)
-            options.append(sequence(*self.before_calls, calls))
-        answer = either(*options)
+        calls = sequence(*self.before_calls, self.calls_format(shape, markers))
+        answer = choice(shape.answer, calls)
         lead = []
         if self.begins_with_newline:
-            lead.append(optional(literal("\n")))
+            lead.append(optional(text("\n")))
         without_thought = sequence(*lead, answer)
         if shape.thought == "closed" or Role.THOUGHT_OPEN not in markers.ids:
             return without_thought
-        thought = any_tokens_but([*markers.roles, *shape.end_tokens])
+        thought = shape.tokens_but(markers.roles)
         closer = markers.marker_format(Role.THOUGHT_CLOSE)
         # Side by side, the newlines and the answer can be one lexeme, even if the
         # answer may begin with a newline.
@@ -110,18 +100,19 @@ class MarkedFamily(Family):
         if shape.thought == "open":
             return from_inside_thought
         opener = markers.marker_format(Role.THOUGHT_OPEN)
-        return either(without_thought, sequence(*lead, opener, from_inside_thought))
+        return choice(without_thought, sequence(*lead, opener, from_inside_thought))
 
-    def free_reply_format(self, shape: ReplyShape, markers: Markers) -> Json:
-        free = any_tokens_but([*markers.call_openers, *shape.end_tokens])
-        return sequence(free, repeated(self.calls_format(shape, markers), free))
+    def free_reply_format(self, shape: ReplyShape, markers: Markers) -> Expression:
+        free = shape.tokens_but(markers.call_openers)
+        return sequence(free, repeat(sequence(self.calls_format(shape, markers), free)))
 
-    def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
+    def calls_format(self, shape: ReplyShape, markers: Markers) -> Expression:
         """The grammar of a reply's calls, from their first marker on."""
         opener = markers.marker_format(Role.CALL_OPEN)
         closer = markers.marker_format(Role.CALL_CLOSE)
         call = sequence(opener, self.any_call_format(shape, markers), closer)
         return shape.call_series(call, NEWLINES)
 
-    def any_call_format(self, shape: ReplyShape, markers: Markers) -> Json:
-        return any_tool(shape.tools, partial(self.call_format, markers=markers))
+    def any_call_format(self, shape: ReplyShape, markers: Markers) -> Expression:
+        calls = [self.call_format(*tool, markers) for tool in shape.tools.items()]
+        return choice(*calls)

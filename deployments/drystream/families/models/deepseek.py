@@ -9,9 +9,9 @@ from collections.abc import Collection
 from drystream.families.common.calls.json_calls import read_arguments
 from drystream.families.common.calls.reading import NAME, SPACE, CallText, ParsedCalls
 from drystream.families.common.calls.repairs import MISSING_SEPARATOR
-from drystream.families.common.formats import arguments, literal, sequence
+from drystream.families.common.expressions import Expression, sequence, text
 from drystream.families.common.marked_family import MarkedFamily
-from drystream.families.common.segments import Json, Role
+from drystream.families.common.segments import Role
 from drystream.families.family import THINK_TAGS, Markers, ReplyShape
 
 _SEPARATOR = "<｜tool▁sep｜>"
@@ -48,11 +48,13 @@ class DeepSeekV31(MarkedFamily):
     def bare_call_starts(self, tools: Collection[str]) -> list[str]:
         return [name + _SEPARATOR for name in ("function", *tools)]
 
-    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
+    def call_format(
+        self, name: str, arguments: Expression, markers: Markers
+    ) -> Expression:
         separator = markers.punctuation_format(_SEPARATOR)
-        return [literal(name), separator, arguments(schema)]
+        return sequence(text(name), separator, arguments)
 
-    def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
+    def calls_format(self, shape: ReplyShape, markers: Markers) -> Expression:
         calls = super().calls_format(shape, markers)
         opener = markers.marker_format(Role.CALLS_OPEN)
         closer = markers.marker_format(Role.CALLS_CLOSE)
@@ -63,12 +65,9 @@ class DeepSeekV3(DeepSeekV31):
     release = "V3 and R1"
     template_signs = (*DeepSeekV31.template_signs, "```json")
 
-    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
+    def call_format(
+        self, name: str, arguments: Expression, markers: Markers
+    ) -> Expression:
         separator = markers.punctuation_format(_SEPARATOR)
-        return [
-            literal("function"),
-            separator,
-            literal(f"{name}\n```json\n"),
-            arguments(schema),
-            literal("\n```"),
-        ]
+        head = (text("function"), separator, text(f"{name}\n```json\n"))
+        return sequence(*head, arguments, text("\n```"))

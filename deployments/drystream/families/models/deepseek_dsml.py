@@ -16,25 +16,17 @@ from drystream.families.common.calls.reading import (
     ParsedCalls,
 )
 from drystream.families.common.calls.tagged import TaggedReader, Tags
-from drystream.families.common.formats import (
-    NEWLINES,
-    ArgumentTags,
-    arguments,
-    literal,
-    optional,
-    sequence,
-)
-from drystream.families.common.marked_family import MarkedFamily
+from drystream.families.common.expressions import Expression, optional, sequence, text
+from drystream.families.common.marked_family import NEWLINES, MarkedFamily
 from drystream.families.common.marked_parser import MarkedParser
 from drystream.families.common.segments import (
-    Json,
     ParserSettings,
     Role,
     Segment,
     TokenBytes,
     TokenPart,
 )
-from drystream.families.family import THINK_TAGS, Markers, ReplyShape
+from drystream.families.family import THINK_TAGS, ArgumentTags, Markers, ReplyShape
 
 _DSML = "｜DSML｜"
 _HEAD = rf'name="(?P<name>{NAME})"\s*+>'
@@ -140,9 +132,9 @@ class _DsmlParser(MarkedParser):
 
     def _complete_tag(self, role: Role, last: TokenPart, rest: bytes) -> None:
         """`rest` is what the last part has beyond the tag."""
-        text = b"".join(part.in_arguments for part in [*self._tag, last])
+        whole = b"".join(part.in_arguments for part in [*self._tag, last])
         position = self._tag[0].position
-        self._tag = [TokenPart(role, text.removesuffix(rest), b"", position)]
+        self._tag = [TokenPart(role, whole.removesuffix(rest), b"", position)]
         self._release_tag()
         if rest:
             self._hold_bracket(TokenPart.plain(rest, last.position))
@@ -151,6 +143,12 @@ class _DsmlParser(MarkedParser):
         self._read(self._tag)
         self._tag = []
         self._tag_name = None
+
+
+def _argument_tags(name: str) -> ArgumentTags:
+    close = f"</{_DSML}{name}>"
+    kinds = ('" string="true">', '" string="false">')
+    return ArgumentTags(f'<{_DSML}{name} name="', close, *kinds, f"{close}\n")
 
 
 class DeepSeekV4(MarkedFamily):
@@ -163,8 +161,8 @@ class DeepSeekV4(MarkedFamily):
     parser_class = _DsmlParser
     block_tag = "tool_calls"
     call_tag = "invoke"
-    argument_tag = "parameter"
-    before_calls = (NEWLINES, literal("<"))
+    argument_tags = _argument_tags("parameter")
+    before_calls = (NEWLINES, text("<"))
 
     def read_call(self, source: CallText) -> ParsedCalls:
         if head := source.take(_HEAD_BEFORE_JSON):
@@ -174,28 +172,22 @@ class DeepSeekV4(MarkedFamily):
     def call_starts(self, tools: Collection[str]) -> list[str]:
         return ["name="]
 
-    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        head = literal(f'{self.call_tag} name="{name}">\n')
-        close = f"</{_DSML}{self.argument_tag}>"
-        tags = ArgumentTags(
-            before_key=f'<{_DSML}{self.argument_tag} name="',
-            close=close,
-            before_string='" string="true">',
-            before_other='" string="false">',
-            after_value=f"{close}\n",
-        )
+    def call_format(
+        self, name: str, arguments: Expression, markers: Markers
+    ) -> Expression:
+        head = text(f'{self.call_tag} name="{name}">\n')
         # For no arguments, the template writes a blank line.
-        return [head, arguments(schema, tags=tags), optional(literal("\n"))]
+        return sequence(head, arguments, optional(text("\n")))
 
-    def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
+    def calls_format(self, shape: ReplyShape, markers: Markers) -> Expression:
         dsml = markers.marker_format(Role.CALL_OPEN)
-        opening = (literal("<"), dsml)
-        closing = (literal("</"), dsml)
+        opening = (text("<"), dsml)
+        closing = (text("</"), dsml)
         body = self.any_call_format(shape, markers)
-        call = sequence(*opening, body, *closing, literal(f"{self.call_tag}>\n"))
+        call = sequence(*opening, body, *closing, text(f"{self.call_tag}>\n"))
         calls = shape.call_series(call)
-        block_start = sequence(dsml, literal(f"{self.block_tag}>\n"))
-        return sequence(block_start, calls, *closing, literal(f"{self.block_tag}>"))
+        block_start = sequence(dsml, text(f"{self.block_tag}>\n"))
+        return sequence(block_start, calls, *closing, text(f"{self.block_tag}>"))
 
 
 class DeepSeekV32(DeepSeekV4):
@@ -209,4 +201,4 @@ class DeepSeekV41(DeepSeekV4):
     template_signs = (_DSML, " invoke", " parameter", " calls>")
     block_tag = " calls"
     call_tag = " invoke"
-    argument_tag = " parameter"
+    argument_tags = _argument_tags(" parameter")

@@ -18,9 +18,9 @@ from drystream.families.common.calls.reading import (
 )
 from drystream.families.common.calls.repairs import MISSING_QUOTE, OTHER_QUOTES
 from drystream.families.common.calls.values import JsonReader
-from drystream.families.common.formats import arguments, literal
+from drystream.families.common.expressions import Expression, sequence, text
 from drystream.families.common.marked_family import MarkedFamily
-from drystream.families.common.segments import Json, Role
+from drystream.families.common.segments import Role
 from drystream.families.family import THOUGHT_CHANNEL, Markers
 
 _HEAD = re.compile(
@@ -111,6 +111,7 @@ class Gemma4(MarkedFamily):
     def bare_call_starts(self, tools: Collection[str]) -> list[str]:
         return [f"call:{name}{{" for name in tools]
 
-    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        quote = (markers.ids[Role.QUOTE], self.markers[Role.QUOTE])
-        return [literal(f"call:{name}"), arguments(schema, quote=quote)]
+    def call_format(
+        self, name: str, arguments: Expression, markers: Markers
+    ) -> Expression:
+        return sequence(text(f"call:{name}"), arguments)

@@ -7,10 +7,9 @@ from collections.abc import Collection
 
 from drystream.families.common.calls.reading import MARKERS, NAME, CallText, ParsedCalls
 from drystream.families.common.calls.tagged import TaggedReader, Tags
-from drystream.families.common.formats import ArgumentTags, arguments, literal, optional
+from drystream.families.common.expressions import Expression, optional, sequence, text
 from drystream.families.common.marked_family import MarkedFamily
-from drystream.families.common.segments import Json
-from drystream.families.family import THINK_TAGS, Markers
+from drystream.families.family import THINK_TAGS, ArgumentTags, Markers
 from drystream.families.models.qwen3 import Qwen3
 
 _TAGS = Tags(
@@ -24,9 +23,6 @@ _TAGS = Tags(
 )
 # Up to 4.6 a newline follows the name and each tag. Later releases have none.
 _AFTER_KEY = "</arg_key>\n?<arg_value>"
-_FORMAT = ArgumentTags(
-    "<arg_key>", "</arg_value>", _AFTER_KEY, _AFTER_KEY, "</arg_value>\n?"
-)
 
 
 class Glm(MarkedFamily):
@@ -34,6 +30,9 @@ class Glm(MarkedFamily):
     template_signs = ("<tool_call>", "<arg_key>")
     markers = Qwen3.markers
     punctuation = ("<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>")
+    argument_tags = ArgumentTags(
+        "<arg_key>", "</arg_value>", _AFTER_KEY, _AFTER_KEY, "</arg_value>\n?"
+    )
     thoughts = THINK_TAGS
     handover = "<|observation|>"
     begins_with_newline = True
@@ -47,5 +46,7 @@ class Glm(MarkedFamily):
     def bare_call_starts(self, tools: Collection[str]) -> list[str]:
         return [name + tag for name in tools for tag in ("<arg_key>", "</tool_call>")]
 
-    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        return [literal(name), optional(literal("\n")), arguments(schema, tags=_FORMAT)]
+    def call_format(
+        self, name: str, arguments: Expression, markers: Markers
+    ) -> Expression:
+        return sequence(text(name), optional(text("\n")), arguments)

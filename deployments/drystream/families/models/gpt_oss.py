@@ -5,23 +5,16 @@ Each message's header says what it is.
 
 from collections.abc import Callable
 
-from drystream.families.common.formats import (
-    any_tokens_but,
-    any_tool,
-    arguments,
-    either,
-    literal,
+from drystream.families.common.expressions import (
+    NOTHING,
+    Expression,
+    choice,
     optional,
-    repeated,
+    repeat,
     sequence,
+    text,
 )
-from drystream.families.common.segments import (
-    Json,
-    Parser,
-    ParserSettings,
-    Role,
-    TokenBytes,
-)
+from drystream.families.common.segments import Parser, ParserSettings, Role, TokenBytes
 from drystream.families.family import Family, Markers, PromptEnd, ReplyShape, last_index
 from drystream.families.models.harmony_parser import HarmonyParser
 
@@ -60,63 +53,45 @@ class GptOss(Family):
             return PromptEnd("open")
         return PromptEnd("closed")
 
-    def reply_format(self, shape: ReplyShape, markers: Markers) -> Json:
+    def reply_format(self, shape: ReplyShape, markers: Markers) -> Expression:
         """A call ends the turn, so there is at most one."""
         last = _last_message(shape, markers, shape.answer)
-        handover = _between_messages(markers)
+        next_message = sequence(_between_messages(markers), last)
         if shape.thought == "closed":
-            return shape.answer or sequence(handover, last)
-        from_inside_thought = sequence(_free_text(shape, markers), handover, last)
+            return next_message if shape.answer is NOTHING else shape.answer
+        from_inside_thought = sequence(shape.tokens_but(markers.roles), next_message)
         if shape.thought == "open":
             return from_inside_thought
-        return either(last, sequence(_header(markers, "analysis"), from_inside_thought))
+        return choice(last, sequence(_header(markers, "analysis"), from_inside_thought))
 
-    def free_reply_format(self, shape: ReplyShape, markers: Markers) -> Json:
-        text = _free_text(shape, markers)
-        headers = [_header(markers, name) for name in ("analysis", "commentary")]
-        message = either(
-            sequence(either(*headers), text), _last_message(shape, markers, text)
-        )
-        first = message if shape.thought == "possible" else text
-        return sequence(first, repeated(_between_messages(markers), message))
+    def free_reply_format(self, shape: ReplyShape, markers: Markers) -> Expression:
+        free = shape.tokens_but(markers.roles)
+        header = choice(_header(markers, "analysis"), _header(markers, "commentary"))
+        message = choice(sequence(header, free), _last_message(shape, markers, free))
+        first = message if shape.thought == "possible" else free
+        return sequence(first, repeat(sequence(_between_messages(markers), message)))
 
 
-def _last_message(shape: ReplyShape, markers: Markers, answer: Json | None) -> Json:
-    channel = markers.marker_format(Role.CHANNEL)
-    to_body = (_content_type_format(markers), markers.marker_format(Role.BODY_OPEN))
-
-    def call_format(name: str, schema: Json) -> list[Json]:
-        return [_call_header(name, channel), *to_body, arguments(schema)]
-
-    options = [any_tool(shape.tools, call_format)]
-    if answer:
-        options.append(sequence(channel, literal("final"), *to_body, answer))
-    return either(*options)
-
-
-def _header(markers: Markers, channel: str) -> Json:
-    opener = markers.marker_format(Role.CHANNEL)
-    return sequence(opener, literal(channel), markers.marker_format(Role.BODY_OPEN))
+def _last_message(
+    shape: ReplyShape, markers: Markers, answer: Expression
+) -> Expression:
+    options = [sequence(_header(markers, "final"), answer)]
+    for name, arguments in shape.tools.items():
+        recipient = f" to=functions.{name}"
+        as_model_writes = _header(markers, "commentary" + recipient)
+        as_template_writes = sequence(text(recipient), _header(markers, "commentary"))
+        options.append(sequence(choice(as_model_writes, as_template_writes), arguments))
+    return choice(*options)
 
 
-def _between_messages(markers: Markers) -> Json:
-    end = markers.marker_format(Role.MESSAGE_CLOSE)
-    return sequence(end, markers.marker_format(Role.MESSAGE_OPEN), literal("assistant"))
-
-
-def _free_text(shape: ReplyShape, markers: Markers) -> Json:
-    return any_tokens_but([*markers.roles, *shape.end_tokens])
-
-
-def _content_type_format(markers: Markers) -> Json:
-    elements = [literal(" ")]
+def _header(markers: Markers, channel: str) -> Expression:
+    content_type = [text(" "), text("json")]
     if Role.CONTENT_TYPE in markers.ids:
-        elements.append(optional(markers.marker_format(Role.CONTENT_TYPE)))
-    return optional(*elements, literal("json"))
+        content_type.insert(1, optional(markers.marker_format(Role.CONTENT_TYPE)))
+    opener, closer = map(markers.marker_format, (Role.CHANNEL, Role.BODY_OPEN))
+    return sequence(opener, text(channel), optional(*content_type), closer)
 
 
-def _call_header(name: str, channel: Json) -> Json:
-    recipient = f" to=functions.{name}"
-    as_model_writes = sequence(channel, literal("commentary" + recipient))
-    as_template_writes = sequence(literal(recipient), channel, literal("commentary"))
-    return either(as_model_writes, as_template_writes)
+def _between_messages(markers: Markers) -> Expression:
+    end, start = map(markers.marker_format, (Role.MESSAGE_CLOSE, Role.MESSAGE_OPEN))
+    return sequence(end, start, text("assistant"))

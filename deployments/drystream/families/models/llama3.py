@@ -13,17 +13,21 @@ from drystream.families.common.calls.json_calls import (
     read_objects,
 )
 from drystream.families.common.calls.reading import NAME, SPACE, CallText, ParsedCalls
-from drystream.families.common.formats import (
-    arguments,
-    either,
-    literal,
+from drystream.families.common.expressions import (
+    ANY_CHARACTER,
+    EMPTY,
+    NOTHING,
+    Expression,
+    character,
+    choice,
     optional,
+    repeat,
     sequence,
-    text_unless,
+    text,
     token,
 )
 from drystream.families.common.marked_family import MarkedFamily
-from drystream.families.common.segments import Json, Role
+from drystream.families.common.segments import Role
 from drystream.families.family import Markers, ReplyShape
 
 # The form that Meta's guide to custom tools teaches.
@@ -61,22 +65,39 @@ class Llama3(MarkedFamily):
         functions = [f"<function={name}>" for name in tools]
         return objects + lists + functions
 
-    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        heads = [literal(f'{start}, "parameters": ') for start in _starts_of(name)]
-        return [either(*heads), arguments(schema), literal("}")]
+    def call_format(
+        self, name: str, arguments: Expression, markers: Markers
+    ) -> Expression:
+        heads = [text(f'{start}, "parameters": ') for start in _starts_of(name)]
+        return sequence(choice(*heads), arguments, text("}"))
 
-    def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
+    def calls_format(self, shape: ReplyShape, markers: Markers) -> Expression:
         openers = [optional(token(opener)) for opener in markers.call_openers]
         call = self.any_call_format(shape, markers)
-        separator = either(literal("; "), literal("\n"))
+        separator = choice(text("; "), text("\n"))
         return sequence(*openers, shape.call_series(call, separator))
 
-    def free_reply_format(self, shape: ReplyShape, markers: Markers) -> Json:
+    def free_reply_format(self, shape: ReplyShape, markers: Markers) -> Expression:
         """Without its marker, a call has begun once it has named a tool."""
         calls = self.calls_format(shape, markers)
-        text = text_unless(start for name in shape.tools for start in _starts_of(name))
+        answer = _text_unless(
+            [each for name in shape.tools for each in _starts_of(name)]
+        )
         later = [optional(token(opener), calls) for opener in markers.call_openers]
-        return either(calls, sequence(text, *later))
+        return choice(calls, sequence(answer, *later))
+
+
+def _text_unless(starts: list[str]) -> Expression:
+    """Any text that begins with none of these."""
+    if "" in starts:
+        return NOTHING
+    firsts = sorted({start[0] for start in starts})
+    others = character(ANY_CHARACTER, [(ord(first), ord(first)) for first in firsts])
+    options = [EMPTY, sequence(others, repeat(character(ANY_CHARACTER)))]
+    for first in firsts:
+        rests = [start[1:] for start in starts if start[0] == first]
+        options.append(sequence(text(first), _text_unless(rests)))
+    return choice(*options)
 
 
 def _starts_of(name: str) -> list[str]:

@@ -6,6 +6,7 @@ Older releases write one JSON list of all the calls.
 import json
 import re
 from collections.abc import Collection
+from string import ascii_letters, digits
 
 from drystream.families.common.calls.json_calls import (
     object_starts,
@@ -14,21 +15,22 @@ from drystream.families.common.calls.json_calls import (
 )
 from drystream.families.common.calls.reading import NAME, SPACE, CallText, ParsedCalls
 from drystream.families.common.calls.repairs import MISSING_SEPARATOR
-from drystream.families.common.formats import (
-    arguments,
-    grammar,
-    literal,
+from drystream.families.common.expressions import (
+    Expression,
+    choice,
     optional,
+    repeat,
     sequence,
+    text,
 )
 from drystream.families.common.marked_family import MarkedFamily
-from drystream.families.common.segments import Json, Role
+from drystream.families.common.segments import Role
 from drystream.families.family import Markers, ReplyShape, ThoughtMarkers
 
 _HEAD = re.compile(
     rf"{SPACE}(?P<name>{NAME})(?:\[CALL_ID\]\w*+)?(?P<separator>{SPACE}\[ARGS\])?"
 )
-_CALL_ID = grammar("regex", "[a-zA-Z0-9]{9}")
+_CALL_ID = repeat(choice(*map(text, ascii_letters + digits)), least=9, most=9)
 
 
 class Mistral(MarkedFamily):
@@ -63,12 +65,14 @@ class Mistral(MarkedFamily):
     def bare_call_starts(self, tools: Collection[str]) -> list[str]:
         return [name + marker for name in tools for marker in self.punctuation]
 
-    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
+    def call_format(
+        self, name: str, arguments: Expression, markers: Markers
+    ) -> Expression:
         call_id = optional(markers.punctuation_format("[CALL_ID]"), _CALL_ID)
         separator = markers.punctuation_format("[ARGS]")
-        return [literal(name), call_id, separator, arguments(schema)]
+        return sequence(text(name), call_id, separator, arguments)
 
-    def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
+    def calls_format(self, shape: ReplyShape, markers: Markers) -> Expression:
         opener = markers.marker_format(Role.CALL_OPEN)
         call = sequence(opener, self.any_call_format(shape, markers))
         return shape.call_series(call)
@@ -86,14 +90,16 @@ class MistralList(Mistral):
     def bare_call_starts(self, tools: Collection[str]) -> list[str]:
         return ["[" + start for start in object_starts(tools)]
 
-    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        head = literal(f'{{"name": {json.dumps(name)}, "arguments": ')
-        call_id = optional(literal(', "id": "'), _CALL_ID, literal('"'))
-        return [head, arguments(schema), call_id, literal("}")]
+    def call_format(
+        self, name: str, arguments: Expression, markers: Markers
+    ) -> Expression:
+        head = text(f'{{"name": {json.dumps(name)}, "arguments": ')
+        call_id = optional(text(', "id": "'), _CALL_ID, text('"'))
+        return sequence(head, arguments, call_id, text("}"))
 
-    def calls_format(self, shape: ReplyShape, markers: Markers) -> Json:
+    def calls_format(self, shape: ReplyShape, markers: Markers) -> Expression:
         call = self.any_call_format(shape, markers)
-        calls = shape.call_series(call, literal(", "))
+        calls = shape.call_series(call, text(", "))
         opener = markers.marker_format(Role.CALL_OPEN)
-        space = optional(literal(" "))
-        return sequence(opener, space, literal("["), calls, literal("]"))
+        space = optional(text(" "))
+        return sequence(opener, space, text("["), calls, text("]"))

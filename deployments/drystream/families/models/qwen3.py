@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 from drystream.families.common.calls.json_calls import object_starts, read_objects
 from drystream.families.common.calls.reading import CallText, ParsedCalls
-from drystream.families.common.formats import arguments, literal
+from drystream.families.common.expressions import Expression, sequence, text
 from drystream.families.common.marked_family import MarkedFamily
-from drystream.families.common.segments import Json, Role
+from drystream.families.common.segments import Role
 from drystream.families.family import THINK_TAGS, Markers
 
 
@@ -31,6 +31,8 @@ class Qwen3(MarkedFamily):
     def bare_call_starts(self, tools: Collection[str]) -> list[str]:
         return object_starts(tools)
 
-    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        head = literal(f'\n{{"name": {json.dumps(name)}, "arguments": ')
-        return [head, arguments(schema), literal("}\n")]
+    def call_format(
+        self, name: str, arguments: Expression, markers: Markers
+    ) -> Expression:
+        head = text(f'\n{{"name": {json.dumps(name)}, "arguments": ')
+        return sequence(head, arguments, text("}\n"))

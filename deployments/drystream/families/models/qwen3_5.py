@@ -7,9 +7,8 @@ from collections.abc import Collection
 
 from drystream.families.common.calls.reading import MARKERS, NAME, CallText, ParsedCalls
 from drystream.families.common.calls.tagged import TaggedReader, Tags
-from drystream.families.common.formats import ArgumentTags, arguments, literal
-from drystream.families.common.segments import Json
-from drystream.families.family import Markers
+from drystream.families.common.expressions import Expression, sequence, text
+from drystream.families.family import ArgumentTags, Markers
 from drystream.families.models.qwen3 import Qwen3
 
 _TAGS = Tags(
@@ -20,12 +19,14 @@ _TAGS = Tags(
     close_before_lost_key=r"(?<=\n)</parameter>\n(?:\n|[^\n]{0,9}(?:parameter|<=))",
     values_have_own_lines=True,
 )
-_FORMAT = ArgumentTags("<parameter=", "</parameter>", ">\n", ">\n", "\n</parameter>\n")
 
 
 class Qwen35(Qwen3):
     name = "qwen3.5"
     template_signs = ("<tool_call>", "<function=")
+    argument_tags = ArgumentTags(
+        "<parameter=", "</parameter>", ">\n", ">\n", "\n</parameter>\n"
+    )
 
     def read_call(self, source: CallText) -> ParsedCalls:
         if source.peek() == "{":
@@ -43,6 +44,8 @@ class Qwen35(Qwen3):
     def bare_call_starts(self, tools: Collection[str]) -> list[str]:
         return [f"<function={name}>" for name in tools]
 
-    def call_format(self, name: str, schema: Json, markers: Markers) -> list[Json]:
-        head = literal(f"\n<function={name}>\n")
-        return [head, arguments(schema, tags=_FORMAT), literal("</function>\n")]
+    def call_format(
+        self, name: str, arguments: Expression, markers: Markers
+    ) -> Expression:
+        head = text(f"\n<function={name}>\n")
+        return sequence(head, arguments, text("</function>\n"))

@@ -8,19 +8,11 @@ from typing import Any
 from drystream.config import LiveConfig
 from drystream.core.messages import Prepared, Request
 from drystream.core.token_bytes import TokenBytes
-from drystream.errors import (
-    OVERLOADED,
-    FailedStartError,
-    ServerError,
-    UnavailableError,
-)
+from drystream.errors import OVERLOADED, FailedStartError, ServerError, UnavailableError
 from drystream.gateway.generation.reply import Reply
 from drystream.gateway.models.backend import RETRY_PAUSE, Backend, Metrics, ReplyContext
 from drystream.gateway.models.health import Health
-from drystream.gateway.output.warning import (
-    DRY_RANGE_HINT,
-    DRY_SPOILS_COPIES,
-)
+from drystream.gateway.output.warning import DRY_RANGE_HINT, DRY_SPOILS_COPIES
 
 logger = logging.getLogger("ray.serve")
 

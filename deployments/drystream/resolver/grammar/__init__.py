@@ -1,4 +1,4 @@
-"""From the format of a reply, which its family gives, to llguidance's Lark.
+"""From what a request demands of its reply to llguidance's Lark.
 
     GBNF, Lark, regex ──reading/──▶ expressions ──writing/──▶ Lark
     JSON schema ─────────────────schemas/──────────────────▶ Lark

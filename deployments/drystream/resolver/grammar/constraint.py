@@ -1,22 +1,32 @@
-"""What a request's schemas, grammar and tools demand of its reply.
-
-The mask gets it as one format, to which the model's family gives its shape. The
-validator gets the schemas.
-"""
+"""What a request's schemas, grammar and tools demand of its reply."""
 
 import json
+import pickle
+from typing import NamedTuple
 
 from drystream.config import LiveConfig
-from drystream.core.messages import Chat, Constraint, Json, Request
+from drystream.core.messages import Chat, Constraint, Grammar, Json, Request
 from drystream.errors import refuse
 from drystream.families import Markers, ReplyShape
-from drystream.families.common import formats
+from drystream.families.common.expressions import NOTHING
 from drystream.families.common.segments import ThoughtState
 from drystream.resolver.json_schema.drafts import without
 
 _ANY_ARGUMENTS = {"type": "object"}
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
 _ONLY_DESCRIBE = ("title", "description", "required", "$schema")
+
+
+class Demands(NamedTuple):
+    """All that a worker needs to write a reply's grammar."""
+
+    answer: Json | Grammar | None
+    tools: dict[str, Json]
+    markers: Markers | None = None
+    """None if the answer is the whole reply."""
+    shape: ReplyShape | None = None
+    """It still lacks the grammars of the answer and the tools."""
+    is_free: bool = False
 
 
 def tool_schemas(chat: Chat) -> dict[str, Json]:
@@ -62,21 +72,16 @@ def build_constraint(
     chat = request.source if isinstance(request.source, Chat) else None
     enforced = enforced_schemas(request, config)
     field = request.format_field
-    answer = None
+    answer = request.grammar or request.json_schema
     is_free = False
     if chat and chat.tool_choice == "required":
         field = "tool_choice"
-    elif request.json_schema is not None:
-        answer = formats.json_answer(request.json_schema)
-    elif request.grammar:
-        answer = formats.grammar(*request.grammar)
-        if thought == "possible" and markers.thought_is_spelt_in(request.grammar.text):
-            thought = "closed"
-    elif enforced:
+        answer = None
+    elif answer is None:
+        if not enforced:
+            return None
         field = "tools"
         is_free = True
-    else:
-        return None
 
     config.enforce("max_grammar_bytes", field, len(json.dumps([answer, enforced])))
     if not is_free and (request.ignore_eos or request.min_tokens):
@@ -85,13 +90,16 @@ def build_constraint(
             f"it cannot be combined with {field}, which decides where the output ends",
         )
     if not (chat and markers.family and markers.can_split_reply):
-        return Constraint(field, json.dumps(answer))
+        return Constraint(field, pickle.dumps(Demands(answer, {})))
 
+    has_own_thought = isinstance(answer, Grammar) and markers.thought_is_spelt_in(
+        answer.text
+    )
+    if has_own_thought and thought == "possible":
+        thought = "closed"
     tools = dict.fromkeys(tool_schemas(chat), _ANY_ARGUMENTS) | enforced
     several_calls = chat.parallel_tool_calls and not chat.required_tool
-    shape = ReplyShape(thought, answer, tools, several_calls, end_tokens)
-    if is_free:
-        reply_format = markers.family.free_reply_format(shape, markers)
-    else:
-        reply_format = markers.family.reply_format(shape, markers)
-    return Constraint(field, json.dumps(reply_format))
+    shape = ReplyShape(thought, NOTHING, {}, several_calls, end_tokens)
+    return Constraint(
+        field, pickle.dumps(Demands(answer, tools, markers, shape, is_free))
+    )

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import pickle
 import signal
 import sys
 import uuid
@@ -67,8 +68,7 @@ class _WorkerProcess:
 
     async def ask(self, job: str, seconds: int, *arguments: object) -> Json:
         """The answer has either a `result` or an `error`."""
-        question = json.dumps([job, seconds, arguments])
-        self._input.write(question.encode() + b"\n")
+        self._input.write(pickle.dumps((job, seconds, arguments)))
         try:
             line = await self._output.readline()
         except ValueError:
@@ -144,47 +144,47 @@ class ValidatorPool(WorkerPool):
 
 
 class TranslatorPool(WorkerPool):
-    """Translates the formats of replies, and remembers the answers."""
+    """Has the grammars of replies written, and remembers the answers."""
 
     def __init__(self, vocabulary_size: int) -> None:
         super().__init__()
         self._vocabulary_size = vocabulary_size
-        self._answers: LRUCache[str, Json] = LRUCache(
+        self._answers: LRUCache[bytes, Json] = LRUCache(
             _REMEMBERED_CHARACTERS, getsizeof=lambda answer: answer["size"]
         )
-        self._in_progress: dict[str, asyncio.Task[Json]] = {}
-        self._waiter_counts: Counter[str] = Counter()
+        self._in_progress: dict[bytes, asyncio.Task[Json]] = {}
+        self._waiter_counts: Counter[bytes] = Counter()
 
     async def translate(self, constraint: Constraint) -> Constraint:
-        answer = self._answers.get(constraint.reply_format)
+        answer = self._answers.get(constraint.demands)
         if answer is None:
-            answer = await self._shared_answer(constraint.reply_format)
+            answer = await self._shared_answer(constraint.demands)
         if "error" in answer:
             raise refuse(constraint.field, answer["error"][:_LONGEST_SHOWN_ERROR])
         owner = uuid.uuid4().hex
-        return replace(constraint, reply_format="", lark=answer["result"], owner=owner)
+        return replace(constraint, demands=b"", lark=answer["result"], owner=owner)
 
-    async def _shared_answer(self, form: str) -> Json:
-        """Requests with the same format share one translation, as in a burst.
+    async def _shared_answer(self, demands: bytes) -> Json:
+        """Requests with the same demands share one translation, as in a burst.
 
         The work goes on for as long as anyone waits for it.
         """
-        if form not in self._in_progress:
-            self._in_progress[form] = asyncio.create_task(self._remembered(form))
-        work = self._in_progress[form]
-        self._waiter_counts[form] += 1
+        if demands not in self._in_progress:
+            self._in_progress[demands] = asyncio.create_task(self._remembered(demands))
+        work = self._in_progress[demands]
+        self._waiter_counts[demands] += 1
         try:
             return await asyncio.shield(work)
         finally:
-            self._waiter_counts[form] -= 1
-            if not self._waiter_counts[form]:
-                del self._waiter_counts[form]
-                del self._in_progress[form]
+            self._waiter_counts[demands] -= 1
+            if not self._waiter_counts[demands]:
+                del self._waiter_counts[demands]
+                del self._in_progress[demands]
                 work.cancel()
 
-    async def _remembered(self, form: str) -> Json:
-        question = ("translate", _SECONDS_TO_TRANSLATE, form, self._vocabulary_size)
+    async def _remembered(self, demands: bytes) -> Json:
+        question = ("translate", _SECONDS_TO_TRANSLATE, demands, self._vocabulary_size)
         answer = await self._ask(*question)
-        size = len(form) + sum(map(len, answer.values()))
-        self._answers[form] = answer | {"size": size}
+        size = len(demands) + sum(map(len, answer.values()))
+        self._answers[demands] = answer | {"size": size}
         return answer

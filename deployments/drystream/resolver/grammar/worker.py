@@ -1,4 +1,4 @@
-"""The process that reads what clients wrote: one line of JSON in, one line out.
+"""The process that reads what clients wrote: a pickle in, a line of JSON out.
 
 The libraries recurse in native code, and some inputs grow exponentially. So one may
 crash this process, and the kernel ends it at a limit of time or memory.
@@ -6,6 +6,7 @@ crash this process, and the kernel ends it at a limit of time or memory.
 
 import gc
 import json
+import pickle
 import resource
 import signal
 import sys
@@ -13,7 +14,8 @@ import threading
 
 from drystream.core.grammar_limits import STACK_BYTES
 from drystream.core.messages import Json
-from drystream.resolver.grammar import expressions, translation
+from drystream.families.common import expressions
+from drystream.resolver.grammar import jobs
 
 _MOST_MEMORY_BYTES = 2**29
 _DEEPEST_RECURSION = 50_000  # each key of an object is a level
@@ -21,7 +23,7 @@ _DEEPEST_RECURSION = 50_000  # each key of an object is a level
 
 def _answer(job: str, arguments: list[object]) -> Json:
     try:
-        return {"result": getattr(translation, job)(*arguments)}
+        return {"result": getattr(jobs, job)(*arguments)}
     except ValueError as error:
         return {"error": str(error)}
     except RecursionError:
@@ -47,8 +49,8 @@ def main() -> None:
     gc.freeze()
     _limit_resources()
     print("ready", flush=True)
-    for line in sys.stdin:
-        job, seconds, arguments = json.loads(line)
+    while sys.stdin.buffer.peek():  # type: ignore[attr-defined]
+        job, seconds, arguments = pickle.load(sys.stdin.buffer)
         signal.setitimer(signal.ITIMER_PROF, seconds)
         print(json.dumps(_answer(job, arguments)), flush=True)
         gc.collect()

@@ -126,6 +126,8 @@ class _SchemaSimplifier:
 
     def _with_simple_children(self, schema: Json, depth: int) -> Json:
         schema = dict(schema)
+        if isinstance(schema.get("required"), bool):
+            del schema["required"]  # people write this on a property; no template can
         if properties := properties_of(schema):
             schema["properties"] = {
                 name: self._simplify(value, depth) for name, value in properties.items()

@@ -36,7 +36,7 @@ ToolName = Annotated[str, AfterValidator(check_tool_name)]
 
 class ModelTool(NamedTuple):
     function: Json
-    """As the template gets it. Even the order of its keys shows in the prompt."""
+    """Even the order of its keys shows in the prompt."""
     strict: bool = False
     mask_schema: Json | None = None
     """What is enforced in place of its parameters."""

@@ -13,11 +13,7 @@ from drystream.core.messages import Chat, Grammar, Json, Prompt, Request
 from drystream.core.sampling import Count, CountOrAll, Positive, Sampling, Stage
 from drystream.errors import RequestError, refuse, show
 from drystream.gateway.dialects.fields import foreign
-from drystream.gateway.dialects.fields.base import (
-    Fields,
-    Lack,
-    declared_keys,
-)
+from drystream.gateway.dialects.fields.base import Fields, Lack, declared_keys
 from drystream.gateway.dialects.fields.forms import (
     Breakers,
     Gbnf,

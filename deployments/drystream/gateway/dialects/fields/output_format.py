@@ -94,5 +94,5 @@ def answer_format(
             continue
         if isinstance(first, Grammar):
             raise refuse(first_field, f"it cannot be combined with {field}")
-        raise refuse(field, f"it differs from the schema in {first_field}")
+        raise refuse(field, f"its schema differs from that in {first_field}")
     return first_field, first

@@ -1,5 +1,6 @@
-"""The tools of OpenAI's chat, and its `tool_choice`."""
+"""The tools of OpenAI's chat, and the `tool_choice` that it shares with Responses."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 from pydantic import Field, PlainValidator
@@ -83,65 +84,58 @@ class Tool(FunctionOrCustom):
         return definition.for_model()
 
 
-class ToolReference(Fields):
-    """It may come with the tool's whole definition."""
+class ChosenTools(Fields):
+    """One tool, a namespace, or a list of those that are allowed.
 
-    harmless = {"type", "description", "parameters", "strict", "format"}
+    Chat has the details under the key that `type` names, and Responses beside it.
+    """
 
-    name: str
-
-
-class NamedTool(FunctionOrCustom):
-    members = Tool.members
-
-    function: ToolReference | None = None
-    custom: ToolReference | None = None
+    type: str = "function"
+    name: str = ""
+    namespace: str = ""
+    mode: Literal["auto", "required"] = "auto"
+    tools: list["ChosenTools"] = Field([], fail_fast=True)
+    function: "ChosenTools | None" = None
+    custom: "ChosenTools | None" = None
+    allowed_tools: "ChosenTools | None" = None
 
     @property
-    def name(self) -> str:
-        reference = self.function or self.custom
-        assert reference
-        return reference.name
+    def details(self) -> "ChosenTools":
+        return self.function or self.custom or self.allowed_tools or self
+
+    @property
+    def is_left_out(self) -> bool:
+        return self.type not in ("function", "custom", "namespace", "allowed_tools")
 
 
-class AllowedTools(Fields):
-    mode: Literal["auto", "required"] = "auto"
-    tools: list[NamedTool] = Field(fail_fast=True)
-
-
-class ToolSubset(Fields):
-    harmless = {"type"}
-
-    allowed_tools: AllowedTools
-
-
-_Choice = ToolMode | NamedTool | ToolReference | ToolSubset
-
-
-def _read_choice(value: object) -> _Choice:
+def _read_choice(value: object) -> ToolMode | ChosenTools:
     match value:
         case "auto" | "none" | "required":
             return value
-        case {"allowed_tools": _}:
-            return ToolSubset.model_validate(value)
-        case {"function": _} | {"custom": _}:
-            return NamedTool.model_validate(value)
-        case {"name": _}:
-            return ToolReference.model_validate(value)
+        case dict():
+            return ChosenTools.model_validate(value)
     raise ValueError(
         f"{show(value)} is not auto, none, required, a tool or allowed_tools"
     )
 
 
 SentChoice = Annotated[
-    _Choice, PlainValidator(_read_choice, json_schema_input_type=ToolMode | Json)
+    ToolMode | ChosenTools,
+    PlainValidator(_read_choice, json_schema_input_type=ToolMode | Json),
 ]
 
 
-def read_tool_choice(sent: _Choice) -> ToolChoice:
+def read_tool_choice(
+    sent: ToolMode | ChosenTools,
+    names_of: Callable[[ChosenTools], list[str]] = lambda tool: [tool.details.name],
+) -> ToolChoice:
+    """`names_of` gives the names under which the model sees what is chosen."""
     if isinstance(sent, str):
         return ToolChoice(sent)
-    if isinstance(sent, ToolSubset):
-        subset = sent.allowed_tools
-        return ToolChoice(subset.mode, allowed={tool.name for tool in subset.tools})
-    return ToolChoice("required", sent.name)
+    if sent.type == "allowed_tools":
+        allowed = {name for tool in sent.details.tools for name in names_of(tool)}
+        return ToolChoice(sent.details.mode, allowed=allowed)
+    names = names_of(sent)
+    if len(names) == 1:
+        return ToolChoice("required", required_tool=names[0])
+    return ToolChoice("required", allowed=names or None)

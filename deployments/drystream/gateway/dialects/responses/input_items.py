@@ -18,11 +18,7 @@ from drystream.gateway.dialects.common.message_parts import (
 )
 from drystream.gateway.dialects.common.tools import text_as_arguments
 from drystream.gateway.dialects.fields.base import Fields, Lack, TypedFields
-from drystream.gateway.dialects.responses.tools import (
-    SentTool,
-    ToolAddress,
-    Toolbox,
-)
+from drystream.gateway.dialects.responses.tools import SentTool, ToolAddress, Toolbox
 
 _CALLS = ("function_call", "custom_tool_call")
 _RESULTS = ("function_call_output", "custom_tool_call_output")

@@ -12,12 +12,8 @@ from drystream.gateway.dialects.common.tools import ToolChoice, tool_fields
 from drystream.gateway.dialects.fields.base import Fields, Lack
 from drystream.gateway.dialects.fields.chat import ChatFields
 from drystream.gateway.dialects.fields.output_format import OutputFormat
+from drystream.gateway.dialects.openai.tools import SentChoice, read_tool_choice
 from drystream.gateway.dialects.responses.input_items import Items, to_messages
-from drystream.gateway.dialects.responses.tool_choice import (
-    SentChoice,
-    asks_for_a_call,
-    read_tool_choice,
-)
 from drystream.gateway.dialects.responses.tools import SentTool, Toolbox
 from drystream.gateway.output.warning import ReplyWarning, no_effect
 
@@ -79,7 +75,15 @@ class ResponsesRequest(ChatFields):
 
     @cached_property
     def _tool_choice(self) -> ToolChoice:
-        return read_tool_choice(self.tool_choice, self.toolbox)
+        return read_tool_choice(self.tool_choice, self.toolbox.names_of)
+
+    @property
+    def _requires_a_hosted_tool(self) -> bool:
+        if getattr(self.tool_choice, "is_left_out", False):
+            return True
+        mode, _, allowed = self._tool_choice
+        offered = self.toolbox.by_name if allowed is None else allowed
+        return mode == "required" and bool(self.toolbox.hosted_kinds) and not offered
 
     def to_request(self) -> Request:
         if self.n != 1:
@@ -92,9 +96,12 @@ class ResponsesRequest(ChatFields):
             messages.insert(0, {"role": "system", "content": instructions})
         if not messages:
             raise refuse("input", "it holds no message, and there are no instructions")
+        choice = self._tool_choice
+        if self._requires_a_hosted_tool:
+            choice = choice._replace(mode="auto")
         return self._chat(
             messages,
-            **tool_fields(self.toolbox.for_model(), self._tool_choice),
+            **tool_fields(self.toolbox.for_model(), choice),
             parallel_tool_calls=self.parallel_tool_calls,
         )
 
@@ -107,7 +114,7 @@ class ResponsesRequest(ChatFields):
             reason = "this route gives no logprobs; /v1/chat/completions does"
             yield no_effect("unsupported", "include", reason)
         yield from self.toolbox.warnings()
-        if asks_for_a_call(self.tool_choice) and self._tool_choice.mode != "required":
+        if self._requires_a_hosted_tool:
             reason = "it asks for a tool that was left out"
             yield no_effect("unsupported", "tool_choice", reason)
         changes = [each for item in self.input for each in item.changes()]

@@ -17,7 +17,7 @@ from drystream.gateway.dialects.common.tools import (
     function_tool,
 )
 from drystream.gateway.dialects.fields.base import Lack, TypedFields
-from drystream.gateway.dialects.openai.tools import InputGrammar
+from drystream.gateway.dialects.openai.tools import ChosenTools, InputGrammar
 from drystream.gateway.output.warning import ReplyWarning
 
 _MOST_LISTED_NAMES = 8
@@ -111,12 +111,22 @@ class Toolbox:
             return f"{address.namespace.rstrip('_')}__{address.name}"
         return address.name
 
+    def names_of(self, chosen: ChosenTools) -> list[str]:
+        if chosen.type == "namespace":
+            tools = self.by_name.items()
+            return [
+                name for name, tool in tools if tool.address.namespace == chosen.name
+            ]
+        address = ToolAddress(chosen.namespace, chosen.details.name)
+        return [] if chosen.is_left_out else [self.name_of(address)]
+
     def for_model(self) -> list[ModelTool]:
         return [tool.for_model(name) for name, tool in self.by_name.items()]
 
     def warnings(self) -> Iterator[ReplyWarning]:
         if self.hosted_kinds:
-            kinds = _listing(self.hosted_kinds)
+            distinct = list(dict.fromkeys(self.hosted_kinds))
+            kinds = ", ".join(map(show, distinct[:_MOST_LISTED_NAMES]))
             yield ReplyWarning(
                 "unsupported",
                 f"tools: those of type {kinds} were left out, "
@@ -145,8 +155,3 @@ class Toolbox:
         for member in entry.tools:
             yield from self._read(member, entry.name, preface)
             preface = label
-
-
-def _listing(names: list[str]) -> str:
-    distinct = list(dict.fromkeys(names))
-    return ", ".join(map(show, distinct[:_MOST_LISTED_NAMES]))

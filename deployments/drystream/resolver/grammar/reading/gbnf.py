@@ -4,7 +4,8 @@ import re
 from itertools import pairwise
 
 from drystream.errors import show
-from drystream.resolver.grammar.expressions import (
+from drystream.families.common.expressions import (
+    ANY_CHARACTER,
     Expression,
     character,
     complement,
@@ -49,7 +50,7 @@ def read_gbnf(grammar: str, vocabulary_size: int) -> Expression:
         if reference := _TOKEN.fullmatch(word):
             if int(reference[2]) >= vocabulary_size:
                 raise ValueError(f"the token {show(word)} is not in the vocabulary")
-            return token([int(reference[2])], negated=bool(reference[1]))
+            return token(int(reference[2]), negated=bool(reference[1]))
         return _read_text(word)
 
     rules = RuleTable(read_rule)
@@ -58,7 +59,7 @@ def read_gbnf(grammar: str, vocabulary_size: int) -> Expression:
 
 def _read_text(word: str) -> Expression | str:
     if word == ".":
-        return character(complement([]))
+        return character(ANY_CHARACTER)
     if len(word) > 1 and word.startswith('"'):
         characters = re.findall(_CHARACTER, word[1:-1], re.DOTALL)
         return text("".join(map(_unescaped, characters)))

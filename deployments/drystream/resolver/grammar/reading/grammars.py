@@ -1,7 +1,7 @@
 """Reads a grammar in any of the notations that clients send."""
 
 from drystream.core.messages import Grammar
-from drystream.resolver.grammar.expressions import Expression
+from drystream.families.common.expressions import NOTHING, Expression
 from drystream.resolver.grammar.reading.gbnf import read_gbnf
 from drystream.resolver.grammar.reading.lark import read_lark
 from drystream.resolver.grammar.reading.regex import read_regex
@@ -16,4 +16,6 @@ def read_grammar(grammar: Grammar, vocabulary_size: int = 0) -> Expression:
         expression = read_lark(grammar.text)
     else:
         expression = read_regex(grammar.text)
+    if expression is NOTHING:
+        raise ValueError("no text can match the grammar")
     return without_loops_in_loops(expression)

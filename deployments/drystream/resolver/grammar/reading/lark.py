@@ -7,7 +7,7 @@ from lark import LarkError
 from lark.load_grammar import load_grammar
 
 from drystream.errors import show
-from drystream.resolver.grammar.expressions import Expression, choice, repeat, sequence
+from drystream.families.common.expressions import Expression, choice, repeat, sequence
 from drystream.resolver.grammar.reading.loops import RuleTable
 from drystream.resolver.grammar.reading.regex import read_regex
 

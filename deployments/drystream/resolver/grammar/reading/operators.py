@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from drystream.errors import show
-from drystream.resolver.grammar.expressions import Expression, choice, repeat, sequence
+from drystream.families.common.expressions import Expression, choice, repeat, sequence
 
 _SHORT_COUNTS = {"*": "{0,}", "+": "{1,}", "?": "{0,1}"}
 _COUNT = re.compile(r"\{\s*(\d+)\s*(,?)\s*(\d*)\s*\}")

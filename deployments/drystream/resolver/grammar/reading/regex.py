@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 import regex
 
 from drystream.errors import show
-from drystream.resolver.grammar.expressions import (
+from drystream.families.common.expressions import (
     EMPTY,
     CodePointRange,
     Expression,

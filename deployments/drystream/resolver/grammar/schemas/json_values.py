@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from drystream.core.messages import GRAMMAR_KEYWORD, Grammar
-from drystream.resolver.grammar import expressions
+from drystream.families.common import expressions
 from drystream.resolver.grammar.reading.grammars import read_grammar
 from drystream.resolver.grammar.schemas import scalars
 from drystream.resolver.grammar.schemas.branches import Branch, BranchFinder, Subschema
@@ -33,7 +33,7 @@ class JsonValues:
     Whitespace is a part of the punctuation beside it, and so has a bound.
     """
 
-    def __init__(self, lark: LarkWriter, finder: BranchFinder, spaces: int) -> None:
+    def __init__(self, lark: LarkWriter, finder: BranchFinder, spaces: int = 1) -> None:
         self._lark = lark
         self._finder = finder
         self._space = rf"[ \t\r\n]{{0,{spaces}}}" if spaces else ""

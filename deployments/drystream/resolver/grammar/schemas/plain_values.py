@@ -6,7 +6,7 @@ from typing import Any
 from llguidance import regex_to_lark
 
 from drystream.families import ArgumentTags
-from drystream.resolver.grammar import expressions
+from drystream.families.common import expressions
 from drystream.resolver.grammar.reading.regex import read_regex
 from drystream.resolver.grammar.schemas import scalars
 from drystream.resolver.grammar.schemas.branches import Branch, BranchFinder, Subschema
@@ -71,14 +71,14 @@ class TokenQuotedValues(_PlainValues):
         return self._listed_strings([name])
 
 
-class TaggedArguments(_PlainValues):
+class TaggedValues(_PlainValues):
     """Each argument is between tags: a string as it is, and any other value as JSON."""
 
     def __init__(
-        self, lark: LarkWriter, finder: BranchFinder, spaces: int, tags: ArgumentTags
+        self, lark: LarkWriter, finder: BranchFinder, tags: ArgumentTags
     ) -> None:
-        super().__init__(lark, finder, spaces)
-        self._json = JsonValues(lark, finder, spaces)
+        super().__init__(lark, finder)
+        self._json = JsonValues(lark, finder)
         self._tags = tags
         self._comma = EMPTY
         self._after_value = _regex(tags.after_value)

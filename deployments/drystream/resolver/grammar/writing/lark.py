@@ -12,8 +12,8 @@ from itertools import groupby
 from llguidance import LLMatcher
 
 from drystream.core.grammar_limits import parser_limits
-from drystream.resolver.grammar import expressions
-from drystream.resolver.grammar.expressions import (
+from drystream.families.common import expressions
+from drystream.families.common.expressions import (
     Character,
     Choice,
     Expression,

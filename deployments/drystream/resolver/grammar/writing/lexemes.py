@@ -19,7 +19,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
-from drystream.resolver.grammar.expressions import (
+from drystream.families.common.expressions import (
     EMPTY,
     Character,
     Choice,
@@ -61,7 +61,7 @@ def divide(root: Expression) -> LexemeDivision:
 
 
 class _OverrunSearch:
-    """Follows all the ways in which the grammar can read the same text, side by side."""
+    """Follows all the ways in which a grammar can read one text, side by side."""
 
     def __init__(self) -> None:
         self.work = 0

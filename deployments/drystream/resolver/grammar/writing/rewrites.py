@@ -3,7 +3,7 @@
 import json
 from functools import cache
 
-from drystream.resolver.grammar.expressions import (
+from drystream.families.common.expressions import (
     EMPTY,
     Character,
     Choice,

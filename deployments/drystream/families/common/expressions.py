@@ -1,4 +1,4 @@
-"""The parts of a grammar.
+"""The parts of a grammar, from which a family builds that of a reply.
 
 Equal parts are one object, so a grammar is a graph, and parts compare by identity.
 """
@@ -11,6 +11,7 @@ CodePointRange = tuple[int, int]
 """The first and the last code point."""
 
 _LAST_CODE_POINT = 0x10FFFF
+ANY_CHARACTER = [(0, _LAST_CODE_POINT)]
 _SURROGATES = (0xD800, 0xDFFF)
 
 
@@ -114,12 +115,17 @@ def repeat(item: Expression, least: int = 0, most: int | None = None) -> Express
     return _intern(Repeat, (item,), least, most)
 
 
+def optional(*items: Expression) -> Expression:
+    return repeat(sequence(*items), most=1)
+
+
 def opaque(lark: str) -> Expression:
     return _intern(Opaque, (), lark)
 
 
-def token(ids: Iterable[int], negated: bool) -> Expression:
-    listed = ",".join(map(str, sorted(set(ids))))
+def token(*ids: int, negated: bool = False) -> Expression:
+    """A marker needs this, as its text would also match if spelt in other tokens."""
+    listed = ",".join(map(str, ids))
     return opaque(f"<[^{listed}]>" if negated else f"<[{listed}]>")
 
 

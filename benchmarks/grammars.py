@@ -17,7 +17,7 @@ from benchmarks.load import AS_SHIPPED
 from drystream.model.grammar.matcher import Vocabulary
 from drystream.resolver.tokenizer.vocabulary import Vocabulary as Tokenizer
 from harness.inputs.random_grammars import STRING, members
-from harness.references.grammars import Translator, schema_tag
+from harness.references.grammars import Translator
 from harness.servers.server import Server
 from harness.tiny_models import models
 
@@ -48,34 +48,35 @@ def milliseconds_a_token(fill, accept, value):
     return 1000 * statistics.mean(times)
 
 
-def ours(translate, vocabulary, tag, value):
+def ours(translate, vocabulary, schema, value):
     start = time.perf_counter()
-    matcher = vocabulary.matcher(translate(tag))
+    matcher = vocabulary.matcher(translate.answer(schema))
     ready = time.perf_counter() - start
     return ready, milliseconds_a_token(
         matcher.compute_bitmask, matcher.consume_token, value
     )
 
 
-def theirs(tag, value):
+def theirs(schema, value):
     compiler = xgrammar.GrammarCompiler(
         xgrammar.TokenizerInfo(TOKENIZER.pieces, stop_token_ids=[2])
     )
     mask = xgrammar.allocate_token_bitmask(1, len(TOKENIZER.pieces))
     start = time.perf_counter()
-    matcher = xgrammar.GrammarMatcher(compiler.compile_structural_tag(tag))
+    compiled = compiler.compile_json_schema(schema, max_whitespace_cnt=64)
+    matcher = xgrammar.GrammarMatcher(compiled)
     ready = time.perf_counter() - start
     return ready, milliseconds_a_token(
         lambda: matcher.fill_next_token_bitmask(mask), matcher.accept_token, value
     )
 
 
-def theirs_within_patience(tag, value):
+def theirs_within_patience(schema, value):
     with multiprocessing.get_context("fork").Pool(1) as process:
         try:
             return [
                 f"{each:.2f}"
-                for each in process.apply_async(theirs, (tag, value)).get(
+                for each in process.apply_async(theirs, (schema, value)).get(
                     PATIENCE_SECONDS
                 )
             ]
@@ -105,12 +106,11 @@ def main():
         Translator(len(TOKENIZER.pieces)),
         Vocabulary(TOKENIZER.pieces),
     )
-    translate(schema_tag({"type": "null"}))
+    translate.answer({"type": "null"})
     table("Schema", "First token, s", "Ready, s", "xgrammar", "A token, ms", "xgrammar")
     for (name, (schema, value)), wait in zip(CASES.items(), waits, strict=True):
-        tag = schema_tag(schema, max_whitespace_cnt=64)
-        ready, step = ours(translate, vocabulary, tag, value)
-        their_ready, their_step = theirs_within_patience(tag, value)
+        ready, step = ours(translate, vocabulary, schema, value)
+        their_ready, their_step = theirs_within_patience(schema, value)
         row(name, f"{wait:.2f}", f"{ready:.3f}", their_ready, f"{step:.2f}", their_step)
     translate.close()
 

@@ -47,7 +47,7 @@ class Ours:
             raise RequestError("the routes take only an object for a schema")
         request = Request([], json_schema=schema)
         constraint = build_constraint(request, Markers(), "closed", [], LiveConfig())
-        return self._workers(constraint.reply_format)
+        return self._workers(constraint)
 
     def finishes(self, text, schema):
         return not self._workers.fault_in(text, schema)

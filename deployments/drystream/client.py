@@ -177,9 +177,10 @@ class _EventDecoder:
             if delta.get("content"):
                 yield Text(delta["content"])
             for call in delta.get("tool_calls", []):
-                function = call["function"]
-                arguments = json.loads(function["arguments"])
-                yield ToolCall(call["id"], function["name"], arguments)
+                tool = call[call["type"]]
+                text = tool.get("arguments")
+                arguments = json.loads(text) if text else {"input": tool["input"]}
+                yield ToolCall(call["id"], tool["name"], arguments)
             if choice["finish_reason"]:
                 self._last_choice = choice
 

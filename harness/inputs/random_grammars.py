@@ -1,9 +1,16 @@
-"""Small random grammars.
+"""Small random grammars and schemas.
 
-They are full of the ambiguity and recursion that a greedy lexer gets wrong.
+The grammars are full of the ambiguity and recursion that a greedy lexer gets wrong.
 """
 
 STRING = {"type": "string"}
+PATCH_GRAMMAR = """
+start: "BEGIN" LF file+ "END"
+file: "FILE " /(.+)/ LF line*
+line: ("+" | "-") /(.*)/ LF -> change
+%import common.LF
+"""
+PATCH = 'BEGIN\nFILE a "b".txt\n+\tpath = "C:\\\\é"\n-\nEND'
 
 
 def members(**properties):
@@ -39,39 +46,48 @@ def random_gbnf(chance):
     )
 
 
+# Each is short, so that a random model comes to an end. Some only a validator can hold.
+_SCALARS = [
+    {"type": "boolean"},
+    {"type": ["integer", "null"], "minimum": -3, "exclusiveMaximum": 12},
+    {"type": "integer", "multipleOf": 3, "minimum": -9, "maximum": 9},
+    {"type": "integer", "minimum": 0, "maximum": 3, "not": {"const": 1}},
+    {"enum": ["a", "1", 2, None, [True], {"b": "é"}]},
+    {"type": "string", "minLength": 1, "maxLength": 3},
+    {"type": "string", "pattern": "^[1a]", "maxLength": 2},
+    {"type": "string", "pattern": '^(?!a)[ab"\n]{1,3}$'},
+    {"type": "string", "format": "date"},
+    {"type": "string", "format": "colour", "maxLength": 1},
+]
+
+
 def random_schema(chance, depth=2):
-    plain = [
-        {},
-        STRING,
-        {"type": "object"},
-        {"type": "number"},
-        {"type": "integer", "maximum": 12},
-        {"enum": ["a", 1]},
-    ]
-    plain += [
-        {"type": "string", "maxLength": 3},
-        {"type": "string", "pattern": "[ab]{1,3}"},
-        {"type": "boolean"},
-    ]
     if depth == 0 or chance.random() < 0.2:
-        return chance.choice(plain)
-    inner = {
-        key: random_schema(chance, depth - 1)
-        for key in chance.sample(["a", "b", "ab", "é"], 3)
-    }
-    first, second, _ = inner.values()
+        return chance.choice(_SCALARS)
+    first, second = (random_schema(chance, depth - 1) for _ in range(2))
+    bounds = {"minItems": chance.randint(0, 2), "maxItems": 3}
     return chance.choice(
         [
-            members(**inner)
-            | {"required": chance.sample(list(inner), chance.randint(0, 2))},
-            members(**inner) | {"additionalProperties": first},
-            {
-                "type": "array",
-                "items": first,
-                "minItems": chance.randint(0, 2),
-                "maxItems": 3,
-            },
-            {"anyOf": [first, second]},
-            members(**inner, c={"$ref": "#"}),
+            random_object(chance, depth),
+            {"type": "array", "items": first, "uniqueItems": True} | bounds,
+            {"type": "array", "prefixItems": [first], "items": second} | bounds,
+            {chance.choice(["anyOf", "oneOf"]): [first, second]},
+        ]
+    )
+
+
+def random_object(chance, depth=2):
+    keys = chance.sample(["a", "b", "ab", "é"], 3)
+    first, second, third = (random_schema(chance, depth - 1) for _ in keys)
+    own = members(**{keys[0]: first, keys[1]: second})
+    own["required"] = chance.sample(keys[:2], chance.randint(0, 2))
+    other = members(**{keys[2]: third}) | {"required": keys[2:]}
+    return own | chance.choice(
+        [
+            {},
+            {"allOf": [other]},
+            {"if": {"required": keys[:1]}, "then": other},
+            {"dependentRequired": {keys[1]: keys[:1]}, "minProperties": 1},
+            {"patternProperties": {"^x[12]$": third}, "maxProperties": 3},
         ]
     )

@@ -5,16 +5,18 @@ The vocabulary is little more than bytes.
 
 import asyncio
 import json
+import pickle
 import random
 from functools import cache
 
 import numpy as np
 import xgrammar
 
-from drystream.core.messages import Constraint
-from drystream.families.common import formats
+from drystream.core.messages import Constraint, Grammar
+from drystream.model.grammar import matcher
 from drystream.model.grammar.budget import Budget
-from drystream.model.grammar.matcher import Grammar, Vocabulary
+from drystream.model.grammar.matcher import Vocabulary
+from drystream.resolver.grammar.constraint import Demands
 from drystream.resolver.grammar.pool import TranslatorPool, ValidatorPool
 
 MARKERS = [f"{index}marker>".encode() for index in range(7)]
@@ -36,12 +38,11 @@ PIECES += [*MARKERS, b"", b"<end>"]
 END = len(PIECES) - 1
 
 
-def schema_format(schema):
-    return json.dumps(formats.json_answer(schema))
-
-
-def grammar_format(text, syntax="gbnf"):
-    return json.dumps(formats.grammar(syntax, text))
+def answer_constraint(demand):
+    """A whole reply that fits a schema, a `Grammar`, or a text of GBNF."""
+    if isinstance(demand, str):
+        demand = Grammar("gbnf", demand)
+    return Constraint("grammar", pickle.dumps(Demands(demand, {})))
 
 
 class Translator:
@@ -52,10 +53,11 @@ class Translator:
         self.pool = TranslatorPool(vocabulary_size)
         self.validators = ValidatorPool()
 
-    def __call__(self, reply_format):
-        return self.runner.run(
-            self.pool.translate(Constraint("grammar", reply_format))
-        ).lark
+    def __call__(self, constraint):
+        return self.runner.run(self.pool.translate(constraint)).lark
+
+    def answer(self, demand):
+        return self(answer_constraint(demand))
 
     def fault_in(self, text, schema):
         return self.runner.run(self.validators.fault_in(text, json.dumps(schema)))
@@ -77,9 +79,13 @@ def _libraries():
 
 def follow(lark, end_tokens=(END,), budget=None):
     vocabulary = _libraries()[1]
-    return Grammar(
+    return matcher.Grammar(
         vocabulary.matcher(lark), vocabulary, end_tokens, budget or Budget(len(PIECES))
     )
+
+
+def can_write(lark, text):
+    return follow(lark).accept_tokens("", [*text.encode(), END])
 
 
 def allowed(fill):

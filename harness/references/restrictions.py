@@ -26,9 +26,9 @@ def breaks_a_restriction(instance, root, allows_other_keys=False):
         ]
         declared = {key for keys in listings for key in keys}
         others = [key for key in value if key not in declared]
-        if any(not _is_asked_for(key, parts) for key in others):
-            if declared and not allows_other_keys:
-                return True
+        is_closed = declared and not allows_other_keys
+        if is_closed and not all(_is_asked_for(key, parts) for key in others):
+            return True
         if list(value)[len(value) - len(others) :] != others:
             return True
         if listings and not any(_is_in_order(value, keys) for keys in listings):

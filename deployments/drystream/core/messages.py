@@ -99,9 +99,9 @@ class Constraint:
     field: str
     """The request field to blame if the constraint cannot be enforced."""
     demands: bytes = b""
-    """What the request demands, pickled for the process that makes a grammar of it."""
+    """Pickled, for the process that writes the grammar."""
     lark: str = ""
-    """That grammar in llguidance's terms, for the engine. The resolver fills it in last."""
+    """That grammar, for the engine."""
     owner: str = ""
     """The same for all the choices of one request, which share a budget of time."""
 

@@ -114,7 +114,7 @@ def test_a_bad_field_is_refused_by_name_on_every_route(qwen3, field, value):
         ),
         (
             "/completion",
-            {"prompt": "a", "json_schema": {"type": "integer", "multipleOf": 3}},
+            {"prompt": "a", "json_schema": {"type": "integer", "multipleOf": 0}},
             "multipleOf",
         ),
         (

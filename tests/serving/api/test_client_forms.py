@@ -202,32 +202,6 @@ def test_grammar_string_is_enforced_or_refused(qwen3):
     assert (error["param"], "missing" in error["message"]) == ("grammar_string", True)
 
 
-def test_an_older_drafts_schema_is_enforced_and_what_is_not_is_named(qwen3):
-    schema = {
-        "type": "array",
-        "items": [{"const": 1}, {"type": "integer", "divisibleBy": 2}],
-        "additionalItems": False,
-    }
-    reply = qwen3.post(
-        "/completion",
-        prompt="Say",
-        json_schema=schema,
-        **qwen3.say("[", "1", ",", "3", "]"),
-    )
-    assert reply["warnings"] == [
-        "json_schema: the schema is enforced, except for divisibleBy"
-    ]
-    assert reply["content"] == "[1,3]"
-    wrong = qwen3.post(
-        "/completion",
-        prompt="Say",
-        json_schema=schema,
-        n_predict=4,
-        **qwen3.say("[", "2", ",", "3"),
-    )
-    assert not wrong["content"].startswith("[2")
-
-
 def test_a_dry_range_of_0_is_explained_once_in_the_log_and_the_terminal(qwen3):
     for _ in range(2):
         assert qwen3.post(

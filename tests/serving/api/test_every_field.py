@@ -72,7 +72,7 @@ TEXTS = """
 """
 OBJECTS = """
     audio moderation prompt_cache_options media_io_kwargs mm_processor_kwargs
-    structured_outputs kv_transfer_params ec_transfer_params vllm_xargs
+    kv_transfer_params ec_transfer_params vllm_xargs
     repetition_detection access_programs background_options image storage_routing
     compaction diagnostics resumption thread reasoning.experimental
     thinking.block_binding output_config.task_budget
@@ -102,6 +102,7 @@ ASKING = {
     "messages": [user("Something else")],
     "input": "Something else",
     "prompt": "Something else",
+    "structured_outputs": {"regex": "a+"},
     "logprobs": 1,
     "logit_bias": {"5": 2},
     "chat_template_kwargs": {"enable_thinking": False},

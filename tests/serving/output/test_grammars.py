@@ -45,7 +45,7 @@ def said(server, text, **fields):
         ({"json_schema": ONE_KEY}, '{"a": 1}', '{"a": 1, "b": 2}'),
         ({"json_schema": ONE_KEY}, "{" + " " * 64 + "}", "{" + " " * 65 + "}"),
         (
-            {"json_schema": {"oneOf": [{"type": "number"}, {"type": "integer"}]}},
+            {"json_schema": {"oneOf": [{"type": "null"}, {"type": "integer"}]}},
             "12",
             '"12"',
         ),
@@ -119,7 +119,7 @@ def test_a_pattern_nested_beyond_any_stack_is_refused_before_the_model(qwen3):
     assert refusal(
         qwen3,
         "/completion",
-        {"prompt": "Say", "grammar": f'root ::= {"(" * 50_000}"a"{")" * 50_000}'},
+        {"prompt": "Say", "grammar": f'root ::= {"(" * 30_000}"a"{".)" * 30_000}'},
     )
     assert said(qwen3, '"fine"', json_schema=WORDS) == '"fine"'
     assert qwen3.descendants("drystream:model") == replica != []

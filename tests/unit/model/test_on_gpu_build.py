@@ -33,7 +33,7 @@ def test_its_triton():
     run_tests("--full", "tests/kernel", variables={})
 
 
-@pytest.mark.parametrize("library", ["xgrammar", "llguidance", "tokenizers"])
+@pytest.mark.parametrize("library", ["jsonschema-rs", "llguidance", "tokenizers"])
 def test_it_has_the_library_that_the_other_tests_ran_on(library):
     code = f"from importlib.metadata import version; print(version({library!r}))"
     its_version = subprocess.check_output([gpu_build.PYTHON, "-c", code], text=True)

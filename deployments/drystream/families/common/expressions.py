@@ -3,9 +3,10 @@
 Equal parts are one object, so a grammar is a graph, and parts compare by identity.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any
 
 CodePointRange = tuple[int, int]
 """The first and the last code point."""
@@ -62,26 +63,16 @@ class Recursion(Expression):
         self.is_regular = False
 
 
-_ExpressionT = TypeVar("_ExpressionT", bound=Expression)
-_interned: dict[tuple[Any, ...], Any] = {}
-
-
-def _intern(kind: type[_ExpressionT], *fields: Any) -> _ExpressionT:
+@cache
+def _intern(kind: Callable[..., Expression], *fields: Any) -> Expression:
     """The one expression of this kind with these fields."""
-    key = (kind, *fields)
-    if key not in _interned:
-        _interned[key] = kind(*fields)
-    expression: _ExpressionT = _interned[key]
-    return expression
+    return kind(*fields)
 
 
-def forget_all() -> None:
-    """Frees the memory between two grammars."""
-    _interned.clear()
+forget_all = _intern.cache_clear
 
-
-EMPTY = Sequence(())
-NOTHING = Character((), ())
+EMPTY: Expression = Sequence(())
+NOTHING: Expression = Character((), ())
 """Matches no text at all."""
 
 

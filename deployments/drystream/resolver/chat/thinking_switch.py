@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from drystream.core.json_schema.drafts import without
 from drystream.core.messages import EFFORTS, Json
 from drystream.resolver.chat.probe import Probe
-from drystream.resolver.json_schema.drafts import without
 
 USUAL = "enable_thinking"
 EFFORT = "reasoning_effort"

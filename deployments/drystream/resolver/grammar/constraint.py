@@ -5,12 +5,12 @@ import pickle
 from typing import NamedTuple
 
 from drystream.config import LiveConfig
+from drystream.core.json_schema.drafts import without
 from drystream.core.messages import Chat, Constraint, Grammar, Json, Request
 from drystream.errors import refuse
 from drystream.families import Markers, ReplyShape
 from drystream.families.common.expressions import NOTHING
 from drystream.families.common.segments import ThoughtState
-from drystream.resolver.json_schema.drafts import without
 
 _ANY_ARGUMENTS = {"type": "object"}
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
@@ -22,10 +22,9 @@ class Demands(NamedTuple):
 
     answer: Json | Grammar | None
     tools: dict[str, Json]
-    markers: Markers | None = None
-    """None if the answer is the whole reply."""
+    markers: Markers = Markers()
     shape: ReplyShape | None = None
-    """It still lacks the grammars of the answer and the tools."""
+    """It lacks those two grammars. None if the answer is the whole reply."""
     is_free: bool = False
 
 
@@ -92,14 +91,11 @@ def build_constraint(
     if not (chat and markers.family and markers.can_split_reply):
         return Constraint(field, pickle.dumps(Demands(answer, {})))
 
-    has_own_thought = isinstance(answer, Grammar) and markers.thought_is_spelt_in(
-        answer.text
-    )
-    if has_own_thought and thought == "possible":
+    grammar = answer.text if isinstance(answer, Grammar) else ""
+    if thought == "possible" and markers.thought_is_spelt_in(grammar):
         thought = "closed"
     tools = dict.fromkeys(tool_schemas(chat), _ANY_ARGUMENTS) | enforced
     several_calls = chat.parallel_tool_calls and not chat.required_tool
     shape = ReplyShape(thought, NOTHING, {}, several_calls, end_tokens)
-    return Constraint(
-        field, pickle.dumps(Demands(answer, tools, markers, shape, is_free))
-    )
+    demands = Demands(answer, tools, markers, shape, is_free)
+    return Constraint(field, pickle.dumps(demands))

@@ -69,7 +69,7 @@ def _reply(demands: Demands, lark: LarkWriter, vocabulary_size: int) -> Expressi
     elif demands.answer is not None:
         answer = _value(lark, demands.answer)
     markers = demands.markers
-    if not (markers and markers.family and demands.shape):
+    if not (markers.family and demands.shape):
         return answer
 
     tools = {}

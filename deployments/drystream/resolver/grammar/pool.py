@@ -7,7 +7,6 @@ import pickle
 import signal
 import sys
 import uuid
-from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
@@ -153,38 +152,26 @@ class TranslatorPool(WorkerPool):
             _REMEMBERED_CHARACTERS, getsizeof=lambda answer: answer["size"]
         )
         self._in_progress: dict[bytes, asyncio.Task[Json]] = {}
-        self._waiter_counts: Counter[bytes] = Counter()
 
     async def translate(self, constraint: Constraint) -> Constraint:
-        answer = self._answers.get(constraint.demands)
+        """Requests with the same demands share one translation, as in a burst."""
+        demands = constraint.demands
+        answer = self._answers.get(demands)
         if answer is None:
-            answer = await self._shared_answer(constraint.demands)
+            if demands not in self._in_progress:
+                self._in_progress[demands] = asyncio.create_task(self._write(demands))
+            answer = await asyncio.shield(self._in_progress[demands])
         if "error" in answer:
             raise refuse(constraint.field, answer["error"][:_LONGEST_SHOWN_ERROR])
         owner = uuid.uuid4().hex
         return replace(constraint, demands=b"", lark=answer["result"], owner=owner)
 
-    async def _shared_answer(self, demands: bytes) -> Json:
-        """Requests with the same demands share one translation, as in a burst.
-
-        The work goes on for as long as anyone waits for it.
-        """
-        if demands not in self._in_progress:
-            self._in_progress[demands] = asyncio.create_task(self._remembered(demands))
-        work = self._in_progress[demands]
-        self._waiter_counts[demands] += 1
-        try:
-            return await asyncio.shield(work)
-        finally:
-            self._waiter_counts[demands] -= 1
-            if not self._waiter_counts[demands]:
-                del self._waiter_counts[demands]
-                del self._in_progress[demands]
-                work.cancel()
-
-    async def _remembered(self, demands: bytes) -> Json:
+    async def _write(self, demands: bytes) -> Json:
         question = ("translate", _SECONDS_TO_TRANSLATE, demands, self._vocabulary_size)
-        answer = await self._ask(*question)
+        try:
+            answer = await self._ask(*question)
+        finally:
+            del self._in_progress[demands]
         size = len(demands) + sum(map(len, answer.values()))
         self._answers[demands] = answer | {"size": size}
         return answer

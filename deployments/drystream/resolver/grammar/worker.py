@@ -49,7 +49,7 @@ def main() -> None:
     gc.freeze()
     _limit_resources()
     print("ready", flush=True)
-    while sys.stdin.buffer.peek():  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek():  # type: ignore[union-attr]
         job, seconds, arguments = pickle.load(sys.stdin.buffer)
         signal.setitimer(signal.ITIMER_PROF, seconds)
         print(json.dumps(_answer(job, arguments)), flush=True)

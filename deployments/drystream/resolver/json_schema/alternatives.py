@@ -4,14 +4,9 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from drystream.core.json_schema.drafts import listed, properties_of, required_of, unique
 from drystream.core.messages import Json
 from drystream.resolver.json_schema import notation
-from drystream.resolver.json_schema.drafts import (
-    listed,
-    properties_of,
-    required_of,
-    unique,
-)
 
 
 def either(options: list[Json], as_one_of: bool) -> Json:

@@ -6,16 +6,16 @@ root's `$defs`.
 
 from typing import Any
 
-from drystream.core.messages import GRAMMAR_KEYWORD, Json
-from drystream.errors import show
-from drystream.resolver.json_schema.drafts import (
+from drystream.core.json_schema.drafts import (
     SCHEMA_MAPS,
     in_current_draft,
     only,
     unique,
 )
+from drystream.core.json_schema.references import ReferenceIndex
+from drystream.core.messages import GRAMMAR_KEYWORD, Json
+from drystream.errors import show
 from drystream.resolver.json_schema.patterns import respelt
-from drystream.resolver.json_schema.references import ReferenceIndex
 
 STRING_KEYWORDS = ("format", "pattern", "maxLength", "minLength")
 BOUNDS = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")
@@ -100,11 +100,10 @@ class _SchemaConverter:
         return value
 
     def _target(self, holder: Json, keyword: str, place: str) -> Any:
-        reference = holder[keyword]
-        target = self._references.target(holder, reference)
+        target = self._references.target(holder, keyword)
         if target is None:
             raise ValueError(
-                f"at {show(place)}, {show(reference)} is not in this schema, "
+                f"at {show(place)}, {show(holder[keyword])} is not in this schema, "
                 "and no other document is ever fetched"
             )
         # With one anchor of each name, a dynamic reference is an ordinary one.

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
+from drystream.core.json_schema.drafts import listed, properties_of, required_of
 from drystream.core.messages import Json
-from drystream.resolver.json_schema.drafts import listed, properties_of, required_of
 
 
 def with_note(schema: Json, note: str) -> Json:

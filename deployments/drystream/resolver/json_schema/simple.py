@@ -9,21 +9,22 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from drystream.core.messages import Json
-from drystream.families.common.calls.parameters import json_type
-from drystream.resolver.json_schema import notation
-from drystream.resolver.json_schema.alternatives import any_object, are_objects, either
-from drystream.resolver.json_schema.drafts import (
+from drystream.core.json_schema.drafts import (
     DEFINITIONS,
     in_current_draft,
+    json_type,
     listed,
     merged,
     only,
     properties_of,
+    types_of,
     unique,
     without,
 )
-from drystream.resolver.json_schema.references import ReferenceIndex
+from drystream.core.json_schema.references import ReferenceIndex
+from drystream.core.messages import Json
+from drystream.resolver.json_schema import notation
+from drystream.resolver.json_schema.alternatives import any_object, are_objects, either
 
 _JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _VALUES_NOTE = "The value is "
@@ -147,7 +148,7 @@ class _SchemaSimplifier:
             schema = without(schema, "const") | {"enum": [schema["const"]]}
         if _has_one_type(schema):
             return schema
-        kinds = _types_of(schema)
+        kinds = types_of(schema)
         if not kinds:
             return schema
         if self._abilities.type_lists and not _has_structure(schema):
@@ -168,7 +169,7 @@ class _SchemaSimplifier:
         return schema
 
     def _expand_reference(self, holder: Json, depth: int) -> Json:
-        target = self._references.target(holder, holder["$ref"])
+        target = self._references.target(holder)
         if not isinstance(target, dict):
             return {}
         is_cycle = id(target) in self._being_expanded
@@ -209,17 +210,6 @@ def _has_one_type(schema: Json) -> bool:
 
 def _has_structure(schema: Json) -> bool:
     return not schema.keys().isdisjoint(_STRUCTURE_KEYWORDS)
-
-
-def _types_of(schema: Json) -> list[str]:
-    """The types that the schema declares, or else those that its keywords imply."""
-    if declared := listed(schema.get("type")):
-        return unique(map(str, declared))
-    if "properties" in schema:
-        return ["object"]
-    if "items" in schema:
-        return ["array"]
-    return unique(map(json_type, listed(schema.get("enum"))))
 
 
 def _narrowed(schema: Json, kind: str) -> Json:

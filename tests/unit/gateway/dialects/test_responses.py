@@ -155,7 +155,7 @@ def test_allowed_tools_narrow_the_list_and_items_add_to_it():
             },
             [],
         ),
-        ({"tools": [PATCH]}, ["tools"]),
+        ({"tools": [PATCH]}, []),
         (
             {"tools": [{"type": "web_search"}], "tool_choice": "required"},
             ["tools", "tool_choice"],

@@ -216,8 +216,8 @@ def text(**others):
         ),
         (
             ChatRequest,
-            {"tools": [{"function": {"name": "a", "strict": True}}]},
-            "tools[0].function.strict",
+            {"tools": [{"function": {"name": "a", "defer_loading": True}}]},
+            "tools[0].function.defer_loading",
         ),
         (
             ChatRequest,

@@ -4,12 +4,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from drystream.families.common.calls.parameters import (
-    Parameters,
-    Types,
-    allows_string,
-    json_type,
-)
+from drystream.core.json_schema.drafts import json_type
+from drystream.families.common.calls.parameters import Parameters, Types, allows_string
 from drystream.families.common.calls.repairs import PYTHON_LITERAL
 from drystream.families.common.calls.values import read_whole_value
 from drystream.families.common.segments import Call

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from pydantic import Field
@@ -58,8 +57,7 @@ class ToolAddress(NamedTuple):
     name: str
 
 
-@dataclass(frozen=True, slots=True)
-class Tool:
+class Tool(NamedTuple):
     address: ToolAddress
     description: str
     sent: SentTool
@@ -93,8 +91,8 @@ class Toolbox:
         """A tool `added` in the conversation replaces an earlier one with its name."""
         self.hosted_kinds: list[str] = []
         """The types of the tools that a server would have to run, which we drop."""
-        earlier = self._read_all(sent)
-        later = {tool.address: tool for tool in self._read_all(added)}
+        earlier = list(self._read(sent))
+        later = {tool.address: tool for tool in self._read(added)}
         tools = [tool for tool in earlier if tool.address not in later]
         tools += later.values()
 
@@ -133,25 +131,19 @@ class Toolbox:
                 "because drystream runs no tools",
             )
 
-    def _read_all(self, entries: list[SentTool]) -> list[Tool]:
-        return [tool for entry in entries for tool in self._read(entry)]
-
     def _read(
-        self, entry: SentTool, namespace: str = "", preface: str = ""
+        self, entries: list[SentTool], parent: SentTool | None = None
     ) -> Iterator[Tool]:
-        address = ToolAddress(namespace, entry.name)
-        if entry.type in ("function", "custom"):
-            description = "\n\n".join(filter(None, [preface, entry.description]))
-            yield Tool(address, description, entry)
-        elif entry.type == "namespace" and not namespace:
-            yield from self._read_namespace(entry)
-        else:
-            self.hosted_kinds.append(entry.type)
-
-    def _read_namespace(self, entry: SentTool) -> Iterator[Tool]:
-        label = f"Namespace: {entry.name}."
-        # The description can be pages long, so only the first tool carries it.
-        preface = f"{label} {entry.description}".strip()
-        for member in entry.tools:
-            yield from self._read(member, entry.name, preface)
-            preface = label
+        namespace = parent.name if parent else ""
+        label = f"Namespace: {namespace}." if parent else ""
+        # Its description can be pages long, so only its first tool carries that.
+        preface = f"{label} {parent.description}".strip() if parent else ""
+        for entry in entries:
+            if entry.type in ("function", "custom"):
+                description = "\n\n".join(filter(None, [preface, entry.description]))
+                yield Tool(ToolAddress(namespace, entry.name), description, entry)
+                preface = label
+            elif entry.type == "namespace" and not parent:
+                yield from self._read(entry.tools, parent=entry)
+            else:
+                self.hosted_kinds.append(entry.type)

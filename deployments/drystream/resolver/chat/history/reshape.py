@@ -12,8 +12,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from itertools import groupby
 
+from drystream.core.json_schema.drafts import without
 from drystream.core.messages import Json
-from drystream.resolver.json_schema.drafts import without
 
 Messages = list[Json]
 Rewrite = Callable[[Messages], Messages]

@@ -60,10 +60,12 @@ def read_gbnf(grammar: str, vocabulary_size: int) -> Expression:
 def _read_text(word: str) -> Expression | str:
     if word == ".":
         return character(ANY_CHARACTER)
-    if len(word) > 1 and word.startswith('"'):
+    if word in ('"', "["):
+        raise ValueError(f"a {word} is not closed")
+    if word.startswith('"'):
         characters = re.findall(_CHARACTER, word[1:-1], re.DOTALL)
         return text("".join(map(_unescaped, characters)))
-    if len(word) > 1 and word.startswith("["):
+    if word.startswith("["):
         members = _CLASS_MEMBER.findall(word[1:-1].removeprefix("^"))
         ranges = [
             (ord(_unescaped(first)), ord(_unescaped(last or first)))

@@ -10,14 +10,13 @@ from typing import Any
 
 from jsonschema_rs import Draft202012Validator
 
+from drystream.core.json_schema.drafts import json_type, listed, only, unique
 from drystream.core.messages import Json
 from drystream.errors import show
-from drystream.resolver.json_schema.drafts import listed, only, unique
 from drystream.resolver.json_schema.modern import SCALAR_KEYWORDS
 
 Subschema = Json | bool
 
-_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _APPLICATORS = {"$ref", "$defs", "$comment", "allOf", "anyOf", "oneOf"}
 _MOST_COMBINATIONS = 64
 _LARGEST_COUNT = 2**20
@@ -40,23 +39,20 @@ class Branch:
         most = min(map(int, self.each(f"max{unit}")), default=_LARGEST_COUNT)
         return least, most if most < _LARGEST_COUNT else math.inf
 
-    def types(self) -> list[str]:
-        allowed = list(_TYPES)
-        for kinds in map(listed, self.each("type")):
-            with_integers = kinds + ["integer"] * ("number" in kinds)
-            allowed = [kind for kind in allowed if kind in with_integers]
-        if "number" in allowed:
-            allowed.remove("integer")
-        return allowed
-
-    def constants(self) -> list[Any] | None:
-        """All its values, if it lists them."""
+    def values(self) -> tuple[list[Any], list[str]]:
+        """The values that can be listed, and the types of all the others."""
         lists = [[value] for value in self.each("const")] + self.each("enum")
-        if not lists:
-            return None
-        demands = [only(part, *SCALAR_KEYWORDS) for part in self.parts]
-        validator = Draft202012Validator({"allOf": demands}, validate_formats=True)
-        return list(filter(validator.is_valid, lists[0]))
+        if lists:
+            demands = [only(part, *SCALAR_KEYWORDS) for part in self.parts]
+            validator = Draft202012Validator({"allOf": demands}, validate_formats=True)
+            return list(filter(validator.is_valid, lists[0])), []
+        words = [word for word in (True, False, None) if self._allows(json_type(word))]
+        number = "number" if self._allows("number") else "integer"
+        return words, list(filter(self._allows, ("object", "array", "string", number)))
+
+    def _allows(self, kind: str) -> bool:
+        names = {kind, "number"} if kind == "integer" else {kind}
+        return all(names.intersection(listed(kinds)) for kinds in self.each("type"))
 
     def of_items(self) -> list[list[Subschema]]:
         """The schemas for each place in an array. The last holds from there on."""

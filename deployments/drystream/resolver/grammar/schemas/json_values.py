@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+from drystream.core.json_schema.drafts import unique
 from drystream.core.messages import GRAMMAR_KEYWORD, Grammar
 from drystream.families.common import expressions
 from drystream.resolver.grammar.reading.grammars import read_grammar
@@ -21,10 +22,6 @@ from drystream.resolver.grammar.writing.lark import (
     quoted,
 )
 from drystream.resolver.grammar.writing.rewrites import with_json_escapes
-from drystream.resolver.json_schema.drafts import unique
-
-CONSTANTS_OF_TYPE: dict[str, list[Any]] = {"boolean": [True, False], "null": [None]}
-_A_STRING = {"type": "string"}
 
 
 class JsonValues:
@@ -32,6 +29,9 @@ class JsonValues:
 
     Whitespace is a part of the punctuation beside it, and so has a bound.
     """
+
+    bare_key = ""
+    """What a key may be, in a syntax that puts no quotes around it."""
 
     def __init__(self, lark: LarkWriter, finder: BranchFinder, spaces: int = 1) -> None:
         self._lark = lark
@@ -48,17 +48,13 @@ class JsonValues:
         if branch.identity not in self._rules:
             # The name comes first, since the branch may hold itself.
             name = self._rules[branch.identity] = self._lark.new_rule()
-            body = self._body(branch)
+            constants, kinds = branch.values()
+            options = [self.of_type(kind, branch) for kind in kinds]
+            body = any_of([*options, self.constants(constants)])
             self._lark.define(name, body)
             if body == NOTHING:
                 self._rules[branch.identity] = NOTHING
         return self._rules[branch.identity]
-
-    def _body(self, branch: Branch) -> str:
-        constants = branch.constants()
-        if constants is not None:
-            return self.constants(constants)
-        return any_of(self.of_type(kind, branch) for kind in branch.types())
 
     def of_type(self, kind: str, branch: Branch) -> str:
         if kind == "object":
@@ -67,25 +63,19 @@ class JsonValues:
             return self._array(branch)
         if kind == "string":
             return self._string(branch)
-        if kind in CONSTANTS_OF_TYPE:
-            return self.constants(CONSTANTS_OF_TYPE[kind])
         return self._lark.rule(scalars.number(kind, branch))
 
     def constants(self, values: list[Any]) -> str:
-        texts = [value for value in values if isinstance(value, str)]
-        options = [self._listed_strings(texts)]
-        spellings = []
-        for value in values:
-            if isinstance(value, dict | list):
-                options.append(self.value([_schema_of(value)]))
-            elif not isinstance(value, str):
-                spellings += spellings_of(value)
-        return any_of([*options, self._lark.literals(spellings)])
+        texts, words, nested = by_kind(values)
+        options = [self.value([_schema_of(value)]) for value in nested]
+        options += [
+            self._listed_strings(texts),
+            self._lark.literals(spellings_of(words)),
+        ]
+        return any_of(options)
 
     def _listed_strings(self, texts: list[str]) -> str:
-        return self._lark.literals(
-            each for text in texts for each in spellings_of(text)
-        )
+        return self._lark.literals(spellings_of(texts))
 
     def _string(self, branch: Branch) -> str:
         for grammar in grammars_of(branch):
@@ -94,9 +84,8 @@ class JsonValues:
             return self._lark.expression(expressions.sequence(quote, body, quote))
         return self._lark.rule(scalars.json_string(branch))
 
-    def _in_brackets(
-        self, opening: str, contents: str, closing: str, may_be_empty: bool
-    ) -> str:
+    def _in_brackets(self, brackets: str, contents: str, may_be_empty: bool) -> str:
+        opening, closing = brackets[0], brackets[1]
         closers = [in_turn(contents, rf"/{self._space}\{closing}/")]
         if may_be_empty:
             closers.append(quoted(closing))
@@ -116,7 +105,7 @@ class JsonValues:
             more = in_turn(self._comma, entries[index], rest)
             rest = self._lark.rule(more if index < least else any_of([more, EMPTY]))
         contents = in_turn(entries[0], rest) if most else NOTHING
-        return self._in_brackets("[", contents, "]", may_be_empty=not least)
+        return self._in_brackets("[]", contents, may_be_empty=not least)
 
     def _more(self, entry: str, least: int, most: float) -> str:
         if not most:
@@ -124,10 +113,9 @@ class JsonValues:
         return f"({self._comma} {entry}){count(max(least, 0), most)}"
 
     def _object(self, branch: Branch) -> str:
-        may_be_empty = not (
-            branch.names_in("required") or branch.counts("Properties")[0]
-        )
-        return self._in_brackets("{", self._members(branch), "}", may_be_empty)
+        least, _ = branch.counts("Properties")
+        may_be_empty = not (least or branch.names_in("required"))
+        return self._in_brackets("{}", self._members(branch), may_be_empty)
 
     def _members(self, branch: Branch) -> str:
         """One member or more: the declared ones in order, and then any others."""
@@ -172,17 +160,38 @@ class JsonValues:
         return self._listed_strings([name])
 
     def _other_key(self, schemas: list[Subschema], declared: list[str]) -> str:
-        if schemas:
-            return self.value([_A_STRING, *schemas])
-        taken = [each for name in declared for each in spellings_of(name)]
-        return self._lark.terminal([scalars.json_string(Branch())], but=taken)
+        if schemas or self.bare_key:
+            return self._key_without_escapes(schemas, declared)
+        any_string = scalars.json_string(Branch())
+        return self._lark.terminal([any_string], but=spellings_of(declared))
+
+    def _key_without_escapes(
+        self, schemas: list[Subschema], declared: list[str]
+    ) -> str:
+        quote = EMPTY if self.bare_key else quoted('"')
+        characters = self.bare_key or r'[^"\\\x00-\x1f]*'
+        options = []
+        for branch in self._finder.of_all(schemas):
+            constants, kinds = branch.values()
+            demands = [f"/{characters}/", *scalars.plain_string(branch)]
+            if "string" not in kinds:
+                demands.append(self._lark.literals(by_kind(constants)[0]))
+            options.append(self._lark.terminal(demands, but=declared))
+        return self._lark.terminal([in_turn(quote, any_of(options), quote)])
 
 
-def spellings_of(scalar: Any) -> list[str]:
-    spellings = [json.dumps(scalar), json.dumps(scalar, ensure_ascii=False)]
-    if isinstance(scalar, float) and scalar.is_integer():
-        spellings.append(str(int(scalar)))
-    return unique(spellings)
+def by_kind(values: list[Any]) -> tuple[list[str], list[Any], list[Any]]:
+    """The strings, the other scalars, and the lists and objects."""
+    texts = [value for value in values if isinstance(value, str)]
+    nested = [value for value in values if isinstance(value, dict | list)]
+    words = [value for value in values if not isinstance(value, str | dict | list)]
+    return texts, words, nested
+
+
+def spellings_of(values: list[Any]) -> list[str]:
+    whole = [int(each) for each in values if type(each) is float and each.is_integer()]
+    plain = [json.dumps(each, ensure_ascii=False) for each in values + whole]
+    return [*plain, *map(json.dumps, values)]
 
 
 def grammars_of(branch: Branch) -> list[expressions.Expression]:

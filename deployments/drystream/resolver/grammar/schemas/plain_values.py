@@ -1,7 +1,6 @@
 """The two syntaxes whose strings have no escapes: Gemma's, and tagged arguments."""
 
 import re
-from typing import Any
 
 from llguidance import regex_to_lark
 
@@ -11,8 +10,8 @@ from drystream.resolver.grammar.reading.regex import read_regex
 from drystream.resolver.grammar.schemas import scalars
 from drystream.resolver.grammar.schemas.branches import Branch, BranchFinder, Subschema
 from drystream.resolver.grammar.schemas.json_values import (
-    CONSTANTS_OF_TYPE,
     JsonValues,
+    by_kind,
     grammars_of,
     spellings_of,
 )
@@ -29,19 +28,10 @@ _WORD = r"""[^{}\[\](),:="'\u201c<>\s\x1c-\x1f]+"""
 _BARE_KEY = f"{_WORD}( {_WORD})*"
 
 
-class _PlainValues(JsonValues):
-    def _other_key(self, schemas: list[Subschema], declared: list[str]) -> str:
-        options = []
-        for branch in self._finder.of_all(schemas):
-            demands = [f"/{_BARE_KEY}/", *scalars.plain_string(branch)]
-            if (constants := branch.constants()) is not None:
-                demands.append(self._lark.literals(_strings_among(constants)))
-            options.append(self._lark.terminal(demands, but=declared))
-        return any_of(options)
-
-
-class TokenQuotedValues(_PlainValues):
+class TokenQuotedValues(JsonValues):
     """As JSON, but its keys are bare and sorted, and its quote is a token."""
+
+    bare_key = _BARE_KEY
 
     def __init__(
         self, lark: LarkWriter, finder: BranchFinder, quote: int, quote_text: str
@@ -71,8 +61,10 @@ class TokenQuotedValues(_PlainValues):
         return self._listed_strings([name])
 
 
-class TaggedValues(_PlainValues):
+class TaggedValues(JsonValues):
     """Each argument is between tags: a string as it is, and any other value as JSON."""
+
+    bare_key = _BARE_KEY
 
     def __init__(
         self, lark: LarkWriter, finder: BranchFinder, tags: ArgumentTags
@@ -83,10 +75,8 @@ class TaggedValues(_PlainValues):
         self._comma = EMPTY
         self._after_value = _regex(tags.after_value)
 
-    def _in_brackets(
-        self, opening: str, contents: str, closing: str, may_be_empty: bool
-    ) -> str:
-        return any_of([contents, *[EMPTY] * may_be_empty])
+    def _in_brackets(self, brackets: str, contents: str, may_be_empty: bool) -> str:
+        return any_of([contents, EMPTY]) if may_be_empty else contents
 
     def _key(self, name: str) -> str:
         return quoted(name)
@@ -96,32 +86,22 @@ class TaggedValues(_PlainValues):
         return self._lark.rule(in_turn(quoted(self._tags.before_key), key, value))
 
     def _after_key(self, branch: Branch) -> str:
-        strings = []
-        others = []
-        constants = branch.constants()
-        if constants is None:
-            constants = []
-            for kind in branch.types():
-                if kind == "string":
-                    strings.append(self._string(branch))
-                elif kind in CONSTANTS_OF_TYPE:
-                    constants += CONSTANTS_OF_TYPE[kind]
-                else:
-                    others.append(self._json.of_type(kind, branch))
-        nested = [each for each in constants if isinstance(each, dict | list)]
-        others.append(self._json.constants(nested))
-        words = [word for each in constants for word in _words_for(each)]
-        strings.append(self._closed(self._lark.literals(_strings_among(constants))))
-        closed_others = [
-            self._closed(self._lark.literals(words)),
-            in_turn(any_of(others), self._after_value),
-        ]
-        return any_of(
-            [
-                in_turn(_regex(self._tags.before_string), any_of(strings)),
-                in_turn(_regex(self._tags.before_other), any_of(closed_others)),
-            ]
-        )
+        constants, kinds = branch.values()
+        texts, words, nested = by_kind(constants)
+        # Templates write past values with Python's `str`, and models follow them.
+        words = [*spellings_of(words), *map(str, words)]
+        strings = [self._closed(self._lark.literals(texts))]
+        in_json = [self._json.constants(nested)]
+        for kind in kinds:
+            if kind == "string":
+                strings.append(self._string(branch))
+            else:
+                in_json.append(self._json.of_type(kind, branch))
+        closed_json = in_turn(any_of(in_json), self._after_value)
+        others = [self._closed(self._lark.literals(words)), closed_json]
+        as_string = in_turn(_regex(self._tags.before_string), any_of(strings))
+        as_other = in_turn(_regex(self._tags.before_other), any_of(others))
+        return any_of([as_string, as_other])
 
     def _string(self, branch: Branch) -> str:
         demands = [*scalars.plain_string(branch), _without(self._tags.close)]
@@ -135,17 +115,6 @@ class TaggedValues(_PlainValues):
     def _closed(self, terminal: str) -> str:
         """One lexeme with its closing tag, which the lexer would else take for text."""
         return self._lark.terminal([in_turn(terminal, self._after_value)])
-
-
-def _strings_among(values: list[Any]) -> list[str]:
-    return [value for value in values if isinstance(value, str)]
-
-
-def _words_for(value: Any) -> list[str]:
-    """Templates write past values with Python's `str`, and models follow them."""
-    if isinstance(value, str | dict | list):
-        return []
-    return [*spellings_of(value), str(value)]
 
 
 def _regex(pattern: str) -> str:

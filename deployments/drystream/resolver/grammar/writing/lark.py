@@ -7,7 +7,6 @@ expression. A name in lower case is a rule of the parser.
 import json
 import math
 from collections.abc import Iterable
-from itertools import groupby
 
 from llguidance import LLMatcher
 
@@ -134,36 +133,14 @@ class _ExpressionWriter:
         if isinstance(part, Choice):
             return any_of(self.name(option, in_lexeme) for option in part.children)
         if isinstance(part, Sequence):
-            if in_lexeme:
-                return self._sequence_in_lexeme(part)
-            names = [self.name(item, in_lexeme) for item in self._division.items(part)]
-            return in_turn(*names)
+            items = part.children if in_lexeme else self._division.items(part)
+            return in_turn(*[self.name(item, in_lexeme) for item in items])
         child = self.name(part.children[0], in_lexeme)
         if isinstance(part, Repeat):
             return child + count(part.least, part.most or math.inf)
         return child
 
-    def _sequence_in_lexeme(self, part: Sequence) -> str:
-        """Fixed text is written as one string, which llguidance holds in one node."""
-        words = []
-        runs = groupby(part.children, key=lambda item: bool(_only_character(item)))
-        for is_fixed, run in runs:
-            if is_fixed:
-                literal = "".join(map(_only_character, run))
-                words.append(quoted(literal))
-            else:
-                words += [self.name(item, in_lexeme=True) for item in run]
-        return in_turn(*words)
-
 
 def _character_class(part: Character) -> str:
     spans = [rf"\x{{{first:x}}}-\x{{{last:x}}}" for first, last in part.ranges]
     return f"/[{''.join(spans)}]/"
-
-
-def _only_character(part: Expression) -> str:
-    """The one character that the part matches, or "" if there is not just one."""
-    match part:
-        case Character(ranges=[(first, last)]) if first == last:
-            return chr(first)
-    return ""

@@ -1,7 +1,7 @@
 """Makes one grammar of another."""
 
 import json
-from functools import cache
+from collections.abc import Callable
 
 from drystream.families.common.expressions import (
     EMPTY,
@@ -23,15 +23,9 @@ _ESCAPED_IN_JSON = (*range(0x20), ord('"'), ord("\\"))
 
 def with_json_escapes(grammar: Expression) -> Expression:
     """The same texts, as they stand between the quotes of a JSON string."""
-    copies: dict[Recursion, Recursion] = {}
 
-    @cache
+    @_through_recursion
     def escaped(part: Expression) -> Expression:
-        if isinstance(part, Recursion):
-            if part not in copies:
-                copies[part] = Recursion(())
-                copies[part].children = (escaped(part.children[0]),)
-            return copies[part]
         if isinstance(part, Character):
             return _escaped_character(part)
         return _with_children(part, [escaped(child) for child in part.children])
@@ -54,17 +48,10 @@ def without_loops_in_loops(grammar: Expression) -> Expression:
 
     Otherwise the parser tries every way to divide a run of X.
     """
-    copies: dict[tuple[Recursion, bool], Recursion] = {}
 
-    @cache
+    @_through_recursion
     def rewritten(part: Expression, is_in_loop: bool) -> Expression:
         """`is_in_loop` says that the part makes up a whole round of a loop."""
-        if isinstance(part, Recursion):
-            if (part, is_in_loop) not in copies:
-                copy = Recursion(())
-                copies[part, is_in_loop] = copy
-                copy.children = (rewritten(part.children[0], is_in_loop),)
-            return copies[part, is_in_loop]
         if isinstance(part, Repeat) and part.least <= 1 and part.most is None:
             one_round = rewritten(part.children[0], True)
             if not is_in_loop:
@@ -77,6 +64,22 @@ def without_loops_in_loops(grammar: Expression) -> Expression:
         return _with_children(part, children)
 
     return rewritten(grammar, False)
+
+
+def _through_recursion(rewrite: Callable[..., Expression]) -> Callable[..., Expression]:
+    """Rewrites each part once, and a recursion by way of a copy that is filled last."""
+    done: dict[tuple[object, ...], Expression] = {}
+
+    def once(part: Expression, *context: object) -> Expression:
+        key = (part, *context)
+        if key not in done and isinstance(part, Recursion):
+            done[key] = Recursion(())
+            done[key].children = (once(part.children[0], *context),)
+        elif key not in done:
+            done[key] = rewrite(part, *context)
+        return done[key]
+
+    return once
 
 
 def _with_children(part: Expression, children: list[Expression]) -> Expression:

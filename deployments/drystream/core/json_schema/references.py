@@ -5,8 +5,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urljoin
 
-from drystream.core.messages import Json
-from drystream.resolver.json_schema.drafts import DEFINITIONS, SCHEMA_MAPS
+from drystream.core.json_schema.drafts import DEFINITIONS, SCHEMA_MAPS, Json
 
 _DATA_KEYWORDS = {"const", "enum", "default", "examples"}
 
@@ -15,11 +14,11 @@ class ReferenceIndex:
     """Knows a document's schemas by their identity."""
 
     def __init__(self, root: Json) -> None:
+        self._root = root
         self._named: dict[tuple[str, str], Json] = {("", ""): root}
         """By address and anchor."""
         self._bases: dict[int, str] = {}
         self.dynamic_anchors: Counter[str] = Counter()
-        self._add(root, base="")
 
     def _add(self, schema: Any, base: str) -> None:
         """A `$ref` can point anywhere, so unknown keywords are searched too."""
@@ -44,10 +43,13 @@ class ReferenceIndex:
             elif keyword not in _DATA_KEYWORDS:
                 self._add(value, base)
 
-    def target(self, holder: Json, reference: object) -> Any:
+    def target(self, holder: Json, keyword: str = "$ref") -> Any:
         """What `holder` refers to, or None if that is not in this document."""
+        reference = holder.get(keyword)
         if not isinstance(reference, str):
             return None
+        if not self._bases:  # most schemas have no reference, and need no index
+            self._add(self._root, base="")
         found = self._find(self._bases.get(id(holder), ""), reference)
         if found is None:
             # Generators give each subschema an ID, and still point from the root.

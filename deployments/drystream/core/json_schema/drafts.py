@@ -1,13 +1,16 @@
-"""The keywords of drafts 4 to 7 and of OpenAPI, as draft 2020-12 has them."""
+"""Reads the keywords of one schema, in drafts 4 to 2020-12 and as OpenAPI has them."""
 
 from collections.abc import Iterable
 from typing import Any
 
-from drystream.core.messages import Json
+Json = dict[str, Any]
 
 DEFINITIONS = ("$defs", "definitions")
 SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas")
 _INCLUSIVE_BOUNDS = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
+_IMPLIED_TYPES = {"properties": "object", "items": "array"}
+_TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", str: "string"}
+_TYPE_NAMES |= {list: "array", dict: "object"}
 
 
 def without(schema: Json, *keywords: str) -> Json:
@@ -26,20 +29,31 @@ def unique(texts: Iterable[str]) -> list[str]:
 def listed(value: Any) -> list[Any]:
     if value is None:
         return []
-    if isinstance(value, list):
-        return value
-    return [value]
+    return value if isinstance(value, list) else [value]
 
 
 def properties_of(schema: Json) -> Json:
     properties = schema.get("properties")
-    if isinstance(properties, dict):
-        return properties
-    return {}
+    return properties if isinstance(properties, dict) else {}
 
 
 def required_of(schema: Json) -> list[str]:
     return [name for name in listed(schema.get("required")) if isinstance(name, str)]
+
+
+def json_type(value: Any) -> str:
+    return _TYPE_NAMES.get(type(value), "null")
+
+
+def constants_of(schema: Json) -> list[Any]:
+    return [schema["const"]] if "const" in schema else listed(schema.get("enum"))
+
+
+def types_of(schema: Json) -> list[str]:
+    """The types that the schema declares, or else those that its keywords imply."""
+    declared = [str(kind).lower() for kind in listed(schema.get("type"))]
+    implied = [kind for keyword, kind in _IMPLIED_TYPES.items() if keyword in schema]
+    return unique(declared or list(map(json_type, constants_of(schema))) or implied)
 
 
 def merged(schemas: list[Json]) -> Json:
@@ -76,11 +90,10 @@ def in_current_draft(schema: Json) -> Json:
 
 def _lower_types(schema: Json) -> Json:
     """Gemini's clients write types in capitals."""
-    kinds = schema.get("type")
-    if isinstance(kinds, str):
-        return schema | {"type": kinds.lower()}
-    if isinstance(kinds, list) and all(isinstance(kind, str) for kind in kinds):
-        return schema | {"type": unique(kind.lower() for kind in kinds)}
+    if isinstance(schema.get("type"), str):
+        return schema | {"type": schema["type"].lower()}
+    if schema.get("type") and isinstance(schema["type"], list):
+        return schema | {"type": types_of(schema)}
     return schema
 
 

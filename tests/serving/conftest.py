@@ -185,6 +185,7 @@ def _vision_model_with_adapters(folder, model):
         name: str(adapters.adapter(folder / name, model, modules=names))
         for name, names in modules.items()
     }
+    paths["strict"] = {"path": paths["text-only"], "strict_tools": True}
     packaging.put_inside_a_vision_model(model)
     return {"adapters": paths, "engine_args": {"max_lora_rank": 8}}
 

@@ -148,6 +148,17 @@ def test_every_dialect_has_strict_tools(qwen3, route, tool):
     assert "warnings" not in loose
 
 
+@pytest.mark.parametrize("server", ["llama3.1"], indirect=True)
+def test_the_setting_makes_every_tool_strict(server):
+    """One of this model's adapters has it."""
+    say = server.say('{"name": "switch", "parameters": {"on": "yes"}}')
+    body = {"tools": [SWITCH], "parallel_tool_calls": False, "max_tokens": 200} | say
+    strict = NamedModel(server.server, "strict", server.model)
+    for model, is_held in ((server, False), (strict, True)):
+        ((_, arguments),) = replies.chat(model, False, **body)["tool_calls"]
+        assert (arguments["on"] != "yes") == is_held
+
+
 def test_json_mode_leaves_room_for_a_call(qwen3):
     body = {"tools": [WEATHER], "response_format": {"type": "json_object"}}
     call = replies.chat(

@@ -224,7 +224,8 @@ def test_costly_grammars_let_an_ordinary_one_pass_and_too_many_are_turned_away(
 
 
 @pytest.mark.full
-def test_a_grammar_that_explodes_is_ended(translate):
+def test_a_grammar_that_explodes_is_ended(translate, monkeypatch):
+    monkeypatch.setattr(pool, "_SECONDS_TO_TRANSLATE", 1)
     with pytest.raises(RequestError, match=r"too complex|too large"):
         translate(explosive("s"))
 

@@ -25,6 +25,7 @@ from benchmarks.common import row, spread, table
 from benchmarks.load import AS_SHIPPED, PLAIN, PRESET, complete
 from benchmarks.servers import SAME_ENGINE, vllm_serve
 from drystream.config.settings import has_cpu_build
+from harness.inputs.random_grammars import STRING, members
 from harness.servers import gpu_build
 from harness.servers.engine_device import (
     IS_INTERPRETED,
@@ -38,6 +39,10 @@ from harness.tiny_models import shapes
 STREAMS = (1, 32, 256)
 REQUESTS_PER_STREAM = 3
 SAMPLINGS = {"plain": PLAIN, "DRY": PLAIN | {"dry_multiplier": 0.8}, "preset": PRESET}
+RECORD = members(name=STRING | {"maxLength": 20}, paid={"type": "boolean"})
+# No reply is long enough to end this list.
+RECORDS = {"type": "array", "items": RECORD | {"required": ["name"]}, "minItems": 500}
+SCHEMA = {"schema": PLAIN | {"structured_outputs": {"json": RECORDS}}}
 LEAST_SHARES = {"DRY": 97, "preset": 95}
 MOST_DELAY_MS = 10
 LARGEST_BLOCK = 1200  # a hybrid model's block, and another that MTP reads again
@@ -99,7 +104,7 @@ async def take_turn(port, streams, fields):
                 port,
                 prompt=random_prompt(),
                 max_tokens=round(REPLY_TOKENS * lengths.uniform(0.5, 1.5)),
-                ignore_eos=True,
+                ignore_eos="structured_outputs" not in fields,
                 **fields,
             )
             for _ in range(REQUESTS_PER_STREAM)
@@ -145,9 +150,9 @@ def verdict(sampling, share, delay_ms):
 def compare_speed(folder, turn_count):
     model = shapes.write(SHAPE, folder / "models" / SHAPE)
     with peer(model, folder) as endpoint:
-        theirs = measure(endpoint, {"plain": PLAIN}, turn_count)
+        theirs = measure(endpoint, {"plain": PLAIN} | SCHEMA, turn_count)
     with drystream(model, folder / "speed") as endpoint:
-        ours = measure(endpoint, SAMPLINGS, turn_count)
+        ours = measure(endpoint, SAMPLINGS | SCHEMA, turn_count)
 
     print(
         f"The {SHAPE} shape, {PROMPT_TOKENS} tokens in and about {REPLY_TOKENS} out:\n"
@@ -155,10 +160,11 @@ def compare_speed(folder, turn_count):
     rate = ("Tokens/s", "% of vLLM's")
     table("Streams", "Server", *rate, "First token, ms", "Later by, ms", "Goals")
     for (streams, sampling), turns in ours.items():
-        reference = median_turn(theirs[streams, "plain"])
-        if sampling == "plain":
-            rates, waits = zip(*theirs[streams, "plain"], strict=True)
-            row(streams, "vLLM", spread(rates), "", spread(waits), "", "")
+        peer_turns = theirs.get((streams, sampling), theirs[streams, "plain"])
+        reference = median_turn(peer_turns)
+        if (streams, sampling) in theirs:
+            rates, waits = zip(*peer_turns, strict=True)
+            row(streams, f"vLLM, {sampling}", spread(rates), "", spread(waits), "", "")
         rates, waits = zip(*turns, strict=True)
         own = median_turn(turns)
         share = 100 * own.tokens_per_second / reference.tokens_per_second

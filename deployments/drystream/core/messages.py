@@ -201,6 +201,16 @@ class ThoughtBudget:
     """These find the thought, even if the client gets the reply unsplit."""
 
 
+class ReplySchemas(NamedTuple):
+    """What a finished reply has to fit. Each schema is in JSON."""
+
+    field: str
+    answer: str
+    tools: dict[str, str]
+    needs_call: bool
+    parser_settings: ParserSettings | None
+
+
 @dataclass(frozen=True)
 class OutputRules:
     stops: list[str]
@@ -211,17 +221,7 @@ class OutputRules:
     hides_thoughts: bool = False
     banned_phrases: list[bytes] = field(default_factory=list)
     """Case-folded, distinct and sorted."""
-
-
-@dataclass(frozen=True)
-class ReplySchemas:
-    """What a finished reply has to fit. Each schema is in JSON."""
-
-    field: str
-    answer: str
-    tools: dict[str, str]
-    needs_call: bool
-    parser_settings: ParserSettings | None
+    schemas: ReplySchemas | None = None
 
 
 @dataclass(frozen=True)
@@ -239,7 +239,6 @@ class Prepared:
     """The request's settings that have no effect, each with the reason."""
     table_id: str
     """The ID of the `TokenTable` that spells these jobs' tokens."""
-    schemas: ReplySchemas | None = None
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from drystream.families.common.expressions import (
-    Expression,
-    repeat,
-    sequence,
-    text,
-    token,
-)
+from drystream.core.expressions import Expression, repeat, sequence, text, token
 from drystream.families.common.segments import (
     RESULT_ROLES,
     Parser,
@@ -79,8 +73,8 @@ class ReplyShape:
             return sequence(call, repeat(sequence(*separator, call)))
         return call
 
-    def tokens_but(self, markers: Iterable[int]) -> Expression:
-        return repeat(token(*markers, *self.end_tokens, negated=True))
+    def token_but(self, markers: Iterable[int]) -> Expression:
+        return token(*markers, *self.end_tokens, negated=True)
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,10 @@ class Resolver:
             split_markers = False
             thought = "closed"
         rules = build_output_rules(facts, request, prompts[0], split_markers)
-        rules = replace(rules, banned_phrases=self._phrases_of(request))
+        schemas = reply_schemas(facts, request, prompts[0], self.config)
+        rules = replace(
+            rules, banned_phrases=self._phrases_of(request), schemas=schemas
+        )
         end_tokens = list(rules.end_tokens)
         constraint = build_constraint(
             request, facts.markers, thought, end_tokens, self.config
@@ -132,16 +135,8 @@ class Resolver:
         if isinstance(source, Chat):
             inert.update(inert_in_chat(request, source, facts, budget))
         settings = self.generation_settings(sampling, breakers, request)
-        schemas = reply_schemas(facts, request, prompts[0], self.config)
         return Prepared(
-            self.name,
-            jobs,
-            rules,
-            thought_budgets,
-            settings,
-            inert,
-            facts.table_id,
-            schemas,
+            self.name, jobs, rules, thought_budgets, settings, inert, facts.table_id
         )
 
     def apply_template(self, chat: Chat) -> str:

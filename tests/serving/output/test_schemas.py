@@ -76,6 +76,14 @@ def test_an_invalid_call_is_never_sent(qwen3, streamed, first_piece):
     assert "arguments" not in error
 
 
+def test_a_strict_call_that_cannot_be_read_is_no_answer(qwen3):
+    tool = {"name": "f", "parameters": {"type": "object"}, "strict": True}
+    call = '\n{"name": "f", "arguments": {"a": 1, "a": 2}}\n'
+    say = qwen3.say("<tool_call>", call, "</tool_call>")
+    body = {"messages": replies.HELLO, "tools": [{"function": tool}]} | say
+    assert "cannot be read" in error_of(qwen3, CHAT, False, **body)
+
+
 def test_an_unsplit_reply_is_checked_without_its_thought(qwen3):
     body = {"messages": replies.HELLO, "json_schema": SET, "reasoning_format": "none"}
     thought = ("<think>", "hm", "</think>")
@@ -121,7 +129,10 @@ def test_a_strict_tool_leaves_the_model_free_until_it_opens_a_call(qwen3):
         body = {"tools": [STRICT_SWITCH, WEATHER], "parallel_tool_calls": False}
         return replies.chat(qwen3, True, **body, max_tokens=200, **qwen3.say(*pieces))
 
-    assert reply("<think>", "hm", "</think>", "No {call}.")["content"] == "No {call}."
+    thought = ("<think>", "No ", "<tool_call>", " is needed.", "</think>")
+    assert reply(*thought, "No {call}.")["content"] == "No {call}."
+    _, held = reply(*thought, *call_of("switch", {"on": 1}))["tool_calls"][0]
+    assert is_switch(held)
     loose = reply("So: ", *call_of("weather", {"town": 1}))
     assert (loose["content"], loose["tool_calls"]) == (
         "So: ",
@@ -250,6 +261,8 @@ def test_allowed_tools_on_chat(qwen3):
     )
     assert [name for name, _ in reply["tool_calls"]] == ["switch"]
     assert '"other" is not among' in refusal(qwen3, CHAT, allowing("other"))
+    empty = allowing("switch") | {"tool_choice": {"type": "allowed_tools"}}
+    assert refusal(qwen3, CHAT, empty).startswith("tool_choice")
 
 
 @pytest.mark.parametrize(

@@ -130,9 +130,10 @@ def call_judge(model, translate, **body):
     """Tells whether a call to `save` can be written, and is then read as it was."""
     body["chat_template_kwargs"] = {"enable_thinking": False}
     new_grammar, read = grammar_of(model, translate, **body), reader(model, **body)
+    lead = model.tokens(["</think>"]) * ("deepseek-r1" in model.folder.name)
 
     def judge(arguments, name="save"):
-        tokens = [*write(model, [[name, arguments]]).tokens, model.end_token]
+        tokens = [*lead, *write(model, [[name, arguments]]).tokens, model.end_token]
         if not new_grammar().accept_tokens("", tokens):
             return False
         (call,) = read([Chunk(tokens, last=True)]).calls
@@ -160,7 +161,14 @@ def test_the_mask_holds_a_parameter_to_its_schema(release, translate, name, case
 
 @each_syntax
 def test_the_mask_holds_the_parameters_together(release, translate, name):
-    for case in ("dependencies", "a map", "keys by pattern", "counted keys", "allOf"):
+    for case in (
+        "dependencies",
+        "a map",
+        "keys by pattern",
+        "texts by pattern",
+        "counted keys",
+        "allOf",
+    ):
         schema, right, wrong = MASKED[case]
         judge = call_judge(release(name), translate, tools=saving(schema))
         assert list(filter(judge, right + wrong)) == right, case

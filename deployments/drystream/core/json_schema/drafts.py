@@ -32,8 +32,8 @@ def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def properties_of(schema: Json) -> Json:
-    properties = schema.get("properties")
+def properties_of(schema: Json, keyword: str = "properties") -> Json:
+    properties = schema.get(keyword)
     return properties if isinstance(properties, dict) else {}
 
 

@@ -3,16 +3,17 @@
 from abc import abstractmethod
 from collections.abc import Callable, Collection
 
-from drystream.families.common.calls.extent import CallRules
-from drystream.families.common.calls.reading import CallText, ParsedCalls
-from drystream.families.common.expressions import (
+from drystream.core.expressions import (
     Expression,
     choice,
     optional,
     repeat,
     sequence,
     text,
+    token,
 )
+from drystream.families.common.calls.extent import CallRules
+from drystream.families.common.calls.reading import CallText, ParsedCalls
 from drystream.families.common.marked_parser import MarkedParser
 from drystream.families.common.segments import Parser, ParserSettings, Role, TokenBytes
 from drystream.families.family import Family, Markers, PromptEnd, ReplyShape, last_index
@@ -92,7 +93,7 @@ class MarkedFamily(Family):
         without_thought = sequence(*lead, answer)
         if shape.thought == "closed" or Role.THOUGHT_OPEN not in markers.ids:
             return without_thought
-        thought = shape.tokens_but(markers.roles)
+        thought = repeat(shape.token_but(markers.roles))
         closer = markers.marker_format(Role.THOUGHT_CLOSE)
         # Side by side, the newlines and the answer can be one lexeme, even if the
         # answer may begin with a newline.
@@ -103,8 +104,19 @@ class MarkedFamily(Family):
         return choice(without_thought, sequence(*lead, opener, from_inside_thought))
 
     def free_reply_format(self, shape: ReplyShape, markers: Markers) -> Expression:
-        free = shape.tokens_but(markers.call_openers)
-        return sequence(free, repeat(sequence(self.calls_format(shape, markers), free)))
+        """A call in a thought is free too, since its marker may only be mentioned."""
+        calls = self.calls_format(shape, markers)
+        opener, closer = map(markers.ids.get, (Role.THOUGHT_OPEN, Role.THOUGHT_CLOSE))
+        if opener is None or closer is None:
+            return repeat(choice(shape.token_but(markers.call_openers), calls))
+        # llguidance takes a token for only one terminal, so no two may share one.
+        free = shape.token_but([*markers.call_openers, opener])
+        thought = repeat(shape.token_but([closer]))
+        parts = choice(free, calls, sequence(token(opener), thought, token(closer)))
+        reply = sequence(repeat(parts), optional(token(opener), thought))
+        if shape.thought == "open":
+            return sequence(thought, optional(token(closer), reply))
+        return reply
 
     def calls_format(self, shape: ReplyShape, markers: Markers) -> Expression:
         """The grammar of a reply's calls, from their first marker on."""

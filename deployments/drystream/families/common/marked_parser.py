@@ -67,6 +67,7 @@ class MarkedParser:
         self._has_named_a_thought = False
         self.in_thought = settings.thought == "open"
         self.markers_swallowed = 0
+        self.has_unreadable_call = False
 
     @property
     def in_markup(self) -> bool:
@@ -209,11 +210,13 @@ class MarkedParser:
 
     def _settle(self, settled: SettledCall) -> list[TokenPart]:
         """Gives the parts that have to be read again."""
+        was_marked = self._call is not None and not self._call.is_bare
         self._call = None
         calls, parts, rest = settled
         if parts and parts[-1].role is Role.CALL_CLOSE:
             self.markers_swallowed += 1
         if not calls:
+            self.has_unreadable_call |= was_marked and not self.in_thought
             # What is not a call is text, so that nothing is lost.
             for part in parts:
                 self._write(_as_text(part), part.position)

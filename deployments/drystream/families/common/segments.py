@@ -119,6 +119,8 @@ class Parser(Protocol):
     """Reads one reply. Its segments depend on the tokens alone."""
 
     markers_swallowed: int
+    has_unreadable_call: bool
+    """A marker opened a call outside a thought, and what followed was none."""
 
     @property
     def in_thought(self) -> bool: ...

@@ -6,10 +6,10 @@ Each call has markers around a name and JSON.
 import re
 from collections.abc import Collection
 
+from drystream.core.expressions import Expression, sequence, text
 from drystream.families.common.calls.json_calls import read_arguments
 from drystream.families.common.calls.reading import NAME, SPACE, CallText, ParsedCalls
 from drystream.families.common.calls.repairs import MISSING_SEPARATOR
-from drystream.families.common.expressions import Expression, sequence, text
 from drystream.families.common.marked_family import MarkedFamily
 from drystream.families.common.segments import Role
 from drystream.families.family import THINK_TAGS, Markers, ReplyShape

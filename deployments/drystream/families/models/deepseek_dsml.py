@@ -5,8 +5,9 @@ DSML is an XML whose tags each hold one marker token.
 
 import re
 from collections.abc import Collection
+from typing import Any
 
-from drystream.families.common.calls.extent import CallRules
+from drystream.core.expressions import Expression, optional, sequence, text
 from drystream.families.common.calls.json_calls import read_arguments
 from drystream.families.common.calls.reading import (
     MARKERS,
@@ -16,16 +17,9 @@ from drystream.families.common.calls.reading import (
     ParsedCalls,
 )
 from drystream.families.common.calls.tagged import TaggedReader, Tags
-from drystream.families.common.expressions import Expression, optional, sequence, text
 from drystream.families.common.marked_family import NEWLINES, MarkedFamily
 from drystream.families.common.marked_parser import MarkedParser
-from drystream.families.common.segments import (
-    ParserSettings,
-    Role,
-    Segment,
-    TokenBytes,
-    TokenPart,
-)
+from drystream.families.common.segments import Role, Segment, TokenPart
 from drystream.families.family import THINK_TAGS, ArgumentTags, Markers, ReplyShape
 
 _DSML = "｜DSML｜"
@@ -59,14 +53,8 @@ class _DsmlParser(MarkedParser):
     From there on, parsing is the same as in other families.
     """
 
-    def __init__(
-        self,
-        settings: ParserSettings,
-        token_bytes: TokenBytes,
-        rules: CallRules,
-        drops_leading_space: bool,
-    ) -> None:
-        super().__init__(settings, token_bytes, rules, drops_leading_space)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._tag: list[TokenPart] = []
         self._tag_name: bytes | None = None
         """What has followed the marker token. None until that token has come."""

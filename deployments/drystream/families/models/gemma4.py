@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection
 from typing import ClassVar
 
+from drystream.core.expressions import Expression, sequence, text
 from drystream.families.common.calls.json_calls import finish_call, read_arguments
 from drystream.families.common.calls.reading import (
     MARKERS,
@@ -18,7 +19,6 @@ from drystream.families.common.calls.reading import (
 )
 from drystream.families.common.calls.repairs import MISSING_QUOTE, OTHER_QUOTES
 from drystream.families.common.calls.values import JsonReader
-from drystream.families.common.expressions import Expression, sequence, text
 from drystream.families.common.marked_family import MarkedFamily
 from drystream.families.common.segments import Role
 from drystream.families.family import THOUGHT_CHANNEL, Markers

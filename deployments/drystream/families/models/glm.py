@@ -5,9 +5,9 @@ A call is `NAME<arg_key>KEY</arg_key><arg_value>value</arg_value>`.
 
 from collections.abc import Collection
 
+from drystream.core.expressions import Expression, optional, sequence, text
 from drystream.families.common.calls.reading import MARKERS, NAME, CallText, ParsedCalls
 from drystream.families.common.calls.tagged import TaggedReader, Tags
-from drystream.families.common.expressions import Expression, optional, sequence, text
 from drystream.families.common.marked_family import MarkedFamily
 from drystream.families.family import THINK_TAGS, ArgumentTags, Markers
 from drystream.families.models.qwen3 import Qwen3

@@ -5,7 +5,7 @@ Each message's header says what it is.
 
 from collections.abc import Callable
 
-from drystream.families.common.expressions import (
+from drystream.core.expressions import (
     NOTHING,
     Expression,
     choice,
@@ -59,13 +59,14 @@ class GptOss(Family):
         next_message = sequence(_between_messages(markers), last)
         if shape.thought == "closed":
             return next_message if shape.answer is NOTHING else shape.answer
-        from_inside_thought = sequence(shape.tokens_but(markers.roles), next_message)
+        thought = repeat(shape.token_but(markers.roles))
+        from_inside_thought = sequence(thought, next_message)
         if shape.thought == "open":
             return from_inside_thought
         return choice(last, sequence(_header(markers, "analysis"), from_inside_thought))
 
     def free_reply_format(self, shape: ReplyShape, markers: Markers) -> Expression:
-        free = shape.tokens_but(markers.roles)
+        free = repeat(shape.token_but(markers.roles))
         header = choice(_header(markers, "analysis"), _header(markers, "commentary"))
         message = choice(sequence(header, free), _last_message(shape, markers, free))
         first = message if shape.thought == "possible" else free

@@ -62,6 +62,7 @@ class HarmonyParser:
         self._has_just_begun_body = False
         """The newest token ended a header."""
         self.markers_swallowed = 0
+        self.has_unreadable_call = False
 
     @property
     def in_thought(self) -> bool:
@@ -222,6 +223,7 @@ class HarmonyParser:
         calls, parts, rest = settled
         self._segments += [call for call in calls if isinstance(call, Call)]
         if not calls:
+            self.has_unreadable_call = True
             # What is not a call is text, so that nothing is lost.
             self._begin_text()
             for part in parts:

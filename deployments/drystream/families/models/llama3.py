@@ -7,13 +7,7 @@ import json
 import re
 from collections.abc import Collection
 
-from drystream.families.common.calls.json_calls import (
-    object_starts,
-    read_arguments,
-    read_objects,
-)
-from drystream.families.common.calls.reading import NAME, SPACE, CallText, ParsedCalls
-from drystream.families.common.expressions import (
+from drystream.core.expressions import (
     ANY_CHARACTER,
     EMPTY,
     NOTHING,
@@ -26,6 +20,12 @@ from drystream.families.common.expressions import (
     text,
     token,
 )
+from drystream.families.common.calls.json_calls import (
+    object_starts,
+    read_arguments,
+    read_objects,
+)
+from drystream.families.common.calls.reading import NAME, SPACE, CallText, ParsedCalls
 from drystream.families.common.marked_family import MarkedFamily
 from drystream.families.common.segments import Role
 from drystream.families.family import Markers, ReplyShape

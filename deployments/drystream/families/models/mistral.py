@@ -8,14 +8,7 @@ import re
 from collections.abc import Collection
 from string import ascii_letters, digits
 
-from drystream.families.common.calls.json_calls import (
-    object_starts,
-    read_arguments,
-    read_objects,
-)
-from drystream.families.common.calls.reading import NAME, SPACE, CallText, ParsedCalls
-from drystream.families.common.calls.repairs import MISSING_SEPARATOR
-from drystream.families.common.expressions import (
+from drystream.core.expressions import (
     Expression,
     choice,
     optional,
@@ -23,6 +16,13 @@ from drystream.families.common.expressions import (
     sequence,
     text,
 )
+from drystream.families.common.calls.json_calls import (
+    object_starts,
+    read_arguments,
+    read_objects,
+)
+from drystream.families.common.calls.reading import NAME, SPACE, CallText, ParsedCalls
+from drystream.families.common.calls.repairs import MISSING_SEPARATOR
 from drystream.families.common.marked_family import MarkedFamily
 from drystream.families.common.segments import Role
 from drystream.families.family import Markers, ReplyShape, ThoughtMarkers

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Collection
 
+from drystream.core.expressions import Expression, sequence, text
 from drystream.families.common.calls.json_calls import object_starts, read_objects
 from drystream.families.common.calls.reading import CallText, ParsedCalls
-from drystream.families.common.expressions import Expression, sequence, text
 from drystream.families.common.marked_family import MarkedFamily
 from drystream.families.common.segments import Role
 from drystream.families.family import THINK_TAGS, Markers

@@ -5,9 +5,9 @@ A call is `<function=NAME><parameter=KEY>value</parameter></function>`.
 
 from collections.abc import Collection
 
+from drystream.core.expressions import Expression, sequence, text
 from drystream.families.common.calls.reading import MARKERS, NAME, CallText, ParsedCalls
 from drystream.families.common.calls.tagged import TaggedReader, Tags
-from drystream.families.common.expressions import Expression, sequence, text
 from drystream.families.family import ArgumentTags, Markers
 from drystream.families.models.qwen3 import Qwen3
 

@@ -60,10 +60,9 @@ class Choice:
         self._buffer = RewindBuffer(job, detector, max_rewinds, context.metrics.rewound)
         request_id = f"{context.request_id}-{self.index}"
         self._generation = Generation(self._buffer, context, request_id)
+        self._generation.has_started = self._redraws > 0
 
-        self._check = None
-        if prepared.schemas:
-            self._check = SchemaCheck(prepared.schemas, rules, context)
+        self._check = rules.schemas and SchemaCheck(rules, self.output, context)
 
     @property
     def cached_tokens(self) -> int:

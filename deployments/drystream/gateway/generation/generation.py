@@ -25,7 +25,7 @@ class Generation:
         self._buffer = buffer
         self._context = context
         self._generate = context.backend.engine_requests(request_id)
-        self._has_started = False
+        self.has_started = False
         self._moves = 0
         self._stuck_since_move = False
         self.cached_tokens: int | None = None
@@ -38,8 +38,8 @@ class Generation:
             yield buffer.take()
         while not buffer.is_finished:
             async with aclosing(await self._start()) as chunks:
-                if not self._has_started:
-                    self._has_started = True
+                if not self.has_started:
+                    self.has_started = True
                     yield Chunk([])
                 while chunk := await self._next_unless_lost(chunks):
                     wants_more = buffer.add(chunk)
@@ -72,7 +72,7 @@ class Generation:
                 raise
             except ServerError as error:
                 if error.status == OVERLOADED:
-                    if not self._has_started:
+                    if not self.has_started:
                         raise
                     # New requests would take every place that becomes free.
                     self._context.backend.refuse_new_requests(2 * RETRY_PAUSE)

@@ -5,11 +5,11 @@ import pickle
 from typing import NamedTuple
 
 from drystream.config import LiveConfig
+from drystream.core.expressions import NOTHING
 from drystream.core.json_schema.drafts import without
 from drystream.core.messages import Chat, Constraint, Grammar, Json, Request
 from drystream.errors import refuse
 from drystream.families import Markers, ReplyShape
-from drystream.families.common.expressions import NOTHING
 from drystream.families.common.segments import ThoughtState
 
 _ANY_ARGUMENTS = {"type": "object"}

@@ -9,11 +9,11 @@ from typing import Any
 
 from llguidance import LLMatcher, LLTokenizer
 
+from drystream.core.expressions import NOTHING, Expression, opaque
 from drystream.core.grammar_limits import parser_limits
 from drystream.core.messages import Grammar, Json
 from drystream.errors import show
 from drystream.families import Markers, Role
-from drystream.families.common.expressions import NOTHING, Expression, opaque
 from drystream.resolver.grammar.constraint import Demands
 from drystream.resolver.grammar.reading.grammars import read_grammar
 from drystream.resolver.grammar.schemas.branches import BranchFinder

@@ -12,9 +12,9 @@ import signal
 import sys
 import threading
 
+from drystream.core import expressions
 from drystream.core.grammar_limits import STACK_BYTES
 from drystream.core.messages import Json
-from drystream.families.common import expressions
 from drystream.resolver.grammar import jobs
 
 _MOST_MEMORY_BYTES = 2**29

@@ -18,8 +18,8 @@ from drystream.errors import show
 from drystream.resolver.json_schema.patterns import respelt
 
 STRING_KEYWORDS = ("format", "pattern", "maxLength", "minLength")
-BOUNDS = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")
-NUMBER_KEYWORDS = (*BOUNDS, "multipleOf")
+_BOUNDS = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")
+NUMBER_KEYWORDS = (*_BOUNDS, "multipleOf")
 SCALAR_KEYWORDS = ("type", "enum", "const", *STRING_KEYWORDS, *NUMBER_KEYWORDS)
 
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Iterator
 
-_ESCAPE = r"\\(?:[xupP]\{[^}]*\}|x\w{2}|u\w{4}|U\w{8}|[pP]\w|.)"
-_CLASS = rf"\[(?:\[:\w+:\]|{_ESCAPE}|[^\]\\])*+\]"
+_ESCAPE = r"\\(?:[xupP]\{[^}]*\}|x\w{2}|u\w{4}|U\w{8}|[pP]\w|0[0-7]{0,2}|.)"
+_CLASS = rf"\[\^?(?:\](?=[^\[]*\]))?(?:\[:\w+:\]|{_ESCAPE}|[^\]\\])*+\]"
 _FLAGS = r"\(\?[a-zA-Z-]+\)"
 _OPENING = r"\((?:\?(?:<?[=!]|P?<\w+>|[a-zA-Z-]*:))?"
-_QUANTIFIER = r"(?:[*+?]|\{\d+,?\d*\})[?+]?"
+_QUANTIFIER = r"(?:[*+?]|\{(?:\d+,?\d*|,\d+)\})[?+]?"
 _ELEMENT = re.compile(
     rf"{_ESCAPE}|{_CLASS}|{_FLAGS}|{_OPENING}|{_QUANTIFIER}|.", re.DOTALL
 )
-_ESCAPE_OR_BARE_DASH = re.compile(r"(\\[dws])-(?!\])|-(\\[dws])|\\.", re.IGNORECASE)
-_SPELLINGS = {"[^]": r"[\s\S]", "{": r"\{", "}": r"\}"}
+_MAY_BE_RESPELT = re.compile(r"(\\[dws]-(?!\])|-\\[dws])|\\.|^\[\^?\]|^[{}]$", re.I)
+_SPELLINGS = {"{": r"\{", "}": r"\}", "[^]": r"[^\]", "[]": r"[\]", r"\0": r"\x00"}
+_SPELLINGS |= {r"\A": "^", r"\Z": "$", r"\z": "$", r"\<": "<", r"\>": ">"}
 
 BEGINNINGS = ("^", r"\A")
 ENDS = ("$", r"\Z", r"\z")
@@ -30,16 +31,14 @@ def sets_flags(element: str) -> bool:
 
 def respelt(pattern: str) -> str:
     r"""Escapes what browsers and Python take as text, such as the dash of `[\w-.]`."""
-    return "".join(map(_respelt_element, elements(pattern)))
 
+    def spelling(found: re.Match[str]) -> str:
+        if found[1] and found.string.startswith("["):
+            return found[1].replace("-", r"\-")
+        return _SPELLINGS.get(found[0], found[0])
 
-def _respelt_element(element: str) -> str:
-    if element in _SPELLINGS or not element.startswith("["):
-        return _SPELLINGS.get(element, element)
-    return _ESCAPE_OR_BARE_DASH.sub(
-        lambda found: found[0].replace("-", r"\-") if found.lastindex else found[0],
-        element,
-    )
+    known = [r"[\s\S]" if each == "[^]" else each for each in elements(pattern)]
+    return "".join(_MAY_BE_RESPELT.sub(spelling, each) for each in known)
 
 
 def without_lookarounds(pattern: str) -> str:

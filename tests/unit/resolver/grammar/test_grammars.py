@@ -73,7 +73,7 @@ def test_gbnf_is_read_as_llama_cpp_reads_it(translate, grammar, right, wrong):
     "pattern",
     [
         *(r"^\d{2}-\w+$", r"(?i)a[b-d]|B(?-i:a)", r"(?:a|)(?P<n>b)??", r"[^\sa].{0,2}"),
-        *(r"(?s)a.b", r"[\]a-]+\.\x41", "a{2,}é*", r"\S\s|1\-"),
+        *(r"(?s)a.b", r"[\]a-]+\.\x41", "a{2,}é*", r"[^]]\012a{,1}", r"\S\s|1\-"),
     ],
 )
 def test_a_regular_expression_means_what_it_does_to_python(translate, pattern):
@@ -159,6 +159,7 @@ def test_a_list_written_as_recursion_can_be_any_length(translate):
         ("gbnf", "root ::= missing", "missing"),
         ("gbnf", 'root ::= "a', "not closed"),
         ("gbnf", r'root ::= "\q"', "escape"),
+        ("gbnf", r'root ::= "\UFFFFFFFF"', "escape"),
         ("gbnf", 'start: "a"', "::="),
         ("regex", r"\bword", "cannot be enforced"),
         ("regex", "a{3,2}", "bounds"),

@@ -1,7 +1,9 @@
 """What the mask lets a model write under a schema, and what the validator says then."""
 
 import json
+import random
 
+import jsonschema_rs
 import pytest
 
 from drystream.core.messages import GRAMMAR_KEYWORD
@@ -87,6 +89,16 @@ MASKED = {
         objects(["ax", "bxb"]),
         [{"ax": 0}, {"ax": True}, {"x": True}, {"y": 1}],
     ),
+    "texts by pattern": (
+        {"type": "object", "patternProperties": {"^x": STRING}},
+        [{"x": "12"}],
+        [],
+    ),
+    "a text that cannot be": (
+        members(a=STRING | {"pattern": "^a{5}$", "maxLength": 3}),
+        [{}],
+        [{"a": "aaa"}],
+    ),
     "named keys": (
         {"type": "object", "propertyNames": {"enum": ["a", "b"]}},
         objects("ab"),
@@ -170,6 +182,56 @@ def test_the_mask_holds_an_answer_to_its_schema(workers, case):
 def test_how_a_value_may_be_spelt(translate, schema, right, wrong):
     lark = translate(schema)
     assert (can_write(lark, right), can_write(lark, wrong)) == (True, False)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_range_has_no_hole_and_no_excess(translate, seed):
+    chance = random.Random(seed)
+    bounds = [0, 0.01, 0.25, 0.99, 1, 9.09, 99.99, -0.25, -1, -10.5]
+    low, high = sorted(chance.sample(bounds, 2))
+    schema = NUMBER | {
+        chance.choice(["minimum", "exclusiveMinimum"]): low,
+        chance.choice(["maximum", "exclusiveMaximum"]): high,
+    }
+    wholes = ["-11", "-10", "-1", "-0", "0", "1", "9", "10", "99", "100"]
+    fractions = [
+        "",
+        ".0",
+        ".01",
+        ".010",
+        ".09",
+        ".2",
+        ".25",
+        ".251",
+        ".50",
+        ".9",
+        ".99",
+    ]
+    texts = {whole + fraction for whole in wholes for fraction in fractions}
+    texts -= {"-0", "-0.0"}
+    lark = translate(schema)
+    valid = {text for text in texts if jsonschema_rs.is_valid(schema, float(text))}
+    assert {text for text in texts if can_write(lark, text)} == valid
+
+    cents = translate(schema | {"multipleOf": 0.01})
+    assert all(
+        can_write(cents, text) for text in valid if len(text.partition(".")[2]) < 3
+    )
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text"),
+    [
+        *((r"\A[^\0]+\Z", "a"), (r"^\<[^]]+\>$", "<a>"), ("^[^]{a}$", "\n{a}")),
+        *((r"^[\w-.]+\d-\d$", "a-.1-2"), (r"^[+-\d]$", "-")),
+    ],
+)
+def test_a_pattern_may_be_spelt_as_for_python_or_a_browser(workers, pattern, text):
+    schema = STRING | {"pattern": pattern}
+    assert can_write(workers.answer(schema), json.dumps(text))
+    assert [
+        bool(workers.fault_in(json.dumps(each), schema)) for each in (text, "")
+    ] == [False, True]
 
 
 SET = {"type": "array", "uniqueItems": True}

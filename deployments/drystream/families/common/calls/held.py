@@ -63,6 +63,7 @@ class HeldCall:
     """Collects tokens until it is clear whether they are a call, and where it ends."""
 
     def __init__(self, rules: CallRules, is_bare: bool, in_thought: bool) -> None:
+        self.is_bare = is_bare
         self._tools = rules.tools
         self._breaks = {Role.CALLS_OPEN, Role.CALLS_CLOSE}
         if in_thought:

@@ -8,6 +8,7 @@ from typing import Any
 from drystream.core.json_schema.drafts import (
     constants_of,
     listed,
+    only,
     properties_of,
     types_of,
 )
@@ -16,6 +17,7 @@ from drystream.families.common.segments import Json
 
 _MOST_STEPS = 2000  # references can make a small schema exponentially large
 _DEEPEST = 100
+_OF_UNDECLARED = ("additionalProperties", "unevaluatedProperties")
 
 Types = frozenset[str] | None
 """The JSON types that a value may have. None if the schema does not say."""
@@ -36,7 +38,8 @@ class Parameters:
         for part in self._parts([root]):
             for key, schema in properties_of(part).items():
                 self._declared.setdefault(key, []).append(schema)
-            self._undeclared.append(part.get("additionalProperties"))
+            self._undeclared += only(part, *_OF_UNDECLARED).values()
+            self._undeclared += properties_of(part, "patternProperties").values()
         self.names = self._declared.keys()
 
     def types(self, key: str) -> Types:

@@ -23,7 +23,6 @@ from drystream.gateway.dialects.common.tools import (
     ModelTool,
     ToolChoice,
     ToolMode,
-    ToolName,
     function_tool,
     tool_fields,
 )
@@ -64,7 +63,7 @@ class MessagesTool(Fields):
     lacking = TOOL_OPTIONS
 
     type: Annotated[str, AfterValidator(_check_tool_type)] = "custom"
-    name: ToolName
+    name: str
     description: str | None = None
     input_schema: Json | None = None
     strict: bool = False

@@ -4,9 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection
-from typing import Annotated, Literal, NamedTuple
-
-from pydantic import AfterValidator
+from typing import Literal, NamedTuple
 
 from drystream.core.messages import GRAMMAR_KEYWORD, Grammar, Json
 from drystream.errors import refuse, show
@@ -19,19 +17,9 @@ TOOL_OPTIONS = {
     "defer_loading": Lack((False,), "every tool is in the prompt from the start"),
 }
 _TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")
+_NAME_RULE = "1 to 128 letters, digits or _.:/-"
 _TEXT_KEY = "input"
 _TEXT = {"type": "string", "description": "The tool's whole input, as plain text."}
-
-
-def check_tool_name(name: str) -> str:
-    if not _TOOL_NAME.fullmatch(name):
-        raise ValueError(
-            f"the name {show(name)} must be 1 to 128 letters, digits or _.:/-"
-        )
-    return name
-
-
-ToolName = Annotated[str, AfterValidator(check_tool_name)]
 
 
 class ModelTool(NamedTuple):
@@ -98,11 +86,14 @@ class ToolChoice(NamedTuple):
 def tool_fields(tools: list[ModelTool], choice: ToolChoice) -> Json:
     """The fields of a `Chat` that are about its tools."""
     names = Counter(tool.name for tool in tools)
-    if len(names) < len(tools):
-        raise refuse("tools", f"{show(names.most_common(1)[0][0])} is defined twice")
-    for name in (choice.required_tool, *(choice.allowed or ())):
-        if name is not None and name not in names:
-            raise refuse("tool_choice", f"{show(name)} is not among the tools")
+    for name, count in names.items():
+        if count > 1:
+            raise refuse("tools", f"{show(name)} is defined twice")
+        if not _TOOL_NAME.fullmatch(name):
+            raise refuse("tools", f"the name {show(name)} must be {_NAME_RULE}")
+    for chosen in (choice.required_tool, *(choice.allowed or ())):
+        if chosen is not None and chosen not in names:
+            raise refuse("tool_choice", f"{show(chosen)} is not among the tools")
     if choice.allowed is not None:
         tools = [tool for tool in tools if tool.name in choice.allowed]
     if choice.mode == "required" and not tools:

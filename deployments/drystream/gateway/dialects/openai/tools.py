@@ -6,13 +6,12 @@ from typing import Annotated, Literal
 from pydantic import Field, PlainValidator
 
 from drystream.core.messages import Grammar, Json
-from drystream.errors import show
+from drystream.errors import refuse, show
 from drystream.gateway.dialects.common.tools import (
     TOOL_OPTIONS,
     ModelTool,
     ToolChoice,
     ToolMode,
-    ToolName,
     custom_tool,
     function_tool,
 )
@@ -22,7 +21,7 @@ from drystream.gateway.dialects.fields.base import Fields, TypedFields
 class Function(Fields):
     lacking = TOOL_OPTIONS
 
-    name: ToolName
+    name: str
     description: str | None = None
     parameters: Json | None = None
     strict: bool = False
@@ -36,26 +35,28 @@ class Function(Fields):
         return function_tool(self.strict, **function)
 
 
-class InputGrammar(Fields):
+class InputFormat(Fields):
+    """Chat has a grammar's keys under `grammar`, and Responses beside `type`."""
+
+    type: Literal["text", "grammar"] = "text"
     syntax: Literal["lark", "regex"] = "lark"
     definition: str = ""
+    grammar: "InputFormat | None" = None
 
     def for_model(self) -> Grammar | None:
-        return Grammar(self.syntax, self.definition) if self.definition else None
-
-
-class InputFormat(Fields):
-    type: Literal["text", "grammar"] = "text"
-    grammar: InputGrammar = InputGrammar()
+        form = self.grammar or self
+        if self.type == "grammar" and not form.definition:
+            raise refuse("tools", "a format of type grammar needs a definition")
+        return Grammar(form.syntax, form.definition) if form.definition else None
 
 
 class CustomTool(Fields):
-    name: ToolName
+    name: str
     description: str = ""
     format: InputFormat = InputFormat()
 
     def for_model(self) -> ModelTool:
-        return custom_tool(self.name, self.description, self.format.grammar.for_model())
+        return custom_tool(self.name, self.description, self.format.for_model())
 
 
 class FunctionOrCustom(TypedFields):
@@ -113,7 +114,12 @@ def _read_choice(value: object) -> ToolMode | ChosenTools:
         case "auto" | "none" | "required":
             return value
         case dict():
-            return ChosenTools.model_validate(value)
+            chosen = ChosenTools.model_validate(value)
+            if chosen.is_left_out or chosen.details.model_fields_set & {
+                "name",
+                "tools",
+            }:
+                return chosen
     raise ValueError(
         f"{show(value)} is not auto, none, required, a tool or allowed_tools"
     )
@@ -127,7 +133,7 @@ SentChoice = Annotated[
 
 def read_tool_choice(
     sent: ToolMode | ChosenTools,
-    names_of: Callable[[ChosenTools], list[str]] = lambda tool: [tool.details.name],
+    names_of: Callable[[ChosenTools], list[str]] = lambda x: [x.details.name or x.type],
 ) -> ToolChoice:
     """`names_of` gives the names under which the model sees what is chosen."""
     if isinstance(sent, str):

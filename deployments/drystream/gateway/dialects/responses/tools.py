@@ -2,21 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from pydantic import Field
 
 from drystream.core.messages import Json
-from drystream.errors import refuse, show
+from drystream.errors import show
 from drystream.gateway.dialects.common.tools import (
     TOOL_OPTIONS,
     ModelTool,
-    check_tool_name,
     custom_tool,
     function_tool,
 )
 from drystream.gateway.dialects.fields.base import Lack, TypedFields
-from drystream.gateway.dialects.openai.tools import ChosenTools, InputGrammar
+from drystream.gateway.dialects.openai.tools import ChosenTools, InputFormat
 from drystream.gateway.output.warning import ReplyWarning
 
 _MOST_LISTED_NAMES = 8
@@ -26,10 +25,6 @@ _MEMBERS = {
     "custom": ("name", "description", "format"),
     "namespace": ("name", "description", "tools"),
 }
-
-
-class InputFormat(InputGrammar):
-    type: Literal["text", "grammar"] = "text"
 
 
 class SentTool(TypedFields):
@@ -67,10 +62,6 @@ class Tool(NamedTuple):
         return self.sent.type == "custom"
 
     def for_model(self, name: str) -> ModelTool:
-        try:
-            check_tool_name(name)
-        except ValueError as error:
-            raise refuse("tools", error) from None
         if self.takes_text:
             return custom_tool(name, self.description, self.sent.format.for_model())
         return function_tool(
@@ -97,12 +88,8 @@ class Toolbox:
         tools += later.values()
 
         self._name_counts = Counter(tool.address.name for tool in tools)
-        self.by_name: dict[str, Tool] = {}
-        for tool in tools:
-            name = self.name_of(tool.address)
-            if name in self.by_name:
-                raise refuse("tools", f"{show(name)} is defined twice")
-            self.by_name[name] = tool
+        self._named = [(self.name_of(tool.address), tool) for tool in tools]
+        self.by_name = dict(self._named)
 
     def name_of(self, address: ToolAddress) -> str:
         if address.namespace and self._name_counts[address.name] > 1:
@@ -119,7 +106,7 @@ class Toolbox:
         return [] if chosen.is_left_out else [self.name_of(address)]
 
     def for_model(self) -> list[ModelTool]:
-        return [tool.for_model(name) for name, tool in self.by_name.items()]
+        return [tool.for_model(name) for name, tool in self._named]
 
     def warnings(self) -> Iterator[ReplyWarning]:
         if self.hosted_kinds:

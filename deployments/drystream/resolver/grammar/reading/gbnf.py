@@ -3,8 +3,7 @@
 import re
 from itertools import pairwise
 
-from drystream.errors import show
-from drystream.families.common.expressions import (
+from drystream.core.expressions import (
     ANY_CHARACTER,
     Expression,
     character,
@@ -12,10 +11,12 @@ from drystream.families.common.expressions import (
     text,
     token,
 )
+from drystream.errors import show
 from drystream.resolver.grammar.reading.loops import RuleTable
 from drystream.resolver.grammar.reading.operators import combined
 
-_CHARACTER = r"\\(?:x\w{2}|u\w{4}|U\w{8}|.)|[^\\]"
+_HEX = "[0-9a-fA-F]"
+_CHARACTER = rf"\\(?:x{_HEX}{{2}}|(?:u|U000{_HEX}|U0010){_HEX}{{4}}|.)|[^\\]"
 _LITERAL = r'"(?:\\.|[^"\\])*+"'
 _CLASS = r"\[(?:\\.|[^\]\\])*+\]"
 _NAME = re.compile(r"[\w-]+")

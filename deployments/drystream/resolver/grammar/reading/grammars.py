@@ -1,7 +1,7 @@
 """Reads a grammar in any of the notations that clients send."""
 
+from drystream.core.expressions import NOTHING, Expression
 from drystream.core.messages import Grammar
-from drystream.families.common.expressions import NOTHING, Expression
 from drystream.resolver.grammar.reading.gbnf import read_gbnf
 from drystream.resolver.grammar.reading.lark import read_lark
 from drystream.resolver.grammar.reading.regex import read_regex

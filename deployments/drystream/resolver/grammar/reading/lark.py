@@ -6,8 +6,8 @@ from importlib.resources import files
 from lark import LarkError
 from lark.load_grammar import load_grammar
 
+from drystream.core.expressions import Expression, choice, repeat, sequence
 from drystream.errors import show
-from drystream.families.common.expressions import Expression, choice, repeat, sequence
 from drystream.resolver.grammar.reading.loops import RuleTable
 from drystream.resolver.grammar.reading.regex import read_regex
 

@@ -6,7 +6,7 @@ More of a grammar is then regular.
 from collections.abc import Callable
 from functools import cache
 
-from drystream.families.common.expressions import (
+from drystream.core.expressions import (
     EMPTY,
     NOTHING,
     Choice,

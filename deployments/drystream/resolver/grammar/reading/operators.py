@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable
 
+from drystream.core.expressions import Expression, choice, repeat, sequence
 from drystream.errors import show
-from drystream.families.common.expressions import Expression, choice, repeat, sequence
 
 _SHORT_COUNTS = {"*": "{0,}", "+": "{1,}", "?": "{0,1}"}
-_COUNT = re.compile(r"\{\s*(\d+)\s*(,?)\s*(\d*)\s*\}")
+_COUNT = re.compile(r"\{\s*(\d*)\s*(,?)\s*(\d*)\s*\}")
 
 
 def combined(items: Iterable[Expression | str]) -> Expression:
@@ -39,7 +39,7 @@ def _any_option(options: list[list[Expression]]) -> Expression:
 
 
 def _repeated(item: Expression, count: re.Match[str]) -> Expression:
-    least, comma, most = count.groups()
+    least, comma, most = count[1] or "0", count[2], count[3]
     if comma and not most:
         return repeat(item, int(least))
     if int(most or least) < int(least):

@@ -6,13 +6,8 @@ from functools import cache, lru_cache
 
 import regex
 
+from drystream.core.expressions import EMPTY, CodePointRange, Expression, character
 from drystream.errors import show
-from drystream.families.common.expressions import (
-    EMPTY,
-    CodePointRange,
-    Expression,
-    character,
-)
 from drystream.resolver.grammar.reading.operators import combined
 from drystream.resolver.json_schema import patterns
 

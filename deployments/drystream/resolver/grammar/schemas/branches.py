@@ -86,7 +86,7 @@ class Branch:
         declares_none = not (declared or self.names_in("patternProperties"))
         needs_more = self.counts("Properties")[0] > len(declared)
         if of_values or of_names or declares_none or needs_more:
-            yield of_names, of_values
+            yield [each for each in of_names if each != {"type": "string"}], of_values
 
 
 def _of_item(part: Json, index: int) -> Subschema:

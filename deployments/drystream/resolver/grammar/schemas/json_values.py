@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+from drystream.core import expressions
 from drystream.core.json_schema.drafts import unique
 from drystream.core.messages import GRAMMAR_KEYWORD, Grammar
-from drystream.families.common import expressions
 from drystream.resolver.grammar.reading.grammars import read_grammar
-from drystream.resolver.grammar.schemas import scalars
 from drystream.resolver.grammar.schemas.branches import Branch, BranchFinder, Subschema
+from drystream.resolver.grammar.schemas.numbers import number
+from drystream.resolver.grammar.schemas.strings import json_string, plain_string
 from drystream.resolver.grammar.writing.lark import (
     EMPTY,
     NOTHING,
@@ -63,7 +64,7 @@ class JsonValues:
             return self._array(branch)
         if kind == "string":
             return self._string(branch)
-        return self._lark.rule(scalars.number(kind, branch))
+        return number(self._lark, kind, branch)
 
     def constants(self, values: list[Any]) -> str:
         texts, words, nested = by_kind(values)
@@ -82,7 +83,7 @@ class JsonValues:
             quote = expressions.text('"')
             body = with_json_escapes(grammar)
             return self._lark.expression(expressions.sequence(quote, body, quote))
-        return self._lark.rule(scalars.json_string(branch))
+        return self._lark.rule(json_string(branch))
 
     def _in_brackets(self, brackets: str, contents: str, may_be_empty: bool) -> str:
         opening, closing = brackets[0], brackets[1]
@@ -162,7 +163,7 @@ class JsonValues:
     def _other_key(self, schemas: list[Subschema], declared: list[str]) -> str:
         if schemas or self.bare_key:
             return self._key_without_escapes(schemas, declared)
-        any_string = scalars.json_string(Branch())
+        any_string = json_string(Branch())
         return self._lark.terminal([any_string], but=spellings_of(declared))
 
     def _key_without_escapes(
@@ -173,7 +174,7 @@ class JsonValues:
         options = []
         for branch in self._finder.of_all(schemas):
             constants, kinds = branch.values()
-            demands = [f"/{characters}/", *scalars.plain_string(branch)]
+            demands = [f"/{characters}/", *plain_string(branch)]
             if "string" not in kinds:
                 demands.append(self._lark.literals(by_kind(constants)[0]))
             options.append(self._lark.terminal(demands, but=declared))

@@ -4,10 +4,9 @@ import re
 
 from llguidance import regex_to_lark
 
+from drystream.core import expressions
 from drystream.families import ArgumentTags
-from drystream.families.common import expressions
 from drystream.resolver.grammar.reading.regex import read_regex
-from drystream.resolver.grammar.schemas import scalars
 from drystream.resolver.grammar.schemas.branches import Branch, BranchFinder, Subschema
 from drystream.resolver.grammar.schemas.json_values import (
     JsonValues,
@@ -15,6 +14,7 @@ from drystream.resolver.grammar.schemas.json_values import (
     grammars_of,
     spellings_of,
 )
+from drystream.resolver.grammar.schemas.strings import plain_string
 from drystream.resolver.grammar.writing.lark import (
     ANY_TEXT,
     EMPTY,
@@ -45,7 +45,7 @@ class TokenQuotedValues(JsonValues):
 
     def _string(self, branch: Branch) -> str:
         text = ANY_TEXT
-        if demands := scalars.plain_string(branch):
+        if demands := plain_string(branch):
             # Where the string may not end yet, the quote would pass as its text.
             text = self._lark.terminal([*demands, _without(self._quote_text)])
         for grammar in grammars_of(branch):
@@ -104,7 +104,7 @@ class TaggedValues(JsonValues):
         return any_of([as_string, as_other])
 
     def _string(self, branch: Branch) -> str:
-        demands = [*scalars.plain_string(branch), _without(self._tags.close)]
+        demands = [*plain_string(branch), _without(self._tags.close)]
         for grammar in grammars_of(branch):
             if not grammar.is_regular:
                 closing = read_regex(self._tags.after_value)

@@ -1,6 +1,6 @@
 """Which parts of a grammar are lexemes, and which are left to the parser."""
 
-from drystream.families.common.expressions import Expression, Sequence, sequence
+from drystream.core.expressions import Expression, Sequence, sequence
 
 
 class LexemeDivision:

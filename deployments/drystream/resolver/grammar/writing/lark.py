@@ -10,9 +10,8 @@ from collections.abc import Iterable
 
 from llguidance import LLMatcher
 
-from drystream.core.grammar_limits import parser_limits
-from drystream.families.common import expressions
-from drystream.families.common.expressions import (
+from drystream.core import expressions
+from drystream.core.expressions import (
     Character,
     Choice,
     Expression,
@@ -20,6 +19,7 @@ from drystream.families.common.expressions import (
     Repeat,
     Sequence,
 )
+from drystream.core.grammar_limits import parser_limits
 from drystream.resolver.grammar.writing.division import LexemeDivision
 from drystream.resolver.grammar.writing.lexemes import divide
 

@@ -19,7 +19,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
-from drystream.families.common.expressions import (
+from drystream.core.expressions import (
     EMPTY,
     Character,
     Choice,

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 
-from drystream.families.common.expressions import (
+from drystream.core.expressions import (
     EMPTY,
     Character,
     Choice,

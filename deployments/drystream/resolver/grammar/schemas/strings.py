@@ -1,15 +1,14 @@
-"""The rules of strings and numbers. llguidance reads the keywords that narrow them."""
+"""The rules of strings. llguidance reads the keywords that narrow them."""
 
 import json
 import math
-from collections.abc import Iterator
 
 from llguidance import regex_to_lark
 
 from drystream.core.messages import Json
 from drystream.resolver.grammar.schemas.branches import Branch
-from drystream.resolver.grammar.writing.lark import NOTHING, any_of, count, problem_with
-from drystream.resolver.json_schema.modern import NUMBER_KEYWORDS, STRING_KEYWORDS
+from drystream.resolver.grammar.writing.lark import NOTHING, count, problem_with
+from drystream.resolver.json_schema.modern import STRING_KEYWORDS
 from drystream.resolver.json_schema.patterns import for_whole_text, without_lookarounds
 
 _HEX = "[0-9a-fA-F]"
@@ -18,13 +17,6 @@ _JSON_CHARACTER = (
     rf"|\\u(?:[0-9a-cefA-CEF]{_HEX}|[dD][0-7]){_HEX}{{2}}"
     rf"|\\u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
 )
-_MIRRORED = {
-    "minimum": "maximum",
-    "maximum": "minimum",
-    "exclusiveMinimum": "exclusiveMaximum",
-    "exclusiveMaximum": "exclusiveMinimum",
-}
-_MANTISSA = r"[1-9](\.[0-9]+)?[eE]"
 
 # llguidance knows most of these exactly, but only inside JSON's quotes.
 _DATE = r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])"
@@ -49,7 +41,7 @@ _FORMAT_OUTLINES = {
 def json_string(branch: Branch) -> str:
     """Returns a terminal, unless llguidance has to read a keyword."""
     if branch.each("pattern") or _FORMAT_OUTLINES.keys() & branch.each("format"):
-        return _read_by_llguidance("string", _demands(branch, STRING_KEYWORDS))
+        return read_by_llguidance("string", demands_of(branch, STRING_KEYWORDS))
     # llguidance's own string would let `\u00e9` end only as a control character.
     least, most = branch.counts("Length")
     if least > most:
@@ -59,55 +51,23 @@ def json_string(branch: Branch) -> str:
 
 def plain_string(branch: Branch) -> list[str]:
     """The regular expressions that a string with no escapes has to match."""
+    if json_string(branch) == NOTHING:
+        return [NOTHING]
     formats = _FORMAT_OUTLINES.keys() & branch.each("format")
     patterns = [_FORMAT_OUTLINES[name] for name in sorted(formats)]
     patterns += map(for_whole_text, branch.each("pattern"))
     least, most = branch.counts("Length")
-    if least > most:
-        return [NOTHING]
     if least or most < math.inf:
         patterns.append(f"(?s:.){count(least, most)}")
     terminals = [f"/{regex_to_lark(pattern, 'dw')}/" for pattern in patterns]
     return [each for each in terminals if not problem_with(f"start: {each}")]
 
 
-def number(kind: str, branch: Branch) -> str:
-    demands = _demands(branch, NUMBER_KEYWORDS)
-    spellings = [_read_by_llguidance(kind, demands)]
-    if branch.each("multipleOf"):
-        # llguidance's multiples have no sign.
-        opposite = [*map(_for_the_opposite, demands), {"exclusiveMinimum": 0}]
-        positive = _read_by_llguidance(kind, [*demands, {"minimum": 0}])
-        magnitude = _read_by_llguidance(kind, opposite)
-        spellings = [positive, magnitude and f'"-" {magnitude}']
-    elif demands and kind == "number":
-        spellings += _with_exponents(branch)
-    return any_of(spellings)
-
-
-def _with_exponents(branch: Branch) -> Iterator[str]:
-    """Within bounds llguidance has none, so a model's `1e-6` would end as `1`."""
-    lowest = branch.each("minimum") + branch.each("exclusiveMinimum")
-    highest = branch.each("maximum") + branch.each("exclusiveMaximum")
-    low = max(lowest, default=-math.inf)
-    high = min(highest, default=math.inf)
-    for sign, near, far in (("", low, high), ("-", -high, -low)):
-        if near < 1e-3 < far:
-            yield f"/{sign}{_MANTISSA}-0?[1-9][0-9]?/"
-        if near < 1e6 < far:
-            yield rf"/{sign}{_MANTISSA}\+?[0-9]{{1,2}}/"
-
-
-def _for_the_opposite(demand: Json) -> Json:
-    ((keyword, value),) = demand.items()
-    return {_MIRRORED[keyword]: -value} if keyword in _MIRRORED else demand
-
-
-def _demands(branch: Branch, keywords: tuple[str, ...]) -> list[Json]:
+def demands_of(branch: Branch, keywords: tuple[str, ...]) -> list[Json]:
     return [{keyword: value} for keyword in keywords for value in branch.each(keyword)]
 
 
-def _read_by_llguidance(kind: str, demands: list[Json]) -> str:
+def read_by_llguidance(kind: str, demands: list[Json]) -> str:
     """A keyword that it refuses is loosened, or else left to the validator."""
 
     def rule(parts: list[Json]) -> str:

@@ -53,8 +53,8 @@ class _DsmlParser(MarkedParser):
     From there on, parsing is the same as in other families.
     """
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
         self._tag: list[TokenPart] = []
         self._tag_name: bytes | None = None
         """What has followed the marker token. None until that token has come."""

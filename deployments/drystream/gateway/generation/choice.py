@@ -42,23 +42,21 @@ class Choice:
         self._begin_draw(self.job)
 
     def _begin_draw(self, job: Job) -> None:
-        prepared = self._prepared
+        index = self.index
         context = self._context
-        rules = prepared.rules
+        rules = self._prepared.rules
         token_bytes = context.token_bytes
 
         trace = None
         if job.dry_trace:
             trace = Trace(job.prompt, rules, token_bytes)
-        self.output = Output(
-            self.index, rules, token_bytes, len(job.prompt), trace=trace
-        )
+        self.output = Output(index, rules, token_bytes, len(job.prompt), trace=trace)
 
-        budget = prepared.thought_budgets[self.index]
+        budget = self._prepared.thought_budgets[index]
         detector = RestrictionDetector(rules, budget, token_bytes)
         max_rewinds = context.config.max_rewinds
         self._buffer = RewindBuffer(job, detector, max_rewinds, context.metrics.rewound)
-        request_id = f"{context.request_id}-{self.index}"
+        request_id = f"{context.request_id}-{index}"
         self._generation = Generation(self._buffer, context, request_id)
         self._generation.has_started = self._redraws > 0
 

@@ -48,17 +48,12 @@ class Service:
         token_bytes = await self.token_bytes(prepared.table_id)
         if request.prints_special_tokens:
             token_bytes = token_bytes.with_special_tokens
-        context = ReplyContext(
-            self._backend,
-            self.ask,
-            metrics,
-            self.config,
-            token_bytes,
-            request_id,
-            arrived,
-        )
+        cluster = (self._backend, self.ask, metrics, self.config)
+        context = ReplyContext(*cluster, token_bytes, request_id, arrived)
         reply = Reply(prepared, context, streamed, request.n)
-        if _dry_spoils_copies(request, prepared):
+        sampling = prepared.jobs[0].sampling
+        runs_on_all = sampling.uses_dry and sampling.dry_scope == "all"
+        if runs_on_all and request.has_tools_or_schema:
             reply.warn(DRY_SPOILS_COPIES)
         self._hint_at_dry_range(prepared)
         return reply
@@ -119,9 +114,3 @@ class Service:
                     raise
             await asyncio.sleep(RETRY_PAUSE)
         return await self._backend.ask_resolver(method, *arguments)
-
-
-def _dry_spoils_copies(request: Request, prepared: Prepared) -> bool:
-    sampling = prepared.jobs[0].sampling
-    runs_on_all = sampling.uses_dry and sampling.dry_scope == "all"
-    return runs_on_all and request.has_tools_or_schema

@@ -8,29 +8,25 @@ from drystream.resolver.chat.probe import TOOL_NAME, Probe, sample_tool
 Fill = Callable[[Json], Json]
 
 
-def _with_function(tool: Json, **parts: object) -> Json:
+def with_function(tool: Json, **parts: object) -> Json:
     return tool | {"function": tool["function"] | parts}
 
 
-def _with_type(tool: Json) -> Json:
-    return {"type": "function"} | tool
-
-
 def _with_description(tool: Json) -> Json:
-    return _with_function(tool, description=tool["function"].get("description", ""))
+    return with_function(tool, description=tool["function"].get("description", ""))
 
 
 def _with_parameters(tool: Json) -> Json:
     if "parameters" in tool["function"]:
         return tool
-    return _with_function(tool, parameters={"type": "object", "properties": {}})
+    return with_function(tool, parameters={"type": "object", "properties": {}})
 
 
 def _with_properties(tool: Json) -> Json:
     parameters = tool["function"].get("parameters")
     if parameters is None or "properties" in parameters:
         return tool
-    return _with_function(tool, parameters=parameters | {"properties": {}})
+    return with_function(tool, parameters=parameters | {"properties": {}})
 
 
 def _with_described_properties(tool: Json) -> Json:
@@ -41,13 +37,12 @@ def _with_described_properties(tool: Json) -> Json:
     for name, schema in properties.items():
         if isinstance(schema, dict) and "description" not in schema:
             properties[name] = schema | {"description": ""}
-    return _with_function(tool, parameters=parameters | {"properties": properties})
+    return with_function(tool, parameters=parameters | {"properties": properties})
 
 
 _PARAMETERS = ("function", "parameters")
 # The path of each optional part in the sample tool, and what fills that part in.
 _FILLS: dict[tuple[str, ...], Fill] = {
-    ("type",): _with_type,
     ("function", "description"): _with_description,
     _PARAMETERS: _with_parameters,
     (*_PARAMETERS, "properties"): _with_properties,

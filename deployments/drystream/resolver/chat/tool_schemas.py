@@ -4,14 +4,11 @@ import json
 
 from drystream.core.messages import Json
 from drystream.resolver.chat.probe import Probe, sample_tool
+from drystream.resolver.chat.tool_defaults import with_function
 from drystream.resolver.json_schema.simple import TemplateAbilities, simplified
 
 _WORD = "zqvalue"
 _ENUM = {"type": "string", "enum": [_WORD]}
-
-
-def _with_parameters(tool: Json, parameters: Json) -> Json:
-    return tool | {"function": tool["function"] | {"parameters": parameters}}
 
 
 class ToolSchemas:
@@ -21,7 +18,9 @@ class ToolSchemas:
                 "type": "object",
                 "properties": {"key": schema | {"description": "A key"}},
             }
-            tool = _with_parameters(sample_tool(), parameters | beside_properties)
+            tool = with_function(
+                sample_tool(), parameters=parameters | beside_properties
+            )
             return probe.opening(tools=[tool])
 
         def shows(schema: Json, **beside_properties: Json) -> bool:
@@ -57,7 +56,7 @@ class ToolSchemas:
         parameters = tool["function"].get("parameters")
         if not parameters or not self._hides_some_of(parameters):
             return tool
-        return _with_parameters(tool, simplified(parameters, self._abilities))
+        return with_function(tool, parameters=simplified(parameters, self._abilities))
 
     def _hides_some_of(self, parameters: Json) -> bool:
         if self._hides_alternatives:

@@ -49,6 +49,7 @@ def test_every_metric_of_the_dashboard_is_in_a_real_scrape(gemma4):
     assert len(wanted) > 10
     # This one takes a fault, so test_faults.py reads it.
     wanted.remove("ray_drystream_moves_total")
+    wanted.remove("ray_drystream_redraws_total")  # and test_schemas.py this one
 
     def missing():
         # vLLM sets its gauges only while it works, and counts cache hits only in whole

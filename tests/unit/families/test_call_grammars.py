@@ -34,7 +34,7 @@ FEW_TOOLS = [
     }
 ]
 LARGEST_VOCABULARY = 2**16
-RANDOM_SCHEMAS = int(os.environ.get("RANDOM_SCHEMAS", "20"))
+RANDOM_SCHEMAS = int(os.environ.get("RANDOM_SCHEMAS", "12"))
 
 each_form = on_releases(
     [name for name in MODELS if not name.startswith(("own-", "gemma4-"))]

@@ -71,13 +71,13 @@ def strict(tools):
 
 
 @each_form
-@pytest.mark.parametrize("mode", ["required", "auto"])
-def test_the_grammar_allows_what_the_template_writes(release, translate, name, mode):
+def test_the_grammar_allows_what_the_template_writes(release, translate, name):
     model, chance = release(name), random.Random(name)
     off = {"chat_template_kwargs": {"enable_thinking": False}}
-    new_grammar = grammar_of(
-        model, translate, tools=strict(TOOLS), tool_choice=mode, **off
-    )
+    new_grammars = [
+        grammar_of(model, translate, tools=strict(TOOLS), tool_choice=mode, **off)
+        for mode in ("required", "auto")
+    ]
     declared = TOOLS[0]["function"]["parameters"]["properties"]
     always_thinks = model.tokens(["</think>"]) * (name == "deepseek-r1")
     for _ in range(6):
@@ -89,11 +89,10 @@ def test_the_grammar_allows_what_the_template_writes(release, translate, name, m
             for tool, given in calls
         ]
         tokens = always_thinks + write(model, in_order).tokens
-        grammar = new_grammar()
+        grammars = [new_grammar() for new_grammar in new_grammars]
         for length, token in enumerate([*tokens, model.end_token]):
-            assert grammar.accept_tokens("", [token]), model.tokenizer.decode(
-                tokens[: length + 1], False
-            )
+            accepted = [grammar.accept_tokens("", [token]) for grammar in grammars]
+            assert all(accepted), model.tokenizer.decode(tokens[: length + 1], False)
 
 
 @each_form

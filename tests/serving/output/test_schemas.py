@@ -272,7 +272,7 @@ def test_what_a_random_model_finishes_passes_a_second_validator(server):
     chance = random.Random(server.model.folder.name)
     checker = jsonschema.Draft202012Validator.FORMAT_CHECKER
     calls = 0
-    for seed in range(10**6, 10**6 + 3):
+    for seed in range(10**6, 10**6 + 20):
         schema = random_object(chance)
         body = {
             "messages": replies.HELLO,
@@ -285,7 +285,7 @@ def test_what_a_random_model_finishes_passes_a_second_validator(server):
             "n": 4,
             "seed": 4 * seed,
             "temperature": 1,
-            "max_tokens": 100,
+            "max_tokens": 250,
         }
         reply = server.http.post(CHAT, json=body).json()
         if "error" in reply:
@@ -297,4 +297,6 @@ def test_what_a_random_model_finishes_passes_a_second_validator(server):
                 arguments = json.loads(call["function"]["arguments"])
                 jsonschema.validate(arguments, schema, format_checker=checker)
                 calls += 1
-    assert calls >= 2
+        if calls >= 6:
+            return
+    pytest.fail(f"only {calls} calls were finished")

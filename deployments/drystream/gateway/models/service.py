@@ -48,8 +48,15 @@ class Service:
         token_bytes = await self.token_bytes(prepared.table_id)
         if request.prints_special_tokens:
             token_bytes = token_bytes.with_special_tokens
-        cluster = (self._backend, self.ask, metrics, self.config)
-        context = ReplyContext(*cluster, token_bytes, request_id, arrived)
+        context = ReplyContext(
+            self._backend,
+            self.ask,
+            metrics,
+            self.config,
+            token_bytes,
+            request_id,
+            arrived,
+        )
         reply = Reply(prepared, context, streamed, request.n)
         sampling = prepared.jobs[0].sampling
         runs_on_all = sampling.uses_dry and sampling.dry_scope == "all"

@@ -4,7 +4,7 @@ import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from llguidance import LLMatcher, LLTokenizer
@@ -107,9 +107,12 @@ class _GrammarKeyword:
     def __init__(self, schema: Json, grammar: list[Any], path: object) -> None:
         self._demands = Demands(Grammar(*grammar), {})
 
+    @cached_property
+    def _lark(self) -> str:
+        return _written(self._demands, vocabulary_size=0)
+
     def validate(self, instance: object) -> None:
-        lark = _written(self._demands, vocabulary_size=0)
-        matcher = LLMatcher(LLTokenizer("byte"), lark, limits=parser_limits())
+        matcher = LLMatcher(LLTokenizer("byte"), self._lark, limits=parser_limits())
         encoded = list(str(instance).encode())
         if not (matcher.consume_tokens(encoded) and matcher.is_accepting()):
             raise ValueError("the text does not match the tool's grammar")

@@ -115,10 +115,8 @@ def _read_choice(value: object) -> ToolMode | ChosenTools:
             return value
         case dict():
             chosen = ChosenTools.model_validate(value)
-            if chosen.is_left_out or chosen.details.model_fields_set & {
-                "name",
-                "tools",
-            }:
+            names_a_tool = chosen.details.model_fields_set & {"name", "tools"}
+            if names_a_tool or chosen.is_left_out:
                 return chosen
     raise ValueError(
         f"{show(value)} is not auto, none, required, a tool or allowed_tools"
@@ -131,9 +129,13 @@ SentChoice = Annotated[
 ]
 
 
+def _own_name(chosen: ChosenTools) -> list[str]:
+    return [chosen.details.name or chosen.type]
+
+
 def read_tool_choice(
     sent: ToolMode | ChosenTools,
-    names_of: Callable[[ChosenTools], list[str]] = lambda x: [x.details.name or x.type],
+    names_of: Callable[[ChosenTools], list[str]] = _own_name,
 ) -> ToolChoice:
     """`names_of` gives the names under which the model sees what is chosen."""
     if isinstance(sent, str):

@@ -79,7 +79,7 @@ class JsonValues:
         return self._lark.literals(spellings_of(texts))
 
     def _string(self, branch: Branch) -> str:
-        for grammar in grammars_of(branch):
+        if grammar := grammar_of(branch):
             quote = expressions.text('"')
             body = with_json_escapes(grammar)
             return self._lark.expression(expressions.sequence(quote, body, quote))
@@ -195,9 +195,10 @@ def spellings_of(values: list[Any]) -> list[str]:
     return [*plain, *map(json.dumps, values)]
 
 
-def grammars_of(branch: Branch) -> list[expressions.Expression]:
+def grammar_of(branch: Branch) -> expressions.Expression | None:
     """Only the text of a custom tool has one."""
-    return [read_grammar(Grammar(*each)) for each in branch.each(GRAMMAR_KEYWORD)]
+    sent = branch.each(GRAMMAR_KEYWORD)
+    return read_grammar(Grammar(*sent[0])) if sent else None
 
 
 def _schema_of(constant: dict[str, Any] | list[Any]) -> Subschema:

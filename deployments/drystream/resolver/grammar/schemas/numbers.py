@@ -6,6 +6,7 @@ would have to add a digit there, and the changed number would be valid.
 
 import math
 import re
+from collections.abc import Iterator
 from decimal import Decimal
 
 from drystream.resolver.grammar.schemas.branches import Branch
@@ -30,12 +31,18 @@ def number(lark: LarkWriter, kind: str, branch: Branch) -> str:
     if high < math.inf:
         at_is_out = high in branch.each("exclusiveMaximum")
         demands.append(f"~({_above(high, or_at=at_is_out)})")
-    options = [lark.terminal(demands)]
-    # With an exponent, only the validator can tell whether a number is in range.
-    for sign, near, far in (("", low, high), ("-", -high, -low)) * (kind == "number"):
-        signs = ["-"] * (near < 1e-3 and far > 0) + [r"\+?"] * (near < 1e6 < far)
-        options += [f"/{sign}[0-9]{_FRACTION}[eE]{each}[0-9]{{1,2}}/" for each in signs]
-    return any_of(options)
+    exponents = _with_exponents(low, high) if kind == "number" else ()
+    return any_of([lark.terminal(demands), *exponents])
+
+
+def _with_exponents(low: float, high: float) -> Iterator[str]:
+    """Only the validator can tell whether one of these is in range."""
+    for sign, near, far in (("", low, high), ("-", -high, -low)):
+        mantissa = f"{sign}[0-9]{_FRACTION}"
+        if near < 1e-3 and far > 0:
+            yield f"/{mantissa}[eE]-[0-9]{{1,2}}/"
+        if near < 1e6 < far:
+            yield rf"/{mantissa}[eE]\+?[0-9]{{1,2}}/"
 
 
 def _multiples(kind: str, branch: Branch, low: float, high: float) -> str:

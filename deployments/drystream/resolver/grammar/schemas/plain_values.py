@@ -11,7 +11,7 @@ from drystream.resolver.grammar.schemas.branches import Branch, BranchFinder, Su
 from drystream.resolver.grammar.schemas.json_values import (
     JsonValues,
     by_kind,
-    grammars_of,
+    grammar_of,
     spellings_of,
 )
 from drystream.resolver.grammar.schemas.strings import plain_string
@@ -48,7 +48,7 @@ class TokenQuotedValues(JsonValues):
         if demands := plain_string(branch):
             # Where the string may not end yet, the quote would pass as its text.
             text = self._lark.terminal([*demands, _without(self._quote_text)])
-        for grammar in grammars_of(branch):
+        if grammar := grammar_of(branch):
             text = self._lark.expression(grammar)
         return in_turn(self._quote, text, self._quote)
 
@@ -105,7 +105,7 @@ class TaggedValues(JsonValues):
 
     def _string(self, branch: Branch) -> str:
         demands = [*plain_string(branch), _without(self._tags.close)]
-        for grammar in grammars_of(branch):
+        if grammar := grammar_of(branch):
             if not grammar.is_regular:
                 closing = read_regex(self._tags.after_value)
                 return self._lark.expression(expressions.sequence(grammar, closing))

@@ -31,17 +31,18 @@ SAME_ENGINE = {
 
 
 @contextmanager
-def drystream(model=SMOL):
+def drystream(model=SMOL, *flags):
     with tempfile.TemporaryDirectory() as folder:
-        server = Server(folder, "--model", model, environment=AS_SHIPPED)
+        server = Server(folder, "--model", model, *flags, environment=AS_SHIPPED)
         try:
             yield server
         finally:
             server.stop()
 
 
-def bare_vllm(model=SMOL):
-    return vllm_serve(model, ["--dtype", "float32", "--enforce-eager"], SAME_ENGINE)
+def bare_vllm(model=SMOL, *flags):
+    flags = ["--dtype", "float32", "--enforce-eager", *flags]
+    return vllm_serve(model, flags, SAME_ENGINE)
 
 
 @contextmanager

@@ -19,4 +19,9 @@ applications:
       - name: resolver
         user_config: *settings
       - name: model
-        autoscaling_config: {min_replicas: 1, max_replicas: 4, target_ongoing_requests: 32}
+        autoscaling_config:
+          min_replicas: 1
+          max_replicas: 4
+          target_ongoing_requests: 32
+          # Without this, Serve counts only requests, and does not see a full KV cache.
+          policy: {policy_function: "drystream.ray_serve.autoscaling:policy"}

@@ -22,8 +22,8 @@ from drystream.ray_serve.applications import (
     gateway_options,
     model_options,
 )
-from drystream.ray_serve.link.serve_router import LeastBusyRouter
-from drystream.ray_serve.prefix_router import PrefixRouter
+from drystream.ray_serve.routing.linking_router import LeastBusyRouter
+from drystream.ray_serve.routing.prefix_router import PrefixRouter
 from drystream.resolver.adapters import all_resolvers
 from drystream.resolver.deployment import ResolverDeployment
 from drystream.resolver.loading.model_facts import ModelFacts
@@ -135,7 +135,10 @@ def _model(config: ModelConfig, card: ModelCard) -> serve.Deployment:
         ModelDeployment,
         name="model",
         user_config=card._asdict(),
-        request_router_config={"request_router_class": PrefixRouter},
+        request_router_config={
+            "request_router_class": PrefixRouter,
+            "request_routing_stats_period_s": 1,
+        },
         max_constructor_retry_count=3,
         health_check_period_s=1,
         health_check_timeout_s=10,  # three in a row find a frozen replica

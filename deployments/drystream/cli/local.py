@@ -7,6 +7,7 @@ import signal
 import socket
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from drystream.cli.console import (
 )
 from drystream.cli.hints import HintRelay
 from drystream.cli.progress import wait_for_applications
+from drystream.cli.ray_processes import RayProcesses
 from drystream.config import Config, ModelConfig
 from drystream.config.names import application_name
 from drystream.core.messages import ModelCard
@@ -28,6 +30,8 @@ from drystream.errors import ConfigError
 from drystream.model.startup.cuda_toolkit import toolkit_warning
 from drystream.model.startup.requirements import check_machine
 from drystream.ray_serve.applications import APPLICATION, NODE_ENVIRONMENT
+
+_RAY_HOST = "127.0.0.1"
 
 
 class _Terminated(BaseException):
@@ -42,24 +46,28 @@ def run(config: Config, cards: list[ModelCard]) -> None:
         check_machine(model)
     if any(model.on_gpu for model in models) and (warning := toolkit_warning()):
         print_warning(warning)
-    _check_port(config.host, config.port)
+    _check_ports(config)
     for name, value in NODE_ENVIRONMENT.items():
         os.environ.setdefault(name, value)  # Ray reads them when it is imported
     # Despite its name, this is the switch that keeps Ray's own services on loopback.
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    processes = RayProcesses()
     try:
         _handle_signals()
         logs = _start_ray(config)
         _handle_signals()  # Ray has installed its own
-        _deploy(config, cards, logs)
+        processes.find(logs)
+        processes.watch(partial(_deploy, config, cards, logs))
         with suppress(_Terminated):
-            _announce(config, logs)
-            _watch_ray(logs)
-        _drain(config.drain_timeout)
+            processes.watch(partial(_announce, config, logs))
+            processes.watch(partial(_relay_hints, logs))
+        processes.watch(partial(_drain, config.drain_timeout))
     except (KeyboardInterrupt, _Terminated):
         pass
     finally:
-        _stop_everything()
+        for signum in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(signum, signal.SIG_IGN)
+        processes.stop()
 
 
 def _with_all_cores(models: list[ModelConfig]) -> list[ModelConfig]:
@@ -89,13 +97,21 @@ def _handle_signals() -> None:
         signal.signal(signal.SIGHUP, terminate)
 
 
-def _check_port(host: str, port: int) -> None:
+def _check_ports(config: Config) -> None:
+    _check_port(config.host, config.port, "--host or --port")
+    if config.metrics_port == config.port:
+        raise ConfigError(f"metrics_port: {config.port} is the API's port too")
+    if config.metrics_port:
+        _check_port(_RAY_HOST, config.metrics_port, "--metrics-port")
+
+
+def _check_port(host: str, port: int, flags: str) -> None:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         socket.create_server((host, port), family=family).close()
     except OSError as error:
         raise ConfigError(
-            f"cannot listen on {host}:{port}: {error.strerror}; change --host or --port"
+            f"cannot listen on {host}:{port}: {error.strerror}; change {flags}"
         ) from None
 
 
@@ -105,7 +121,7 @@ def _start_ray(config: Config) -> Path:
 
     context: Any = ray.init(
         address="local",
-        _node_ip_address="127.0.0.1",
+        _node_ip_address=_RAY_HOST,
         # Nothing competes for this Ray's CPUs, so the count must only allow a scale-up.
         num_cpus=math.ceil(_most_cpus(config)),
         object_store_memory=2**28,
@@ -188,18 +204,11 @@ def _announce(config: Config, logs: Path) -> None:
     output_console.print(f"  curl {url}/v1/completions{key} -d '{body}'\n")
 
 
-def _watch_ray(logs: Path) -> None:
-    """Fails when Ray dies, so that a supervisor can start the command again."""
-    vital = [
-        child
-        for child in psutil.Process().children()
-        if child.name() in ("raylet", "gcs_server")
-    ]
+def _relay_hints(logs: Path) -> None:
     hints = HintRelay(logs)
-    while all(child.status() != psutil.STATUS_ZOMBIE for child in vital):
+    while True:
         hints.poll()
         time.sleep(1)
-    raise ConfigError(f"Ray stopped unexpectedly.\nLogs: {logs}")
 
 
 def _drain(timeout: float) -> None:
@@ -211,17 +220,3 @@ def _drain(timeout: float) -> None:
     deadline = time.monotonic() + timeout + 10
     while APPLICATION in serve.status().applications and time.monotonic() < deadline:
         time.sleep(0.25)
-
-
-def _stop_everything() -> None:
-    for signum in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(signum, signal.SIG_IGN)
-    import ray
-
-    # Listed first: once Ray is gone, vLLM's processes are no longer our descendants.
-    descendants = psutil.Process().children(recursive=True)
-    ray.shutdown()
-    for process in descendants:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    psutil.wait_procs(descendants, timeout=5)

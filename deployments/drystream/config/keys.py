@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from drystream.config.names import canonical
-from drystream.core.sampling import Positive
+from drystream.core.sampling import Positive, Priority
 
 DIGEST_PATTERN = "[0-9a-f]{64}"
 
@@ -47,8 +47,17 @@ class NamedKey(BaseModel):
         None,
         description="The models and adapters that it may use. Unset is all of them.",
     )
+    priority: Priority = Field(
+        0, description="The soonest that its requests may ask for. Lower is sooner."
+    )
     max_ongoing_requests: Positive | None = Field(
-        None, description="Its requests in flight at each gateway."
+        None, description="Its choices in flight, at all gateways together."
+    )
+    requests_per_minute: Positive | None = Field(
+        None, description="Its requests for text, at all gateways together."
+    )
+    tokens_per_minute: Positive | None = Field(
+        None, description="The tokens of its prompts and replies, likewise."
     )
 
     @model_validator(mode="before")
@@ -73,6 +82,11 @@ class NamedKey(BaseModel):
                 'which printf %s "$KEY" | sha256sum prints'
             )
         return digest
+
+    @property
+    def has_limits(self) -> bool:
+        rates = (self.requests_per_minute, self.tokens_per_minute)
+        return bool(self.max_ongoing_requests) or any(rates)
 
     def may_use(self, model: str) -> bool:
         return self.models is None or model in self.models

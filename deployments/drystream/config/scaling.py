@@ -8,7 +8,10 @@ from drystream.core.sampling import Count, Number, Positive
 
 DEPLOYMENT_LIMITS = ("max_ongoing_requests", "max_queued_requests")
 """Serve takes these as a deployment's own options, and the rest as its autoscaling."""
-FIXED_AUTOSCALING = {"look_back_period_s": 15}
+FIXED_AUTOSCALING = {
+    "look_back_period_s": 15,
+    "policy": {"policy_function": "drystream.ray_serve.autoscaling:policy"},
+}
 MAX_ONGOING_REQUESTS = 256
 """The default for a model replica."""
 

@@ -289,6 +289,9 @@ class Limits(BaseModel):
     max_prompt_logprobs: Count = Field(
         2**20, description="Log-probabilities that echo returns for the prompts."
     )
+    max_reply_logprobs: Count = Field(
+        2**21, description="Log-probabilities in a reply that has to be held whole."
+    )
     max_grammar_bytes: Count = Field(
         128 * 2**10, description="Size of a grammar, schema or enforced tool list."
     )

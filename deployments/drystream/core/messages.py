@@ -14,6 +14,7 @@ Json = dict[str, Any]
 Prompt = list[str | int]
 """Text and token IDs, in order."""
 ReasoningFormat = Literal["auto", "deepseek", "none"]
+_LOGPROBS_IN_A_TRACE = 16
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 GRAMMAR_KEYWORD = "x-drystream-grammar"
 """In a schema, it holds a string to a `Grammar`."""
@@ -22,6 +23,15 @@ GRAMMAR_KEYWORD = "x-drystream-grammar"
 class Grammar(NamedTuple):
     syntax: Literal["gbnf", "lark", "regex"]
     text: str
+
+
+class Lane(NamedTuple):
+    """The choices of one lane keep the order in which they came."""
+
+    priority: int = 0
+    """Lower is sooner."""
+    key: str = ""
+    """The name of the key that sent them, if it has one."""
 
 
 @dataclass(frozen=True)
@@ -81,15 +91,28 @@ class Request:
     """The request sends back some `generation_settings`, server defaults included."""
     cache_salt: str | None = None
     """Only requests with the same salt share cached prefixes."""
+    streamed: bool = False
+    priority: int | None = None
+    """As the client sent it. The gateway settles the `lane`."""
+    lane: Lane = field(default_factory=Lane)
 
     @property
     def constrains_answer(self) -> bool:
         return self.json_schema is not None or self.grammar is not None
 
     @property
+    def has_tools(self) -> bool:
+        return isinstance(self.source, Chat) and bool(self.source.tools)
+
+    @property
     def has_tools_or_schema(self) -> bool:
-        has_tools = isinstance(self.source, Chat) and bool(self.source.tools)
-        return has_tools or self.json_schema is not None
+        return self.has_tools or self.json_schema is not None
+
+    @property
+    def details_per_token(self) -> int:
+        """A token's log-probabilities, and as many as take the memory of its trace."""
+        logprobs = 0 if self.logprobs is None else 1 + self.logprobs
+        return logprobs + _LOGPROBS_IN_A_TRACE * self.dry_trace
 
 
 @dataclass(frozen=True)
@@ -153,6 +176,7 @@ class Job:
     """The prompt's tokens get `logprobs` too. Then `max_tokens` may be 0."""
     adapter: Adapter | None = None
     cache_salt: str | None = None
+    lane: Lane = field(default_factory=Lane)
     kept: "array[int]" = field(default_factory=lambda: array("i"))
     """The output of earlier engine requests, which this one continues as its own."""
     banned_next: tuple[int, ...] = ()
@@ -191,6 +215,14 @@ class Chunk(NamedTuple):
     """For a trace, by position in the reply, in order."""
     prompt_logprobs: list[PositionLogprobs] | None = None
     """One for each prompt token but the first, sent with the engine's first output."""
+    seconds_queued: float = 0
+    """How long the job waited in the engine for its first step."""
+    is_paused: bool = False
+    """The engine's request ends here, as its reader fell behind. Another must go on."""
+
+    @property
+    def ends_request(self) -> bool:
+        return self.last or self.is_paused
 
 
 @dataclass(frozen=True)
@@ -239,6 +271,8 @@ class Prepared:
     """The request's settings that have no effect, each with the reason."""
     table_id: str
     """The ID of the `TokenTable` that spells these jobs' tokens."""
+    most_held_tokens: int | None = None
+    """A choice ends at this length, since its log-probabilities fill the limit."""
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,7 @@ LLAMA_FIELDS = frozenset(
 )
 LLAMA_RANDOM_SEED = 2**32 - 1
 INT32_MAX = 2**31 - 1
+LAST_PRIORITY = 2**63 - 1
 
 _STAGE_LETTERS = dict(zip("edskypmxt", LLAMA_ORDER, strict=True))
 _STAGE_SYNONYMS = {
@@ -125,6 +126,7 @@ Probability = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), _NO_BOOLE
 # These bounds override any that a field adds. A field with its own is an `Integer`.
 Positive = Annotated[int, Field(ge=1, le=INT32_MAX), _NO_BOOLEAN]
 Count = Annotated[int, Field(ge=0, le=INT32_MAX), _NO_BOOLEAN]
+Priority = Annotated[int, Field(ge=-LAST_PRIORITY, le=LAST_PRIORITY), _NO_BOOLEAN]
 CountOrAll = Annotated[int, Field(ge=-1, le=INT32_MAX), _NO_BOOLEAN]
 Seed = Annotated[Integer, AfterValidator(_random_seed_as_minus_one)]
 StageNames = Annotated[list[str], BeforeValidator(_stage_names, str | list[str])]

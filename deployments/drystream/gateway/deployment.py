@@ -21,10 +21,14 @@ from drystream.gateway.generation.reply import Reply
 from drystream.gateway.http.api import create_app
 from drystream.gateway.http.request_context import RequestContext
 from drystream.gateway.http.validation import validate_body
+from drystream.gateway.keys.ray_ledger import RayLedger
 from drystream.gateway.models.catalog import Catalog
 from drystream.gateway.models.ray_backend import Controller, RayBackend
 from drystream.gateway.models.ray_metrics import RayMetrics
-from drystream.ray_serve.link.serve_replica import LinkedDeployment
+from drystream.ray_serve.link.serve_replica import (
+    LinkedDeployment,
+    max_ongoing_requests,
+)
 from drystream.ray_serve.reload import ConfigValidator, Reloader
 from drystream.ray_serve.replica_tuning import tune_replica
 
@@ -53,7 +57,9 @@ class GatewayDeployment(LinkedDeployment):
         self._sole_model = sole_model
         self._controller = Controller()
         api_key = os.environ.get("DRYSTREAM_API_KEY")
-        self._catalog = Catalog(self._connect, RayMetrics(), api_key)
+        self._ledger = RayLedger(self._application)
+        self._catalog = Catalog(self._connect, RayMetrics(), self._ledger, api_key)
+        self._catalog.capacity = max_ongoing_requests
         self._reloader = Reloader(build_id, "gateway", self._apply)
         self._catalog.config_error = lambda: self._reloader.error
         self._validator = None
@@ -77,6 +83,8 @@ class GatewayDeployment(LinkedDeployment):
             self._catalog.serve_one(config, *self._sole_model)
         else:
             self._catalog.serve_several(_several_models(settings))
+        if self._catalog.has_limited_keys:
+            self._ledger.keep_reporting(self._catalog.reports)
 
     def _connect(self, entry: str) -> RayBackend:
         if self._own_handles:
@@ -103,8 +111,8 @@ class GatewayDeployment(LinkedDeployment):
             await context.choose(body.model)
             request_id = uuid.uuid4().hex
             with body.naming_errors_as_sent():
-                request = body.to_request()
-                reply = await context.reply(request, request_id, streamed=True)
+                request = replace(body.to_request(), streamed=True)
+                reply = await context.reply(request, request_id)
             async with reply:
                 reply.warn(*body.warnings(reply.prepared.inert))
                 async for event in _events(reply):

@@ -10,16 +10,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import ray
-from ray import serve
 
 from drystream.config import EngineConfig
 from drystream.core.messages import Chunk, Job, Json
 from drystream.errors import ConfigError, DrystreamError
+from drystream.model.sharing.places import Places
 from drystream.model.startup.cuda_toolkit import toolkit_warning
 from drystream.model.startup.failures import explain
 from drystream.model.startup.requirements import check_machine
 from drystream.ray_serve.link.listener import wait_for_turn
-from drystream.ray_serve.link.serve_replica import LinkedDeployment
+from drystream.ray_serve.link.serve_replica import (
+    LinkedDeployment,
+    grant_claims,
+    max_ongoing_requests,
+)
 from drystream.ray_serve.replica_tuning import tune_replica
 
 if TYPE_CHECKING:
@@ -31,10 +35,12 @@ logger = logging.getLogger("ray.serve")
 class ModelDeployment(LinkedDeployment):
     async def __init__(self, config: EngineConfig) -> None:  # type: ignore[misc]
         # The limit is not among Serve's `args`, where a change would restart the model.
-        admitted = serve.get_replica_context()._deployment_config.max_ongoing_requests
+        admitted = max_ongoing_requests()
         with _keeping_serves_log_file():
             self._engine = await self._start_engine(config.sized_for(admitted))
         tune_replica()
+        self._places = Places()
+        grant_claims(self._places.owes_one_to)
         self._watching = asyncio.create_task(self._engine.kill_when_frozen())
 
     async def _start_engine(self, config: EngineConfig) -> "Engine":
@@ -62,15 +68,26 @@ class ModelDeployment(LinkedDeployment):
 
         `route` is only for the gateway's router, which reads the call's arguments.
         """
+        chunks = self._engine.generate(job, request_id)
         try:
-            async with aclosing(self._engine.generate(job, request_id)) as chunks:
+            async with self._places.held_by(job.lane), aclosing(chunks):
                 async for chunk in chunks:
                     yield chunk
                     # The opening chunk has no tokens, so the first token is never held.
-                    if chunk.tokens and not chunk.last:
+                    if chunk.tokens and not chunk.ends_request:
                         await wait_for_turn()
         except DrystreamError as error:
             yield error
+
+    async def record_autoscaling_stats(self) -> dict[str, float]:
+        """For `ray_serve/autoscaling.py`. An idle engine's last report may be stale."""
+        seats = min(self._engine.seats, max_ongoing_requests())
+        pressure = self._engine.load.pressure(seats) if self._places else 0
+        return {"pressure": pressure, "seats": seats}
+
+    async def record_routing_stats(self) -> dict[str, bool]:
+        """Serve tells every router when this changes."""
+        return {"is_full": bool(self._places) and self._engine.load.is_full}
 
     async def reconfigure(self, card: Json) -> None:
         """The `user_config` is the model's card, for the gateway to read."""
@@ -84,9 +101,13 @@ class ModelDeployment(LinkedDeployment):
             raise RuntimeError("the engine died")
 
     async def __del__(self) -> None:
-        await super().__del__()
-        if hasattr(self, "_engine"):
-            self._engine.shutdown()
+        if not hasattr(self, "_engine"):
+            return
+        closing = asyncio.create_task(super().__del__())
+        # With a dead engine, the replica would only keep its GPUs from the next.
+        while not (closing.done() or self._engine.dead):
+            await asyncio.wait([closing], timeout=1)
+        self._engine.shutdown()
 
 
 def _own_log_files() -> list[Path]:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator
 from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from vllm import RequestOutput
 from vllm.exceptions import GracefulHTTPError, VLLMClientError
 from vllm.inputs import tokens_input
-from vllm.logprobs import Logprob
 from vllm.v1.engine.exceptions import EngineDeadError
 from vllm.v1.engine.output_processor import RequestOutputCollector
 
@@ -27,8 +26,10 @@ from drystream.errors import (
 )
 from drystream.model import watchdog
 from drystream.model.adapters import AdapterLoader
+from drystream.model.logprobs import abort_when_unread, read_logprobs
 from drystream.model.params import dry_arguments, sampling_params
 from drystream.model.sampler.dry.settings import DrySettings
+from drystream.model.sharing.load import LoadMeter
 from drystream.model.startup.engine_args import start_vllm
 from drystream.model.startup.kernel_warm_up import warm_up
 
@@ -37,12 +38,14 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("ray.serve")
 
-_LOWEST_LOGPROB = -9999.0  # JSON has no -inf
+_USUAL_FINISHES = (None, "stop", "length", "repetition")
 
 
 class Engine:
     def __init__(self, config: EngineConfig) -> None:
-        self._vllm = start_vllm(config)
+        self.load = LoadMeter()
+        self._vllm = start_vllm(config, self.load)
+        self.seats = self._vllm.vllm_config.scheduler_config.max_num_seqs
         self._adapters = AdapterLoader(self._vllm)
         self._identity = config.identity
         self._stall_timeout = config.stall_timeout
@@ -79,6 +82,10 @@ class Engine:
         outputs = await self._submit(job, request_id)
         finished = False
         is_first = True
+        watching = None
+        if job.logprobs is not None:
+            watch = abort_when_unread(self._vllm, outputs, job.logprobs)
+            watching = asyncio.create_task(watch)
         try:
             tracer = self._tracer_for(job)
             yield Chunk([])
@@ -93,8 +100,10 @@ class Engine:
                 if is_first and _gives_no_token(output, job):
                     yield Chunk([], last=True, prompt_logprobs=scores)
                     return
-                is_first = False
                 chunk = _chunk(output, job, scores)
+                if is_first:
+                    chunk = chunk._replace(seconds_queued=_seconds_queued(output))
+                is_first = False
                 if tracer:
                     repeats = await asyncio.to_thread(tracer.follow, chunk.tokens)
                     chunk = chunk._replace(repeats=repeats)
@@ -104,6 +113,8 @@ class Engine:
         except VLLMClientError:  # the scheduler could not make its grammar
             raise _failure(job, "error") from None
         finally:
+            if watching:
+                watching.cancel()
             if not finished and not self.dead:
                 await self._vllm.abort(outputs.request_id, internal=True)
             outputs.close()
@@ -142,7 +153,11 @@ class Engine:
             if job.adapter:
                 adapter = await self._adapters.request_for(job.adapter)
             return await self._vllm.add_request(
-                request_id, prompt, params, lora_request=adapter
+                request_id,
+                prompt,
+                params,
+                lora_request=adapter,
+                priority=job.lane.priority,
             )
         except EngineDeadError:
             raise UnavailableError("the engine is restarting") from None
@@ -175,41 +190,33 @@ def _chunk(
     output: RequestOutput, job: Job, prompt_logprobs: list[PositionLogprobs] | None
 ) -> Chunk:
     choice = output.outputs[0]
-    if choice.finish_reason not in (None, "stop", "length", "repetition"):
+    is_paused = choice.finish_reason == "abort" and job.logprobs is not None
+    if not is_paused and choice.finish_reason not in _USUAL_FINISHES:
         raise _failure(job, choice.finish_reason)
     tokens = list(choice.token_ids)
     logprobs = None
     if job.logprobs is not None:
-        logprobs = _logprobs(tokens, choice.logprobs or [], job)
+        logprobs = read_logprobs(tokens, choice.logprobs or [], job.logprobs)
     return Chunk(
         tokens,
-        output.finished,
+        output.finished and not is_paused,
         output.num_cached_tokens or 0,
         logprobs,
         prompt_logprobs=prompt_logprobs,
+        is_paused=is_paused,
     )
+
+
+def _seconds_queued(output: RequestOutput) -> float:
+    assert output.metrics
+    return max(output.metrics.scheduled_ts - output.metrics.queued_ts, 0)
 
 
 def _prompt_logprobs(output: RequestOutput, job: Job) -> list[PositionLogprobs]:
     if not output.outputs[0].token_ids:  # it ended before its prompt did
         raise _failure(job, output.outputs[0].finish_reason)
     positions = islice(output.prompt_logprobs or [], 1, None)
-    return _logprobs(job.prompt[1:], positions, job)
-
-
-def _logprobs(
-    tokens: Iterable[int], positions: Iterable[dict[int, Logprob] | None], job: Job
-) -> list[PositionLogprobs]:
-    logprobs = []
-    for token, candidates in zip(tokens, positions, strict=True):
-        values = {
-            other: max(_LOWEST_LOGPROB, entry.logprob)
-            for other, entry in (candidates or {}).items()
-        }
-        best = sorted(values.items(), key=lambda item: -item[1])[: job.logprobs]
-        possible = [item for item in best if item[1] > _LOWEST_LOGPROB]
-        logprobs.append(PositionLogprobs(values[token], possible))
-    return logprobs
+    return read_logprobs(job.prompt[1:], positions, job.logprobs or 0)
 
 
 def _failure(job: Job, finish_reason: str | None) -> DrystreamError:

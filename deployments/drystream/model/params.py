@@ -11,6 +11,7 @@ from drystream.model.sampler.dry.settings import BOUNDARY_KEYS
 from drystream.model.sampler.extra_args import CHAIN_KEY, Chain
 from drystream.model.sampler.kept import KEPT_KEY
 from drystream.model.sampler.plan import GREEDY_BELOW
+from drystream.model.sharing.shares import OWNER_KEY
 from drystream.model.vllm_patches.scheduler import GRAMMAR_KEY
 
 _VLLM_ORDER: list[Stage] = [
@@ -46,6 +47,8 @@ def sampling_params(job: Job) -> SamplingParams:
         structured_outputs = StructuredOutputsParams(json_object=True)
     if kept:
         extra_args[KEPT_KEY] = kept
+    if job.lane.key:
+        extra_args[OWNER_KEY] = job.lane.key
     prompt_logprobs = None
     if job.scores_prompt:
         prompt_logprobs = job.logprobs  # vLLM then reads no cached prefix

@@ -14,6 +14,7 @@ from drystream.resolver.loading.model_facts import ModelFacts
 from drystream.resolver.settings.bias import logit_bias
 from drystream.resolver.settings.breakers import Breaker
 from drystream.resolver.settings.dry_scope import reply_scope
+from drystream.resolver.settings.held_logprobs import most_held_tokens
 from drystream.resolver.settings.inert import inert_settings
 from drystream.resolver.settings.inert_in_chat import inert_in_chat
 from drystream.resolver.settings.output_rules import (
@@ -91,13 +92,16 @@ class Resolver:
         self._check_scores(request, prompts)
         budget = self._budget_of(request)
         cache = (self.adapter, request.cache_salt)
+        most_held = most_held_tokens(
+            request, sampling, prompts, facts.context, self.config
+        )
 
         jobs = []
         thought_budgets = []
         for prompt in prompts:
             prompt_budget = thought_budget(budget, facts, request, prompt)
             thought_budgets += [prompt_budget] * request.n
-            max_tokens = self._max_tokens(request, sampling, prompt)
+            max_tokens = self._max_tokens(request, sampling, prompt, most_held)
             tokens = array("i", prompt)
             scope = None
             if sampling.dry_scope == "reply":
@@ -120,6 +124,7 @@ class Resolver:
                 scores_prompt=request.scores_prompt and len(prompt) > 1,
                 adapter=self.adapter,
                 cache_salt=request.cache_salt,
+                lane=request.lane,
             )
             for choice in range(request.n):
                 seed = _seed_of_choice(sampling.seed, choice)
@@ -136,7 +141,14 @@ class Resolver:
             inert.update(inert_in_chat(request, source, facts, budget))
         settings = self.generation_settings(sampling, breakers, request)
         return Prepared(
-            self.name, jobs, rules, thought_budgets, settings, inert, facts.table_id
+            self.name,
+            jobs,
+            rules,
+            thought_budgets,
+            settings,
+            inert,
+            facts.table_id,
+            most_held,
         )
 
     def apply_template(self, chat: Chat) -> str:
@@ -191,9 +203,15 @@ class Resolver:
         return [phrase for phrase in request.banned_strings if phrase not in own]
 
     def _max_tokens(
-        self, request: Request, sampling: Sampling, prompt: list[int]
+        self,
+        request: Request,
+        sampling: Sampling,
+        prompt: list[int],
+        most_held: int | None,
     ) -> int:
         max_tokens = self.facts.context - len(prompt)
+        if most_held is not None:
+            max_tokens = min(most_held, max_tokens)
         if sampling.max_tokens >= 0:
             max_tokens = min(sampling.max_tokens, max_tokens)
         if request.min_tokens > max_tokens:

@@ -78,7 +78,10 @@
     "max_queued_requests"
   ],
   "fixedAutoscaling": {
-    "look_back_period_s": 15
+    "look_back_period_s": 15,
+    "policy": {
+      "policy_function": "drystream.ray_serve.autoscaling:policy"
+    }
   }
 }
 {{- end }}

@@ -1,7 +1,7 @@
 """One job's final tokens, as deltas for the client."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import replace
 
@@ -9,13 +9,17 @@ from drystream.core.messages import Job, PositionLogprobs, Prepared
 from drystream.errors import RequestError
 from drystream.events import Finish
 from drystream.gateway.generation.generation import Generation
+from drystream.gateway.generation.queue import Ticket
 from drystream.gateway.generation.restriction_detector import RestrictionDetector
 from drystream.gateway.generation.rewind_buffer import RewindBuffer
 from drystream.gateway.generation.schema_check import SchemaCheck
 from drystream.gateway.models.backend import ReplyContext
 from drystream.gateway.output.dry_trace import Trace
 from drystream.gateway.output.pipeline import Delta, Output
-from drystream.gateway.output.warning import ReplyWarning, repaired
+from drystream.gateway.output.warning import ReplyWarning, cut_short, repaired
+
+Publish = Callable[[Delta], Awaitable[None]]
+"""It returns when the reader has room for more."""
 
 _SEEDS_APART = 2**32  # the next seeds are those of the other choices
 
@@ -39,6 +43,7 @@ class Choice:
         self._has_tokens = False
         self._has_sent = False
         self._redraws = 0
+        self._ticket = Ticket(context.queue, self.job.lane)
         self._begin_draw(self.job)
 
     def _begin_draw(self, job: Job) -> None:
@@ -57,8 +62,7 @@ class Choice:
         max_rewinds = context.config.max_rewinds
         self._buffer = RewindBuffer(job, detector, max_rewinds, context.metrics.rewound)
         request_id = f"{context.request_id}-{index}"
-        self._generation = Generation(self._buffer, context, request_id)
-        self._generation.has_started = self._redraws > 0
+        self._generation = Generation(self._buffer, context, request_id, self._ticket)
 
         self._check = rules.schemas and SchemaCheck(rules, self.output, context)
 
@@ -72,18 +76,19 @@ class Choice:
         return self._buffer.prompt_logprobs
 
     async def run(
-        self, publish: Callable[[Delta], None], warn: Callable[[ReplyWarning], None]
+        self, publish: Publish, warn: Callable[[ReplyWarning], None]
     ) -> Finish:
         """The first delta is empty, and says that an engine took the job."""
-        while isinstance(last := await self._draw(publish), RequestError):
-            self._redraw_or_raise(last)
+        with self._ticket.in_flight():
+            while isinstance(last := await self._draw(publish), RequestError):
+                self._redraw_or_raise(last)
         self._report_warnings(warn)
         # This comes last: the reader cancels this task as soon as it has the finish.
-        publish(last)
+        await publish(last)
         assert last.finish
         return last.finish
 
-    async def _draw(self, publish: Callable[[Delta], None]) -> Delta | RequestError:
+    async def _draw(self, publish: Publish) -> Delta | RequestError:
         """Returns all that it has not published, or why the reply breaks its schema."""
         unsent = Delta(self.index, [], [])
         async with aclosing(self._generation.final_tokens()) as chunks:
@@ -92,11 +97,12 @@ class Choice:
                 if chunk.tokens:
                     self._note_time()
                 delta = self.output.feed(chunk)
+                self._context.account.unreported_tokens += len(delta.tokens)
                 if self._check and (fault := await self._check.fault_in(delta)):
                     return fault
                 if not delta.finish and (self._streamed or not chunk.tokens):
                     self._has_sent |= bool(delta.events or delta.dry_trace)
-                    publish(delta)
+                    await publish(delta)
                 else:
                     unsent.extend(delta)
         return unsent
@@ -118,6 +124,9 @@ class Choice:
     def _report_warnings(self, warn: Callable[[ReplyWarning], None]) -> None:
         if self._buffer.warning:
             warn(self._buffer.warning)
+        if self.output.token_count == self._prepared.most_held_tokens:
+            reason = "it has all the log-probabilities that max_reply_logprobs allows"
+            warn(cut_short("max_tokens", reason))
         for call in self.output.calls:
             if call.repairs:
                 warn(repaired(call.name, call.repairs))

@@ -1,17 +1,19 @@
 """One choice's tokens, from as many engine requests as it takes.
 
-A lost replica, a banned phrase and a spent reasoning budget are the same event here:
-the engine's request is over, and another goes on from the prompt and the tokens that
-the buffer has kept.
+A lost replica, a slow reader, a banned phrase and a spent reasoning budget are the same
+event here: the engine's request is over, and another goes on from the prompt and the
+tokens that the buffer has kept.
 """
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from drystream.core.messages import Chunk
 from drystream.errors import OVERLOADED, FailedStartError, ServerError, UnavailableError
+from drystream.gateway.generation.queue import Ticket
 from drystream.gateway.generation.rewind_buffer import RewindBuffer
 from drystream.gateway.models.backend import RETRY_PAUSE, ReplyContext
 
@@ -20,12 +22,17 @@ logger = logging.getLogger("ray.serve")
 
 class Generation:
     def __init__(
-        self, buffer: RewindBuffer, context: ReplyContext, request_id: str
+        self,
+        buffer: RewindBuffer,
+        context: ReplyContext,
+        request_id: str,
+        ticket: Ticket,
     ) -> None:
         self._buffer = buffer
         self._context = context
-        self._generate = context.backend.engine_requests(request_id)
-        self.has_started = False
+        self._generate = context.backend.engine_requests(request_id, ticket)
+        self._ticket = ticket
+        self._seconds_waited: float | None = None
         self._moves = 0
         self._stuck_since_move = False
         self.cached_tokens: int | None = None
@@ -38,22 +45,23 @@ class Generation:
             yield buffer.take()
         while not buffer.is_finished:
             async with aclosing(await self._start()) as chunks:
-                if not self.has_started:
-                    self.has_started = True
+                if not self._ticket.has_started:
+                    self._ticket.has_started = True
+                    self._seconds_waited = time.monotonic() - self._context.arrived
                     yield Chunk([])
                 while chunk := await self._next_unless_lost(chunks):
                     wants_more = buffer.add(chunk)
                     final = buffer.take()
                     if final.tokens or final.last:
                         yield final
-                    if not wants_more:
+                    if chunk.is_paused or not wants_more:
                         break
 
     async def _start(self) -> AsyncGenerator[Chunk]:
         """Waits until an engine takes the next job, and returns that job's chunks."""
         timeout = self._context.config.cold_start_timeout
         try:
-            async with asyncio.timeout(timeout):
+            async with self._ticket.waiting(timeout):
                 return await self._ask_until_taken()
         except TimeoutError:
             self._context.backend.keep_model_starting()
@@ -71,13 +79,11 @@ class Generation:
             except FailedStartError:
                 raise
             except ServerError as error:
-                if error.status == OVERLOADED:
-                    if not self.has_started:
-                        raise
-                    # New requests would take every place that becomes free.
-                    self._context.backend.refuse_new_requests(2 * RETRY_PAUSE)
-            await asyncio.sleep(pause)
-            pause = RETRY_PAUSE
+                if error.status != OVERLOADED:
+                    await asyncio.sleep(pause)
+                    pause = RETRY_PAUSE
+                elif not await self._ticket.wait_for_room():
+                    raise
 
     async def _next_unless_lost(self, chunks: AsyncGenerator[Chunk]) -> Chunk | None:
         try:
@@ -88,6 +94,10 @@ class Generation:
         self._stuck_since_move = False
         if self.cached_tokens is None:
             self.cached_tokens = chunk.cached_tokens
+            if self._seconds_waited is not None:
+                self._context.metrics.waited(
+                    self._seconds_waited + chunk.seconds_queued
+                )
         return chunk
 
     def _move_or_raise(self, error: ServerError) -> None:

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator
 
-from drystream.core.messages import Prepared
+from drystream.core.messages import Prepared, Request
 from drystream.errors import DrystreamError, ServerError
 from drystream.gateway.generation.choice import Choice
 from drystream.gateway.models.backend import ReplyContext
@@ -15,43 +15,46 @@ from drystream.gateway.output.warning import ReplyWarning
 logger = logging.getLogger("ray.serve")
 
 INTERNAL_ERROR_MESSAGE = "internal error; the gateway's log has the details"
+_MOST_UNREAD_ENTRIES = 2**14  # tokens and their log-probabilities
 
 
 class Reply:
     """Runs a request's choices. Use it with `async with`.
 
-    Entering waits until an engine has taken every choice, so errors come before a 200.
+    Entering waits until an engine has taken every choice, so errors come before a 200,
+    unless the first choices need a reader before that.
     """
 
     def __init__(
-        self,
-        prepared: Prepared,
-        context: ReplyContext,
-        streamed: bool,
-        choices_per_prompt: int,
+        self, request: Request, prepared: Prepared, context: ReplyContext
     ) -> None:
         self.prepared = prepared
         self.context = context
         self.choices = [
-            Choice(index, prepared, context, streamed)
+            Choice(index, prepared, context, request.streamed)
             for index in range(len(prepared.jobs))
         ]
         self.warnings: list[str] = []
-        self._choices_per_prompt = choices_per_prompt
+        self._choices_per_prompt = request.n
+        self._entries_per_token = 1 + request.details_per_token
         self._not_accepted = set(range(len(prepared.jobs)))
         self._unfinished = len(prepared.jobs)
         self._unread: dict[int, Delta] = {}
+        self._unread_entries = 0
+        self._has_room = asyncio.Event()
+        self._has_room.set()
         self._error: Exception | None = None
         self._changed = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._keep_alive: asyncio.TimerHandle | None = None
-        self._last_sent = time.monotonic()
+        self.last_sent = time.monotonic()
+        """The reader sets it, since only the reader knows which deltas it sends."""
 
     async def __aenter__(self) -> "Reply":
         for choice in self.choices:
             self._tasks.append(asyncio.create_task(self._run(choice)))
         try:
-            while self._not_accepted:
+            while self._not_accepted and self._has_room.is_set():
                 await self._wait()
         except BaseException:
             await self.__aexit__()
@@ -77,8 +80,23 @@ class Reply:
         """Whether `stream` has yielded its last deltas."""
         return not self._unfinished
 
+    @property
+    def was_taken(self) -> bool:
+        """Whether an engine has taken any of its choices."""
+        return len(self._not_accepted) < len(self.choices)
+
+    @property
+    def prompt_tokens(self) -> int:
+        choices = self.choices[:: self._choices_per_prompt]
+        return sum(len(choice.job.prompt) for choice in choices)
+
+    @property
+    def seconds_until_keep_alive(self) -> float:
+        interval = self.context.config.keep_alive_interval
+        return self.last_sent + interval - time.monotonic()
+
     async def stream(self) -> AsyncIterator[list[Delta]]:
-        """Yields all that is new. An empty list means that a keep-alive is due."""
+        """Yields all that is new, even if that is nothing, when a keep-alive is due."""
         self._wake_if_quiet()
         while self._unfinished:
             if not self._unread:
@@ -86,9 +104,8 @@ class Reply:
                 await self._wait()
             deltas = list(self._unread.values())
             self._unread = {}
-            # The tokens of an open call make no events, so they send nothing.
-            if not deltas or any(delta.events for delta in deltas):
-                self._last_sent = time.monotonic()
+            self._unread_entries = 0
+            self._has_room.set()
             self._unfinished -= sum(delta.finish is not None for delta in deltas)
             yield deltas
 
@@ -108,11 +125,10 @@ class Reply:
             raise self._error
 
     def _wake_if_quiet(self) -> None:
-        interval = self.context.config.keep_alive_interval
-        delay = self._last_sent + interval - time.monotonic()
+        delay = self.seconds_until_keep_alive
         if delay <= 0:
             self._changed.set()
-            delay = interval
+            delay = self.context.config.keep_alive_interval
         loop = asyncio.get_running_loop()
         self._keep_alive = loop.call_later(delay, self._wake_if_quiet)
 
@@ -144,10 +160,16 @@ class Reply:
             metrics.counted_tokens("prompt", len(choice.job.prompt))
             metrics.counted_tokens("cached", choice.cached_tokens)
 
-    def _publish(self, delta: Delta) -> None:
+    async def _publish(self, delta: Delta) -> None:
         self._not_accepted.discard(delta.index)
         if delta.index in self._unread:
             self._unread[delta.index].extend(delta)
         elif delta.tokens or delta.finish:
             self._unread[delta.index] = delta
         self._changed.set()
+        if delta.finish:
+            return
+        self._unread_entries += len(delta.tokens) * self._entries_per_token
+        if self._unread_entries > _MOST_UNREAD_ENTRIES:
+            self._has_room.clear()
+            await self._has_room.wait()

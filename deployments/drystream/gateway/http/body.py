@@ -3,7 +3,7 @@
 import asyncio
 import codecs
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, TypeVar
 
@@ -58,8 +58,10 @@ async def read_body(request: Request, schema: type[Body]) -> Body:
         del body[: len(codecs.BOM_UTF8)]
 
     limits = [config.max_json_values for config in configs]
-    turn = context.catalog.parsing_turns if size >= _SMALL_BYTES else nullcontext()
-    async with turn:
+    async with AsyncExitStack() as turns:
+        if size >= _SMALL_BYTES:
+            await turns.enter_async_context(context.account.parsing_turns)
+            await turns.enter_async_context(context.catalog.parsing_turns)
         parse = partial(_parse, body, limits)
         fields, value_count = await _in_thread_if_large(size, parse)
 

@@ -9,8 +9,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from drystream.config import LiveConfig
 from drystream.errors import DrystreamError, RequestError
-from drystream.gateway.dialects.common.errors import error_response
+from drystream.gateway.dialects.common.errors import error_response, is_anthropic
 from drystream.gateway.http.request_context import RequestContext
+from drystream.gateway.keys import headers as key_headers
 from drystream.gateway.models.catalog import Catalog
 from drystream.gateway.playground.page import page_response, route_of
 from drystream.gateway.proxy.connection import SEND_TIMEOUT_HEADER
@@ -40,7 +41,8 @@ class Guard:
             if message["type"] == "http.response.start":
                 self._count_if_refused(scope, context, message["status"])
                 timeout_header = (SEND_TIMEOUT_HEADER, b"%g" % config.send_timeout)
-                message["headers"] = [*message["headers"], timeout_header]
+                allowances = _allowance_headers(scope, context)
+                message["headers"] = [*message["headers"], timeout_header, *allowances]
             elif context and not message.get("more_body"):
                 # The client's next request may follow the last byte at once.
                 context.leave()
@@ -56,9 +58,8 @@ class Guard:
         if not self._catalog.needs_key:
             return RequestContext(self._catalog)
         for offered in _offered_keys(headers):
-            if found := self._catalog.find_key(offered):
-                key_name, key = found
-                return RequestContext(self._catalog, key_name, key)
+            if account := self._catalog.find_account(offered):
+                return RequestContext(self._catalog, account)
         return None
 
     def _count_if_refused(
@@ -80,7 +81,7 @@ class Guard:
             allow_origins=config.allowed_origins,
             allow_methods=["GET", "POST"],
             allow_headers=["*"],
-            expose_headers=["x-request-id", "retry-after"],
+            expose_headers=["x-request-id", "retry-after", *key_headers.NAMES],
         )
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -104,6 +105,16 @@ class Guard:
 
 def _is_health_check(scope: Scope) -> bool:
     return route_of(scope) == "/health"
+
+
+def _allowance_headers(
+    scope: Scope, context: RequestContext | None
+) -> list[tuple[bytes, bytes]]:
+    if not (context and context.account.has_limits):
+        return []
+    for_anthropic = is_anthropic(route_of(scope))
+    headers = key_headers.rate_limit_headers(context.verdict, for_anthropic)
+    return Headers(headers).raw
 
 
 def _offered_keys(headers: Headers) -> list[str]:

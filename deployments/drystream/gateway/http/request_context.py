@@ -2,32 +2,38 @@
 
 import hashlib
 import json
+import math
 from dataclasses import replace
 from typing import Any
 
 from starlette.requests import Request as HttpRequest
 
 from drystream.config import GatewayConfig
-from drystream.config.keys import NamedKey
-from drystream.core.messages import Json, Request
+from drystream.core.messages import Json, Lane, Request
 from drystream.errors import OVERLOADED, RequestError, UnavailableError, refuse, show
 from drystream.gateway.generation.reply import Reply
+from drystream.gateway.keys.account import Account
+from drystream.gateway.keys.ledger import Verdict, over_its_cap
 from drystream.gateway.models.backend import Metrics
 from drystream.gateway.models.catalog import UNNAMED, Catalog, ServedModel
 from drystream.gateway.models.service import Service
+
+_PLACES_FOR_EACH_FREE_ONE = 19  # so a key that is alone may have 95% of a gateway
+_LONGEST_RETRY_AFTER = 3600
 
 
 class RequestContext:
     """A request's view of the catalog. It counts against limits until it leaves."""
 
-    def __init__(
-        self, catalog: Catalog, key_name: str = UNNAMED, key: NamedKey | None = None
-    ) -> None:
+    def __init__(self, catalog: Catalog, account: Account | None = None) -> None:
         self.catalog = catalog
+        self.account = account or catalog.keyless
         self.chosen: ServedModel | None = None
-        self._key_name = key_name
-        self._key = key
+        self.verdict = Verdict()
+        """What the key has left, for the reply's headers."""
+        self._key = self.account.key
         self._is_inside = False
+        self._admitted: Reply | None = None
 
     @property
     def models(self) -> dict[str, ServedModel]:
@@ -46,20 +52,39 @@ class RequestContext:
     @property
     def metrics(self) -> Metrics:
         model = self.chosen.name if self.chosen else ""
-        return self.catalog.metrics.labelled(model, self._key_name)
+        return self.catalog.metrics.labelled(model, self.account.name)
 
     def enter(self) -> None:
-        ongoing = self.catalog.ongoing_by_key
-        limit = self._key.max_ongoing_requests if self._key else None
-        if limit and ongoing[self._key_name] >= limit:
-            raise _overloaded(f"this key has its limit of {limit} requests in flight")
-        ongoing[self._key_name] += 1
+        """This comes before the body is read, so each request counts as one choice."""
+        requests = self.account.requests
+        cap = self._key and self._key.max_ongoing_requests
+        if cap and requests >= cap:
+            self._obey(over_its_cap(cap, choices=1))
+        if self.catalog.config.api_keys:
+            # Once a gateway is full, Serve makes every key wait in front of it.
+            free = self.catalog.capacity() - self.catalog.requests
+            if requests >= free * _PLACES_FOR_EACH_FREE_ONE:
+                raise _overloaded("the server is overloaded with this key's requests")
+        self.account.requests += 1
+        self.catalog.requests += 1
         self._is_inside = True
+
+    def _obey(self, verdict: Verdict) -> None:
+        self.verdict = verdict
+        if verdict.refusal:
+            seconds = min(verdict.retry_after, _LONGEST_RETRY_AFTER)
+            raise UnavailableError(verdict.refusal, math.ceil(seconds), OVERLOADED)
 
     def leave(self) -> None:
         if self._is_inside:
             self._is_inside = False
-            self.catalog.ongoing_by_key[self._key_name] -= 1
+            self.account.requests -= 1
+            self.catalog.requests -= 1
+        if reply := self._admitted:
+            self._admitted = None
+            if not reply.was_taken:
+                self.account.unreported_tokens -= reply.prompt_tokens
+            self.account.release(len(reply.choices))
         if self.chosen:
             self.chosen.service.requests.discard(self)
 
@@ -105,7 +130,9 @@ class RequestContext:
 
     async def ask(self, method: str, *arguments: Any) -> Any:
         assert self.chosen
-        return await self.service.ask(method, *arguments, self.chosen.adapter)
+        return await self.service.ask_for(
+            self.account, method, *arguments, self.chosen.adapter
+        )
 
     async def props(self) -> Json:
         health = self.service.health
@@ -117,16 +144,31 @@ class RequestContext:
             error = "the newest settings were refused"
         return props | {"config_error": error}
 
-    async def reply(self, request: Request, request_id: str, streamed: bool) -> Reply:
+    async def reply(self, request: Request, request_id: str) -> Reply:
         assert self.chosen
-        request = replace(request, cache_salt=self._cache_salt(request.cache_salt))
-        return await self.service.reply(
-            request, self.chosen.adapter, self.metrics, request_id, streamed
+        lane = Lane(self._priority(request.priority), self.account.name)
+        cache_salt = self._cache_salt(request.cache_salt)
+        request = replace(request, lane=lane, cache_salt=cache_salt)
+        reply = await self.service.reply(
+            request, self.chosen.adapter, self.account, self.metrics, request_id
         )
+        if request.priority not in (None, lane.priority):
+            reason = f"this key's requests come no sooner than {lane.priority}"
+            reply.prepared.inert["priority"] = reason
+        self._obey(await self.account.admit(len(reply.choices), reply.prompt_tokens))
+        self._admitted = reply
+        return reply
+
+    def _priority(self, asked: int | None) -> int:
+        if not (self._key and self.catalog.config.api_keys):
+            return asked or 0
+        if asked is None:
+            return self._key.priority
+        return max(asked, self._key.priority)
 
     def _cache_salt(self, from_client: str | None) -> str | None:
         """No salt that a client chooses can equal another key's."""
-        owner = UNNAMED if self.catalog.config.share_prefix_cache else self._key_name
+        owner = UNNAMED if self.catalog.config.share_prefix_cache else self.account.name
         if owner == UNNAMED and from_client is None:
             return None
         return hashlib.sha256(json.dumps([owner, from_client]).encode()).hexdigest()

@@ -8,7 +8,9 @@ from drystream.config import LiveConfig
 from drystream.config.scaling import MAX_ONGOING_REQUESTS
 from drystream.core.messages import Chunk, Job, ModelCard
 from drystream.core.token_bytes import TokenBytes
+from drystream.gateway.generation.queue import Queue, Ticket
 from drystream.gateway.generation.restriction_detector import Cause
+from drystream.gateway.keys.account import Account
 from drystream.gateway.output.warning import WarningKind
 
 RETRY_PAUSE = 0.5
@@ -35,7 +37,7 @@ class Backend(Protocol):
     async def ask_resolver(self, method: str, *arguments: Any) -> Any: ...
 
     def engine_requests(
-        self, request_id: str
+        self, request_id: str, ticket: Ticket
     ) -> Callable[[Job], AsyncGenerator[Chunk]]:
         """Returns a function that sends one generation's jobs.
 
@@ -43,9 +45,6 @@ class Backend(Protocol):
         end with a last one or with an error. Closing their generator frees the engine's
         request.
         """
-
-    def refuse_new_requests(self, seconds: float) -> None:
-        """Answers them with 429, to leave room in the queue for a reply under way."""
 
     def keep_model_starting(self) -> None:
         """Lets a scale-up go on after the request that caused it has given up."""
@@ -61,6 +60,7 @@ class Metrics(Protocol):
     def labelled(self, model: str, key: str) -> "Metrics": ...
     def counted_tokens(self, kind: TokenKind, count: int) -> None: ...
     def started(self, uses_dry: bool) -> None: ...
+    def waited(self, seconds: float) -> None: ...
     def first_token(self, seconds: float) -> None: ...
     def finished(self, reason: str, markers_swallowed: int) -> None: ...
     def moved(self) -> None: ...
@@ -75,6 +75,8 @@ class ReplyContext:
     """What the choices of one reply share."""
 
     backend: Backend
+    queue: Queue
+    account: Account
     ask_resolver: Callable[..., Awaitable[Any]]
     """Unlike the backend's own, it outlasts a resolver's restart."""
     metrics: Metrics

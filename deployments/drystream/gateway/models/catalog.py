@@ -4,13 +4,15 @@ New settings change both in place.
 """
 
 import asyncio
-from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
 from drystream.config import GatewayConfig, LiveConfig
 from drystream.config.keys import NamedKey, key_digest
+from drystream.config.scaling import GatewayReplicas
 from drystream.core.messages import ModelCard
+from drystream.gateway.keys.account import Account, SharedLedger
+from drystream.gateway.keys.ledger import Report
 from drystream.gateway.models.backend import Backend, Metrics
 from drystream.gateway.models.service import Service
 
@@ -45,6 +47,7 @@ class Catalog:
         self,
         connect: Callable[[str], Backend],
         metrics: Metrics,
+        ledger: SharedLedger,
         key_from_environment: str | None,
     ) -> None:
         self.metrics = metrics
@@ -54,15 +57,21 @@ class Catalog:
         self.models: dict[str, ServedModel] = {}
         """The first one serves the requests that name no model."""
         self.services: dict[str, Service] = {}
-        self.ongoing_by_key: Counter[str] = Counter()
+        self.capacity: Callable[[], int] = lambda: (
+            GatewayReplicas().max_ongoing_requests
+        )
+        self.requests = 0
+        """In flight, from all keys."""
+        self.keyless = Account(UNNAMED, None, ledger)
         self.parsing_turns = asyncio.Semaphore(2)
         """For large bodies. Parsed, one can take ten times its size."""
         self._connect = connect
         self._fallback_digest: str | None = None
         if key_from_environment is not None:
             self._fallback_digest = key_digest(key_from_environment)
-        self._keys: dict[str, tuple[str, NamedKey]] = {}
-        """Each key's name and settings, by its digest."""
+        self._ledger = ledger
+        self._accounts: dict[str, Account] = {}
+        """By the digest of the key."""
 
     def serve_one(self, config: LiveConfig, model: str, card: ModelCard) -> None:
         """Serves one model, under the name `model` unless it has an alias."""
@@ -82,12 +91,13 @@ class Catalog:
         self.models = {}
         for entry, service in self.services.items():
             service.config = entries[entry]
+            service.has_named_keys = bool(config.api_keys)
             name = sole_name if entry == UNNAMED else entry
             self.models[name] = ServedModel(name, service)
             for adapter in service.config.adapters:
                 adapted = ServedModel(adapter, service, parent=name)
                 self.models.setdefault(adapter, adapted)
-        self._keys = self._keys_by_digest(config)
+        self._open_accounts(config)
 
     def _service_for(self, entry: str) -> Service:
         """A model that was already served keeps its service."""
@@ -95,13 +105,24 @@ class Catalog:
             return self.services[entry]
         return Service(self._connect(entry))
 
-    def _keys_by_digest(self, config: LiveConfig) -> dict[str, tuple[str, NamedKey]]:
-        named_keys = config.api_keys or {}
-        keys = {key.sha256: (name, key) for name, key in named_keys.items()}
-        single_digest = config.api_key_sha256 or self._fallback_digest
-        if single_digest:
-            keys.setdefault(single_digest, (UNNAMED, NamedKey(sha256=single_digest)))
-        return keys
+    def _open_accounts(self, config: LiveConfig) -> None:
+        """A name keeps its account when its key or its limits change."""
+        keys = dict(config.api_keys or {})
+        if single_digest := config.api_key_sha256 or self._fallback_digest:
+            keys[UNNAMED] = NamedKey(sha256=single_digest)
+        known = {account.name: account for account in self._accounts.values()}
+        self._accounts = {}
+        for name, key in keys.items():
+            account = known.get(name) or Account(name, key, self._ledger)
+            account.key = key
+            self._accounts.setdefault(key.sha256, account)
+
+    @property
+    def has_limited_keys(self) -> bool:
+        return any(account.has_limits for account in self._accounts.values())
+
+    def reports(self) -> list[Report]:
+        return [each.report() for each in self._accounts.values() if each.has_limits]
 
     async def refresh_health(self) -> None:
         refreshes = [service.health.refresh() for service in self.services.values()]
@@ -118,13 +139,13 @@ class Catalog:
 
     @property
     def needs_key(self) -> bool:
-        return bool(self._keys) or self.config.api_keys is not None
+        return bool(self._accounts) or self.config.api_keys is not None
 
-    def find_key(self, offered: str) -> tuple[str, NamedKey] | None:
-        """The name and the settings of the offered key, if it is known.
+    def find_account(self, offered: str) -> Account | None:
+        """The account of the offered key, if it is known.
 
         The lookup is by digest, so the time that it takes gives no key away.
         """
         if not offered.strip():
             return None
-        return self._keys.get(key_digest(offered))
+        return self._accounts.get(key_digest(offered))

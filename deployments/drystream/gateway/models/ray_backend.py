@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import logging
-import time
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
@@ -13,17 +12,12 @@ from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
 from drystream.core.messages import Chunk, Job, Json
-from drystream.errors import (
-    OVERLOADED,
-    DrystreamError,
-    FailedStartError,
-    ServerError,
-    UnavailableError,
-)
+from drystream.errors import OVERLOADED, DrystreamError, FailedStartError, ServerError
+from drystream.gateway.generation.queue import Ticket, queue_is_full
 from drystream.gateway.models.backend import ModelStatus
 from drystream.gateway.models.status import model_status
-from drystream.ray_serve.prefix_router import Route
 from drystream.ray_serve.reload import read_applications
+from drystream.ray_serve.routing.route import Route
 
 logger = logging.getLogger("ray.serve")
 
@@ -41,12 +35,6 @@ class Controller:
         return applications.get(name)
 
 
-def _queue_is_full(deployment: str) -> UnavailableError:
-    return UnavailableError(
-        f"the server is overloaded: the {deployment}'s queue is full", 1, OVERLOADED
-    )
-
-
 @contextmanager
 def _as_our_errors(deployment: str) -> Iterator[None]:
     try:
@@ -54,7 +42,7 @@ def _as_our_errors(deployment: str) -> Iterator[None]:
     except DrystreamError:
         raise
     except BackPressureError:
-        raise _queue_is_full(deployment) from None
+        raise queue_is_full(deployment) from None
     except DeploymentUnavailableError:
         raise FailedStartError(f"the {deployment} failed to start") from None
     except Exception as error:
@@ -87,7 +75,6 @@ class RayBackend:
         self._model = model
         self._generate: Any = model.options(method_name="generate", stream=True)
         self._waking: asyncio.Task[None] | None = None
-        self._refusing_until = 0.0
 
     async def ask_resolver(self, method: str, *arguments: Any) -> Any:
         with _as_our_errors("resolver"):
@@ -97,15 +84,13 @@ class RayBackend:
         return answer
 
     def engine_requests(
-        self, request_id: str
+        self, request_id: str, ticket: Ticket
     ) -> Callable[[Job], AsyncGenerator[Chunk]]:
-        return partial(self._chunks, request_id, Route())
+        return partial(self._chunks, request_id, Route(ticket.lane, ticket.rank))
 
     async def _chunks(
         self, request_id: str, route: Route, job: Job
     ) -> AsyncGenerator[Chunk]:
-        if not route.has_begun and time.monotonic() < self._refusing_until:
-            raise _queue_is_full("model")
         with _noting_failure(route), _as_our_errors("model"):
             response = self._generate.remote(job, request_id, route=route)
             last = False
@@ -115,7 +100,7 @@ class RayBackend:
                     chunk = await anext(response)
                     if isinstance(chunk, DrystreamError):
                         raise chunk
-                    last = chunk.last
+                    last = chunk.ends_request
                     yield chunk
             finally:
                 route.cancel_request = None
@@ -124,9 +109,6 @@ class RayBackend:
                         await anext(response, None)
                 else:
                     response.cancel()
-
-    def refuse_new_requests(self, seconds: float) -> None:
-        self._refusing_until = time.monotonic() + seconds
 
     def keep_model_starting(self) -> None:
         if self._waking is None or self._waking.done():

@@ -1,7 +1,7 @@
 """The gateway's metrics, as Ray exports them."""
 
 import copy
-from typing import Any
+from typing import Any, cast
 
 from ray.serve import metrics
 
@@ -9,7 +9,7 @@ from drystream.gateway.generation.restriction_detector import Cause
 from drystream.gateway.models.backend import TokenKind
 from drystream.gateway.output.warning import WarningKind
 
-_FIRST_TOKEN_BUCKETS = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120]
+_SECONDS_BUCKETS = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120]
 
 
 class RayMetrics:
@@ -39,8 +39,14 @@ class RayMetrics:
         self._first_token = metrics.Histogram(
             "drystream_time_to_first_token_seconds",
             "From a request's arrival.",
-            _FIRST_TOKEN_BUCKETS,
+            _SECONDS_BUCKETS,
             ("model",),
+        )
+        self._waited = metrics.Histogram(
+            "drystream_wait_seconds",
+            "From a request's arrival to a choice's first step in an engine.",
+            _SECONDS_BUCKETS,
+            cast(Any, ("model", "key")),
         )
 
     def labelled(self, model: str, key: str) -> "RayMetrics":
@@ -54,6 +60,9 @@ class RayMetrics:
 
     def started(self, uses_dry: bool) -> None:
         self._count(self._started, dry=str(uses_dry).lower())
+
+    def waited(self, seconds: float) -> None:
+        self._waited.observe(seconds, self._labels)
 
     def first_token(self, seconds: float) -> None:
         self._first_token.observe(seconds, {"model": self._labels["model"]})

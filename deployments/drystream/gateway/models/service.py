@@ -3,13 +3,19 @@
 import asyncio
 import logging
 import time
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from drystream.config import LiveConfig
 from drystream.core.messages import Prepared, Request
 from drystream.core.token_bytes import TokenBytes
 from drystream.errors import OVERLOADED, FailedStartError, ServerError, UnavailableError
+from drystream.gateway.generation.queue import Queue
 from drystream.gateway.generation.reply import Reply
+from drystream.gateway.keys.account import Account, turns_of_a_key
 from drystream.gateway.models.backend import RETRY_PAUSE, Backend, Metrics, ReplyContext
 from drystream.gateway.models.health import Health
 from drystream.gateway.output.warning import DRY_RANGE_HINT, DRY_SPOILS_COPIES
@@ -26,11 +32,14 @@ class _NoResolverError(UnavailableError):
 class Service:
     def __init__(self, backend: Backend) -> None:
         self.config = LiveConfig()
+        self.has_named_keys = False
         self.health = Health(backend.model_status, self.token_bytes)
         self.requests: set[object] = set()
         """The requests for this model that the gateway holds."""
         self.large_body_turns = asyncio.Semaphore(2)
         self._backend = backend
+        self._queue = Queue()
+        self._resolver_turns: dict[str, asyncio.Semaphore] = defaultdict(turns_of_a_key)
         self._token_bytes: TokenBytes | None = None
         self._token_bytes_lock = asyncio.Lock()
         self._has_hinted = False
@@ -39,25 +48,27 @@ class Service:
         self,
         request: Request,
         adapter: str | None,
+        account: Account,
         metrics: Metrics,
         request_id: str,
-        streamed: bool,
     ) -> Reply:
         arrived = time.monotonic()
-        prepared = await self._prepare(request, adapter)
+        prepared = await self._prepare(request, adapter, account)
         token_bytes = await self.token_bytes(prepared.table_id)
         if request.prints_special_tokens:
             token_bytes = token_bytes.with_special_tokens
         context = ReplyContext(
             self._backend,
-            self.ask,
+            self._queue,
+            account,
+            partial(self.ask_for, account),
             metrics,
             self.config,
             token_bytes,
             request_id,
             arrived,
         )
-        reply = Reply(prepared, context, streamed, request.n)
+        reply = Reply(request, prepared, context)
         sampling = prepared.jobs[0].sampling
         runs_on_all = sampling.uses_dry and sampling.dry_scope == "all"
         if runs_on_all and request.has_tools_or_schema:
@@ -72,9 +83,13 @@ class Service:
             if self.health.is_unbuilt:
                 raise FailedStartError("the model failed to start")
 
-    async def _prepare(self, request: Request, adapter: str | None) -> Prepared:
+    async def _prepare(
+        self, request: Request, adapter: str | None, account: Account
+    ) -> Prepared:
         try:
-            prepared: Prepared = await self.ask("prepare", request, adapter)
+            prepared: Prepared = await self.ask_for(
+                account, "prepare", request, adapter
+            )
         except _NoResolverError:
             # The resolver may be starting from zero, just as the model is.
             self._backend.keep_model_starting()
@@ -104,10 +119,22 @@ class Service:
             raise UnavailableError("the model is being replaced", retry_after=1)
         return self._token_bytes
 
+    async def ask_for(self, account: Account, method: str, *arguments: Any) -> Any:
+        """The resolver serves calls as they come, so no key may have many there."""
+        if not self.has_named_keys:
+            return await self.ask(method, *arguments)
+        async with self._waiting_for_resolver(), self._resolver_turns[account.name]:
+            return await self._ask_until_answered(method, arguments)
+
     async def ask(self, method: str, *arguments: Any) -> Any:
+        async with self._waiting_for_resolver():
+            return await self._ask_until_answered(method, arguments)
+
+    @asynccontextmanager
+    async def _waiting_for_resolver(self) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(self.config.cold_start_timeout):
-                return await self._ask_until_answered(method, arguments)
+                yield
         except TimeoutError:
             raise _NoResolverError("no resolver replica is available") from None
 

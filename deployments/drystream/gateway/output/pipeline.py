@@ -101,7 +101,8 @@ class Output:
         else:
             self._pieces = token_bytes.with_markers
 
-        self._candidates: list[tuple[int, PositionLogprobs]] = []
+        self._candidates: dict[int, tuple[int, PositionLogprobs]] = {}
+        """By position, for the tokens that may yet write to the answer."""
         self._held_logprobs: deque[tuple[int, Logprob]] = deque()
         """A logprob shows its token's text, so it waits until that text is released.
 
@@ -124,11 +125,12 @@ class Output:
         # This runs for every token, so its common path is written out in one piece.
         answer = self.answer
         channels = self.channels
+        start = self.token_count
         if chunk.logprobs:
             answer.journal = []
-            self._candidates += zip(chunk.tokens, chunk.logprobs, strict=True)
+            candidates = zip(chunk.tokens, chunk.logprobs, strict=True)
+            self._candidates.update(enumerate(candidates, start))
 
-        start = self.token_count
         position = start
         ended = False
         stop = None
@@ -158,7 +160,7 @@ class Output:
             events = []
 
         delta = Delta(self._index, events, chunk.tokens[: position - start], [])
-        if self._candidates:
+        if self._candidates or self._held_logprobs:
             self._hold_logprobs(range(start, position))
             delta.logprobs = self._release_logprobs(final)
         if self._trace:
@@ -195,6 +197,8 @@ class Output:
             top = top_logprobs(candidates, self._pieces)
             logprob = Logprob(token, piece, candidates.chosen, top)
             self._held_logprobs.append((start, logprob))
+        if not self.channels or self.channels.parser.held_from is None:
+            self._candidates.clear()
 
     def _release_logprobs(self, final: bool) -> list[Logprob]:
         held = self._held_logprobs

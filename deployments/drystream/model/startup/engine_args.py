@@ -4,7 +4,7 @@ import os
 import secrets
 from functools import partial
 from pkgutil import resolve_name
-from typing import cast
+from typing import Any, cast
 
 from vllm import AsyncEngineArgs
 from vllm.config import StructuredOutputsConfig, VllmConfig
@@ -21,6 +21,7 @@ from drystream.core.sampling import INT32_MAX
 from drystream.core.tokenizer_files import TOKENIZER_FILES
 from drystream.errors import ConfigError, show
 from drystream.model.cpu_build.startup import adapt_defaults
+from drystream.model.sharing.load import LoadMeter
 from drystream.model.startup.cuda_toolkit import (
     avoid_missing_tools,
     flashinfer_is_hidden,
@@ -33,12 +34,13 @@ _CPU_KV_CACHE_GIB = "2"
 _ADAPTERS_KEPT_PER_SLOT = 8
 
 
-def start_vllm(config: EngineConfig) -> AsyncLLM:
-    vllm_config = vllm_config_for(config)
-    if config.engine_args.get("disable_log_stats"):
-        return AsyncLLM.from_vllm_config(vllm_config, disable_log_stats=True)
+def start_vllm(config: EngineConfig, meter: LoadMeter) -> AsyncLLM:
+    is_quiet = bool(config.engine_args.get("disable_log_stats"))
+    loggers: list[Any] = [lambda *_: meter]
+    if not is_quiet:
+        loggers.append(RayPrometheusStatLogger)
     return AsyncLLM.from_vllm_config(
-        vllm_config, stat_loggers=[RayPrometheusStatLogger]
+        vllm_config_for(config), stat_loggers=loggers, disable_log_stats=is_quiet
     )
 
 
@@ -70,6 +72,8 @@ def _extend_scheduler(vllm_config: VllmConfig, config: EngineConfig) -> None:
     longest_standstill = config.stall_timeout * PATIENCE_WHILE_COMPUTING
     tokenizer_folder = fetch("tokenizer", *config.tokenizer_source, TOKENIZER_FILES)
     scheduling = vllm_config.scheduler_config
+    # Our planner orders the queue by priority and key, which only this kind allows.
+    scheduling.policy = "fcfs"
     scheduler_class = scheduling.get_scheduler_cls()
     factory = partial(
         make_scheduler, scheduler_class, longest_standstill, tokenizer_folder

@@ -1,8 +1,8 @@
-"""Adds our grammars and a check for standstills to vLLM's scheduler."""
+"""Adds our grammars, our order and a check for standstills to vLLM's scheduler."""
 
 import threading
 from concurrent.futures import Future
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from drystream.core.tokenizer_files import build_tokenizer, read_tokenizer, spel
 from drystream.model.grammar.budget import Budget
 from drystream.model.grammar.matcher import Grammar, Vocabulary
 from drystream.model.sampler.kept import count_kept
+from drystream.model.sharing.planner import StepPlanner
 from drystream.model.watchdog import StandstillGuard
 
 GRAMMAR_KEY = "drystream_grammar"
@@ -47,16 +48,22 @@ def make_scheduler(
             super().add_request(request)
 
         def schedule(self, *arguments: Any, **options: Any) -> SchedulerOutput:
-            step: SchedulerOutput = super().schedule(*arguments, **options)
+            step = planner.schedule(partial(super().schedule, *arguments, **options))
             is_idle = not step.total_num_scheduled_tokens
             guard.note_step(is_stuck=is_idle and self.has_unfinished_requests())
             return step
 
-    return Scheduler(
+        def update_from_output(self, step: SchedulerOutput, output: Any) -> Any:
+            planner.note_output(step)
+            return super().update_from_output(step, output)
+
+    scheduler = Scheduler(
         vllm_config=vllm_config,
         structured_output_manager=structured_output_manager,
         **others,
     )
+    planner = StepPlanner(scheduler)
+    return scheduler
 
 
 class _GrammarFactory:

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import itertools
 import pickle
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,7 +26,22 @@ _CONNECT_SECONDS = 5
 _callers: dict[LinkAddress, "Caller"] = {}
 _unreachable: LRUCache[LinkAddress, None] = LRUCache(1024)
 """The replicas to which the last attempt to connect failed."""
-_calls_of_request = contextvars.ContextVar[WeakSet["Call"]]("calls_of_request")
+
+
+class RequestScope:
+    """The request that a process is serving, as the calls that it makes see it."""
+
+    def __init__(self) -> None:
+        self.began = time.monotonic()
+        self.ended = asyncio.Event()
+        self.calls: WeakSet[Call] = WeakSet()
+
+
+_scope = contextvars.ContextVar[RequestScope]("scope")
+
+
+def current_scope() -> RequestScope | None:
+    return _scope.get(None)
 
 
 @contextmanager
@@ -34,13 +50,14 @@ def ending_its_calls() -> Iterator[None]:
 
     Serve forgets to cancel a call if its client leaves just as the replica accepts it.
     """
-    calls: WeakSet[Call] = WeakSet()
-    token = _calls_of_request.set(calls)
+    scope = RequestScope()
+    token = _scope.set(scope)
     try:
         yield
     finally:
-        _calls_of_request.reset(token)
-        for call in list(calls):
+        _scope.reset(token)
+        scope.ended.set()
+        for call in list(scope.calls):
             call.cancel()
 
 
@@ -76,9 +93,8 @@ class Caller(FrameConnection):
         number = next(self._numbers)
         call = Call(self, number)
         self._calls[number] = call
-        calls_of_request = _calls_of_request.get(None)
-        if calls_of_request is not None:
-            calls_of_request.add(call)
+        if scope := current_scope():
+            scope.calls.add(call)
         self.send(FrameKind.CALL, number, payload)
         return call
 

@@ -10,6 +10,9 @@ from typing import NamedTuple, cast
 METADATA_KEY = "drystream.link"
 """A replica publishes its `LinkAddress` under this key of its metadata in Serve."""
 
+HOLD = "hold"
+"""A call that does nothing. Until it is cancelled, a draining replica does not exit."""
+
 WHOLE_LINK = 2**64 - 1
 """In place of a call's number. Credit for it is given as soon as the caller gets to
 the request, so a call whose reader has stalled holds up no other."""

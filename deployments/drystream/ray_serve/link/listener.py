@@ -22,12 +22,12 @@ Handler = Callable[[Any], AsyncGenerator[Any]]
 
 _SECRET_BYTES = 32
 # A call whose reader is further behind waits, and so keeps its place at the replica.
-_MOST_UNREAD_BYTES = 2**20
+_MOST_UNREAD_BYTES = 2**18
 # Streams resume a few at a time, so that a new request never queues behind them all.
 _TURNS_IN_A_CREDIT = 8
 _MOST_UNREAD_TURNS = 2 * _TURNS_IN_A_CREDIT
 
-_connection_of_call = ContextVar["_CallerConnection"]("connection_of_call")
+_running_call = ContextVar[tuple["_CallerConnection", int]]("running_call")
 
 
 async def wait_for_turn() -> None:
@@ -35,8 +35,20 @@ async def wait_for_turn() -> None:
 
     A stream awaits this between results that can merge. Without a link it never waits.
     """
-    if connection := _connection_of_call.get(None):
+    if call := _running_call.get(None):
+        connection, _ = call
         await connection.take_turn()
+
+
+async def wait_for_reader() -> None:
+    """Holds the running call while its window is used up.
+
+    Serve queues the parts of an HTTP reply without bound, so a stream has to ask.
+    """
+    if call := _running_call.get(None):
+        connection, call_number = call
+        if credit := connection.awaited_credits.get(call_number):
+            await credit.wait()
 
 
 class Listener:
@@ -67,7 +79,7 @@ class _CallerConnection(FrameConnection):
         self._greeting: bytes | None = b""
         """The part of the secret that has arrived, or None once it has been checked."""
         self._running: dict[int, asyncio.Task[None]] = {}
-        self._awaited_credits: dict[int, asyncio.Event] = {}
+        self.awaited_credits: dict[int, asyncio.Event] = {}
         self._turns = asyncio.Semaphore(_MOST_UNREAD_TURNS)
         self._turns_taken = 0
         self._lost = asyncio.Event()
@@ -110,8 +122,8 @@ class _CallerConnection(FrameConnection):
         elif kind == FrameKind.CREDIT and call_number == WHOLE_LINK:
             for _ in range(_TURNS_IN_A_CREDIT):
                 self._turns.release()
-        elif kind == FrameKind.CREDIT and call_number in self._awaited_credits:
-            self._awaited_credits[call_number].set()
+        elif kind == FrameKind.CREDIT and call_number in self.awaited_credits:
+            self.awaited_credits[call_number].set()
         elif kind == FrameKind.CANCEL and call_number in self._running:
             self._running[call_number].cancel()
 
@@ -122,7 +134,7 @@ class _CallerConnection(FrameConnection):
             task.cancel()
 
     async def _answer(self, call_number: int, payload: bytearray) -> None:
-        _connection_of_call.set(self)
+        _running_call.set((self, call_number))
         try:
             request = pickle.loads(payload)
             payload.clear()  # it can be megabytes, and the call can last for minutes
@@ -158,12 +170,12 @@ class _CallerConnection(FrameConnection):
                 unread_bytes = 0
 
     async def _wait_for_credit(self, call_number: int) -> None:
-        self._awaited_credits[call_number] = asyncio.Event()
+        self.awaited_credits[call_number] = asyncio.Event()
         self.send(FrameKind.CREDIT_REQUEST, call_number)
         try:
-            await self._awaited_credits[call_number].wait()
+            await self.awaited_credits[call_number].wait()
         finally:
-            del self._awaited_credits[call_number]
+            del self.awaited_credits[call_number]
 
 
 def _dump(result: object) -> bytes:

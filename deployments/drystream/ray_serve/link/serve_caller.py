@@ -10,7 +10,7 @@ from ray.serve.request_router import PendingRequest, RunningReplica
 from ray.util.metrics import Counter
 
 from drystream.ray_serve.link.caller import Call, LinkLostError, caller_to
-from drystream.ray_serve.link.frames import METADATA_KEY, LinkAddress
+from drystream.ray_serve.link.frames import HOLD, METADATA_KEY, LinkAddress
 
 
 class LinkedReplica(RunningReplica):
@@ -35,6 +35,11 @@ class LinkedReplica(RunningReplica):
                 return _LinkedResult(call, self)
             _fallbacks().inc(tags={"target": self.replica_id.deployment_id.name})
         return super().try_send_request(pr, with_rejection)
+
+    def hold(self) -> Call | None:
+        if self._address and (caller := caller_to(self._address)):
+            return caller.start(HOLD)
+        return None
 
     def _fits_a_link(self, request: PendingRequest) -> bool:
         metadata = request.metadata

@@ -3,17 +3,21 @@
 import asyncio
 import os
 import pickle
-from collections.abc import AsyncGenerator
+import sys
+from collections.abc import AsyncGenerator, Callable
 from functools import partial
 from typing import Any
 
 import ray
 from ray.serve._private.common import StreamingHTTPRequest
 
-from drystream.core.messages import Json
-from drystream.ray_serve.link.frames import METADATA_KEY
+from drystream.core.messages import Json, Lane
+from drystream.ray_serve.link.frames import HOLD, METADATA_KEY
 from drystream.ray_serve.link.listener import Listener
 from drystream.ray_serve.link.small_body import SMALL_BODY
+
+CLAIMANT = "drystream_claimant"
+"""An attribute of a call's metadata: the `Lane` for which the call claims a place."""
 
 
 class LinkedDeployment:
@@ -33,9 +37,36 @@ class LinkedDeployment:
         return {METADATA_KEY: address}
 
     async def __del__(self) -> None:
-        """Serve awaits this after the drain, and then kills the process."""
+        """Serve awaits this after its drain, and then kills the process.
+
+        A router may still hold the replica, for requests that came before the drain.
+        """
         if self._listener:
+            _serve_replica()._quiescing = False
             await self._listener.close()
+
+
+def max_ongoing_requests() -> int:
+    """This replica's own. It can change while the replica runs."""
+    return int(_serve_replica().max_ongoing_requests)
+
+
+def grant_claims(is_owed: Callable[[Lane, int], bool]) -> None:
+    """Lets a call past `max_ongoing_requests` if it claims a place that it is owed."""
+    replica = _serve_replica()
+    is_open = replica._can_accept_request
+    replica._semaphore._get_value_fn = lambda: sys.maxsize
+
+    def can_accept(metadata: Any) -> bool:
+        if not is_open(metadata):
+            return False
+        limit = replica.max_ongoing_requests
+        if replica.get_num_ongoing_requests() < limit:
+            return True
+        lane = getattr(metadata, CLAIMANT, None)
+        return lane is not None and is_owed(lane, limit)
+
+    replica._can_accept_request = can_accept
 
 
 def _serve_replica() -> Any:
@@ -43,7 +74,14 @@ def _serve_replica() -> Any:
     return worker.actors[worker.actor_id]._replica_impl
 
 
-def _handle(replica: Any, request: tuple[Any, list[Any], Json]) -> AsyncGenerator[Any]:
+async def _hold() -> AsyncGenerator[Any]:
+    yield None
+    await asyncio.Event().wait()
+
+
+def _handle(replica: Any, request: Any) -> AsyncGenerator[Any]:
+    if request == HOLD:
+        return _hold()
     metadata, arguments, keywords = request
     if metadata.is_http_request:
         arguments = [_http_request(arguments[0])]

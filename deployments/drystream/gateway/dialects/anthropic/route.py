@@ -73,8 +73,6 @@ def _whole_blocks(events: list[Content]) -> list[Json]:
 
 
 class _MessageWriter(Writer):
-    keep_alive = _event("ping")
-
     def __init__(self, body: MessagesRequest, reply: Reply) -> None:
         super().__init__(body, reply)
         self._message: Json = {
@@ -124,6 +122,9 @@ class _MessageWriter(Writer):
 
     def closing(self) -> bytes:
         return _event("message_stop")
+
+    def keep_alive(self) -> bytes:
+        return _event("ping")
 
     def failure(self, error: DrystreamError) -> bytes:
         return event(anthropic_error(error), "error")

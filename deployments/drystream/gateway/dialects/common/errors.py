@@ -85,8 +85,12 @@ def anthropic_error(error: DrystreamError) -> Json:
     return {"type": "error", "error": {"type": kind, "message": message}}
 
 
+def is_anthropic(route: str) -> bool:
+    return route.startswith(("/v1/messages", "/messages"))
+
+
 def _shape_for(route: str) -> Callable[[DrystreamError], Json]:
-    if route.startswith(("/v1/messages", "/messages")):
+    if is_anthropic(route):
         return anthropic_error
     if route.startswith(("/v1/", "/responses", "/models")):
         return openai_error

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic_core import to_json
 from starlette.requests import Request
@@ -19,10 +20,12 @@ from drystream.gateway.generation.reply import Reply
 from drystream.gateway.http.body import read_body
 from drystream.gateway.http.request_context import context_of
 from drystream.gateway.output.pipeline import Delta
+from drystream.ray_serve.link.listener import wait_for_reader
 
 logger = logging.getLogger("ray.serve")
 
 _LARGE_BODY_BYTES = 2**18
+_MANY_LOGPROBS = 2**10
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -47,8 +50,6 @@ def json_response(
 class Writer(ABC):
     """Puts one reply into a dialect's wire form."""
 
-    keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
-
     def __init__(self, body: GenerationFields, reply: Reply) -> None:
         self._wants_trace = body.dry_trace
         self._reply = reply
@@ -67,6 +68,9 @@ class Writer(ABC):
 
     @abstractmethod
     def delta(self, delta: Delta) -> bytes: ...
+
+    def keep_alive(self) -> bytes:
+        return b": keep-alive\n\n"
 
     def closing(self) -> bytes:
         return b""
@@ -135,7 +139,7 @@ async def respond(
     context = context_of(request)
     request_id = request.headers.get("x-request-id", "")
     with body.naming_errors_as_sent():
-        reply = await context.reply(body.to_request(), request_id, body.stream)
+        reply = await context.reply(body.to_request(), request_id)
     reply.warn(*body.warnings(reply.prepared.inert))
     if body.stream:
         return _EventStream(reply, make_writer(body, reply))
@@ -147,10 +151,13 @@ async def respond(
     # must not hold up the streams.
     has_logprobs = reply.prepared.jobs[0].logprobs is not None
     if has_logprobs or any(choice.dry_trace for choice in choices):
-        content = await asyncio.to_thread(writer.whole, choices)
-    else:
-        content = writer.whole(choices)
-    return json_response(content)
+        return await asyncio.to_thread(lambda: json_response(writer.whole(choices)))
+    return json_response(writer.whole(choices))
+
+
+def _has_many_logprobs(deltas: list[Delta]) -> bool:
+    count = sum(1 + len(each.top) for delta in deltas for each in delta.logprobs)
+    return count > _MANY_LOGPROBS
 
 
 class _EventStream(Response):
@@ -176,7 +183,7 @@ class _EventStream(Response):
             try:
                 async for deltas in reply.stream():
                     self._prepare_opening()
-                    if writer.is_slow:
+                    if writer.is_slow or _has_many_logprobs(deltas):
                         body = await asyncio.to_thread(self._write, deltas)
                     else:
                         body = self._write(deltas)
@@ -185,6 +192,8 @@ class _EventStream(Response):
                         last_tokens = body
                     elif body:
                         await self._send(send, body, more_body=True)
+                        reply.last_sent = time.monotonic()
+                        await wait_for_reader()
                 ending = writer.closing()
             except DrystreamError as error:
                 logger.warning("A stream broke with status %d.", error.status)
@@ -193,9 +202,10 @@ class _EventStream(Response):
             await self._send(send, last_tokens + ending, more_body=False)
 
     def _write(self, deltas: list[Delta]) -> bytes:
-        if not deltas:
-            return self._writer.keep_alive
-        return b"".join(map(self._writer.delta, deltas))
+        body = b"".join(map(self._writer.delta, deltas))
+        if not body and self._reply.seconds_until_keep_alive <= 0:
+            return self._writer.keep_alive()
+        return body
 
     def _prepare_opening(self) -> None:
         """Only the engine's first output tells how much of the prompt was cached."""

@@ -10,7 +10,15 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from drystream.core.messages import Chat, Grammar, Json, Prompt, Request
-from drystream.core.sampling import Count, CountOrAll, Positive, Sampling, Stage
+from drystream.core.sampling import (
+    LAST_PRIORITY,
+    Count,
+    CountOrAll,
+    Positive,
+    Priority,
+    Sampling,
+    Stage,
+)
 from drystream.errors import RequestError, refuse, show
 from drystream.gateway.dialects.fields import foreign
 from drystream.gateway.dialects.fields.base import Fields, Lack, declared_keys
@@ -29,7 +37,7 @@ from drystream.gateway.dialects.fields.output_format import (
     StructuredOutputs,
     answer_format,
 )
-from drystream.gateway.dialects.fields.sampler_order import KoboldOrder, Priority
+from drystream.gateway.dialects.fields.sampler_order import KoboldOrder, WebUiOrder
 from drystream.gateway.dialects.fields.synonyms import (
     SYNONYMS,
     Synonyms,
@@ -43,6 +51,8 @@ from drystream.gateway.output.warning import ReplyWarning, no_effect
 # A body with all of these is a copy of a reply's `generation_settings`, since no
 # client's own form has them all.
 _COPIED_SETTINGS = {*Sampling.model_fields, "n_predict", "post_sampling_probs"}
+
+_TIERS = ("auto", "default", "standard_only", "flex")
 
 MOST_LOGPROBS = 100
 
@@ -66,7 +76,9 @@ class GenerationFields(Sampling, ThinkingFields, BodyFields):
     stream_options: StreamOptions = StreamOptions()
     n: Positive = 1
     do_sample: bool = Field(True, description="false is a temperature of 0.")
-    sampler_priority: Priority = Field([], description="text-generation-webui's order.")
+    sampler_priority: WebUiOrder = Field(
+        [], description="text-generation-webui's order."
+    )
     sampler_order: KoboldOrder = Field([], description="KoboldCpp's order.")
     temperature_last: bool | None = Field(
         None, description="Whether temperature runs after the filters or before them."
@@ -107,6 +119,10 @@ class GenerationFields(Sampling, ThinkingFields, BodyFields):
         description="Only requests with the same salt share cached prefixes.",
     )
     cache_prompt: bool = Field(True, description="false shares no cached prefix.")
+    priority: Priority | None = Field(
+        None, description="Lower is sooner, but no sooner than the key's own."
+    )
+    service_tier: str = Field("auto", description="flex waits for all other work.")
 
     @classmethod
     def own_keys(cls, sent: Json) -> Set[str]:
@@ -162,6 +178,10 @@ class GenerationFields(Sampling, ThinkingFields, BodyFields):
                 yield field, f"{chosen} gives the order"
         if not self.do_sample and self.temperature not in (0, 1):
             yield "temperature", "do_sample is false"
+        if self.service_tier not in _TIERS:
+            yield "service_tier", "flex is the only tier beside the usual one"
+        if self.service_tier == "flex":
+            yield "priority", "service_tier is flex"
         if self._effort_is_overruled():
             yield "reasoning_effort", f"thinking is {'on' if self._thinks() else 'off'}"
 
@@ -225,6 +245,8 @@ class GenerationFields(Sampling, ThinkingFields, BodyFields):
             prints_special_tokens=not self.skip_special_tokens,
             truncation_length=self.truncation_length,
             cache_salt=self.cache_salt if self.cache_prompt else secrets.token_hex(),
+            streamed=self.stream,
+            priority=LAST_PRIORITY if self.service_tier == "flex" else self.priority,
         )
         return replace(request, **dialect)
 

@@ -42,4 +42,4 @@ def _from_priority(names: object) -> list[object]:
 
 
 KoboldOrder = Annotated[StageOrder, BeforeValidator(_from_kobold, list[int])]
-Priority = Annotated[StageOrder, BeforeValidator(_from_priority, list[str] | str)]
+WebUiOrder = Annotated[StageOrder, BeforeValidator(_from_priority, list[str] | str)]

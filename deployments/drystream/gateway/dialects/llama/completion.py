@@ -105,7 +105,8 @@ class _LlamaWriter(Writer):
         entries = []
         for logprob in logprobs:
             entry = self._probability(logprob)
-            entry[top_key] = list(map(self._probability, logprob.top))
+            # Built only as the JSON is written, which spares most of the memory.
+            entry[top_key] = map(self._probability, logprob.top)
             entries.append(entry)
         return entries
 

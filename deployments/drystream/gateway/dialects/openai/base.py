@@ -101,7 +101,7 @@ class OpenAIWriter(Writer):
 
     def _usage(self) -> Json:
         first_of_each_prompt = self._reply.choices[:: self._choices_per_prompt]
-        prompt = sum(len(choice.job.prompt) for choice in first_of_each_prompt)
+        prompt = self._reply.prompt_tokens
         cached = sum(choice.cached_tokens for choice in first_of_each_prompt)
         completion = sum(finish.completion_tokens for finish in self._finishes.values())
         thought = sum(choice.output.thought_tokens for choice in self._reply.choices)

@@ -156,7 +156,8 @@ class _ChatWriter(OpenAIWriter):
         entries = []
         for logprob in delta.logprobs:
             entry = _logprob_entry(logprob)
-            entry["top_logprobs"] = list(map(_logprob_entry, logprob.top))
+            # Built only as the JSON is written, which spares most of the memory.
+            entry["top_logprobs"] = map(_logprob_entry, logprob.top)
             entries.append(entry)
         return {"content": entries}
 

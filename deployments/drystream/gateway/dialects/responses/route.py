@@ -54,6 +54,12 @@ class _ResponseWriter(Writer):
     def delta(self, delta: Delta) -> bytes:
         return self._numbered(self._events_of(delta))
 
+    def keep_alive(self) -> bytes:
+        """Codex gives up on a stream that sends only comments."""
+        return self._numbered(
+            [{"type": "response.in_progress", "response": self._response}]
+        )
+
     def failure(self, error: DrystreamError) -> bytes:
         details = openai_error(error)["error"]
         code = "server_error" if error.status >= 500 else "invalid_prompt"

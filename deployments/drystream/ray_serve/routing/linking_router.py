@@ -1,6 +1,10 @@
 """Routers that send their calls over links, and spend little on choosing a replica."""
 
+import asyncio
+import contextvars
+import time
 from typing import Any
+from weakref import WeakSet
 
 from ray.serve._private.request_router.pow_2_router import (
     PowerOfTwoChoicesRequestRouter,
@@ -12,6 +16,7 @@ from ray.serve.request_router import (
     RunningReplica,
 )
 
+from drystream.ray_serve.link.caller import RequestScope, current_scope
 from drystream.ray_serve.link.serve_caller import LinkedReplica
 
 
@@ -23,19 +28,64 @@ class LinkingRouter(RequestRouter):
     reject all but one of those calls, and Serve would send them again.
     """
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._scopes: WeakSet[RequestScope] = WeakSet()
+        self._draining: asyncio.Task[None] | None = None
+        self._drain_began = 0.0
+
     def create_replica_wrapper(self, replica_info: Any) -> RunningReplica:
         return LinkedReplica(replica_info)
 
     async def _choose_replica_for_request(
         self, pending_request: PendingRequest, *, is_retry: bool = False
     ) -> RunningReplica:
+        scope = current_scope()
+        while self._draining and not (scope and scope.began < self._drain_began):
+            await asyncio.wait([self._draining])
+        if scope:
+            self._scopes.add(scope)
         replica = self._only_replica_if_free()
         if replica and not is_retry:
             self._count_call(replica)
             return replica
-        return await super()._choose_replica_for_request(
-            pending_request, is_retry=is_retry
-        )
+        return await self._wait_for_replica(pending_request, is_retry)
+
+    async def _wait_for_replica(
+        self, request: PendingRequest, is_retry: bool
+    ) -> RunningReplica:
+        return await super()._choose_replica_for_request(request, is_retry=is_retry)
+
+    def update_replicas(self, replicas: list[RunningReplica]) -> None:
+        """When the last replicas go, the requests that came before still use them."""
+        if replicas or not self._open_scopes():
+            if self._draining:
+                self._draining.cancel()
+                self._draining = None
+            super().update_replicas(replicas)
+        elif not self._draining:
+            self._drain_began = time.monotonic()
+            context = contextvars.Context()
+            self._draining = asyncio.create_task(self._drain(), context=context)
+
+    async def _drain(self) -> None:
+        holds = []
+        for replica_id, replica in self.curr_replicas.items():
+            # It may have been dropped as dead, so it has to answer a probe first.
+            self.replica_queue_len_cache.invalidate_key(replica_id)
+            if isinstance(replica, LinkedReplica) and (hold := replica.hold()):
+                holds.append(hold)
+        try:
+            while scopes := self._open_scopes():
+                await scopes[0].ended.wait()
+        finally:
+            for hold in holds:
+                hold.cancel()
+        self._draining = None
+        super().update_replicas([])
+
+    def _open_scopes(self) -> list[RequestScope]:
+        return [scope for scope in self._scopes if not scope.ended.is_set()]
 
     def _only_replica_if_free(self) -> RunningReplica | None:
         """With such a replica there is nothing to choose, and no queue to join."""

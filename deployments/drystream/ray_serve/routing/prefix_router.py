@@ -5,23 +5,20 @@ That keeps a conversation's turns together, and a generation's engine requests t
 
 import asyncio
 import contextvars
-import time
+import random
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 from weakref import WeakSet
 
 from cachetools import LRUCache
 from ray.exceptions import ActorDiedError, RayError
-from ray.serve.request_router import (
-    PendingRequest,
-    ReplicaID,
-    RunningReplica,
-)
+from ray.serve.request_router import PendingRequest, ReplicaID, RunningReplica
 
 from drystream.core.messages import Job
-from drystream.ray_serve.link.serve_router import LinkingRouter
+from drystream.ray_serve.routing.fair_router import FairRouter
+from drystream.ray_serve.routing.route import Route, route_of
 
 _REMEMBERED_PREFIXES = 100_000
 # A replica is overloaded when its load exceeds the idlest one's by both of these.
@@ -30,46 +27,13 @@ _TOLERATED_LEAD = 4
 _SECONDS_BETWEEN_PROBES = 1
 
 
-class Route:
-    """Where one generation's engine requests go.
-
-    The gateway and its router share this very object.
-    """
-
-    def __init__(self) -> None:
-        self.replica: RunningReplica | None = None
-        """The replica of the newest request."""
-        self.has_begun = False
-        self.has_failed = False
-        self.cancel_request: Callable[[], None] | None = None
-        self.created_at = time.time()
-
-    def is_on(self, replica: RunningReplica) -> bool:
-        if self.replica is None:
-            return False
-        return self.replica.replica_id == replica.replica_id
-
-    def avoids(self, replica: RunningReplica) -> bool:
-        """Serve takes seconds to notice a dead engine."""
-        return self.has_failed and self.is_on(replica)
-
-    def __reduce__(self) -> tuple[type["Route"], tuple[()]]:
-        return Route, ()  # the model has no use for it
-
-
-def _route(request: PendingRequest | None) -> Route | None:
-    if request is None:
-        return None
-    return request.kwargs.get("route")
-
-
 def _prefix_keys(request: PendingRequest | None) -> Sequence[int]:
     if request and request.args and isinstance(request.args[0], Job):
         return request.args[0].prefix_keys
     return ()
 
 
-class PrefixRouter(LinkingRouter):
+class PrefixRouter(FairRouter):
     """Each gateway has its own. They agree on a new conversation by hashing it."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -82,7 +46,7 @@ class PrefixRouter(LinkingRouter):
         self, pending_request: PendingRequest, *, is_retry: bool = False
     ) -> RunningReplica:
         """Serve retries it if the chosen replica is full or cannot be reached."""
-        route = _route(pending_request)
+        route = route_of(pending_request)
         if route is None:
             return await super()._choose_replica_for_request(
                 pending_request, is_retry=is_retry
@@ -92,7 +56,7 @@ class PrefixRouter(LinkingRouter):
             self._count_call(route.replica)
             return route.replica
         if route.has_begun:
-            # Serve queues a retry by age, so this reply goes ahead of newer requests.
+            # Serve queues a retry by age, so it looks for this reply's place first.
             pending_request.created_at = route.created_at
             is_retry = True
         route.replica = await super()._choose_replica_for_request(
@@ -109,23 +73,24 @@ class PrefixRouter(LinkingRouter):
     ) -> list[list[RunningReplica]]:
         if pending_request:
             pending_request.routing_context.should_backoff = True
-        if route := _route(pending_request):
-            others = [each for each in candidate_replicas if not route.avoids(each)]
-            candidate_replicas = others or candidate_replicas
+        replicas = _usable(candidate_replicas, route_of(pending_request))
         keys = _prefix_keys(pending_request)
-        if not keys or len(candidate_replicas) == 1:
-            return [candidate_replicas]
-        preferred = self._preferred(keys, candidate_replicas)
-        lowest_load = min(map(self._load, candidate_replicas))
-        if self._load(preferred) > _TOLERATED_FACTOR * lowest_load + _TOLERATED_LEAD:
-            return [candidate_replicas]
+        if not keys or len(replicas) == 1:
+            return [replicas]
         # Serve takes the least busy replica of the first rank that has room.
-        return [[preferred], candidate_replicas]
+        with_room = [each for each in replicas if not each.routing_stats.get("is_full")]
+        best = with_room or replicas
+        preferred = self._preferred(keys, best)
+        lowest_load = min(map(self._load, best))
+        if self._load(preferred) > _TOLERATED_FACTOR * lowest_load + _TOLERATED_LEAD:
+            return [best, replicas]
+        return [[preferred], best, replicas]
 
     def on_request_routed(
         self, pending_request: PendingRequest, replica_id: ReplicaID, result: Any
     ) -> None:
-        if route := _route(pending_request):
+        super().on_request_routed(pending_request, replica_id, result)
+        if route := route_of(pending_request):
             route.has_begun = True
         # Only a prompt's end is remembered, since many conversations share its start.
         for key in _prefix_keys(pending_request)[-2:]:
@@ -154,33 +119,15 @@ class PrefixRouter(LinkingRouter):
                 if route.cancel_request:
                     route.cancel_request()
 
-    def _fulfill_next_pending_request(
-        self, replica: RunningReplica, request_metadata: Any = None
-    ) -> None:
-        """Gives a free place to the oldest waiting request, if its reply has begun.
-
-        Serve looks for room for only a few requests at a time.
-        """
-        oldest = next(self._waiting(), None)
-        route = _route(oldest)
-        if oldest and route and route.has_begun and not route.avoids(replica):
-            request_metadata = oldest.metadata
-        super()._fulfill_next_pending_request(replica, request_metadata)
-
-    def _get_pending_request_matching_internal_request_id(
-        self, request_metadata: Any = None
-    ) -> PendingRequest | None:
-        # Serve matches by an ID that all the choices of one HTTP request share, and
-        # would strand some of them.
-        for request in self._waiting():
-            if request.metadata is request_metadata:
-                return request
-        return None
-
-    def _waiting(self) -> Iterator[PendingRequest]:
-        for request in self._pending_requests_to_fulfill:
-            if not request.future.done():
-                yield request
+    def _replica_for_claim(
+        self, request: PendingRequest, route: Route
+    ) -> RunningReplica:
+        """A claim that was turned down may still be granted elsewhere."""
+        replicas = _usable(list(self.curr_replicas.values()), route)
+        keys = _prefix_keys(request)
+        if keys and route.replica is None:
+            return self._preferred(keys, replicas)
+        return random.choice(replicas)
 
     def _preferred(
         self, keys: Sequence[int], replicas: list[RunningReplica]
@@ -193,6 +140,13 @@ class PrefixRouter(LinkingRouter):
 
     def _load(self, replica: RunningReplica) -> int:
         return self.replica_queue_len_cache.get(replica.replica_id) or 0
+
+
+def _usable(
+    replicas: list[RunningReplica], route: Route | None
+) -> list[RunningReplica]:
+    others = [each for each in replicas if not (route and route.avoids(each))]
+    return others or replicas
 
 
 def _rendezvous_score(key: int, replica: RunningReplica) -> int:

@@ -1,0 +1,1 @@
+"""Holds each key to its limits, across all gateways."""

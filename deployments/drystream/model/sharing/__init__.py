@@ -1,0 +1,1 @@
+"""Divides one engine among the keys and the priorities."""

@@ -1,0 +1,180 @@
+"""Lines up the requests before each step, which vLLM's scheduler then fills in order.
+
+Left alone, it runs them as they came, lets one prompt fill step after step, and never
+frees a seat or the cache for a request that waits.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from vllm.v1.core.sched.output import SchedulerOutput
+from vllm.v1.request import Request
+
+from drystream.core.messages import Lane
+from drystream.model.sharing.pace import Pace
+from drystream.model.sharing.shares import Shares, lane_of
+
+# A prompt passes one of its own lane if that has this many times as much left to read.
+_PASSING_RATIO = 4
+
+
+class StepPlanner:
+    def __init__(self, scheduler: Any) -> None:
+        self._scheduler = scheduler
+        self._seats: int = scheduler.max_num_active_reqs
+        self._most_tokens: int = scheduler.max_num_scheduled_tokens
+        self._pace = Pace(scheduler.cache_config.block_size, self._most_tokens)
+        self._step_began = 0.0
+        self._last_turns: dict[Lane, int] = {}
+        """The step in which each lane that is reading a prompt last came first."""
+        self._has_just_passed = False
+
+    def schedule(self, fill_step: Callable[[], SchedulerOutput]) -> SchedulerOutput:
+        scheduler = self._scheduler
+        self._step_began = time.monotonic()
+        scheduler.max_num_scheduled_tokens = self._step_tokens()
+        if not (scheduler.waiting or self._prefills() or self._spare_blocks() < 0):
+            return fill_step()
+
+        cache_tokens = scheduler.cache_config.kv_cache_size_tokens
+        shares = Shares(scheduler.running, self._seats, cache_tokens)
+        waiting = shares.in_turn(scheduler.waiting)
+        ready = list(filter(_is_ready, waiting))
+        if ready:
+            self._make_room(ready[0], shares)
+        self._sort_running(shares)
+        offered = self._let_pass(ready) or waiting
+
+        # Those just preempted are hidden too. The runner cannot take them back at once.
+        hidden = set(scheduler.waiting).difference(offered)
+        scheduler.waiting.remove_requests(list(scheduler.waiting))
+        self._enqueue(offered)
+        step = fill_step()
+        self._enqueue(list(hidden))
+        return step
+
+    def note_output(self, step: SchedulerOutput) -> None:
+        """Under async scheduling too, this step has run since the last `schedule`."""
+        tokens = step.total_num_scheduled_tokens
+        decoded = self._decode_tokens(len(step.num_scheduled_tokens))
+        seconds = time.monotonic() - self._step_began
+        self._pace.note_step(tokens, tokens - decoded, seconds)
+
+    def _step_tokens(self) -> int:
+        scheduler = self._scheduler
+        if not scheduler.scheduler_config.enable_chunked_prefill:
+            return self._most_tokens
+        decoded = self._decode_tokens(len(scheduler.running) + 1)
+        return min(decoded + self._pace.prompt_tokens, self._most_tokens)
+
+    def _decode_tokens(self, requests: int) -> int:
+        drafts: int = self._scheduler.num_spec_tokens
+        return requests * (1 + drafts)
+
+    def _prefills(self) -> list[Request]:
+        return [each for each in self._scheduler.running if each.is_prefill_chunk]
+
+    def _enqueue(self, requests: list[Request]) -> None:
+        for request in requests:
+            self._scheduler.waiting.add_request(request)
+
+    def _make_room(self, request: Request, shares: Shares) -> None:
+        """Preempts as vLLM does when its cache is full. They go on later, unchanged."""
+        scheduler = self._scheduler
+        for other in shares.giving_way_to(request):
+            if self._fits([request]):
+                return
+            if not scheduler._request_blocks_can_be_freed(other):
+                return
+            scheduler.running.remove(other)
+            scheduler._preempt_request(other, time.monotonic())
+
+    def _fits(self, newcomers: Sequence[Request]) -> bool:
+        scheduler = self._scheduler
+        batch = [*scheduler.running, *newcomers]
+        if len(batch) > self._seats:
+            return False
+        adapters = {each.lora_request for each in batch if each.lora_request}
+        if adapters and len(adapters) > scheduler.lora_config.max_loras:
+            return False
+        blocks = sum(map(scheduler._request_remaining_blocks, newcomers))
+        if sum(each.num_tokens for each in newcomers) > self._most_tokens:
+            # Prompts that grew side by side into the same room would evict each other.
+            blocks += scheduler._inflight_prefill_reserved_blocks()
+        return bool(blocks <= self._spare_blocks())
+
+    def _spare_blocks(self) -> int:
+        """The free blocks, less those that the running replies are about to take."""
+        scheduler = self._scheduler
+        free: int = scheduler.kv_cache_manager.block_pool.get_num_free_blocks()
+        growth = self._decode_tokens(len(scheduler.running))
+        return free - 1 - growth // int(scheduler.cache_config.block_size)
+
+    def _sort_running(self, shares: Shares) -> None:
+        """vLLM serves this list from its front, and preempts from its back."""
+        scheduler = self._scheduler
+        lanes = map(lane_of, self._prefills())
+        self._last_turns = {lane: self._last_turns.get(lane, 0) for lane in lanes}
+
+        def turn(request: Request) -> tuple[float, ...]:
+            if not request.is_prefill_chunk:
+                return 0, request.arrival_time
+            lane = lane_of(request)
+            return 1, lane.priority, self._last_turns[lane], _unread_tokens(request)
+
+        scheduler.running.sort(key=turn)
+        if self._spare_blocks() < 0:
+            scheduler.running.sort(key=shares.standing)
+
+    def _let_pass(self, waiting: list[Request]) -> list[Request]:
+        """Has the prompts that would fill the step sit it out, if others can go first.
+
+        Those of the same priority get every second step.
+        """
+        prefills = self._prefills()
+        passing = []
+        if sum(map(_unread_tokens, prefills)) >= self._pace.prompt_tokens:
+            passing = self._able_to_pass(waiting, prefills)
+        self._has_just_passed = bool(passing)
+        step: int = self._scheduler.current_step + 1
+        if passing:
+            for request in prefills:
+                request.next_decode_eligible_step = step + 1
+        elif prefills:
+            self._last_turns[lane_of(prefills[0])] = step
+        return passing
+
+    def _able_to_pass(
+        self, waiting: list[Request], prefills: list[Request]
+    ) -> list[Request]:
+        priority = min(each.priority for each in prefills)
+        least_unread = {
+            lane_of(each): _unread_tokens(each)
+            for each in sorted(prefills, key=_unread_tokens, reverse=True)
+        }
+        passing: list[Request] = []
+        tokens = 0
+        for request in waiting:
+            is_its_turn = request.priority < priority or (
+                request.priority == priority and not self._has_just_passed
+            )
+            if not is_its_turn or tokens >= self._pace.prompt_tokens:
+                break
+            unread = least_unread.get(lane_of(request))
+            if unread is not None and request.num_tokens * _PASSING_RATIO > unread:
+                continue
+            if not self._fits([*passing, request]):
+                break
+            passing.append(request)
+            tokens += request.num_tokens
+        return passing
+
+
+def _is_ready(request: Request) -> bool:
+    constraint = request.structured_output_request
+    return constraint is None or constraint.grammar is not None
+
+
+def _unread_tokens(request: Request) -> int:
+    return request.num_tokens - request.num_computed_tokens

@@ -1,0 +1,76 @@
+"""How much of an engine each key has, and so who goes first and who gives way."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
+
+from vllm.v1.request import Request
+
+from drystream.core.messages import Lane
+
+OWNER_KEY = "drystream_key"
+
+# Running work counts for this much more than waiting work. Otherwise two keys of equal
+# weight would preempt each other in turn, and small requests would always pass a large.
+_RUNNING_FACTOR = 1.5
+
+
+def lane_of(request: Request) -> Lane:
+    assert request.sampling_params
+    arguments = request.sampling_params.extra_args or {}
+    return Lane(request.priority, arguments.get(OWNER_KEY, ""))
+
+
+class Shares:
+    """A request weighs its part of the engine's seats plus its part of the KV cache."""
+
+    def __init__(self, running: list[Request], seats: int, cache_tokens: int) -> None:
+        self._seats = seats
+        self._cache_tokens = cache_tokens
+        self._running = self._by_lane(running)
+        self._weights = {
+            lane: sum(map(self._weight, requests))
+            for lane, requests in self._running.items()
+        }
+
+    def in_turn(self, waiting: Iterable[Request]) -> list[Request]:
+        """By priority, and then by what a key would weigh with each of its requests."""
+        turns = {}
+        for lane, requests in self._by_lane(waiting).items():
+            weight = self._weights.get(lane, 0) * _RUNNING_FACTOR
+            # Among a few seats, this is all that tells a flood from a single request.
+            weight += sum(map(self._weight, requests)) / self._seats
+            for request in requests:
+                weight += self._weight(request)
+                turns[request] = (lane.priority, weight)
+        return sorted(turns, key=turns.__getitem__)
+
+    def standing(self, request: Request) -> tuple[int, float]:
+        """The running request with the highest is the first to give way."""
+        lane = lane_of(request)
+        return lane.priority, self._weights[lane]
+
+    def giving_way_to(self, request: Request) -> Iterator[Request]:
+        """The running requests that may be preempted for this one, in that order.
+
+        They have a later priority, or a much heavier key. The newest go first.
+        """
+        own = lane_of(request)
+        weight = self._weights.get(own, 0) + self._weight(request)
+        threshold = (own.priority, weight * _RUNNING_FACTOR)
+        standings = {
+            lane: (lane.priority, each) for lane, each in self._weights.items()
+        }
+        for lane in sorted(standings, key=standings.__getitem__, reverse=True):
+            if standings[lane] > threshold:
+                yield from reversed(self._running[lane])
+
+    def _weight(self, request: Request) -> float:
+        return 1 / self._seats + request.num_tokens / self._cache_tokens
+
+    @staticmethod
+    def _by_lane(requests: Iterable[Request]) -> dict[Lane, list[Request]]:
+        lanes = defaultdict(list)
+        for request in sorted(requests, key=attrgetter("arrival_time")):
+            lanes[lane_of(request)].append(request)
+        return lanes

@@ -1,0 +1,1 @@
+"""Our routers for Serve. Each extends the one before: linking, fair and prefix."""

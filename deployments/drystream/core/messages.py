@@ -4,6 +4,7 @@ They have no slots, because a dataclass with slots is several times slower to pi
 """
 
 from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -101,6 +102,10 @@ class Request:
         return self.json_schema is not None or self.grammar is not None
 
     @property
+    def choices(self) -> int:
+        return self.n * (1 if isinstance(self.source, Chat) else len(self.source))
+
+    @property
     def has_tools(self) -> bool:
         return isinstance(self.source, Chat) and bool(self.source.tools)
 
@@ -187,7 +192,8 @@ class PositionLogprobs(NamedTuple):
     """The log-probabilities at one position."""
 
     chosen: float
-    top: list[tuple[int, float]]
+    top_tokens: Sequence[int] = ()
+    top_values: Sequence[float] = ()
 
 
 class Repeat(NamedTuple):

@@ -5,7 +5,6 @@ import logging
 import math
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from vllm import RequestOutput
@@ -26,7 +25,7 @@ from drystream.errors import (
 )
 from drystream.model import watchdog
 from drystream.model.adapters import AdapterLoader
-from drystream.model.logprobs import abort_when_unread, read_logprobs
+from drystream.model.logprobs import LogprobCollector, read_logprobs
 from drystream.model.params import dry_arguments, sampling_params
 from drystream.model.sampler.dry.settings import DrySettings
 from drystream.model.sharing.load import LoadMeter
@@ -82,27 +81,30 @@ class Engine:
         outputs = await self._submit(job, request_id)
         finished = False
         is_first = True
-        watching = None
-        if job.logprobs is not None:
-            watch = abort_when_unread(self._vllm, outputs, job.logprobs)
-            watching = asyncio.create_task(watch)
         try:
             tracer = self._tracer_for(job)
+            logprobs = None
+            if job.logprobs is not None:
+                logprobs = LogprobCollector(self._vllm, outputs, job.logprobs)
             yield Chunk([])
             while not finished:
                 # vLLM merges the steps that ended while we were not reading.
                 output = outputs.get_nowait() or await outputs.get()
                 assert isinstance(output, RequestOutput)
                 finished = output.finished
+                step_logprobs = logprobs.take() if logprobs else None
                 scores = None
                 if is_first and job.scores_prompt:
                     scores = await asyncio.to_thread(_prompt_logprobs, output, job)
                 if is_first and _gives_no_token(output, job):
                     yield Chunk([], last=True, prompt_logprobs=scores)
                     return
-                chunk = _chunk(output, job, scores)
+                chunk = _chunk(output, job, step_logprobs)
                 if is_first:
-                    chunk = chunk._replace(seconds_queued=_seconds_queued(output))
+                    queued = _seconds_queued(output)
+                    chunk = chunk._replace(
+                        prompt_logprobs=scores, seconds_queued=queued
+                    )
                 is_first = False
                 if tracer:
                     repeats = await asyncio.to_thread(tracer.follow, chunk.tokens)
@@ -113,8 +115,6 @@ class Engine:
         except VLLMClientError:  # the scheduler could not make its grammar
             raise _failure(job, "error") from None
         finally:
-            if watching:
-                watching.cancel()
             if not finished and not self.dead:
                 await self._vllm.abort(outputs.request_id, internal=True)
             outputs.close()
@@ -187,24 +187,15 @@ def _found_no_candidate(output: RequestOutput, job: Job) -> bool:
 
 
 def _chunk(
-    output: RequestOutput, job: Job, prompt_logprobs: list[PositionLogprobs] | None
+    output: RequestOutput, job: Job, logprobs: list[PositionLogprobs] | None
 ) -> Chunk:
     choice = output.outputs[0]
-    is_paused = choice.finish_reason == "abort" and job.logprobs is not None
+    is_paused = choice.finish_reason == "abort" and logprobs is not None
     if not is_paused and choice.finish_reason not in _USUAL_FINISHES:
         raise _failure(job, choice.finish_reason)
-    tokens = list(choice.token_ids)
-    logprobs = None
-    if job.logprobs is not None:
-        logprobs = read_logprobs(tokens, choice.logprobs or [], job.logprobs)
-    return Chunk(
-        tokens,
-        output.finished and not is_paused,
-        output.num_cached_tokens or 0,
-        logprobs,
-        prompt_logprobs=prompt_logprobs,
-        is_paused=is_paused,
-    )
+    last = output.finished and not is_paused
+    cached = output.num_cached_tokens or 0
+    return Chunk(list(choice.token_ids), last, cached, logprobs, is_paused=is_paused)
 
 
 def _seconds_queued(output: RequestOutput) -> float:
@@ -215,8 +206,7 @@ def _seconds_queued(output: RequestOutput) -> float:
 def _prompt_logprobs(output: RequestOutput, job: Job) -> list[PositionLogprobs]:
     if not output.outputs[0].token_ids:  # it ended before its prompt did
         raise _failure(job, output.outputs[0].finish_reason)
-    positions = islice(output.prompt_logprobs or [], 1, None)
-    return read_logprobs(job.prompt[1:], positions, job.logprobs or 0)
+    return read_logprobs(job.prompt[1:], output.prompt_logprobs, job.logprobs or 0, 1)
 
 
 def _failure(job: Job, finish_reason: str | None) -> DrystreamError:

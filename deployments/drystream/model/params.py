@@ -62,6 +62,7 @@ def sampling_params(job: Job) -> SamplingParams:
         stop_token_ids=job.end_tokens,
         logprobs=job.logprobs,
         prompt_logprobs=prompt_logprobs,
+        flat_logprobs=True,
         structured_outputs=structured_outputs,
         extra_args=extra_args or None,
         detokenize=False,

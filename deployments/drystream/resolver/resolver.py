@@ -243,12 +243,7 @@ class Resolver:
 
     def _check_limits(self, request: Request) -> None:
         source = request.source
-        if isinstance(source, Chat):
-            message_count = len(source.messages)
-            prompt_count = 1
-        else:
-            message_count = 0
-            prompt_count = len(source)
+        message_count = len(source.messages) if isinstance(source, Chat) else 0
         longest_stop = max((len(stop.encode()) for stop in request.stops), default=0)
         for field, limit, size in (
             ("messages", "max_messages", message_count),
@@ -257,7 +252,7 @@ class Resolver:
             ("stop_token_ids", "max_stop_token_ids", len(request.stop_token_ids)),
             ("logit_bias", "max_logit_bias", len(request.logit_bias)),
             ("n", "max_choices", request.n),
-            ("prompt", "max_choices", request.n * prompt_count),
+            ("prompt", "max_choices", request.choices),
         ):
             self.config.enforce(limit, field, size)
         check_ids(self.facts, "stop_token_ids", request.stop_token_ids)

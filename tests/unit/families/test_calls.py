@@ -543,7 +543,7 @@ def test_text_that_was_held_as_a_call_keeps_its_logprobs(release):
     model = release("llama3.1")
     tokens = [*model.tokens(['{"name": "Ada"}']), model.end_token]
     reply = reader(model, **tools())(
-        Chunk([token], logprobs=[PositionLogprobs(-token, [])]) for token in tokens
+        Chunk([token], logprobs=[PositionLogprobs(-token)]) for token in tokens
     )
     assert [(each.token, each.value) for each in reply.logprobs] == [
         (token, -token) for token in tokens[:-1]

@@ -118,8 +118,7 @@ class Case:
                 if is_last:
                     break
             logprobs = [
-                PositionLogprobs(-position, [])
-                for position in range(start, len(tokens))
+                PositionLogprobs(-position) for position in range(start, len(tokens))
             ]
             yield Chunk(tokens[start:], is_last, logprobs=logprobs)
 

@@ -4,9 +4,9 @@ from drystream.core.messages import PositionLogprobs, Prompt
 from drystream.core.token_bytes import TokenBytes
 from drystream.events import Text
 from drystream.gateway.generation.choice import Choice
-from drystream.gateway.output.pipeline import Delta, Logprob, top_logprobs
+from drystream.gateway.output.pipeline import Delta, Logprob
 
-_UNSCORED = PositionLogprobs(0.0, [])
+_UNSCORED = PositionLogprobs(0.0)
 
 
 def echo_of(prompt: Prompt, choice: Choice, token_bytes: TokenBytes) -> Delta:
@@ -17,8 +17,8 @@ def echo_of(prompt: Prompt, choice: Choice, token_bytes: TokenBytes) -> Delta:
         # Nothing comes before the first token, so its value has no meaning.
         scores = [_UNSCORED, *choice.prompt_logprobs]
         for token, candidates in zip(choice.job.prompt, scores, strict=True):
-            top = top_logprobs(candidates, pieces)
-            logprobs.append(Logprob(token, pieces[token], candidates.chosen, top))
+            value = candidates.chosen
+            logprobs.append(Logprob(token, pieces[token], value, candidates, pieces))
     text = _as_sent(prompt, pieces)
     return Delta(choice.index, [Text(text)], [], logprobs)
 

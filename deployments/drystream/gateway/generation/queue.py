@@ -1,14 +1,18 @@
 """The order of one model's choices at a gateway, and who is refused if it is full."""
 
 import asyncio
+import math
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
+from cachetools import TTLCache
+
 from drystream.core.messages import Lane
 from drystream.errors import OVERLOADED, UnavailableError
 
+_MOST_LANES = 1024
 _SECONDS_TO_LEAVE = 0.02
 _SECONDS_BETWEEN_TRIES = 0.5
 
@@ -29,6 +33,15 @@ class Queue:
         """The choices that wait, and that no engine has yet taken."""
         self.shut_out: set[Ticket] = set()
         """The choices that found the queue full, and are to get the next room in it."""
+        self.too_many: TTLCache[Lane, int] = TTLCache(
+            _MOST_LANES, _SECONDS_BETWEEN_TRIES
+        )
+        """How many choices a lane's key had when one of them was refused just now."""
+
+    def check_room(self, lane: Lane, choices: int) -> None:
+        """Spares the gateway the work of starting choices only to refuse them."""
+        if self.in_flight[lane.key] + choices >= self.too_many.get(lane, math.inf):
+            raise queue_is_full("model")
 
 
 class Ticket:
@@ -44,8 +57,11 @@ class Ticket:
 
     def rank(self) -> tuple[float, ...]:
         """The lowest goes first, and the highest is the first to be refused."""
+        return *self._standing(), self._arrived
+
+    def _standing(self) -> tuple[int, int, bool]:
         priority, key = self.lane
-        return priority, self._queue.in_flight[key], not self.has_started, self._arrived
+        return priority, self._queue.in_flight[key], not self.has_started
 
     @contextmanager
     def in_flight(self) -> Iterator[None]:
@@ -83,6 +99,7 @@ class Ticket:
         elif self.has_started:
             pause = _SECONDS_BETWEEN_TRIES
         else:
+            queue.too_many[self.lane] = queue.in_flight[self.lane.key]
             return False
         queue.shut_out.add(self)
         try:
@@ -98,4 +115,4 @@ class Ticket:
             deadline.reschedule(0)
 
     def _yields_to(self, other: "Ticket") -> bool:
-        return self.rank() > other.rank()
+        return self._standing() > other._standing()

@@ -36,7 +36,7 @@ class Reply:
         ]
         self.warnings: list[str] = []
         self._choices_per_prompt = request.n
-        self._entries_per_token = 1 + request.details_per_token
+        self.details_per_token = request.details_per_token
         self._not_accepted = set(range(len(prepared.jobs)))
         self._unfinished = len(prepared.jobs)
         self._unread: dict[int, Delta] = {}
@@ -169,7 +169,7 @@ class Reply:
         self._changed.set()
         if delta.finish:
             return
-        self._unread_entries += len(delta.tokens) * self._entries_per_token
+        self._unread_entries += len(delta.tokens) * (1 + self.details_per_token)
         if self._unread_entries > _MOST_UNREAD_ENTRIES:
             self._has_room.clear()
             await self._has_room.wait()

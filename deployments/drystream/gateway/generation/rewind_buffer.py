@@ -144,7 +144,7 @@ class RewindBuffer:
         top_count = self._job.logprobs
         candidates = None
         if top_count is not None:
-            candidates = PositionLogprobs(0.0, [(token, 0.0)][:top_count])
+            candidates = PositionLogprobs(0.0, [token][:top_count], [0.0][:top_count])
         if violation := self._append(token, candidates):
             self._resolve(violation)
             return

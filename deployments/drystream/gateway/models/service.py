@@ -53,6 +53,7 @@ class Service:
         request_id: str,
     ) -> Reply:
         arrived = time.monotonic()
+        self._queue.check_room(request.lane, request.choices)
         prepared = await self._prepare(request, adapter, account)
         token_bytes = await self.token_bytes(prepared.table_id)
         if request.prints_special_tokens:

@@ -4,6 +4,7 @@ The result never depends on how the tokens were batched.
 """
 
 from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -21,18 +22,20 @@ class Logprob(NamedTuple):
     token: int
     piece: bytes
     value: float
-    top: tuple["Logprob", ...] = ()
+    candidates: PositionLogprobs = PositionLogprobs(0)
+    pieces: Sequence[bytes] = ()
+    """The bytes of every token."""
 
     @property
     def text(self) -> str:
         return self.piece.decode(errors="replace")
 
-
-def top_logprobs(
-    candidates: PositionLogprobs, pieces: list[bytes]
-) -> tuple[Logprob, ...]:
-    top = candidates.top
-    return tuple(Logprob(token, pieces[token], value) for token, value in top)
+    @property
+    def top(self) -> Iterator["Logprob"]:
+        """They are made only when they are read, as they take ten times the memory."""
+        _, tokens, values = self.candidates
+        for token, value in zip(tokens, values, strict=True):
+            yield Logprob(token, self.pieces[token], value)
 
 
 @dataclass(slots=True)
@@ -194,8 +197,7 @@ class Output:
             written = _with_silent_tokens(written, new_positions, end)
         for position, start, piece in written:
             token, candidates = self._candidates[position]
-            top = top_logprobs(candidates, self._pieces)
-            logprob = Logprob(token, piece, candidates.chosen, top)
+            logprob = Logprob(token, piece, candidates.chosen, candidates, self._pieces)
             self._held_logprobs.append((start, logprob))
         if not self.channels or self.channels.parser.held_from is None:
             self._candidates.clear()

@@ -16,11 +16,14 @@ class Pace:
         self._most = most
         self._target = _STEP_SECONDS
         self.prompt_tokens = self._fewest
+        self.is_overrun = False
+        """The last step took too long."""
 
     def note_step(self, tokens: int, prompt_tokens: int, seconds: float) -> None:
         if 0 < tokens <= _TINY_STEP_TOKENS:
             self._target = max(_STEP_SECONDS, _TINY_STEPS_IN_A_STEP * seconds)
-        says_little = prompt_tokens < self.prompt_tokens / 2 and seconds <= self._target
+        self.is_overrun = seconds > self._target
+        says_little = prompt_tokens < self.prompt_tokens / 2 and not self.is_overrun
         if says_little or not seconds:
             return
         fitting = int(prompt_tokens * self._target / seconds)

@@ -44,7 +44,7 @@ class StepPlanner:
         if ready:
             self._make_room(ready[0], shares)
         self._sort_running(shares)
-        offered = self._let_pass(ready) or waiting
+        offered = self._let_pass(ready, shares) or waiting
 
         # Those just preempted are hidden too. The runner cannot take them back at once.
         hidden = set(scheduler.waiting).difference(offered)
@@ -127,23 +127,35 @@ class StepPlanner:
         if self._spare_blocks() < 0:
             scheduler.running.sort(key=shares.standing)
 
-    def _let_pass(self, waiting: list[Request]) -> list[Request]:
-        """Has the prompts that would fill the step sit it out, if others can go first.
+    def _let_pass(self, waiting: list[Request], shares: Shares) -> list[Request]:
+        """Has running requests sit the step out for some that wait, and returns those.
 
-        Those of the same priority get every second step.
+        Requests of the same priority are passed in every second step at most.
         """
         prefills = self._prefills()
+        resting = prefills
         passing = []
-        if sum(map(_unread_tokens, prefills)) >= self._pace.prompt_tokens:
+        if heavier := self._slowing_down(waiting, shares):
+            resting = prefills + heavier
+            passing = waiting[:1]
+        elif sum(map(_unread_tokens, prefills)) >= self._pace.prompt_tokens:
             passing = self._able_to_pass(waiting, prefills)
         self._has_just_passed = bool(passing)
         step: int = self._scheduler.current_step + 1
         if passing:
-            for request in prefills:
+            for request in resting:
                 request.next_decode_eligible_step = step + 1
         elif prefills:
             self._last_turns[lane_of(prefills[0])] = step
         return passing
+
+    def _slowing_down(self, waiting: list[Request], shares: Shares) -> list[Request]:
+        """On a CPU, even a step with no prompt can be too long to wait for twice."""
+        if self._has_just_passed or not (waiting and self._pace.is_overrun):
+            return []
+        if not self._fits(waiting[:1]):
+            return []
+        return list(shares.giving_way_to(waiting[0]))
 
     def _able_to_pass(
         self, waiting: list[Request], prefills: list[Request]

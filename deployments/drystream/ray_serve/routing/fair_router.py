@@ -41,7 +41,9 @@ class FairRouter(LinkingRouter):
         if is_retry:
             # Serve's queue may still hold this request, and would then hold it twice.
             request = copy.copy(request)
-        asyncio.get_running_loop().call_soon(self._send_claims)
+        route = route_of(request)
+        if route and route.lane not in self._claiming:
+            asyncio.get_running_loop().call_soon(self._send_claims)
         return await super()._wait_for_replica(request, is_retry)
 
     def on_request_routed(
@@ -54,6 +56,7 @@ class FairRouter(LinkingRouter):
     def _send_claims(self) -> None:
         if not any(self._waiting()):
             return
+        # The timer runs for as long as a lane is claiming.
         if self._next_claims is None:
             loop = asyncio.get_running_loop()
             self._next_claims = loop.call_later(_SECONDS_BETWEEN_CLAIMS, self._renew)

@@ -21,7 +21,7 @@ def most_held_tokens(
     """
     # A stream still holds a call until it ends, and may end with its whole trace.
     is_held = not request.streamed or request.has_tools or request.dry_trace
-    per_token = request.n * len(prompts) * request.details_per_token
+    per_token = request.choices * request.details_per_token
     if not (is_held and per_token):
         return None
     fitting = config.max_reply_logprobs // per_token

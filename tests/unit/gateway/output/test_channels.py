@@ -346,7 +346,7 @@ def test_logprobs_cover_exactly_the_answer_that_is_sent(tiny):
     tokens = model.tokens(
         ["<|channel>", "thought\nplan", "<channel|>", "a", " something", " else"]
     )
-    chunks = (Chunk([token], logprobs=[PositionLogprobs(-1, [])]) for token in tokens)
+    chunks = (Chunk([token], logprobs=[PositionLogprobs(-1)]) for token in tokens)
     reply = reader(model, stop=["thing el"])(chunks)
     assert [logprob.text for logprob in reply.logprobs] == ["a", " some"]
 

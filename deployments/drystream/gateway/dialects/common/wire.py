@@ -5,6 +5,7 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from pydantic_core import to_json
@@ -25,7 +26,9 @@ from drystream.ray_serve.link.listener import wait_for_reader
 logger = logging.getLogger("ray.serve")
 
 _LARGE_BODY_BYTES = 2**18
-_MANY_LOGPROBS = 2**10
+_MANY_DETAILS = 2**9
+# More threads would write no faster, and would take the streams' turns with the GIL.
+_SLOW_WRITES = ThreadPoolExecutor(1)
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -155,11 +158,6 @@ async def respond(
     return json_response(writer.whole(choices))
 
 
-def _has_many_logprobs(deltas: list[Delta]) -> bool:
-    count = sum(1 + len(each.top) for delta in deltas for each in delta.logprobs)
-    return count > _MANY_LOGPROBS
-
-
 class _EventStream(Response):
     """A reply as server-sent events.
 
@@ -183,8 +181,9 @@ class _EventStream(Response):
             try:
                 async for deltas in reply.stream():
                     self._prepare_opening()
-                    if writer.is_slow or _has_many_logprobs(deltas):
-                        body = await asyncio.to_thread(self._write, deltas)
+                    if writer.is_slow or self._has_many_details(deltas):
+                        writing = _SLOW_WRITES.submit(self._write, deltas)
+                        body = await asyncio.wrap_future(writing)
                     else:
                         body = self._write(deltas)
                     if reply.is_finished:
@@ -200,6 +199,12 @@ class _EventStream(Response):
                 self._prepare_opening()
                 ending = writer.failure(error)
             await self._send(send, last_tokens + ending, more_body=False)
+
+    def _has_many_details(self, deltas: list[Delta]) -> bool:
+        per_token = self._reply.details_per_token
+        if not per_token:
+            return False
+        return sum(len(delta.tokens) for delta in deltas) * per_token > _MANY_DETAILS
 
     def _write(self, deltas: list[Delta]) -> bytes:
         body = b"".join(map(self._writer.delta, deltas))

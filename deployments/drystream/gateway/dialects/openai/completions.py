@@ -99,7 +99,7 @@ class _CompletionWriter(OpenAIWriter):
 
 def _top_by_text(logprob: Logprob) -> dict[str, float]:
     """Where two tokens print alike, the likelier one keeps the key."""
-    return {top.text: top.value for top in reversed(logprob.top)}
+    return {top.text: top.value for top in reversed(list(logprob.top))}
 
 
 def _character_count(logprob: Logprob) -> int:

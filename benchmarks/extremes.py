@@ -59,12 +59,21 @@ BANNED_STRINGS = [
 ]
 
 
+FUZZING_KEYS = {
+    "heavy": {},
+    "light": {},
+    "urgent": {"priority": -1},
+    "limited": {"max_ongoing_requests": 10**6, "tokens_per_minute": 10**9},
+}
+
+
 @dataclass
 class Case:
     route: str
     body: dict
     leaves_after: float | None
     """Seconds after which its client hangs up."""
+    key: str
 
 
 def extreme_case(seed, context, vocabulary):
@@ -111,7 +120,11 @@ def extreme_case(seed, context, vocabulary):
     if chance.random() < 0.15:
         leaves_after = chance.choice([0.002, 0.02, 0.2, 1]) * chance.random()
         body["max_tokens"] = chance.choice([body["max_tokens"], -1])
-    return Case(route, body, leaves_after)
+    if chance.random() < 0.3:
+        body["priority"] = chance.choice([-(2**63) + 1, -1, 0, 1, seed, 2**63 - 1])
+    if chance.random() < 0.05:
+        body["service_tier"] = "flex"
+    return Case(route, body, leaves_after, chance.choice(list(FUZZING_KEYS)))
 
 
 def _some_of(options, chance, share):

@@ -18,8 +18,9 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks.extremes import extreme_case
+from benchmarks.extremes import FUZZING_KEYS, extreme_case
 from benchmarks.load import AS_SHIPPED
+from harness.clients.floods import key_flags
 from harness.servers import gpu_build
 from harness.servers.server import Server
 from harness.tiny_models import models
@@ -90,7 +91,9 @@ async def outcome_of(client, case):
     """Raises AssertionError for one that a valid request must never have."""
     try:
         async with asyncio.timeout(case.leaves_after or HANG_SECONDS):
-            response = await client.post(case.route, json=case.body)
+            response = await client.post(
+                case.route, json=case.body, headers={"x-api-key": case.key}
+            )
     except TimeoutError:
         assert case.leaves_after, "it hung"
         return "the client left"
@@ -187,7 +190,7 @@ def main(folder):
     # one another.
     cramped = {
         "max_num_batched_tokens": 256,
-        "max_num_seqs": 64,
+        "max_num_seqs": 16,
         "num_gpu_blocks_override": 40,
     }
     flags = [
@@ -200,7 +203,10 @@ def main(folder):
         folder / "model", context=512 if is_v2 else 2048, padding=PADDING
     )
     start = gpu_build.server if is_v2 else Server
-    server = start(folder, *flags, model=model, environment=AS_SHIPPED)
+    flags += key_flags(FUZZING_KEYS)
+    server = start(
+        folder, *flags, model=model, environment=AS_SHIPPED, api_key="steady"
+    )
     started = time.monotonic()
     try:
         seeds = range(options.seed, options.seed + options.requests)

@@ -22,7 +22,7 @@ import uvloop
 
 from benchmarks.common import PROSE, row, table
 from benchmarks.servers import bare_vllm, drystream, frozen
-from drystream.config.keys import key_digest
+from harness.clients.floods import key_flags
 from harness.tiny_models import models
 
 KEYS = ("heavy", "light")
@@ -169,7 +169,7 @@ def main(folder):
         context, requests = 2**13, 32
         model = models.SMOL
 
-    our_keys = [f"--api-keys={key}={key_digest(key)}" for key in KEYS]
+    our_keys = key_flags({"heavy": {}, "light": {}})
     with (
         drystream(model, *our_keys) as ours,
         bare_vllm(model, "--max-logprobs=100", "--max-num-seqs=256") as theirs,

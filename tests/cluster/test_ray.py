@@ -7,6 +7,7 @@ import random
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -16,6 +17,7 @@ from drystream.config import Config
 from drystream.config.keys import key_digest
 from drystream.ray_serve.applications import GPU_NODE_LABEL, application_config
 from harness.clients import replies
+from harness.clients.floods import endless, key_flags, sending
 from harness.servers import chart
 from harness.servers.ray_cluster import ray_cluster
 from harness.servers.server import (
@@ -32,6 +34,10 @@ from harness.tiny_models import models
 pytestmark = [pytest.mark.full, pytest.mark.usefixtures("machine")]
 
 HEAD = {"num_cpus": 0}
+LIMITED_KEYS = {
+    "capped": {"max_ongoing_requests": 3},
+    "metered": {"requests_per_minute": 4},
+}
 
 
 def test_the_cpu_example_serves_and_takes_live_changes(tmp_path):
@@ -163,12 +169,12 @@ def test_the_cpu_example_serves_and_takes_live_changes(tmp_path):
 
 
 def test_replicas_go_from_zero_to_two_and_back_with_no_failed_request(tmp_path):
+    """Five requests are far under the target, so only the cache can call for two."""
     model = models.pieces(tmp_path / "model", context=4096)
     service = Endpoint(tmp_path, model, api_key="secret")
     scaling = {
         "min_replicas": 0,
         "max_replicas": 2,
-        "target_ongoing_requests": 2,
         "upscale_delay_s": 1,
     }
     scaling |= {"downscale_delay_s": 10}
@@ -186,6 +192,10 @@ def test_replicas_go_from_zero_to_two_and_back_with_no_failed_request(tmp_path):
             "--port",
             service.port,
             "--api-key=secret",
+            "--engine-arg=num_gpu_blocks_override=128",
+            *("--scaling=gateway.min_replicas=2", "--scaling=gateway.max_replicas=2"),
+            "--cpus=gateway=0",
+            *key_flags(LIMITED_KEYS),
         )
         result = run_command("serve", *flags, *PUPPET, environment=LOOPBACK_RAY)
         assert result.returncode == 0, result.stderr
@@ -196,14 +206,11 @@ def test_replicas_go_from_zero_to_two_and_back_with_no_failed_request(tmp_path):
     def model_state():
         return service.http.get("/health").json()["model"]
 
-    def keep_asking(until):
+    def keep_asking(until, prompt):
         while not until.is_set():
-            assert (
-                replies.completion(service, True, **service.say("a" * 30, pause=0.1))[
-                    "content"
-                ]
-                == "a" * 30
-            )
+            say = service.say("a" * 30, pause=0.1)
+            reply = replies.completion(service, True, prompt=prompt, **say)
+            assert reply["content"] == "a" * 30
 
     with (
         ray_cluster(tmp_path, [HEAD, {"num_cpus": 3}]) as cluster,
@@ -233,7 +240,8 @@ def test_replicas_go_from_zero_to_two_and_back_with_no_failed_request(tmp_path):
         eventually(lambda: model_state() == "ready")
 
         enough = threading.Event()
-        load = [pool.submit(keep_asking, enough) for _ in range(8)]
+        check_limits_across_gateways(service)
+        load = [pool.submit(keep_asking, enough, long_prompt(n)) for n in range(5)]
         try:
             eventually(
                 lambda: models_running() == 2 or any(task.done() for task in load),
@@ -243,7 +251,8 @@ def test_replicas_go_from_zero_to_two_and_back_with_no_failed_request(tmp_path):
             deploy(min_replicas=2)
         finally:
             enough.set()
-        assert [task.exception() for task in load] == [None] * 8
+        assert [task.exception() for task in load] == [None] * 5
+        check_that_a_full_cache_is_avoided(service)
 
         hits = [
             hit
@@ -271,6 +280,38 @@ def test_replicas_go_from_zero_to_two_and_back_with_no_failed_request(tmp_path):
         )
         assert service.health() == 200
         eventually(lambda: model_state() == "scaled to zero")
+
+
+def long_prompt(number):
+    """It takes 30 of an engine's 128 blocks. All prefer the same replica."""
+    return [300] * 128 + [301 + number] * 3650
+
+
+def check_limits_across_gateways(service):
+    """Serve spreads these at random, so each gateway gets several."""
+    with sending(service) as send:
+        started = time.monotonic()
+        statuses = [send("metered", max_tokens=1).response.status for _ in range(24)]
+        refilled = (time.monotonic() - started) // 15
+        assert 4 <= statuses.count(200) <= 4 + refilled
+        streams = [send("capped", **endless(service)) for _ in range(24)]
+        assert 0 < [each.response.status for each in streams].count(200) <= 3
+
+
+def check_that_a_full_cache_is_avoided(service):
+    def is_served_elsewhere():
+        with sending(service) as send:
+            request = send("secret", prompt=long_prompt(9), max_tokens=1)
+            time.sleep(2)
+            return request.is_answered and request.response.status == 200
+
+    time.sleep(2)  # until the routers have heard that both replicas are idle
+    with sending(service) as send:
+        flood = endless(service, pause=0.5)
+        streams = [send("secret", prompt=long_prompt(n), **flood) for n in range(4)]
+        for stream in streams:
+            assert stream.response.readline()
+        eventually(is_served_elsewhere)
 
 
 def converse(service, seed):

@@ -7,6 +7,8 @@ import json
 
 import pytest
 
+from benchmarks.extremes import FUZZING_KEYS
+from harness.clients.floods import key_flags
 from harness.data import SHARED, cases
 from harness.servers import gpu_build
 from harness.servers.server import PUPPET, NamedModel, Server
@@ -16,6 +18,16 @@ from tests.conftest import RELEASES
 API_KEY = "correct horse"
 ORIGIN = "https://chat.example"
 STALL_TIMEOUT = 5
+KEYS = key_flags(
+    {
+        "heavy": {},
+        "light": {},
+        "urgent": {"priority": -1},
+        "capped": {"max_ongoing_requests": 4},
+        "two-a-minute": {"requests_per_minute": 2},
+        "metered": {"tokens_per_minute": 60},
+    }
+)
 SMOL_FLAGS = (
     "--revision",
     models.SMOL_COMMIT,
@@ -90,6 +102,7 @@ def _pieces(folder):
         folder,
         *PUPPET,
         *cramped,
+        *key_flags(FUZZING_KEYS),
         "--allowed-origins",
         ORIGIN,
         model=models.pieces(folder / "model"),
@@ -116,7 +129,9 @@ def _speculating(folder):
             '{"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3}',
         ),
         *("--speculative-config", "prompt_lookup_min=1"),
+        *key_flags(FUZZING_KEYS),
         model=model,
+        api_key=API_KEY,
     )
 
 
@@ -146,10 +161,12 @@ def _fragile(folder):
     tuned = [
         "--adapters",
         f"tuned={adapters.adapter(folder / 'tuned', model)}",
-        "--engine-arg",
-        "max_lora_rank=8",
+        f"--adapters=other={adapters.adapter(folder / 'other', model)}",
+        *("--engine-arg=max_lora_rank=8", "--engine-arg=max_loras=1"),
     ]
-    return Server(folder, *PUPPET, *queues, *impatient, *tuned, model=model)
+    small_steps = "--engine-arg=max_num_batched_tokens=256"
+    flags = [*PUPPET, *queues, *impatient, *tuned, small_steps, *KEYS]
+    return Server(folder, *flags, model=model, api_key=API_KEY)
 
 
 STARTERS = {

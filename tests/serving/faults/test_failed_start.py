@@ -2,10 +2,18 @@
 
 import re
 import socket
+from itertools import chain
 
 import pytest
 
-from harness.servers.server import Server, eventually, free_port, run_command
+from harness.servers.server import (
+    Server,
+    eventually,
+    free_port,
+    is_alive,
+    kill_all,
+    run_command,
+)
 from harness.tiny_models import models
 
 
@@ -44,12 +52,27 @@ def test_a_bad_breaker_fails_before_ray_starts(model):
     assert "Starting Ray" not in result.stderr
 
 
-def test_a_port_in_use_fails_before_ray_starts(model):
+@pytest.mark.parametrize("flag", ["--port", "--metrics-port"])
+def test_a_port_in_use_fails_before_ray_starts(model, flag):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
-        assert f"127.0.0.1:{port}" in error_of(
-            run_command("serve", "--model", model.folder, "--port", port)
-        )
+        flags = {"--model": model.folder, "--port": free_port(), flag: port}
+        error = error_of(run_command("serve", *chain(*flags.items())))
+    assert (f"127.0.0.1:{port}" in error, error.endswith(flag)) == (True, True)
+
+
+@pytest.mark.full
+def test_the_command_fails_if_ray_dies_while_the_model_loads(machine, model, tmp_path):
+    server = Server(tmp_path, model=model, wait=False)
+    try:
+        eventually(lambda: "Loading" in server.output, 120)
+        processes = server.descendants()
+        kill_all(server.descendants("gcs_server --"))
+        assert server.process.wait(30) == 1
+    finally:
+        server.stop()
+    assert "error: Ray stopped unexpectedly" in server.output
+    eventually(lambda: not any(map(is_alive, processes)))
 
 
 def test_a_missing_compiler_is_named(model):

@@ -11,7 +11,9 @@ import httpx
 import pytest
 
 from harness.clients import replies
+from harness.clients.floods import queued_for_the_model
 from harness.clients.moves import (
+    TEXT,
     Stream,
     assert_alike,
     sampled_requests,
@@ -24,6 +26,11 @@ pytestmark = pytest.mark.full
 
 ROUTES = ["/completion", "/v1/completions", "/v1/chat/completions", "/v1/messages"]
 EITHER = {"prompt": "Say", "messages": replies.HELLO}
+
+
+def async_client(server):
+    headers = server.http.headers
+    return httpx.AsyncClient(base_url=server.url, headers=headers, timeout=None)
 
 
 def start_stream(server, route, **fields):
@@ -57,7 +64,7 @@ def test_500_disconnects_leave_no_request_in_the_engine(fragile):
 
     async def storm():
         crowd = asyncio.Semaphore(12)
-        async with httpx.AsyncClient(base_url=fragile.url) as client:
+        async with async_client(fragile) as client:
             return sum(
                 await asyncio.gather(
                     *(come_and_go(client, index, crowd) for index in range(520))
@@ -105,7 +112,7 @@ def test_a_reply_that_goes_back_is_not_starved_by_a_full_queue(fragile):
     endless = EITHER | fragile.say("a", repeat=True, pause=0.1)
 
     async def read_beside_a_crowd():
-        async with httpx.AsyncClient(base_url=fragile.url, timeout=None) as client:
+        async with async_client(fragile) as client:
             reading, crowd = asyncio.create_task(asyncio.to_thread(list, events)), []
             while not reading.done() and len(crowd) < 1000:
                 crowd.append(
@@ -199,6 +206,12 @@ def test_sigterm_drains(fragile, servers):
         **goes_back,
         **fragile.say("a" * 90, "b", "a" * 9, pause=0.1),
     )
+    # Nine of these are still in the queue. The last needs the resolver when it ends,
+    # which is long after that has gone idle.
+    crowd = [Stream(fragile, TEXT, EITHER | fragile.say("c" * 40)) for _ in range(23)]
+    checked = {"json_schema": {"const": 7}, "priority": 1} | fragile.say("7")
+    last_in_line = Stream(fragile, TEXT, EITHER | checked)
+    eventually(lambda: queued_for_the_model(fragile) >= 8)
     processes = fragile.descendants()
     fragile.process.send_signal(signal.SIGTERM)
     eventually(lambda: fragile.health() != 200)
@@ -220,6 +233,8 @@ def test_sigterm_drains(fragile, servers):
         "a" * 100,
         "eos",
     )
+    assert {"".join(each.result()[0]["text"]) for each in crowd} == {"c" * 40}
+    assert last_in_line.result()[0]["text"] == ["7"]
     assert fragile.process.wait(60) == 0
     assert not any(map(is_alive, processes))
     servers.stop()

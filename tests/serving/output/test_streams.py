@@ -1,5 +1,6 @@
 """Stops and channels, from HTTP through the real engine."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -182,6 +183,18 @@ def test_a_disconnect_frees_the_engines_request(gemma4, streamed):
 def test_a_quiet_stream_gets_keep_alives(qwen3, route, ping):
     body = {"messages": replies.HELLO, "stream": True} | qwen3.say("slow", pause=0.8)
     assert ping in qwen3.http.post(route, json=body).text
+
+
+def test_a_held_call_gets_events_as_keep_alives_on_responses(qwen3):
+    """Codex does not count a comment."""
+    call = json.dumps({"name": "f", "arguments": {"text": " a" * 30}})
+    say = qwen3.say("<tool_call>", call, "</tool_call>", pause=0.03)
+    tools = [{"type": "function", "name": "f", "parameters": {}}]
+    events = qwen3.stream("/v1/responses", input="Hi", tools=tools, **say)
+    kinds = [event["type"] for event in events]
+    assert kinds.count("response.in_progress") >= 3
+    assert kinds[-1] == "response.completed"
+    assert [event["sequence_number"] for event in events] == list(range(len(events)))
 
 
 @pytest.mark.full

@@ -72,6 +72,7 @@ def catalog(tiny):
     return Catalog(
         lambda entry: ResolverOnly(entry, tiny[entry or "pieces"].resolver),
         Mock(),
+        Mock(),
         None,
     )
 
@@ -212,7 +213,7 @@ def test_a_keys_cap_counts_only_its_requests_in_flight(catalog):
         client.post(route, content="{").status_code
         for route in ("/tokenize", "/absent") * 2
     ] == [400, 404] * 2
-    RequestContext(catalog, *catalog.find_key("ann's")).enter()
+    RequestContext(catalog, catalog.find_account("ann's")).enter()
     refused = client.get("/props")
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
     assert (
@@ -220,6 +221,45 @@ def test_a_keys_cap_counts_only_its_requests_in_flight(catalog):
         == client.get("/health").status_code
         == 200
     )
+
+
+def test_a_key_that_floods_the_gateway_leaves_the_others_room(catalog):
+    serve(catalog, api_keys=KEYS)
+    catalog.capacity = lambda: 1000
+
+    def admitted(key):
+        for count in range(1000):
+            try:
+                RequestContext(catalog, catalog.find_account(key)).enter()
+            except UnavailableError:
+                return count
+        return 1000
+
+    assert [admitted("ann's"), admitted("bob's")] == [950, 48]
+
+
+def test_a_keys_slow_calls_to_the_resolver_hold_up_no_other_key(catalog, monkeypatch):
+    serve(catalog, api_keys=KEYS)
+    asked = []
+
+    async def never_answer(_, method, caller):
+        asked.append(caller)
+        await asyncio.Event().wait()
+
+    async def flood():
+        service = catalog.services["qwen3"]
+        async with asyncio.TaskGroup() as group:
+            calls = [
+                group.create_task(service.ask_for(catalog.find_account(key), "", key))
+                for key in ["ann's"] * 100 + ["bob's"]
+            ]
+            await asyncio.sleep(0)
+            for call in calls:
+                call.cancel()
+
+    monkeypatch.setattr(ResolverOnly, "ask_resolver", never_answer)
+    asyncio.run(flood())
+    assert asked == ["ann's"] * 8 + ["bob's"]
 
 
 def test_models_that_are_stuck_leave_the_others_room_at_the_gateway(catalog):

@@ -25,7 +25,9 @@ FILES = sorted(Path(page.__file__).with_name("static").iterdir())
 @pytest.fixture(scope="module")
 def app():
     return create_app(
-        Catalog(connect=Mock(), metrics=Mock(), key_from_environment=None)
+        Catalog(
+            connect=Mock(), metrics=Mock(), ledger=Mock(), key_from_environment=None
+        )
     )
 
 

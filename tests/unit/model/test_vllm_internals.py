@@ -39,6 +39,7 @@ from harness.servers.server import LATE_COMPILATION, WATCHING_COMPILATION
 ENGINE = "vllm.v1.engine.async_llm:AsyncLLM"
 COLLECTOR = "vllm.v1.engine.output_processor:RequestOutputCollector"
 SCHEDULER = "vllm.v1.core.sched.interface:SchedulerInterface"
+STEPS = "vllm.v1.core.sched.scheduler:Scheduler"
 GRAMMARS = "vllm.v1.structured_output:StructuredOutputManager"
 GRAMMAR = "vllm.v1.structured_output.backend_types:StructuredOutputGrammar"
 V2_BIAS = "vllm.v1.worker.gpu.sample.logit_bias"
@@ -152,6 +153,60 @@ INTERNALS = [
         "vllm.v1.request:Request.sampling_params",
         "vllm.v1.request:Request.all_token_ids",
         on="super() _manager request structured_output_request",
+    ),
+    *uses(
+        "model/vllm_patches/scheduler.py",
+        "overrides `update_from_output`, to time each step",
+        f"{SCHEDULER}.update_from_output(self, scheduler_output, model_runner_output)",
+    ),
+    *uses(
+        "model/sharing/planner.py",
+        "orders the requests before each step, sizes it, and preempts",
+        f"{STEPS}.running",
+        f"{STEPS}.waiting",
+        f"{STEPS}.current_step",
+        f"{STEPS}.max_num_active_reqs",
+        f"{STEPS}.max_num_scheduled_tokens",
+        f"{STEPS}.num_spec_tokens",
+        f"{STEPS}.kv_cache_manager",
+        f"{STEPS}._inflight_prefill_reserved_blocks(self)",
+        f"{STEPS}._preempt_request(self, request, timestamp, drop_stale_output=...)",
+        f"{STEPS}._request_blocks_can_be_freed(self, request)",
+        f"{STEPS}._request_remaining_blocks(self, request)",
+        "vllm.v1.core.sched.request_queue:RequestQueue.add_request(self, request)",
+        "vllm.v1.core.sched.request_queue:RequestQueue.remove_requests(self, requests)",
+        "vllm.v1.core.sched.output:SchedulerOutput.num_scheduled_tokens",
+        "vllm.v1.core.block_pool:BlockPool.get_num_free_blocks(self)",
+        "vllm.v1.request:Request.is_prefill_chunk",
+        "vllm.v1.request:Request.next_decode_eligible_step",
+        "vllm.v1.request:Request.num_computed_tokens",
+        "vllm.config:CacheConfig.kv_cache_size_tokens",
+        on="scheduler _scheduler waiting step block_pool request cache_config",
+    ),
+    *uses(
+        "model/sharing/load.py",
+        "is a stat logger, to learn how full the engine is",
+        "vllm.v1.metrics.stats:SchedulerStats.kv_cache_usage",
+        "vllm.v1.metrics.stats:SchedulerStats.num_running_reqs",
+        "vllm.v1.metrics.stats:SchedulerStats.num_waiting_reqs",
+    ),
+    *uses(
+        "model/engine.py",
+        "tells how long a request waited",
+        "vllm.v1.metrics.stats:RequestStateStats.queued_ts",
+        "vllm.v1.metrics.stats:RequestStateStats.scheduled_ts",
+    ),
+    *uses(
+        "model/logprobs.py",
+        "takes the logprobs out of each output, and drops vLLM's own copy",
+        f"{COLLECTOR}.put(self, output)",
+        f"{ENGINE}.output_processor",
+        "vllm.v1.engine.output_processor:OutputProcessor.request_states",
+        "vllm.v1.engine.output_processor:RequestState.logprobs_processor",
+        "vllm.v1.engine.logprobs:LogprobsProcessor.logprobs",
+        "vllm.v1.metrics.stats:RequestStateStats.last_token_ts",
+        "vllm.v1.metrics.stats:RequestStateStats.num_generation_tokens",
+        on="outputs _vllm output_processor state logprobs_processor metrics",
     ),
     *uses(
         "model/grammar/matcher.py",

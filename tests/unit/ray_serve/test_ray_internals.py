@@ -28,20 +28,24 @@ WORKER = "ray._private.worker:Worker"
 
 INTERNALS = [
     *uses(
-        "ray_serve/link/serve_router.py ray_serve/prefix_router.py",
+        "ray_serve/routing/linking_router.py ray_serve/routing/prefix_router.py",
         "A call is counted early, and a reply that has begun keeps its replica.",
         f"{ROUTER}._choose_replica_for_request(self, pending_request, *, is_retry=...)",
+    ),
+    *uses(
+        "ray_serve/routing/linking_router.py ray_serve/routing/fair_router.py",
+        "A call is counted early, and a place goes to the choice of the lowest rank.",
         f"{ROUTER}._fulfill_next_pending_request(self, replica, request_metadata=...)",
     ),
     *uses(
-        "ray_serve/prefix_router.py",
+        "ray_serve/routing/fair_router.py",
         "The choices of one HTTP request wait in the queue under one ID.",
         f"{ROUTER}._get_pending_request_matching_internal_request_id"
         "(self, request_metadata=...)",
         f"{ROUTER}._pending_requests_to_fulfill",
     ),
     *uses(
-        "ray_serve/link/serve_router.py",
+        "ray_serve/routing/linking_router.py",
         "Our routers make links, and otherwise choose as Serve's own does.",
         f"{ROUTER}.create_replica_wrapper(self, replica_info)",
         f"{ROUTER}.on_send_request(self, replica_id)",
@@ -79,6 +83,16 @@ INTERNALS = [
         "(asgi_scope, *, proxy_actor_name=..., receive_asgi_messages=...)",
     ),
     *uses(
+        "ray_serve/link/serve_replica.py",
+        "A full replica grants claims, and a held one takes calls after its drain.",
+        f"{SERVE}.replica:Replica._can_accept_request(self, request_metadata)",
+        f"{SERVE}.replica:Replica._semaphore",
+        f"{SERVE}.replica:Replica._quiescing",
+        f"{SERVE}.replica:Replica.get_num_ongoing_requests(self)",
+        f"{SERVE}.replica:Replica.max_ongoing_requests",
+        f"{SERVE}.utils:Semaphore._get_value_fn",
+    ),
+    *uses(
         "gateway/proxy/middleware.py",
         "The middleware has to know whose request it has.",
         f"{SERVE}.http_util:RequestIdMiddleware._app",
@@ -103,12 +117,6 @@ INTERNALS = [
         f"{WORKER}.get_err_file_path(self)",
     ),
     *uses(
-        "model/deployment.py",
-        "An engine is sized for what its replica admits.",
-        "ray.serve.context:ReplicaContext._deployment_config",
-        f"{SERVE}.config:DeploymentConfig.max_ongoing_requests",
-    ),
-    *uses(
         "cli/remote.py",
         "It deploys as `serve deploy` does.",
         "ray.dashboard.modules.serve.sdk:ServeSubmissionClient",
@@ -131,11 +139,13 @@ PUBLIC_MODULES = {
     "ray",
     "ray.exceptions",
     "ray.serve",
+    "ray.serve.autoscaling_policy",
     "ray.serve.config",
     "ray.serve.exceptions",
     "ray.serve.handle",
     "ray.serve.request_router",
     "ray.util.metrics",
+    "ray.util.scheduling_strategies",
 }
 
 

@@ -120,10 +120,14 @@ def _convert_bounds(schema: Json) -> Json:
 
 def _split_dependencies(schema: Json) -> Json:
     dependencies = schema.get("dependencies")
-    if not isinstance(dependencies, dict) or "dependentSchemas" in schema:
+    if not isinstance(dependencies, dict):
         return schema
     as_schemas = {
         key: {"required": demand} if isinstance(demand, list) else demand
         for key, demand in dependencies.items()
     }
+    if isinstance(modern := schema.get("dependentSchemas"), dict):
+        both = as_schemas.keys() & modern.keys()
+        joined = {key: {"allOf": [as_schemas[key], modern[key]]} for key in both}
+        as_schemas |= modern | joined
     return without(schema, "dependencies") | {"dependentSchemas": as_schemas}

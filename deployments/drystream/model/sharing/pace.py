@@ -1,6 +1,6 @@
 """Keeps a step short, since a new request has to wait for the one under way."""
 
-_STEP_SECONDS = 0.6
+_STEP_SECONDS = 1.0
 _FEWEST_TOKENS = 128
 # Where even a tiny step is slow, as with offloaded weights, smaller steps save nothing.
 _TINY_STEP_TOKENS = 8
@@ -16,14 +16,14 @@ class Pace:
         self._most = most
         self._target = _STEP_SECONDS
         self.prompt_tokens = self._fewest
-        self.is_overrun = False
-        """The last step took too long."""
+        self.is_slow = False
+        """The last step took over half of the time that a step may take."""
 
     def note_step(self, tokens: int, prompt_tokens: int, seconds: float) -> None:
         if 0 < tokens <= _TINY_STEP_TOKENS:
             self._target = max(_STEP_SECONDS, _TINY_STEPS_IN_A_STEP * seconds)
-        self.is_overrun = seconds > self._target
-        says_little = prompt_tokens < self.prompt_tokens / 2 and not self.is_overrun
+        self.is_slow = seconds > self._target / 2
+        says_little = prompt_tokens < self.prompt_tokens / 2 and seconds <= self._target
         if says_little or not seconds:
             return
         fitting = int(prompt_tokens * self._target / seconds)

@@ -28,13 +28,15 @@ class StepPlanner:
         self._step_began = 0.0
         self._last_turns: dict[Lane, int] = {}
         """The step in which each lane that is reading a prompt last came first."""
-        self._has_just_passed = False
+        self._have_passed: set[Lane] = set()
+        """These have had a step to themselves since the last ordinary one."""
 
     def schedule(self, fill_step: Callable[[], SchedulerOutput]) -> SchedulerOutput:
         scheduler = self._scheduler
         self._step_began = time.monotonic()
         scheduler.max_num_scheduled_tokens = self._step_tokens()
         if not (scheduler.waiting or self._prefills() or self._spare_blocks() < 0):
+            self._have_passed.clear()
             return fill_step()
 
         cache_tokens = scheduler.cache_config.kv_cache_size_tokens
@@ -130,8 +132,9 @@ class StepPlanner:
     def _let_pass(self, waiting: list[Request], shares: Shares) -> list[Request]:
         """Has running requests sit the step out for some that wait, and returns those.
 
-        Requests of the same priority are passed in every second step at most.
+        A lane may do so once between two ordinary steps, so that nobody starves.
         """
+        waiting = [each for each in waiting if lane_of(each) not in self._have_passed]
         prefills = self._prefills()
         resting = prefills
         passing = []
@@ -140,22 +143,22 @@ class StepPlanner:
             passing = waiting[:1]
         elif sum(map(_unread_tokens, prefills)) >= self._pace.prompt_tokens:
             passing = self._able_to_pass(waiting, prefills)
-        self._has_just_passed = bool(passing)
         step: int = self._scheduler.current_step + 1
         if passing:
+            self._have_passed.update(map(lane_of, passing))
             for request in resting:
                 request.next_decode_eligible_step = step + 1
-        elif prefills:
+            return passing
+        self._have_passed.clear()
+        if prefills:
             self._last_turns[lane_of(prefills[0])] = step
-        return passing
+        return []
 
     def _slowing_down(self, waiting: list[Request], shares: Shares) -> list[Request]:
-        """On a CPU, even a step with no prompt can be too long to wait for twice."""
-        if self._has_just_passed or not (waiting and self._pace.is_overrun):
-            return []
-        if not self._fits(waiting[:1]):
-            return []
-        return list(shares.giving_way_to(waiting[0]))
+        """Where steps are slow, a light key should not have to wait for two of them."""
+        if waiting and self._pace.is_slow and self._fits(waiting[:1]):
+            return list(shares.giving_way_to(waiting[0]))
+        return []
 
     def _able_to_pass(
         self, waiting: list[Request], prefills: list[Request]
@@ -168,10 +171,7 @@ class StepPlanner:
         passing: list[Request] = []
         tokens = 0
         for request in waiting:
-            is_its_turn = request.priority < priority or (
-                request.priority == priority and not self._has_just_passed
-            )
-            if not is_its_turn or tokens >= self._pace.prompt_tokens:
+            if request.priority > priority or tokens >= self._pace.prompt_tokens:
                 break
             unread = least_unread.get(lane_of(request))
             if unread is not None and request.num_tokens * _PASSING_RATIO > unread:

@@ -66,6 +66,7 @@ class _SchemaConverter:
         if not isinstance(original, dict):
             return original
         converted: Json = {}
+        pointers = []
         schema = in_current_draft(original)
         if self._reference_stands_alone and "$ref" in schema:
             schema = only(schema, "$ref")
@@ -75,9 +76,13 @@ class _SchemaConverter:
                 continue  # typed clients send null for what they leave out
             if keyword in _REFERENCES:
                 target = self._target(original, keyword, inside)
-                converted["$ref"] = self.pointer_to(target, value)
+                pointers.append(self.pointer_to(target, value))
             elif keyword in _ASSERTIONS:
                 converted[keyword] = self._convert_value(keyword, value, inside)
+        for pointer in pointers:
+            if "$ref" in converted:
+                converted = {"allOf": [converted]}
+            converted["$ref"] = pointer
         if original.get("nullable") is True:
             return {"anyOf": [converted, {"type": "null"}]}
         return converted

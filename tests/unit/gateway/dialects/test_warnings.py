@@ -67,7 +67,7 @@ def prepare(tiny):
         ),
         ({"top_a": 0.2}, "top_a", "does not have that sampler"),
         ({"think": False}, '"think"', "no such field"),
-        ({"priority": -1}, "priority", "does not support it"),
+        ({"service_tier": "priority"}, "service_tier", "flex is the only tier"),
         ({"store": True}, "store", "does not support it"),
         ({"timings_per_token": True}, "timings_per_token", "does not support it"),
         ({"top_logprobs": 2}, "top_logprobs", "this route does not support it"),

@@ -63,8 +63,10 @@ FUZZING_KEYS = {
     "heavy": {},
     "light": {},
     "urgent": {"priority": -1},
+    "steady": {"priority": -2},
     "limited": {"max_ongoing_requests": 10**6, "tokens_per_minute": 10**9},
 }
+_SENDERS = [key for key in FUZZING_KEYS if key != "steady"]
 
 
 @dataclass
@@ -124,7 +126,7 @@ def extreme_case(seed, context, vocabulary):
         body["priority"] = chance.choice([-(2**63) + 1, -1, 0, 1, seed, 2**63 - 1])
     if chance.random() < 0.05:
         body["service_tier"] = "flex"
-    return Case(route, body, leaves_after, chance.choice(list(FUZZING_KEYS)))
+    return Case(route, body, leaves_after, chance.choice(_SENDERS))
 
 
 def _some_of(options, chance, share):

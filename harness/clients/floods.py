@@ -56,8 +56,8 @@ def sending(server):
         yield send
 
 
-def endless(server, pause=0.02):
-    return {"stream": True} | server.say("a", repeat=True, pause=pause)
+def endless(server, n=1, pause=0.02):
+    return {"stream": True} | server.say("a", n=n, repeat=True, pause=pause)
 
 
 def answered(requests):

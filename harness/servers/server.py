@@ -164,13 +164,13 @@ class Endpoint:
     def props(self):
         return self.http.get("/props").raise_for_status().json()
 
-    def say(self, *pieces, repeat=False, pause=0, work=0, crash_at=None):
+    def say(self, *pieces, n=1, repeat=False, pause=0, work=0, crash_at=None):
         """The request fields that make the model say these pieces and end its turn.
 
         Each step sleeps for `pause` seconds, and computes for `work`. The step
         `crash_at` kills the engine.
         """
-        seed = next(self._seeds)
+        seeds = list(itertools.islice(self._seeds, n))  # one for each choice
         tokens = self.model.tokens(pieces) + [self.model.end_token] * (not repeat)
         script = {
             "tokens": tokens,
@@ -179,8 +179,9 @@ class Endpoint:
             "work": work,
             "crash_at": crash_at,
         }
-        (self.folder / f"{seed}.json").write_text(json.dumps(script))
-        return {"seed": seed, "temperature": 0}
+        for seed in seeds:
+            (self.folder / f"{seed}.json").write_text(json.dumps(script))
+        return {"seed": seeds[0], "temperature": 0} | ({"n": n} if n > 1 else {})
 
     @contextmanager
     def saying(self, *pieces):

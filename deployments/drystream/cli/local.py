@@ -5,6 +5,7 @@ import math
 import os
 import signal
 import socket
+import sys
 import time
 from contextlib import suppress
 from functools import partial
@@ -60,14 +61,14 @@ def run(config: Config, cards: list[ModelCard]) -> None:
         processes.watch(partial(_deploy, config, cards, logs))
         with suppress(_Terminated):
             processes.watch(partial(_announce, config, logs))
-            processes.watch(partial(_relay_hints, logs))
+            _relay_hints(logs, processes)
         processes.watch(partial(_drain, config.drain_timeout))
     except (KeyboardInterrupt, _Terminated):
         pass
     finally:
         for signum in (signal.SIGINT, signal.SIGTERM):
             signal.signal(signum, signal.SIG_IGN)
-        processes.stop()
+        processes.stop(exit_status=1 if sys.exception() else 0)
 
 
 def _with_all_cores(models: list[ModelConfig]) -> list[ModelConfig]:
@@ -204,9 +205,10 @@ def _announce(config: Config, logs: Path) -> None:
     output_console.print(f"  curl {url}/v1/completions{key} -d '{body}'\n")
 
 
-def _relay_hints(logs: Path) -> None:
+def _relay_hints(logs: Path, processes: RayProcesses) -> None:
     hints = HintRelay(logs)
     while True:
+        processes.check()
         hints.poll()
         time.sleep(1)
 

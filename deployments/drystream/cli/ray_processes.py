@@ -1,6 +1,7 @@
 """The processes of a local Ray, which must neither outlive the command nor hang it."""
 
 import atexit
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -19,31 +20,36 @@ class RayProcesses:
         self._vital: list[psutil.Process] = []
         self._descendants: set[psutil.Process] = set()
         self._logs = Path()
+        self._work: Future[None] | None = None
 
     def find(self, logs: Path) -> None:
         children = psutil.Process().children()
         self._vital = [child for child in children if child.name() in _VITAL]
         self._logs = logs
 
+    def check(self) -> None:
+        """Fails if Ray has died, so that a supervisor can start the command again."""
+        if self._has_died:
+            raise ConfigError(f"Ray stopped unexpectedly.\nLogs: {self._logs}")
+
     def watch(self, work: Callable[[], None]) -> None:
-        """Does the work, but fails when Ray dies, so that a supervisor can restart it.
-
-        It runs in a thread, since a call to a dead Ray neither ends nor heeds a signal.
-        """
-        outcome: Future[None] = Future()
-        threading.Thread(target=_run, args=(work, outcome), daemon=True).start()
-        while not self._has_died:
-            if wait([outcome], timeout=1).done:
-                return outcome.result()
+        """Does the work in a thread, as a call to a dead Ray heeds no signal."""
+        self._work = Future()
+        threading.Thread(target=_run, args=(work, self._work), daemon=True).start()
+        while not wait([self._work], timeout=1).done:
             self._note_descendants()
-        raise ConfigError(f"Ray stopped unexpectedly.\nLogs: {self._logs}")
+            self.check()
+        self.check()
+        self._work.result()
 
-    def stop(self) -> None:
+    def stop(self, exit_status: int) -> None:
         import ray
 
         self._note_descendants()
-        if self._has_died:
-            atexit.unregister(ray.shutdown)
+        if self._has_died or (self._work and not self._work.done()):
+            # Ray's shutdown would hang or crash, or the thread would connect again.
+            # This runs before its own handler, which was registered earlier.
+            atexit.register(os._exit, exit_status)
         else:
             ray.shutdown()
         for process in self._descendants:

@@ -20,7 +20,7 @@ def test_a_cap_counts_choices(fragile):
     too_many = ask(fragile, "capped", n=5)
     assert (too_many.status_code, too_many.headers["x-should-retry"]) == (429, "false")
     with sending(fragile) as send:
-        assert send("capped", n=3, **endless(fragile)).response.status == 200
+        assert send("capped", **endless(fragile, n=3)).response.status == 200
         refused = ask(fragile, "capped", n=2)
         assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
         assert refused.headers["x-ratelimit-limit-requests"] == "4"

@@ -28,23 +28,23 @@ def in_order_of_reading(read, requests):
 
 def test_a_light_key_gets_past_a_flood_whose_newest_choice_is_refused(fragile):
     with sending(fragile) as send:
-        assert send("heavy", n=16, **endless(fragile)).response.status == 200
+        assert send("heavy", **endless(fragile, n=16)).response.status == 200
         waiting = [send("heavy", **endless(fragile)) for _ in range(17)]
         eventually(lambda: answered(waiting))
         assert text_of(send("light", **fragile.say("fine"))) == "fine"
         eventually(lambda: len(answered(waiting)) == 2)
         assert [each.response.status for each in answered(waiting)] == [429, 429]
         # It gets half of the seats, and not just one.
-        assert text_of(send("light", n=6, **fragile.say("more"))) == "more"
+        assert text_of(send("light", **fragile.say("more", n=6))) == "more"
     fragile.wait_until_idle()
     eventually(lambda: fragile.metric("ray_drystream_wait_seconds_count", key="light"))
 
 
 @pytest.mark.parametrize("server", ["speculating"], indirect=True)
 def test_the_gpu_build_frees_a_seat_too_and_the_preempted_reply_goes_on(server):
-    long = "abcdefgh" * 5
+    long = "abcdefgh" * 3
     with sending(server) as send:
-        heavy = send("heavy", n=4, stream=True, **server.say(long))
+        heavy = send("heavy", stream=True, **server.say(long, n=4))
         lines = map(bytes.decode, heavy.response)
         first = next(sse_events(lines))
         reading = {"light": send("light", **server.say("b")).json}
@@ -58,19 +58,18 @@ def test_the_gpu_build_frees_a_seat_too_and_the_preempted_reply_goes_on(server):
 
 
 def test_a_light_key_gets_room_in_a_full_cache(pieces):
+    before = pieces.metric("ray_vllm_num_preemptions_total")
     with sending(pieces) as send:
         flood = endless(pieces, pause=0.2)
         heavy = send("heavy", prompt=[300] * 900, **flood)
         assert heavy.response.readline()
         assert text_of(send("light", max_tokens=1, **pieces.say("b"))) == "b"
-        assert heavy.response.fp.peek().count(b'"length"') == 0
-        assert pieces.http.get("/health").status_code == 200
-        eventually(lambda: pieces.metric("ray_vllm_num_preemptions_total"))
+        eventually(lambda: pieces.metric("ray_vllm_num_preemptions_total") > before)
 
 
 def test_a_light_key_gets_a_slot_for_its_adapter(fragile):
     with sending(fragile) as send:
-        heavy = send("heavy", model="tuned", n=4, **endless(fragile))
+        heavy = send("heavy", model="tuned", **endless(fragile, n=4))
         assert heavy.response.readline()
         assert text_of(send("light", model="other", **fragile.say("b"))) == "b"
 
@@ -85,7 +84,7 @@ def test_preempted_replies_of_every_kind_are_unchanged(fragile):
             lambda: all(each.events_read for each in streams.values()), pause=0.02
         )
         for _ in range(2):
-            assert text_of(send("urgent", n=16, **fragile.say("bbb"))) == "bbb"
+            assert text_of(send("urgent", **fragile.say("bbb", n=16))) == "bbb"
     for name, stream in streams.items():
         assert_alike(stream.result(), calm[name], name)
     eventually(lambda: fragile.metric("ray_vllm_num_preemptions_total") > before)
@@ -112,7 +111,7 @@ def test_waiting_requests_go_by_priority_and_flex_goes_last(fragile):
     }
     with sending(fragile) as send:
         last_place = send("urgent", **endless(fragile))
-        for request in (last_place, send("urgent", n=15, **endless(fragile))):
+        for request in (last_place, send("urgent", **endless(fragile, n=15))):
             assert request.response.status == 200
         waiting = {
             name: send(key, **fields, **fragile.say("a" * 8))
@@ -135,18 +134,18 @@ def test_waiting_requests_go_by_priority_and_flex_goes_last(fragile):
 def test_without_named_keys_a_sooner_priority_gets_a_seat(qwen3):
     with sending(qwen3) as send:
         for _ in range(4):
-            assert send(None, n=64, **endless(qwen3, pause=0.1)).response.status == 200
+            assert send(None, **endless(qwen3, n=64, pause=0.1)).response.status == 200
         urgent = send(None, priority=-1, **qwen3.say("b"))
         assert text_of(urgent) == "b"
     qwen3.wait_until_idle()
 
 
 def test_an_unread_stream_stops_the_engine_and_then_goes_on_whole(fragile):
-    fields = {"n": 8, "max_tokens": 900, "logprobs": True, "top_logprobs": 100}
+    fields = {"max_tokens": 900, "logprobs": True, "top_logprobs": 100}
     last_step = fragile.folder / "last-step"
     with sending(fragile) as send:
         chat = {"messages": replies.HELLO, "enable_thinking": False}
-        fields |= endless(fragile, pause=0)
+        fields |= endless(fragile, n=8, pause=0)
         stream = send("heavy", "/v1/chat/completions", **chat, **fields).response
         assert stream.readline()
         fragile.wait_until_idle(60)

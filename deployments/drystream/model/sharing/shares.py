@@ -1,5 +1,6 @@
 """How much of an engine each key has, and so who goes first and who gives way."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
@@ -10,9 +11,10 @@ from drystream.core.messages import Lane
 
 OWNER_KEY = "drystream_key"
 
-# Running work counts for this much more than waiting work. Otherwise two keys of equal
-# weight would preempt each other in turn, and small requests would always pass a large.
-_RUNNING_FACTOR = 1.5
+# Without this margin, two keys of equal weight would preempt each other in turn.
+_MARGIN = 1.5
+# Work weighs less as it waits, or small requests could pass a large one for ever.
+_SECONDS_TO_HALVE = 5
 
 
 def lane_of(request: Request) -> Lane:
@@ -35,14 +37,17 @@ class Shares:
 
     def in_turn(self, waiting: Iterable[Request]) -> list[Request]:
         """By priority, and then by what a key would weigh with each of its requests."""
+        now = time.time()
         turns = {}
         for lane, requests in self._by_lane(waiting).items():
-            weight = self._weights.get(lane, 0) * _RUNNING_FACTOR
+            running = self._weights.get(lane, 0)
+            patience = 1 + max(now - requests[0].arrival_time, 0) / _SECONDS_TO_HALVE
             # Among a few seats, this is all that tells a flood from a single request.
-            weight += sum(map(self._weight, requests)) / self._seats
+            backlog = sum(map(self._weight, requests)) / self._seats
+            ahead = 0.0
             for request in requests:
-                weight += self._weight(request)
-                turns[request] = (lane.priority, weight)
+                ahead += self._weight(request)
+                turns[request] = (lane.priority, running + backlog + ahead / patience)
         return sorted(turns, key=turns.__getitem__)
 
     def standing(self, request: Request) -> tuple[int, float]:
@@ -57,7 +62,7 @@ class Shares:
         """
         own = lane_of(request)
         weight = self._weights.get(own, 0) + self._weight(request)
-        threshold = (own.priority, weight * _RUNNING_FACTOR)
+        threshold = (own.priority, weight * _MARGIN)
         standings = {
             lane: (lane.priority, each) for lane, each in self._weights.items()
         }

@@ -34,7 +34,7 @@ class FairRouter(LinkingRouter):
         self, request: PendingRequest, route: Route
     ) -> RunningReplica: ...
 
-    async def _wait_for_replica(
+    async def wait_for_replica(
         self, request: PendingRequest, is_retry: bool
     ) -> RunningReplica:
         setattr(request.metadata, CLAIMANT, None)
@@ -44,7 +44,7 @@ class FairRouter(LinkingRouter):
         route = route_of(request)
         if route and route.lane not in self._claiming:
             asyncio.get_running_loop().call_soon(self._send_claims)
-        return await super()._wait_for_replica(request, is_retry)
+        return await super().wait_for_replica(request, is_retry)
 
     def on_request_routed(
         self, pending_request: PendingRequest, replica_id: ReplicaID, result: Any

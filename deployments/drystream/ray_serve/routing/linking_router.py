@@ -49,9 +49,9 @@ class LinkingRouter(RequestRouter):
         if replica and not is_retry:
             self._count_call(replica)
             return replica
-        return await self._wait_for_replica(pending_request, is_retry)
+        return await self.wait_for_replica(pending_request, is_retry)
 
-    async def _wait_for_replica(
+    async def wait_for_replica(
         self, request: PendingRequest, is_retry: bool
     ) -> RunningReplica:
         return await super()._choose_replica_for_request(request, is_retry=is_retry)

@@ -58,7 +58,7 @@
   labels: {severity: warning}
   annotations:
     summary: Requests keep getting 429.
-    description: The model is at max_replicas with a full queue, or the key is at its max_ongoing_requests.
+    description: The model is at max_replicas with a full queue, or the key is at one of its limits.
 
 - alert: DrystreamUnavailable
   expr: sum by (model) (rate(ray_drystream_refusals_total{$RELEASE,status=~"5.."}[5m])) > 0

@@ -5,6 +5,10 @@
   queries:
     "{{model}} median": histogram_quantile(0.5, sum by (le, model) (rate(ray_drystream_time_to_first_token_seconds_bucket{model}[5m])))
     "{{model}} p99": histogram_quantile(0.99, sum by (le, model) (rate(ray_drystream_time_to_first_token_seconds_bucket{model}[5m])))
+- title: Wait for an engine, p99
+  unit: s
+  queries:
+    "{{key}}": histogram_quantile(0.99, sum by (le, key) (rate(ray_drystream_wait_seconds_bucket{model}[5m])))
 - title: Tokens
   unit: cps
   queries:

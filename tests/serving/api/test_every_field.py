@@ -211,6 +211,7 @@ def effect(server, route, body, response):
     return (
         replace(prepared, settings={}),
         request.prints_special_tokens,
+        request.priority,
         set(re.findall(r'"(\w+)":', response.text)),
         "Hi" in response.text,
     )

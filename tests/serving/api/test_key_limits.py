@@ -50,12 +50,18 @@ def test_requests_per_minute_in_the_headers_of_each_sdk(fragile):
     assert ask(fragile, "light").status_code == 200
 
 
-def test_tokens_past_the_limit_are_owed(fragile):
+def test_a_request_needs_the_tokens_of_its_prompt_and_a_deposit(fragile):
     too_long = ask(fragile, "metered", prompt=[300] * 61)
     assert (too_long.status_code, too_long.headers["x-should-retry"]) == (429, "false")
-    reply = ask(fragile, "metered", max_tokens=200, ignore_eos=True)
-    assert reply.headers["x-ratelimit-remaining-tokens"] == "50"
+    assert ask(fragile, "metered").headers["x-ratelimit-remaining-tokens"] == "49"
+    refused = ask(fragile, "metered", max_tokens=50)
+    assert "the request's 60 tokens are more than what is left" in refused.text
+
+
+def test_tokens_past_the_deposit_are_owed(fragile):
+    reply = ask(fragile, "in debt", max_tokens=200, ignore_eos=True)
+    assert reply.headers["x-ratelimit-remaining-tokens"] in ("0", "1")
     assert reply.json()["usage"]["completion_tokens"] == 200
-    refused = ask(fragile, "metered")
+    refused = ask(fragile, "in debt")
     assert (refused.status_code, "tokens_per_minute" in refused.text) == (429, True)
-    assert 120 < int(refused.headers["retry-after"]) <= 160
+    assert 120 < int(refused.headers["retry-after"]) <= 161

@@ -280,6 +280,20 @@ def test_models_that_are_stuck_leave_the_others_room_at_the_gateway(catalog):
     ]
 
 
+def test_a_key_leaves_the_others_room_at_a_model_too(catalog):
+    serve(catalog, capacity=400, api_keys=KEYS)
+
+    async def admitted(key):
+        for count in range(400):
+            try:
+                await RequestContext(catalog, catalog.find_account(key)).choose("tuned")
+            except UnavailableError:
+                return count
+        return 400
+
+    assert [asyncio.run(admitted(key)) for key in ("ann's", "bob's")] == [285, 15]
+
+
 def deployment(status, *replicas, min_replicas=0):
     config = {"autoscaling_config": {"min_replicas": min_replicas}}
     config["max_ongoing_requests"] = 256

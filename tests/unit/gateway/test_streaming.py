@@ -31,12 +31,9 @@ def stream(model, fields, chunks, on_body):
     body = read_request(ChatRequest, fields | {"stream": True})
     request = body.to_request()
     backend = Mock(engine_requests=lambda *_: generate)
-    account = Mock(unreported_tokens=0)
     config = LiveConfig(keep_alive_interval=0.01)
     token_bytes = TokenBytes(model.resolver.facts.token_table())
-    context = ReplyContext(
-        backend, Queue(), account, Mock(), Mock(), config, token_bytes, "", 0
-    )
+    context = ReplyContext(backend, Queue(), Mock(), Mock(), config, token_bytes, "", 0)
     reply = Reply(request, model.resolver.prepare(request), context)
     asyncio.run(_EventStream(reply, _ChatWriter(body, reply))({}, Mock(), send))
 

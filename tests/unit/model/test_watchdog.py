@@ -43,7 +43,9 @@ def test_a_long_step_is_progress_only_while_it_computes(
     assert is_found_frozen(timeouts_in_a_step * TIMEOUT, cpu_seconds) == is_frozen
 
 
-def test_a_scheduler_that_runs_none_of_its_requests_gives_up():
+def test_a_scheduler_that_runs_none_of_its_requests_gives_up(monkeypatch):
+    planner = SimpleNamespace(schedule=lambda fill_step: fill_step())
+    monkeypatch.setattr(f"{make_scheduler.__module__}.StepPlanner", lambda _: planner)
     step = SimpleNamespace(total_num_scheduled_tokens=0)
 
     class Busy(SimpleNamespace):

@@ -194,8 +194,8 @@ def test_a_gateways_log_file_still_has_the_name_that_hints_are_read_from():
 
 
 def test_the_table_lists_every_underscore_name():
-    our_own = ["ray_metrics.py: _labels"]
-    assert unlisted_private_names(FILES, INTERNALS) == our_own
+    not_rays = ["ray_processes.py: _exit", "ray_metrics.py: _labels"]
+    assert unlisted_private_names(FILES, INTERNALS) == not_rays
 
 
 def test_the_table_lists_every_underscore_keyword():

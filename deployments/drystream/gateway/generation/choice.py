@@ -43,6 +43,7 @@ class Choice:
         self._has_tokens = False
         self._has_sent = False
         self._redraws = 0
+        self._discarded_tokens = 0
         self._ticket = Ticket(context.queue, self.job.lane)
         self._begin_draw(self.job)
 
@@ -65,6 +66,10 @@ class Choice:
         self._generation = Generation(self._buffer, context, request_id, self._ticket)
 
         self._check = rules.schemas and SchemaCheck(rules, self.output, context)
+
+    @property
+    def drawn_tokens(self) -> int:
+        return self._discarded_tokens + self.output.token_count
 
     @property
     def cached_tokens(self) -> int:
@@ -97,7 +102,6 @@ class Choice:
                 if chunk.tokens:
                     self._note_time()
                 delta = self.output.feed(chunk)
-                self._context.account.unreported_tokens += len(delta.tokens)
                 if self._check and (fault := await self._check.fault_in(delta)):
                     return fault
                 if not delta.finish and (self._streamed or not chunk.tokens):
@@ -115,7 +119,7 @@ class Choice:
             raise fault
         self._redraws += 1
         self._context.metrics.redrawn()
-        self._context.metrics.counted_tokens("completion", self.output.token_count)
+        self._discarded_tokens += self.output.token_count
         if sampling.seed != -1:
             seed = (sampling.seed + self._redraws * _SEEDS_APART) % 2**63
             sampling = sampling.model_copy(update={"seed": seed})

@@ -75,7 +75,7 @@ class Ticket:
     async def waiting(self, seconds: float) -> AsyncIterator[None]:
         """Raises TimeoutError after that time, or a refusal if another displaces it."""
         queue = self._queue
-        if not self.has_started and any(map(self._yields_to, queue.shut_out)):
+        if not self.has_started and self._would_take_kept_room():
             raise queue_is_full("model")
         try:
             async with asyncio.timeout(seconds) as deadline:
@@ -107,6 +107,13 @@ class Ticket:
         finally:
             queue.shut_out.discard(self)
         return True
+
+    def _would_take_kept_room(self) -> bool:
+        """Unless this is the last in the queue, others can make room for both."""
+        queue = self._queue
+        if not any(map(self._yields_to, queue.shut_out)):
+            return False
+        return not any(each._yields_to(self) for each in queue.refusable)
 
     def _displace(self) -> None:
         self._is_displaced = True

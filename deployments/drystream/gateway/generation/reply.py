@@ -81,9 +81,11 @@ class Reply:
         return not self._unfinished
 
     @property
-    def was_taken(self) -> bool:
-        """Whether an engine has taken any of its choices."""
-        return len(self._not_accepted) < len(self.choices)
+    def used_tokens(self) -> int:
+        """So far. A prompt counts once an engine has taken it."""
+        if len(self._not_accepted) == len(self.choices):
+            return 0
+        return self.prompt_tokens + sum(each.drawn_tokens for each in self.choices)
 
     @property
     def prompt_tokens(self) -> int:
@@ -155,7 +157,7 @@ class Reply:
         if choice.index in self._not_accepted:
             return
         metrics = self.context.metrics
-        metrics.counted_tokens("completion", choice.output.token_count)
+        metrics.counted_tokens("completion", choice.drawn_tokens)
         if choice.index % self._choices_per_prompt == 0:
             metrics.counted_tokens("prompt", len(choice.job.prompt))
             metrics.counted_tokens("cached", choice.cached_tokens)

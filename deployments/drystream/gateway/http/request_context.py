@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 from dataclasses import replace
+from operator import countOf
 from typing import Any
 
 from starlette.requests import Request as HttpRequest
@@ -33,7 +34,7 @@ class RequestContext:
         """What the key has left, for the reply's headers."""
         self._key = self.account.key
         self._is_inside = False
-        self._admitted: Reply | None = None
+        self._reply: Reply | None = None
 
     @property
     def models(self) -> dict[str, ServedModel]:
@@ -80,13 +81,10 @@ class RequestContext:
             self._is_inside = False
             self.account.requests -= 1
             self.catalog.requests -= 1
-        if reply := self._admitted:
-            self._admitted = None
-            if not reply.was_taken:
-                self.account.unreported_tokens -= reply.prompt_tokens
-            self.account.release(len(reply.choices))
+        if self._reply:
+            self.account.release(self._reply)
         if self.chosen:
-            self.chosen.service.requests.discard(self)
+            self.chosen.service.requests.pop(self, None)
 
     def find(self, name: object) -> ServedModel:
         """To the caller, a model that it may not use is one that does not exist."""
@@ -111,11 +109,11 @@ class RequestContext:
         self.chosen = self.find(name)
         if self._has_used_its_share(self.service):
             raise _overloaded("the server is overloaded with requests for this model")
-        self.service.requests.add(self)
+        self.service.requests[self] = self.account
         await self.service.refuse_if_unbuilt()
 
     def _has_used_its_share(self, service: Service) -> bool:
-        """Whether the gateway has no room left for this model.
+        """Whether the gateway has no room left for this model, or for this key at it.
 
         Half of its capacity is divided among the models and reserved for them, so that
         stuck ones cannot take it all.
@@ -126,7 +124,11 @@ class RequestContext:
         services = self.catalog.services.values()
         reserved = max(config.capacity // (2 * len(services)), 1)
         spoken_for = sum(max(len(each.requests), reserved) for each in services)
-        return len(service.requests) >= reserved and spoken_for >= config.capacity
+        free = max(reserved - len(service.requests), config.capacity - spoken_for)
+        if not config.api_keys:
+            return free <= 0
+        own = countOf(service.requests.values(), self.account)
+        return own >= free * _PLACES_FOR_EACH_FREE_ONE
 
     async def ask(self, method: str, *arguments: Any) -> Any:
         assert self.chosen
@@ -155,8 +157,8 @@ class RequestContext:
         if request.priority not in (None, lane.priority):
             reason = f"this key's requests come no sooner than {lane.priority}"
             reply.prepared.inert["priority"] = reason
-        self._obey(await self.account.admit(len(reply.choices), reply.prompt_tokens))
-        self._admitted = reply
+        self._reply = reply
+        self._obey(await self.account.admit(reply))
         return reply
 
     def _priority(self, asked: int | None) -> int:

@@ -23,7 +23,7 @@ class Report(NamedTuple):
     choices: int
     """In flight at that gateway. A total, so that a lost report leaves no error."""
     tokens: int
-    """Written since its last report. Negative to give back a prompt's."""
+    """Used and not yet charged. Negative to give back what is left of a deposit."""
 
 
 class Allowance(NamedTuple):
@@ -66,16 +66,19 @@ class _Bucket:
     def charge(self, amount: int) -> None:
         if not self.limit:
             return
-        self._owed += amount
-        paid = min(self._owed, self._limiter.peek("bucket").remaining)
+        remaining = self._limiter.peek("bucket").remaining
+        # What is given back must not fill it beyond the limit.
+        self._owed = max(self._owed, remaining - self.limit) + amount
+        paid = min(self._owed, remaining)
         if paid > 0 and not self._limiter.limit("bucket", paid).limited:
             self._owed -= paid
 
     def allowance(self) -> Allowance | None:
         if not self.limit:
             return None
-        left = min(self._left(), self.limit)
-        return Allowance(self.limit, max(left, 0), self.seconds_until(self.limit))
+        return Allowance(
+            self.limit, max(self._left(), 0), self.seconds_until(self.limit)
+        )
 
     def seconds_until(self, amount: int) -> float:
         if not self.limit:
@@ -114,28 +117,26 @@ class Ledger:
             usage.tokens.set_limit(report.key.tokens_per_minute)
             usage.tokens.charge(report.tokens)
 
-    def admit(self, report: Report, choices: int, prompt_tokens: int) -> Verdict:
+    def admit(self, report: Report, choices: int, tokens: int) -> Verdict:
         """The report already counts the request's `choices`."""
         self.report([report])
         usage = self._usage[report.name]
-        verdict = _refusal(usage, report.key, choices, prompt_tokens)
+        verdict = _refusal(usage, report.key, choices, tokens)
         if verdict:
             usage.choices_by_gateway[report.gateway] -= choices
             return verdict
         usage.requests.charge(1)
-        usage.tokens.charge(prompt_tokens)
+        usage.tokens.charge(tokens)
         return usage.verdict()
 
 
-def _refusal(
-    usage: _Usage, key: NamedKey, choices: int, prompt_tokens: int
-) -> Verdict | None:
+def _refusal(usage: _Usage, key: NamedKey, choices: int, tokens: int) -> Verdict | None:
     for_request = usage.requests.seconds_until(1)
-    for_tokens = usage.tokens.seconds_until(prompt_tokens)
+    for_tokens = usage.tokens.seconds_until(tokens)
     if for_tokens > for_request:
         how_much = "all" if for_tokens == math.inf else "what is left"
         return usage.verdict(
-            f"the prompt's {prompt_tokens} tokens are more than {how_much} of this "
+            f"the request's {tokens} tokens are more than {how_much} of this "
             f"key's {key.tokens_per_minute} a minute (tokens_per_minute)",
             for_tokens,
         )

@@ -46,15 +46,15 @@ class RayLedger:
         else:
             self._own.report(reports)
 
-    async def admit(self, report: Report, choices: int, prompt_tokens: int) -> Verdict:
+    async def admit(self, report: Report, choices: int, tokens: int) -> Verdict:
         if self._is_answering:
             call: Awaitable[Verdict]
-            call = self._actor.admit.remote(report, choices, prompt_tokens)
+            call = self._actor.admit.remote(report, choices, tokens)
             try:
                 return await asyncio.wait_for(call, _SECONDS_TO_ANSWER)
             except (RayError, TimeoutError):
                 self._is_answering = False
-        return self._own.admit(report, choices, prompt_tokens)
+        return self._own.admit(report, choices, tokens)
 
     async def _report_forever(self, reports: Callable[[], list[Report]]) -> None:
         while True:
@@ -62,9 +62,8 @@ class RayLedger:
                 await self._report_once(reports)
             except Exception as error:  # Ray reports a lost head in several ways
                 self._is_answering = False
-                if isinstance(
-                    error, ActorDiedError
-                ):  # with the gateway that started it
+                # It dies with the gateway that started it.
+                if isinstance(error, ActorDiedError):
                     self._actor = None
                 logger.warning(
                     "The keys' limits hold at each gateway alone until their ledger "

@@ -10,7 +10,6 @@ from drystream.core.messages import Chunk, Job, ModelCard
 from drystream.core.token_bytes import TokenBytes
 from drystream.gateway.generation.queue import Queue, Ticket
 from drystream.gateway.generation.restriction_detector import Cause
-from drystream.gateway.keys.account import Account
 from drystream.gateway.output.warning import WarningKind
 
 RETRY_PAUSE = 0.5
@@ -76,7 +75,6 @@ class ReplyContext:
 
     backend: Backend
     queue: Queue
-    account: Account
     ask_resolver: Callable[..., Awaitable[Any]]
     """Unlike the backend's own, it outlasts a resolver's restart."""
     metrics: Metrics

@@ -122,7 +122,7 @@ class Catalog:
         return any(account.has_limits for account in self._accounts.values())
 
     def reports(self) -> list[Report]:
-        return [each.report() for each in self._accounts.values() if each.has_limits]
+        return [each.progress() for each in self._accounts.values() if each.has_limits]
 
     async def refresh_health(self) -> None:
         refreshes = [service.health.refresh() for service in self.services.values()]

@@ -34,7 +34,7 @@ class Service:
         self.config = LiveConfig()
         self.has_named_keys = False
         self.health = Health(backend.model_status, self.token_bytes)
-        self.requests: set[object] = set()
+        self.requests: dict[object, Account] = {}
         """The requests for this model that the gateway holds."""
         self.large_body_turns = asyncio.Semaphore(2)
         self._backend = backend
@@ -61,7 +61,6 @@ class Service:
         context = ReplyContext(
             self._backend,
             self._queue,
-            account,
             partial(self.ask_for, account),
             metrics,
             self.config,

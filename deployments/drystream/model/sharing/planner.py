@@ -5,7 +5,7 @@ frees a seat or the cache for a request that waits.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from vllm.v1.core.sched.output import SchedulerOutput
@@ -13,6 +13,7 @@ from vllm.v1.request import Request
 
 from drystream.core.messages import Lane
 from drystream.model.sharing.pace import Pace
+from drystream.model.sharing.room import Room
 from drystream.model.sharing.shares import Shares, lane_of
 
 # A prompt passes one of its own lane if that has this many times as much left to read.
@@ -22,7 +23,7 @@ _PASSING_RATIO = 4
 class StepPlanner:
     def __init__(self, scheduler: Any) -> None:
         self._scheduler = scheduler
-        self._seats: int = scheduler.max_num_active_reqs
+        self._room = Room(scheduler)
         self._most_tokens: int = scheduler.max_num_scheduled_tokens
         self._pace = Pace(scheduler.cache_config.block_size, self._most_tokens)
         self._step_began = 0.0
@@ -35,16 +36,15 @@ class StepPlanner:
         scheduler = self._scheduler
         self._step_began = time.monotonic()
         scheduler.max_num_scheduled_tokens = self._step_tokens()
-        if not (scheduler.waiting or self._prefills() or self._spare_blocks() < 0):
+        if not (scheduler.waiting or self._prefills() or self._room.spare_blocks() < 0):
             self._have_passed.clear()
             return fill_step()
 
-        cache_tokens = scheduler.cache_config.kv_cache_size_tokens
-        shares = Shares(scheduler.running, self._seats, cache_tokens)
+        shares = Shares(scheduler.running, self._room.seats, self._room.cache_tokens)
         waiting = shares.in_turn(scheduler.waiting)
         ready = list(filter(_is_ready, waiting))
-        if ready:
-            self._make_room(ready[0], shares)
+        if ready and (giving_way := shares.giving_way_to(ready[0])):
+            self._room.make_for(ready[0], giving_way)
         self._sort_running(shares)
         offered = self._let_pass(ready, shares) or waiting
 
@@ -81,38 +81,6 @@ class StepPlanner:
         for request in requests:
             self._scheduler.waiting.add_request(request)
 
-    def _make_room(self, request: Request, shares: Shares) -> None:
-        """Preempts as vLLM does when its cache is full. They go on later, unchanged."""
-        scheduler = self._scheduler
-        for other in shares.giving_way_to(request):
-            if self._fits([request]):
-                return
-            if not scheduler._request_blocks_can_be_freed(other):
-                return
-            scheduler.running.remove(other)
-            scheduler._preempt_request(other, time.monotonic())
-
-    def _fits(self, newcomers: Sequence[Request]) -> bool:
-        scheduler = self._scheduler
-        batch = [*scheduler.running, *newcomers]
-        if len(batch) > self._seats:
-            return False
-        adapters = {each.lora_request for each in batch if each.lora_request}
-        if adapters and len(adapters) > scheduler.lora_config.max_loras:
-            return False
-        blocks = sum(map(scheduler._request_remaining_blocks, newcomers))
-        if sum(each.num_tokens for each in newcomers) > self._most_tokens:
-            # Prompts that grew side by side into the same room would evict each other.
-            blocks += scheduler._inflight_prefill_reserved_blocks()
-        return bool(blocks <= self._spare_blocks())
-
-    def _spare_blocks(self) -> int:
-        """The free blocks, less those that the running replies are about to take."""
-        scheduler = self._scheduler
-        free: int = scheduler.kv_cache_manager.block_pool.get_num_free_blocks()
-        growth = self._decode_tokens(len(scheduler.running))
-        return free - 1 - growth // int(scheduler.cache_config.block_size)
-
     def _sort_running(self, shares: Shares) -> None:
         """vLLM serves this list from its front, and preempts from its back."""
         scheduler = self._scheduler
@@ -126,7 +94,7 @@ class StepPlanner:
             return 1, lane.priority, self._last_turns[lane], _unread_tokens(request)
 
         scheduler.running.sort(key=turn)
-        if self._spare_blocks() < 0:
+        if self._room.spare_blocks() < 0:
             scheduler.running.sort(key=shares.standing)
 
     def _let_pass(self, waiting: list[Request], shares: Shares) -> list[Request]:
@@ -143,11 +111,13 @@ class StepPlanner:
             passing = waiting[:1]
         elif sum(map(_unread_tokens, prefills)) >= self._pace.prompt_tokens:
             passing = self._able_to_pass(waiting, prefills)
-        step: int = self._scheduler.current_step + 1
+        step: int = self._scheduler.current_step + 1  # it is yet to be counted
         if passing:
             self._have_passed.update(map(lane_of, passing))
             for request in resting:
-                request.next_decode_eligible_step = step + 1
+                # In a pipeline, it may have to wait longer than that already.
+                eligible = request.next_decode_eligible_step
+                request.next_decode_eligible_step = max(eligible, step + 1)
             return passing
         self._have_passed.clear()
         if prefills:
@@ -156,8 +126,8 @@ class StepPlanner:
 
     def _slowing_down(self, waiting: list[Request], shares: Shares) -> list[Request]:
         """Where steps are slow, a light key should not have to wait for two of them."""
-        if waiting and self._pace.is_slow and self._fits(waiting[:1]):
-            return list(shares.giving_way_to(waiting[0]))
+        if waiting and self._pace.is_slow and self._room.fits(waiting[:1]):
+            return shares.giving_way_to(waiting[0])
         return []
 
     def _able_to_pass(
@@ -176,7 +146,7 @@ class StepPlanner:
             unread = least_unread.get(lane_of(request))
             if unread is not None and request.num_tokens * _PASSING_RATIO > unread:
                 continue
-            if not self._fits([*passing, request]):
+            if not self._room.fits([*passing, request]):
                 break
             passing.append(request)
             tokens += request.num_tokens

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from operator import attrgetter
 
 from vllm.v1.request import Request
@@ -52,23 +52,21 @@ class Shares:
 
     def standing(self, request: Request) -> tuple[int, float]:
         """The running request with the highest is the first to give way."""
-        lane = lane_of(request)
-        return lane.priority, self._weights[lane]
+        return self._standing(lane_of(request))
 
-    def giving_way_to(self, request: Request) -> Iterator[Request]:
+    def giving_way_to(self, request: Request) -> list[Request]:
         """The running requests that may be preempted for this one, in that order.
 
         They have a later priority, or a much heavier key. The newest go first.
         """
-        own = lane_of(request)
-        weight = self._weights.get(own, 0) + self._weight(request)
-        threshold = (own.priority, weight * _MARGIN)
-        standings = {
-            lane: (lane.priority, each) for lane, each in self._weights.items()
-        }
-        for lane in sorted(standings, key=standings.__getitem__, reverse=True):
-            if standings[lane] > threshold:
-                yield from reversed(self._running[lane])
+        priority, weight = self.standing(request)
+        threshold = (priority, (weight + self._weight(request)) * _MARGIN)
+        lanes = [lane for lane in self._running if self._standing(lane) > threshold]
+        lanes.sort(key=self._standing, reverse=True)
+        return [each for lane in lanes for each in reversed(self._running[lane])]
+
+    def _standing(self, lane: Lane) -> tuple[int, float]:
+        return lane.priority, self._weights.get(lane, 0)
 
     def _weight(self, request: Request) -> float:
         return 1 / self._seats + request.num_tokens / self._cache_tokens

@@ -33,11 +33,17 @@ class RequestScope:
 
     def __init__(self) -> None:
         self.began = time.monotonic()
-        self.ended = asyncio.Event()
+        self.applications: set[str] = set()
+        """Those whose routers it has used."""
         self.calls: WeakSet[Call] = WeakSet()
 
 
 _scope = contextvars.ContextVar[RequestScope]("scope")
+_open_scopes: set[RequestScope] = set()
+
+
+def open_scopes() -> set[RequestScope]:
+    return _open_scopes
 
 
 def current_scope() -> RequestScope | None:
@@ -51,12 +57,13 @@ def ending_its_calls() -> Iterator[None]:
     Serve forgets to cancel a call if its client leaves just as the replica accepts it.
     """
     scope = RequestScope()
+    _open_scopes.add(scope)
     token = _scope.set(scope)
     try:
         yield
     finally:
         _scope.reset(token)
-        scope.ended.set()
+        _open_scopes.remove(scope)
         for call in list(scope.calls):
             call.cancel()
 

@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import time
 from typing import Any
-from weakref import WeakSet
 
 from ray.serve._private.request_router.pow_2_router import (
     PowerOfTwoChoicesRequestRouter,
@@ -16,8 +15,10 @@ from ray.serve.request_router import (
     RunningReplica,
 )
 
-from drystream.ray_serve.link.caller import RequestScope, current_scope
+from drystream.ray_serve.link.caller import RequestScope, current_scope, open_scopes
 from drystream.ray_serve.link.serve_caller import LinkedReplica
+
+_SECONDS_BETWEEN_LOOKS = 0.1
 
 
 class LinkingRouter(RequestRouter):
@@ -30,7 +31,6 @@ class LinkingRouter(RequestRouter):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._scopes: WeakSet[RequestScope] = WeakSet()
         self._draining: asyncio.Task[None] | None = None
         self._drain_began = 0.0
 
@@ -41,10 +41,10 @@ class LinkingRouter(RequestRouter):
         self, pending_request: PendingRequest, *, is_retry: bool = False
     ) -> RunningReplica:
         scope = current_scope()
-        while self._draining and not (scope and scope.began < self._drain_began):
-            await asyncio.wait([self._draining])
         if scope:
-            self._scopes.add(scope)
+            scope.applications.add(self.app_name)
+        while self._draining and not (scope and self._came_before_drain(scope)):
+            await asyncio.wait([self._draining])
         replica = self._only_replica_if_free()
         if replica and not is_retry:
             self._count_call(replica)
@@ -58,7 +58,7 @@ class LinkingRouter(RequestRouter):
 
     def update_replicas(self, replicas: list[RunningReplica]) -> None:
         """When the last replicas go, the requests that came before still use them."""
-        if replicas or not self._open_scopes():
+        if replicas or not (self.curr_replicas or self._draining):
             if self._draining:
                 self._draining.cancel()
                 self._draining = None
@@ -76,16 +76,18 @@ class LinkingRouter(RequestRouter):
             if isinstance(replica, LinkedReplica) and (hold := replica.hold()):
                 holds.append(hold)
         try:
-            while scopes := self._open_scopes():
-                await scopes[0].ended.wait()
+            while any(map(self._came_before_drain, open_scopes())):  # noqa: ASYNC110
+                await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
         finally:
             for hold in holds:
                 hold.cancel()
         self._draining = None
         super().update_replicas([])
 
-    def _open_scopes(self) -> list[RequestScope]:
-        return [scope for scope in self._scopes if not scope.ended.is_set()]
+    def _came_before_drain(self, scope: RequestScope) -> bool:
+        """One that has called no application yet may be meant for this one."""
+        is_ours = self.app_name in scope.applications or not scope.applications
+        return is_ours and scope.began < self._drain_began
 
     def _only_replica_if_free(self) -> RunningReplica | None:
         """With such a replica there is nothing to choose, and no queue to join."""

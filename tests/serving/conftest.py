@@ -26,7 +26,7 @@ KEYS = key_flags(
         "capped": {"max_ongoing_requests": 4},
         "two-a-minute": {"requests_per_minute": 2},
         "metered": {"tokens_per_minute": 60},
-        "in debt": {"tokens_per_minute": 60},
+        "debtor": {"tokens_per_minute": 60},
     }
 )
 SMOL_FLAGS = (

@@ -59,9 +59,9 @@ def test_a_request_needs_the_tokens_of_its_prompt_and_a_deposit(fragile):
 
 
 def test_tokens_past_the_deposit_are_owed(fragile):
-    reply = ask(fragile, "in debt", max_tokens=200, ignore_eos=True)
+    reply = ask(fragile, "debtor", max_tokens=200, ignore_eos=True)
     assert reply.headers["x-ratelimit-remaining-tokens"] in ("0", "1")
     assert reply.json()["usage"]["completion_tokens"] == 200
-    refused = ask(fragile, "in debt")
+    refused = ask(fragile, "debtor")
     assert (refused.status_code, "tokens_per_minute" in refused.text) == (429, True)
     assert 120 < int(refused.headers["retry-after"]) <= 161

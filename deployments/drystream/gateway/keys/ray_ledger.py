@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import logging
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 import ray
@@ -48,10 +48,10 @@ class RayLedger:
 
     async def admit(self, report: Report, choices: int, tokens: int) -> Verdict:
         if self._is_answering:
-            call: Awaitable[Verdict]
             call = self._actor.admit.remote(report, choices, tokens)
             try:
-                return await asyncio.wait_for(call, _SECONDS_TO_ANSWER)
+                verdict: Verdict = await asyncio.wait_for(call, _SECONDS_TO_ANSWER)
+                return verdict
             except (RayError, TimeoutError):
                 self._is_answering = False
         return self._own.admit(report, choices, tokens)

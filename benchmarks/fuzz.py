@@ -206,7 +206,9 @@ def main(folder):
     )
     start = gpu_build.server if is_v2 else Server
     flags += key_flags(FUZZING_KEYS)
-    server = start(folder, *flags, model=model, environment=AS_SHIPPED, api_key="light")
+    server = start(
+        folder, *flags, model=model, environment=AS_SHIPPED, api_key="single"
+    )
     started = time.monotonic()
     try:
         seeds = range(options.seed, options.seed + options.requests)

@@ -21,11 +21,10 @@ from typing import NamedTuple
 import uvloop
 
 from benchmarks.common import PROSE, row, table
-from benchmarks.servers import bare_vllm, drystream, frozen
+from benchmarks.servers import bare_vllm, drystream
 from harness.clients.floods import key_flags
 from harness.tiny_models import models
 
-KEYS = ("heavy", "light")
 PROBES = 8
 PATIENCE = 20
 SECONDS_TO_BUILD_UP = 5
@@ -150,11 +149,8 @@ def described(times):
 
 
 def compare(ours, theirs, measure):
-    results = []
-    for running, other in ((ours, theirs), (theirs, ours)):
-        with frozen(other):
-            results.append(uvloop.run(measure(running.port)))
-    return results
+    """Ray would not survive being frozen for as long as a flood, so one just idles."""
+    return [uvloop.run(measure(server.port)) for server in (ours, theirs)]
 
 
 def main(folder):
@@ -166,7 +162,7 @@ def main(folder):
         context, requests = 2**17, 400
         model = models.pieces(folder / "model", context=context).folder
     else:
-        context, requests = 2**13, 32
+        context, requests = 2**13, 16
         model = models.SMOL
 
     our_keys = key_flags({"heavy": {}, "light": {}})
@@ -179,7 +175,7 @@ def main(folder):
         row("none", *map(described, compare(ours, theirs, probe)))
         turns = [
             compare(ours, theirs, lambda port: throughput(port, requests))
-            for _ in range(5)
+            for _ in range(3)
         ]
         for name in options.floods:
             measure = partial(under_flood, flood=FLOODS[name], context=context)

@@ -79,7 +79,7 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=list(filter(_is_slow, items)))
         items[:] = filterfalse(_is_slow, items)
 
-    items.sort(key=_turn)
+    items.sort(key=lambda item: (_turn(item), "stops_its_server" in item.keywords))
     if config.pluginmanager.has_plugin("xdist"):
         for item in items:
             item.add_marker(pytest.mark.xdist_group(_group(item)))

@@ -196,6 +196,7 @@ def test_a_request_that_brings_engines_down_gets_two_and_then_an_error(fragile):
     assert (fragile.folder / "crashes").read_text() == "xx"
 
 
+@pytest.mark.stops_its_server
 def test_sigterm_drains(fragile, servers):
     # The last phrase comes seconds into the drain, and its rewind needs the replica
     # that is draining.

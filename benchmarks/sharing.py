@@ -3,7 +3,7 @@
     python -m benchmarks.sharing [--model tiny|smol] [--floods NAME ...]
 
 The flood's clients send again as soon as they are answered, or 0.2 s after a refusal.
-The last row is the tokens a second that a key gets when it is alone.
+The second row is the tokens a second that a key gets when it is alone.
 """
 
 import argparse
@@ -101,8 +101,9 @@ async def first_token(port):
 
 async def wait_until_idle(port):
     quick = 0
-    while quick < 5:
-        quick = quick + 1 if await first_token(port) < 0.5 else 0
+    async with asyncio.timeout(3 * PATIENCE):
+        while quick < 5:
+            quick = quick + 1 if await first_token(port) < 0.5 else 0
 
 
 async def probe(port):
@@ -123,7 +124,6 @@ async def under_flood(port, flood, context):
     for client in clients:
         assert not client.done(), client.exception()
         client.cancel()
-    await wait_until_idle(port)
     return times
 
 
@@ -148,9 +148,15 @@ def described(times):
     return f"{statistics.median(times):.2f}, at most {max(times):.2f}"
 
 
-def compare(ours, theirs, measure):
-    """Ray would not survive being frozen for as long as a flood, so one just idles."""
-    return [uvloop.run(measure(server.port)) for server in (ours, theirs)]
+def compare_with_no_flood(ports, requests):
+    def at_each(measure):
+        return [uvloop.run(measure(port)) for port in ports]
+
+    at_each(wait_until_idle)
+    row("none", *map(described, at_each(probe)))
+    turns = [at_each(partial(throughput, requests=requests)) for _ in range(3)]
+    ratio = statistics.median(ours / theirs for ours, theirs in turns)
+    row("none: tokens a second", f"{ratio:.0%} of vLLM's", "")
 
 
 def main(folder):
@@ -166,22 +172,20 @@ def main(folder):
         model = models.SMOL
 
     our_keys = key_flags({"heavy": {}, "light": {}})
-    with (
-        drystream(model, *our_keys) as ours,
-        bare_vllm(model, "--max-logprobs=100", "--max-num-seqs=256") as theirs,
-    ):
+    vllm = partial(bare_vllm, model, "--max-logprobs=100", "--max-num-seqs=256")
+    with drystream(model, *our_keys) as ours:
         table("Flood", "drystream: first token, s", "vLLM: first token, s")
-        compare(ours, theirs, wait_until_idle)
-        row("none", *map(described, compare(ours, theirs, probe)))
-        turns = [
-            compare(ours, theirs, lambda port: throughput(port, requests))
-            for _ in range(3)
-        ]
+        with vllm() as theirs:
+            compare_with_no_flood([ours.port, theirs.port], requests)
         for name in options.floods:
             measure = partial(under_flood, flood=FLOODS[name], context=context)
-            row(name, *map(described, compare(ours, theirs, measure)))
-        ratio = statistics.median(our / their for our, their in turns)
-        row("tokens a second, alone", f"{ratio:.0%} of vLLM's", "")
+            our_times = uvloop.run(measure(ours.port))
+            uvloop.run(wait_until_idle(ours.port))
+            # It can take many minutes to recover, so each flood gets a new one.
+            with vllm() as theirs:
+                uvloop.run(wait_until_idle(theirs.port))
+                their_times = uvloop.run(measure(theirs.port))
+            row(name, described(our_times), described(their_times))
 
 
 if __name__ == "__main__":

@@ -95,9 +95,8 @@ class Generation:
         if self.cached_tokens is None:
             self.cached_tokens = chunk.cached_tokens
             if self._seconds_waited is not None:
-                self._context.metrics.waited(
-                    self._seconds_waited + chunk.seconds_queued
-                )
+                waited = self._seconds_waited + chunk.seconds_queued
+                self._context.metrics.waited(waited)
         return chunk
 
     def _move_or_raise(self, error: ServerError) -> None:

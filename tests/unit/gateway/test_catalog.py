@@ -321,6 +321,37 @@ def test_a_models_state(model, resolver, state):
     )
 
 
+def test_large_bodies_at_a_stuck_resolver_hold_up_no_other_model(catalog, monkeypatch):
+    ask = ResolverOnly.ask_resolver
+
+    async def stuck_for_qwen3(self, *arguments):
+        if self._name == "qwen3":
+            await asyncio.Event().wait()
+        return await ask(self, *arguments)
+
+    async def statuses():
+        catalog.serve_several(GatewayConfig(models={"qwen3": {}, "pieces": {}}))
+        transport = httpx.ASGITransport(create_app(catalog))
+        async with httpx.AsyncClient(transport=transport) as client:
+
+            def tokenize(model):
+                body = {"model": model, "content": "a" * 2**18}
+                return asyncio.create_task(client.post("http://a/tokenize", json=body))
+
+            stuck = [tokenize("qwen3") for _ in range(16)]
+            done, _ = await asyncio.wait(
+                [*stuck, tokenize("pieces")],
+                timeout=10,
+                return_when=asyncio.FIRST_COMPLETED,
+            )
+            for request in stuck:
+                request.cancel()
+            return [request.result().status_code for request in done]
+
+    monkeypatch.setattr(ResolverOnly, "ask_resolver", stuck_for_qwen3)
+    assert asyncio.run(statuses()) == [418]
+
+
 def test_a_burst_of_large_bodies_is_not_all_parsed_at_once(catalog, monkeypatch):
     changes = []
 

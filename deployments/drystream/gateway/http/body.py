@@ -60,7 +60,7 @@ async def read_body(request: Request, schema: type[Body]) -> Body:
     limits = [config.max_json_values for config in configs]
     async with AsyncExitStack() as turns:
         if size >= _SMALL_BYTES:
-            await turns.enter_async_context(context.account.large_body_turns)
+            await turns.enter_async_context(context.account.parsing_turns)
             await turns.enter_async_context(context.catalog.parsing_turns)
         parse = partial(_parse, body, limits)
         fields, value_count = await _in_thread_if_large(size, parse)

@@ -33,7 +33,7 @@ class Account:
         """None on a server that needs no key."""
         self.requests = 0
         """In flight, on any route."""
-        self.large_body_turns = turns_of_a_key()
+        self.parsing_turns = turns_of_a_key()
         self._ledger = ledger
         self._choices = 0
         self._charged: dict[Reply, int] = {}

@@ -36,7 +36,8 @@ class Service:
         self.health = Health(backend.model_status, self.token_bytes)
         self.requests: dict[object, Account] = {}
         """The requests for this model that the gateway holds."""
-        self.large_body_turns = asyncio.Semaphore(2)
+        self._large_body_turns = asyncio.Semaphore(2)
+        self._large_bodies: dict[str, asyncio.Semaphore] = defaultdict(turns_of_a_key)
         self._backend = backend
         self._queue = Queue()
         self._resolver_turns: dict[str, asyncio.Semaphore] = defaultdict(turns_of_a_key)
@@ -118,6 +119,11 @@ class Service:
             # For a while, both old and new resolvers answer.
             raise UnavailableError("the model is being replaced", retry_after=1)
         return self._token_bytes
+
+    @asynccontextmanager
+    async def large_body_turn(self, account: Account) -> AsyncIterator[None]:
+        async with self._large_bodies[account.name], self._large_body_turns:
+            yield
 
     async def ask_for(self, account: Account, method: str, *arguments: Any) -> Any:
         """The resolver serves calls as they come, so no key may have many there."""

@@ -128,7 +128,7 @@ async def ask_in_turn(request: Request, method: str, *arguments: Any) -> Any:
     context = context_of(request)
     if request.state.body_bytes < _LARGE_BODY_BYTES:
         return await context.ask(method, *arguments)
-    async with context.account.large_body_turns, context.service.large_body_turns:
+    async with context.service.large_body_turn(context.account):
         return await context.ask(method, *arguments)
 
 

@@ -89,8 +89,15 @@ class Reply:
 
     @property
     def prompt_tokens(self) -> int:
-        choices = self.choices[:: self._choices_per_prompt]
-        return sum(len(choice.job.prompt) for choice in choices)
+        return sum(len(choice.job.prompt) for choice in self._first_of_each_prompt)
+
+    @property
+    def cached_tokens(self) -> int:
+        return sum(choice.cached_tokens for choice in self._first_of_each_prompt)
+
+    @property
+    def _first_of_each_prompt(self) -> list[Choice]:
+        return self.choices[:: self._choices_per_prompt]
 
     @property
     def seconds_until_keep_alive(self) -> float:

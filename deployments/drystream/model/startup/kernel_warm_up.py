@@ -136,9 +136,7 @@ def _for_vllms_kernels(plain: Job, model: ModelConfig) -> Iterator[Job]:
 def _metrics_paused(vllm: AsyncLLM) -> Iterator[None]:
     """A wait for the compiler would stay in the latency histograms for good."""
     manager = vllm.logger_manager
-    if manager is None:
-        yield
-        return
+    assert manager  # our LoadMeter is always among its loggers
     loggers = manager.stat_loggers
     manager.stat_loggers = []
     try:

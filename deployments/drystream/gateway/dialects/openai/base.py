@@ -35,7 +35,6 @@ class OpenAIWriter(Writer):
     def __init__(self, body: GenerationFields, reply: Reply) -> None:
         super().__init__(body, reply)
         first_job = reply.prepared.jobs[0]
-        self._choices_per_prompt = body.n
         self._include_usage = body.stream_options.include_usage
         self._wants_logprobs = first_job.logprobs is not None
         self._finishes: dict[int, Finish] = {}
@@ -100,15 +99,13 @@ class OpenAIWriter(Writer):
         return {"timings": timings(self._reply, index, self._finishes[index])}
 
     def _usage(self) -> Json:
-        first_of_each_prompt = self._reply.choices[:: self._choices_per_prompt]
         prompt = self._reply.prompt_tokens
-        cached = sum(choice.cached_tokens for choice in first_of_each_prompt)
         completion = sum(finish.completion_tokens for finish in self._finishes.values())
         thought = sum(choice.output.thought_tokens for choice in self._reply.choices)
         return {
             "prompt_tokens": prompt,
             "completion_tokens": completion,
             "total_tokens": prompt + completion,
-            "prompt_tokens_details": {"cached_tokens": cached},
+            "prompt_tokens_details": {"cached_tokens": self._reply.cached_tokens},
             "completion_tokens_details": {"reasoning_tokens": thought},
         }

@@ -52,6 +52,7 @@ class _CompletionWriter(OpenAIWriter):
     def __init__(self, body: CompletionRequest, reply: Reply) -> None:
         super().__init__(body, reply)
         self._prompts = body.prompt
+        self._choices_per_prompt = body.n
         self._awaiting_echo: set[int] = set()
         if body.echo:
             self._awaiting_echo.update(range(len(reply.choices)))

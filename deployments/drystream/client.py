@@ -152,6 +152,8 @@ class _EventDecoder:
     def __init__(self) -> None:
         self._partial_line = b""
         self._last_choice: dict[str, Any] | None = None
+        self._call = ToolCall("", "", {})
+        self._arguments = ""
         self._usage: dict[str, int] | None = None
         self._warnings: list[str] = []
         self._dry_trace: list[dict[str, Any]] = []
@@ -177,12 +179,25 @@ class _EventDecoder:
             if delta.get("content"):
                 yield Text(delta["content"])
             for call in delta.get("tool_calls", []):
-                tool = call[call["type"]]
-                text = tool.get("arguments")
-                arguments = json.loads(text) if text else {"input": tool["input"]}
-                yield ToolCall(call["id"], tool["name"], arguments)
+                yield from self._whole_call(call)
             if choice["finish_reason"]:
                 self._last_choice = choice
+
+    def _whole_call(self, piece: dict[str, Any]) -> Iterator[ToolCall]:
+        """A long call comes in pieces. One that went wrong never becomes valid JSON."""
+        if custom := piece.get("custom"):
+            yield ToolCall(piece["id"], custom["name"], {"input": custom["input"]})
+            return
+        function = piece["function"]
+        if "id" in piece:
+            self._call = ToolCall(piece["id"], function["name"], {})
+            self._arguments = ""
+        self._arguments += function["arguments"]
+        try:
+            self._call.arguments = json.loads(self._arguments)
+        except ValueError:
+            return
+        yield self._call
 
     def finish(self) -> Finish:
         if not (self._last_choice and self._usage):

@@ -63,6 +63,22 @@ def most_calls(release):
     return 1 if release in ("gpt-oss", "llama3.1", "own-harmony", "own-llama3") else 3
 
 
+def fit_to(release, calls):
+    """Elements have no types, so a value with no schema has to show its own."""
+
+    def shown(value):
+        if isinstance(value, dict):
+            return {key: shown(entry) for key, entry in value.items()} or {"left": 0}
+        if isinstance(value, list):
+            return list(map(shown, value))
+        return f"a{value}" if isinstance(value, str) else value
+
+    for _, arguments in calls:
+        if release == "minimax-m3" and "more" in arguments:
+            arguments["more"] = shown(arguments["more"])
+    return calls
+
+
 def random_calls(chance, words, most):
     def text():
         return "".join(chance.choices(words, k=chance.randint(0, 4)))

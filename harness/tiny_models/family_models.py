@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from tokenizers import AddedToken
 
+from drystream.families import shipped_template
 from harness.data import shared
 from harness.tiny_models.models import (
     GEMMA_MARKERS,
@@ -14,6 +15,7 @@ from harness.tiny_models.models import (
     QWEN_MARKERS,
     TEMPLATES,
     TinyModel,
+    edit,
     smol_tokenizer,
 )
 
@@ -32,6 +34,9 @@ class Release:
     """Added tokens that the tokenizer does not call special."""
     own_template: bool = False
     """It is in `templates`, so the model builds without `../shared`."""
+    model_type: str = ""
+    """Then it has no template, and the server brings one."""
+    response_template: dict | None = None
 
 
 _GEMMA = Release(
@@ -111,6 +116,63 @@ _DEEPSEEK = Release(
     special=[],
     ordinary=[*_DEEPSEEK_TOKENS, "｜DSML｜"],
 )
+_KIMI = Release(
+    template="kimi-k2-thinking",
+    begin=None,
+    ends=["<|im_end|>"],
+    special=["<|im_user|>", "<|im_assistant|>", "<|im_system|>", "<|im_middle|>"],
+    ordinary=[
+        "<think>",
+        "</think>",
+        "<|tool_calls_section_begin|>",
+        "<|tool_calls_section_end|>",
+        "<|tool_call_begin|>",
+        "<|tool_call_argument_begin|>",
+        "<|tool_call_end|>",
+    ],
+)
+
+
+def _tags(*names):
+    return [f"<{slash}{name}>" for name in names for slash in ("", "/")]
+
+
+_MINIMAX = Release(
+    template="minimax-m2",
+    begin="]~!b[",
+    ends=["[e~["],
+    special=["]~b]"],
+    ordinary=_tags("think", "minimax:tool_call"),
+)
+_HUNYUAN_TAGS = ("think", "tool_calls", "tool_call", "arg_key", "arg_value")
+_HUNYUAN = Release(
+    template="hunyuan4",
+    begin=None,
+    ends=["<hy_end:tiny>"],
+    special=["<hy_start:tiny>"],
+    ordinary=_tags(*[f"{name}:tiny" for name in _HUNYUAN_TAGS]),
+    own_template=True,
+)
+_DESCRIPTION = {
+    "start_anchor": "<|im_start|>assistant\n",
+    "fields": {
+        "thinking": {"open": "<muse>", "close": "</muse>"},
+        "tool_calls": {
+            "open_pattern": r'\s*<act>\s*<use\b[^>]*?\btool="(?P<name>[^"]+)">',
+            "close_pattern": r"</use>\s*</act>",
+            "repeats": True,
+            "content": "xml-inline",
+            "content_args": {
+                "tag_pattern": r'<give key="(?P<key>[^"]+)">(?P<value>.*?)</give>'
+            },
+            "transform": {
+                "type": "function",
+                "function": {"name": "{name}", "arguments": "{content}"},
+            },
+        },
+        "content": {"close": "<|im_end|>"},
+    },
+}
 
 
 def _own(template, like, **changes):
@@ -132,8 +194,14 @@ MODELS = {
     "glm4.7": _own("glm4.7", _GLM),
     # V3.2's vocabulary keeps the call tokens of V3.1, although its template has no use
     # for them.
-    "deepseek-v3.2": _own(
-        "deepseek-v3.2", _DEEPSEEK, ordinary=_DEEPSEEK.ordinary + _DEEPSEEK_CALL_TOKENS
+    "deepseek-v3.2": replace(
+        _DEEPSEEK,
+        model_type="deepseek_v32",
+        ordinary=_DEEPSEEK.ordinary + _DEEPSEEK_CALL_TOKENS,
+    ),
+    "own-deepseek-v4": replace(_DEEPSEEK, model_type="deepseek_v4"),
+    "deepseek-v4.1": replace(
+        _DEEPSEEK, model_type="deepseek_v41", special=["<｜System｜>"]
     ),
     "deepseek-v3.1": _own(
         "deepseek-v3.1", _DEEPSEEK, ordinary=_DEEPSEEK_TOKENS + _DEEPSEEK_CALL_TOKENS
@@ -144,6 +212,45 @@ MODELS = {
     "own-harmony": _own("own-harmony", _HARMONY),
     "own-llama3": _own("own-llama3", _LLAMA),
     "own-mistral": _own("own-mistral", _MINISTRAL),
+    "qwen3.8": replace(_QWEN, template="qwen3.8"),
+    "mimo": _own("mimo", _QWEN),
+    "seed-oss": Release(
+        template="seed-oss",
+        begin="<seed:bos>",
+        ends=["<seed:eos>"],
+        special=["<seed:pad>"],
+        ordinary=_tags("seed:think", "seed:tool_call", "seed:cot_budget_reflect"),
+    ),
+    "nemotron-nano-v2": Release(
+        template="nemotron-nano-v2",
+        begin="<s>",
+        ends=["<SPECIAL_12>"],
+        special=["<SPECIAL_10>", "<SPECIAL_11>"],
+        ordinary=[],
+    ),
+    "kimi-k2-thinking": _KIMI,
+    "own-kimi-k2": _own("own-kimi-k2", _KIMI),
+    "kimi-k3": replace(
+        _KIMI,
+        model_type="kimi_k3",
+        ends=["<|end_of_msg|>"],
+        special=["<|open|>", "<|close|>", "<|sep|>"],
+        ordinary=[],
+    ),
+    "minimax-m2": _MINIMAX,
+    "minimax-m3": _own(
+        "minimax-m3",
+        _MINIMAX,
+        special=["]~b]", "]<]minimax[>["],
+        ordinary=_tags("think", "mm:think", "tool_call"),
+    ),
+    "hunyuan3": _own(
+        "hunyuan3", _HUNYUAN, ordinary=[*_HUNYUAN.ordinary, "<tool_sep:tiny>"]
+    ),
+    "hunyuan4": _HUNYUAN,
+    "described": _own(
+        "described", _QWEN, ordinary=_tags("act"), response_template=_DESCRIPTION
+    ),
 }
 
 
@@ -163,6 +270,8 @@ def tokenizer_of(name):
 
 def template_of(name):
     release = MODELS[name]
+    if release.model_type:
+        return shipped_template([release.model_type])
     if release.own_template:
         return (TEMPLATES / f"{release.template}.jinja").read_text()
     return shared(f"templates/{release.template}.jinja").read_text()
@@ -173,6 +282,15 @@ def build(name, folder, template=None, context=4096):
     release = MODELS[name]
     if template is None:
         template = template_of(name)
-    return TinyModel(
+    model = TinyModel(
         folder, tokenizer_of(name), template, release.begin, release.ends, context
     )
+    if release.model_type:
+        (model.folder / "chat_template.jinja").unlink()
+        # vLLM takes the first architecture that it knows, and the config by its type.
+        names = ["LlamaForCausalLM", release.model_type]
+        edit(model.folder / "config.json", lambda old: old | {"architectures": names})
+    if release.response_template:
+        described = {"response_template": release.response_template}
+        edit(model.folder / "tokenizer_config.json", lambda old: old | described)
+    return model

@@ -59,6 +59,10 @@ WEATHER = {
 }
 
 
+def edit(file, change):
+    file.write_text(json.dumps(change(json.loads(file.read_text()))))
+
+
 def _ordinary(names):
     return [AddedToken(name, special=False, normalized=False) for name in names]
 

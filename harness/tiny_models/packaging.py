@@ -7,13 +7,9 @@ from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
 from harness.tiny_models.family_models import MODELS, template_of
-from harness.tiny_models.models import TinyModel
+from harness.tiny_models.models import TinyModel, edit
 
 _TEKKEN_TOKENS = 6000
-
-
-def _edit(file, change):
-    file.write_text(json.dumps(change(json.loads(file.read_text()))))
 
 
 def with_both_tokenizers(folder):
@@ -39,8 +35,8 @@ def declare_tokens_in_the_config(model):
     added = json.loads(file.read_text())["added_tokens"]
     kept = [token for token in added if token["id"] < size]
     declared = {token.pop("id"): token for token in added if token not in kept}
-    _edit(file, lambda tokenizer: tokenizer | {"added_tokens": kept})
-    _edit(
+    edit(file, lambda tokenizer: tokenizer | {"added_tokens": kept})
+    edit(
         model.folder / "tokenizer_config.json",
         lambda config: config | {"added_tokens_decoder": declared},
     )
@@ -57,7 +53,7 @@ def put_inside_a_vision_model(model):
             "text_config": text_config,
         }
 
-    _edit(model.folder / "config.json", wrapped)
+    edit(model.folder / "config.json", wrapped)
     file = model.folder / "model.safetensors"
     weights = {f"language_model.{name}": each for name, each in load_file(file).items()}
     save_file(weights, file)

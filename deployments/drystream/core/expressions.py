@@ -135,6 +135,35 @@ def text(literal: str) -> Expression:
     return sequence(*characters)
 
 
+def pattern_without(tag: str) -> str:
+    """A regular expression in Lark, for any text that does not hold the tag.
+
+    Lark's `~` is shorter, but beside a long `maxLength` it exhausts the lexer.
+    """
+    # This form needs a first character that comes only once, so it may bar an ending.
+    while tag.count(tag[0]) > 1:
+        tag = tag[1:]
+    first, *others = _escaped(tag)
+    departure = ""
+    for expected in reversed(others):
+        goes_on = f"|{expected}{departure}" if departure else ""
+        departure = f"([^{first}{expected}][^{first}]*{goes_on})?"
+    return f"[^{first}]*({first}{departure})*"
+
+
+def text_without(tag: str) -> Expression:
+    return opaque(f"/{pattern_without(tag)}/")
+
+
+def text_through(tag: str) -> Expression:
+    """Any text, up to the end of the first such tag."""
+    return opaque(f"/{pattern_without(tag)}{''.join(_escaped(tag))}/")
+
+
+def _escaped(literal: str) -> list[str]:
+    return [rf"\x{{{ord(each):x}}}" for each in literal]
+
+
 def complement(ranges: Iterable[CodePointRange]) -> list[CodePointRange]:
     gaps = []
     start = 0

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from drystream.core.sampling import Sampling
-from drystream.families import Boundaries, ParserSettings, Role
+from drystream.families import Boundaries, Markers, ParserSettings
 
 Json = dict[str, Any]
 Prompt = list[str | int]
@@ -45,6 +45,8 @@ class Chat:
     """The strict tools, each with its schema if that is not its parameters."""
     tool_choice: Literal["auto", "none", "required"] = "auto"
     required_tool: str | None = None
+    excludes_tools: bool = False
+    """The client has named the only tools that may be called."""
     parallel_tool_calls: bool = True
     template_kwargs: Json = field(default_factory=dict)
     add_generation_prompt: bool = True
@@ -234,7 +236,7 @@ class Chunk(NamedTuple):
 @dataclass(frozen=True)
 class ThoughtBudget:
     tokens: int
-    close_token: int
+    close_tokens: list[int]
     parser_settings: ParserSettings
     """These find the thought, even if the client gets the reply unsplit."""
 
@@ -288,4 +290,4 @@ class TokenTable:
     id: str
     pieces: list[bytes]
     special: frozenset[int]
-    markers: dict[int, Role]
+    markers: Markers

@@ -3,7 +3,8 @@
 from functools import cached_property
 
 from drystream.core.messages import TokenTable
-from drystream.families import Role
+from drystream.families import ParserSettings
+from drystream.families.common.segments import Parser
 
 
 class TokenBytes:
@@ -11,8 +12,9 @@ class TokenBytes:
 
     def __init__(self, table: TokenTable) -> None:
         self.table_id = table.id
-        self.markers: dict[int, Role] = table.markers
-        marker_ids = table.markers.keys()
+        self._markers = table.markers
+        self.roles = table.markers.roles
+        marker_ids = self.roles.keys()
         self.in_arguments = table.pieces
         """For a tool argument and `/detokenize`, where every token is printed."""
         self.with_markers = _without(table.pieces, table.special - marker_ids)
@@ -20,10 +22,14 @@ class TokenBytes:
         self.in_text = _without(table.pieces, table.special | marker_ids)
         """For a thought or an answer, where no special token or marker is printed."""
 
+    def parser(self, settings: ParserSettings) -> Parser:
+        assert self._markers.family
+        return self._markers.family.parser(settings, self._markers, self)
+
     @cached_property
     def with_special_tokens(self) -> "TokenBytes":
         """The same, for a request that wants them printed. Markers stay as they are."""
-        table = TokenTable(self.table_id, self.in_arguments, frozenset(), self.markers)
+        table = TokenTable(self.table_id, self.in_arguments, frozenset(), self._markers)
         return TokenBytes(table)
 
 

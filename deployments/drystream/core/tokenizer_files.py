@@ -5,21 +5,63 @@ The resolver and the engine's grammars both read them here, so they cannot disag
 
 import json
 import re
+import subprocess
+import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
 
-from drystream.core.hub import read_json
+from drystream.core import tokenizer_conversion
+from drystream.core.hub import fetch, read_json
 from drystream.core.messages import Json
 from drystream.errors import ConfigError
 
 TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
+_CONVERTIBLE = [tokenizer_conversion.TEKKEN, tokenizer_conversion.TIKTOKEN]
 TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized")
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _SPACE_MARK = "▁"
+
+
+class TokenizerFolder(NamedTuple):
+    path: Path
+    """It has a `tokenizer.json`."""
+    is_converted: bool
+
+
+def fetch_tokenizer(name: str, revision: str | None) -> TokenizerFolder:
+    folder = fetch("tokenizer", name, revision, TOKENIZER_FILES)
+    if (folder / "tokenizer.json").exists():
+        return TokenizerFolder(folder, is_converted=False)
+    folder = fetch("tokenizer", name, revision, _CONVERTIBLE)
+    if not any((folder / file).exists() for file in _CONVERTIBLE):
+        raise ConfigError(
+            f"{name} has no tokenizer.json, {' or '.join(_CONVERTIBLE)}; "
+            "set tokenizer to one that has"
+        )
+    return TokenizerFolder(Path(_converted(name, folder).name), is_converted=True)
+
+
+@cache
+def _converted(name: str, source: Path) -> TemporaryDirectory[str]:
+    """The cache keeps the folder for as long as this process runs."""
+    target = TemporaryDirectory(prefix="drystream-tokenizer-")
+    program = [sys.executable, "-P", tokenizer_conversion.__file__]
+    result = subprocess.run(
+        [*program, source, target.name], capture_output=True, text=True
+    )
+    if result.returncode:
+        cause = result.stderr.strip().rpartition("\n")[2]
+        raise ConfigError(
+            f"the tokenizer of {name} cannot be converted: {cause}; "
+            "set tokenizer to one that has a tokenizer.json"
+        )
+    return target
 
 
 def read_tokenizer_config(folder: Path) -> Json:

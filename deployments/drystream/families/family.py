@@ -1,13 +1,13 @@
-"""What a family is: signs to detect it by, a parser, and a grammar."""
+"""What a family is: signs to detect it by, markers, a parser, and a grammar."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
-from drystream.core.expressions import Expression, repeat, sequence, text, token
+from drystream.core.expressions import Expression, repeat, sequence, token
+from drystream.families.common.forms.form import CallForm
 from drystream.families.common.segments import (
-    RESULT_ROLES,
     Parser,
     ParserSettings,
     Role,
@@ -15,29 +15,24 @@ from drystream.families.common.segments import (
     TokenBytes,
 )
 
+if TYPE_CHECKING:
+    from drystream.families.markers import Markers
+
+SAMPLE_VALUE = "quokka"
+"""Signs are also looked for in a call that the template renders, with this value."""
+
 
 class ThoughtMarkers(NamedTuple):
     open: str
     close: str
     label: str = ""
     """What the model writes first in a thought, and is not part of it."""
-    thinks_first: bool = False
+    thinks_first: bool = True
     """The model thinks once, before its answer."""
 
 
-THINK_TAGS = ThoughtMarkers("<think>", "</think>", thinks_first=True)
-THOUGHT_CHANNEL = ThoughtMarkers("<|channel>", "<channel|>", label="thought\n")
-
-
-class ArgumentTags(NamedTuple):
-    """What stands around an argument's key and value, in a family that uses no JSON."""
-
-    before_key: str
-    close: str
-    """No string can hold this. The fields below are regular expressions."""
-    before_string: str
-    before_other: str
-    after_value: str
+THINK_TAGS = ThoughtMarkers("<think>", "</think>")
+THOUGHT_CHANNEL = ThoughtMarkers("<|channel>", "<channel|>", "thought\n", False)
 
 
 class PromptEnd(NamedTuple):
@@ -45,14 +40,6 @@ class PromptEnd(NamedTuple):
 
     thought: ThoughtState
     has_thought_text: bool = False
-
-
-class Boundaries(NamedTuple):
-    """The token sequences that divide a reply into thoughts, answers and calls."""
-
-    section_markers: list[list[int]]
-    call_openers: list[list[int]]
-    call_closers: list[list[int]]
 
 
 @dataclass(frozen=True)
@@ -77,87 +64,7 @@ class ReplyShape:
         return token(*markers, *self.end_tokens, negated=True)
 
 
-@dataclass(frozen=True)
-class Markers:
-    """A model's family, with the token IDs of its markers."""
-
-    family: "Family | None" = None
-    ids: dict[Role, int] = field(default_factory=dict)
-    punctuation: dict[str, int] = field(default_factory=dict)
-    thoughts: ThoughtMarkers | None = None
-    handover: int | None = None
-    missing: list[str] = field(default_factory=list)
-    """Declared by the family, but not in the vocabulary."""
-    reason: str = ""
-    """Why this family was chosen, or none."""
-
-    @property
-    def roles(self) -> dict[int, Role]:
-        roles = dict.fromkeys(self.punctuation.values(), Role.PUNCTUATION)
-        return roles | {token_id: role for role, token_id in self.ids.items()}
-
-    @property
-    def can_call_tools(self) -> bool:
-        if self.family is None:
-            return False
-        return all(role in self.ids for role in self.family.call_roles)
-
-    @property
-    def can_split_reply(self) -> bool:
-        return bool(self.ids) or self.can_call_tools
-
-    @property
-    def call_openers(self) -> list[int]:
-        return self._ids_of(Role.CALLS_OPEN, Role.CALL_OPEN)
-
-    @property
-    def thought_close(self) -> int | None:
-        return self.ids.get(Role.THOUGHT_CLOSE, self.ids.get(Role.MESSAGE_CLOSE))
-
-    @property
-    def echoed_ids(self) -> set[int]:
-        """The markers that an unsplit reply carries back in an assistant message.
-
-        None of them can open a turn.
-        """
-        if Role.MESSAGE_OPEN in self.ids:
-            return set()
-        roles = self.roles
-        return {token_id for token_id in roles if roles[token_id] not in RESULT_ROLES}
-
-    def boundaries(
-        self, encode: Callable[[str], list[int]], has_tools: bool
-    ) -> Boundaries:
-        def sequences_of(*roles: Role) -> list[list[int]]:
-            return [[token_id] for token_id in self._ids_of(*roles)]
-
-        sections = sequences_of(Role.THOUGHT_OPEN, Role.THOUGHT_CLOSE, Role.BODY_OPEN)
-        openers = sequences_of(Role.CALL_OPEN)
-        if self.family and has_tools:
-            openers += [encode(sign) for sign in self.family.call_signs]
-        closers = sequences_of(Role.CALL_CLOSE, Role.MESSAGE_CLOSE)
-        return Boundaries(sections, openers, closers)
-
-    def thought_is_spelt_in(self, grammar: str) -> bool:
-        openers = [THINK_TAGS.open, THOUGHT_CHANNEL.open]
-        if self.thoughts:
-            openers.append(self.thoughts.open)
-        if self.family and Role.CHANNEL in self.ids:
-            openers.append(self.family.markers[Role.CHANNEL])
-        return any(opener in grammar for opener in openers)
-
-    def marker_format(self, role: Role) -> Expression:
-        return token(self.ids[role])
-
-    def punctuation_format(self, name: str) -> Expression:
-        if name in self.punctuation:
-            return token(self.punctuation[name])
-        return text(name)
-
-    def _ids_of(self, *roles: Role) -> list[int]:
-        return [self.ids[role] for role in roles if role in self.ids]
-
-
+@dataclass(frozen=True, kw_only=True)
 class Family(ABC):
     name: str
     release: str = ""
@@ -167,19 +74,24 @@ class Family(ABC):
 
     Of the families that match a template, the one with most signs wins.
     """
+    architectures: tuple[str, ...] = ()
+    """Names in `config.json`, as architecture or model type. They break a tie."""
+    template_file: str = ""
+    """In `templates/`, for those architectures. They are published with none."""
     markers: Mapping[Role, str]
-    """Every marker but those of a thought."""
-    call_roles: tuple[Role, ...]
-    """The markers without which the model cannot call a tool."""
-    call_signs: tuple[str, ...] = ()
-    """Texts that begin a call which has no marker. Each ends where a token does."""
-    punctuation: tuple[str, ...] = ()
-    argument_tags: ArgumentTags | None = None
+    """Every marker but those of a thought. One may take several tokens."""
+    other_spellings: Mapping[str, Role] = field(default_factory=dict)
     thoughts: ThoughtMarkers | None = None
-    has_thought_markers: bool = True
-    """False if something else says what is a thought."""
+    punctuation: tuple[str, ...] = ()
+    """The tokens that divide a call, and those that are a part of a marker."""
     may_lack: tuple[str, ...] = ()
     """Markers that only some releases have."""
+    markers_open_turns: bool = False
+    """Then a message can never carry one."""
+    forms: tuple[CallForm, ...] = ()
+    """The first is how it should write a call. The others are read too."""
+    call_signs: tuple[str, ...] = ()
+    """Texts that begin a call which has no marker. Each ends where a token does."""
     handover: str = ""
     """The token at which the model hands over to the tool."""
 
@@ -194,26 +106,33 @@ class Family(ABC):
             return [self.thoughts.open, self.thoughts.close, *names]
         return names
 
+    @property
+    @abstractmethod
+    def call_roles(self) -> list[Role]:
+        """The markers without which the model cannot call a tool."""
+
     def __deepcopy__(self, memo: object) -> Self:
         """It has no state, so a parser's copy shares it."""
         return self
 
     @abstractmethod
-    def parser(self, settings: ParserSettings, token_bytes: TokenBytes) -> Parser: ...
+    def parser(
+        self, settings: ParserSettings, markers: "Markers", token_bytes: TokenBytes
+    ) -> Parser: ...
 
     @abstractmethod
-    def reply_format(self, shape: ReplyShape, markers: Markers) -> Expression:
+    def reply_format(self, shape: ReplyShape, markers: "Markers") -> Expression:
         """The grammar of the whole reply, thought included."""
 
     @abstractmethod
-    def free_reply_format(self, shape: ReplyShape, markers: Markers) -> Expression:
+    def free_reply_format(self, shape: ReplyShape, markers: "Markers") -> Expression:
         """The grammar of a reply in which all is free but the calls."""
 
     @abstractmethod
     def read_prompt_end(
         self,
         prompt: list[int],
-        markers: Markers,
+        markers: "Markers",
         controls: frozenset[int],
         spell: Callable[[list[int]], bytes],
     ) -> PromptEnd: ...

@@ -1,32 +1,49 @@
 """Every family. Of two that fit a model equally well, the earlier is chosen."""
 
-from drystream.families.family import Family
-from drystream.families.models.deepseek import DeepSeekV3, DeepSeekV31
-from drystream.families.models.deepseek_dsml import DeepSeekV4, DeepSeekV32, DeepSeekV41
-from drystream.families.models.gemma4 import Gemma4
-from drystream.families.models.glm import Glm
-from drystream.families.models.gpt_oss import GptOss
-from drystream.families.models.llama3 import Llama3
-from drystream.families.models.mistral import Mistral, MistralList
-from drystream.families.models.qwen3 import Qwen3
-from drystream.families.models.qwen3_5 import Qwen35
+from collections.abc import Iterable
 
-FAMILIES: dict[str, Family] = {
-    family.key: family
-    for family in (
-        Gemma4(),
-        Qwen3(),
-        Qwen35(),
-        GptOss(),
-        Llama3(),
-        MistralList(),
-        Mistral(),
-        Glm(),
-        DeepSeekV4(),
-        DeepSeekV41(),
-        DeepSeekV32(),
-        DeepSeekV31(),
-        DeepSeekV3(),
-    )
-}
-FAMILY_NAMES = sorted({family.name for family in FAMILIES.values()})
+from drystream.families.common.marked_family import MarkedFamily
+from drystream.families.family import THINK_TAGS, Family
+from drystream.families.models import deepseek, glm, kimi, minimax, mistral, qwen
+from drystream.families.models.gemma4 import GEMMA4
+from drystream.families.models.gpt_oss import GPT_OSS
+from drystream.families.models.llama3 import LLAMA3
+
+ONLY_THINKING = MarkedFamily(
+    name="think",
+    template_signs=(THINK_TAGS.open,),
+    markers={},
+    thoughts=THINK_TAGS,
+)
+"""For a model such as OLMo, whose calls fit no family."""
+
+
+def families(added_tokens: Iterable[str] = ()) -> list[Family]:
+    return [
+        GEMMA4,
+        qwen.QWEN3,
+        qwen.QWEN3_5,
+        qwen.QWEN4,
+        qwen.MIMO,
+        qwen.SEED_OSS,
+        GPT_OSS,
+        LLAMA3,
+        mistral.MISTRAL_LIST,
+        mistral.MISTRAL,
+        mistral.NEMOTRON,
+        glm.GLM,
+        glm.hunyuan(added_tokens),
+        deepseek.V4,
+        deepseek.V4_1,
+        deepseek.V3_2,
+        deepseek.V3_1,
+        deepseek.V3,
+        kimi.K2,
+        kimi.K3,
+        minimax.M2,
+        minimax.M3,
+        ONLY_THINKING,
+    ]
+
+
+FAMILY_NAMES = sorted({family.name for family in families()})

@@ -25,6 +25,7 @@ from drystream.gateway.keys.ray_ledger import RayLedger
 from drystream.gateway.models.catalog import Catalog
 from drystream.gateway.models.ray_backend import Controller, RayBackend
 from drystream.gateway.models.ray_metrics import RayMetrics
+from drystream.gateway.output.channels import Arguments
 from drystream.ray_serve.link.serve_replica import (
     LinkedDeployment,
     max_ongoing_requests,
@@ -131,7 +132,10 @@ async def _events(reply: Reply) -> AsyncIterator[Event]:
         for delta in deltas:
             dry_trace += delta.dry_trace
             for event in delta.events:
-                yield event
+                if not isinstance(event, Arguments):
+                    yield event
+                elif event.call:
+                    yield event.call
             if delta.finish:
                 yield replace(
                     delta.finish, warnings=reply.warnings, dry_trace=dry_trace

@@ -8,6 +8,7 @@ from drystream.config.scaling import MAX_ONGOING_REQUESTS
 from drystream.core.messages import Json, Request
 from drystream.core.sampling import LACKING_STAGES
 from drystream.errors import show
+from drystream.families import Role
 from drystream.resolver.loading.call_check import misreads_calls
 from drystream.resolver.loading.model_facts import ModelFacts
 from drystream.resolver.loading.text_config import NESTINGS
@@ -44,10 +45,19 @@ def props(
         "eos_token": facts.named_tokens.get("eos_token", ""),
         "end_tokens": facts.end_tokens,
         "family": markers.family.name if markers.family else None,
-        "markers": {role.value: token for role, token in markers.ids.items()},
+        "markers": {
+            role.value: markers.ids.get(role, tokens)
+            for role, tokens in _marker_tokens(facts).items()
+        },
         "build_info": f"drystream {version('drystream')}",
         "config_error": config_error,
     }
+
+
+def _marker_tokens(facts: ModelFacts) -> dict[Role, list[int]]:
+    encode = facts.vocabulary.encode_bare
+    markers = facts.markers
+    return {role: markers.tokens_of(role, encode) for role in markers.spellings}
 
 
 def _adapter(resolver: Resolver) -> Json | None:
@@ -70,8 +80,8 @@ def summary(resolver: Resolver) -> list[tuple[str, str]]:
         ("context", str(facts.context or "unknown")),
         ("family", f"{family}, because {markers.reason}"),
     ]
-    for role, token in markers.ids.items():
-        rows.append((role.value.replace("_", " "), name_tokens([token])))
+    for role, tokens in _marker_tokens(facts).items():
+        rows.append((role.value.replace("_", " "), name_tokens(tokens)))
     rows.append(("end tokens", name_tokens(facts.end_tokens) or "none"))
     return rows + _defaults(resolver)
 

@@ -14,7 +14,7 @@ from drystream.gateway.dialects.openai.chat import ChatRequest
 from drystream.model.grammar.budget import Budget
 from drystream.model.grammar.matcher import Grammar, Vocabulary
 from harness.clients import replies
-from harness.inputs.random_calls import TOOLS, most_calls, random_calls, write
+from harness.inputs.random_calls import TOOLS, fit_to, most_calls, random_calls, write
 from harness.inputs.random_grammars import PATCH, PATCH_GRAMMAR, members, random_object
 from harness.references.grammars import Translator, allowed_in
 from harness.tiny_models.family_models import MODELS
@@ -86,7 +86,7 @@ def test_the_grammar_allows_what_the_template_writes(release, translate, name):
         )
         in_order = [
             [tool, {key: given[key] for key in declared if key in given}]
-            for tool, given in calls
+            for tool, given in fit_to(name, calls)
         ]
         tokens = always_thinks + write(model, in_order).tokens
         grammars = [new_grammar() for new_grammar in new_grammars]

@@ -6,7 +6,14 @@ import random
 import pytest
 
 from drystream.core.messages import Chunk
-from harness.inputs.random_calls import TOOLS, WORDS, most_calls, random_calls, write
+from harness.inputs.random_calls import (
+    TOOLS,
+    WORDS,
+    fit_to,
+    most_calls,
+    random_calls,
+    write,
+)
 from harness.tiny_models.family_models import MODELS
 from tests.unit.conftest import on_releases
 from tests.unit.gateway.output.test_channels import reader
@@ -23,7 +30,8 @@ def samples(model, name, with_markers):
     facts = model.resolver.facts
     # These end a value or the turn wherever they stand, so no model can write them
     # inside an argument.
-    unwritable = {'<|"|>', "<|tool_response>", "</arg_value>"}
+    unwritable = {'<|"|>', "<|tool_response>", "</arg_value>", "</arg_value:tiny>"}
+    unwritable |= {"]<]minimax[>["}
     markers = [
         facts.vocabulary.pieces[token].decode() for token in facts.markers.roles
     ] * with_markers
@@ -34,10 +42,12 @@ def samples(model, name, with_markers):
         reply = read(
             [Chunk(tokens if is_cut else [*tokens, model.end_token], last=True)]
         )
-        return [[call.name, call.arguments] for call in reply.calls], reply
+        # What a damaged name has become is a tool that no client has.
+        calls = [call for call in reply.calls if call.name in ("save", "find")]
+        return [[call.name, call.arguments] for call in calls], reply
 
     for _ in range(ROUNDS):
-        calls = random_calls(chance, words, most_calls(name))
+        calls = fit_to(name, random_calls(chance, words, most_calls(name)))
         yield calls, write(model, calls), calls_in
 
 

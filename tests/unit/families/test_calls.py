@@ -24,6 +24,8 @@ FIND = {
 OFF = {"chat_template_kwargs": {"enable_thinking": False}}
 ON = {"chat_template_kwargs": {"enable_thinking": True}}
 
+SAID = [case for case in cases("more_families") if "say" in case]
+
 
 def tools(schema=FIND):
     return {
@@ -61,7 +63,7 @@ def dsml(body):
 
 
 @pytest.mark.parametrize(
-    "case", cases("calls") + cases("families"), ids=lambda case: case["name"]
+    "case", cases("calls") + cases("families") + SAID, ids=lambda case: case["name"]
 )
 def test_recorded_case(release, tiny, case):
     on_sentencepiece = [tiny["pieces"]] * (case["model"] == "qwen3.5")

@@ -7,6 +7,7 @@ import pytest
 
 from drystream import families
 from drystream.errors import RequestError
+from drystream.families import registry
 from drystream.gateway.dialects.openai.chat import ChatRequest
 from drystream.resolver import report
 from harness.clients import replies
@@ -33,6 +34,20 @@ EXPECTED = {
     "deepseek-v3.2": "deepseek (V3.2)",
     "deepseek-v3.1": "deepseek (V3.1)",
     "deepseek-r1": "deepseek (V3 and R1)",
+    "own-deepseek-v4": "deepseek (V4)",
+    "deepseek-v4.1": "deepseek (V4.1)",
+    "qwen3.8": "qwen3.5",
+    "mimo": "mimo",
+    "seed-oss": "seed-oss",
+    "nemotron-nano-v2": "nemotron",
+    "kimi-k2-thinking": "kimi (K2)",
+    "own-kimi-k2": "kimi (K2)",
+    "kimi-k3": "kimi (K3)",
+    "minimax-m2": "minimax (M2)",
+    "minimax-m3": "minimax (M3)",
+    "hunyuan3": "hunyuan",
+    "hunyuan4": "hunyuan",
+    "described": "described",
 }
 FOREIGN_CALLS = (
     "{{ tools | tojson }}{% for message in messages %}<|im_start|>{{ message.role }}\n"
@@ -50,8 +65,9 @@ def family_line(resolver):
 @pytest.mark.parametrize("name", family_models.MODELS)
 def test_each_release_is_found_by_its_template(release, name):
     resolver = release(name).resolver
+    source = "model" if name == "described" else "chat template"
     assert family_line(resolver).startswith(
-        f"{EXPECTED[name]}, because the chat template has "
+        f"{EXPECTED[name]}, because the {source} has "
     )
     assert report.warnings(resolver) == []
 
@@ -101,7 +117,7 @@ def test_only_the_families_name_a_marker():
     package = Path(families.__file__).parents[1]
     names = {
         name
-        for family in families.FAMILIES.values()
+        for family in registry.families()
         for name in (*family.token_names, family.handover)
         if name
     }

@@ -21,7 +21,8 @@ from drystream.core.messages import (
 )
 from drystream.core.sampling import Sampling
 from drystream.core.token_bytes import TokenBytes
-from drystream.families import ParserSettings, Role
+from drystream.families import Markers, ParserSettings, Role
+from drystream.families.models.qwen import QWEN3
 from drystream.gateway.generation.restriction_detector import RestrictionDetector
 from drystream.gateway.generation.rewind_buffer import RewindBuffer
 from drystream.gateway.output.pipeline import Delta, Output
@@ -48,10 +49,10 @@ TOKEN_BYTES = TokenBytes(
         "",
         PIECES,
         frozenset({END, ID(b"<pad>")}),
-        {ID(name): role for name, role in MARKERS.items()},
+        Markers(QWEN3, {role: (ID(name),) for name, role in MARKERS.items()}),
     )
 )
-SPLIT = ParserSettings("qwen3", "possible", tools={"f": {}})
+SPLIT = ParserSettings("possible", tools={"f": {}}, streams_calls=True)
 
 
 @dataclass
@@ -356,7 +357,7 @@ def under_budget(tokens, *steps, label=b"", **more):
     case = Case(
         script(*steps),
         split=split,
-        budget=ThoughtBudget(tokens, ID(b"</think>"), split),
+        budget=ThoughtBudget(tokens, [ID(b"</think>")], split),
         **more,
     )
     reply = case.run()

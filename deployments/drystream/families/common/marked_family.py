@@ -1,69 +1,81 @@
-"""The base of every family whose thoughts and calls begin with a marker."""
+"""Every family whose thoughts and calls begin with a marker."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 
-from drystream.core.expressions import (
-    Expression,
-    choice,
-    optional,
-    repeat,
-    sequence,
-    text,
-    token,
-)
-from drystream.families.common.calls.extent import CallRules
+from drystream.core.expressions import Expression
+from drystream.families.common import reply_formats
+from drystream.families.common.calls.extent import CallRules, without_whitespace
 from drystream.families.common.calls.reading import CallText, ParsedCalls
-from drystream.families.common.marked_parser import MarkedParser
-from drystream.families.common.segments import Parser, ParserSettings, Role, TokenBytes
-from drystream.families.family import Family, Markers, PromptEnd, ReplyShape, last_index
+from drystream.families.common.marked_parser import Habits, MarkedParser
+from drystream.families.common.segments import (
+    RESULT_ROLES,
+    Parser,
+    ParserSettings,
+    Role,
+    TokenBytes,
+)
+from drystream.families.common.spelling import code_of
+from drystream.families.family import Family, PromptEnd, ReplyShape, last_index
+from drystream.families.markers import Markers
 
-NEWLINES = repeat(text("\n"), most=2)
 
-
+@dataclass(frozen=True, kw_only=True)
 class MarkedFamily(Family):
-    call_roles: tuple[Role, ...] = (Role.CALL_OPEN, Role.CALL_CLOSE)
-    parser_class = MarkedParser
-    has_opener = True
-    has_closer = True
-    begins_with_newline = False
+    has_opener: bool = True
+    """False if a call needs none."""
+    repairs_lost_opener: bool = True
+    begins_with_newline: bool = False
     """The model writes a newline before its first marker."""
-    before_calls: tuple[Expression, ...] = ()
-    """The format of what it writes before the first marker of its calls."""
+    newlines_before_calls: int = 0
+    has_headers: bool = False
+    """Text outside the markers of a thought, an answer or a call is a header."""
 
-    @abstractmethod
+    @property
+    def call_roles(self) -> list[Role]:
+        if not self.has_opener:
+            return []
+        return [role for role in self.markers if role not in RESULT_ROLES]
+
     def read_call(self, source: CallText) -> ParsedCalls:
-        """Reads from after the opener to before the closer. Raises ValueError."""
+        usual, *others = self.forms
+        form = next((each for each in others if each.opens(source)), usual)
+        if form.repair:
+            source.repairs.append(form.repair)
+        return form.read(source)
 
-    @abstractmethod
-    def call_starts(self, tools: Collection[str]) -> list[str]:
-        """What may follow the opener, without whitespace.
+    def bare_starts(self) -> list[str]:
+        """How a line begins that may be a call with no opener."""
+        return self.forms[0].bare_starts(self.markers.get(Role.CALL_CLOSE, ""))
 
-        If anything else follows, the opener was only mentioned.
-        """
-
-    def bare_call_starts(self, tools: Collection[str]) -> list[str]:
-        """How a line begins that may be a call with no opener, without whitespace."""
-        return []
-
-    @abstractmethod
-    def call_format(
-        self, name: str, arguments: Expression, markers: Markers
-    ) -> Expression:
-        """The grammar of what `read_call` reads."""
-
-    def parser(self, settings: ParserSettings, token_bytes: TokenBytes) -> Parser:
-        tools = settings.tools
-        bare_starts = self.bare_call_starts(tools) if tools else []
+    def parser(
+        self, settings: ParserSettings, markers: Markers, token_bytes: TokenBytes
+    ) -> Parser:
         rules = CallRules(
             read=self.read_call,
-            tools=tools,
+            tools=settings.tools,
             has_opener=self.has_opener,
-            has_closer=self.has_closer,
-            bare_starts=tuple(map(str.encode, bare_starts)),
-            starts=tuple(map(str.encode, self.call_starts(tools))),
+            has_closer=Role.CALL_CLOSE in self.markers,
+            bare_starts=self._bare_starts_of(settings.tools),
+            starts=tuple(start for form in self.forms for start in form.starts),
+            allows_unknown_tools=settings.allows_unknown_tools,
+            streams=settings.streams_calls,
         )
-        return self.parser_class(settings, token_bytes, rules, self.begins_with_newline)
+        has_plain_opener = not markers.first_tokens([Role.CALL_OPEN])
+        habits = Habits(
+            spelt_markers=markers.spelt,
+            drops_leading_space=self.begins_with_newline,
+            drops_headers=self.has_headers,
+            calls_need_a_block=has_plain_opener and Role.CALLS_OPEN in self.markers,
+        )
+        return MarkedParser(settings, token_bytes, rules, habits)
+
+    def _bare_starts_of(self, tools: Collection[str]) -> tuple[bytes, ...]:
+        if not (tools and self.repairs_lost_opener):
+            return ()
+        starts = list(map(without_whitespace, self.bare_starts()))
+        names = map(str.encode, tools)
+        return tuple({x.replace(b"{name}", name): 0 for name in names for x in starts})
 
     def read_prompt_end(
         self,
@@ -72,59 +84,30 @@ class MarkedFamily(Family):
         controls: frozenset[int],
         spell: Callable[[list[int]], bytes],
     ) -> PromptEnd:
-        last = last_index(prompt, controls)
-        if last is None:
-            return PromptEnd("possible")
-        role = markers.roles.get(prompt[last])
+        punctuation = set(markers.punctuation.values())
+        last = last_index(prompt, controls - punctuation)
+        role = None if last is None else markers.roles.get(prompt[last])
+        rest = prompt if last is None else prompt[last + 1 :]
+        has_text = bool(rest)
+        if spelt := markers.spelt:
+            codes = "".join(
+                code_of(x if x in punctuation else spell([x])) for x in rest
+            )
+            for marker in spelt.any.finditer(codes):
+                role = spelt.roles[marker[0]]
+                has_text = marker.end() < len(codes)
         if role is Role.THOUGHT_OPEN:
-            thought = spell(prompt[last + 1 :])
-            return PromptEnd("open", has_thought_text=bool(thought))
-        if role is Role.THOUGHT_CLOSE:
+            return PromptEnd("open", has_text)
+        if role in (Role.THOUGHT_CLOSE, Role.ANSWER_OPEN):
             return PromptEnd("closed")
         return PromptEnd("possible")
 
     def reply_format(self, shape: ReplyShape, markers: Markers) -> Expression:
-        """A grammar applies from the first token, so it leaves room for the thought."""
-        calls = sequence(*self.before_calls, self.calls_format(shape, markers))
-        answer = choice(shape.answer, calls)
-        lead = []
-        if self.begins_with_newline:
-            lead.append(optional(text("\n")))
-        without_thought = sequence(*lead, answer)
-        if shape.thought == "closed" or Role.THOUGHT_OPEN not in markers.ids:
-            return without_thought
-        thought = repeat(shape.token_but(markers.roles))
-        closer = markers.marker_format(Role.THOUGHT_CLOSE)
-        # Side by side, the newlines and the answer can be one lexeme, even if the
-        # answer may begin with a newline.
-        from_inside_thought = sequence(thought, closer, NEWLINES, answer)
-        if shape.thought == "open":
-            return from_inside_thought
-        opener = markers.marker_format(Role.THOUGHT_OPEN)
-        return choice(without_thought, sequence(*lead, opener, from_inside_thought))
-
-    def free_reply_format(self, shape: ReplyShape, markers: Markers) -> Expression:
-        """A call in a thought is free too, since its marker may only be mentioned."""
         calls = self.calls_format(shape, markers)
-        opener, closer = map(markers.ids.get, (Role.THOUGHT_OPEN, Role.THOUGHT_CLOSE))
-        if opener is None or closer is None:
-            return repeat(choice(shape.token_but(markers.call_openers), calls))
-        # llguidance takes a token for only one terminal, so no two may share one.
-        free = shape.token_but([*markers.call_openers, opener])
-        thought = repeat(shape.token_but([closer]))
-        parts = choice(free, calls, sequence(token(opener), thought, token(closer)))
-        reply = sequence(repeat(parts), optional(token(opener), thought))
-        if shape.thought == "open":
-            return sequence(thought, optional(token(closer), reply))
-        return reply
+        return reply_formats.held_reply(self, shape, markers, calls)
 
     def calls_format(self, shape: ReplyShape, markers: Markers) -> Expression:
-        """The grammar of a reply's calls, from their first marker on."""
-        opener = markers.marker_format(Role.CALL_OPEN)
-        closer = markers.marker_format(Role.CALL_CLOSE)
-        call = sequence(opener, self.any_call_format(shape, markers), closer)
-        return shape.call_series(call, NEWLINES)
+        return reply_formats.all_calls(self, shape, markers)
 
-    def any_call_format(self, shape: ReplyShape, markers: Markers) -> Expression:
-        calls = [self.call_format(*tool, markers) for tool in shape.tools.items()]
-        return choice(*calls)
+    def free_reply_format(self, shape: ReplyShape, markers: Markers) -> Expression:
+        return reply_formats.free_reply(self, shape, markers)

@@ -4,16 +4,16 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from drystream.families.common.calls.extent import CallRules
+from drystream.families.common.calls.extent import CallRules, Opening
 from drystream.families.common.calls.held import (
     MOST_PARTS_REREAD,
     HeldCall,
     SettledCall,
 )
-from drystream.families.common.calls.reading import ParsedCalls
+from drystream.families.common.calls.reading import UnreadableCall
+from drystream.families.common.calls.streaming import CallSegment
 from drystream.families.common.segments import (
     AnswerText,
-    Call,
     ParserSettings,
     Pause,
     Role,
@@ -24,6 +24,20 @@ from drystream.families.common.segments import (
     TokenBytes,
     TokenPart,
 )
+from drystream.families.common.spelling import MarkerJoiner, SpeltMarkers
+
+_CALL_ROLES = (Role.CALL_OPEN, Role.CALL_CLOSE)
+
+
+class Habits(NamedTuple):
+    """What sets one model's replies apart, beside its markers and its calls."""
+
+    spelt_markers: SpeltMarkers | None
+    drops_leading_space: bool
+    drops_headers: bool
+    """Text is answer only between the answer's own markers."""
+    calls_need_a_block: bool
+    """A call's markers are plain text, which an answer may hold too."""
 
 
 class _HeldThought(NamedTuple):
@@ -33,7 +47,7 @@ class _HeldThought(NamedTuple):
     """
 
     text: bytes
-    calls: ParsedCalls
+    calls: list[CallSegment]
     position: int
 
 
@@ -49,18 +63,25 @@ class MarkedParser:
         settings: ParserSettings,
         token_bytes: TokenBytes,
         rules: CallRules,
-        drops_leading_space: bool,
+        habits: Habits,
     ) -> None:
         self._settings = settings
         self._token_bytes = token_bytes
         self._rules = rules
+        self._habits = habits
+        spelt = habits.spelt_markers
+        self._joiner = MarkerJoiner(spelt) if spelt else None
         self._segments: list[Segment] = []
         self._call: HeldCall | None = None
+        self._opener: TokenPart | None = None
+        """That of a loose call."""
         self._drafts: list[_HeldThought] = []
         self._leading_space: list[AnswerText] | None = None
         """The reply's first whitespace, while a marker may still come and drop it."""
-        if drops_leading_space:
+        if habits.drops_leading_space:
             self._leading_space = []
+        self._is_in_header = habits.drops_headers and settings.thought != "closed"
+        self._is_outside_block = habits.calls_need_a_block
         self._has_answer = False
         self._is_at_line_start = True
         self._is_after_draft = False
@@ -71,7 +92,8 @@ class MarkedParser:
 
     @property
     def in_markup(self) -> bool:
-        return self._call is not None or self._is_after_draft
+        is_in_marker = self._joiner is not None and len(self._joiner.held) > 1
+        return self._call is not None or self._is_after_draft or is_in_marker
 
     @property
     def held_from(self) -> int | None:
@@ -79,13 +101,20 @@ class MarkedParser:
             return self._drafts[0].position
         if self._leading_space:
             return self._leading_space[0].position
+        if self._opener:
+            return self._opener.position
         if self._call and self._call.parts:
-            return self._call.parts[0].position
+            return self._call.held_from
+        if self._joiner and self._joiner.held:
+            return self._joiner.held[0].position
         return None
 
     def feed(self, token: int, position: int) -> list[Segment]:
         text = self._token_bytes.in_text[token]
-        if self._call or not text or self._may_begin_bare_call(text):
+        if self._joiner:
+            part = TokenPart.whole(token, position, self._token_bytes)
+            self._read(self._joiner.add(part, token))
+        elif self._call or not text or self._may_begin_bare_call(text):
             self._read([TokenPart.whole(token, position, self._token_bytes)])
         else:
             # Most tokens come this way, at half the cost. A marker has no text.
@@ -93,6 +122,8 @@ class MarkedParser:
         return self._take_segments()
 
     def finish(self, turn_ended: bool) -> list[Segment]:
+        if self._joiner:
+            self._read(self._joiner.finish())
         allowance = MOST_PARTS_REREAD
         while self._call:
             settled = self._call.finish(turn_ended and allowance > 0)
@@ -111,11 +142,18 @@ class MarkedParser:
         unread = deque(parts)
         while unread:
             part = unread.popleft()
-            if not self._call and self._may_begin_bare_call(part.in_text):
-                self._begin_call(is_bare=True)
+            if self._is_outside_block and part.role in _CALL_ROLES:
+                part = part._replace(in_text=part.in_arguments)
+            if not (self._call or part.role) and self._may_begin_bare_call(
+                part.in_text
+            ):
+                self._begin_call("bare")
             if self._call:
                 if settled := self._call.add(part):
                     unread.extendleft(reversed(self._settle(settled)))
+                elif pieces := self._call.pieces():
+                    self._leading_space = None
+                    self._make_calls(pieces, part.position)
             elif part.role:
                 self._read_marker(part)
             else:
@@ -148,6 +186,9 @@ class MarkedParser:
             self._has_named_a_thought = marker.role is Role.THOUGHT_OPEN
             self._write(marker.in_arguments, marker.position)
             return
+        if marker.in_text:
+            self._read_loose_marker(marker)
+            return
         self.markers_swallowed += 1
         if self._settings.answer_is_constrained and self._has_answer:
             return  # inside a JSON string, where a grammar allows any token
@@ -156,19 +197,37 @@ class MarkedParser:
         if marker.role is Role.THOUGHT_OPEN and not self._drafts:
             self.in_thought = True
             self._segments.append(ThoughtStart(self._settings.thought_label))
-        elif marker.role is Role.THOUGHT_CLOSE:
+        elif marker.role in (Role.THOUGHT_CLOSE, Role.ANSWER_OPEN):
             self._release_drafts(makes_calls=False)
             self.in_thought = False
             self._segments.append(ThoughtEnd())
         elif marker.role is Role.CALL_OPEN and self._rules.tools:
             if not (self.in_thought or self._has_answer):
                 self._segments.append(Pause())
-            self._begin_call(is_bare=False)
+            self._begin_call("marked")
         elif marker.role is Role.CALLS_OPEN and not self.in_thought:
             self._segments.append(Pause())
+        self._note_place(marker.role)
 
-    def _begin_call(self, is_bare: bool) -> None:
-        self._call = HeldCall(self._rules, is_bare, self.in_thought)
+    def _note_place(self, role: Role | None) -> None:
+        if role in (Role.CALLS_OPEN, Role.CALLS_CLOSE):
+            is_outside = role is Role.CALLS_CLOSE
+            self._is_outside_block = is_outside and self._habits.calls_need_a_block
+        elif role in (Role.ANSWER_OPEN, Role.ANSWER_CLOSE, Role.THOUGHT_CLOSE):
+            is_outside = role is not Role.ANSWER_OPEN
+            self._is_in_header = is_outside and self._habits.drops_headers
+
+    def _read_loose_marker(self, marker: TokenPart) -> None:
+        """It is text, unless it begins a call whose block has lost its opener."""
+        may_call = self._rules.tools and not self._settings.answer_is_constrained
+        if marker.role is Role.CALL_OPEN and may_call:
+            self._opener = marker
+            self._begin_call("loose")
+        else:
+            self._write(marker.in_text, marker.position)
+
+    def _begin_call(self, opening: Opening) -> None:
+        self._call = HeldCall(self._rules, opening, self.in_thought)
 
     def _is_only_named(self, role: Role | None) -> bool:
         """Whether an answer merely writes about a thought's marker.
@@ -182,6 +241,8 @@ class MarkedParser:
         return role is Role.THOUGHT_CLOSE and self._has_named_a_thought
 
     def _write(self, text: bytes, position: int) -> None:
+        if self._is_in_header and not self.in_thought:
+            return
         is_space = not text.strip()
         if self._leading_space is not None and not self.in_thought:
             if is_space:
@@ -210,9 +271,11 @@ class MarkedParser:
 
     def _settle(self, settled: SettledCall) -> list[TokenPart]:
         """Gives the parts that have to be read again."""
-        was_marked = self._call is not None and not self._call.is_bare
-        self._call = None
+        was_marked = self._call is not None and self._call.opening == "marked"
         calls, parts, rest = settled
+        if self._opener:
+            parts = [self._opener, *parts]
+        self._call = self._opener = None
         if parts and parts[-1].role is Role.CALL_CLOSE:
             self.markers_swallowed += 1
         if not calls:
@@ -223,6 +286,7 @@ class MarkedParser:
             return rest
         self._leading_space = None
         self._is_at_line_start = True
+        self._is_outside_block = False
         position = parts[0].position
         if self.in_thought:
             text = b"".join(map(_as_text, parts))
@@ -232,12 +296,12 @@ class MarkedParser:
             self._make_calls(calls, position)
         return rest
 
-    def _make_calls(self, calls: ParsedCalls, position: int) -> None:
+    def _make_calls(self, calls: list[CallSegment], position: int) -> None:
         for call in calls:
-            if isinstance(call, Call):
-                self._segments.append(call)
-            else:
+            if isinstance(call, UnreadableCall):
                 self._segments.append(AnswerText(call.text.encode(), position))
+            else:
+                self._segments.append(call)
 
     def _release_drafts(self, makes_calls: bool) -> None:
         """Models do call a tool without closing their thought.

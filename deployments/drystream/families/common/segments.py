@@ -1,5 +1,6 @@
 """What a family's parser is given, and what it makes of a reply's token IDs."""
 
+import json
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Literal, NamedTuple, Protocol
@@ -10,10 +11,13 @@ ThoughtState = Literal["open", "possible", "closed"]
 
 
 class Role(Enum):
-    """What a marker token does."""
+    """What a marker does."""
 
     THOUGHT_OPEN = "thought_open"
     THOUGHT_CLOSE = "thought_close"
+    ANSWER_OPEN = "answer_open"
+    ANSWER_CLOSE = "answer_close"
+    REPLY_CLOSE = "reply_close"
     CALL_OPEN = "call_open"
     CALL_CLOSE = "call_close"
     CALLS_OPEN = "calls_open"
@@ -27,7 +31,7 @@ class Role(Enum):
     BODY_OPEN = "body_open"
     MESSAGE_CLOSE = "message_close"
     PUNCTUATION = "punctuation"
-    """A token that divides a call. Readers know it by its text."""
+    """A token that divides a call, or is part of a marker. Readers know its text."""
 
 
 RESULT_ROLES = (Role.RESULT_OPEN, Role.RESULT_CLOSE)
@@ -37,8 +41,6 @@ RESULT_ROLES = (Role.RESULT_OPEN, Role.RESULT_CLOSE)
 class ParserSettings:
     """How to divide one reply into reasoning, answer and tool calls."""
 
-    family: str
-    """A key of `FAMILIES`."""
     thought: ThoughtState
     tools: dict[str, Json]
     """The parameter schema of each tool that may be called."""
@@ -49,10 +51,12 @@ class ParserSettings:
     continues_an_answer: bool = False
     single_call: bool = False
     answer_is_constrained: bool = False
+    allows_unknown_tools: bool = False
+    streams_calls: bool = False
 
 
 class TokenBytes(Protocol):
-    markers: dict[int, Role]
+    roles: dict[int, Role]
     in_arguments: list[bytes]
     """Each token's bytes inside an argument."""
     in_text: list[bytes]
@@ -70,7 +74,7 @@ class TokenPart(NamedTuple):
     @classmethod
     def whole(cls, token: int, position: int, token_bytes: TokenBytes) -> "TokenPart":
         return cls(
-            token_bytes.markers.get(token),
+            token_bytes.roles.get(token),
             token_bytes.in_arguments[token],
             token_bytes.in_text[token],
             position,
@@ -79,6 +83,13 @@ class TokenPart(NamedTuple):
     @classmethod
     def plain(cls, text: bytes, position: int) -> "TokenPart":
         return cls(None, text, text, position)
+
+    def cut_at(self, offset: int) -> tuple["TokenPart", "TokenPart"]:
+        role, in_arguments, in_text, position = self
+        return (
+            TokenPart(role, in_arguments[:offset], in_text[:offset], position),
+            TokenPart(role, in_arguments[offset:], in_text[offset:], position),
+        )
 
 
 class ThoughtStart(NamedTuple):
@@ -111,8 +122,33 @@ class Call(NamedTuple):
     repairs: tuple[str, ...] = ()
     """What was wrong with the call as the model wrote it."""
 
+    def as_json(self) -> str:
+        return json.dumps(self.arguments, ensure_ascii=False)
 
-Segment = ThoughtStart | ThoughtText | ThoughtEnd | AnswerText | Pause | Call
+
+class CallPiece(NamedTuple):
+    """The next piece of a long call's JSON. A `Call` or a `SpoiltCall` follows them."""
+
+    name: str
+    text: str
+
+
+class SpoiltCall(NamedTuple):
+    """The pieces so far make no call. They cannot be taken back, so the reply ends."""
+
+    name: str
+
+
+Segment = (
+    ThoughtStart
+    | ThoughtText
+    | ThoughtEnd
+    | AnswerText
+    | Pause
+    | Call
+    | CallPiece
+    | SpoiltCall
+)
 
 
 class Parser(Protocol):

@@ -1,73 +1,95 @@
-"""DeepSeek V3, R1 and V3.1: think tags, and a block of calls.
+"""DeepSeek: think tags, and a block of calls.
 
-Each call has markers around a name and JSON.
+Up to V3.1 a call is a name and JSON. Later ones are in DSML, an XML whose tags each
+hold one token of that name.
 """
 
-import re
-from collections.abc import Collection
+from dataclasses import replace
 
-from drystream.core.expressions import Expression, sequence, text
-from drystream.families.common.calls.json_calls import read_arguments
-from drystream.families.common.calls.reading import NAME, SPACE, CallText, ParsedCalls
-from drystream.families.common.calls.repairs import MISSING_SEPARATOR
+from drystream.families.common.forms.json_calls import NamedJson
+from drystream.families.common.forms.tagged import Tagged
 from drystream.families.common.marked_family import MarkedFamily
 from drystream.families.common.segments import Role
-from drystream.families.family import THINK_TAGS, Markers, ReplyShape
+from drystream.families.family import THINK_TAGS
 
 _SEPARATOR = "<｜tool▁sep｜>"
-_TYPED_HEAD = re.compile(f"{SPACE}function{_SEPARATOR}(?P<name>(?!```){NAME})")
-_HEAD = re.compile(f"{SPACE}(?P<name>{NAME}){SPACE}(?P<separator>{_SEPARATOR})?")
+_PLAIN = NamedJson("{name}<｜tool▁sep｜>{arguments}", _SEPARATOR)
+_FENCED = NamedJson("function<｜tool▁sep｜>{name}\n```json\n{arguments}\n```")
 
-
-class DeepSeekV31(MarkedFamily):
-    name = "deepseek"
-    release = "V3.1"
-    template_signs: tuple[str, ...] = ("<｜tool▁calls▁begin｜>", _SEPARATOR)
-    markers = {
+V3_1 = MarkedFamily(
+    name="deepseek",
+    release="V3.1",
+    template_signs=("<｜tool▁calls▁begin｜>", _SEPARATOR),
+    markers={
         Role.CALLS_OPEN: "<｜tool▁calls▁begin｜>",
         Role.CALL_OPEN: "<｜tool▁call▁begin｜>",
         Role.CALL_CLOSE: "<｜tool▁call▁end｜>",
         Role.CALLS_CLOSE: "<｜tool▁calls▁end｜>",
-    }
-    call_roles = tuple(markers)
-    punctuation = (_SEPARATOR,)
-    thoughts = THINK_TAGS
-    handover = "<｜tool▁outputs▁begin｜>"
+    },
+    thoughts=THINK_TAGS,
+    punctuation=(_SEPARATOR,),
+    forms=(_PLAIN, _FENCED),
+    handover="<｜tool▁outputs▁begin｜>",
+)
+V3 = replace(
+    V3_1,
+    release="V3 and R1",
+    template_signs=(*V3_1.template_signs, "```json"),
+    forms=(_FENCED, _PLAIN),
+)
 
-    def read_call(self, source: CallText) -> ParsedCalls:
-        head = source.take(_TYPED_HEAD)
-        if not head:
-            head = source.expect(_HEAD)
-            if not head["separator"]:
-                source.repairs.append(MISSING_SEPARATOR)
-        return [read_arguments(source, head["name"])]
-
-    def call_starts(self, tools: Collection[str]) -> list[str]:
-        return ["function", *tools]
-
-    def bare_call_starts(self, tools: Collection[str]) -> list[str]:
-        return [name + _SEPARATOR for name in ("function", *tools)]
-
-    def call_format(
-        self, name: str, arguments: Expression, markers: Markers
-    ) -> Expression:
-        separator = markers.punctuation_format(_SEPARATOR)
-        return sequence(text(name), separator, arguments)
-
-    def calls_format(self, shape: ReplyShape, markers: Markers) -> Expression:
-        calls = super().calls_format(shape, markers)
-        opener = markers.marker_format(Role.CALLS_OPEN)
-        closer = markers.marker_format(Role.CALLS_CLOSE)
-        return sequence(opener, calls, closer)
+_DSML = "｜DSML｜"
+_BLOCK_TAGS = ("tool_calls", "function_calls", "calls", "toolcalls", "tool")
+# Each release drifts into the tags of the others, and may lose a tag's bracket.
+_DRIFTED_TAGS = {
+    f"{bracket}{_DSML}{space}{tag}": role
+    for tag, role in [
+        ("invoke ", Role.CALL_OPEN),
+        ("invoke>", Role.CALL_CLOSE),
+        *[(f"{block}>", Role.CALLS_OPEN) for block in _BLOCK_TAGS],
+    ]
+    for bracket in ("<", "</", "")
+    for space in ("", " ")
+}
 
 
-class DeepSeekV3(DeepSeekV31):
-    release = "V3 and R1"
-    template_signs = (*DeepSeekV31.template_signs, "```json")
+def _argument(space: str, attribute: str = ' string="{type}"') -> str:
+    tag = f"{_DSML}{space}parameter"
+    return f'<{tag} name="{{key}}"{attribute}>{{value}}</{tag}>\n'
 
-    def call_format(
-        self, name: str, arguments: Expression, markers: Markers
-    ) -> Expression:
-        separator = markers.punctuation_format(_SEPARATOR)
-        head = (text("function"), separator, text(f"{name}\n```json\n"))
-        return sequence(*head, arguments, text("\n```"))
+
+def _dsml(release: str, block: str, names: tuple[str, ...]) -> MarkedFamily:
+    space = " " * block.startswith(" ")
+    # For no arguments, the template writes a blank line.
+    layout = 'name="{name}">\n{arguments}\n'
+    tagged = Tagged(
+        layout,
+        _argument(space),
+        other_arguments=(_argument(" "), _argument("", attribute="")),
+        types=("true", "false"),
+    )
+    return MarkedFamily(
+        name="deepseek",
+        release=release,
+        template_signs=(_DSML, f"{space}invoke", f"{space}parameter", f"{block}>"),
+        architectures=names,
+        template_file="deepseek-v3.2.jinja"
+        if release == "V3.2"
+        else "deepseek-v4.jinja",
+        markers={
+            Role.CALLS_OPEN: f"<{_DSML}{block}>",
+            Role.CALL_OPEN: f"<{_DSML}{space}invoke ",
+            Role.CALL_CLOSE: f"</{_DSML}{space}invoke>",
+            Role.CALLS_CLOSE: f"</{_DSML}{block}>",
+        },
+        other_spellings=_DRIFTED_TAGS,
+        thoughts=THINK_TAGS,
+        punctuation=(_DSML,),
+        forms=(tagged, NamedJson(layout)),
+        newlines_before_calls=2,
+    )
+
+
+V3_2 = _dsml("V3.2", "function_calls", ("DeepseekV32ForCausalLM", "deepseek_v32"))
+V4 = _dsml("V4", "tool_calls", ("DeepseekV4ForCausalLM", "deepseek_v4"))
+V4_1 = _dsml("V4.1", " calls", ("DeepseekV41ForCausalLM", "deepseek_v41"))

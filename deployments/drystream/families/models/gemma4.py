@@ -4,27 +4,28 @@ A call is `call:NAME{key:<|"|>text<|"|>,n:1}`.
 """
 
 import re
-from collections.abc import Collection
+from dataclasses import dataclass
 from typing import ClassVar
 
-from drystream.core.expressions import Expression, sequence, text
-from drystream.families.common.calls.json_calls import finish_call, read_arguments
 from drystream.families.common.calls.reading import (
     MARKERS,
-    NAME,
+    NAME_CHARACTER,
     QUOTE,
     SPACE,
     CallText,
     ParsedCalls,
 )
 from drystream.families.common.calls.repairs import MISSING_QUOTE, OTHER_QUOTES
-from drystream.families.common.calls.values import JsonReader
+from drystream.families.common.forms.form import CallForm
+from drystream.families.common.forms.json_calls import finish_call, read_arguments
+from drystream.families.common.forms.values import JsonReader
 from drystream.families.common.marked_family import MarkedFamily
-from drystream.families.common.segments import Role
-from drystream.families.family import THOUGHT_CHANNEL, Markers
+from drystream.families.common.segments import Call, Role
+from drystream.families.family import THOUGHT_CHANNEL
 
 _HEAD = re.compile(
-    rf"{SPACE}(?P<label>call:|:)?{SPACE}(?P<name>{NAME}){SPACE}(?P<bracket>[{{(])?"
+    rf"{SPACE}(?P<label>call:|:)?{SPACE}(?P<name>{NAME_CHARACTER}++)"
+    rf"{SPACE}(?P<bracket>[{{(])?"
 )
 _STRING = re.compile(f"{QUOTE}([^{QUOTE}]*+){QUOTE}")
 _VALUE_START = rf"""[-\s\d"'\[{{{QUOTE}]|[Tt]rue|[Ff]alse|null|None"""
@@ -66,6 +67,13 @@ class _ArgumentReader(JsonReader):
         source.position += 1
         return self._unclosed_string()
 
+    def _unfinished_string(self, start: int) -> str | None:
+        source = self._source
+        if not source.text.startswith(QUOTE, start):
+            return super()._unfinished_string(start)
+        source.position = len(source.text)
+        return source.text[start + 1 :]
+
     def _unopened_string(self) -> str:
         source = self._source
         if string := source.take(_UP_TO_A_QUOTE):
@@ -77,41 +85,42 @@ class _ArgumentReader(JsonReader):
         return source.expect(_WORDS)[0].rstrip()
 
 
-class Gemma4(MarkedFamily):
-    name = "gemma4"
-    template_signs = ("<|tool_call>",)
-    markers = {
+@dataclass(frozen=True)
+class _GemmaCall(CallForm):
+    @property
+    def starts(self) -> list[str]:
+        return ["call:", ":", "{name}{", "{name}("]
+
+    def bare_starts(self, closer: str) -> list[str]:
+        return ["call:{name}{"]
+
+    def read(self, source: CallText) -> ParsedCalls:
+        head = source.expect(_HEAD)
+        name = head["name"]
+        if head["label"] != "call:":
+            source.repairs.append("call: was missing")
+        if not head["bracket"]:
+            return [read_arguments(source, name)]
+        closer = "}"
+        if head["bracket"] == "(":
+            source.repairs.append("it had parentheses for braces")
+            closer = ")"
+        with source.inside(lambda arguments: Call(name, arguments)):
+            members = _ArgumentReader(source).members(closer)
+        return [finish_call(source, name, members)]
+
+
+GEMMA4 = MarkedFamily(
+    name="gemma4",
+    template_signs=("<|tool_call>",),
+    markers={
         Role.CALL_OPEN: "<|tool_call>",
         Role.CALL_CLOSE: "<tool_call|>",
         Role.QUOTE: '<|"|>',
         Role.RESULT_OPEN: "<|tool_response>",
         Role.RESULT_CLOSE: "<tool_response|>",
-    }
-    call_roles = (Role.CALL_OPEN, Role.CALL_CLOSE, Role.QUOTE)
-    thoughts = THOUGHT_CHANNEL
-    handover = "<|tool_response>"
-
-    def read_call(self, source: CallText) -> ParsedCalls:
-        head = source.expect(_HEAD)
-        if head["label"] != "call:":
-            source.repairs.append("call: was missing")
-        if not head["bracket"]:
-            return [read_arguments(source, head["name"])]
-        closer = "}"
-        if head["bracket"] == "(":
-            source.repairs.append("it had parentheses for braces")
-            closer = ")"
-        members = _ArgumentReader(source).members(closer)
-        return [finish_call(source, head["name"], members)]
-
-    def call_starts(self, tools: Collection[str]) -> list[str]:
-        unlabelled = [name + bracket for name in tools for bracket in "{("]
-        return ["call:", ":", *unlabelled]
-
-    def bare_call_starts(self, tools: Collection[str]) -> list[str]:
-        return [f"call:{name}{{" for name in tools]
-
-    def call_format(
-        self, name: str, arguments: Expression, markers: Markers
-    ) -> Expression:
-        return sequence(text(f"call:{name}"), arguments)
+    },
+    thoughts=THOUGHT_CHANNEL,
+    forms=(_GemmaCall("call:{name}{arguments}"),),
+    handover="<|tool_response>",
+)

@@ -1,52 +1,54 @@
-"""GLM 4.5 and later: think tags, and calls with tagged keys and values.
+"""GLM 4.5 and later, and Hunyuan 3 and 4: a call's keys and values both have tags."""
 
-A call is `NAME<arg_key>KEY</arg_key><arg_value>value</arg_value>`.
-"""
+import re
+from collections.abc import Iterable
 
-from collections.abc import Collection
-
-from drystream.core.expressions import Expression, optional, sequence, text
-from drystream.families.common.calls.reading import MARKERS, NAME, CallText, ParsedCalls
-from drystream.families.common.calls.tagged import TaggedReader, Tags
+from drystream.families.common.forms.tagged import Tagged
 from drystream.families.common.marked_family import MarkedFamily
-from drystream.families.family import THINK_TAGS, ArgumentTags, Markers
-from drystream.families.models.qwen3 import Qwen3
+from drystream.families.common.segments import Role
+from drystream.families.family import THINK_TAGS, ThoughtMarkers
+from drystream.families.models.qwen import QWEN3
 
-_TAGS = Tags(
-    head=f"(?P<name>{NAME})",
-    open=rf"<arg_key>(?P<key>[^<>\n{MARKERS}]++)</arg_key>\s*+<arg_value>",
-    close_texts=("</arg_value>",),
-    tail="",
-    close_before_lost_key=(
-        r"</arg_value>\s*+(?:<arg_key>|[^<\n]*+(?:</arg_key>|\s*+<arg_value>))"
-    ),
+_ARGUMENT = "<arg_key>{key}</arg_key>\n<arg_value>{value}</arg_value>\n"
+_ARGUMENT_TAGS = ("<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>")
+_SUFFIXED = re.compile(r"<tool_calls(:[^\s>]++)>")
+
+GLM = MarkedFamily(
+    name="glm",
+    template_signs=("<tool_call>", "<arg_key>"),
+    markers=QWEN3.markers,
+    thoughts=THINK_TAGS,
+    punctuation=_ARGUMENT_TAGS,
+    forms=(Tagged("{name}\n{arguments}", _ARGUMENT),),
+    handover="<|observation|>",
+    begins_with_newline=True,
 )
-# Up to 4.6 a newline follows the name and each tag. Later releases have none.
-_AFTER_KEY = "</arg_key>\n?<arg_value>"
 
 
-class Glm(MarkedFamily):
-    name = "glm"
-    template_signs = ("<tool_call>", "<arg_key>")
-    markers = Qwen3.markers
-    punctuation = ("<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>")
-    argument_tags = ArgumentTags(
-        "<arg_key>", "</arg_value>", _AFTER_KEY, _AFTER_KEY, "</arg_value>\n?"
+def hunyuan(added_tokens: Iterable[str]) -> MarkedFamily:
+    """A checkpoint has its own suffix in its tags, as in `<think:opensource>`."""
+    found = _SUFFIXED.search(" ".join(added_tokens))
+    suffix = found[1] if found else ""
+
+    def own(tags: str) -> str:
+        return tags.replace(">", f"{suffix}>")
+
+    separator = own("<tool_sep>")  # Hunyuan 4 has none
+    form = Tagged(
+        "{name}\n{arguments}",
+        own(_ARGUMENT),
+        other_layouts=(f"{{name}}{separator}\n{{arguments}}",),
     )
-    thoughts = THINK_TAGS
-    handover = "<|observation|>"
-    begins_with_newline = True
-
-    def read_call(self, source: CallText) -> ParsedCalls:
-        return [TaggedReader(source, _TAGS).read()]
-
-    def call_starts(self, tools: Collection[str]) -> list[str]:
-        return list(tools)
-
-    def bare_call_starts(self, tools: Collection[str]) -> list[str]:
-        return [name + tag for name in tools for tag in ("<arg_key>", "</tool_call>")]
-
-    def call_format(
-        self, name: str, arguments: Expression, markers: Markers
-    ) -> Expression:
-        return sequence(text(name), optional(text("\n")), arguments)
+    return MarkedFamily(
+        name="hunyuan",
+        template_signs=(own("<tool_calls>"), own("<tool_call>"), own("<arg_key>")),
+        markers={
+            Role.CALLS_OPEN: own("<tool_calls>"),
+            Role.CALLS_CLOSE: own("</tool_calls>"),
+            **{role: own(marker) for role, marker in QWEN3.markers.items()},
+        },
+        thoughts=ThoughtMarkers(own("<think>"), own("</think>")),
+        punctuation=(separator, *map(own, _ARGUMENT_TAGS)),
+        may_lack=(separator, own("<tool_response>"), own("</tool_response>")),
+        forms=(form,),
+    )

@@ -14,27 +14,21 @@ from drystream.core.expressions import (
     sequence,
     text,
 )
+from drystream.families.common.forms.json_calls import NamedJson
 from drystream.families.common.segments import Parser, ParserSettings, Role, TokenBytes
-from drystream.families.family import Family, Markers, PromptEnd, ReplyShape, last_index
+from drystream.families.family import Family, PromptEnd, ReplyShape, last_index
+from drystream.families.markers import Markers
 from drystream.families.models.harmony_parser import HarmonyParser
 
 
-class GptOss(Family):
-    name = "gpt-oss"
-    template_signs = ("<|channel|>", "<|message|>")
-    markers = {
-        Role.MESSAGE_OPEN: "<|start|>",
-        Role.CHANNEL: "<|channel|>",
-        Role.CONTENT_TYPE: "<|constrain|>",
-        Role.BODY_OPEN: "<|message|>",
-        Role.MESSAGE_CLOSE: "<|end|>",
-    }
-    call_roles = (Role.MESSAGE_OPEN, Role.CHANNEL, Role.BODY_OPEN, Role.MESSAGE_CLOSE)
-    call_signs = (" to=functions",)
-    has_thought_markers = False
-    handover = "<|call|>"
+class _GptOss(Family):
+    @property
+    def call_roles(self) -> list[Role]:
+        return [role for role in self.markers if role is not Role.CONTENT_TYPE]
 
-    def parser(self, settings: ParserSettings, token_bytes: TokenBytes) -> Parser:
+    def parser(
+        self, settings: ParserSettings, markers: Markers, token_bytes: TokenBytes
+    ) -> Parser:
         return HarmonyParser(settings, token_bytes)
 
     def read_prompt_end(
@@ -71,6 +65,23 @@ class GptOss(Family):
         message = choice(sequence(header, free), _last_message(shape, markers, free))
         first = message if shape.thought == "possible" else free
         return sequence(first, repeat(sequence(_between_messages(markers), message)))
+
+
+GPT_OSS = _GptOss(
+    name="gpt-oss",
+    template_signs=("<|channel|>", "<|message|>"),
+    markers={
+        Role.MESSAGE_OPEN: "<|start|>",
+        Role.CHANNEL: "<|channel|>",
+        Role.CONTENT_TYPE: "<|constrain|>",
+        Role.BODY_OPEN: "<|message|>",
+        Role.MESSAGE_CLOSE: "<|end|>",
+    },
+    markers_open_turns=True,
+    forms=(NamedJson("to=functions.{name}<|message|>{arguments}"),),
+    call_signs=(" to=functions",),
+    handover="<|call|>",
+)
 
 
 def _last_message(

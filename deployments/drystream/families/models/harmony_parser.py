@@ -14,11 +14,15 @@ from drystream.families.common.calls.held import (
     HeldCall,
     SettledCall,
 )
-from drystream.families.common.calls.json_calls import read_arguments
-from drystream.families.common.calls.reading import CallText, ParsedCalls
+from drystream.families.common.calls.reading import (
+    CallText,
+    ParsedCalls,
+    UnreadableCall,
+)
+from drystream.families.common.calls.streaming import CallSegment
+from drystream.families.common.forms.json_calls import read_arguments
 from drystream.families.common.segments import (
     AnswerText,
-    Call,
     ParserSettings,
     Role,
     Segment,
@@ -37,7 +41,7 @@ _HEADER = re.compile(
 _CHANNEL = re.compile(rb"(?<![\w.])(?:assistant)?(%b)" % _CHANNELS)
 _RECIPIENT = re.compile(r"to=([^\s{]+)")
 _THOUGHT_CHANNEL = b"analysis"
-_BODY_STARTS = (b"{", b'"', b"```")
+_BODY_STARTS = ("{", '"', "```")
 _FUNCTIONS = "functions."
 _BETWEEN_MESSAGES = (Role.MESSAGE_CLOSE, Role.MESSAGE_OPEN, Role.CHANNEL)
 
@@ -80,8 +84,9 @@ class HarmonyParser:
 
     @property
     def held_from(self) -> int | None:
-        held = self._call.parts if self._call else self._header_parts
-        return held[0].position if held else None
+        if self._call:
+            return self._call.held_from
+        return self._header_parts[0].position if self._header_parts else None
 
     def feed(self, token: int, position: int) -> list[Segment]:
         self._has_just_begun_body = False
@@ -117,6 +122,8 @@ class HarmonyParser:
             if self._call:
                 if settled := self._call.add(part):
                     self._settle(settled)
+                else:
+                    self._make_calls(self._call.pieces())
             elif self._section == "header":
                 self._read_header(part)
             elif part.role in _BETWEEN_MESSAGES and not self._in_constrained_answer():
@@ -187,7 +194,9 @@ class HarmonyParser:
             self._is_in_thought_channel = resumes_thought
         self._has_just_begun_body = True
         name = _recipient(header)
-        if name is not None and name in self._settings.tools:
+        if name and (
+            name in self._settings.tools or self._settings.allows_unknown_tools
+        ):
             self._begin_call(name)
         else:
             self._begin_text()
@@ -215,13 +224,18 @@ class HarmonyParser:
             has_closer=False,
             bare_starts=(),
             starts=_BODY_STARTS,
+            allows_unknown_tools=self._settings.allows_unknown_tools,
+            streams=self._settings.streams_calls,
         )
-        self._call = HeldCall(rules, is_bare=False, in_thought=False)
+        self._call = HeldCall(rules, "marked", in_thought=False)
+
+    def _make_calls(self, calls: list[CallSegment]) -> None:
+        self._segments += [x for x in calls if not isinstance(x, UnreadableCall)]
 
     def _settle(self, settled: SettledCall) -> None:
         self._call = None
         calls, parts, rest = settled
-        self._segments += [call for call in calls if isinstance(call, Call)]
+        self._make_calls(calls)
         if not calls:
             self.has_unreadable_call = True
             # What is not a call is text, so that nothing is lost.
@@ -239,7 +253,7 @@ def _read_body(name: str, source: CallText) -> ParsedCalls:
 
 def _recipient(header: bytes) -> str | None:
     recipients: list[str] = _RECIPIENT.findall(header.decode(errors="replace"))
-    if not recipients:
+    if not recipients or recipients[-1] == "assistant":
         return None
     return recipients[-1].removeprefix(_FUNCTIONS)
 

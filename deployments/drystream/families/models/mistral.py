@@ -1,105 +1,43 @@
-"""Mistral: `[TOOL_CALLS]NAME[ARGS]{...}` for each call.
+"""Mistral: `[TOOL_CALLS]NAME[ARGS]{...}` for each call, or one JSON list of them all.
 
-Older releases write one JSON list of all the calls.
+NVIDIA's Nemotron Nano 2 writes such a list too.
 """
 
-import json
-import re
-from collections.abc import Collection
-from string import ascii_letters, digits
+from dataclasses import replace
 
-from drystream.core.expressions import (
-    Expression,
-    choice,
-    optional,
-    repeat,
-    sequence,
-    text,
-)
-from drystream.families.common.calls.json_calls import (
-    object_starts,
-    read_arguments,
-    read_objects,
-)
-from drystream.families.common.calls.reading import NAME, SPACE, CallText, ParsedCalls
-from drystream.families.common.calls.repairs import MISSING_SEPARATOR
+from drystream.families.common.forms.json_calls import JsonObjects, NamedJson
 from drystream.families.common.marked_family import MarkedFamily
 from drystream.families.common.segments import Role
-from drystream.families.family import Markers, ReplyShape, ThoughtMarkers
+from drystream.families.family import THINK_TAGS, ThoughtMarkers
 
-_HEAD = re.compile(
-    rf"{SPACE}(?P<name>{NAME})(?:\[CALL_ID\]\w*+)?(?P<separator>{SPACE}\[ARGS\])?"
+_NAMED = NamedJson(
+    "{name}[ARGS]{arguments}",
+    "[ARGS]",
+    other_layouts=("{name}[CALL_ID]{id}[ARGS]{arguments}",),  # in Small 3.2
 )
-_CALL_ID = repeat(choice(*map(text, ascii_letters + digits)), least=9, most=9)
+_LISTED = JsonObjects('{"name": "{name}", "arguments": {arguments}}', is_listed=True)
+_WITH_ID = '{"name": "{name}", "arguments": {arguments}, "id": "{id}"}'
 
-
-class Mistral(MarkedFamily):
-    """Small 3.2, Magistral, Devstral, Ministral 3 and later.
-
-    Only Small 3.2 writes a call's ID.
-    """
-
-    name = "mistral"
-    template_signs: tuple[str, ...] = ("[TOOL_CALLS]", "[ARGS]")
-    markers = {Role.CALL_OPEN: "[TOOL_CALLS]"}
-    call_roles = (Role.CALL_OPEN,)
-    punctuation = ("[ARGS]", "[CALL_ID]")
-    thoughts = ThoughtMarkers("[THINK]", "[/THINK]")
-    may_lack = (*punctuation, thoughts.open, thoughts.close)
-    has_closer = False
-
-    def read_call(self, source: CallText) -> ParsedCalls:
-        if source.peek() in ("[", "{"):
-            return read_objects(source, "arguments")
-        head = source.expect(_HEAD)
-        if not head["separator"]:
-            if source.peek() != "{":
-                raise ValueError("only a name follows the marker")
-            source.repairs.append(MISSING_SEPARATOR)
-        return [read_arguments(source, head["name"])]
-
-    def call_starts(self, tools: Collection[str]) -> list[str]:
-        named = [name + following for name in tools for following in "[{"]
-        return ["[{", "{", *named]
-
-    def bare_call_starts(self, tools: Collection[str]) -> list[str]:
-        return [name + marker for name in tools for marker in self.punctuation]
-
-    def call_format(
-        self, name: str, arguments: Expression, markers: Markers
-    ) -> Expression:
-        call_id = optional(markers.punctuation_format("[CALL_ID]"), _CALL_ID)
-        separator = markers.punctuation_format("[ARGS]")
-        return sequence(text(name), call_id, separator, arguments)
-
-    def calls_format(self, shape: ReplyShape, markers: Markers) -> Expression:
-        opener = markers.marker_format(Role.CALL_OPEN)
-        call = sequence(opener, self.any_call_format(shape, markers))
-        return shape.call_series(call)
-
-
-class MistralList(Mistral):
-    """7B v0.3, Nemo, Large 2 and Small 3.1."""
-
-    release = "list of calls"
-    template_signs = ("[TOOL_CALLS]",)
-
-    def call_starts(self, tools: Collection[str]) -> list[str]:
-        return ["[", *super().call_starts(tools)]
-
-    def bare_call_starts(self, tools: Collection[str]) -> list[str]:
-        return ["[" + start for start in object_starts(tools)]
-
-    def call_format(
-        self, name: str, arguments: Expression, markers: Markers
-    ) -> Expression:
-        head = text(f'{{"name": {json.dumps(name)}, "arguments": ')
-        call_id = optional(text(', "id": "'), _CALL_ID, text('"'))
-        return sequence(head, arguments, call_id, text("}"))
-
-    def calls_format(self, shape: ReplyShape, markers: Markers) -> Expression:
-        call = self.any_call_format(shape, markers)
-        calls = shape.call_series(call, text(", "))
-        opener = markers.marker_format(Role.CALL_OPEN)
-        space = optional(text(" "))
-        return sequence(opener, space, text("["), calls, text("]"))
+MISTRAL = MarkedFamily(
+    name="mistral",
+    template_signs=("[TOOL_CALLS]", "[ARGS]"),
+    markers={Role.CALL_OPEN: "[TOOL_CALLS]"},
+    thoughts=ThoughtMarkers("[THINK]", "[/THINK]", thinks_first=False),
+    punctuation=("[ARGS]", "[CALL_ID]"),
+    may_lack=("[ARGS]", "[CALL_ID]", "[THINK]", "[/THINK]"),
+    forms=(_NAMED, replace(_LISTED, is_listed=False)),
+)
+MISTRAL_LIST = replace(
+    MISTRAL,
+    release="list of calls",
+    template_signs=("[TOOL_CALLS]",),
+    forms=(replace(_LISTED, other_layouts=(_WITH_ID,)), _NAMED),
+)
+NEMOTRON = MarkedFamily(
+    name="nemotron",
+    template_signs=("<TOOLCALL>", "</TOOLCALL>", "<AVAILABLE_TOOLS>"),
+    markers={Role.CALL_OPEN: "<TOOLCALL>", Role.CALL_CLOSE: "</TOOLCALL>"},
+    thoughts=THINK_TAGS,
+    may_lack=(THINK_TAGS.open, THINK_TAGS.close),
+    forms=(_LISTED,),
+)

@@ -6,17 +6,23 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from drystream.core.messages import Job, PositionLogprobs, Prepared
-from drystream.errors import RequestError
+from drystream.errors import refuse, show
 from drystream.events import Finish
 from drystream.gateway.generation.generation import Generation
 from drystream.gateway.generation.queue import Ticket
 from drystream.gateway.generation.restriction_detector import RestrictionDetector
 from drystream.gateway.generation.rewind_buffer import RewindBuffer
-from drystream.gateway.generation.schema_check import SchemaCheck
+from drystream.gateway.generation.schema_check import Fault, SchemaCheck
 from drystream.gateway.models.backend import ReplyContext
 from drystream.gateway.output.dry_trace import Trace
 from drystream.gateway.output.pipeline import Delta, Output
-from drystream.gateway.output.warning import ReplyWarning, cut_short, repaired
+from drystream.gateway.output.warning import (
+    ReplyWarning,
+    cut_short,
+    repaired,
+    unfinished_call,
+    unknown_tool,
+)
 
 Publish = Callable[[Delta], Awaitable[None]]
 """It returns when the reader has room for more."""
@@ -42,6 +48,7 @@ class Choice:
         self._streamed = streamed
         self._has_tokens = False
         self._has_sent = False
+        self._call_fault = ""
         self._redraws = 0
         self._discarded_tokens = 0
         self._ticket = Ticket(context.queue, self.job.lane)
@@ -85,7 +92,7 @@ class Choice:
     ) -> Finish:
         """The first delta is empty, and says that an engine took the job."""
         with self._ticket.in_flight():
-            while isinstance(last := await self._draw(publish), RequestError):
+            while isinstance(last := await self._draw(publish), Fault):
                 self._redraw_or_raise(last)
         self._report_warnings(warn)
         # This comes last: the reader cancels this task as soon as it has the finish.
@@ -93,7 +100,7 @@ class Choice:
         assert last.finish
         return last.finish
 
-    async def _draw(self, publish: Publish) -> Delta | RequestError:
+    async def _draw(self, publish: Publish) -> Delta | Fault:
         """Returns all that it has not published, or why the reply breaks its schema."""
         unsent = Delta(self.index, [], [])
         async with aclosing(self._generation.final_tokens()) as chunks:
@@ -103,7 +110,9 @@ class Choice:
                     self._note_time()
                 delta = self.output.feed(chunk)
                 if self._check and (fault := await self._check.fault_in(delta)):
-                    return fault
+                    if fault.last_piece is None:
+                        return fault
+                    self._leave_call_open(delta, fault)
                 if not delta.finish and (self._streamed or not chunk.tokens):
                     self._has_sent |= bool(delta.events or delta.dry_trace)
                     await publish(delta)
@@ -111,12 +120,19 @@ class Choice:
                     unsent.extend(delta)
         return unsent
 
-    def _redraw_or_raise(self, fault: RequestError) -> None:
+    def _leave_call_open(self, delta: Delta, fault: Fault) -> None:
+        del delta.events[fault.last_piece :]
+        delta.finish = Finish(
+            "length", None, len(self.job.prompt), self.output.token_count
+        )
+        self._call_fault = fault.reason
+
+    def _redraw_or_raise(self, fault: Fault) -> None:
         sampling = self.job.sampling
         would_repeat = sampling.temperature == 0 or sampling.top_k == 1
         is_out_of_draws = self._redraws == self._context.config.max_redraws
         if self._has_sent or would_repeat or is_out_of_draws:
-            raise fault
+            raise refuse(fault.field, fault.reason)
         self._redraws += 1
         self._context.metrics.redrawn()
         self._discarded_tokens += self.output.token_count
@@ -131,7 +147,15 @@ class Choice:
         if self.output.token_count == self._prepared.most_held_tokens:
             reason = "it has all the log-probabilities that max_reply_logprobs allows"
             warn(cut_short("max_tokens", reason))
+        is_at_limit = self.output.token_count == self.job.sampling.max_tokens
+        if self._call_fault:
+            warn(unfinished_call(self._call_fault))
+        elif (tool := self.output.spoilt_call) and not is_at_limit:
+            warn(unfinished_call(f"the model's call to {show(tool)} cannot be read"))
+        settings = self._prepared.rules.parser_settings
         for call in self.output.calls:
+            if settings and call.name not in settings.tools:
+                warn(unknown_tool(call.name))
             if call.repairs:
                 warn(repaired(call.name, call.repairs))
 

@@ -6,7 +6,7 @@ where the client will.
 
 import copy
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, Self
 
 from drystream.core.messages import Chunk, OutputRules, ThoughtBudget
@@ -26,8 +26,8 @@ class Violation(NamedTuple):
 
     cause: Cause
     position: int
-    replacement: int | None = None
-    """The token that takes its place. Without one, the model chooses another."""
+    replacement: Sequence[int] = ()
+    """The tokens that take its place. Without any, the model chooses another."""
 
 
 class RestrictionDetector:
@@ -64,12 +64,12 @@ class RestrictionDetector:
         """Whether the reply ends at the newest token, so no later one would show."""
         return self._phrases is not None and self._phrases.has_ended
 
-    def read(self, token: int) -> Violation | None:
+    def read(self, token: int, closes_thought: bool = False) -> Violation | None:
         position = self.length
         self.length += 1
         if self._thought and token not in self._end_tokens:
             violation = self._thought.read(token, position)
-            if violation:
+            if violation and not closes_thought:
                 return violation
         if self._phrases:
             return self._phrases.read(token, position)
@@ -202,7 +202,7 @@ class _ThoughtReader:
             return None
         if excess <= _MOST_CONTINUATION_BYTES and self._continues_a_character(token):
             return None
-        return Violation("reasoning_budget", position, self._budget.close_token)
+        return Violation("reasoning_budget", position, self._budget.close_tokens)
 
     def _continues_a_character(self, token: int) -> bool:
         first_byte = self._token_bytes.in_text[token][:1]

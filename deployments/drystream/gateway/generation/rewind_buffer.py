@@ -1,7 +1,7 @@
 """One choice's tokens so far. The newest are held until nothing can take them back."""
 
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from drystream.core.messages import Chunk, Job, PositionLogprobs, Repeat
@@ -71,7 +71,8 @@ class RewindBuffer:
 
         for index, token in enumerate(chunk.tokens):
             candidates = chunk.logprobs[index] if chunk.logprobs else None
-            if violation := self._append(token, candidates):
+            self._append(token, candidates)
+            if violation := self._ahead.read(token):
                 self._resolve(violation)
                 return False
             if self._ahead.has_ended:
@@ -111,13 +112,10 @@ class RewindBuffer:
         """Has `_behind` read up to `end`. All tokens before that are final."""
         self._behind.settle(self._tokens[self._behind.length : end])
 
-    def _append(
-        self, token: int, candidates: PositionLogprobs | None
-    ) -> Violation | None:
+    def _append(self, token: int, candidates: PositionLogprobs | None) -> None:
         self._tokens.append(token)
         if candidates:
             self._untaken_logprobs.append(candidates)
-        return self._ahead.read(token)
 
     def _resolve(self, violation: Violation) -> None:
         cause, position, replacement = violation
@@ -125,32 +123,36 @@ class RewindBuffer:
         banned = self._bans.get(position, ())
         self._last_cause = cause
         self._go_back(position)
-        if replacement is None:
+        if not replacement:
             self._ban_count += 1
         if self._ban_count > self._max_rewinds:
             self._give_up(f"it has gone back {self._max_rewinds} times (max_rewinds)")
             return
         self._on_rewind(cause)
-        if replacement is None:
+        if not replacement:
             self._bans[position] = (*banned, unwanted)
-        elif replacement in banned:
+        elif replacement[0] in banned:
             reason = "the marker that closes the thought is part of a banned phrase"
             self._give_up(reason)
         else:
             self._force(replacement)
 
-    def _force(self, token: int) -> None:
-        """Appends a token that the model did not choose. Its probability is 1."""
+    def _force(self, tokens: Sequence[int]) -> None:
+        """Appends tokens that the model did not choose. Their probability is 1."""
         top_count = self._job.logprobs
-        candidates = None
-        if top_count is not None:
-            candidates = PositionLogprobs(0.0, [token][:top_count], [0.0][:top_count])
-        if violation := self._append(token, candidates):
-            self._resolve(violation)
-            return
-        is_full = len(self._tokens) == self._job.sampling.max_tokens
-        if self._ahead.has_ended or is_full:
-            self._finish()
+        for token in tokens:
+            candidates = None
+            if top_count is not None:
+                top = ([token][:top_count], [0.0][:top_count])
+                candidates = PositionLogprobs(0.0, *top)
+            self._append(token, candidates)
+            if violation := self._ahead.read(token, closes_thought=True):
+                self._resolve(violation)
+                return
+            is_full = len(self._tokens) == self._job.sampling.max_tokens
+            if self._ahead.has_ended or is_full:
+                self._finish()
+                return
 
     def _go_back(self, end: int) -> None:
         """Keeps only the tokens before `end`, and has a new detector read them."""

@@ -2,11 +2,20 @@
 
 import json
 from dataclasses import replace
+from typing import NamedTuple
 
 from drystream.core.messages import Chunk, OutputRules
-from drystream.errors import RequestError, refuse, show
+from drystream.errors import show
 from drystream.gateway.models.backend import ReplyContext
+from drystream.gateway.output.channels import Arguments
 from drystream.gateway.output.pipeline import Delta, Output
+
+
+class Fault(NamedTuple):
+    field: str
+    reason: str
+    last_piece: int | None = None
+    """If it is in a call that came in pieces, the index of the event that closes it."""
 
 
 class SchemaCheck:
@@ -26,7 +35,7 @@ class SchemaCheck:
             rules = replace(rules, parser_settings=settings)
             self._output = Output(0, rules, context.token_bytes, prompt_tokens=0)
 
-    async def fault_in(self, delta: Delta) -> RequestError | None:
+    async def fault_in(self, delta: Delta) -> Fault | None:
         schemas = self._schemas
         output = self._output
         finish = delta.finish
@@ -35,20 +44,30 @@ class SchemaCheck:
             delta = output.feed(Chunk(delta.tokens, last=finish is not None))
         self._answer.append(delta.text)
 
-        values = [
-            ("tools", f"call to {show(call.name)}", json.dumps(call.arguments), schema)
-            for call in delta.calls
-            if (schema := schemas.tools.get(call.name))
-        ]
+        for index, event in enumerate(delta.events):
+            if not (isinstance(event, Arguments) and event.call):
+                continue
+            schema = schemas.tools.get(event.name, "")
+            subject = f"call to {show(event.name)}"
+            arguments = json.dumps(event.call.arguments)
+            if reason := await self._objection(subject, arguments, schema):
+                return Fault("tools", reason, None if event.is_first else index)
+
         lacks_call = output.channels and output.channels.parser.has_unreadable_call
-        if finish and not is_cut_off:
-            lacks_call = lacks_call or (schemas.needs_call and not output.calls)
-            answer = "".join(self._answer)
-            if schemas.answer and (answer.strip() or not output.calls):
-                values.append((schemas.field, "answer", answer, schemas.answer))
-        if lacks_call and schemas.tools and not is_cut_off:
-            return refuse("tools", "the model's call is incomplete, or cannot be read")
-        for field, subject, value, schema in values:
-            if fault := await self._ask_resolver("validate", value, schema):
-                return refuse(field, f"the model's {subject} is not valid: {fault}")
-        return None
+        if is_cut_off:
+            return None
+        if finish and schemas.needs_call and not output.calls:
+            lacks_call = True
+        if lacks_call and schemas.tools:
+            return Fault("tools", "the model's call is incomplete, or cannot be read")
+        if not finish:
+            return None
+        answer = "".join(self._answer)
+        if output.calls and not answer.strip():
+            return None
+        reason = await self._objection("answer", answer, schemas.answer)
+        return Fault(schemas.field, reason) if reason else None
+
+    async def _objection(self, subject: str, value: str, schema: str) -> str:
+        fault = schema and await self._ask_resolver("validate", value, schema)
+        return f"the model's {subject} is not valid: {fault}" if fault else ""

@@ -1,14 +1,17 @@
 """Routes a parser's segments to the reasoning, the answer and the tool calls."""
 
 import secrets
+from dataclasses import dataclass
 
 from drystream.core.token_bytes import TokenBytes
 from drystream.events import Reasoning, Text, ToolCall
-from drystream.families import FAMILIES, ParserSettings
+from drystream.families import ParserSettings
 from drystream.families.common.segments import (
     AnswerText,
     Call,
+    CallPiece,
     Segment,
+    SpoiltCall,
     ThoughtEnd,
     ThoughtStart,
     ThoughtText,
@@ -16,7 +19,20 @@ from drystream.families.common.segments import (
 from drystream.gateway.output.dry_trace import OffsetMap
 from drystream.gateway.output.texts import Answer, Thought
 
-Content = Reasoning | Text | ToolCall
+
+@dataclass(slots=True)
+class Arguments:
+    """The next piece of a call's JSON. A short call has only one."""
+
+    id: str
+    name: str
+    text: str
+    is_first: bool
+    call: ToolCall | None = None
+    """The last piece has it. If none comes, the JSON stays open."""
+
+
+Content = Reasoning | Text | Arguments
 
 
 class Channels:
@@ -29,7 +45,7 @@ class Channels:
         answer: Answer,
         thought_offsets: OffsetMap | None = None,
     ) -> None:
-        self.parser = FAMILIES[settings.family].parser(settings, token_bytes)
+        self.parser = token_bytes.parser(settings)
         self._single_call = settings.single_call
         self._answer = answer
         self._thought_offsets = thought_offsets
@@ -40,6 +56,10 @@ class Channels:
         self.thought_tokens = 0
         self._last_thought_position = -1
         self.calls: list[Call] = []
+        self.spoilt_call: str | None = None
+        """The tool whose call was begun in pieces, and could not be finished."""
+        self._call_id = ""
+        self._sent_of_call = 0
         if settings.thought == "open":
             label = b"" if settings.label_in_prompt else settings.thought_label
             self._thought = Thought(label, thought_offsets)
@@ -86,6 +106,11 @@ class Channels:
         elif isinstance(segment, Call):
             self._make_call(segment)
             return self._single_call
+        elif isinstance(segment, CallPiece):
+            self._add_arguments(segment.name, segment.text)
+        elif isinstance(segment, SpoiltCall):
+            self.spoilt_call = segment.name
+            return True
         else:
             self._answer.resume(after_call=True)
         return False
@@ -98,12 +123,22 @@ class Channels:
             self._thought = Thought(label, self._thought_offsets)
 
     def _make_call(self, call: Call) -> None:
-        self._answer.interrupt()
-        self._collect()
+        last = self._add_arguments(call.name, call.as_json()[self._sent_of_call :])
+        last.call = ToolCall(last.id, call.name, call.arguments)
+        self._sent_of_call = 0
         self.calls.append(call)
-        call_id = f"call_{secrets.token_hex(12)}"
-        self._events.append(ToolCall(call_id, call.name, call.arguments))
         self._answer.resume(after_call=True)
+
+    def _add_arguments(self, name: str, text: str) -> Arguments:
+        is_first = not self._sent_of_call
+        if is_first:
+            self._answer.interrupt()
+            self._collect()
+            self._call_id = f"call_{secrets.token_hex(12)}"
+        self._sent_of_call += len(text)
+        piece = Arguments(self._call_id, name, text, is_first)
+        self._events.append(piece)
+        return piece
 
     def _collect(self, final_thought: bool = False, final_answer: bool = False) -> None:
         """Turns the text that is ready into events."""

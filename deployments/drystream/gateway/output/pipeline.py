@@ -5,7 +5,8 @@ The result never depends on how the tokens were batched.
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import NamedTuple
 
 from drystream.core.messages import Chunk, Json, OutputRules, PositionLogprobs
@@ -13,7 +14,7 @@ from drystream.core.token_bytes import TokenBytes
 from drystream.events import Finish, Reasoning, Text, ToolCall
 from drystream.families.common.segments import Call
 from drystream.gateway.generation.phrases import PhraseMatcher
-from drystream.gateway.output.channels import Channels, Content
+from drystream.gateway.output.channels import Arguments, Channels, Content
 from drystream.gateway.output.dry_trace import Trace
 from drystream.gateway.output.texts import Answer, Written
 
@@ -59,8 +60,19 @@ class Delta:
         return "".join(texts)
 
     @property
+    def arguments(self) -> list[Arguments]:
+        """One for each call, with its pieces joined."""
+        pieces = [event for event in self.events if type(event) is Arguments]
+        joined = []
+        for _, group in groupby(pieces, lambda piece: piece.id):
+            own = list(group)
+            text = "".join(piece.text for piece in own)
+            joined.append(replace(own[0], text=text, call=own[-1].call))
+        return joined
+
+    @property
     def calls(self) -> list[ToolCall]:
-        return [event for event in self.events if type(event) is ToolCall]
+        return [x.call for x in self.events if type(x) is Arguments and x.call]
 
     def extend(self, later: "Delta") -> None:
         self.events += later.events
@@ -124,6 +136,10 @@ class Output:
     def calls(self) -> list[Call]:
         return self.channels.calls if self.channels else []
 
+    @property
+    def spoilt_call(self) -> str | None:
+        return self.channels.spoilt_call if self.channels else None
+
     def feed(self, chunk: Chunk) -> Delta:
         # This runs for every token, so its common path is written out in one piece.
         answer = self.answer
@@ -178,7 +194,7 @@ class Output:
 
     def _finish(self, ended: bool, stop: str | None) -> Finish:
         counts = (self._prompt_tokens, self.token_count)
-        if not ended and stop is None:
+        if self.spoilt_call or (not ended and stop is None):
             return Finish("length", None, *counts)
         if self.calls:
             return Finish("tool_calls", stop, *counts)

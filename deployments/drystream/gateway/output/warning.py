@@ -44,6 +44,15 @@ def cut_short(field: str, reason: str) -> ReplyWarning:
     return ReplyWarning("cut_short", f"{field}: the reply ends early, because {reason}")
 
 
+def unfinished_call(fault: str) -> ReplyWarning:
+    return cut_short("tools", f"{fault}, and a part of that call had been sent")
+
+
+def unknown_tool(tool: str) -> ReplyWarning:
+    text = f"tools: the model called {show(tool)}, which is not among them"
+    return ReplyWarning("risky", text)
+
+
 def repaired(tool: str, repairs: Sequence[str]) -> ReplyWarning:
     reasons = " and ".join(repairs)
     text = f"tools: the model's call to {show(tool)} was repaired, because {reasons}"

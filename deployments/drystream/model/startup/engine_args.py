@@ -15,10 +15,9 @@ from vllm.v1.metrics.ray_wrappers import RayPrometheusStatLogger
 from drystream.config import EngineConfig
 from drystream.config.engine_names import unknown_names
 from drystream.config.settings import has_cpu_build
-from drystream.core.hub import fetch
 from drystream.core.messages import Json
 from drystream.core.sampling import INT32_MAX
-from drystream.core.tokenizer_files import TOKENIZER_FILES
+from drystream.core.tokenizer_files import fetch_tokenizer
 from drystream.errors import ConfigError, show
 from drystream.model.cpu_build.startup import adapt_defaults
 from drystream.model.sharing.load import LoadMeter
@@ -70,7 +69,7 @@ def vllm_config_for(config: EngineConfig) -> VllmConfig:
 
 def _extend_scheduler(vllm_config: VllmConfig, config: EngineConfig) -> None:
     longest_standstill = config.stall_timeout * PATIENCE_WHILE_COMPUTING
-    tokenizer_folder = fetch("tokenizer", *config.tokenizer_source, TOKENIZER_FILES)
+    tokenizer_folder = fetch_tokenizer(*config.tokenizer_source).path
     scheduling = vllm_config.scheduler_config
     # Our planner orders the queue by priority and key, which only this kind allows.
     scheduling.policy = "fcfs"
@@ -88,8 +87,7 @@ def _default_arguments(config: EngineConfig) -> Json:
     return {
         "model": config.model,
         "revision": config.revision,
-        "tokenizer": config.tokenizer,
-        "tokenizer_revision": config.tokenizer_revision,
+        **_tokenizer_arguments(config),
         "dtype": dtype,
         "max_model_len": config.ctx_size or None,
         "tensor_parallel_size": config.tensor_parallel_size,
@@ -108,6 +106,17 @@ def _default_arguments(config: EngineConfig) -> Json:
         "enable_lora_embedding_modules": True,
         "logits_processors": ["drystream.model:DryProcessor"],
         "worker_extension_cls": "drystream.model.vllm_patches.worker.WorkerExtension",
+    }
+
+
+def _tokenizer_arguments(config: EngineConfig) -> Json:
+    """vLLM gets our conversion, or it would need the model's own code."""
+    folder = fetch_tokenizer(*config.tokenizer_source)
+    if folder.is_converted:
+        return {"tokenizer": str(folder.path), "tokenizer_mode": "hf"}
+    return {
+        "tokenizer": config.tokenizer,
+        "tokenizer_revision": config.tokenizer_revision,
     }
 
 

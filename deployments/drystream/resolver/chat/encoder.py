@@ -49,9 +49,10 @@ def _control_tokens(
     are examples.
     """
     control = {}
+    written = template.all_sources + template.sample()
     for token in vocabulary.added:
         name = token["content"]
-        is_template_tag = _TAG.fullmatch(name) and name in template.all_sources
+        is_template_tag = _TAG.fullmatch(name) and name in written
         if token["special"] or token["id"] in declared or is_template_tag:
             control[name] = token["id"]
     return control

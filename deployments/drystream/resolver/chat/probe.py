@@ -6,7 +6,8 @@ It renders small conversations, and looks for their words in the result.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from drystream.core.messages import Json
+from drystream.core.messages import Chat, Json
+from drystream.families.family import SAMPLE_VALUE
 
 # No template writes these words by itself.
 QUESTION = "zqquestion"
@@ -26,6 +27,16 @@ def sample_tool() -> Json:
         "parameters": parameters,
     }
     return {"type": "function", "function": function}
+
+
+def sample_call() -> Chat:
+    function = {"name": TOOL_NAME, "arguments": {"key": SAMPLE_VALUE}}
+    call = {"id": "a1b2c3d4e", "type": "function", "function": function}
+    messages: list[Json] = [
+        {"role": "user", "content": QUESTION},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+    ]
+    return Chat(messages, [sample_tool()], add_generation_prompt=False)
 
 
 @dataclass(frozen=True)

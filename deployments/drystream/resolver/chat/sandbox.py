@@ -47,6 +47,10 @@ class OwnText(str):
     __mod__ = _keeping_ownership(str.__mod__)
 
 
+class _OwnList(list[Any]):
+    """A list that the template has made, and so may change."""
+
+
 def _as_own(text: str) -> str:
     return str.__new__(OwnText, text)
 
@@ -73,6 +77,9 @@ class _Rewriter(NodeTransformer):
 
     def visit_TemplateData(self, node: nodes.TemplateData) -> nodes.Expr:
         return self._filtered("own literal", nodes.Const(node.data))
+
+    def visit_List(self, node: nodes.List) -> nodes.Expr:
+        return self._filtered("own list", self._tuple(node.items))
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Expr:
         return self._filtered("own concat", self._tuple(node.nodes))
@@ -102,6 +109,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.filters["own literal"] = self._literal
         self.filters["own concat"] = self._concat
         self.filters["own add"] = self._add
+        self.filters["own list"] = pass_context(lambda _, items: _OwnList(items))
 
     def load(self, source: str) -> Template:
         tree = _Rewriter().visit(self.parse(source))
@@ -143,6 +151,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         # client typed.
         if isinstance(obj, str) and attr == "encode":
             return False
+        if type(obj) is _OwnList and attr in ("append", "pop"):
+            return True
         return super().is_safe_attribute(obj, attr, value)
 
     # Jinja runs a filter while it compiles, and forgets the result's type, unless the

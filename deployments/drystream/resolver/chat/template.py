@@ -15,7 +15,13 @@ from jinja2.parser import Parser
 from drystream.core.messages import Chat, Json
 from drystream.errors import ConfigError, refuse, show
 from drystream.resolver.chat.history.fitting import History
-from drystream.resolver.chat.probe import ANSWER, QUESTION, Probe, sample_tool
+from drystream.resolver.chat.probe import (
+    ANSWER,
+    QUESTION,
+    Probe,
+    sample_call,
+    sample_tool,
+)
 from drystream.resolver.chat.sandbox import Sandbox
 from drystream.resolver.chat.seals import Seals
 from drystream.resolver.chat.thinking_switch import EFFORT, USUAL, ThinkingSwitch
@@ -127,6 +133,7 @@ class ChatTemplate:
                 f"chat template, line {error.lineno}: {error.message}"
             ) from None
         self.source = source
+        self._tool_template = tool_template
         self.all_sources = source + tool_source
         self._variables = meta.find_undeclared_variables(environment.parse(source))
         self._tool_variables = self._variables
@@ -160,6 +167,12 @@ class ChatTemplate:
     def sealing(self, seals: Seals) -> "ChatTemplate":
         """The same template, but it writes its control tokens as seals."""
         return ChatTemplate(self.source, self._tool_source, self._named_tokens, seals)
+
+    def sample(self) -> str:
+        """A prompt and a call as it writes them, which may be from parts."""
+        chat = sample_call()
+        probe = Probe(self._tool_template.render, chat.tools)
+        return probe.opening() + probe.text(chat.messages, add_generation_prompt=False)
 
     def without_thinking(self, chat: Chat) -> Chat:
         switch = self._fitted(chat).thinking_switch

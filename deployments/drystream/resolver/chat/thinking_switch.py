@@ -9,13 +9,21 @@ from drystream.resolver.chat.probe import Probe
 USUAL = "enable_thinking"
 EFFORT = "reasoning_effort"
 _ALIAS = "thinking"
+# Other templates' switches, each with its values for off and on.
+_OTHER_SWITCHES: dict[str, tuple[object, object]] = {
+    _ALIAS: (False, True),
+    "thinking_mode": ("disabled", "enabled"),
+    "thinking_budget": (0, -1),
+}
+_EFFORTS_FOR_OFF = ("none", "no_think")
 _MADE_UP_EFFORT = "zqeffort"
 _LEVELS = EFFORTS[1:]
 _COMMON_LEVELS = ["medium", "high", "low"]
 
 
 def _obeys(probe: Probe, switch: str) -> bool:
-    return probe.opening(**{switch: True}) != probe.opening(**{switch: False})
+    off, on = _OTHER_SWITCHES.get(switch, (False, True))
+    return probe.opening(**{switch: on}) != probe.opening(**{switch: off})
 
 
 def _prompt(probe: Probe, effort: str) -> str:
@@ -31,13 +39,14 @@ def _switching_efforts(probe: Probe) -> dict[bool, str]:
     """The efforts that stand for off and on, where the template's default does not."""
     if _prints_any_effort(probe):
         return {False: "low"}
-    off = _prompt(probe, "none")
+    word = max(_EFFORTS_FOR_OFF, key=lambda each: bool(_prompt(probe, each)))
+    off = _prompt(probe, word)
     on = _prompt(probe, "high")
     if not off or not on or off == on:
         return {}
     if off == probe.opening():
         return {True: "high"}
-    return {False: "none"}
+    return {False: word}
 
 
 def _known_levels(probe: Probe, is_off_by_default: bool) -> list[str]:
@@ -63,13 +72,11 @@ def _nearest(effort: str, levels: list[str]) -> str:
 class ThinkingSwitch:
     def __init__(self, probe: Probe) -> None:
         reads_usual = _obeys(probe, USUAL)
-        reads_alias = _obeys(probe, _ALIAS)
-        self._needs_alias = reads_alias and not reads_usual
+        others = (switch for switch in _OTHER_SWITCHES if _obeys(probe, switch))
+        self._other_switch = next(others, "")
+        self._needs_alias = bool(self._other_switch) and not reads_usual
         self._efforts: dict[bool, str] = {}
-        self._other_switch = ""
-        if reads_alias:
-            self._other_switch = _ALIAS
-        elif not reads_usual:
+        if not (reads_usual or self._other_switch):
             self._efforts = _switching_efforts(probe)
             if self._efforts:
                 self._other_switch = EFFORT
@@ -88,7 +95,8 @@ class ThinkingSwitch:
         if not isinstance(wanted, bool):
             return variables
         if self._needs_alias:
-            return {_ALIAS: wanted} | variables
+            value = _OTHER_SWITCHES[self._other_switch][wanted]
+            return {self._other_switch: value} | variables
         if wanted in self._efforts and effort == "none":
             return variables | {EFFORT: self._efforts[wanted]}
         if effort == "none":

@@ -14,11 +14,14 @@ from drystream.core.grammar_limits import parser_limits
 from drystream.core.messages import Grammar, Json
 from drystream.errors import show
 from drystream.families import Markers, Role
+from drystream.families.common.forms.elements import Elements
+from drystream.families.common.forms.tagged import Tagged
 from drystream.resolver.grammar.constraint import Demands
 from drystream.resolver.grammar.reading.grammars import read_grammar
 from drystream.resolver.grammar.schemas.branches import BranchFinder
 from drystream.resolver.grammar.schemas.json_values import JsonValues
 from drystream.resolver.grammar.schemas.plain_values import (
+    ElementValues,
     TaggedValues,
     TokenQuotedValues,
 )
@@ -88,17 +91,28 @@ def _value(lark: LarkWriter, sent: Json, of_call: Markers | None = None) -> Expr
     """The grammar of an answer, or of arguments as these markers' family has them."""
     schema = _read_schema(json.dumps(sent)).modern
     finder = BranchFinder(schema)
-    if not (of_call and of_call.family):
-        values = JsonValues(lark, finder, _MOST_SPACES_IN_AN_ANSWER)
-    elif tags := of_call.family.argument_tags:
-        values = TaggedValues(lark, finder, tags)
-    elif quote := of_call.family.markers.get(Role.QUOTE):
-        values = TokenQuotedValues(lark, finder, of_call.ids[Role.QUOTE], quote)
+    if of_call:
+        values = _values_in_calls(lark, finder, of_call)
     else:
-        values = JsonValues(lark, finder)
+        values = JsonValues(lark, finder, _MOST_SPACES_IN_AN_ANSWER)
     if rule := values.value([schema, {"type": "object"} if of_call else True]):
         return opaque(rule)
     raise ValueError("no value can fit the schema")
+
+
+def _values_in_calls(
+    lark: LarkWriter, finder: BranchFinder, markers: Markers
+) -> JsonValues:
+    assert markers.family
+    form = markers.family.forms[0]
+    if isinstance(form, Tagged):
+        return TaggedValues(lark, finder, form.tags)
+    if isinstance(form, Elements):
+        namespace = form.namespace
+        return ElementValues(lark, finder, markers.punctuation[namespace], namespace)
+    if quote := markers.family.markers.get(Role.QUOTE):
+        return TokenQuotedValues(lark, finder, markers.ids[Role.QUOTE], quote)
+    return JsonValues(lark, finder)
 
 
 class _GrammarKeyword:

@@ -6,11 +6,15 @@ from drystream.config import EngineConfig
 from drystream.core.messages import ModelCard, TokenTable
 from drystream.core.tokenizer_files import named_tokens
 from drystream.errors import ConfigError
-from drystream.families import find_markers
+from drystream.families import Checkpoint, find_markers
 from drystream.resolver.chat.encoder import ChatEncoder
 from drystream.resolver.chat.template import ChatTemplate
 from drystream.resolver.loading.model_files import ModelFiles
-from drystream.resolver.loading.text_config import context_length, vocabulary_size
+from drystream.resolver.loading.text_config import (
+    architectures,
+    context_length,
+    vocabulary_size,
+)
 from drystream.resolver.settings.breakers import Breakers
 from drystream.resolver.tokenizer.vocabulary import Vocabulary
 
@@ -41,9 +45,18 @@ class ModelFacts:
         template = ChatTemplate(
             files.chat_template, files.tool_template, self.named_tokens
         )
-        self.markers = find_markers(
-            config.family, template.all_sources, vocabulary.id_of
+        checkpoint = Checkpoint(
+            template=template.all_sources + template.sample(),
+            id_of=vocabulary.id_of,
+            added_tokens=[token["content"] for token in vocabulary.added],
+            architectures=architectures(files.model_config),
+            response_template=files.tokenizer_config.get("response_template"),
         )
+        self.markers = find_markers(config.family, checkpoint)
+        self.boundaries = {
+            has_tools: self.markers.boundaries(vocabulary.encode_bare, has_tools)
+            for has_tools in (False, True)
+        }
         controls = {*self.markers.roles, *self.end_tokens}
         self.chat_encoder = ChatEncoder(
             vocabulary, template, controls, self.markers.echoed_ids
@@ -61,7 +74,7 @@ class ModelFacts:
             self.vocabulary_size,
             vocabulary.pieces,
             sorted(vocabulary.special),
-            self.markers.roles,
+            self.markers,
         )
         self.table_id = hashlib.sha256(repr(table).encode()).hexdigest()
 
@@ -90,5 +103,5 @@ class ModelFacts:
             id=self.table_id,
             pieces=pieces + [b""] * (self.vocabulary_size - len(pieces)),
             special=self.vocabulary.special,
-            markers=self.markers.roles,
+            markers=self.markers,
         )

@@ -11,17 +11,20 @@ from drystream.core.hub import fetch, is_folder, read_json
 from drystream.core.messages import Json
 from drystream.core.tokenizer_files import (
     TOKENIZER_FILES,
+    fetch_tokenizer,
     read_tokenizer,
     read_tokenizer_config,
 )
 from drystream.errors import ConfigError, show
+from drystream.families import shipped_template
 from drystream.resolver.chat.template import ChatTemplate
-from drystream.resolver.loading.text_config import read_text_config
+from drystream.resolver.loading.text_config import architectures, read_text_config
 
 Engine = TypeVar("Engine", bound=EngineConfig)
 
 _FILES = [
     "config.json",
+    "params.json",
     "generation_config.json",
     *TOKENIZER_FILES,
     "chat_template.jinja",
@@ -108,23 +111,23 @@ class ModelFiles:
         tokenizer_folder = model_folder
         if config.tokenizer:
             tokenizer_folder = _folder("tokenizer", *config.tokenizer_source)
-        if not (tokenizer_folder / "tokenizer.json").exists():
-            raise ConfigError(
-                f"{config.tokenizer or config.model} has no tokenizer.json; "
-                "set tokenizer to one that has"
-            )
-        tokenizer_config = read_tokenizer_config(tokenizer_folder)
+        vocabulary_folder = fetch_tokenizer(*config.tokenizer_source).path
+        tokenizer_config = read_tokenizer_config(vocabulary_folder)
+        published = read_json(model_folder / "config.json")
+        # Some of Mistral's models have only its own kind of config.
+        published = published or read_json(model_folder / "params.json")
+        overrides = config.engine_args.get("hf_overrides", {})
+        model_config = read_text_config(published, overrides)
         chat_template, tool_template = _templates(
             config, tokenizer_folder, tokenizer_config
         )
-        published = read_json(model_folder / "config.json")
-        overrides = config.engine_args.get("hf_overrides", {})
         return cls(
-            tokenizer=read_tokenizer(tokenizer_folder),
+            tokenizer=read_tokenizer(vocabulary_folder),
             tokenizer_config=tokenizer_config,
-            model_config=read_text_config(published, overrides),
+            model_config=model_config,
             generation_config=read_json(model_folder / "generation_config.json"),
-            chat_template=chat_template,
+            chat_template=chat_template
+            or shipped_template(architectures(model_config)),
             tool_template=tool_template,
         )
 

@@ -79,6 +79,10 @@ def _transformers_view(config: str) -> Json:
     return dict(json.loads(answer.stdout)) if answer.returncode == 0 else {}
 
 
+def architectures(config: Json) -> list[str]:
+    return [*(config.get("architectures") or []), config.get("model_type", "")]
+
+
 def vocabulary_size(config: Json) -> int:
     """The number of logits, or 0 if the config does not say."""
     return int(config.get("padded_vocab_size") or config.get("vocab_size") or 0)

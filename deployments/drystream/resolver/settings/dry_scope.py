@@ -10,7 +10,7 @@ def reply_scope(
 ) -> ReplyScope:
     chat = source if isinstance(source, Chat) else None
     has_tools = chat is not None and bool(chat.tools)
-    boundaries = facts.markers.boundaries(facts.vocabulary.encode_bare, has_tools)
+    boundaries = facts.boundaries[has_tools]
     if chat and chat.continue_final_message:
         return ReplyScope(_start_of_final_message(facts, chat, prompt), boundaries)
     return ReplyScope(len(prompt), boundaries)

@@ -36,7 +36,7 @@ def _inert_for_thoughts(
         yield from ((field, "the reasoning budget is 0") for field in _SWITCHES)
 
     may_think = "think" in facts.template.all_sources
-    if may_think and facts.markers.thought_close is None:
+    if may_think and not facts.markers.can_think:
         reason = "this model has no markers for a thought"
         if chat.hides_thoughts:
             yield "include_reasoning", reason

@@ -1,6 +1,7 @@
 """How the gateway is to read one reply: where it ends, how it splits, what it fits."""
 
 import json
+from dataclasses import replace
 
 from drystream.config import LiveConfig
 from drystream.core.messages import Chat, OutputRules, ReplySchemas, Request
@@ -47,8 +48,8 @@ def build_output_rules(
         end_tokens[markers.handover] = None
 
     parser_settings = None
-    if split_markers:
-        parser_settings = build_parser_settings(facts, request, prompt)
+    if split_markers and (settings := build_parser_settings(facts, request, prompt)):
+        parser_settings = replace(settings, streams_calls=True)
     starts_a_text = (
         facts.vocabulary.adds_dummy_prefix and not chat.continue_final_message
     )
@@ -93,7 +94,6 @@ def build_parser_settings(
         and _ends_in_an_answer(chat, markers)
     )
     return ParserSettings(
-        family=markers.family.key,
         thought=prompt_end.thought,
         tools=tool_schemas(chat) if chat else {},
         thought_label=markers.thoughts.label.encode() if markers.thoughts else b"",
@@ -102,7 +102,12 @@ def build_parser_settings(
         continues_an_answer=continues_an_answer,
         single_call=chat is not None and not chat.parallel_tool_calls,
         answer_is_constrained=request.constrains_answer,
+        allows_unknown_tools=chat is not None and _chooses_freely(chat),
     )
+
+
+def _chooses_freely(chat: Chat) -> bool:
+    return bool(chat.tools) and chat.tool_choice == "auto" and not chat.excludes_tools
 
 
 def _ends_in_an_answer(chat: Chat, markers: Markers) -> bool:

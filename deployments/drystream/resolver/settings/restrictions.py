@@ -23,7 +23,7 @@ def fold_phrases(phrases: list[str], config: LiveConfig) -> list[bytes]:
 
 
 def why_no_budget(request: Request, markers: Markers) -> str | None:
-    if markers.thought_close is None:
+    if not markers.can_think:
         return "this model has no markers for a thought"
     if request.grammar and markers.thought_is_spelt_in(request.grammar.text):
         return "the grammar spells out the thought, and so decides where it ends"
@@ -41,7 +41,6 @@ def thought_budget(
     if tokens < 0 or why_no_budget(request, facts.markers):
         return None
     parser_settings = build_parser_settings(facts, request, prompt)
-    close_token = facts.markers.thought_close
+    close_tokens = facts.markers.thought_close(facts.vocabulary.encode_bare)
     assert parser_settings  # the model has markers
-    assert close_token is not None
-    return ThoughtBudget(tokens, close_token, parser_settings)
+    return ThoughtBudget(tokens, close_tokens, parser_settings)

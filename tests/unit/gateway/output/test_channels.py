@@ -3,11 +3,12 @@ from itertools import groupby
 
 import pytest
 
-from drystream import Text, ToolCall
+from drystream import Text
 from drystream.core.messages import Chunk, PositionLogprobs
 from drystream.core.token_bytes import TokenBytes
 from drystream.gateway.dialects.openai.chat import ChatRequest
 from drystream.gateway.dialects.openai.completions import CompletionRequest
+from drystream.gateway.output.channels import Arguments
 from drystream.gateway.output.pipeline import Delta, Output
 from harness.clients import replies
 from harness.data import cases
@@ -135,8 +136,8 @@ def test_no_marker_leaks_and_batching_changes_nothing(tiny, name, thinking, tool
     def outline(reply):
         runs = [list(run) for _, run in groupby(reply.events, type)]
         return reply.finish, [
-            [call.arguments for call in run]
-            if isinstance(run[0], ToolCall)
+            [piece.call.arguments for piece in run]
+            if isinstance(run[0], Arguments)
             else (type(run[0]), "".join(e.text for e in run))
             for run in runs
         ]
@@ -158,7 +159,7 @@ def test_no_marker_leaks_and_batching_changes_nothing(tiny, name, thinking, tool
             marker in whole.text for marker in GEMMA_MARKERS + QWEN_MARKERS[2:]
         )
         assert "END" not in "".join(
-            e.text if isinstance(e, Text) else "|" * isinstance(e, ToolCall)
+            e.text if isinstance(e, Text) else "|" * isinstance(e, Arguments)
             for e in whole.events
         )
         calls += len(whole.calls)

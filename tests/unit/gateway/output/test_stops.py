@@ -4,6 +4,7 @@ import pytest
 
 from drystream.core.messages import Chunk, OutputRules, TokenTable
 from drystream.core.token_bytes import TokenBytes
+from drystream.families import Markers
 from drystream.gateway.output.automaton import State
 from drystream.gateway.output.pipeline import Output
 from drystream.gateway.output.stops import StopMatcher
@@ -24,7 +25,7 @@ PIECES = [
     b"aaaa",
 ]
 PIECES += [character.encode() for character in CHARACTERS]
-TOKEN_BYTES = TokenBytes(TokenTable("", PIECES, frozenset(), {}))
+TOKEN_BYTES = TokenBytes(TokenTable("", PIECES, frozenset(), Markers()))
 
 
 def whole_text_search(tokens, stops):

@@ -1,1 +1,1 @@
-"""Reading the text of a call, and repairing it where it has one reading."""
+"""Finds a call among the tokens, holds or streams it, and types its values."""

@@ -1,25 +1,42 @@
 """Finds where a call ends in the text that follows its opener."""
 
+import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+import regex
 
 from drystream.families.common.calls.reading import (
     ANY_BOUNDARY,
+    BREAKS,
     CLOSE,
+    LONGEST_TAG,
     OPEN,
     QUOTE,
+    SPACE,
     TURN_END,
     CallText,
     NeedsMoreText,
     ParsedCalls,
+    UnreadableCall,
     with_repair,
 )
 from drystream.families.common.segments import Call, Json
 
-_LONGEST_TAG = 200
+Opening = Literal["marked", "bare", "loose"]
+"""A bare call has no opener. A loose one has, in plain text, but is in no block."""
+
+_MISSING_OPENER = "its opening marker was missing"
+_MISSING_CLOSER = "its closing marker was missing"
+_REST_OF_A_BLOCK = re.compile(
+    f"(?:{SPACE}{OPEN}[^{CLOSE}]*+{CLOSE})*+{SPACE}[{BREAKS}]"
+)
+_TOOL_NAME = re.compile(r"[\w.:/-]++")
+_NAME_IN_BYTES = rb"[\w.:/\x80-\xff-]{1,128}"
 _REST_OF_A_CALL = re.compile(f"}}|</|{QUOTE}")
 _CLOSER_WITHOUT_OPENER = re.compile(f"[^{OPEN}{CLOSE}]*+{CLOSE}")
 
@@ -34,8 +51,28 @@ class CallRules(NamedTuple):
     """Without one, the next call or the end of the turn closes a call."""
     bare_starts: tuple[bytes, ...]
     """How a bare call, one with no opener, may begin, without whitespace."""
-    starts: tuple[bytes, ...]
-    """How a call may begin after its opener, without whitespace."""
+    starts: tuple[str, ...]
+    """How a call may begin after its opener. `{name}` is any name."""
+    allows_unknown_tools: bool
+    streams: bool
+
+
+class NeedsNextWord(NeedsMoreText):
+    """The call has been read, but if text follows, it was an example."""
+
+
+def match_start(starts: tuple[str, ...], text: bytes) -> regex.Match[bytes] | None:
+    """The text has no whitespace. The match is `partial` if more is needed to tell."""
+    return _any_start(starts).match(text, partial=True)
+
+
+@cache
+def _any_start(starts: tuple[str, ...]) -> regex.Pattern[bytes]:
+    options = []
+    for start in starts:
+        pieces = without_whitespace(start).split(b"{name}")
+        options.append(_NAME_IN_BYTES.join(map(regex.escape, pieces)))
+    return regex.compile(b"|".join(options))
 
 
 class CallExtent(NamedTuple):
@@ -47,13 +84,17 @@ class CallExtent(NamedTuple):
 @dataclass(frozen=True)
 class ExtentFinder:
     rules: CallRules
-    is_bare: bool
+    opening: Opening
     in_thought: bool
     marker_names: dict[int, str]
 
+    @property
+    def is_bare(self) -> bool:
+        return self.opening == "bare"
+
     def by_reading(self, text: str) -> CallExtent:
         """Raises ValueError unless the call reads to its end."""
-        return self._read(self._source(text))
+        return self._without_examples(self._read(self._source(text)), text)
 
     def cannot_be_a_call(self, text: str) -> bool:
         """Whether the reader fails so far from the end that more text will not help."""
@@ -63,7 +104,7 @@ class ExtentFinder:
         except NeedsMoreText:
             return False
         except ValueError:
-            return len(text) - source.position > _LONGEST_TAG
+            return len(text) - source.position > LONGEST_TAG
         return False
 
     def by_markers(self, text: str) -> CallExtent:
@@ -76,8 +117,40 @@ class ExtentFinder:
                 extent = self._read(source)
             except ValueError:
                 continue
-            return CallExtent(extent.calls, min(extent.end, _past_closer(text, end)))
+            extent = extent._replace(end=min(extent.end, _past_closer(text, end)))
+            return self._without_examples(extent, text)
         return CallExtent([], _past_closer(text, last_end))
+
+    def _without_examples(self, extent: CallExtent, text: str) -> CallExtent:
+        """Two kinds of call count only if no text follows them.
+
+        Those are a loose one, and one to a tool that the request lacks.
+        """
+        calls, end = extent
+        following = text[end:].lstrip()[:1]
+        if self.opening == "loose":
+            if _REST_OF_A_BLOCK.match(text, end):
+                calls = _all_with_repair(calls, _MISSING_OPENER)
+            elif following in ("", OPEN) and not text.endswith(TURN_END):
+                raise NeedsNextWord
+            else:
+                calls = []
+        return CallExtent([self._if_allowed(call, following) for call in calls], end)
+
+    def _if_allowed(
+        self, call: Call | UnreadableCall, following: str
+    ) -> Call | UnreadableCall:
+        if isinstance(call, UnreadableCall) or call.name in self.rules.tools:
+            return call
+        has_markers = self.opening == "marked" and _MISSING_CLOSER not in call.repairs
+        is_name = _TOOL_NAME.fullmatch(call.name)
+        if self.rules.allows_unknown_tools and has_markers and is_name:
+            if not following and self.rules.has_closer:
+                raise NeedsNextWord
+            if not following or ANY_BOUNDARY.match(following):
+                return call
+        fields = {"name": call.name, "arguments": call.arguments}
+        return UnreadableCall(json.dumps(fields, ensure_ascii=False))
 
     def _source(self, text: str, is_isolated: bool = False) -> CallText:
         if not self.rules.has_closer:
@@ -87,7 +160,7 @@ class ExtentFinder:
     def _read(self, source: CallText) -> CallExtent:
         calls = self.rules.read(source)
         if self.is_bare and self.rules.has_opener:
-            calls = _all_with_repair(calls, "its opening marker was missing")
+            calls = _all_with_repair(calls, _MISSING_OPENER)
         end = source.position
         if source.skip(CLOSE):
             if source.is_isolated and source.position < len(source.text):
@@ -95,7 +168,7 @@ class ExtentFinder:
             return CallExtent(calls, source.position)
         self._require_end_without_closer(source, end)
         if self.rules.has_closer:
-            calls = _all_with_repair(calls, "its closing marker was missing")
+            calls = _all_with_repair(calls, _MISSING_CLOSER)
         return CallExtent(calls, end)
 
     def _require_end_without_closer(self, source: CallText, end: int) -> None:
@@ -119,7 +192,7 @@ class ExtentFinder:
     def _is_prose(self, text: str) -> bool:
         if not text:
             return False
-        return not _without_whitespace(text).startswith(self.rules.bare_starts)
+        return not without_whitespace(text).startswith(self.rules.bare_starts)
 
     def _possible_ends(self, text: str) -> tuple[int, int]:
         """The earliest and the latest place at which a faulty call may end.
@@ -151,9 +224,10 @@ class ExtentFinder:
         return first, last
 
     def _opens_a_call(self, text: str, opener: int) -> bool:
-        beginning = text[opener + 1 : opener + _LONGEST_TAG]
+        beginning = text[opener + 1 : opener + LONGEST_TAG]
         spelt_out = beginning.translate(self.marker_names)
-        return _without_whitespace(spelt_out).startswith(self.rules.starts)
+        start = match_start(self.rules.starts, without_whitespace(spelt_out))
+        return start is not None and not start.partial
 
 
 def _may_be_data(text: str, closer: int, next_boundary: int) -> bool:
@@ -170,7 +244,7 @@ def _past_closer(text: str, boundary: int) -> int:
     return boundary
 
 
-def _without_whitespace(text: str) -> bytes:
+def without_whitespace(text: str) -> bytes:
     return "".join(text.split()).encode(errors="replace")
 
 

@@ -5,16 +5,22 @@ from contextlib import suppress
 from typing import Any
 
 from drystream.core.json_schema.drafts import json_type
-from drystream.families.common.calls.parameters import Parameters, Types, allows_string
+from drystream.families.common.calls.parameters import (
+    Key,
+    Parameters,
+    Types,
+    allows_string,
+)
+from drystream.families.common.calls.reading import LONGEST_TAG, CallText
 from drystream.families.common.calls.repairs import PYTHON_LITERAL
-from drystream.families.common.calls.values import read_whole_value
+from drystream.families.common.forms.values import JsonReader, read_whole_value
 from drystream.families.common.segments import Call
 
 _JSON_SYNTAX = re.compile(r'[][{}"]')
 
 
 def value_of_text(
-    text: str, key: str, parameters: Parameters, is_string: bool | None
+    text: str, key: Key, parameters: Parameters, is_string: bool | None
 ) -> tuple[Any, list[str]]:
     """A value that was written as plain text, and its repairs.
 
@@ -42,6 +48,29 @@ def value_of_text(
     if types and types <= {"array", "object", "null"} and _JSON_SYNTAX.search(text):
         raise ValueError("the value is broken JSON")
     return text, []
+
+
+def unfinished_value(
+    text: str, key: Key, parameters: Parameters, is_string: bool | None
+) -> Any:
+    """What `value_of_text` will begin with, or None if this text leaves that open."""
+    types = parameters.types(key)
+    may_be_text = allows_string(types)
+    if is_string and may_be_text:
+        return text
+    if parameters.constants(key) and len(text.strip()) < LONGEST_TAG:
+        return None
+    if types == frozenset(["string"]):
+        return text
+    source = CallText(text, {}, is_partial=True)
+    with suppress(ValueError):
+        JsonReader(source).value()
+    is_no_json = len(text) - source.position > LONGEST_TAG
+    if may_be_text and is_no_json:
+        return text
+    if may_be_text and (types or is_string is not False):
+        return None
+    return source.unfinished if isinstance(source.unfinished, list | dict) else None
 
 
 def with_strings_retyped(call: Call, parameters: Parameters) -> Call:

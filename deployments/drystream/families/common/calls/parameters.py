@@ -3,6 +3,7 @@
 Every `$ref`, `anyOf`, `oneOf` and `allOf` is followed.
 """
 
+from copy import copy
 from typing import Any
 
 from drystream.core.json_schema.drafts import (
@@ -19,6 +20,8 @@ _MOST_STEPS = 2000  # references can make a small schema exponentially large
 _DEEPEST = 100
 _OF_UNDECLARED = ("additionalProperties", "unevaluatedProperties")
 
+Key = str | int
+"""A member's name, or an item's index."""
 Types = frozenset[str] | None
 """The JSON types that a value may have. None if the schema does not say."""
 
@@ -33,27 +36,43 @@ class Parameters:
     def __init__(self, root: Json) -> None:
         self._references = ReferenceIndex(root)
         self._steps = 0
+        self._describe([root])
+
+    def inside(self, key: Key) -> "Parameters":
+        """The same for the members or the items of one value."""
+        inner = copy(self)
+        inner._describe(self._schemas(key))
+        return inner
+
+    def _describe(self, schemas: list[Any]) -> None:
         self._declared: dict[str, list[Any]] = {}
         self._undeclared: list[Any] = []
-        for part in self._parts([root]):
+        self._described = self._parts(schemas)
+        for part in self._described:
             for key, schema in properties_of(part).items():
                 self._declared.setdefault(key, []).append(schema)
             self._undeclared += only(part, *_OF_UNDECLARED).values()
             self._undeclared += properties_of(part, "patternProperties").values()
         self.names = self._declared.keys()
 
-    def types(self, key: str) -> Types:
+    def types(self, key: Key) -> Types:
         self._steps = 0
         stated = [self._types(schema, ()) for schema in self._schemas(key)]
         known = [types for types in stated if types is not None]
         return frozenset().union(*known) if known else None
 
-    def constants(self, key: str) -> list[Any]:
+    def constants(self, key: Key) -> list[Any]:
         parts = self._parts(self._schemas(key))
         return [value for part in parts for value in constants_of(part)]
 
-    def _schemas(self, key: str) -> list[Any]:
-        return self._declared.get(key, self._undeclared)
+    def _schemas(self, key: Key) -> list[Any]:
+        if isinstance(key, str):
+            return self._declared.get(key, self._undeclared)
+        schemas: list[Any] = []
+        for part in self._described:
+            own = listed(part.get("prefixItems"))[key : key + 1]
+            schemas += own or only(part, "items").values()
+        return schemas
 
     def _parts(self, schemas: list[Any]) -> list[Json]:
         """These, and all those that they are made of."""

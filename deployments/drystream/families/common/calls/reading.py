@@ -5,9 +5,10 @@ contain.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from drystream.families.common.segments import Call, Json
 
@@ -27,9 +28,12 @@ MARKERS = "\ud800-\udfff"
 
 SPACE = "[\\s\ud900-\ud9ff]*+"
 """A pattern. Between a call's parts, a stray marker counts as whitespace."""
-NAME = f"[^\\s<>{{}}()\\[\\]\"'{MARKERS}]++"
+NAME_CHARACTER = f"[^\\s<>{{}}()\\[\\]\"'`{MARKERS}]"
 ANY_MARKER = re.compile(f"[{MARKERS}]")
 ANY_BOUNDARY = re.compile(f"[{BOUNDARIES}]")
+
+LONGEST_TAG = 200
+DEEPEST = 100
 
 _SPACE = re.compile(SPACE)
 
@@ -49,8 +53,38 @@ class CallText:
 
     Only then can the lost end of a value be inferred.
     """
+    is_partial: bool = False
+    """The model is still writing it."""
     position: int = 0
     repairs: list[str] = field(default_factory=list)
+    finished: list[Call] = field(default_factory=list)
+    end_of_finished: int = 0
+    unfinished: Any = None
+    """Once a reader of a partial text has failed, the call as far as it is certain."""
+
+    @contextmanager
+    def inside(self, so_far: Callable[[Any], Any]) -> Iterator[None]:
+        """Surrounds the reading of a value, in case that fails.
+
+        `so_far` gives the value until then. It gets that of the unfinished value inside
+        it, or None.
+        """
+        try:
+            yield
+        except ValueError:
+            if self.is_partial:
+                self.unfinished = so_far(self.unfinished)
+            raise
+
+    def take_certain_text(self) -> str:
+        """Moves to the end of a partial text, or to what may begin a tag there."""
+        start = self.position
+        text = self.text[start:]
+        tag = text.find("<", max(len(text) - LONGEST_TAG, 0))
+        if tag >= 0:
+            text = text[:tag].rstrip(" \t\r\n]")
+        self.position += len(text)
+        return text
 
     def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         """Moves past the pattern, if it comes next."""
@@ -64,6 +98,10 @@ class CallText:
         if not match:
             raise ValueError(f"expected {pattern.pattern!r}")
         return match
+
+    def expect_boundary(self) -> None:
+        if not ANY_BOUNDARY.match(self.peek()):
+            raise ValueError("a call holds only parameters")
 
     def peek(self) -> str:
         """Moves past whitespace, and gives the next character."""
@@ -91,7 +129,9 @@ class CallText:
         """A call, with the repairs that were noted since the one before."""
         repairs = tuple(dict.fromkeys(self.repairs))
         self.repairs.clear()
-        return Call(name, arguments, repairs)
+        self.finished.append(Call(name, arguments, repairs))
+        self.end_of_finished = self.position
+        return self.finished[-1]
 
 
 class UnreadableCall(NamedTuple):
@@ -101,6 +141,14 @@ class UnreadableCall(NamedTuple):
 
 
 ParsedCalls = list[Call | UnreadableCall]
+
+
+def with_member(members: Json, key: str, unfinished: Any) -> Json:
+    return members if unfinished is None else members | {key: unfinished}
+
+
+def with_item(items: list[Any], unfinished: Any) -> list[Any]:
+    return items if unfinished is None else [*items, unfinished]
 
 
 def with_repair(call: Call, repair: str) -> Call:

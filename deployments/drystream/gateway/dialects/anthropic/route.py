@@ -1,6 +1,5 @@
 """Anthropic's Messages API."""
 
-import json
 import secrets
 from itertools import groupby
 from typing import Any
@@ -11,7 +10,7 @@ from starlette.responses import Response
 
 from drystream.core.messages import Json
 from drystream.errors import DrystreamError
-from drystream.events import Finish, Reasoning, Text, ToolCall
+from drystream.events import Finish, Reasoning, Text
 from drystream.gateway.dialects.anthropic.request import MessagesRequest
 from drystream.gateway.dialects.common.errors import anthropic_error
 from drystream.gateway.dialects.common.openapi import takes
@@ -25,7 +24,7 @@ from drystream.gateway.dialects.common.wire import (
 )
 from drystream.gateway.generation.reply import Reply
 from drystream.gateway.http.body import read_body
-from drystream.gateway.output.channels import Content
+from drystream.gateway.output.channels import Arguments, Content
 from drystream.gateway.output.pipeline import Delta
 
 router = APIRouter(tags=["Anthropic"])
@@ -41,8 +40,8 @@ def _block(content: Content) -> Json:
             return {"type": "thinking", "thinking": text, "signature": ""}
         case Text(text):
             return {"type": "text", "text": text}
-        case ToolCall(call_id, name, arguments):
-            return {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
+        case Arguments(call_id, name):
+            return {"type": "tool_use", "id": call_id, "name": name, "input": {}}
 
 
 def _block_and_delta(content: Content) -> tuple[Json, Json]:
@@ -52,23 +51,25 @@ def _block_and_delta(content: Content) -> tuple[Json, Json]:
             return _block(Reasoning("")), {"type": "thinking_delta", "thinking": text}
         case Text(text):
             return _block(Text("")), {"type": "text_delta", "text": text}
-        case ToolCall(call_id, name, arguments):
-            empty = _block(ToolCall(call_id, name, {}))
-            partial = json.dumps(arguments, ensure_ascii=False)
-            return empty, {"type": "input_json_delta", "partial_json": partial}
+        case Arguments(text=text):
+            return _block(content), {"type": "input_json_delta", "partial_json": text}
 
 
 def _whole_blocks(events: list[Content]) -> list[Json]:
-    """Each call is a block, and so is each run of text or of thought."""
+    """Each run of text or of thought is a block, and so is each finished call.
+
+    An unfinished one has none, since any `input` would be one that a client can run.
+    """
     blocks: list[Json] = []
-    for _, group in groupby(events, type):
+    for kind, group in groupby(events, type):
         run = Delta(0, list(group), [])
-        if calls := run.calls:
-            blocks += map(_block, calls)
-        elif text := run.text:
-            blocks.append(_block(Text(text)))
-        else:
+        if kind is Text:
+            blocks.append(_block(Text(run.text)))
+        elif kind is Reasoning:
             blocks.append(_block(Reasoning(run.reasoning)))
+        for each in run.arguments:
+            if each.call:
+                blocks.append(_block(each) | {"input": each.call.arguments})
     return blocks
 
 

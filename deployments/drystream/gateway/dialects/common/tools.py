@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Literal, NamedTuple
 
+from pydantic_core import from_json
+
 from drystream.core.messages import GRAMMAR_KEYWORD, Grammar, Json
 from drystream.errors import refuse, show
 from drystream.gateway.dialects.fields.base import Lack
@@ -76,6 +78,13 @@ def arguments_as_text(arguments: Json) -> str:
     return json.dumps(arguments, ensure_ascii=False)
 
 
+def text_so_far(unfinished_arguments: str) -> str:
+    """What `arguments_as_text` will begin with, if it finds a text."""
+    members = from_json(unfinished_arguments, allow_partial="trailing-strings")
+    text = members.get(_TEXT_KEY)
+    return text if isinstance(text, str) else ""
+
+
 class ToolChoice(NamedTuple):
     mode: ToolMode = "auto"
     required_tool: str | None = None
@@ -105,4 +114,5 @@ def tool_fields(tools: list[ModelTool], choice: ToolChoice) -> Json:
         },
         "tool_choice": choice.mode,
         "required_tool": choice.required_tool,
+        "excludes_tools": choice.allowed is not None,
     }

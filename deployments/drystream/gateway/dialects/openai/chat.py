@@ -1,6 +1,5 @@
 """OpenAI's chat completions."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable
 
@@ -12,7 +11,6 @@ from starlette.responses import Response
 from drystream.core.messages import Chat, Json, Request
 from drystream.core.sampling import Integer
 from drystream.errors import refuse
-from drystream.events import ToolCall
 from drystream.gateway.dialects.common.message_parts import history_warnings
 from drystream.gateway.dialects.common.openapi import takes
 from drystream.gateway.dialects.common.tools import (
@@ -32,6 +30,7 @@ from drystream.gateway.dialects.openai.tools import (
     read_tool_choice,
 )
 from drystream.gateway.generation.reply import Reply
+from drystream.gateway.output.channels import Arguments
 from drystream.gateway.output.pipeline import Delta, Logprob
 from drystream.gateway.output.warning import ReplyWarning
 
@@ -122,35 +121,41 @@ class _ChatWriter(OpenAIWriter):
         return choice
 
     def _content(self, delta: Delta, whole: bool) -> Json:
-        calls = delta.calls
+        pieces = filter(self._can_be_sent, delta.arguments)
+        entries = [self._call_entry(delta.index, piece, whole) for piece in pieces]
         message: Json = {}
         if whole:
             message["role"] = "assistant"
-            message["content"] = None if calls else ""
+            message["content"] = None if entries else ""
         if reasoning := delta.reasoning:
             message["reasoning_content"] = reasoning
         if text := delta.text:
             message["content"] = text
-        if calls and self._in_older_form:
-            message["function_call"] = _call_entry(calls[0])["function"]
-        elif calls:
-            message["tool_calls"] = self._tool_calls(delta.index, calls, whole)
+        if entries and self._in_older_form:
+            message["function_call"] = entries[0]["function"]
+        elif entries:
+            message["tool_calls"] = entries
         if whole:
             return {"message": message}
         return {"delta": message}
 
-    def _tool_calls(
-        self, choice: int, calls: list[ToolCall], whole: bool
-    ) -> list[Json]:
-        """In a stream, each call has its position among its choice's calls."""
-        entries = []
-        for call in calls:
-            entry = _call_entry(call, call.name in self._custom_tools)
-            if not whole:
-                entry = {"index": self._call_counts[choice]} | entry
-            entries.append(entry)
+    def _can_be_sent(self, piece: Arguments) -> bool:
+        """A part of a custom tool's text would pass for all of it."""
+        return piece.name not in self._custom_tools or piece.call is not None
+
+    def _call_entry(self, choice: int, piece: Arguments, whole: bool) -> Json:
+        """In a stream, each has its call's position among its choice's calls."""
+        entry: Json = {} if whole else {"index": self._call_counts[choice]}
+        if piece.call:
             self._call_counts[choice] += 1
-        return entries
+        if piece.call and piece.name in self._custom_tools:
+            text = arguments_as_text(piece.call.arguments)
+            custom = {"name": piece.name, "input": text}
+            return entry | {"id": piece.id, "type": "custom", "custom": custom}
+        if not piece.is_first:
+            return entry | {"function": {"arguments": piece.text}}
+        function = {"name": piece.name, "arguments": piece.text}
+        return entry | {"id": piece.id, "type": "function", "function": function}
 
     def _logprobs(self, delta: Delta) -> Json:
         entries = []
@@ -160,15 +165,6 @@ class _ChatWriter(OpenAIWriter):
             entry["top_logprobs"] = map(_logprob_entry, logprob.top)
             entries.append(entry)
         return {"content": entries}
-
-
-def _call_entry(call: ToolCall, is_custom: bool = False) -> Json:
-    if is_custom:
-        custom = {"name": call.name, "input": arguments_as_text(call.arguments)}
-        return {"id": call.id, "type": "custom", "custom": custom}
-    arguments = json.dumps(call.arguments, ensure_ascii=False)
-    function = {"name": call.name, "arguments": arguments}
-    return {"id": call.id, "type": "function", "function": function}
 
 
 def _logprob_entry(logprob: Logprob) -> Json:

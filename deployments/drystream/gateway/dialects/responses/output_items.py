@@ -1,14 +1,13 @@
 """One item of a response's `output`, and the events that stream it."""
 
-import json
 import secrets
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from drystream.core.messages import Json
-from drystream.events import ToolCall
-from drystream.gateway.dialects.common.tools import arguments_as_text
-from drystream.gateway.dialects.responses.tools import Tool
+from drystream.gateway.dialects.common.tools import arguments_as_text, text_so_far
+from drystream.gateway.dialects.responses.tools import ToolAddress
+from drystream.gateway.output.channels import Arguments
 
 
 class OutputItem(ABC):
@@ -28,6 +27,10 @@ class OutputItem(ABC):
     @abstractmethod
     def _members(self, text: str) -> Json: ...
 
+    @property
+    def is_safe_to_show(self) -> bool:
+        return True
+
     def to_json(self) -> Json:
         text = "".join(self._pieces)
         return {"id": self._id, **self._members(text), "status": self._status}
@@ -41,6 +44,8 @@ class OutputItem(ABC):
 
     def close(self, status: str) -> list[Json]:
         self._status = status
+        if not self.is_safe_to_show:
+            return []
         text = "".join(self._pieces)
         return [*self._text_done_events(text), self._item_event("done")]
 
@@ -116,36 +121,49 @@ class ReasoningItem(_ContentItem):
         return {"type": "reasoning_text", "text": text}
 
 
-class _CallItem(OutputItem):
+class CallItem(OutputItem):
     kind: ClassVar[str]
 
-    def __init__(self, index: int, call: ToolCall, tool: Tool) -> None:
+    def __init__(self, index: int, call_id: str, address: ToolAddress) -> None:
         super().__init__(index)
-        self._head = {"type": self.kind, "call_id": call.id, "name": tool.address.name}
-        if tool.address.namespace:
-            self._head["namespace"] = tool.address.namespace
+        self._head = {"type": self.kind, "call_id": call_id, "name": address.name}
+        if address.namespace:
+            self._head["namespace"] = address.namespace
 
     def _members(self, text: str) -> Json:
         return self._head | {self.text_key: text}
 
+    @abstractmethod
+    def add_arguments(self, piece: Arguments) -> list[Json]: ...
 
-class _FunctionCallItem(_CallItem):
+
+class FunctionCallItem(CallItem):
     kind = "function_call"
     id_prefix = "fc"
     event_prefix = "response.function_call_arguments"
     text_key = "arguments"
 
+    def add_arguments(self, piece: Arguments) -> list[Json]:
+        return [self.add(piece.text)]
 
-class _CustomCallItem(_CallItem):
+
+class CustomCallItem(CallItem):
     kind = "custom_tool_call"
     id_prefix = "ctc"
     event_prefix = "response.custom_tool_call_input"
     text_key = "input"
+    _arguments = ""
 
+    @property
+    def is_safe_to_show(self) -> bool:
+        """A part of its text would pass for all of it."""
+        return self._status == "completed"
 
-def call_item(index: int, call: ToolCall, tool: Tool) -> tuple[OutputItem, str]:
-    """Returns the empty item for a call, and the text to add to it."""
-    if tool.takes_text:
-        return _CustomCallItem(index, call, tool), arguments_as_text(call.arguments)
-    arguments = json.dumps(call.arguments, ensure_ascii=False)
-    return _FunctionCallItem(index, call, tool), arguments
+    def add_arguments(self, piece: Arguments) -> list[Json]:
+        self._arguments += piece.text
+        if piece.call:
+            text = arguments_as_text(piece.call.arguments)
+        else:
+            text = text_so_far(self._arguments)
+        unsent = text[sum(map(len, self._pieces)) :]
+        return [self.add(unsent)] if unsent or piece.call else []

@@ -11,19 +11,22 @@ from starlette.responses import Response
 
 from drystream.core.messages import Json
 from drystream.errors import DrystreamError
-from drystream.events import Finish, Text, ToolCall
+from drystream.events import Finish, Text
 from drystream.gateway.dialects.common.errors import openai_error
 from drystream.gateway.dialects.common.openapi import takes
 from drystream.gateway.dialects.common.wire import Writer, event, respond
 from drystream.gateway.dialects.responses.output_items import (
+    CallItem,
+    CustomCallItem,
+    FunctionCallItem,
     MessageItem,
     OutputItem,
     ReasoningItem,
-    call_item,
 )
 from drystream.gateway.dialects.responses.request import ResponsesRequest
+from drystream.gateway.dialects.responses.tools import ToolAddress
 from drystream.gateway.generation.reply import Reply
-from drystream.gateway.output.channels import Content
+from drystream.gateway.output.channels import Arguments, Content
 from drystream.gateway.output.pipeline import Delta
 
 router = APIRouter(tags=["OpenAI"])
@@ -87,17 +90,24 @@ class _ResponseWriter(Writer):
             yield from self._finish(delta.finish)
 
     def _write(self, content: Content) -> Iterator[Json]:
-        if isinstance(content, ToolCall):
-            tool = self._tools[content.name]
-            item, text = call_item(len(self._items), content, tool)
-            yield from self._begin(item)
-            yield item.add(text)
-            yield from self._close_item("completed")
+        if isinstance(content, Arguments):
+            yield from self._write_arguments(content)
             return
         kind = MessageItem if isinstance(content, Text) else ReasoningItem
         if not isinstance(self._open_item, kind):
             yield from self._begin(kind(len(self._items)))
         yield self._items[-1].add(content.text)
+
+    def _write_arguments(self, piece: Arguments) -> Iterator[Json]:
+        if piece.is_first:
+            tool = self._tools.get(piece.name)
+            address = tool.address if tool else ToolAddress("", piece.name)
+            kind = CustomCallItem if tool and tool.takes_text else FunctionCallItem
+            yield from self._begin(kind(len(self._items), piece.id, address))
+        assert isinstance(self._open_item, CallItem)
+        yield from self._open_item.add_arguments(piece)
+        if piece.call:
+            yield from self._close_item("completed")
 
     def _begin(self, item: OutputItem) -> Iterator[Json]:
         yield from self._close_item("completed")
@@ -123,7 +133,7 @@ class _ResponseWriter(Writer):
         yield {"type": f"response.{status}", "response": response} | self._notes()
 
     def _final_response(self, status: str) -> Json:
-        output = [item.to_json() for item in self._items]
+        output = [item.to_json() for item in self._items if item.is_safe_to_show]
         return self._response | {"status": status, "output": output}
 
     def _usage(self, finish: Finish) -> Json:

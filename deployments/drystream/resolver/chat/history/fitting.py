@@ -36,6 +36,7 @@ _ORDER = (
     *(recast("system", "user", place) for place in Place),
     reshape.orphans_as_questions,
     reshape.late_results_as_questions,
+    reshape.results_in_call_order,
     reshape.calls_as_text,
     reshape.results_as_questions,
     reshape.text_before_answered_calls,
@@ -46,11 +47,13 @@ _ORDER = (
     reshape.system_into_last_question,
     *_THOUGHT_FORMS,
     reshape.blank_for_empty_answers,
+    reshape.ids_with_names,
     *_CALL_FORMS,
 )
 
 _SYSTEM = "zqsystem"
 _INSTRUCTION = "zqinstruction"
+_CALLEE = "zqcallee"
 _RESULT = "zqresult"
 _REMARK = "zqremark"
 _THOUGHT = "zqthought"
@@ -168,6 +171,7 @@ class History:
                 self._learn(one_call, [value], as_text)
             return
         self._learn(_tool_loop(_VALUES), _VALUES, [reshape.one_call_at_a_time])
+        self._learn_ids()
 
         remarked = _tool_loop([value], content=_REMARK)
         # A message more may upset a template only later, when it counts the turns.
@@ -177,6 +181,17 @@ class History:
             self._learn(answered, [_REMARK], [reshape.text_before_answered_calls])
         if not self._shows(remarked, [_REMARK]):
             self._call_opening = remarks.opening_of_a_call(self._text, one_call)
+
+    def _learn_ids(self) -> None:
+        question, calls, first, second = _tool_loop(_VALUES)
+        as_it_was = self._text([question, calls, first, second])
+        if self._text([question, calls, second, first]) == as_it_was:
+            self._rewrites.append(reshape.results_in_call_order)
+
+        calls["tool_calls"][0]["function"]["name"] = _CALLEE
+        self._learn(
+            [question, calls, first, second], [_CALLEE], [reshape.ids_with_names]
+        )
 
     def _learn_thoughts(self) -> None:
         before_call = _tool_loop(_VALUES[:1], reasoning_content=_THOUGHT)

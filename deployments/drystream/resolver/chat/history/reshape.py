@@ -10,7 +10,7 @@ import re
 import string
 from collections import defaultdict, deque
 from collections.abc import Callable
-from itertools import groupby
+from itertools import count, groupby
 
 from drystream.core.json_schema.drafts import without
 from drystream.core.messages import Json
@@ -56,6 +56,41 @@ def short_ids(message: Json) -> Json:
         calls = [call | {"id": _short_id(call["id"])} for call in message["tool_calls"]]
         return message | {"tool_calls": calls}
     return message
+
+
+def ids_with_names(messages: Messages) -> Messages:
+    """For a template that shows a call's tool only in its ID, as Kimi K2's does."""
+    numbers = count()
+    new_ids: dict[str, str] = {}
+    rewritten = []
+    for message in messages:
+        if message["role"] == "tool":
+            old_id = message.get("tool_call_id", "")
+            message = message | {"tool_call_id": new_ids.get(old_id, old_id)}
+        elif "tool_calls" in message:
+            calls = []
+            for call in message["tool_calls"]:
+                new_id = f"functions.{call['function']['name']}:{next(numbers)}"
+                new_ids[call["id"]] = new_id
+                calls.append(call | {"id": new_id})
+            message = message | {"tool_calls": calls}
+        rewritten.append(message)
+    return rewritten
+
+
+def results_in_call_order(messages: Messages) -> Messages:
+    """For a template in which only its position tells whose result it is."""
+    positions: dict[str, int] = {}
+    rewritten: Messages = []
+    for is_result, group in groupby(messages, lambda each: each["role"] == "tool"):
+        run = list(group)
+        if not is_result:
+            calls = run[-1].get("tool_calls", [])
+            positions = {call["id"]: index for index, call in enumerate(calls)}
+        elif all(result.get("tool_call_id") in positions for result in run):
+            run.sort(key=lambda result: positions[result["tool_call_id"]])
+        rewritten += run
+    return rewritten
 
 
 @_each_message

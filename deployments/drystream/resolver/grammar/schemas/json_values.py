@@ -94,7 +94,7 @@ class JsonValues:
 
     def _array(self, branch: Branch) -> str:
         least, most = branch.counts("Items")
-        entries = [self.value(schemas) for schemas in branch.of_items()]
+        entries = [self._item(schemas) for schemas in branch.of_items()]
         if NOTHING in entries:
             most = min(most, entries.index(NOTHING))
         if least > most:
@@ -107,6 +107,9 @@ class JsonValues:
             rest = self._lark.rule(more if index < least else any_of([more, EMPTY]))
         contents = in_turn(entries[0], rest) if most else NOTHING
         return self._in_brackets("[]", contents, may_be_empty=not least)
+
+    def _item(self, schemas: list[Subschema]) -> str:
+        return self.value(schemas)
 
     def _more(self, entry: str, least: int, most: float) -> str:
         if not most:

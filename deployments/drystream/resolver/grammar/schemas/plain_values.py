@@ -1,4 +1,4 @@
-"""The two syntaxes whose strings have no escapes: Gemma's, and tagged arguments."""
+"""The syntaxes whose strings have no escapes: Gemma's, elements, and tags."""
 
 import re
 
@@ -6,6 +6,7 @@ from llguidance import regex_to_lark
 
 from drystream.core import expressions
 from drystream.families import ArgumentTags
+from drystream.families.common.forms.elements import ITEM
 from drystream.resolver.grammar.reading.regex import read_regex
 from drystream.resolver.grammar.schemas.branches import Branch, BranchFinder, Subschema
 from drystream.resolver.grammar.schemas.json_values import (
@@ -28,29 +29,62 @@ _WORD = r"""[^{}\[\](),:="'\u201c<>\s\x1c-\x1f]+"""
 _BARE_KEY = f"{_WORD}( {_WORD})*"
 
 
-class TokenQuotedValues(JsonValues):
-    """As JSON, but its keys are bare and sorted, and its quote is a token."""
+class _TokenDelimitedValues(JsonValues):
+    """A string has no escapes, since a token of its own ends it."""
 
     bare_key = _BARE_KEY
 
     def __init__(
-        self, lark: LarkWriter, finder: BranchFinder, quote: int, quote_text: str
+        self, lark: LarkWriter, finder: BranchFinder, token: int, token_text: str
     ) -> None:
         super().__init__(lark, finder, spaces=0)
-        self._quote = f"<[{quote}]>"
-        self._quote_text = quote_text
-
-    def _listed_strings(self, texts: list[str]) -> str:
-        return in_turn(self._quote, self._lark.literals(texts), self._quote)
+        self._token = f"<[{token}]>"
+        self._token_text = token_text
 
     def _string(self, branch: Branch) -> str:
-        text = ANY_TEXT
-        if demands := plain_string(branch):
-            # Where the string may not end yet, the quote would pass as its text.
-            text = self._lark.terminal([*demands, _without(self._quote_text)])
         if grammar := grammar_of(branch):
-            text = self._lark.expression(grammar)
-        return in_turn(self._quote, text, self._quote)
+            return self._lark.expression(grammar)
+        if demands := plain_string(branch):
+            # Where the string may not end yet, the token would pass as its text.
+            return self._lark.terminal([*demands, _without(self._token_text)])
+        return ANY_TEXT
+
+
+class ElementValues(_TokenDelimitedValues):
+    """Each member and each item is an element, with the token before both its tags."""
+
+    def __init__(
+        self, lark: LarkWriter, finder: BranchFinder, token: int, token_text: str
+    ) -> None:
+        super().__init__(lark, finder, token, token_text)
+        self._comma = EMPTY
+
+    def _listed_strings(self, texts: list[str]) -> str:
+        return self._lark.literals(texts)
+
+    def _in_brackets(self, brackets: str, contents: str, may_be_empty: bool) -> str:
+        return any_of([contents, EMPTY]) if may_be_empty else contents
+
+    def _item(self, schemas: list[Subschema]) -> str:
+        return self._member(quoted(ITEM), schemas)
+
+    def _member(self, key: str, schemas: list[Subschema]) -> str:
+        opening = self._lark.terminal([in_turn(quoted("<"), key, quoted(">"))])
+        closing = self._lark.terminal([in_turn(quoted("</"), key, quoted(">"))])
+        value = self.value(schemas)
+        return self._lark.rule(
+            in_turn(self._token, opening, value, self._token, closing)
+        )
+
+
+class TokenQuotedValues(_TokenDelimitedValues):
+    """As JSON, but its keys are bare and sorted, and its quote is the token."""
+
+    def _listed_strings(self, texts: list[str]) -> str:
+        return in_turn(self._token, self._lark.literals(texts), self._token)
+
+    def _string(self, branch: Branch) -> str:
+        return in_turn(self._token, super()._string(branch), self._token)
 
     def _in_order(self, names: list[str]) -> list[str]:
         return sorted(names, key=str.lower)
@@ -122,13 +156,4 @@ def _regex(pattern: str) -> str:
 
 
 def _without(tag: str) -> str:
-    """Any text that does not hold this tag, whose first character is in it only once.
-
-    Lark's `~` is shorter, but beside a long `maxLength` it exhausts the lexer.
-    """
-    first, *others = [rf"\x{{{ord(each):x}}}" for each in tag]
-    departure = ""
-    for expected in reversed(others):
-        goes_on = f"|{expected}{departure}" if departure else ""
-        departure = f"([^{first}{expected}][^{first}]*{goes_on})?"
-    return f"/[^{first}]*({first}{departure})*/"
+    return f"/{expressions.pattern_without(tag)}/"

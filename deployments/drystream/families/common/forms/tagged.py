@@ -3,78 +3,149 @@
 A value is not escaped, so it may hold any of those tags.
 """
 
+import html
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from itertools import combinations
+from typing import NamedTuple
 
-from drystream.families.common.calls.parameter_types import value_of_text
+from drystream.families.common.calls.parameter_types import (
+    unfinished_value,
+    value_of_text,
+)
 from drystream.families.common.calls.parameters import Parameters
 from drystream.families.common.calls.reading import (
     ANY_BOUNDARY,
     BOUNDARIES,
     CLOSE,
+    MARKERS,
     OPEN,
     SPACE,
     CallText,
     NeedsMoreText,
+    ParsedCalls,
+    with_member,
 )
 from drystream.families.common.calls.repairs import MISSING_TAG
+from drystream.families.common.forms.form import (
+    ArgumentTags,
+    CallForm,
+    head_pattern,
+    pattern_of,
+)
 from drystream.families.common.segments import Call, Json
 
 _LAST_TAG = re.compile(r"</(?P<name>[\w.-]++)>\s*+\Z")
 _LONGEST_INDENT = 32
 _SHORTEST_REMNANT = 3
-_BOOLEANS = {"true": True, "false": False}
+
+
+class _ArgumentLayout(NamedTuple):
+    before_key: str
+    before_value: str
+    after_value: str
+
+    @classmethod
+    def of(cls, layout: str) -> "_ArgumentLayout":
+        return cls(*re.split(r"\{key\}|\{value\}", layout))
 
 
 @dataclass(frozen=True)
-class Tags:
-    """One family's tags. All are patterns, but for `close_texts`."""
+class Tagged(CallForm):
+    argument: str
+    """The layout of one, with `{key}`, `{value}` and perhaps `{type}`.
 
-    head: str
-    """Begins a call, with the group `name`."""
-    open: str
-    """Begins a value, with the group `key`.
-
-    It also has the group `string` if the model says whether the value is one.
+    Newlines beside the value are part of the tags.
     """
-    close_texts: tuple[str, ...]
-    tail: str
-    """Ends the call, before its closing marker."""
-    close_before_lost_key: str
-    """A closing tag as it would look if the next value had lost its opening one."""
-    values_have_own_lines: bool = False
+    other_arguments: tuple[str, ...] = ()
+    """These are read too, but no grammar allows them."""
+    types: tuple[str, ...] = ()
+    """The words for `{type}`. The first is that of a string."""
 
-    @cached_property
-    def patterns(self) -> "_TagPatterns":
-        return _TagPatterns(self)
+    @property
+    def values_have_own_lines(self) -> bool:
+        return "\n{value}\n" in self.argument
+
+    @property
+    def tags(self) -> ArgumentTags:
+        before_key, before_value, after_value = _ArgumentLayout.of(self.argument)
+        own_line = "\n" * self.values_have_own_lines
+        opening = _loosely(before_value.removesuffix(own_line)) + own_line
+        closing = own_line + _loosely(after_value.removeprefix(own_line))
+        placeholder = _loosely("{type}")
+        before_string = opening.replace(placeholder, "".join(self.types[:1]))
+        before_other = opening.replace(placeholder, f"({'|'.join(self.types[1:])})")
+        close = after_value.strip()
+        return ArgumentTags(before_key, close, before_string, before_other, closing)
+
+    def bare_starts(self, closer: str) -> list[str]:
+        starts = super().bare_starts(closer)
+        if "{name}\n" in starts:
+            # A name alone may be any word.
+            starts.remove("{name}\n")
+            starts += ["{name}" + tag for tag in (self.tags.before_key, closer)]
+        return starts
+
+    def read(self, source: CallText) -> ParsedCalls:
+        calls: ParsedCalls = [_TaggedReader(source, self).read()]
+        while source.peek() == "<":
+            source.repairs.append("it shared its markers with another call")
+            calls.append(_TaggedReader(source, self).read())
+        return calls
+
+
+def _loosely(piece: str) -> str:
+    """A piece of a layout as a pattern that llguidance can read too."""
+    return re.sub(r"[][\\.^$*+?{}|()]", r"\\\g<0>", piece).replace("\n", "\n?")
 
 
 class _TagPatterns:
-    """What a reader searches for, compiled once for each family."""
+    """What a reader searches for."""
 
-    def __init__(self, tags: Tags) -> None:
-        close = "|".join(map(re.escape, tags.close_texts))
+    def __init__(self, form: Tagged) -> None:
+        layouts = list(map(_ArgumentLayout.of, (form.argument, *form.other_arguments)))
+        self.close_texts = tuple({each.after_value.strip(): 0 for each in layouts})
+        before_key = pattern_of(each.before_key for each in layouts)
+        after_key = pattern_of(each.before_value.strip("\n") for each in layouts)
+        opening = rf"{before_key}(?P<key>[^<>\n{MARKERS}]+?){after_key}"
+        close = pattern_of(self.close_texts)
+        tail = re.escape(form.tail.strip())
         boundary = f"[{BOUNDARIES}]"
-        if tags.tail:
-            after_tail = f"{boundary}|{tags.head}"
-            last_tail = rf"{tags.tail}{SPACE}{boundary}\Z"
+        self.head = head_pattern(form.heads)
+        if tail:
+            after_tail = f"{boundary}|{self.head.pattern}"
+            last_tail = rf"{tail}{SPACE}{boundary}\Z"
         else:
             after_tail = boundary
             last_tail = rf"{CLOSE}\Z"
-        self.head = re.compile(SPACE + tags.head)
-        self.open = re.compile(SPACE + tags.open)
-        self.bare_open = re.compile(tags.open)
+        self.open = re.compile(SPACE + opening)
+        self.bare_open = re.compile(opening)
         self.close = re.compile(close)
-        self.tail = re.compile(SPACE + tags.tail)
-        self.any_tag = re.compile(f"(?P<close>{close})|{tags.open}|(?P<call>{OPEN})")
-        self.end = re.compile(f"{SPACE}{tags.tail}{SPACE}(?:{after_tail})")
-        self.isolated_end = re.compile(rf"{SPACE}(?:{tags.tail})?{SPACE}{boundary}\Z")
+        self.tail = re.compile(SPACE + tail) if tail else None
+        self.any_tag = re.compile(f"(?P<close>{close})|{opening}|(?P<call>{OPEN})")
+        self.end = re.compile(f"{SPACE}{tail}{SPACE}(?:{after_tail})")
+        self.isolated_end = re.compile(rf"{SPACE}(?:{tail})?{SPACE}{boundary}\Z")
         self.last_tail = re.compile(last_tail)
-        self.close_before_lost_key = re.compile(tags.close_before_lost_key)
-        self.remnants = tuple(_remnants(tags.close_texts))
+        self.close_before_lost_key = re.compile(_before_lost_key(form, close))
+        self.remnants = tuple(_remnants(self.close_texts))
+
+
+_patterns_of = cache(_TagPatterns)
+
+
+def _before_lost_key(form: Tagged, close: str) -> str:
+    """A closing tag as it would look if the next value had lost its opening one."""
+    before_key, before_value, after_value = _ArgumentLayout.of(form.argument)
+    if form.values_have_own_lines:
+        word = max(re.findall(r"\w*", before_key), key=len)
+        return rf"(?<=\n){close}\n(?:\n|[^\n]{{0,9}}(?:{word}|<=))"
+    tags = re.findall(r"<[^<>]++>", before_key + before_value)
+    if before_key in tags:
+        # The key has tags of its own, and one of them would be left.
+        return rf"{close}\s*+[^<\n]*+\s*+{pattern_of(tags)}"
+    return close + "\n" * after_value.endswith("\n")
 
 
 def _remnants(tags: Iterable[str]) -> Iterator[str]:
@@ -86,13 +157,13 @@ def _remnants(tags: Iterable[str]) -> Iterator[str]:
                 yield remnant
 
 
-class TaggedReader:
+class _TaggedReader:
     """Reads one call. Raises ValueError where the text has no reading, or two."""
 
-    def __init__(self, source: CallText, tags: Tags) -> None:
+    def __init__(self, source: CallText, form: Tagged) -> None:
         self._source = source
-        self._tags = tags
-        self._patterns = tags.patterns
+        self._form = form
+        self._patterns = _patterns_of(form)
         self._name = source.expect(self._patterns.head)["name"]
         self._parameters = Parameters(source.tools.get(self._name, {}))
         self._arguments: Json = {}
@@ -100,23 +171,36 @@ class TaggedReader:
         self._lost_keys = 0
 
     def read(self) -> Call:
-        while opening := self._source.take(self._patterns.open):
-            self._read_argument(opening)
-        self._read_tail()
+        with self._source.inside(self._call_so_far):
+            while opening := self._source.take(self._patterns.open):
+                self._read_argument(opening)
+            self._read_tail()
         if 0 < self._lost_keys <= self._count_absent_parameters():
             raise ValueError("a value may hold another, which lost its name")
         return self._source.call(self._name, self._arguments)
 
+    def _call_so_far(self, arguments: Json | None) -> Call:
+        return Call(self._name, arguments or self._arguments)
+
     def _read_argument(self, opening: re.Match[str]) -> None:
         key = self._key(opening)
-        if key != opening["key"]:
+        if key not in (opening["key"], html.unescape(opening["key"])):
             self._source.repairs.append("a parameter's name was in quotes")
-        is_string = _BOOLEANS.get(opening.groupdict().get("string", ""))
-        text = self._value_text(key)
+        kind = opening.groupdict().get("type")
+        is_string = kind == self._form.types[0] if kind in self._form.types else None
+        with self._source.inside(lambda _: self._with_unfinished(key, is_string)):
+            text = self._value_text(key)
         value, repairs = value_of_text(text, key, self._parameters, is_string)
         self._source.repairs += repairs
         if self._arguments.setdefault(key, value) != value:
             raise ValueError("a parameter has two values")
+
+    def _with_unfinished(self, key: str, is_string: bool | None) -> Json:
+        text = self._source.take_certain_text()
+        if self._form.values_have_own_lines:
+            text = text.removeprefix("\n")
+        value = unfinished_value(text, key, self._parameters, is_string)
+        return with_member(self._arguments, key, value)
 
     def _count_absent_parameters(self) -> int:
         """A schema that names no parameter is taken to have room for one more."""
@@ -126,9 +210,8 @@ class TaggedReader:
 
     def _read_tail(self) -> None:
         source = self._source
-        if not self._tags.tail:
-            if not ANY_BOUNDARY.match(source.peek()):
-                raise ValueError("a call holds only parameters")
+        if not self._patterns.tail:
+            source.expect_boundary()
         elif not source.take(self._patterns.tail):
             if source.peek() != CLOSE:
                 raise ValueError("the call may not be complete")
@@ -136,8 +219,9 @@ class TaggedReader:
 
     def _key(self, opening: re.Match[str]) -> str:
         key = opening["key"]
-        if key in self._parameters.names:
-            return key
+        for spelling in (key, html.unescape(key)):
+            if spelling in self._parameters.names:
+                return spelling
         return key.strip().strip("\"'")
 
     def _value_text(self, key: str) -> str:
@@ -175,7 +259,7 @@ class TaggedReader:
         return self._unclosed_value(key, start, tail.start())
 
     def _is_on_own_lines(self, start: int) -> bool:
-        if not self._tags.values_have_own_lines:
+        if not self._form.values_have_own_lines:
             return False
         return self._source.text.startswith("\n", start)
 
@@ -224,8 +308,8 @@ class TaggedReader:
 
     def _closed_value(self, start: int, close: re.Match[str]) -> str:
         text = self._trimmed(self._source.text[start : close.start()])
-        endings = self._tags.close_texts
-        if self._tags.values_have_own_lines:
+        endings = self._patterns.close_texts
+        if self._form.values_have_own_lines:
             endings = tuple("\n" + tag for tag in endings)
         if text.endswith(endings) and not self._patterns.bare_open.search(text):
             raise ValueError("the closing tag may have been written twice")
@@ -248,7 +332,7 @@ class TaggedReader:
             return self._trimmed(text[: last_tag.start()])
         if text.rstrip().endswith(patterns.remnants):
             raise ValueError("that may be a part of the closing tag")
-        if not self._tags.values_have_own_lines:
+        if not self._form.values_have_own_lines:
             if self._tags_are_on_lines():
                 return text.removesuffix("\n")
             return text
@@ -262,6 +346,6 @@ class TaggedReader:
         return head is not None and self._source.text.startswith("\n", head.end())
 
     def _trimmed(self, text: str) -> str:
-        if self._tags.values_have_own_lines:
+        if self._form.values_have_own_lines:
             return text.removeprefix("\n").removesuffix("\n")
         return text

@@ -6,16 +6,20 @@ That includes Python's literals, other quotes, raw newlines and a lost brace.
 import json
 import math
 import re
+from contextlib import suppress
 from typing import Any, ClassVar
 
 from drystream.families.common.calls.reading import (
     ANY_BOUNDARY,
     ANY_MARKER,
     CLOSE,
+    DEEPEST,
     MARKERS,
     SPACE,
     CallText,
     NeedsMoreText,
+    with_item,
+    with_member,
 )
 from drystream.families.common.calls.repairs import (
     MISSING_BRACE,
@@ -26,7 +30,6 @@ from drystream.families.common.calls.repairs import (
 )
 from drystream.families.common.segments import Json
 
-_DEEPEST = 200
 _MEMBER = re.compile(r"""[,{]\s*+["']?[\w.-]++["']?\s*+[:=]""")
 _END_OF_PROSE = re.compile(r"[\w.!?/*)%]")
 _PYTHON_CONSTANTS = {"True": True, "False": False, "None": None}
@@ -35,12 +38,14 @@ _SCALAR = re.compile(
     r"|true|false|null|True|False|None)"
     rf"(?=\s*+(?:[,\]}})]|(?!\ud803)[{MARKERS}]|\Z))"
 )
+_QUOTES = {'"': '"', "'": "'", "\u201c": "\u201d"}
 _STRINGS = {
     opening: re.compile(
-        rf"{opening}([^{closing}\\]*+(?:\\.[^{closing}\\]*+)*){closing}", re.DOTALL
+        rf"{opening}([^{closing}\\]*+(?:\\.[^{closing}\\]*+)*+)({closing})?", re.DOTALL
     )
-    for opening, closing in ('""', "''", "\u201c\u201d")
+    for opening, closing in _QUOTES.items()
 }
+_UNFINISHED_ESCAPE = re.compile(r"(?i:\\ud[89ab]..)?(?:\\[ux][0-9a-fA-F]{0,3})?\Z")
 _BARE_KEY = re.compile(r"[A-Za-z_][\w.-]*+")
 _ESCAPE_OR_QUOTE = re.compile(r'\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\.|"', re.DOTALL)
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f]")
@@ -68,7 +73,9 @@ class JsonReader:
             return self._items()
         if scalar := source.take(_SCALAR):
             return self._scalar(scalar[0])
-        text = self._string()
+        start = source.position
+        with source.inside(lambda _: self._unfinished_string(start)):
+            text = self._string()
         if text.rstrip().endswith((":", ",", "[")):
             self._may_have_swallowed_syntax = True
         return text
@@ -77,39 +84,42 @@ class JsonReader:
         """Reads an object, from just after its opening brace."""
         source = self._source
         members: Json = {}
+        key = ""
         self._enter(closer)
-        while not source.skip(closer):
-            key = self._key()
-            if not source.skip(self.key_separators):
-                raise ValueError("a key has no value")
-            value = self.value()
-            if members.setdefault(key, value) != value:
-                raise ValueError("a key has two values")
-            if source.peek() == CLOSE:
-                source.infer(MISSING_BRACE)
-                break
-            self._pass_comma(closer)
+        with source.inside(lambda value: with_member(members, key, value)):
+            while not source.skip(closer):
+                key = self._key()
+                if not source.skip(self.key_separators):
+                    raise ValueError("a key has no value")
+                value = self.value()
+                if members.setdefault(key, value) != value:
+                    raise ValueError("a key has two values")
+                if source.peek() == CLOSE:
+                    source.infer(MISSING_BRACE)
+                    break
+                self._pass_comma(closer)
         self._closers.pop()
         return members
 
     def _items(self) -> list[Any]:
         source = self._source
-        items = []
+        items: list[Any] = []
         self._enter("]")
-        while not source.skip("]"):
-            item = self.value()
-            items.append(item)
-            is_last = _LAST_BRACES.match(source.text, source.position)
-            if is_last and not isinstance(item, list | dict):
-                source.infer(MISSING_BRACKET)
-                break
-            self._pass_comma("]")
+        with source.inside(lambda item: with_item(items, item)):
+            while not source.skip("]"):
+                item = self.value()
+                items.append(item)
+                is_last = _LAST_BRACES.match(source.text, source.position)
+                if is_last and not isinstance(item, list | dict):
+                    source.infer(MISSING_BRACKET)
+                    break
+                self._pass_comma("]")
         self._closers.pop()
         return items
 
     def _enter(self, closer: str) -> None:
         self._closers.append(closer)
-        if len(self._closers) > _DEEPEST:
+        if len(self._closers) > 2 * DEEPEST:
             raise ValueError("the value is nested too deeply")
 
     def _pass_comma(self, closer: str) -> None:
@@ -122,6 +132,8 @@ class JsonReader:
             source.repairs.append("it had a trailing comma")
 
     def _scalar(self, text: str) -> Any:
+        if self._source.is_partial and not self._source.peek():
+            raise NeedsMoreText
         if text in _PYTHON_CONSTANTS:
             self._source.repairs.append(PYTHON_LITERAL)
             return _PYTHON_CONSTANTS[text]
@@ -150,12 +162,28 @@ class JsonReader:
             raise ValueError("expected a value")
         if quote != '"':
             source.repairs.append(OTHER_QUOTES)
-        if string := source.take(_STRINGS[quote]):
-            return self._unescape(string[1])
+        start = source.position
+        body, closing_quote = source.expect(_STRINGS[quote]).groups()
+        if closing_quote:
+            return self._unescape(body)
         if quote != '"' and source.is_isolated:
             raise ValueError("it may be an apostrophe")
-        source.position += 1
+        source.position = start + 1
         return self._unescape(self._unclosed_string())
+
+    def _unfinished_string(self, start: int) -> str | None:
+        source = self._source
+        pattern = _STRINGS.get(source.text[start : start + 1])
+        string = pattern and pattern.match(source.text, start)
+        if not string or string[2]:
+            return None
+        source.position = string.end()
+        body = string[1]
+        escape = _UNFINISHED_ESCAPE.search(body, max(len(body) - 12, 0))
+        assert escape
+        with suppress(ValueError):
+            return self._unescape(body[: escape.start()])
+        return None
 
     def _unclosed_string(self) -> str:
         """The last string may lack its quote, if only the open brackets follow it."""

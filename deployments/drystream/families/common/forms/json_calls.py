@@ -1,7 +1,8 @@
 """Calls whose arguments are a JSON object."""
 
 import re
-from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 from drystream.families.common.calls.parameters import Parameters, allows_string
@@ -19,9 +20,11 @@ from drystream.families.common.calls.repairs import (
     MISSING_BRACE,
     MISSING_BRACKET,
     MISSING_QUOTE,
+    MISSING_SEPARATOR,
     SURPLUS_BRACE,
 )
-from drystream.families.common.calls.values import JsonReader, read_whole_value
+from drystream.families.common.forms.form import CallForm, head_pattern, pattern_of
+from drystream.families.common.forms.values import JsonReader, read_whole_value
 from drystream.families.common.segments import Call, Json
 
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input")
@@ -35,13 +38,77 @@ _NEXT_CALL = re.compile(
 )
 
 
-def object_starts(tools: Iterable[str]) -> list[str]:
-    """How the object of a call to one of these tools begins, without whitespace."""
-    starts = []
-    for name in tools:
-        starts.append(f'{{"name":"{name}"')
-        starts.append(f"{{'name':'{name}'")
-    return starts
+@dataclass(frozen=True)
+class JsonObjects(CallForm):
+    """A call is an object that has the name too."""
+
+    key: str = "arguments"
+    is_listed: bool = False
+    """One list holds all of a reply's calls."""
+    name_key: str = "name"
+
+    @property
+    def starts(self) -> list[str]:
+        return ["{", "[" if self.is_listed else "[{", "```json{", "```{"]
+
+    def bare_starts(self, closer: str) -> list[str]:
+        start = "[" * self.is_listed + f'{{"{self.name_key}":"{{name}}"'
+        return [start, start.replace('"', "'")]
+
+    def opens(self, source: CallText) -> bool:
+        return source.peek() in ("[", "{")
+
+    def read(self, source: CallText) -> ParsedCalls:
+        return _read_objects(source, self)
+
+
+@dataclass(frozen=True)
+class NamedJson(CallForm):
+    """The name comes first, and then the arguments as an object."""
+
+    separator: str = ""
+    """The token before the arguments, which a model may lose."""
+
+    @property
+    def heads(self) -> tuple[str, ...]:
+        heads = [head.partition("```")[0] for head in super().heads]
+        return tuple(head.removesuffix(self.separator) for head in heads)
+
+    @property
+    def starts(self) -> list[str]:
+        return [*super().starts, "{name}[", "{name}{"]
+
+    def bare_starts(self, closer: str) -> list[str]:
+        starts = zip(super().bare_starts(closer), self.heads, strict=True)
+        return [start + self.separator * (start == head) for start, head in starts]
+
+    def opens(self, source: CallText) -> bool:
+        head = head_pattern(self.heads).match(source.text, source.position)
+        before_json = _following(self.separator, "(?:\\{|```)")
+        return bool(head and before_json.match(source.text, head.end()))
+
+    def read(self, source: CallText) -> ParsedCalls:
+        calls: ParsedCalls = [self._read_one(source)]
+        while _following("", "<").match(source.text, source.position):
+            calls.append(self._read_one(source))
+        return calls
+
+    def _read_one(self, source: CallText) -> Call:
+        name = source.expect(head_pattern(self.heads))["name"]
+        if self.separator and not source.take(_following(self.separator)):
+            if source.peek() not in ("{", "`"):
+                raise ValueError("only a name follows the marker")
+            source.repairs.append(MISSING_SEPARATOR)
+        call = read_arguments(source, name)
+        if tail := self.tail.strip("`\n"):
+            source.take(_following(tail))
+        return call
+
+
+@cache
+def _following(piece: str, pattern: str = "") -> re.Pattern[str]:
+    """Matches a piece of a layout, and then a pattern."""
+    return re.compile(SPACE + pattern_of([piece]) + (pattern and SPACE + pattern))
 
 
 def read_arguments(source: CallText, name: str) -> Call:
@@ -50,21 +117,22 @@ def read_arguments(source: CallText, name: str) -> Call:
     if source.peek() == CLOSE and not source.tools.get(name, {}).get("properties"):
         source.repairs.append(MISSING_ARGUMENTS)
         return source.call(name, {})
-    arguments = _as_arguments(source, JsonReader(source).value())
+    with source.inside(lambda arguments: Call(name, arguments)):
+        arguments = _as_arguments(source, JsonReader(source).value())
     if is_fenced:
         source.take(_FENCE)
     return finish_call(source, name, arguments)
 
 
-def read_objects(source: CallText, argument_key: str) -> ParsedCalls:
+def _read_objects(source: CallText, form: JsonObjects) -> ParsedCalls:
     """Reads one `{"name": ..., "arguments": ...}`, or several, in a list or not."""
     is_fenced = source.take(_FENCE)
     if is_fenced:
         source.repairs.append("it was in a code fence")
     is_list = source.skip("[")
-    calls = [_read_object_or_skip_it(source, argument_key)]
+    calls = [_read_object_or_skip_it(source, form)]
     while _another_follows(source, is_list):
-        calls.append(_read_object_or_skip_it(source, argument_key))
+        calls.append(_read_object_or_skip_it(source, form))
     closes_a_list = source.skip("]")
     if closes_a_list != is_list and isinstance(calls[-1], Call):
         calls[-1] = with_repair(calls[-1], "a bracket was missing")
@@ -92,20 +160,17 @@ def _another_follows(source: CallText, is_list: bool) -> bool:
 
 
 def _read_object_or_skip_it(
-    source: CallText, argument_key: str
+    source: CallText, form: JsonObjects
 ) -> Call | UnreadableCall:
     source.peek()
     start = source.position
     try:
-        call = _read_object(source, argument_key)
+        return _read_object(source, form)
     except ValueError:
         if not source.is_isolated:
             raise
         source.repairs.clear()
         source.position = _end_of_broken_object(source.text, start)
-    else:
-        if call.name in source.tools:
-            return call
     return UnreadableCall(source.text[start : source.position])
 
 
@@ -117,8 +182,9 @@ def _end_of_broken_object(text: str, start: int) -> int:
     return len(text) - len(CLOSE)
 
 
-def _read_object(source: CallText, argument_key: str) -> Call:
-    fields = JsonReader(source).value()
+def _read_object(source: CallText, form: JsonObjects) -> Call:
+    with source.inside(partial(_unfinished_call, form)):
+        fields = JsonReader(source).value()
     if not isinstance(fields, dict):
         raise ValueError("a call is an object")
     fields.pop("id", None)
@@ -127,15 +193,26 @@ def _read_object(source: CallText, argument_key: str) -> Call:
     if fields.keys() == {"function"} and isinstance(fields["function"], dict):
         source.repairs.append("it was wrapped in another object")
         fields = fields["function"]
-    name = fields.pop("name", None)
-    if not isinstance(name, str) or len(fields) > 1 or fields.keys() - _ARGUMENT_KEYS:
+    name = fields.pop(form.name_key, None)
+    other_keys = fields.keys() - {form.key, *_ARGUMENT_KEYS}
+    if not isinstance(name, str) or len(fields) > 1 or other_keys:
         raise ValueError("a call has a name and arguments, and nothing else")
     if not fields:
         return finish_call(source, name, {})
     key, arguments = fields.popitem()
-    if key != argument_key:
-        source.repairs.append(f"it had {key} for {argument_key}")
+    if key != form.key:
+        source.repairs.append(f"it had {key} for {form.key}")
     return finish_call(source, name, _as_arguments(source, arguments))
+
+
+def _unfinished_call(form: JsonObjects, fields: Any) -> Call | None:
+    """The name has to come before the arguments."""
+    if not (isinstance(fields, dict) and isinstance(fields.get(form.name_key), str)):
+        return None
+    key = next(reversed(fields))
+    if key not in (form.key, *_ARGUMENT_KEYS):
+        return None
+    return Call(fields[form.name_key], fields[key])
 
 
 def _as_arguments(source: CallText, value: Any) -> Json:

@@ -5,6 +5,7 @@ Each token is marked as structure or content.
 
 import json
 import re
+from functools import cache
 from itertools import takewhile
 from operator import eq
 from typing import NamedTuple
@@ -54,6 +55,7 @@ _CONTENT = re.compile(
         ]
     )
 )
+_OFF = {"enable_thinking": False}
 _PLACE = re.compile(r"zq(\d+)qz")
 _TAG = re.compile(r"<[^<>]+>")
 
@@ -61,6 +63,14 @@ _TAG = re.compile(r"<[^<>]+>")
 def most_calls(release):
     """The templates of these families write one call in a turn."""
     return 1 if release in ("gpt-oss", "llama3.1", "own-harmony", "own-llama3") else 3
+
+
+def markers_of(model):
+    """The tokens of each marker, and each token that divides a call."""
+    markers = model.resolver.facts.markers
+    encode = model.resolver.facts.vocabulary.encode_bare
+    whole = [markers.tokens_of(role, encode) for role in markers.spellings]
+    return whole + [[token] for token in markers.punctuation.values()]
 
 
 def fit_to(release, calls):
@@ -130,7 +140,7 @@ def write(model, calls):
     strings = []
     skeleton = _PLACE.split(_reply_text(model, _with_places(calls, strings)))
     text = _reply_text(model, calls)
-    tokens, structure = [], []
+    tokens, structure = _close_of_thought(model), []
     for index, part in enumerate(skeleton):
         if index % 2:
             value = strings[int(part)]
@@ -151,6 +161,16 @@ def write(model, calls):
     )
 
 
+@cache
+def _must_think(model):
+    chat = Chat(replies.HELLO, TOOLS, template_kwargs=_OFF)
+    return model.resolver.facts.chat_encoder.render(chat).endswith("<think>\n")
+
+
+def _close_of_thought(model):
+    return model.tokens(["</think>"]) * _must_think(model)
+
+
 def _leaves_a_valid_call(model, tokens, lost):
     """Sometimes no reader can tell that anything is missing.
 
@@ -164,7 +184,9 @@ def _leaves_a_valid_call(model, tokens, lost):
             tokens[lost.stop :][:9],
         )
     )
-    is_doubled = len(text) > 1 and after.startswith(text)
+    is_doubled = len(text) > 1 and (after.startswith(text) or before.endswith(text))
+    if text.endswith(">") and re.match(rf"[\w.]*{re.escape(text)}", after):
+        return True  # the tag has a longer name
     return is_doubled or (re.match('"[]}]', text) and before.endswith(("}", "]")))
 
 
@@ -206,9 +228,19 @@ def _with_places(calls, strings):
     return [[name, replace(arguments)] for name, arguments in calls]
 
 
+def _with_json(arguments):
+    """For a template that would write a list or an object as Python prints it."""
+    return {
+        key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for key, value in arguments.items()
+    }
+
+
 def _reply_text(model, calls):
     """From where the template's turn parts from its prompt, to before its end token."""
     facts = model.resolver.facts
+    if "seed-oss" in model.folder.name:
+        calls = [[name, _with_json(arguments)] for name, arguments in calls]
     past = [
         {
             "id": f"abcdefgh{letter}",
@@ -218,13 +250,12 @@ def _reply_text(model, calls):
         for letter, (name, arguments) in zip("xyz", calls, strict=False)
     ]
     turn = {"role": "assistant", "content": "", "tool_calls": past}
-    off = {"enable_thinking": False}
-    prompt = facts.chat_encoder.render(Chat(replies.HELLO, TOOLS, template_kwargs=off))
+    prompt = facts.chat_encoder.render(Chat(replies.HELLO, TOOLS, template_kwargs=_OFF))
     history = facts.chat_encoder.render(
         Chat(
             [*replies.HELLO, turn],
             TOOLS,
-            template_kwargs=off,
+            template_kwargs=_OFF,
             add_generation_prompt=False,
         )
     )
@@ -237,4 +268,6 @@ def _reply_text(model, calls):
         (i for i in range(shared, len(encoding.ids)) if encoding.ids[i] in ends), None
     )
     start = len(prompt) if history.startswith(prompt) else encoding.offsets[shared][0]
+    if history[start - 1] == "<":
+        start -= 1  # two tags in plain text begin alike
     return history[start : encoding.offsets[last][0] if last else None]

@@ -10,11 +10,19 @@ import pytest
 import xgrammar
 
 from drystream.core.messages import Chunk
+from drystream.families.common.forms.tagged import Tagged
 from drystream.gateway.dialects.openai.chat import ChatRequest
 from drystream.model.grammar.budget import Budget
 from drystream.model.grammar.matcher import Grammar, Vocabulary
 from harness.clients import replies
-from harness.inputs.random_calls import TOOLS, fit_to, most_calls, random_calls, write
+from harness.inputs.random_calls import (
+    TOOLS,
+    fit_to,
+    markers_of,
+    most_calls,
+    random_calls,
+    write,
+)
 from harness.inputs.random_grammars import PATCH, PATCH_GRAMMAR, members, random_object
 from harness.references.grammars import Translator, allowed_in
 from harness.tiny_models.family_models import MODELS
@@ -79,7 +87,6 @@ def test_the_grammar_allows_what_the_template_writes(release, translate, name):
         for mode in ("required", "auto")
     ]
     declared = TOOLS[0]["function"]["parameters"]["properties"]
-    always_thinks = model.tokens(["</think>"]) * (name == "deepseek-r1")
     for _ in range(6):
         calls = random_calls(
             chance, ["ferry", " two words", "é", '"'], most_calls(name)
@@ -88,7 +95,7 @@ def test_the_grammar_allows_what_the_template_writes(release, translate, name):
             [tool, {key: given[key] for key in declared if key in given}]
             for tool, given in fit_to(name, calls)
         ]
-        tokens = always_thinks + write(model, in_order).tokens
+        tokens = write(model, in_order).tokens
         grammars = [new_grammar() for new_grammar in new_grammars]
         for length, token in enumerate([*tokens, model.end_token]):
             accepted = [grammar.accept_tokens("", [token]) for grammar in grammars]
@@ -102,8 +109,6 @@ def test_whatever_the_grammar_allows_is_a_call_or_the_answer(release, translate,
         "type": "json_schema",
         "json_schema": {"name": "word", "schema": {"enum": ["yes"]}},
     }
-    markers = list(model.resolver.facts.markers.roles)
-    mask = xgrammar.allocate_token_bitmask(1, LARGEST_VOCABULARY)
     for demand in ({"tool_choice": "required"}, {"response_format": answer}):
         body = {
             "tools": FEW_TOOLS,
@@ -111,11 +116,7 @@ def test_whatever_the_grammar_allows_is_a_call_or_the_answer(release, translate,
         } | demand
         new_grammar, read = grammar_of(model, translate, **body), reader(model, **body)
         for _ in range(6):
-            grammar, tokens = new_grammar(), []
-            while not grammar.is_terminated():
-                grammar.fill_bitmask(mask, 0)
-                tokens.append(next_token(chance, mask, [*markers, model.end_token]))
-                assert grammar.accept_tokens("", tokens[-1:])
+            tokens = write_at_random(model, new_grammar(), chance)
             reply = read([Chunk(tokens, last=True)])
             text = model.tokenizer.decode(tokens, False)
             assert reply.text.strip() == ("" if reply.calls else '"yes"'), text
@@ -129,10 +130,9 @@ def call_judge(model, translate, **body):
     """Tells whether a call to `save` can be written, and is then read as it was."""
     body["chat_template_kwargs"] = {"enable_thinking": False}
     new_grammar, read = grammar_of(model, translate, **body), reader(model, **body)
-    lead = model.tokens(["</think>"]) * ("deepseek-r1" in model.folder.name)
 
     def judge(arguments, name="save"):
-        tokens = [*lead, *write(model, [[name, arguments]]).tokens, model.end_token]
+        tokens = [*write(model, [[name, arguments]]).tokens, model.end_token]
         if not new_grammar().accept_tokens("", tokens):
             return False
         (call,) = read([Chunk(tokens, last=True)]).calls
@@ -146,7 +146,9 @@ def saving(parameters):
     return strict([{"function": {"name": "save", "parameters": parameters}}])
 
 
-each_syntax = on_releases(["qwen3", "qwen3.5", "gemma4", "glm4.6", "deepseek-v4"])
+each_syntax = on_releases(
+    ["qwen3", "qwen3.5", "gemma4", "glm4.6", "deepseek-v4", "kimi-k3", "minimax-m3"]
+)
 
 
 @each_syntax
@@ -216,17 +218,11 @@ def test_beside_a_strict_tool_only_names_and_its_arguments_are_held(
 @each_form
 def test_what_is_written_at_random_and_passes_is_valid(release, translate, name):
     model, chance = release(name), random.Random(name)
-    favoured = [*model.resolver.facts.markers.roles, model.end_token]
-    mask = xgrammar.allocate_token_bitmask(1, LARGEST_VOCABULARY)
     passed = 0
     for _ in range(RANDOM_SCHEMAS):
         schema = random_object(chance)
         body = {"tools": saving(schema), "tool_choice": {"function": {"name": "save"}}}
-        grammar, tokens = grammar_of(model, translate, **body)(), []
-        while not grammar.is_terminated():
-            grammar.fill_bitmask(mask, 0)
-            tokens.append(next_token(chance, mask, favoured))
-            assert grammar.accept_tokens("", tokens[-1:])
+        tokens = write_at_random(model, grammar_of(model, translate, **body)(), chance)
         for call in reader(model, **body)([Chunk(tokens, last=True)]).calls:
             checker = jsonschema.Draft202012Validator.FORMAT_CHECKER
             second = jsonschema.Draft202012Validator(schema, format_checker=checker)
@@ -236,10 +232,22 @@ def test_what_is_written_at_random_and_passes_is_valid(release, translate, name)
     assert passed > RANDOM_SCHEMAS / 2
 
 
-def next_token(chance, mask, favoured):
-    """Markers and the end are favoured, or no thought would ever close."""
-    options = allowed_in(mask)
-    likely = [token for token in favoured if token in options]
-    return int(
-        chance.choice(likely if likely and chance.random() < 0.5 else options.tolist())
-    )
+def write_at_random(model, grammar, chance):
+    """Markers, closing tags and the end are favoured, or no text would ever end."""
+    forms = model.resolver.facts.markers.family.forms
+    tags = [form.tags.close for form in forms if isinstance(form, Tagged)]
+    favoured = [*markers_of(model), *(model.tokens([tag]) for tag in tags)]
+    favoured.append([model.end_token])
+    mask = xgrammar.allocate_token_bitmask(1, LARGEST_VOCABULARY)
+    tokens = []
+    while not grammar.is_terminated():
+        grammar.fill_bitmask(mask, 0)
+        likely = [each for each in favoured if grammar.validate_tokens(each) == each]
+        if likely and chance.random() < 0.5:
+            following = chance.choice(likely)
+        else:
+            following = [int(chance.choice(allowed_in(mask)))]
+        tokens += following
+        assert grammar.accept_tokens("", following)
+        assert len(tokens) < 5000, model.tokenizer.decode(tokens[:300], False)
+    return tokens

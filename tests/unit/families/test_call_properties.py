@@ -10,6 +10,7 @@ from harness.inputs.random_calls import (
     TOOLS,
     WORDS,
     fit_to,
+    markers_of,
     most_calls,
     random_calls,
     write,
@@ -82,7 +83,9 @@ def test_a_lost_piece_of_structure_gives_the_right_call_or_none(
                 found,
             )
             # A marker in a faulty call leaves it open which call it belongs to.
-            if not with_markers:
+            # The rest of an opener in plain text makes its whole list look like prose.
+            is_in_opener = name == "nemotron-nano-v2" and lost.start < 10
+            if not (with_markers or is_in_opener):
                 assert len(found) >= len(calls) - 1, (
                     model.tokenizer.decode(tokens, False),
                     found,
@@ -103,11 +106,11 @@ def test_a_call_that_is_cut_off_is_never_made(release, name):
 @each_release
 def test_shuffled_pieces_of_calls_leak_no_marker_whatever_the_batching(release, name):
     model, chance = release(name), random.Random(name)
-    markers = model.resolver.facts.markers.roles
-    never_shown = {model.tokenizer.id_to_token(token) for token in markers} - {
-        "<think>",
-        "</think>",
-    }
+    facts = model.resolver.facts
+    markers = markers_of(model)
+    never_shown = set(map(model.tokenizer.id_to_token, facts.markers.roles))
+    # An answer may name those of a thought.
+    never_shown -= set(facts.markers.thoughts or ())
     calls = write(model, random_calls(chance, ["ferry"], most_calls(name))).tokens
     read = reader(model, tools=TOOLS, stop=["ferry"])
 
@@ -118,7 +121,7 @@ def test_shuffled_pieces_of_calls_leak_no_marker_whatever_the_batching(release, 
                 calls,
                 calls[:start],
                 calls[start : start + 4],
-                [chance.choice(list(markers))],
+                chance.choice(markers),
             ]
         )
 

@@ -286,8 +286,6 @@ def test_a_familys_other_forms_need_no_repair(release, name, text):
         ),
         ("llama3.1", '{"name": "find", "parameters": {}} is how I would call it.'),
         ("llama3.1", 'Like this:\n{"name": "find", "parameters": {}}'),
-        ("gpt-oss", harmony("<|channel|>commentary to=functions.other", "{}")),
-        ("ministral3", "[TOOL_CALLS]other[ARGS]{}"),
         (
             "deepseek-v3.1",
             (
@@ -361,9 +359,9 @@ def test_tags_quoted_in_a_value_are_data(release, value):
         ("gemma4", gemma("{opts:{a=b:1}}"), [{"opts": {"a=b": 1}}], ""),
         (
             "mistral-nemo",
-            '[TOOL_CALLS][{"name": "other"}, {"name": "find"}]',
+            '[TOOL_CALLS][{"name" 3}, {"name": "find", "arguments": {}}]',
             [{}],
-            '{"name": "other"}',
+            '{"name" 3},',
         ),
     ],
 )

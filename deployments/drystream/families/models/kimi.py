@@ -50,7 +50,9 @@ K3 = MarkedFamily(
         Role.CALLS_CLOSE: "<|close|>tools<|sep|>",
         Role.REPLY_CLOSE: "<|close|>message<|sep|>",
     },
-    thoughts=ThoughtMarkers("<|open|>think<|sep|>", "<|close|>think<|sep|>"),
+    thoughts=ThoughtMarkers(
+        "<|open|>think<|sep|>", "<|close|>think<|sep|>", thinks_first=False
+    ),
     punctuation=("<|open|>", "<|close|>", "<|sep|>"),
     markers_open_turns=True,
     forms=(

@@ -38,6 +38,7 @@ from drystream.families.common.forms.form import (
 from drystream.families.common.segments import Call, Json
 
 _LAST_TAG = re.compile(r"</(?P<name>[\w.-]++)>\s*+\Z")
+_PLAIN_KEY = re.compile(r"[\w.-]++")
 _LONGEST_INDENT = 32
 _SHORTEST_REMNANT = 3
 
@@ -109,7 +110,10 @@ class _TagPatterns:
         self.close_texts = tuple({each.after_value.strip(): 0 for each in layouts})
         before_key = pattern_of(each.before_key for each in layouts)
         after_key = pattern_of(each.before_value.strip("\n") for each in layouts)
-        opening = rf"{before_key}(?P<key>[^<>\n{MARKERS}]+?){after_key}"
+        after_key = after_key.replace(SPACE, r"\s*+")  # a marker here is in a value
+        quote = '"' * any(each.before_key.endswith('"') for each in layouts)
+        key = rf"(?P<key>[^<>\n{quote}{MARKERS}]+?)"
+        opening = rf'{before_key}(?P<quoted>(?<="))?+{key}(?(quoted)(?=")){after_key}'
         close = pattern_of(self.close_texts)
         tail = re.escape(form.tail.strip())
         boundary = f"[{BOUNDARIES}]"
@@ -124,7 +128,10 @@ class _TagPatterns:
         self.bare_open = re.compile(opening)
         self.close = re.compile(close)
         self.tail = re.compile(SPACE + tail) if tail else None
-        self.any_tag = re.compile(f"(?P<close>{close})|{opening}|(?P<call>{OPEN})")
+        fused = pattern_of([form.tags.close[:-1] + form.tags.before_key[1:]])
+        self.any_tag = re.compile(
+            f"(?P<close>{close})|{opening}|(?P<call>{OPEN})|(?P<fused>{fused})"
+        )
         self.end = re.compile(f"{SPACE}{tail}{SPACE}(?:{after_tail})")
         self.isolated_end = re.compile(rf"{SPACE}(?:{tail})?{SPACE}{boundary}\Z")
         self.last_tail = re.compile(last_tail)
@@ -138,14 +145,15 @@ _patterns_of = cache(_TagPatterns)
 def _before_lost_key(form: Tagged, close: str) -> str:
     """A closing tag as it would look if the next value had lost its opening one."""
     before_key, before_value, after_value = _ArgumentLayout.of(form.argument)
+    word = max(re.findall(r"\w*", before_key), key=len)
+    remnant = rf"\n|[^\n]{{0,9}}(?:{word}|<=)"
     if form.values_have_own_lines:
-        word = max(re.findall(r"\w*", before_key), key=len)
-        return rf"(?<=\n){close}\n(?:\n|[^\n]{{0,9}}(?:{word}|<=))"
+        return rf"(?<=\n){close}\n(?:{remnant})"
     tags = re.findall(r"<[^<>]++>", before_key + before_value)
     if before_key in tags:
         # The key has tags of its own, and one of them would be left.
         return rf"{close}\s*+[^<\n]*+\s*+{pattern_of(tags)}"
-    return close + "\n" * after_value.endswith("\n")
+    return rf"{close}(?:{remnant})" if after_value.endswith("\n") else close
 
 
 def _remnants(tags: Iterable[str]) -> Iterator[str]:
@@ -186,6 +194,8 @@ class _TaggedReader:
         key = self._key(opening)
         if key not in (opening["key"], html.unescape(opening["key"])):
             self._source.repairs.append("a parameter's name was in quotes")
+        if self._has_run_into_its_value(key):
+            raise ValueError("the opening tag may have lost its end")
         kind = opening.groupdict().get("type")
         is_string = kind == self._form.types[0] if kind in self._form.types else None
         with self._source.inside(lambda _: self._with_unfinished(key, is_string)):
@@ -194,6 +204,12 @@ class _TaggedReader:
         self._source.repairs += repairs
         if self._arguments.setdefault(key, value) != value:
             raise ValueError("a parameter has two values")
+
+    def _has_run_into_its_value(self, key: str) -> bool:
+        names = self._parameters.names
+        if key in names or _PLAIN_KEY.fullmatch(key):
+            return False
+        return key.startswith(tuple(names - self._arguments.keys()))
 
     def _with_unfinished(self, key: str, is_string: bool | None) -> Json:
         text = self._source.take_certain_text()
@@ -233,6 +249,8 @@ class _TaggedReader:
         for tag in patterns.any_tag.finditer(source.text, start):
             if tag["call"]:
                 call_opener = tag.start()
+            elif tag["fused"]:
+                self._lost_keys += 1
             elif not tag["close"]:
                 if self._is_in_a_sentence(start, tag):
                     continue

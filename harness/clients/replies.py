@@ -51,18 +51,33 @@ def chat(server, streamed, **body):
         )
     ]
     parts = [choice["delta" if streamed else "message"] for choice in choices]
-    functions = [
-        call["function"] for part in parts for call in part.get("tool_calls", [])
-    ]
     return _reply(
         "".join(part.get("content") or "" for part in parts),
         "".join(part.get("reasoning_content", "") for part in parts),
-        [
-            [function["name"], json.loads(function["arguments"])]
-            for function in functions
-        ],
+        [[name, _parsed(text)] for name, text in joined_calls(parts)],
         choices[-1]["finish_reason"],
     )
+
+
+def joined_calls(parts):
+    """Each call's name and JSON. Only its first piece has an ID and a name."""
+    calls = []
+    for piece in (piece for part in parts for piece in part.get("tool_calls", [])):
+        function = piece["function"]
+        assert ("id" in piece) == ("name" in function)
+        if "id" in piece:
+            calls.append([function["name"], ""])
+        assert piece.get("index", len(calls) - 1) == len(calls) - 1
+        calls[-1][1] += function["arguments"]
+    return calls
+
+
+def _parsed(arguments):
+    """Those of an unfinished call stay a text."""
+    try:
+        return json.loads(arguments)
+    except ValueError:
+        return arguments
 
 
 def message(server, streamed, **body):
@@ -104,10 +119,12 @@ def collect_message(events):
         assert is_open == (event["type"] != "content_block_start")
         if event["type"] == "content_block_start":
             blocks.append(event["content_block"])
+            arguments = ""
         elif (
             event["type"] == "content_block_delta" and "partial_json" in event["delta"]
         ):
-            blocks[-1]["input"] = json.loads(event["delta"]["partial_json"])
+            arguments += event["delta"]["partial_json"]
+            blocks[-1]["input"] = _parsed(arguments)
         elif event["type"] == "content_block_delta":
             kind = event["delta"]["type"].removesuffix("_delta")
             blocks[-1][kind] += event["delta"][kind]

@@ -5,7 +5,7 @@
 
 import json
 import string
-from functools import cache
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,6 @@ from huggingface_hub import hf_hub_download
 from safetensors.numpy import save_file
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, processors
 
-from drystream.core.tokenizer_files import read_tokenizer
 from drystream.resolver.tokenizer.vocabulary import Vocabulary
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -199,9 +198,13 @@ class TinyModel:
     def id(self, name):
         return self.tokenizer.token_to_id(name)
 
+    @cached_property
+    def _vocabulary(self):
+        return Vocabulary(json.loads(self.tokenizer.to_str()))
+
     def tokens(self, pieces):
         """Each text is encoded by itself, and `{"bytes": HEX}` is one token a byte."""
-        vocabulary, tokens = _vocabulary(self.folder), []
+        vocabulary, tokens = self._vocabulary, []
         for piece in pieces:
             if isinstance(piece, dict):
                 tokens += [
@@ -211,11 +214,6 @@ class TinyModel:
             else:
                 tokens += vocabulary.encode_bare(piece)
         return tokens
-
-
-@cache
-def _vocabulary(folder):
-    return Vocabulary(read_tokenizer(folder))
 
 
 def gemma4(folder, template=TEMPLATES / "gemma4.jinja"):

@@ -5,6 +5,7 @@ uses transformers' converters. They read only data, and run none of the model's 
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,8 @@ def _from_tiktoken(source: Path, target: Path, config: dict[str, Any]) -> None:
         sys.exit(
             f"only the model's own code says how it cuts a text into words: {code}"
         )
+    # It would keep a copy under the file's path, and miss a later change.
+    os.environ["TIKTOKEN_CACHE_DIR"] = ""
     file = str(source / TIKTOKEN)
     tokenizer = TikTokenConverter(file, pattern=KIMI_WORDS).converted()
     # The declared tokens have gaps between their IDs.

@@ -19,7 +19,7 @@ from drystream.families.family import Family, ThoughtMarkers
 _GROUP = re.compile(r"\(\?P<(\w++)>(?:\\.|\[(?:\\.|[^]])*+]|\([^()]*+\)|[^()])*+\)")
 _OPTIONS = re.compile(r"\((?:\?:)?((?:\\.|[^|()])*+)(?:\\.|[^()])*+\)(\??)")
 _ATOM = re.compile(r"(\{\w++}|\\.|\[(?:\\.|[^]])*+]|.)([*+?]?)[?+]?", re.DOTALL)
-_TAG = r"<[^<>]++>|\[[^][]++]"
+_TAG = r"<[^<>{]++>|\[[^][]++]"
 _FIRST_MARKER = re.compile(rf"{_TAG}|<[^<>\s]++ |[^{{]++")
 _LAST_MARKER = re.compile(rf"(?:{_TAG}|\S++)\Z")
 _ESCAPES = {r"\n": "\n", r"\t": "\t", r"\s": "\n", r"\b": ""}

@@ -160,12 +160,13 @@ def _find_thoughts(
     """A fine-tune may think in another family's markers."""
     if Role.CHANNEL in family.markers:
         return None  # its channels say what is a thought
+    if family.thoughts and not family.template_signs:
+        return family.thoughts  # the model itself has described them
 
     def evidence(pair: ThoughtMarkers) -> tuple[bool, bool]:
         spellings = [spell(pair.open), spell(pair.close)]
         has_tokens = all(any(isinstance(x, int) for x in each) for each in spellings)
-        is_described = not family.template_signs and pair is family.thoughts
-        return has_tokens or is_described, is_described or pair.open in model.template
+        return has_tokens, pair.open in model.template
 
     pairs = filter(None, (THINK_TAGS, THOUGHT_CHANNEL, family.thoughts))
     best = max(pairs, key=evidence)

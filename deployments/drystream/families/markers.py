@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 from drystream.core.expressions import Expression, sequence, text, token
@@ -18,8 +19,10 @@ Encode = Callable[[str], list[int]]
 
 _CALL_OPENERS = (Role.CALLS_OPEN, Role.CALL_OPEN)
 _CALL_CLOSERS = (Role.CALL_CLOSE, Role.CALLS_CLOSE)
-# What may share a token with the first characters of a marker that is plain text.
-_NEIGHBOURS = ("", " ", ".", ":", ">", "]", "}]", '"}}]', "}}]")
+# What may share a token with the edge of a marker that is plain text, likeliest first.
+_BEFORE = ("", '"}}]', "}}]", ".", ">", " ", ":")
+_AFTER = ("", "\n", "\n\n", "[", "<", "name")
+_MOST_SPELLINGS = 4  # DRY's kernels take 8 boundaries of a kind, and two roles make one
 
 
 class Boundaries(NamedTuple):
@@ -146,20 +149,26 @@ def _encoded(spelling: Spelling, encode: Encode) -> list[int]:
 
 
 def _likely_tokens(spelling: Spelling, encode: Encode) -> list[list[int]]:
-    """Text at a marker's edge may share a token with what stands beside it.
-
-    So the last token is left out, and the first is tried after each usual neighbour.
-    """
-    first, *rest = spelling
-    options = [_encoded(spelling, encode)]
-    for neighbour in _NEIGHBOURS if isinstance(first, str) else ():
-        tokens = _encoded((f"{neighbour}{first}", *rest), encode)
-        for own in encode(neighbour):
-            if tokens[0] != own:
-                break
-            del tokens[0]
-        if tokens not in options:
+    """The tokens that a marker has, after each usual neighbour and before any."""
+    options = []
+    for before in _BEFORE if isinstance(spelling[0], str) else [""]:
+        encodings = [_between(before, spelling, after, encode) for after in _AFTER]
+        tokens = _shared_start(encodings) or encodings[0]
+        tokens = tokens[len(_shared_start([encode(before), tokens])) :]
+        if tokens and tokens not in options:
             options.append(tokens)
-    if isinstance(spelling[-1], str):
-        return [tokens[:-1] or tokens for tokens in options]
-    return options
+    return options[:_MOST_SPELLINGS]
+
+
+def _between(before: str, spelling: Spelling, after: str, encode: Encode) -> list[int]:
+    parts = list(spelling)
+    if isinstance(parts[0], str):
+        parts[0] = before + parts[0]
+    if isinstance(parts[-1], str):
+        parts[-1] += after
+    return _encoded(tuple(parts), encode)
+
+
+def _shared_start(sequences: list[list[int]]) -> list[int]:
+    columns = takewhile(lambda x: len(set(x)) == 1, zip(*sequences, strict=False))
+    return [column[0] for column in columns]

@@ -1,6 +1,6 @@
 """Every family. Of two that fit a model equally well, the earlier is chosen."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from drystream.families.common.marked_family import MarkedFamily
 from drystream.families.family import THINK_TAGS, Family
@@ -18,7 +18,7 @@ ONLY_THINKING = MarkedFamily(
 """For a model such as OLMo, whose calls fit no family."""
 
 
-def families(added_tokens: Iterable[str] = ()) -> list[Family]:
+def families(added_tokens: Collection[str] = ()) -> list[Family]:
     return [
         GEMMA4,
         qwen.QWEN3,

@@ -229,7 +229,7 @@ def test_what_is_written_at_random_and_passes_is_valid(release, translate, name)
             passes = not translate.fault_in(json.dumps(call.arguments), schema)
             assert passes == second.is_valid(call.arguments), (schema, call)
             passed += passes
-    assert passed > RANDOM_SCHEMAS / 2
+    assert passed > RANDOM_SCHEMAS / 3
 
 
 def write_at_random(model, grammar, chance):

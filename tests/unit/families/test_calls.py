@@ -62,6 +62,33 @@ def dsml(body):
     return f'<｜DSML｜invoke name="find">\n{body}\n</｜DSML｜invoke>'
 
 
+def kimi(body):
+    return (
+        f"<|tool_calls_section_begin|><|tool_call_begin|>{body}"
+        "<|tool_call_end|><|tool_calls_section_end|>"
+    )
+
+
+def invoke(body, name="find"):
+    return f'<invoke name="{name}">\n{body}</invoke>'
+
+
+def minimax(text):
+    return f"</think><minimax:tool_call>\n{text}\n</minimax:tool_call>"
+
+
+def elements(body):
+    text = f'<tool_call><invoke name="find">{body}</invoke></tool_call>'
+    return text.replace("<", "]<]minimax[>[<")
+
+
+def kimi3(body):
+    return (
+        '<|close|>response<|sep|><|open|>tools<|sep|><|open|>call tool="find" index="1"'
+        f"<|sep|>{body}<|close|>call<|sep|><|close|>tools<|sep|>"
+    )
+
+
 @pytest.mark.parametrize(
     "case", cases("calls") + cases("families") + SAID, ids=lambda case: case["name"]
 )
@@ -171,6 +198,36 @@ def test_recorded_case(release, tiny, case):
             '<｜tool▁call▁begin｜>find<｜tool▁sep｜>{"limit": 1}<｜tool▁calls▁end｜>',
             {"limit": 1},
         ),
+        ("kimi-k2-thinking", kimi("functions.find:0{'limit': 1}"), {"limit": 1}),
+        (
+            "kimi-k3",
+            kimi3('<|open|>argument key="query" type="string"<|sep|>a'),
+            {"query": "a"},
+        ),
+        ("minimax-m2", minimax(invoke('<parameter name="query">a\n')), {"query": "a"}),
+        (
+            "minimax-m2",
+            f"</think>{invoke('')}\n</minimax:tool_call>",
+            {},
+        ),
+        ("minimax-m3", elements("<query>a"), {"query": "a"}),
+        (
+            "hunyuan4",
+            "<tool_call:tiny>find<arg_key:tiny>limit</arg_key:tiny><arg_value:tiny>1"
+            "</tool_call:tiny>",
+            {"limit": 1},
+        ),
+        (
+            "seed-oss",
+            "<function=find>\n<parameter=tags>['a', True]</parameter>\n</function>\n"
+            "</seed:tool_call>",
+            {"tags": ["a", True]},
+        ),
+        (
+            "nemotron-nano-v2",
+            '</think><TOOLCALL>[{"name": "find", "arguments": {"limit": 1}}]',
+            {"limit": 1},
+        ),
     ],
 )
 def test_a_call_with_one_reading_is_repaired(release, name, text, arguments):
@@ -228,6 +285,13 @@ def read_whole(model, text, **body):
         ("mistral-small3.2", '[TOOL_CALLS]find[CALL_ID]a1b2c3d4e[ARGS]{"limit": 1}'),
         ("deepseek-v4", dsml('<｜DSML｜parameter name="limit">1</｜DSML｜parameter>')),
         ("deepseek-v4", dsml('{"limit": 1}')),
+        ("kimi-k2-thinking", kimi('find:3<|tool_call_argument_begin|>{"limit": 1}')),
+        ("kimi-k2-thinking", kimi('find<|tool_call_argument_begin|>{"limit": 1}')),
+        (
+            "kimi-k3",
+            kimi3('<|open|>json type="object"<|sep|>{"limit": 1}<|close|>json<|sep|>'),
+        ),
+        ("minimax-m2", minimax(invoke("<parameter name=limit>1</parameter>"))),
         (
             "deepseek-v4",
             '<｜DSML｜ calls>\n<｜DSML｜ invoke name="find">\n'
@@ -286,6 +350,11 @@ def test_a_familys_other_forms_need_no_repair(release, name, text):
         ),
         ("llama3.1", '{"name": "find", "parameters": {}} is how I would call it.'),
         ("llama3.1", 'Like this:\n{"name": "find", "parameters": {}}'),
+        ("minimax-m2", f"</think>Write\n{invoke('')}"),
+        ("minimax-m2", minimax(invoke('<parameter name="querya>b</parameter>'))),
+        ("minimax-m3", elements("<opts><a>1</b></opts>")),
+        ("mimo", xml("<parameter=query>a</parameterparameter=note>b</parameter>")),
+        ("mimo", xml('<parameter=tags["a>b"]</parameter>')),
         (
             "deepseek-v3.1",
             (
@@ -484,6 +553,17 @@ def test_a_call_in_a_thought_is_made_only_if_the_turn_ends_in_it(
             "Use.",
         ),
         ("gpt-oss", "So, with no header.", "So, with no header.", ""),
+        ("nemotron-nano-v2", "1 </ 2 </thin.</think>So </", "So </", "1 </ 2 </thin."),
+        (
+            "kimi-k3",
+            "a<|close|>think<|sep|><|open|>response<|sep|>So."
+            "<|close|>response<|sep|><|close|>message<|sep|>",
+            "So.",
+            "a",
+        ),
+        ("minimax-m3", "a</mm:think>So.", "So.", "a"),
+        ("hunyuan4", "a</think:tiny>So.", "So.", "a"),
+        ("described", "<muse>a</muse>So.", "So.", "a"),
     ],
 )
 def test_thought_and_answer(release, name, text, content, reasoning):

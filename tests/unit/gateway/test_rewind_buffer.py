@@ -222,7 +222,7 @@ def test_no_phrase_shows_and_no_batching_or_lost_replica_changes_the_reply(seed)
             stops=[stop for stop in random_texts(rng, 2) if len(stop) > 1],
             split=rng.choice([None, split, split]),
             budget=rng.choice(
-                [None, ThoughtBudget(rng.randint(0, 5), ID(b"</think>"), split)]
+                [None, ThoughtBudget(rng.randint(0, 5), [ID(b"</think>")], split)]
             ),
             max_rewinds=rng.choice([3, 1000, 1000]),
         )

@@ -41,6 +41,12 @@ def test_a_loop_is_penalised_in_an_answer_and_not_in_a_call(release, name):
     call = write(model, [["save", {parameter: LOOP}]])
     assert is_penalised(job, model.tokens([LOOP]))
     assert not is_penalised(job, call.tokens)
+    if not model.resolver.facts.boundaries[True].call_closers:
+        return  # its calls last until the turn ends
+    end_of_message = "<|end|>" * ("harmony" in name or name == "gpt-oss")
+    assert is_penalised(
+        job, call.tokens + model.tokens([end_of_message, "old hen " * 6])
+    )
 
 
 @pytest.mark.parametrize(

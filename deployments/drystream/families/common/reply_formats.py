@@ -73,7 +73,8 @@ def free_reply(
             optional(text_without(opener)),
         )
         if shape.thought == "open" and markers.thoughts:
-            return sequence(text_through(markers.thoughts.close), reply)
+            closer = markers.thoughts.close
+            return choice(text_without(closer), sequence(text_through(closer), reply))
         return reply
 
     parts = [sequence(_from_first_token(first_role, markers), calls)]

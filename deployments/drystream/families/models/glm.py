@@ -1,7 +1,7 @@
 """GLM 4.5 and later, and Hunyuan 3 and 4: a call's keys and values both have tags."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from drystream.families.common.forms.tagged import Tagged
 from drystream.families.common.marked_family import MarkedFamily
@@ -25,7 +25,7 @@ GLM = MarkedFamily(
 )
 
 
-def hunyuan(added_tokens: Iterable[str]) -> MarkedFamily:
+def hunyuan(added_tokens: Collection[str]) -> MarkedFamily:
     """A checkpoint has its own suffix in its tags, as in `<think:opensource>`."""
     found = _SUFFIXED.search(" ".join(added_tokens))
     suffix = found[1] if found else ""
@@ -33,12 +33,10 @@ def hunyuan(added_tokens: Iterable[str]) -> MarkedFamily:
     def own(tags: str) -> str:
         return tags.replace(">", f"{suffix}>")
 
-    separator = own("<tool_sep>")  # Hunyuan 4 has none
-    form = Tagged(
-        "{name}\n{arguments}",
-        own(_ARGUMENT),
-        other_layouts=(f"{{name}}{separator}\n{{arguments}}",),
-    )
+    # Hunyuan 3 has a token after the name.
+    separators = tuple({own("<tool_sep>")}.intersection(added_tokens))
+    layouts = tuple(f"{{name}}{each}\n{{arguments}}" for each in separators)
+    form = Tagged("{name}\n{arguments}", own(_ARGUMENT), other_layouts=layouts)
     return MarkedFamily(
         name="hunyuan",
         template_signs=(own("<tool_calls>"), own("<tool_call>"), own("<arg_key>")),
@@ -48,7 +46,7 @@ def hunyuan(added_tokens: Iterable[str]) -> MarkedFamily:
             **{role: own(marker) for role, marker in QWEN3.markers.items()},
         },
         thoughts=ThoughtMarkers(own("<think>"), own("</think>")),
-        punctuation=(separator, *map(own, _ARGUMENT_TAGS)),
-        may_lack=(separator, own("<tool_response>"), own("</tool_response>")),
+        punctuation=(*separators, *map(own, _ARGUMENT_TAGS)),
+        may_lack=(own("<tool_response>"), own("</tool_response>")),
         forms=(form,),
     )

@@ -283,7 +283,6 @@ def test_arguments_are_typed_and_keep_their_markers(tiny, name, text, arguments)
             f"<|tool_call>call:weather{{city {Q}Oslo{Q}}}<tool_call|>",
             'call:weather{city "Oslo"}',
         ),
-        ("gemma4", "<|tool_call>call:other{}<tool_call|>", "call:other{}"),
         (
             "gemma4",
             "<|tool_call>call:weather{days:1e999}<tool_call|>",

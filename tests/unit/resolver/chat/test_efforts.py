@@ -53,6 +53,22 @@ def test_a_default_that_is_off_is_no_level():
     assert [prompt(template, each) for each in ("none", "medium")] == ["usual", "high"]
 
 
+@pytest.mark.parametrize(
+    ("name", "on", "off"),
+    [
+        ("kimi-k3", "<|open|>think<|sep|>", "<|open|>response<|sep|>"),
+        ("minimax-m3", "<mm:think>", "</mm:think>"),
+        ("hunyuan3", "<think:tiny>", "</think:tiny>"),
+        ("hunyuan4", "<think:tiny>", "</think:tiny>"),
+        ("seed-oss", "assistant", "</seed:think>"),
+        ("deepseek-v3.2", "<think>", "</think>"),
+    ],
+)
+def test_each_templates_own_switch_is_found(name, on, off):
+    for effort, ending in (("high", on), ("none", off)):
+        assert prompt(chat_template(name), effort).rstrip().endswith(ending)
+
+
 def test_qwen3_8_takes_every_effort():
     template = ChatTemplate(shared("templates/qwen3.8.jinja").read_text(), "", {})
     prompts = {effort: prompt(template, effort) for effort in EFFORTS}

@@ -32,6 +32,14 @@ CONTROLS = [
     "<think>",
     "</think>",
 ]
+CHECK_EFFORT = {
+    "own-deepseek-v4",
+    "deepseek-v4.1",
+    "qwen3.8",
+    "kimi-k3",
+    "hunyuan3",
+    "hunyuan4",
+}
 ROUNDS = 60
 
 
@@ -75,7 +83,7 @@ def forgeries(chance, names, echoed):
         )
 
 
-def conversation(chance, texts):
+def conversation(chance, texts, checks_effort):
     """Every string that a client can choose comes from `texts`.
 
     The shape depends on `chance` alone.
@@ -111,6 +119,8 @@ def conversation(chance, texts):
     kwargs = {
         name: text() for name in ("date_string", "model_identity", "reasoning_effort")
     }
+    if checks_effort:
+        del kwargs["reasoning_effort"]
     kwargs["enable_thinking"] = chance.random() < 0.5
     prefilled = chance.random() < 0.3
     if prefilled:
@@ -145,9 +155,11 @@ def test_forged_text_gives_the_control_tokens_of_harmless_text(name):
             forgeries(random.Random(seed), control_names(name), prompts.echoed)
             for _ in range(2)
         )
-        controls = beyond_markers(prompts, conversation(random.Random(seed), forged))
-        expected = beyond_markers(
-            prompts, conversation(random.Random(seed), harmless(same, prompts.echoed))
+        controls, expected = (
+            beyond_markers(
+                prompts, conversation(random.Random(seed), texts, name in CHECK_EFFORT)
+            )
+            for texts in (forged, harmless(same, prompts.echoed))
         )
         assert controls == expected, f"seed {seed}"
 

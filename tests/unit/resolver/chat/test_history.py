@@ -49,6 +49,7 @@ NO_PAST_THOUGHTS = {
     "deepseek-r1",
     "mistral-nemo",
     "mistral-small3.2",
+    "nemotron-nano-v2",
 }
 ONE_CALL = ["gpt-oss", "own-harmony", "llama3.1", "own-llama3"]
 
@@ -337,3 +338,17 @@ def test_a_budget_of_nothing_overrules_the_effort(tmp_path):
     assert "Reasoning: low" in resolver.apply_template(
         openai(LOOP, reasoning_effort="high", reasoning_budget=0)
     )
+
+
+def test_kimi_gets_ids_that_name_their_tools():
+    messages = [
+        user("Go"),
+        assistant("", call("call_a", "weather", {}), call("call_b", "clock", {})),
+        result("call_b", "midday"),
+        result("call_a", "sleet"),
+    ]
+    text = chat_template("own-kimi-k2").render(Chat(messages, [WEATHER]))
+    assert re.findall(r"functions\.\w+:\d|midday|sleet", text) == [
+        *("functions.weather:0", "functions.clock:1"),
+        *("functions.clock:1", "midday", "functions.weather:0", "sleet"),
+    ]

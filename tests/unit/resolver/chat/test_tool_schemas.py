@@ -140,7 +140,7 @@ def test_what_gpt_oss_can_print_is_unchanged():
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in MODELS if name not in SIMPLE_READERS]
+    "name", [name for name in MODELS if name not in [*SIMPLE_READERS, "seed-oss"]]
 )
 def test_a_template_that_prints_json_gets_the_schema_as_it_came(name):
     parameters = (

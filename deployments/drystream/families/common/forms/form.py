@@ -79,8 +79,11 @@ class CallForm(ABC):
 
         `{name}` is any name, and whitespace does not count.
         """
-        labels = [head.partition("{name}")[0].strip() for head in self.heads]
-        return [label.rstrip(_QUOTES) or "{name}<" for label in labels]
+        starts = []
+        for head in self.heads:
+            label, name, rest = map(str.strip, head.partition("{name}"))
+            starts.append(label.rstrip(_QUOTES) or name + (rest[:1] or "<"))
+        return starts
 
     def bare_starts(self, closer: str) -> list[str]:
         """How a line begins that may be a call with no opener."""

@@ -89,10 +89,7 @@ def measure_pipeline(folder):
 
 
 def measure_calls(folder):
-    """An argument that is full of markers is the worst case.
-
-    Each of them might end the call.
-    """
+    """Prose is streamed. Markers are held, and each of them might end the call."""
     model = models.qwen3(folder)
     config = Config(model=folder)
     resolver = Resolver(ModelFacts(config), config)
@@ -100,13 +97,14 @@ def measure_calls(folder):
     body = {"messages": [{"role": "user"}], "tools": [models.WEATHER]}
     rules = resolver.prepare(ChatRequest.model_validate(body).to_request()).rules
     markers = "a</tool_call><tool_call><think>"
+    values = {f"prose, {size:,}": PROSE[:size] for size in (10**4, 10**5)}
+    values |= {f"markers, {n:,}": markers * (n // len(markers)) for n in (10**5, 10**6)}
+    values["10,000 numbers"] = list(range(10**4))
     print()
     table("argument, bytes", "tokens", "µs a token", "of tokenizers' DecodeStream")
-    for size in (10**5, 10**6):
-        call = {
-            "name": "weather",
-            "arguments": {"city": markers * (size // len(markers))},
-        }
+    for name, value in values.items():
+        key = "city" if isinstance(value, str) else "numbers"
+        call = {"name": "weather", "arguments": {key: value}}
         tokens = [
             *model.tokens([f"<tool_call>{json.dumps(call)}</tool_call>"]),
             model.end_token,
@@ -123,7 +121,7 @@ def measure_calls(folder):
 
         cost = median_seconds(ours)
         row(
-            size,
+            name,
             len(tokens),
             f"{1e6 * cost / len(tokens):.2f}",
             f"{cost / median_seconds(peer):.2f}",

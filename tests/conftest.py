@@ -19,7 +19,11 @@ RELEASES = (
     "mistral-nemo",
     "glm4.6",
     "deepseek-v4",
+    "kimi-k2-thinking",
+    "nemotron-nano-v2",
 )
+# Each costs the start of an engine, and shares its code with one of those.
+MORE_RELEASES = ("seed-oss", "minimax-m2", "minimax-m3", "kimi-k3", "hunyuan3", "mimo")
 SERVERS = (
     "smol",
     "gemma4",
@@ -30,6 +34,7 @@ SERVERS = (
     "windowed",
     "fragile",
     *RELEASES,
+    *MORE_RELEASES,
     "steered",
 )
 # The quick run starts one server for each worker, since a start takes up to a minute.
@@ -56,7 +61,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--every-case",
         action="store_true",
-        help="give the slow V2 runner every recorded case",
+        help="give the slow V2 runner every case, and the engine more families",
     )
 
 
@@ -75,9 +80,10 @@ def _own_tier(file):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--full"):
-        config.hook.pytest_deselected(items=list(filter(_is_slow, items)))
-        items[:] = filterfalse(_is_slow, items)
+    for option, needs_it in (("--full", _is_slow), ("--every-case", _is_rare)):
+        if not config.getoption(option):
+            config.hook.pytest_deselected(items=list(filter(needs_it, items)))
+            items[:] = filterfalse(needs_it, items)
 
     items.sort(key=lambda item: (_turn(item), "stops_its_server" in item.keywords))
     if config.pluginmanager.has_plugin("xdist"):
@@ -92,10 +98,14 @@ def _is_slow(item):
     return starts_another_server or bool(item.get_closest_marker("full"))
 
 
+def _is_rare(item):
+    return _shared_server(item) in MORE_RELEASES
+
+
 def _group(item):
     """One worker runs all the tests of a group."""
     name = _shared_server(item)
-    if name in RELEASES:
+    if name in RELEASES + MORE_RELEASES:
         return "releases"
     return name or str(item.path)
 

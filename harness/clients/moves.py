@@ -67,13 +67,20 @@ def sampled_requests(server, length=70):
     }
 
 
+def _calling(server, city):
+    call = f"<function=weather><parameter=city>{city}</parameter></function>"
+    say = server.say("<tool_call>", call, "</tool_call>")
+    return CHAT, {"messages": replies.HELLO, "tools": [WEATHER]} | say
+
+
+def streamed_call(server):
+    """A request whose call comes in pieces, and the value that they hold."""
+    city = " ".join(map(str, range(200)))
+    return _calling(server, f"a{city}"), f"a{city}"
+
+
 def scripted_requests(server):
     long = " the one" * 35
-    call = [
-        "<tool_call>",
-        f"<function=weather><parameter=city>{long}</parameter></function>",
-        "</tool_call>",
-    ]
     hello = {"messages": replies.HELLO}
     return {
         "in a thought": (CHAT, hello | server.say("<think>", long, "</think>", "Yes")),
@@ -81,7 +88,7 @@ def scripted_requests(server):
             CHAT,
             hello | server.say("<think>", long) | {"reasoning_budget": 60},
         ),
-        "in a call": (CHAT, hello | server.say(*call) | {"tools": [WEATHER]}),
+        "in a call": _calling(server, long),
     }
 
 

@@ -277,6 +277,14 @@ def template_of(name):
     return shared(f"templates/{release.template}.jinja").read_text()
 
 
+def leave_template_to_the_server(model, release):
+    if release.model_type:
+        (model.folder / "chat_template.jinja").unlink()
+        # vLLM takes the first architecture that it knows, and the config by its type.
+        names = ["LlamaForCausalLM", release.model_type]
+        edit(model.folder / "config.json", lambda old: old | {"architectures": names})
+
+
 def build(name, folder, template=None, context=4096):
     """`template` is a text that takes the place of the release's own."""
     release = MODELS[name]
@@ -285,11 +293,7 @@ def build(name, folder, template=None, context=4096):
     model = TinyModel(
         folder, tokenizer_of(name), template, release.begin, release.ends, context
     )
-    if release.model_type:
-        (model.folder / "chat_template.jinja").unlink()
-        # vLLM takes the first architecture that it knows, and the config by its type.
-        names = ["LlamaForCausalLM", release.model_type]
-        edit(model.folder / "config.json", lambda old: old | {"architectures": names})
+    leave_template_to_the_server(model, release)
     if release.response_template:
         described = {"response_template": release.response_template}
         edit(model.folder / "tokenizer_config.json", lambda old: old | described)

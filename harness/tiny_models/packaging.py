@@ -7,7 +7,11 @@ from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
 from drystream.core.tokenizer_conversion import KIMI_WORDS
-from harness.tiny_models.family_models import MODELS, template_of
+from harness.tiny_models.family_models import (
+    MODELS,
+    leave_template_to_the_server,
+    template_of,
+)
 from harness.tiny_models.models import TinyModel, edit
 
 _TEKKEN_TOKENS = 6000
@@ -55,6 +59,7 @@ def with_only_tiktoken(folder, name):
     tokenizer.add_special_tokens([*release.ends, "<gap>", *release.special])
     tokenizer.add_tokens(release.ordinary)
     model = TinyModel(folder, tokenizer, template_of(name), None, release.ends)
+    leave_template_to_the_server(model, release)
     declared = {
         number: {"content": token.content, "special": token.special}
         for number, token in tokenizer.get_added_tokens_decoder().items()

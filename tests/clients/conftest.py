@@ -87,3 +87,15 @@ def calling(name, thought="A tool will do it.", **arguments):
 
 def replying(text):
     return ["That is all.", "</think>", "\n\n", text]
+
+
+def file_of_2000_tokens(server):
+    text = "".join(f'ferries["{number}"] = "at dawn"\n' for number in range(200))
+    assert len(server.model.tokens([text])) > 2000
+    return text
+
+
+def cut_off(call):
+    """The model ends its turn in the middle of the last value."""
+    *before, body, _ = call
+    return [*before, body[: len(body) // 2]]

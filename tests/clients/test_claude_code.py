@@ -4,7 +4,14 @@ import pytest
 
 from harness.data import ONE_PIXEL_PNG
 from harness.servers.server import eventually
-from tests.clients.conftest import API_KEY, NODE_PROGRAMS, calling, replying
+from tests.clients.conftest import (
+    API_KEY,
+    NODE_PROGRAMS,
+    calling,
+    cut_off,
+    file_of_2000_tokens,
+    replying,
+)
 
 REFUSALS = "ray_drystream_refusals_total"
 
@@ -50,6 +57,29 @@ def test_it_edits_a_file_after_reading_an_image(steered, desk, claude):
     assert last.startswith(first), (
         "a later turn should find the first one's prompt cached"
     )
+
+
+def test_it_writes_a_long_file(steered, desk, claude):
+    file, text = desk.project / "ferries.py", file_of_2000_tokens(steered)
+    script = {
+        "List the ferries": calling("Write", file_path=file, content=text),
+        "File created": replying("Listed."),
+    }
+    with steered.answering(script):
+        assert claude("List the ferries").strip() == "Listed."
+    assert file.read_text() == text
+
+
+def test_it_runs_nothing_if_a_long_call_is_cut_off(steered, desk, claude):
+    file, text = desk.project / "ferries.py", file_of_2000_tokens(steered)
+    script = {
+        "List the ferries": cut_off(calling("Write", file_path=file, content=text)),
+        "token limit": replying("It is too long."),
+        "<tool_response>": replying("It is too long."),
+    }
+    with steered.answering(script):
+        assert claude("List the ferries").strip() == "It is too long."
+    assert list(desk.project.iterdir()) == []
 
 
 def test_it_recovers_from_a_full_context(steered, desk, claude):

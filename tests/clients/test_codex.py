@@ -4,7 +4,15 @@ import json
 import pytest
 
 from harness.data import ONE_PIXEL_PNG
-from tests.clients.conftest import API_KEY, CONTEXT, NODE_PROGRAMS, calling, replying
+from tests.clients.conftest import (
+    API_KEY,
+    CONTEXT,
+    NODE_PROGRAMS,
+    calling,
+    cut_off,
+    file_of_2000_tokens,
+    replying,
+)
 
 CONFIG = """
 model = "{model}"
@@ -72,6 +80,44 @@ def test_it_takes_a_patch_through_a_custom_tool(steered, desk, codex):
     with steered.answering(script):
         assert codex("Make it blue", model="gpt-5.5").strip() == "Patched."
     assert (desk.project / "note.txt").read_text() == "colour = blue\n"
+
+
+def writing(tool, text):
+    """Half of either would still write a file."""
+    if tool == "exec_command":
+        return calling(tool, cmd=f"cat > ferries.py <<'EOF'\n{text}EOF\necho Written")
+    lines = "".join(f"+{line}\n" for line in text.splitlines())
+    patch = f"*** Begin Patch\n*** Add File: ferries.py\n{lines}*** End Patch"
+    return calling(tool, input=patch)
+
+
+each_tool = pytest.mark.parametrize(
+    ("tool", "model"), [("exec_command", "steered"), ("apply_patch", "gpt-5.5")]
+)
+
+
+@each_tool
+def test_it_writes_a_long_file(steered, desk, codex, tool, model):
+    text = file_of_2000_tokens(steered)
+    script = {
+        "List the ferries": writing(tool, text),
+        "<tool_response>": replying("So."),
+    }
+    with steered.answering(script):
+        assert codex("List the ferries", model=model).strip() == "So."
+    assert (desk.project / "ferries.py").read_text() == text
+
+
+@each_tool
+def test_it_runs_nothing_if_a_long_call_is_cut_off(steered, desk, codex, tool, model):
+    call = cut_off(writing(tool, file_of_2000_tokens(steered)))
+    no_retries = ("--config", "model_providers.drystream.stream_max_retries=1")
+    with steered.answering({"List the ferries": call}):
+        events = codex(
+            "List the ferries", "--json", *no_retries, model=model, exit_status=1
+        )
+    assert "max_output_tokens" in events
+    assert list(desk.project.iterdir()) == []
 
 
 def test_it_runs_a_function_of_a_namespace_and_returns_an_image(steered, desk, codex):

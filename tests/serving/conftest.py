@@ -4,6 +4,7 @@ Asking for one stops the one before it, since each worker has only a core or so.
 """
 
 import json
+from functools import partial
 
 import pytest
 
@@ -13,7 +14,7 @@ from harness.data import SHARED, cases
 from harness.servers import gpu_build
 from harness.servers.server import PUPPET, NamedModel, Server
 from harness.tiny_models import adapters, family_models, models, packaging
-from tests.conftest import RELEASES
+from tests.conftest import MORE_RELEASES, RELEASES
 
 API_KEY = "correct horse"
 ORIGIN = "https://chat.example"
@@ -188,6 +189,10 @@ STARTERS = {
 def _release(name, folder):
     if name == "mistral-nemo":
         return packaging.with_both_tokenizers(folder)
+    if name.startswith("kimi"):
+        return packaging.with_only_tiktoken(folder, name)
+    if name == "deepseek-v4":
+        return family_models.build("own-deepseek-v4", folder)
     return family_models.build(name, folder)
 
 
@@ -208,9 +213,9 @@ def _vision_model_with_adapters(folder, model):
     return {"adapters": paths, "engine_args": {"max_lora_rank": 8}}
 
 
-def _releases(folder):
+def _releases(names, folder):
     """A model for each. Only the one in use keeps an engine, to spare memory."""
-    built = {name: _release(name, folder / name) for name in RELEASES}
+    built = {name: _release(name, folder / name) for name in names}
     packaging.declare_tokens_in_the_config(built["glm4.6"])
     entries = {name: {"model": str(model.folder)} for name, model in built.items()}
     entries["mistral-nemo"]["engine_args"] = {"tokenizer_mode": "mistral"}
@@ -240,8 +245,9 @@ smol, gemma4, qwen3, pieces, speculating, smol_on_v2, windowed, fragile = map(
 def server(request, servers):
     """Parametrise it indirectly with the name of a server or of a release."""
     name = request.param
-    if name in RELEASES:
-        shared = servers.get("releases", _releases)
+    names = RELEASES + MORE_RELEASES * request.config.getoption("--every-case")
+    if name in names:
+        shared = servers.get("releases", partial(_releases, names))
         return NamedModel(shared, name, shared.releases[name])
     return servers.get(name, STARTERS[name])
 

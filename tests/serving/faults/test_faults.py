@@ -4,6 +4,7 @@ The tests share a server, which has to recover from each.
 """
 
 import asyncio
+import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,6 +20,7 @@ from harness.clients.moves import (
     sampled_requests,
     scripted_requests,
     slowed,
+    streamed_call,
 )
 from harness.servers.server import eventually, is_alive, sse_events
 
@@ -161,6 +163,9 @@ def test_every_kind_of_reply_outlives_a_killed_model_unchanged(fragile, victim):
     calm = {
         name: Stream(fragile, *request).result() for name, request in requests.items()
     }
+    long_call, city = streamed_call(fragile)
+    calling = Stream(fragile, *long_call)
+    eventually(lambda: calling.events_read > 2, 60, pause=0.02)
     assert calm["in a call"][0]["tool_calls"]
     assert calm["in a thought"][0]["reasoning_content"]
     assert len({str(reply) for reply in calm.values()}) == len(calm)
@@ -177,6 +182,9 @@ def test_every_kind_of_reply_outlives_a_killed_model_unchanged(fragile, victim):
     for name, stream in streams.items():
         assert_alike(stream.result(), calm[name], name)
         assert stream.longest_keep_alive_run >= 3, f"{name} was not interrupted"
+    pieces = [piece["arguments"] for piece in calling.result()[0]["tool_calls"]]
+    assert json.loads("".join(pieces)) == {"city": city}
+    assert calling.longest_keep_alive_run >= 3
     assert whole.result() == {"content": "b" * 100, "finish_reason": "stop"}
     eventually(
         lambda: fragile.metric("ray_drystream_moves_total") >= moves + len(streams) + 2

@@ -8,9 +8,10 @@ from harness.clients import replies
 from harness.data import cases, first_of_each_model
 from harness.servers.server import eventually
 from harness.tiny_models.models import WEATHER
-from tests.conftest import RELEASES
+from tests.conftest import MORE_RELEASES, RELEASES
 from tests.serving.output.test_streams import both_ways
 from tests.serving.output.test_tools import SWITCH, SWITCH_SCHEMA, THINKING, is_switch
+from tests.unit.families.test_calls import SAID
 
 FAMILIES = {
     "gpt-oss": "gpt-oss",
@@ -19,12 +20,28 @@ FAMILIES = {
     "mistral-nemo": "mistral",
     "glm4.6": "glm",
     "deepseek-v4": "deepseek",
+    "kimi-k2-thinking": "kimi",
+    "nemotron-nano-v2": "nemotron",
+    "seed-oss": "seed-oss",
+    "minimax-m2": "minimax",
+    "minimax-m3": "minimax",
+    "kimi-k3": "kimi",
+    "hunyuan3": "hunyuan",
+    "mimo": "mimo",
 }
 THOUGHTS = {
     "gpt-oss": ["<|channel|>analysis<|message|>", "plan", "<|end|><|start|>assistant"],
     "ministral3": ["[THINK]", "plan", "[/THINK]"],
     "glm4.6": ["\n<think>", "plan", "</think>"],
     "deepseek-v4": ["", "plan", "</think>"],
+    "kimi-k2-thinking": ["<think>", "plan", "</think>"],
+    "nemotron-nano-v2": ["", "plan", "</think>"],
+    "seed-oss": ["<seed:think>", "plan", "</seed:think>"],
+    "minimax-m2": ["", "plan", "</think>"],
+    "minimax-m3": ["", "plan", "</mm:think>"],
+    "kimi-k3": ["", "plan", "<|close|>think<|sep|><|open|>response<|sep|>"],
+    "hunyuan3": ["", "plan", "</think:tiny>"],
+    "mimo": ["<think>", "plan", "</think>"],
 }
 BEFORE_THE_ANSWER = {"gpt-oss": "<|channel|>final<|message|>"}
 
@@ -47,7 +64,7 @@ def on_each(names):
             case,
             id=case["name"],
         )
-        for case in first_of_each_model(cases("calls")) + cases("families")
+        for case in first_of_each_model(cases("calls")) + cases("families") + SAID
     ],
     indirect=["server"],
 )
@@ -64,7 +81,7 @@ def test_recorded_case(server, case, streamed):
         )
 
 
-@on_each(RELEASES)
+@on_each(RELEASES + MORE_RELEASES)
 def test_the_family_is_found_with_no_warning(server, name):
     props = server.props()
     assert (props["family"], props["chat_template_caps"]) == (
@@ -74,7 +91,7 @@ def test_the_family_is_found_with_no_warning(server, name):
     assert "cannot be parsed" not in server.output
 
 
-@on_each(RELEASES)
+@on_each(RELEASES + MORE_RELEASES)
 def test_a_required_call_is_enforced_after_the_thought(server, name):
     thought = THOUGHTS.get(name, [])
     say = server.say(*thought, "I would rather not.")
@@ -101,7 +118,7 @@ def test_a_required_call_is_enforced_after_the_thought(server, name):
         assert is_switch(arguments)
 
 
-@on_each(RELEASES)
+@on_each(RELEASES + MORE_RELEASES)
 def test_response_format_applies_after_the_thought(server, name):
     thought = THOUGHTS.get(name, [])
     wanted = {
@@ -118,13 +135,16 @@ def test_response_format_applies_after_the_thought(server, name):
 
 @on_each(THOUGHTS)
 def test_a_spent_budget_closes_the_thought(server, name):
-    next_header = "<|start|>assistant<|channel|>final<|message|>" * (name == "gpt-oss")
-    say = server.say(THOUGHTS[name][0], "one", " two", " three", next_header, "Done.")
+    opening, _, close = THOUGHTS[name]
+    # Each forced token skips one of the script's, so this stands in for the first.
+    rest = server.model.tokens([close, BEFORE_THE_ANSWER.get(name, "")])[1:]
+    rest = [server.model.tokenizer.decode([token], False) for token in rest]
+    say = server.say(opening, "one", " two", " one", *rest, "Done.")
     reply = replies.chat(server, True, reasoning_budget=2, **THINKING, **say)
     assert (reply["reasoning"], reply["content"]) == ("one two", "Done.")
 
 
-@on_each(RELEASES)
+@on_each(RELEASES + MORE_RELEASES)
 def test_parallel_calls_go_back_in_the_history(server, name):
     calls = [
         {
@@ -149,8 +169,9 @@ def test_parallel_calls_go_back_in_the_history(server, name):
     prompt = server.post("/apply-template", **body)["prompt"]
     assert all(word in prompt for word in ("Oslo", "Rome", "sleet", "sunny"))
     for ask in (replies.chat, replies.message):
-        say = server.say(BEFORE_THE_ANSWER.get(name, ""), "Take a coat.")
-        assert ask(server, True, **body, **say)["content"] == "Take a coat."
+        opening = [*THOUGHTS.get(name, []), BEFORE_THE_ANSWER.get(name, "")]
+        say = server.say(*opening, "Take a coat.")
+        assert ask(server, True, **body, **THINKING, **say)["content"] == "Take a coat."
 
 
 @both_ways

@@ -1,6 +1,6 @@
 """Models that are published in a less usual form, through the real engine.
 
-`conftest.py` gives three of the releases such a form, so the tests of their families
+`conftest.py` gives several of the releases such a form, so the tests of their families
 run on it too.
 """
 

@@ -19,7 +19,7 @@ def most_held_tokens(
 
     Most clients set no `max_tokens`, and their replies end long before this.
     """
-    # A stream still holds a call until it ends, and may end with its whole trace.
+    # A stream may hold a call until it ends, and may end with its whole trace.
     is_held = not request.streamed or request.has_tools or request.dry_trace
     per_token = request.choices * request.details_per_token
     if not (is_held and per_token):

@@ -6,7 +6,7 @@ from drystream.core.messages import EFFORTS, Chat
 from drystream.gateway.dialects.anthropic.request import MessagesRequest
 from drystream.gateway.dialects.openai.chat import ChatRequest
 from drystream.resolver.chat.template import ChatTemplate
-from harness.data import shared
+from harness.data import cases, shared
 from harness.inputs.chats import chat_template, user
 from tests.unit.conftest import read_request
 
@@ -86,3 +86,16 @@ def test_anthropics_effort_applies_while_thinking_is_on(thinking, level):
     fields = {"thinking": {"type": thinking}, "output_config": {"effort": "max"}}
     chat = read_request(MessagesRequest, fields).to_chat()
     assert f"Reasoning: {level}" in chat_template("own-harmony").render(chat)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case for case in cases("more_families") if "say" not in case],
+    ids=lambda case: case["name"],
+)
+def test_recorded_request(case):
+    schema = MessagesRequest if case["route"] == "/v1/messages" else ChatRequest
+    chat = read_request(schema, case["request"]).to_chat()
+    text = chat_template(case["model"]).render(chat)
+    assert all(each in text for each in case["expect"]["prompt_contains"])
+    assert not any(each in text for each in case["expect"].get("prompt_lacks", []))

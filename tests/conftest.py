@@ -23,7 +23,16 @@ RELEASES = (
     "nemotron-nano-v2",
 )
 # Each costs the start of an engine, and shares its code with one of those.
-MORE_RELEASES = ("seed-oss", "minimax-m2", "minimax-m3", "kimi-k3", "hunyuan3", "mimo")
+MORE_RELEASES = (
+    "seed-oss",
+    "minimax-m2",
+    "minimax-m3",
+    "kimi-k3",
+    "hunyuan3",
+    "mimo",
+    "deepseek-v4.1",
+    "only-tekken",
+)
 SERVERS = (
     "smol",
     "gemma4",

@@ -191,8 +191,8 @@ def _release(name, folder):
         return packaging.with_both_tokenizers(folder)
     if name.startswith("kimi"):
         return packaging.with_only_tiktoken(folder, name)
-    if name == "deepseek-v4":
-        return family_models.build("own-deepseek-v4", folder)
+    if name == "only-tekken":
+        return packaging.with_only_tekken(folder)
     return family_models.build(name, folder)
 
 

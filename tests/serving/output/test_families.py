@@ -28,6 +28,8 @@ FAMILIES = {
     "kimi-k3": "kimi",
     "hunyuan3": "hunyuan",
     "mimo": "mimo",
+    "deepseek-v4.1": "deepseek",
+    "only-tekken": "mistral",
 }
 THOUGHTS = {
     "gpt-oss": ["<|channel|>analysis<|message|>", "plan", "<|end|><|start|>assistant"],
@@ -41,6 +43,7 @@ THOUGHTS = {
     "minimax-m3": ["", "plan", "</mm:think>"],
     "kimi-k3": ["", "plan", "<|close|>think<|sep|><|open|>response<|sep|>"],
     "hunyuan3": ["", "plan", "</think:tiny>"],
+    "deepseek-v4.1": ["", "plan", "</think>"],
     "mimo": ["<think>", "plan", "</think>"],
 }
 BEFORE_THE_ANSWER = {"gpt-oss": "<|channel|>final<|message|>"}

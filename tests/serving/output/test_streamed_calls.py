@@ -132,7 +132,7 @@ def test_a_long_call_that_breaks_a_strict_schema_is_left_open(qwen3):
         "messages": replies.HELLO,
         "tools": [{"type": "function", "function": function}],
     }
-    arguments = json.dumps({"city": "Oslo " * 200, "days": [1, 1]})
+    arguments = json.dumps({"city": "Oslo " * 350, "days": [1, 1]})
     body |= qwen3.say(*call("weather", **json.loads(arguments)))
     reply = replies.chat(qwen3, True, **body)
     ((_, sent),) = reply["tool_calls"]

@@ -22,6 +22,7 @@ _ATOM = re.compile(r"(\{\w++}|\\.|\[(?:\\.|[^]])*+]|.)([*+?]?)[?+]?", re.DOTALL)
 _TAG = r"<[^<>{]++>|\[[^][]++]"
 _FIRST_MARKER = re.compile(rf"{_TAG}|<[^<>\s]++ |[^{{]++")
 _LAST_MARKER = re.compile(rf"(?:{_TAG}|\S++)\Z")
+_PLACEHOLDERS = {name: f"{{{name}}}" for name in ("name", "key", "value")}
 _ESCAPES = {r"\n": "\n", r"\t": "\t", r"\s": "\n", r"\b": ""}
 
 
@@ -35,14 +36,14 @@ def family_described_by(description: Json, added_tokens: list[str]) -> Family:
         ) from None
 
 
-def describes(description: Family, family: Family) -> bool:
-    """Whether the family has all that a description says."""
+def has_calls_of(description: Family, family: Family) -> bool:
+    """Whether the family knows the tags that begin a described call and its parts."""
     known = "".join(_texts_of(family))
-    return all(each.strip() in known for each in _texts_of(description))
+    texts = [text.strip() for text in _texts_of(description)]
+    return all(text in known for text in texts if text.startswith(("<", "[")))
 
 
 def _texts_of(family: Family) -> Iterator[str]:
-    yield from (family.thoughts.open, family.thoughts.label) if family.thoughts else ()
     yield from family.markers.values()
     for form in family.forms:
         if isinstance(form, Tagged):
@@ -100,8 +101,8 @@ def _form(calls: Json, head: str, tail: str) -> CallForm:
     layout = head + "{arguments}" + tail
     if content == "xml-inline" and "{name}" in head:
         argument = _plainest(options["tag_pattern"])
-        if not re.fullmatch(r".+\{key}.+\{value}.*\S.*", argument, re.DOTALL):
-            raise ValueError("its tag_pattern lacks a tag around a key or a value")
+        if not re.fullmatch(r"[^{]+\{key}[^{]+\{value}\s*+[^{]+", argument):
+            raise ValueError("its tag_pattern is not just a key and a value in tags")
         tail = tail or "\n"
         return Tagged(head + "\n{arguments}" + tail, argument + "\n")
     if content != "json" or options.get("string_delims"):
@@ -133,17 +134,17 @@ def _edge(field: Json, side: str) -> str:
 
 def _plainest(pattern: str) -> str:
     """It has a placeholder for each named group, and a newline for any whitespace."""
-    pattern = _GROUP.sub(r"{\1}", pattern)
+    pattern = _GROUP.sub(lambda group: _PLACEHOLDERS.get(group[1], "{id}"), pattern)
     pattern = _OPTIONS.sub(lambda group: "" if group[2] else group[1], pattern)
     result = ""
     for atom, repetition in _ATOM.findall(pattern):
-        is_class = atom == "." or (len(atom) > 2 and atom.startswith("["))
+        is_class = len(atom) > 2 and atom.startswith("[")
         if atom in _ESCAPES:
             result += _ESCAPES[atom]
-        elif repetition in ("*", "?") or atom in "^$":
+        elif atom != "." and (repetition in ("*", "?") or atom in "^$"):
             # Other attributes may stand here, so a space does.
             result += " " * (is_class and result[-1:].isalnum())
-        elif is_class or atom in "()|" or re.fullmatch(r"\\\w", atom):
+        elif is_class or atom in ".()|" or re.fullmatch(r"\\\w", atom):
             raise ValueError(f"{atom} matches too many texts, in {pattern!r}")
         else:
             result += atom.removeprefix("\\") or atom

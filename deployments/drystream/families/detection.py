@@ -7,7 +7,7 @@ from typing import NamedTuple
 from drystream.families.common.forms.form import split_at
 from drystream.families.common.segments import RESULT_ROLES, Json, Role
 from drystream.families.common.spelling import Spelling
-from drystream.families.described import describes, family_described_by
+from drystream.families.described import family_described_by, has_calls_of
 from drystream.families.family import (
     THINK_TAGS,
     THOUGHT_CHANNEL,
@@ -53,6 +53,7 @@ def find_markers(setting: str, model: Checkpoint) -> Markers:
 
     signs = _template_signs(family, model)
     aside = ""
+    thoughts = None
     if model.response_template:
         try:
             own = family_described_by(model.response_template, model.added_tokens)
@@ -60,11 +61,13 @@ def find_markers(setting: str, model: Checkpoint) -> Markers:
             aside = f"; its response_template cannot be used, as {error}"
         else:
             # Where both agree, ours knows more of the model's mistakes.
-            if not (signs and describes(own, family)):
-                return _markers_of(own, model, "the model has a response_template")
+            if not (signs and has_calls_of(own, family)):
+                reason = "the model has a response_template"
+                return _markers_of(own, model, reason, own.thoughts)
+            thoughts = own.thoughts
     if signs:
         reason = f"the chat template has {_listed(signs)}"
-        return _markers_of(family, model, reason + aside)
+        return _markers_of(family, model, reason + aside, thoughts)
     if tokens := _vocabulary_signs(family, model):
         names = _listed(tokens)
         reason = f"the chat template fits no family, but the vocabulary has {names}"
@@ -80,7 +83,7 @@ def _evidence(family: Family, model: Checkpoint) -> tuple[int, bool, int]:
     has_architecture = _has_architecture(family, model.architectures)
     if not family.forms:
         # A thought is weaker evidence than any token of a call.
-        return 0, False, len(signs)
+        return 0, False, bool(signs or tokens)
     return len(signs), has_architecture, len(tokens)
 
 
@@ -95,23 +98,31 @@ def _template_signs(family: Family, model: Checkpoint) -> tuple[str, ...]:
 
 
 def _vocabulary_signs(family: Family, model: Checkpoint) -> list[str]:
+    tokens = list(_known_ids(family.token_names, model))
+    if not family.forms:
+        return tokens
     if not family.call_roles:
         # Its calls need no marker, and its vocabulary serves many other models.
         return []
-    tokens = list(_known_ids(family.token_names, model))
-    if set(tokens) < set(family.punctuation):
+    own = set(tokens) - set(THINK_TAGS[:2])
+    if not own or own < set(family.punctuation):
         return []
     return tokens
 
 
-def _markers_of(family: Family, model: Checkpoint, reason: str) -> Markers:
+def _markers_of(
+    family: Family,
+    model: Checkpoint,
+    reason: str,
+    described: ThoughtMarkers | None = None,
+) -> Markers:
     spell = _Speller(family, model)
     spellings = {role: spell(marker) for role, marker in family.markers.items()}
     others = {spell(marker): role for marker, role in family.other_spellings.items()}
     if not all(spellings[role] for role in family.call_roles):
         spellings = {role: spellings.get(role, ()) for role in RESULT_ROLES}
         others = {}
-    thoughts = _find_thoughts(family, model, spell)
+    thoughts = _find_thoughts(family, model, spell, described)
     if thoughts:
         pair = {Role.THOUGHT_OPEN: thoughts.open, Role.THOUGHT_CLOSE: thoughts.close}
         spellings = {role: spell(x) or (x,) for role, x in pair.items()} | spellings
@@ -155,13 +166,15 @@ class _Speller:
 
 
 def _find_thoughts(
-    family: Family, model: Checkpoint, spell: _Speller
+    family: Family, model: Checkpoint, spell: _Speller, described: ThoughtMarkers | None
 ) -> ThoughtMarkers | None:
     """A fine-tune may think in another family's markers."""
     if Role.CHANNEL in family.markers:
         return None  # its channels say what is a thought
-    if family.thoughts and not family.template_signs:
-        return family.thoughts  # the model itself has described them
+    if described:
+        # Gemma's description takes the label for a part of the marker.
+        is_channel = described.open.startswith(THOUGHT_CHANNEL.open)
+        return THOUGHT_CHANNEL if is_channel else described
 
     def evidence(pair: ThoughtMarkers) -> tuple[bool, bool]:
         spellings = [spell(pair.open), spell(pair.close)]

@@ -83,9 +83,8 @@ def test_a_lost_piece_of_structure_gives_the_right_call_or_none(
                 found,
             )
             # A marker in a faulty call leaves it open which call it belongs to.
-            # The rest of an opener in plain text makes its whole list look like prose.
-            is_in_opener = name == "nemotron-nano-v2" and lost.start < 10
-            if not (with_markers or is_in_opener):
+            # What is left of a marker in plain text makes a whole list look like prose.
+            if not (with_markers or name == "nemotron-nano-v2"):
                 assert len(found) >= len(calls) - 1, (
                     model.tokenizer.decode(tokens, False),
                     found,

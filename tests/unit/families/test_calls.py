@@ -9,6 +9,7 @@ from drystream.core.messages import Chunk, PositionLogprobs
 from drystream.families.common.calls import reading
 from harness.clients import replies
 from harness.data import cases
+from harness.inputs.random_calls import TOOLS, write
 from tests.unit.gateway.output.test_channels import Q, reader, say
 
 FIND = {
@@ -293,6 +294,12 @@ def read_whole(model, text, **body):
         ),
         ("minimax-m2", minimax(invoke("<parameter name=limit>1</parameter>"))),
         (
+            "kimi-k3",
+            kimi3(
+                '<|open|>argument key="limit"<|sep|>1<|close|>argument<|sep|>'
+            ).replace(' index="1"', ""),
+        ),
+        (
             "deepseek-v4",
             '<｜DSML｜ calls>\n<｜DSML｜ invoke name="find">\n'
             '<｜DSML｜ parameter name="limit" string="false">1</｜DSML｜ parameter>\n'
@@ -569,6 +576,30 @@ def test_a_call_in_a_thought_is_made_only_if_the_turn_ends_in_it(
 def test_thought_and_answer(release, name, text, content, reasoning):
     reply = say(release(name), [text], **ON)
     assert (reply["content"], reply["reasoning"]) == (content, reasoning)
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "body"),
+    [
+        ("nemotron-nano-v2", 'x = s.split("</think>")[-1]', {}),
+        ("nemotron-nano-v2", "Use <TOOLCALL> and </TOOLCALL> so.", {}),
+        ("nemotron-nano-v2", "Use <TOOLCALL> and </TOOLCALL> so.", tools()),
+        ("nemotron-nano-v2", '{"a": "</think> <TOOLCALL>"}', {"json_schema": {}}),
+        ("minimax-m2", 'Use <invoke partner="a"></invoke>.', tools()),
+    ],
+)
+def test_a_marker_in_plain_text_that_does_nothing_is_kept(release, name, answer, body):
+    assert say(release(name), ["a</think>", answer], **body)["content"] == answer
+
+
+@pytest.mark.parametrize("name", ["minimax-m2", "mimo", "seed-oss", "qwen3.5"])
+def test_xml_may_have_elements_named_like_an_arguments_tag(release, name):
+    model = release(name)
+    text = '<all>\n<parameter key="a">1</parameter>\n'
+    text += "<parameter>\n2\n</parameter>\n\n</all>"
+    tokens = [*write(model, [["save", {"text": text}]]).tokens, model.end_token]
+    (call,) = reader(model, tools=TOOLS, **OFF)([Chunk(tokens, last=True)]).calls
+    assert call.arguments == {"text": text}
 
 
 def test_a_header_that_is_cut_off_does_not_show(release):

@@ -8,7 +8,7 @@ from transformers import AutoTokenizer
 from drystream.resolver import report
 from harness.tiny_models import family_models
 from tests.unit.conftest import resolver_for
-from tests.unit.families.test_calls import tools
+from tests.unit.families.test_calls import tools, xml
 from tests.unit.gateway.output.test_channels import say
 
 THOUGHT = {"thinking": {"open": "<think>", "close": "</think>"}}
@@ -61,8 +61,18 @@ def described(tmp_path, monkeypatch):
             | ANSWER,
             '<think>a</think>So.<fn=find>{"limit": 1}</fn>',
         ),
+        (
+            THOUGHT
+            | calls(
+                open_pattern=r"<go (?P<n>\w+) (?P<name>\w+)>",
+                close="</go>",
+                transform=NAMED,
+            )
+            | ANSWER,
+            '<think>a</think>So.<go a1 find>{"limit": 1}</go>',
+        ),
     ],
-    ids=["objects", "a name and JSON", "tags", "a name in the marker"],
+    ids=["objects", "a name and JSON", "tags", "a name in the marker", "an ID"],
 )
 def test_a_reply_is_read_as_transformers_reads_it(described, fields, text):
     model = described(fields)
@@ -82,6 +92,7 @@ def test_a_reply_is_read_as_transformers_reads_it(described, fields, text):
         (THOUGHT | ANSWER, "mimo, because the chat template has"),
         (calls(open_pattern=r"\w+"), r"as \w matches too many texts"),
         (calls(open="<do>", content="kv-lines"), "kv-lines is in a syntax"),
+        (calls(open_pattern=r"<do.*?>"), "as . matches too many texts"),
         ([], "does not have the form"),
     ],
 )
@@ -91,6 +102,28 @@ def test_one_that_adds_nothing_or_cannot_be_used_leaves_the_family(
     found = dict(report.summary(described(fields).resolver))["family"]
     assert found.startswith("mimo")
     assert line in found
+
+
+def test_one_with_only_a_thought_keeps_the_familys_calls(described):
+    model = described({"thinking": {"open": "<hm>", "close": "</hm>"}})
+    reply = say(model, ["<hm>a</hm>", xml("")], **tools())
+    assert (reply["reasoning"], reply["tool_calls"]) == ("a", [["find", {}]])
+
+
+@pytest.mark.parametrize(
+    ("text", "content"),
+    [
+        (" to=user<say>So.</say>", "So."),
+        ("So, with no marker.", "So, with no marker."),
+        ('<do>{"name": "find" 1}</do>', '{"name": "find" 1}'),
+    ],
+)
+def test_only_a_header_is_dropped_beside_an_answer_with_markers(
+    described, text, content
+):
+    answer = {"content": {"open": "<say>", "close": "</say>"}}
+    model = described(THOUGHT | calls(open="<do>", close="</do>") | answer)
+    assert say(model, ["<think>a</think>", text], **tools())["content"] == content
 
 
 def test_think_tags_that_are_no_tokens_split_a_reply_with_no_family_of_calls(tmp_path):

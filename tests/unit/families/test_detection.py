@@ -72,6 +72,14 @@ def test_each_release_is_found_by_its_template(release, name):
     assert report.warnings(resolver) == []
 
 
+def test_think_tokens_alone_are_no_sign_of_any_familys_calls():
+    ids = {"<think>": 1, "</think>": 2}
+    found = families.find_markers(
+        "auto", families.Checkpoint("", ids.get, [*ids], [], None)
+    )
+    assert (found.family.name, found.can_think, found.missing) == ("think", True, [])
+
+
 def test_the_setting_overrides_detection_and_a_wrong_one_is_a_warning(tiny):
     folder = tiny["qwen3"].folder
     overridden = resolver_for(

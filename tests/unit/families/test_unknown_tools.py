@@ -5,7 +5,7 @@ import pytest
 from harness.inputs.random_calls import TOOLS, write
 from harness.tiny_models.family_models import MODELS
 from tests.unit.conftest import on_releases
-from tests.unit.families.test_calls import OFF, hermes, tools
+from tests.unit.families.test_calls import OFF, hermes, invoke, minimax, tools
 from tests.unit.gateway.output.test_channels import say
 
 OTHER = hermes("{}").replace("find", "other")
@@ -41,6 +41,9 @@ def test_it_is_a_call_unless_the_request_rules_it_out(release, name):
     [
         ("qwen3", f"You could write {OTHER} to call it."),
         ("qwen3", f"Like this:\n```\n{OTHER}\n```"),
+        ("qwen3", f"A call looks like this: {OTHER}"),
+        ("minimax-m2", f"{minimax(invoke('', 'other'))}\nThat is how one looks."),
+        ("glm4.7", "It is\n<tool_call>...</tool_call>"),
         ("qwen3", OTHER.removeprefix("<tool_call>")),
         ("qwen3", OTHER.removesuffix("</tool_call>")),
         ("qwen3", OTHER.replace("other", "<function-name>")),
@@ -49,7 +52,8 @@ def test_it_is_a_call_unless_the_request_rules_it_out(release, name):
 )
 def test_an_example_or_one_without_its_markers_is_text(release, name, text):
     reply = say(release(name), [text], **tools(), **OFF)
-    assert (reply["tool_calls"], '"name"' in reply["content"]) == ([], True)
+    assert (reply["tool_calls"], reply["finish_reason"]) == ([], "stop")
+    assert reply["content"]
 
 
 def test_without_tools_it_is_text(release):

@@ -61,12 +61,14 @@ class MarkedFamily(Family):
             allows_unknown_tools=settings.allows_unknown_tools,
             streams=settings.streams_calls,
         )
-        has_plain_opener = not markers.first_tokens([Role.CALL_OPEN])
+        plain = {role for role in markers.spellings if not markers.first_tokens([role])}
         habits = Habits(
             spelt_markers=markers.spelt,
+            plain_markers=frozenset(plain),
             drops_leading_space=self.begins_with_newline,
             drops_headers=self.has_headers,
-            calls_need_a_block=has_plain_opener and Role.CALLS_OPEN in self.markers,
+            calls_need_a_block=Role.CALL_OPEN in plain
+            and Role.CALLS_OPEN in self.markers,
         )
         return MarkedParser(settings, token_bytes, rules, habits)
 

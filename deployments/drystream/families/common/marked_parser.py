@@ -1,5 +1,6 @@
 """The parser of every family whose thoughts and calls begin with a marker."""
 
+import re
 from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -27,17 +28,20 @@ from drystream.families.common.segments import (
 from drystream.families.common.spelling import MarkerJoiner, SpeltMarkers
 
 _CALL_ROLES = (Role.CALL_OPEN, Role.CALL_CLOSE)
+_OPENERS = (Role.CALLS_OPEN, Role.CALL_OPEN)
+_MID_SENTENCE = re.compile(rb"(?:[^\s.!?] |`)\Z")
 
 
 class Habits(NamedTuple):
     """What sets one model's replies apart, beside its markers and its calls."""
 
     spelt_markers: SpeltMarkers | None
+    plain_markers: frozenset[Role]
+    """These are ordinary text, which an answer may hold too."""
     drops_leading_space: bool
     drops_headers: bool
     """Text is answer only between the answer's own markers."""
     calls_need_a_block: bool
-    """A call's markers are plain text, which an answer may hold too."""
 
 
 class _HeldThought(NamedTuple):
@@ -74,13 +78,14 @@ class MarkedParser:
         self._segments: list[Segment] = []
         self._call: HeldCall | None = None
         self._opener: TokenPart | None = None
-        """That of a loose call."""
+        """One in plain text, while it may turn out to be just that."""
         self._drafts: list[_HeldThought] = []
-        self._leading_space: list[AnswerText] | None = None
-        """The reply's first whitespace, while a marker may still come and drop it."""
-        if habits.drops_leading_space:
-            self._leading_space = []
+        self._lead: list[AnswerText] | None = None
+        """The first whitespace or a header, while a marker may come and drop it."""
         self._is_in_header = habits.drops_headers and settings.thought != "closed"
+        if habits.drops_leading_space or self._is_in_header:
+            self._lead = []
+        self._last_bytes = b""
         self._is_outside_block = habits.calls_need_a_block
         self._has_answer = False
         self._is_at_line_start = True
@@ -99,8 +104,8 @@ class MarkedParser:
     def held_from(self) -> int | None:
         if self._drafts:
             return self._drafts[0].position
-        if self._leading_space:
-            return self._leading_space[0].position
+        if self._lead:
+            return self._lead[0].position
         if self._opener:
             return self._opener.position
         if self._call and self._call.parts:
@@ -129,7 +134,8 @@ class MarkedParser:
             settled = self._call.finish(turn_ended and allowance > 0)
             allowance -= len(settled.rest)
             self._read(self._settle(settled))
-        self._release_leading_space()
+        if turn_ended or not self._is_in_header:
+            self._release_lead()
         self._release_drafts(makes_calls=turn_ended)
         return self._take_segments()
 
@@ -152,7 +158,7 @@ class MarkedParser:
                 if settled := self._call.add(part):
                     unread.extendleft(reversed(self._settle(settled)))
                 elif pieces := self._call.pieces():
-                    self._leading_space = None
+                    self._lead = self._opener = None
                     self._make_calls(pieces, part.position)
             elif part.role:
                 self._read_marker(part)
@@ -183,16 +189,20 @@ class MarkedParser:
 
     def _read_marker(self, marker: TokenPart) -> None:
         if self._is_only_named(marker.role):
-            self._has_named_a_thought = marker.role is Role.THOUGHT_OPEN
+            if marker.role not in _CALL_ROLES:
+                self._has_named_a_thought = marker.role is Role.THOUGHT_OPEN
             self._write(marker.in_arguments, marker.position)
             return
+        if marker.role in _OPENERS and _MID_SENTENCE.search(self._last_bytes):
+            # The reply shows how calls are written, so its tools may be made up.
+            self._rules = self._rules._replace(allows_unknown_tools=False)
         if marker.in_text:
             self._read_loose_marker(marker)
             return
         self.markers_swallowed += 1
         if self._settings.answer_is_constrained and self._has_answer:
             return  # inside a JSON string, where a grammar allows any token
-        self._leading_space = None
+        self._lead = None
         self._is_at_line_start = True
         if marker.role is Role.THOUGHT_OPEN and not self._drafts:
             self.in_thought = True
@@ -204,6 +214,8 @@ class MarkedParser:
         elif marker.role is Role.CALL_OPEN and self._rules.tools:
             if not (self.in_thought or self._has_answer):
                 self._segments.append(Pause())
+            if marker.role in self._habits.plain_markers:
+                self._opener = marker._replace(in_text=marker.in_arguments)
             self._begin_call("marked")
         elif marker.role is Role.CALLS_OPEN and not self.in_thought:
             self._segments.append(Pause())
@@ -216,6 +228,7 @@ class MarkedParser:
         elif role in (Role.ANSWER_OPEN, Role.ANSWER_CLOSE, Role.THOUGHT_CLOSE):
             is_outside = role is not Role.ANSWER_OPEN
             self._is_in_header = is_outside and self._habits.drops_headers
+            self._lead = [] if self._is_in_header else None
 
     def _read_loose_marker(self, marker: TokenPart) -> None:
         """It is text, unless it begins a call whose block has lost its opener."""
@@ -230,7 +243,7 @@ class MarkedParser:
         self._call = HeldCall(self._rules, opening, self.in_thought)
 
     def _is_only_named(self, role: Role | None) -> bool:
-        """Whether an answer merely writes about a thought's marker.
+        """Whether an answer merely writes about a marker.
 
         A model that thinks first does not think again in its answer.
         """
@@ -238,17 +251,26 @@ class MarkedParser:
             if self.in_thought or not self._settings.thinks_first:
                 return False
             return self._has_answer or self._settings.continues_an_answer
-        return role is Role.THOUGHT_CLOSE and self._has_named_a_thought
+        if role is Role.THOUGHT_CLOSE and self._has_named_a_thought:
+            return True
+        return role in self._habits.plain_markers and self._has_nothing_to_do(role)
+
+    def _has_nothing_to_do(self, role: Role | None) -> bool:
+        is_in_value = self._settings.answer_is_constrained and self._has_answer
+        if role is Role.CALL_OPEN:
+            return is_in_value or not self._rules.tools
+        if role is Role.THOUGHT_CLOSE:
+            # On a line of its own it is a stray, as after a spent budget.
+            return is_in_value or not (self.in_thought or self._is_at_line_start)
+        return role is Role.CALL_CLOSE
 
     def _write(self, text: bytes, position: int) -> None:
-        if self._is_in_header and not self.in_thought:
-            return
         is_space = not text.strip()
-        if self._leading_space is not None and not self.in_thought:
-            if is_space:
-                self._leading_space.append(AnswerText(text, position))
+        if self._lead is not None and not self.in_thought:
+            if is_space or self._is_in_header:
+                self._lead.append(AnswerText(text, position))
                 return
-            self._release_leading_space()
+            self._release_lead()
         if text.endswith(b"\n"):
             self._is_at_line_start = True
         elif not is_space:
@@ -256,6 +278,7 @@ class MarkedParser:
         if not self.in_thought:
             if not is_space:
                 self._has_answer = True
+            self._last_bytes = self._last_bytes[-1:] + text
             self._segments.append(AnswerText(text, position))
         elif self._drafts:
             if not is_space:
@@ -264,27 +287,29 @@ class MarkedParser:
         else:
             self._segments.append(ThoughtText(text, position))
 
-    def _release_leading_space(self) -> None:
-        if self._leading_space:
-            self._segments += self._leading_space
-        self._leading_space = None
+    def _release_lead(self) -> None:
+        if self._lead:
+            self._segments += self._lead
+        self._lead = None
 
     def _settle(self, settled: SettledCall) -> list[TokenPart]:
         """Gives the parts that have to be read again."""
         was_marked = self._call is not None and self._call.opening == "marked"
         calls, parts, rest = settled
-        if self._opener:
+        if self._opener and not (was_marked and parts):
             parts = [self._opener, *parts]
+            was_marked = False
         self._call = self._opener = None
         if parts and parts[-1].role is Role.CALL_CLOSE:
             self.markers_swallowed += 1
         if not calls:
             self.has_unreadable_call |= was_marked and not self.in_thought
+            self._is_in_header = False
             # What is not a call is text, so that nothing is lost.
             for part in parts:
                 self._write(_as_text(part), part.position)
             return rest
-        self._leading_space = None
+        self._lead = None
         self._is_at_line_start = True
         self._is_outside_block = False
         position = parts[0].position

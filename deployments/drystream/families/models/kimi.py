@@ -1,5 +1,7 @@
 """Kimi. K2 names a call's tool in its ID, and K3 makes all tags of three tokens."""
 
+from dataclasses import replace
+
 from drystream.families.common.forms.json_calls import NamedJson
 from drystream.families.common.forms.tagged import Tagged
 from drystream.families.common.marked_family import MarkedFamily
@@ -31,6 +33,13 @@ K2 = MarkedFamily(
 )
 
 _HEAD = 'tool="{name}" index="{index}"<|sep|>'
+_VALUE = "<|sep|>{value}<|close|>argument<|sep|>"
+_TAGGED = Tagged(
+    _HEAD + "{arguments}",
+    '<|open|>argument key="{key}" type="{type}"' + _VALUE,
+    other_arguments=('<|open|>argument key="{key}"' + _VALUE,),
+    types=("string", "number", "boolean", "null", "array", "object"),
+)
 K3 = MarkedFamily(
     name="kimi",
     release="K3",
@@ -56,12 +65,8 @@ K3 = MarkedFamily(
     punctuation=("<|open|>", "<|close|>", "<|sep|>"),
     markers_open_turns=True,
     forms=(
-        Tagged(
-            _HEAD + "{arguments}",
-            '<|open|>argument key="{key}" type="{type}"<|sep|>'
-            "{value}<|close|>argument<|sep|>",
-            types=("string", "number", "boolean", "null", "array", "object"),
-        ),
+        _TAGGED,
+        replace(_TAGGED, layout='tool="{name}"<|sep|>{arguments}'),
         NamedJson(
             _HEAD + '<|open|>json type="object"<|sep|>{arguments}<|close|>json<|sep|>'
         ),

@@ -35,7 +35,8 @@ _MISSING_CLOSER = "its closing marker was missing"
 _REST_OF_A_BLOCK = re.compile(
     f"(?:{SPACE}{OPEN}[^{CLOSE}]*+{CLOSE})*+{SPACE}[{BREAKS}]"
 )
-_TOOL_NAME = re.compile(r"[\w.:/-]++")
+_NEXT_WORD = re.compile(f"(?:{SPACE}[{BREAKS}])*+{SPACE}(.?)")
+_TOOL_NAME = re.compile(r"\w[\w.:/-]*+")
 _NAME_IN_BYTES = rb"[\w.:/\x80-\xff-]{1,128}"
 _REST_OF_A_CALL = re.compile(f"}}|</|{QUOTE}")
 _CLOSER_WITHOUT_OPENER = re.compile(f"[^{OPEN}{CLOSE}]*+{CLOSE}")
@@ -127,15 +128,17 @@ class ExtentFinder:
         Those are a loose one, and one to a tool that the request lacks.
         """
         calls, end = extent
-        following = text[end:].lstrip()[:1]
         if self.opening == "loose":
+            following = text[end:].lstrip()[:1]
             if _REST_OF_A_BLOCK.match(text, end):
                 calls = _all_with_repair(calls, _MISSING_OPENER)
             elif following in ("", OPEN) and not text.endswith(TURN_END):
                 raise NeedsNextWord
             else:
                 calls = []
-        return CallExtent([self._if_allowed(call, following) for call in calls], end)
+        word = _NEXT_WORD.match(text, end)
+        assert word
+        return CallExtent([self._if_allowed(call, word[1]) for call in calls], end)
 
     def _if_allowed(
         self, call: Call | UnreadableCall, following: str

@@ -82,6 +82,7 @@ class CallForm(ABC):
         starts = []
         for head in self.heads:
             label, name, rest = map(str.strip, head.partition("{name}"))
+            label = label.replace("{id}", "{name}")
             starts.append(label.rstrip(_QUOTES) or name + (rest[:1] or "<"))
         return starts
 

@@ -188,6 +188,7 @@ def _read_object(source: CallText, form: JsonObjects) -> Call:
     if not isinstance(fields, dict):
         raise ValueError("a call is an object")
     fields.pop("id", None)
+    fields.pop("tool_call_id", None)
     if fields.get("type") == "function":
         del fields["type"]
     if fields.keys() == {"function"} and isinstance(fields["function"], dict):

@@ -129,6 +129,12 @@ class _TagPatterns:
         self.close = re.compile(close)
         self.tail = re.compile(SPACE + tail) if tail else None
         fused = pattern_of([form.tags.close[:-1] + form.tags.before_key[1:]])
+        # In XML, such an element has the closing tag of an argument.
+        element = f"<{form.tags.close[2:-1]}"
+        is_element = form.tags.before_key.startswith(element)
+        self.namesake = re.compile(
+            rf"{re.escape(element)}[\s>]" if is_element else "(?!)"
+        )
         self.any_tag = re.compile(
             f"(?P<close>{close})|{opening}|(?P<call>{OPEN})|(?P<fused>{fused})"
         )
@@ -246,6 +252,7 @@ class _TaggedReader:
         start = source.position
         depth = 0  # of the tags that the value itself opens
         call_opener = None
+        last_close = start
         for tag in patterns.any_tag.finditer(source.text, start):
             if tag["call"]:
                 call_opener = tag.start()
@@ -267,14 +274,21 @@ class _TaggedReader:
                 return self._closed_value(start, tag)
             elif self._has_unclosed_value:
                 raise ValueError("this tag may close the earlier value")
-            elif patterns.close_before_lost_key.match(source.text, tag.start()):
-                self._lost_keys += 1
+            else:
+                self._lost_keys += self._precedes_a_lost_key(tag, last_close)
+                last_close = tag.end()
         if not source.is_isolated:
             raise NeedsMoreText
         tail = patterns.last_tail.search(source.text, start)
         if not tail:
             raise ValueError("the value may not be complete")
         return self._unclosed_value(key, start, tail.start())
+
+    def _precedes_a_lost_key(self, close: re.Match[str], last_close: int) -> bool:
+        text = self._source.text
+        if self._patterns.namesake.search(text, last_close, close.start()):
+            return False
+        return bool(self._patterns.close_before_lost_key.match(text, close.start()))
 
     def _is_on_own_lines(self, start: int) -> bool:
         if not self._form.values_have_own_lines:

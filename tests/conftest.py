@@ -15,15 +15,15 @@ os.environ.update(
 RELEASES = (
     "gpt-oss",
     "llama3.1",
-    "ministral3",
     "mistral-nemo",
-    "glm4.6",
     "deepseek-v4",
     "kimi-k2-thinking",
     "nemotron-nano-v2",
 )
 # Each costs the start of an engine, and shares its code with one of those.
 MORE_RELEASES = (
+    "ministral3",
+    "glm4.6",
     "seed-oss",
     "minimax-m2",
     "minimax-m3",

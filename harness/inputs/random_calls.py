@@ -187,7 +187,7 @@ def _leaves_a_valid_call(model, tokens, lost):
     is_doubled = len(text) > 1 and (after.startswith(text) or before.endswith(text))
     if text.endswith(">") and re.match(rf"[\w.]*{re.escape(text)}", after):
         return True  # the tag has a longer name
-    if text.startswith("<parameter") and after.startswith("</minimax:tool_call>"):
+    if text.startswith("<parameter") and re.match("</?minimax:tool_call>", after):
         return True  # the value ends the block
     return is_doubled or (re.match('"[]}]', text) and before.endswith(("}", "]")))
 

@@ -216,7 +216,7 @@ def _vision_model_with_adapters(folder, model):
 def _releases(names, folder):
     """A model for each. Only the one in use keeps an engine, to spare memory."""
     built = {name: _release(name, folder / name) for name in names}
-    packaging.declare_tokens_in_the_config(built["glm4.6"])
+    packaging.declare_tokens_in_the_config(built["deepseek-v4"])
     entries = {name: {"model": str(model.folder)} for name, model in built.items()}
     entries["mistral-nemo"]["engine_args"] = {"tokenizer_mode": "mistral"}
     entries["llama3.1"] |= _vision_model_with_adapters(folder, built["llama3.1"])

@@ -54,6 +54,11 @@ def chat_job(model, **fields):
     return model.resolver.prepare(request).jobs[0]
 
 
+# These write their calls as another release does.
+_ALIKE = ("gemma4-e2b", "qwen3.8", "own-kimi-k2", "own-deepseek-v4", "deepseek-v3.2")
+RELEASES_BY_FORM = [name for name in family_models.MODELS if name not in _ALIKE]
+
+
 def on_releases(names):
     """For slow tests. The quick run takes only the releases that its servers have."""
     cases = [

@@ -96,9 +96,9 @@ def test_each_way_to_turn_thinking_off_reaches_the_prompt(qwen3, route, fields):
     assert asked == off != on
 
 
-@pytest.mark.parametrize("server", ["ministral3"], indirect=True)
+@pytest.mark.parametrize("server", ["kimi-k2-thinking"], indirect=True)
 def test_a_model_with_no_switch_has_its_thought_closed(server):
-    say = server.say("[THINK]", "Well", " now")
+    say = server.say("<think>", "Well", " now")
     assert replies.chat(server, True, **say)["reasoning"] == "Well now"
     assert replies.chat(server, True, reasoning_effort="none", **say)["reasoning"] == ""
 

@@ -72,6 +72,7 @@ def test_a_thought_a_text_and_a_call_come_in_openais_order(qwen3):
     assert "warnings" not in whole
 
     kinds = [event["type"].removeprefix("response.") for event in events]
+    kinds[2:] = [kind for kind in kinds[2:] if kind != "in_progress"]  # keep-alives
     assert [kind for index, kind in enumerate(kinds) if kind != kinds[index - 1]] == [
         *("created", "in_progress"),
         *(

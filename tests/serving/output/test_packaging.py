@@ -23,10 +23,10 @@ def test_a_grammar_has_the_right_bytes_beside_mistrals_own_tokenizer(server):
     assert (reply["content"], reply["finish_reason"]) == (wanted, "stop")
 
 
-@on("glm4.6")
+@on("deepseek-v4")
 def test_markers_that_only_the_tokenizers_config_declares_stay_markers(server):
-    say = server.say("<think>", "Hm.", "</think>", "Yes.", "<|user|>", "More")
-    reply = replies.chat(server, True, **say)
+    say = server.say("Hm.", "</think>", "Yes.", "<｜end▁of▁sentence｜>", "More")
+    reply = replies.chat(server, True, enable_thinking=True, **say)
     assert (reply["reasoning"], reply["content"]) == ("Hm.", "Yes.")
 
 

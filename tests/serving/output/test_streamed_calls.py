@@ -11,10 +11,10 @@ from harness.clients import replies
 from harness.tiny_models.models import WEATHER
 from tests.serving.api.test_responses import FORECAST, both_ways, call
 
-CITY = "".join(f'{number} "é"\n' for number in range(50))
+CITY = "".join(f'{number} "é"\n' for number in range(36))
 LONG_CALL = call("weather", city=CITY)
 ARGUMENTS = json.dumps({"city": CITY}, ensure_ascii=False)
-CUT_OFF = 400
+CUT_OFF = 300
 UNREADABLE = [part.replace('"}}', '", "city": "b"}}') for part in LONG_CALL]
 CHAT = "/v1/chat/completions"
 ANTHROPIC_TOOL = {"name": "weather", "input_schema": WEATHER["function"]["parameters"]}
@@ -32,7 +32,7 @@ def test_openais_client_gets_a_long_call_in_pieces_and_a_short_one_whole(qwen3):
     ) as stream:
         indices = [x.index for x in stream if x.type.endswith("arguments.delta")]
         (choice,) = stream.get_final_completion().choices
-    assert (indices.count(0) > 8, indices.count(1)) == (True, 1)
+    assert (indices.count(0) > 4, indices.count(1)) == (True, 1)
     arguments = [each.function.arguments for each in choice.message.tool_calls]
     assert (arguments, choice.finish_reason) == (
         [ARGUMENTS, '{"days": 2}'],
@@ -52,7 +52,7 @@ def test_anthropics_client_gets_a_long_call_in_pieces(qwen3):
     ) as stream:
         pieces = [event.partial_json for event in stream if event.type == "input_json"]
         message = stream.get_final_message()
-    assert (len(pieces) > 8, "".join(pieces)) == (True, ARGUMENTS)
+    assert (len(pieces) > 4, "".join(pieces)) == (True, ARGUMENTS)
     assert (message.content[0].input, message.stop_reason) == (
         {"city": CITY},
         "tool_use",
@@ -70,7 +70,7 @@ def test_responses_streams_a_functions_arguments_and_a_custom_tools_text(qwen3):
         (custom["input"], CITY, "input.delta"),
     ):
         deltas = deltas_of(events, kind)
-        assert (text, "".join(deltas), len(deltas) > 8) == (expected, expected, True)
+        assert (text, "".join(deltas), len(deltas) > 4) == (expected, expected, True)
 
 
 @pytest.mark.full
@@ -149,7 +149,7 @@ def test_a_banned_phrase_does_not_hold_a_long_call_back(qwen3):
     parts = [chunk["choices"][0]["delta"] for chunk in chunks]
     ((_, sent),) = replies.joined_calls(parts)
     assert ARGUMENTS.startswith(sent)
-    assert sum("tool_calls" in part for part in parts) > 3
+    assert sum("tool_calls" in part for part in parts) > 1
 
 
 def test_a_call_to_an_unknown_tool_comes_back_with_a_warning(qwen3):

@@ -1,5 +1,7 @@
 """`dry_scope` from HTTP through the real engine."""
 
+import re
+
 import pytest
 
 from harness.clients import replies
@@ -100,7 +102,9 @@ def test_nothing_is_penalised_inside_a_familys_call(server, case):
         }
         reply = server.post(CHAT, **body, **dry, max_tokens=400)
         # The last two tokens are the end of the turn and, at most, the call's closer.
-        inside = reply["usage"]["total_tokens"] - 3
+        # DeepSeek's closers take more.
+        closers = re.findall("</｜DSML｜invoke>[^=]*$", case["say"][-1])
+        inside = reply["usage"]["total_tokens"] - 3 - len(server.model.tokens(closers))
         return inside in [
             entry["position"] for entry in reply["choices"][0]["dry_trace"]
         ]

@@ -25,8 +25,7 @@ from harness.inputs.random_calls import (
 )
 from harness.inputs.random_grammars import PATCH, PATCH_GRAMMAR, members, random_object
 from harness.references.grammars import Translator, allowed_in
-from harness.tiny_models.family_models import MODELS
-from tests.unit.conftest import on_releases
+from tests.unit.conftest import RELEASES_BY_FORM, on_releases
 from tests.unit.gateway.output.test_channels import reader
 from tests.unit.resolver.grammar.test_schemas import MASKED
 
@@ -45,7 +44,7 @@ LARGEST_VOCABULARY = 2**16
 RANDOM_SCHEMAS = int(os.environ.get("RANDOM_SCHEMAS", "12"))
 
 each_form = on_releases(
-    [name for name in MODELS if not name.startswith(("own-", "gemma4-"))]
+    [name for name in RELEASES_BY_FORM if not name.startswith("own-")]
 )
 
 

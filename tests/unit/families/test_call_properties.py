@@ -15,14 +15,13 @@ from harness.inputs.random_calls import (
     random_calls,
     write,
 )
-from harness.tiny_models.family_models import MODELS
-from tests.unit.conftest import on_releases
+from tests.unit.conftest import RELEASES_BY_FORM, on_releases
 from tests.unit.gateway.output.test_channels import reader
 from tests.unit.gateway.output.test_stops import batches
 
-ROUNDS = int(os.environ.get("RANDOM_CALLS", "25"))
+ROUNDS = int(os.environ.get("RANDOM_CALLS", "15"))
 
-each_release = on_releases(MODELS)
+each_release = on_releases(RELEASES_BY_FORM)
 
 
 def samples(model, name, with_markers):

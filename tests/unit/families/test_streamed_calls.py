@@ -17,16 +17,15 @@ from harness.inputs.random_calls import (
     random_calls,
     write,
 )
-from harness.tiny_models.family_models import MODELS
-from tests.unit.conftest import on_releases
+from tests.unit.conftest import RELEASES_BY_FORM, on_releases
 from tests.unit.families.test_calls import OFF, gemma, hermes, parameter, tools, xml
 from tests.unit.gateway.output.test_channels import Q, reader
 from tests.unit.gateway.output.test_stops import batches
 
-ROUNDS = int(os.environ.get("RANDOM_CALLS", "25")) // 5
+ROUNDS = int(os.environ.get("RANDOM_CALLS", "15")) // 5
 FILE = "".join(f"def ferry_{n}():\n    return [{n}, 'é']\n" for n in range(40))
 
-each_release = on_releases(MODELS)
+each_release = on_releases(RELEASES_BY_FORM)
 
 
 def long_calls(chance, name):

@@ -114,6 +114,7 @@ def test_one_with_only_a_thought_keeps_the_familys_calls(described):
     ("text", "content"),
     [
         (" to=user<say>So.</say>", "So."),
+        ('<do>{"name": "find"}</do> to=user<say>So.</say>', "So."),
         ("So, with no marker.", "So, with no marker."),
         ('<do>{"name": "find" 1}</do>', '{"name": "find" 1}'),
     ],

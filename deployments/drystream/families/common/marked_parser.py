@@ -150,15 +150,15 @@ class MarkedParser:
             part = unread.popleft()
             if self._is_outside_block and part.role in _CALL_ROLES:
                 part = part._replace(in_text=part.in_arguments)
-            if not (self._call or part.role) and self._may_begin_bare_call(
-                part.in_text
-            ):
+            is_text = not (self._call or part.role)
+            if is_text and self._may_begin_bare_call(part.in_text):
                 self._begin_call("bare")
             if self._call:
                 if settled := self._call.add(part):
                     unread.extendleft(reversed(self._settle(settled)))
                 elif pieces := self._call.pieces():
-                    self._lead = self._opener = None
+                    self._opener = None
+                    self._drop_lead()
                     self._make_calls(pieces, part.position)
             elif part.role:
                 self._read_marker(part)
@@ -202,7 +202,6 @@ class MarkedParser:
         self.markers_swallowed += 1
         if self._settings.answer_is_constrained and self._has_answer:
             return  # inside a JSON string, where a grammar allows any token
-        self._lead = None
         self._is_at_line_start = True
         if marker.role is Role.THOUGHT_OPEN and not self._drafts:
             self.in_thought = True
@@ -220,6 +219,7 @@ class MarkedParser:
         elif marker.role is Role.CALLS_OPEN and not self.in_thought:
             self._segments.append(Pause())
         self._note_place(marker.role)
+        self._drop_lead()
 
     def _note_place(self, role: Role | None) -> None:
         if role in (Role.CALLS_OPEN, Role.CALLS_CLOSE):
@@ -228,7 +228,6 @@ class MarkedParser:
         elif role in (Role.ANSWER_OPEN, Role.ANSWER_CLOSE, Role.THOUGHT_CLOSE):
             is_outside = role is not Role.ANSWER_OPEN
             self._is_in_header = is_outside and self._habits.drops_headers
-            self._lead = [] if self._is_in_header else None
 
     def _read_loose_marker(self, marker: TokenPart) -> None:
         """It is text, unless it begins a call whose block has lost its opener."""
@@ -287,6 +286,9 @@ class MarkedParser:
         else:
             self._segments.append(ThoughtText(text, position))
 
+    def _drop_lead(self) -> None:
+        self._lead = [] if self._is_in_header else None
+
     def _release_lead(self) -> None:
         if self._lead:
             self._segments += self._lead
@@ -309,7 +311,7 @@ class MarkedParser:
             for part in parts:
                 self._write(_as_text(part), part.position)
             return rest
-        self._lead = None
+        self._drop_lead()
         self._is_at_line_start = True
         self._is_outside_block = False
         position = parts[0].position

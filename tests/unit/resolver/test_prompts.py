@@ -197,12 +197,7 @@ def test_templates_run_in_a_sandbox(tiny, tmp_path):
     ("added", "family", "roles", "lacks"),
     [
         ([], None, set(), None),
-        (
-            ["<think>", "</think>"],
-            "qwen3",
-            {"thought_open", "thought_close"},
-            "<tool_call>",
-        ),
+        (["<think>", "</think>"], "think", {"thought_open", "thought_close"}, None),
         (
             ["<think>", "<tool_call>", "</tool_call>"],
             "qwen3",

@@ -36,6 +36,7 @@ class Release:
     """It is in `templates`, so the model builds without `../shared`."""
     model_type: str = ""
     """Then it has no template, and the server brings one."""
+    architecture: str = ""
     response_template: dict | None = None
 
 
@@ -213,6 +214,9 @@ MODELS = {
     "own-llama3": _own("own-llama3", _LLAMA),
     "own-mistral": _own("own-mistral", _MINISTRAL),
     "qwen3.8": replace(_QWEN, template="qwen3.8"),
+    "qwen4": replace(
+        _QWEN, template="qwen3_5_think", architecture="Qwen4MoeForConditionalGeneration"
+    ),
     "mimo": _own("mimo", _QWEN),
     "seed-oss": Release(
         template="seed-oss",
@@ -294,6 +298,9 @@ def build(name, folder, template=None, context=4096):
         folder, tokenizer_of(name), template, release.begin, release.ends, context
     )
     leave_template_to_the_server(model, release)
+    if release.architecture:
+        names = {"architectures": ["LlamaForCausalLM", release.architecture]}
+        edit(model.folder / "config.json", lambda old: old | names)
     if release.response_template:
         described = {"response_template": release.response_template}
         edit(model.folder / "tokenizer_config.json", lambda old: old | described)

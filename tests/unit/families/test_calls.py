@@ -357,6 +357,7 @@ def test_a_familys_other_forms_need_no_repair(release, name, text):
         ),
         ("llama3.1", '{"name": "find", "parameters": {}} is how I would call it.'),
         ("llama3.1", 'Like this:\n{"name": "find", "parameters": {}}'),
+        ("qwen4", xml("").removeprefix("<tool_call>\n")),
         ("minimax-m2", f"</think>Write\n{invoke('')}"),
         ("minimax-m2", minimax(invoke('<parameter name="querya>b</parameter>'))),
         ("minimax-m3", elements("<opts><a>1</b></opts>")),

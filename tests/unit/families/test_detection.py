@@ -37,6 +37,7 @@ EXPECTED = {
     "own-deepseek-v4": "deepseek (V4)",
     "deepseek-v4.1": "deepseek (V4.1)",
     "qwen3.8": "qwen3.5",
+    "qwen4": "qwen4",
     "mimo": "mimo",
     "seed-oss": "seed-oss",
     "nemotron-nano-v2": "nemotron",

@@ -6,11 +6,10 @@ Each token is marked as structure or content.
 import json
 import re
 from functools import cache
-from itertools import takewhile
-from operator import eq
 from typing import NamedTuple
 
 from drystream.core.messages import Chat
+from drystream.families.markers import shared_start
 from harness.clients import replies
 
 _STRING = {"type": "string", "description": "Any."}
@@ -262,9 +261,7 @@ def _reply_text(model, calls):
         )
     )
     encoding = model.tokenizer.encode(history)
-    shared = sum(
-        takewhile(bool, map(eq, model.tokenizer.encode(prompt).ids, encoding.ids))
-    )
+    shared = len(shared_start([model.tokenizer.encode(prompt).ids, encoding.ids]))
     ends = {*facts.end_tokens, facts.markers.handover}
     last = next(
         (i for i in range(shared, len(encoding.ids)) if encoding.ids[i] in ends), None

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
 from drystream.core.expressions import Expression, sequence, text, token
-from drystream.families.common.segments import RESULT_ROLES, Role
-from drystream.families.common.spelling import Spelling, SpeltMarkers, spelt_markers
+from drystream.families.common.segments import OPENER_ROLES, RESULT_ROLES, Role
+from drystream.families.common.spelling import Spelling, SpeltMarkers
 from drystream.families.family import (
     THINK_TAGS,
     THOUGHT_CHANNEL,
@@ -17,7 +18,6 @@ from drystream.families.family import (
 
 Encode = Callable[[str], list[int]]
 
-_CALL_OPENERS = (Role.CALLS_OPEN, Role.CALL_OPEN)
 _CALL_CLOSERS = (Role.CALL_CLOSE, Role.CALLS_CLOSE)
 # What may share a token with the edge of a marker that is plain text, likeliest first.
 _BEFORE = ("", '"}}]', "}}]", ".", ">", " ", ":")
@@ -46,7 +46,7 @@ class Markers:
     reason: str = ""
     """Why this family was chosen, or none."""
 
-    @property
+    @cached_property
     def ids(self) -> dict[Role, int]:
         """Of the markers that are one token."""
         return {
@@ -55,18 +55,18 @@ class Markers:
             if isinstance(first, int) and not rest
         }
 
-    @property
+    @cached_property
     def roles(self) -> dict[int, Role]:
         roles = dict.fromkeys(self.punctuation.values(), Role.PUNCTUATION)
         return roles | {token_id: role for role, token_id in reversed(self.ids.items())}
 
-    @property
+    @cached_property
     def spelt(self) -> SpeltMarkers | None:
         """The markers that take several tokens, if any does."""
         ids = self.ids
         own = [(each, role) for role, each in self.spellings.items() if role not in ids]
         entries = (*self.other_spellings.items(), *reversed(own))
-        return spelt_markers(entries) if entries else None
+        return SpeltMarkers(dict(entries)) if entries else None
 
     @property
     def can_call_tools(self) -> bool:
@@ -85,8 +85,8 @@ class Markers:
     @property
     def call_openers(self) -> list[int]:
         """The tokens that only calls begin with."""
-        others = self.first_tokens(set(Role) - {*_CALL_OPENERS, *_CALL_CLOSERS})
-        return [each for each in self.first_tokens(_CALL_OPENERS) if each not in others]
+        others = self.first_tokens(set(Role) - {*OPENER_ROLES, *_CALL_CLOSERS})
+        return [each for each in self.first_tokens(OPENER_ROLES) if each not in others]
 
     @property
     def echoed_ids(self) -> set[int]:
@@ -153,8 +153,8 @@ def _likely_tokens(spelling: Spelling, encode: Encode) -> list[list[int]]:
     options = []
     for before in _BEFORE if isinstance(spelling[0], str) else [""]:
         encodings = [_between(before, spelling, after, encode) for after in _AFTER]
-        tokens = _shared_start(encodings) or encodings[0]
-        tokens = tokens[len(_shared_start([encode(before), tokens])) :]
+        tokens = shared_start(encodings) or encodings[0]
+        tokens = tokens[len(shared_start([encode(before), tokens])) :]
         if tokens and tokens not in options:
             options.append(tokens)
     return options[:_MOST_SPELLINGS]
@@ -169,6 +169,6 @@ def _between(before: str, spelling: Spelling, after: str, encode: Encode) -> lis
     return _encoded(tuple(parts), encode)
 
 
-def _shared_start(sequences: list[list[int]]) -> list[int]:
+def shared_start(sequences: list[list[int]]) -> list[int]:
     columns = takewhile(lambda x: len(set(x)) == 1, zip(*sequences, strict=False))
     return [column[0] for column in columns]

@@ -14,6 +14,7 @@ from drystream.families.common.calls.held import (
 from drystream.families.common.calls.reading import UnreadableCall
 from drystream.families.common.calls.streaming import CallSegment
 from drystream.families.common.segments import (
+    OPENER_ROLES,
     AnswerText,
     ParserSettings,
     Pause,
@@ -28,7 +29,6 @@ from drystream.families.common.segments import (
 from drystream.families.common.spelling import MarkerJoiner, SpeltMarkers
 
 _CALL_ROLES = (Role.CALL_OPEN, Role.CALL_CLOSE)
-_OPENERS = (Role.CALLS_OPEN, Role.CALL_OPEN)
 _MID_SENTENCE = re.compile(rb"(?:[^\s.!?] |`)\Z")
 
 
@@ -193,7 +193,7 @@ class MarkedParser:
                 self._has_named_a_thought = marker.role is Role.THOUGHT_OPEN
             self._write(marker.in_arguments, marker.position)
             return
-        if marker.role in _OPENERS and _MID_SENTENCE.search(self._last_bytes):
+        if marker.role in OPENER_ROLES and _MID_SENTENCE.search(self._last_bytes):
             # The reply shows how calls are written, so its tools may be made up.
             self._rules = self._rules._replace(allows_unknown_tools=False)
         if marker.in_text:

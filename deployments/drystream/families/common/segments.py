@@ -34,6 +34,7 @@ class Role(Enum):
     """A token that divides a call, or is part of a marker. Readers know its text."""
 
 
+OPENER_ROLES = (Role.CALLS_OPEN, Role.CALL_OPEN)
 RESULT_ROLES = (Role.RESULT_OPEN, Role.RESULT_CLOSE)
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 
 from drystream.families.common.segments import Role, TokenPart
 
@@ -33,11 +32,6 @@ class SpeltMarkers:
     def __deepcopy__(self, memo: object) -> "SpeltMarkers":
         """It has no state, so a parser's copy shares it."""
         return self
-
-
-@lru_cache(64)
-def spelt_markers(roles: tuple[tuple[Spelling, Role], ...]) -> SpeltMarkers:
-    return SpeltMarkers(dict(roles))
 
 
 def _encoded(spelling: Spelling) -> str:

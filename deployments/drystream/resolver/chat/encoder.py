@@ -49,7 +49,7 @@ def _control_tokens(
     are examples.
     """
     control = {}
-    written = template.all_sources + template.sample()
+    written = template.sources_and_sample
     for token in vocabulary.added:
         name = token["content"]
         is_template_tag = _TAG.fullmatch(name) and name in written

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, ClassVar, NoReturn
 
 from jinja2 import Template, TemplateError, TemplateSyntaxError, meta, nodes
@@ -168,11 +168,13 @@ class ChatTemplate:
         """The same template, but it writes its control tokens as seals."""
         return ChatTemplate(self.source, self._tool_source, self._named_tokens, seals)
 
-    def sample(self) -> str:
-        """A prompt and a call as it writes them, which may be from parts."""
+    @cached_property
+    def sources_and_sample(self) -> str:
+        """It may write a marker from parts, which only a rendered call shows."""
         chat = sample_call()
         probe = Probe(self._tool_template.render, chat.tools)
-        return probe.opening() + probe.text(chat.messages, add_generation_prompt=False)
+        call = probe.text(chat.messages, add_generation_prompt=False)
+        return self.all_sources + probe.opening() + call
 
     def without_thinking(self, chat: Chat) -> Chat:
         switch = self._fitted(chat).thinking_switch

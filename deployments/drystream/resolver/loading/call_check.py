@@ -6,6 +6,7 @@ from drystream.errors import RequestError
 from drystream.families import ParserSettings
 from drystream.families.common.segments import Call
 from drystream.families.family import SAMPLE_VALUE
+from drystream.families.markers import shared_start
 from drystream.resolver.chat.probe import sample_call
 from drystream.resolver.grammar.constraint import tool_schemas
 from drystream.resolver.loading.model_facts import ModelFacts
@@ -20,7 +21,7 @@ def misreads_calls(facts: ModelFacts) -> bool:
         history = _encode(facts, answered)
     except RequestError:
         return False
-    start = _common_prefix_length(prompt, history)
+    start = len(shared_start([prompt, history]))
     if facts.vocabulary.spell(history[start - 1 : start]) == b"<":
         start -= 1  # two tags in plain text begin alike
     reply = history[start:]
@@ -37,15 +38,6 @@ def misreads_calls(facts: ModelFacts) -> bool:
     segments += parser.finish(turn_ended=True)
     calls = [segment for segment in segments if isinstance(segment, Call)]
     return not any([*call.arguments.values()] == [SAMPLE_VALUE] for call in calls)
-
-
-def _common_prefix_length(first: list[int], second: list[int]) -> int:
-    length = 0
-    for one, other in zip(first, second, strict=False):
-        if one != other:
-            break
-        length += 1
-    return length
 
 
 def _encode(facts: ModelFacts, chat: Chat) -> list[int]:

@@ -46,7 +46,7 @@ class ModelFacts:
             files.chat_template, files.tool_template, self.named_tokens
         )
         checkpoint = Checkpoint(
-            template=template.all_sources + template.sample(),
+            template=template.sources_and_sample,
             id_of=vocabulary.id_of,
             added_tokens=[token["content"] for token in vocabulary.added],
             architectures=architectures(files.model_config),

@@ -52,6 +52,7 @@ _TextBreakers = Annotated[
     list[str] | None, BeforeValidator(breaker_syntax.text_entries, _OneOrMore)
 ]
 _Phrases = Annotated[list[str], BeforeValidator(list_syntax.phrases, _OneOrMore)]
+_Stops = Annotated[list[str], BeforeValidator(list_syntax.stops, _OneOrMore)]
 _Origins = Annotated[list[str], BeforeValidator(read_origins, _OneOrMore)]
 _NamedKeys = Annotated[dict[Name, NamedKey] | None, AfterValidator(check_distinct)]
 
@@ -280,6 +281,9 @@ class Limits(BaseModel):
     max_rewinds: Count = Field(
         1000, description="Times that a choice may go back and ban a token."
     )
+    max_recoveries: Count = Field(
+        4, description="Loops that on_loop: recover breaks before it ends the reply."
+    )
     max_redraws: Count = Field(
         2, description="Times that a reply which breaks its schema is drawn again."
     )
@@ -320,6 +324,11 @@ class RequestDefaults(Sampling):
         None,
         description="A breaker matched as text, as llama.cpp does. "
         "Same escapes; not split.",
+    )
+    stop: _Stops = Field(
+        [],
+        description="A stop string for requests that send no stop. "
+        r"The flag reads \n \t \r and \\",
     )
     banned_strings: _Phrases = Field(
         [],

@@ -21,7 +21,7 @@ from drystream.config.layers import (
 from drystream.config.models import check_names, with_complete_models
 from drystream.config.names import canonical
 from drystream.config.settings import Config
-from drystream.config.syntax.breakers import split_at_commas
+from drystream.config.syntax.breakers import split_at_commas, unescape
 from drystream.config.syntax.lists import phrases
 from drystream.core.messages import Json
 from drystream.errors import ConfigError, show
@@ -38,12 +38,14 @@ MAPPINGS = (
 LISTS = (
     "dry_sequence_breakers",
     "dry_sequence_breaker_text",
+    "stop",
     "banned_strings",
     "allowed_origins",
 )
-# One of these flags can hold several entries.
+# What one of these flags holds, which may be several entries.
 _FLAG_SPLITTERS: dict[str, Callable[[str], list[str]]] = {
     "dry_sequence_breakers": split_at_commas,
+    "stop": lambda typed: [unescape(typed)],
     "banned_strings": phrases,
 }
 _SINGULAR_FLAGS = ("dry_sequence_breakers", "engine_args")

@@ -26,6 +26,14 @@ class Grammar(NamedTuple):
     text: str
 
 
+class CycleLimit(NamedTuple):
+    """A reply ends once it has this many copies in a row of a pattern of tokens."""
+
+    copies: int
+    shortest: int
+    longest: int
+
+
 class Lane(NamedTuple):
     """The choices of one lane keep the order in which they came."""
 
@@ -72,7 +80,7 @@ class Request:
     prints_special_tokens: bool = False
     truncation_length: int = 0
     breakers: list[int | str] | None = None
-    stops: list[str] = field(default_factory=list)
+    stops: list[str] | None = None
     stop_token_ids: list[int] = field(default_factory=list)
     ignore_eos: bool = False
     bans_end_tokens: bool = False
@@ -90,6 +98,7 @@ class Request:
     """Where the client sent the schema or the grammar."""
     banned_strings: list[str] = field(default_factory=list)
     reasoning_budget: int | None = None
+    cycle_limit: CycleLimit | None = None
     copies_settings: bool = False
     """The request sends back some `generation_settings`, server defaults included."""
     cache_salt: str | None = None
@@ -241,6 +250,17 @@ class ThoughtBudget:
     """These find the thought, even if the client gets the reply unsplit."""
 
 
+@dataclass(frozen=True)
+class LoopRules:
+    parser_settings: ParserSettings | None
+    """These find thoughts and calls, even if the client gets the reply unsplit."""
+    close_tokens: list[int]
+    """Empty if a thought cannot be closed."""
+    asked_copies: int
+    stuck_calls: list[tuple[str, Json]]
+    """Each has got the same result again and again, in earlier turns."""
+
+
 class ReplySchemas(NamedTuple):
     """What a finished reply has to fit. Each schema is in JSON."""
 
@@ -262,6 +282,7 @@ class OutputRules:
     banned_phrases: list[bytes] = field(default_factory=list)
     """Case-folded, distinct and sorted."""
     schemas: ReplySchemas | None = None
+    cycle_limit: CycleLimit | None = None
 
 
 @dataclass(frozen=True)
@@ -273,6 +294,8 @@ class Prepared:
     rules: OutputRules
     thought_budgets: list[ThoughtBudget | None]
     """One for each job, since one prompt of several may end inside a thought."""
+    loop_rules: list[LoopRules | None]
+    """Also one for each job. None under `on_loop: ignore`."""
     settings: Json
     """llama.cpp's `generation_settings`."""
     inert: dict[str, str]

@@ -132,6 +132,7 @@ Seed = Annotated[Integer, AfterValidator(_random_seed_as_minus_one)]
 StageNames = Annotated[list[str], BeforeValidator(_stage_names, str | list[str])]
 StageOrder = Annotated[list[Stage], BeforeValidator(_our_stages, str | list[str])]
 DryScope = Annotated[Literal["auto", "all", "reply"], BeforeValidator(_plain_word)]
+OnLoop = Annotated[Literal["ignore", "stop", "recover"], BeforeValidator(_plain_word)]
 
 
 class Sampling(BaseModel):
@@ -213,6 +214,11 @@ class Sampling(BaseModel):
         "auto",
         description="all is llama.cpp's DRY; reply spares quotations and tool calls; "
         "auto is reply for a request with tools or a schema, and otherwise all.",
+    )
+    on_loop: OnLoop = Field(
+        "ignore",
+        description="stop ends a reply that loops; recover first closes the thought, "
+        "or makes the model go on differently.",
     )
 
     def overrides(self) -> dict[str, Any]:

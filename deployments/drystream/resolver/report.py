@@ -115,6 +115,10 @@ def _defaults(resolver: Resolver) -> list[tuple[str, str]]:
 
 
 def _restrictions(config: LiveConfig) -> Iterator[tuple[str, str]]:
+    if config.stop:
+        yield "stops", show(config.stop)
+    if config.on_loop != "ignore":
+        yield "on a loop", config.on_loop
     if phrases := config.banned_strings:
         yield "banned phrases", f"{len(phrases)}: {show(phrases)}"
     if config.reasoning_budget >= 0:

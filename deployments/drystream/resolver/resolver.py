@@ -17,6 +17,7 @@ from drystream.resolver.settings.dry_scope import reply_scope
 from drystream.resolver.settings.held_logprobs import most_held_tokens
 from drystream.resolver.settings.inert import inert_settings
 from drystream.resolver.settings.inert_in_chat import inert_in_chat
+from drystream.resolver.settings.loops import loop_rules
 from drystream.resolver.settings.output_rules import (
     build_output_rules,
     read_prompt_end,
@@ -56,6 +57,7 @@ class Resolver:
             )
         try:
             self._banned_phrases = fold_phrases(config.banned_strings, config)
+            self._check_limits(Request([]))
         except RequestError as error:
             raise ConfigError(str(error)) from None
 
@@ -79,10 +81,14 @@ class Resolver:
             ]
             split_markers = False
             thought = "closed"
-        rules = build_output_rules(facts, request, prompts[0], split_markers)
+        stops = self._stops_of(request)
+        rules = build_output_rules(facts, request, stops, prompts[0], split_markers)
         schemas = reply_schemas(facts, request, prompts[0], self.config)
         rules = replace(
-            rules, banned_phrases=self._phrases_of(request), schemas=schemas
+            rules,
+            banned_phrases=self._phrases_of(request),
+            schemas=schemas,
+            cycle_limit=request.cycle_limit,
         )
         end_tokens = list(rules.end_tokens)
         constraint = build_constraint(
@@ -98,9 +104,13 @@ class Resolver:
 
         jobs = []
         thought_budgets = []
+        loops = []
+        finds_loops = sampling.on_loop != "ignore"
         for prompt in prompts:
             prompt_budget = thought_budget(budget, facts, request, prompt)
             thought_budgets += [prompt_budget] * request.n
+            prompt_loops = loop_rules(facts, request, prompt) if finds_loops else None
+            loops += [prompt_loops] * request.n
             max_tokens = self._max_tokens(request, sampling, prompt, most_held)
             tokens = array("i", prompt)
             scope = None
@@ -145,6 +155,7 @@ class Resolver:
             jobs,
             rules,
             thought_budgets,
+            loops,
             settings,
             inert,
             facts.table_id,
@@ -177,7 +188,7 @@ class Resolver:
             "seed": LLAMA_RANDOM_SEED if sampling.seed == -1 else sampling.seed,
             "n_predict": sampling.max_tokens,
             "dry_sequence_breakers": breakers,
-            "stop": request.stops,
+            "stop": self._stops_of(request),
             "banned_strings": self.config.banned_strings + self._added_phrases(request),
             "reasoning_budget": self._budget_of(request),
             "ignore_eos": request.ignore_eos,
@@ -188,6 +199,9 @@ class Resolver:
             "mirostat": 0,
             "dynatemp_range": 0.0,
         }
+
+    def _stops_of(self, request: Request) -> list[str]:
+        return self.config.stop if request.stops is None else request.stops
 
     def _phrases_of(self, request: Request) -> list[bytes]:
         added = self._added_phrases(request)
@@ -244,10 +258,11 @@ class Resolver:
     def _check_limits(self, request: Request) -> None:
         source = request.source
         message_count = len(source.messages) if isinstance(source, Chat) else 0
-        longest_stop = max((len(stop.encode()) for stop in request.stops), default=0)
+        stops = self._stops_of(request)
+        longest_stop = max((len(stop.encode()) for stop in stops), default=0)
         for field, limit, size in (
             ("messages", "max_messages", message_count),
-            ("stop", "max_stops", len(request.stops)),
+            ("stop", "max_stops", len(stops)),
             ("stop", "max_stop_bytes", longest_stop),
             ("stop_token_ids", "max_stop_token_ids", len(request.stop_token_ids)),
             ("logit_bias", "max_logit_bias", len(request.logit_bias)),

@@ -23,6 +23,7 @@ from drystream.core.sampling import Sampling
 from drystream.core.token_bytes import TokenBytes
 from drystream.families import Markers, ParserSettings, Role
 from drystream.families.models.qwen import QWEN3
+from drystream.gateway.generation.loops.record import LoopRecord
 from drystream.gateway.generation.restriction_detector import RestrictionDetector
 from drystream.gateway.generation.rewind_buffer import RewindBuffer
 from drystream.gateway.output.pipeline import Delta, Output
@@ -91,7 +92,8 @@ class Case:
         self.rewinds, self.deltas = [], []
         buffer = RewindBuffer(
             job,
-            RestrictionDetector(rules, self.budget, TOKEN_BYTES),
+            RestrictionDetector(job, rules, self.budget, None, TOKEN_BYTES),
+            LoopRecord(0, is_split=False),
             self.max_rewinds,
             self.rewinds.append,
         )

@@ -44,13 +44,21 @@ def phrases(value: object) -> list[str]:
     """The entries of a list or of one string, without the empty ones."""
     if isinstance(value, str):
         value = _phrases_in_text(value)
+    return _texts("phrase", value)
+
+
+def stops(value: object) -> list[str]:
+    return _texts("stop", value)
+
+
+def _texts(noun: str, value: object) -> list[str]:
     texts = []
     for entry in as_list(value):
         if entry in ("", None):
             continue
         if not isinstance(entry, str):
             raise ValueError(
-                f"a phrase is a string, not {show(entry)}; put it in quotes"
+                f"a {noun} is a string, not {show(entry)}; put it in quotes"
             )
         entry.encode()  # bytes that were not UTF-8 reach argv as lone surrogates
         texts.append(entry)

@@ -92,6 +92,7 @@ class MarkedParser:
         self._is_after_draft = False
         self._has_named_a_thought = False
         self.in_thought = settings.thought == "open"
+        self.call_start: int | None = None
         self.markers_swallowed = 0
         self.has_unreadable_call = False
 
@@ -152,7 +153,7 @@ class MarkedParser:
                 part = part._replace(in_text=part.in_arguments)
             is_text = not (self._call or part.role)
             if is_text and self._may_begin_bare_call(part.in_text):
-                self._begin_call("bare")
+                self._begin_call("bare", part.position)
             if self._call:
                 if settled := self._call.add(part):
                     unread.extendleft(reversed(self._settle(settled)))
@@ -215,7 +216,7 @@ class MarkedParser:
                 self._segments.append(Pause())
             if marker.role in self._habits.plain_markers:
                 self._opener = marker._replace(in_text=marker.in_arguments)
-            self._begin_call("marked")
+            self._begin_call("marked", marker.position)
         elif marker.role is Role.CALLS_OPEN and not self.in_thought:
             self._segments.append(Pause())
         self._note_place(marker.role)
@@ -234,11 +235,12 @@ class MarkedParser:
         may_call = self._rules.tools and not self._settings.answer_is_constrained
         if marker.role is Role.CALL_OPEN and may_call:
             self._opener = marker
-            self._begin_call("loose")
+            self._begin_call("loose", marker.position)
         else:
             self._write(marker.in_text, marker.position)
 
-    def _begin_call(self, opening: Opening) -> None:
+    def _begin_call(self, opening: Opening, position: int) -> None:
+        self.call_start = position
         self._call = HeldCall(self._rules, opening, self.in_thought)
 
     def _is_only_named(self, role: Role | None) -> bool:
@@ -301,7 +303,7 @@ class MarkedParser:
         if self._opener and not (was_marked and parts):
             parts = [self._opener, *parts]
             was_marked = False
-        self._call = self._opener = None
+        self._call = self._opener = self.call_start = None
         if parts and parts[-1].role is Role.CALL_CLOSE:
             self.markers_swallowed += 1
         if not calls:

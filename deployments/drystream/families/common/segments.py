@@ -170,6 +170,10 @@ class Parser(Protocol):
         """
 
     @property
+    def call_start(self) -> int | None:
+        """While a call is being read, the position of the token that began it."""
+
+    @property
     def held_from(self) -> int | None:
         """The position of the first token that is held back, and may yet be answer."""
 

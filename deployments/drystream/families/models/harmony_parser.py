@@ -65,6 +65,7 @@ class HarmonyParser:
         self._has_answer = False
         self._has_just_begun_body = False
         """The newest token ended a header."""
+        self.call_start: int | None = None
         self.markers_swallowed = 0
         self.has_unreadable_call = False
 
@@ -185,7 +186,8 @@ class HarmonyParser:
         header = self._header
         if not has_body_marker:
             header = self._valid_start_of_header()
-        overrun = _parts_after(len(header), self._header_parts)
+        parts = self._header_parts
+        overrun = _parts_after(len(header), parts)
         self._header_parts = []
         self._header = b""
         if channel := _CHANNEL.search(header):
@@ -197,6 +199,7 @@ class HarmonyParser:
         if name and (
             name in self._settings.tools or self._settings.allows_unknown_tools
         ):
+            self.call_start = _parts_after(header.rfind(b"to="), parts)[0].position
             self._begin_call(name)
         else:
             self._begin_text()
@@ -233,7 +236,7 @@ class HarmonyParser:
         self._segments += [x for x in calls if not isinstance(x, UnreadableCall)]
 
     def _settle(self, settled: SettledCall) -> None:
-        self._call = None
+        self._call = self.call_start = None
         calls, parts, rest = settled
         self._make_calls(calls)
         if not calls:

@@ -9,6 +9,7 @@ from drystream.core.messages import Job, PositionLogprobs, Prepared
 from drystream.errors import refuse, show
 from drystream.events import Finish
 from drystream.gateway.generation.generation import Generation
+from drystream.gateway.generation.loops.record import LoopRecord
 from drystream.gateway.generation.queue import Ticket
 from drystream.gateway.generation.restriction_detector import RestrictionDetector
 from drystream.gateway.generation.rewind_buffer import RewindBuffer
@@ -66,9 +67,15 @@ class Choice:
         self.output = Output(index, rules, token_bytes, len(job.prompt), trace=trace)
 
         budget = self._prepared.thought_budgets[index]
-        detector = RestrictionDetector(rules, budget, token_bytes)
-        max_rewinds = context.config.max_rewinds
-        self._buffer = RewindBuffer(job, detector, max_rewinds, context.metrics.rewound)
+        loop_rules = self._prepared.loop_rules[index]
+        detector = RestrictionDetector(job, rules, budget, loop_rules, token_bytes)
+        config = context.config
+        recoveries = config.max_recoveries if job.sampling.on_loop == "recover" else 0
+        self._loops = LoopRecord(recoveries, is_split=bool(rules.parser_settings))
+        self._finds_loops = bool(loop_rules or rules.cycle_limit)
+        self._buffer = RewindBuffer(
+            job, detector, self._loops, config.max_rewinds, context.metrics.rewound
+        )
         request_id = f"{context.request_id}-{index}"
         self._generation = Generation(self._buffer, context, request_id, self._ticket)
 
@@ -109,6 +116,8 @@ class Choice:
                 if chunk.tokens:
                     self._note_time()
                 delta = self.output.feed(chunk)
+                if self._finds_loops:
+                    self._loops.note(delta)
                 if self._check and (fault := await self._check.fault_in(delta)):
                     if fault.last_piece is None:
                         return fault
@@ -142,15 +151,17 @@ class Choice:
         self._begin_draw(replace(self.job, sampling=sampling))
 
     def _report_warnings(self, warn: Callable[[ReplyWarning], None]) -> None:
+        self._report_loops(warn)
         if self._buffer.warning:
             warn(self._buffer.warning)
         if self.output.token_count == self._prepared.most_held_tokens:
             reason = "it has all the log-probabilities that max_reply_logprobs allows"
             warn(cut_short("max_tokens", reason))
         is_at_limit = self.output.token_count == self.job.sampling.max_tokens
+        has_looped = any(loop.action == "ended" for loop in self._loops.caught)
         if self._call_fault:
             warn(unfinished_call(self._call_fault))
-        elif (tool := self.output.spoilt_call) and not is_at_limit:
+        elif (tool := self.output.spoilt_call) and not (is_at_limit or has_looped):
             warn(unfinished_call(f"the model's call to {show(tool)} cannot be read"))
         settings = self._prepared.rules.parser_settings
         for call in self.output.calls:
@@ -158,6 +169,17 @@ class Choice:
                 warn(unknown_tool(call.name))
             if call.repairs:
                 warn(repaired(call.name, call.repairs))
+
+    def _report_loops(self, warn: Callable[[ReplyWarning], None]) -> None:
+        if rules := self._prepared.loop_rules[self.index]:
+            calls = [(call.name, call.arguments) for call in self.output.calls]
+            if any(call in rules.stuck_calls for call in calls):
+                self._loops.lets_call_through(self.output.token_count)
+        for loop in self._loops.caught:
+            self._context.metrics.looped(loop)
+        is_alone = len(self._prepared.jobs) == 1
+        for warning in self._loops.warnings(None if is_alone else self.index):
+            warn(warning)
 
     def _note_time(self) -> None:
         self.last_token_at = time.monotonic()

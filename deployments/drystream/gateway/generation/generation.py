@@ -1,8 +1,8 @@
 """One choice's tokens, from as many engine requests as it takes.
 
-A lost replica, a slow reader, a banned phrase and a spent reasoning budget are the same
-event here: the engine's request is over, and another goes on from the prompt and the
-tokens that the buffer has kept.
+A lost replica, a slow reader, a banned phrase, a spent reasoning budget and a loop are
+the same event here: the engine's request is over, and another goes on from the prompt
+and the tokens that the buffer has kept.
 """
 
 import asyncio
@@ -39,7 +39,10 @@ class Generation:
         """As reported by the first engine request that got as far as a token."""
 
     async def final_tokens(self) -> AsyncGenerator[Chunk]:
-        """The first chunk is empty, and says that an engine took the job."""
+        """The first chunk is empty, and says that an engine took the job.
+
+        A chunk also ends at each rewind, even if it is empty.
+        """
         buffer = self._buffer
         if buffer.is_finished:
             yield buffer.take()
@@ -52,7 +55,7 @@ class Generation:
                 while chunk := await self._next_unless_lost(chunks):
                     wants_more = buffer.add(chunk)
                     final = buffer.take()
-                    if final.tokens or final.last:
+                    if final.tokens or not wants_more:
                         yield final
                     if chunk.is_paused or not wants_more:
                         break

@@ -6,48 +6,57 @@ where the client will.
 
 import copy
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple, Self
+from collections.abc import Iterable, Iterator
+from typing import Protocol, Self
 
-from drystream.core.messages import Chunk, OutputRules, ThoughtBudget
+from drystream.core.messages import Chunk, Job, LoopRules, OutputRules, ThoughtBudget
 from drystream.core.token_bytes import TokenBytes
+from drystream.gateway.generation.loops.reader import LoopReader
+from drystream.gateway.generation.loops.token_cycles import CycleReader
 from drystream.gateway.generation.phrases import PhraseMatcher
+from drystream.gateway.generation.violation import Violation
 from drystream.gateway.output.channels import Channels
 from drystream.gateway.output.pipeline import Output
 from drystream.gateway.output.texts import Answer
 
-Cause = Literal["banned_strings", "reasoning_budget"]
-
 _MOST_CONTINUATION_BYTES = 3
 
 
-class Violation(NamedTuple):
-    """The token at `position` has to go, with all that followed it."""
-
-    cause: Cause
-    position: int
-    replacement: Sequence[int] = ()
-    """The tokens that take its place. Without any, the model chooses another."""
+class _Reader(Protocol):
+    def read(self, token: int, position: int) -> Violation | None: ...
 
 
 class RestrictionDetector:
-    """Finds a banned phrase, and a thought that runs over its budget.
+    """Finds a banned phrase, a thought that runs over its budget, and a loop.
 
     After a violation it is of no more use, and a copy from before takes over.
     """
 
     def __init__(
-        self, rules: OutputRules, budget: ThoughtBudget | None, token_bytes: TokenBytes
+        self,
+        job: Job,
+        rules: OutputRules,
+        budget: ThoughtBudget | None,
+        loops: LoopRules | None,
+        token_bytes: TokenBytes,
     ) -> None:
-        self._shared = _constant_parts(rules, budget, token_bytes)
+        self._shared = _constant_parts(rules, budget, loops, token_bytes)
         self._end_tokens = rules.end_tokens
         self._phrases: _PhraseReader | None = None
+        self._holders: list[_PhraseReader | LoopReader] = []
+        """These read end tokens too, and may go back past the newest token."""
         if rules.banned_phrases:
             self._phrases = _PhraseReader(rules, token_bytes)
-        self._thought: _ThoughtReader | None = None
+            self._holders.append(self._phrases)
+        if loops:
+            self._holders.append(LoopReader(loops, job, token_bytes))
+        self._readers: list[_Reader] = [*self._holders]
         if budget:
-            self._thought = _ThoughtReader(budget, token_bytes)
-        self.is_needed = bool(self._phrases or self._thought)
+            self._readers.insert(0, _ThoughtReader(budget, token_bytes))
+        if rules.cycle_limit:
+            self._readers.append(CycleReader(rules.cycle_limit, job.min_tokens))
+        self.is_needed = bool(self._readers)
+        self.goes_back_often = bool(self._phrases or budget)
         self.length = 0
 
     def copy(self) -> Self:
@@ -57,7 +66,7 @@ class RestrictionDetector:
     @property
     def settled(self) -> int:
         """No violation will ever go back before this position."""
-        return self._phrases.settled if self._phrases else self.length
+        return min([holder.settled for holder in self._holders], default=self.length)
 
     @property
     def has_ended(self) -> bool:
@@ -65,32 +74,38 @@ class RestrictionDetector:
         return self._phrases is not None and self._phrases.has_ended
 
     def read(self, token: int, closes_thought: bool = False) -> Violation | None:
+        """Of several violations, it gives the one that goes back furthest."""
         position = self.length
         self.length += 1
-        if self._thought and token not in self._end_tokens:
-            violation = self._thought.read(token, position)
-            if violation and not closes_thought:
-                return violation
-        if self._phrases:
-            return self._phrases.read(token, position)
-        return None
+        earliest = None
+        for reader in self._holders if token in self._end_tokens else self._readers:
+            violation = reader.read(token, position)
+            if not violation or (closes_thought and reader is not self._phrases):
+                continue
+            if not earliest or violation.position < earliest.position:
+                earliest = violation
+        return earliest
 
     def settle(self, tokens: Iterable[int]) -> None:
         """Reads final tokens. A phrase that begins in them is broken after them."""
         for token in tokens:
             self.read(token)
-        if self._phrases:
-            self._phrases.settle(self.length)
+        for holder in self._holders:
+            holder.settle(self.length)
 
     def finish(self) -> Violation | None:
-        """Ending turns an unfinished call into answer, which may hold a phrase."""
-        if self._phrases:
-            return self._phrases.finish()
+        """Ending settles an unfinished call, which may make it a violation."""
+        for holder in self._holders:
+            if violation := holder.finish():
+                return violation
         return None
 
 
 def _constant_parts(
-    rules: OutputRules, budget: ThoughtBudget | None, token_bytes: TokenBytes
+    rules: OutputRules,
+    budget: ThoughtBudget | None,
+    loops: LoopRules | None,
+    token_bytes: TokenBytes,
 ) -> tuple[object, ...]:
     """What the readers refer to but never change. Copies share it, as it is large."""
     parts: list[object] = [
@@ -100,10 +115,11 @@ def _constant_parts(
         token_bytes.with_markers,
         rules.end_tokens,
     ]
-    if rules.parser_settings:
-        parts += [rules.parser_settings, rules.parser_settings.tools]
-    if budget:
-        parts += [budget.parser_settings, budget.parser_settings.tools]
+    for owner in (rules, budget, loops):
+        if owner and owner.parser_settings:
+            parts += [owner.parser_settings, owner.parser_settings.tools]
+    if loops:
+        parts.append(loops.stuck_calls)
     return tuple(parts)
 
 

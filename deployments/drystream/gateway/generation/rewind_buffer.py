@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from drystream.core.messages import Chunk, Job, PositionLogprobs, Repeat
-from drystream.gateway.generation.restriction_detector import (
-    Cause,
-    RestrictionDetector,
-    Violation,
-)
+from drystream.gateway.generation.loops.record import LoopRecord
+from drystream.gateway.generation.restriction_detector import RestrictionDetector
+from drystream.gateway.generation.violation import Cause, Loop, Violation
 from drystream.gateway.output.warning import ReplyWarning, cut_short
 
 # A rewind reads at most this many final tokens again, while the other streams wait.
+# But keeping up means reading every token twice, and few replies have a loop.
 _LONGEST_LAG = 256
+_LONGEST_LAG_FOR_LOOPS = 8192
 
 
 class RewindBuffer:
@@ -27,11 +27,15 @@ class RewindBuffer:
         self,
         job: Job,
         detector: RestrictionDetector,
+        loops: LoopRecord,
         max_rewinds: int,
         on_rewind: Callable[[Cause], None],
     ) -> None:
         self._job = job
+        self._loops = loops
         self._max_rewinds = max_rewinds
+        often = detector.goes_back_often
+        self._longest_lag = _LONGEST_LAG if often else _LONGEST_LAG_FOR_LOOPS
         self._on_rewind = on_rewind
         self._ban_count = 0
         self._tokens = array("i")
@@ -43,7 +47,7 @@ class RewindBuffer:
         self._ahead = detector
         self._behind = detector.copy() if detector.is_needed else detector
         """Reads only final tokens, so a rewind need not start from the first one."""
-        self._last_cause: Cause = "banned_strings"
+        self._last_violation = Violation("banned_strings", 0)
         self.is_finished = job.sampling.max_tokens == 0 and not job.scores_prompt
         self.prompt_logprobs: list[PositionLogprobs] = []
         self.warning: ReplyWarning | None = None
@@ -90,8 +94,8 @@ class RewindBuffer:
         """The tokens that have become final since the last call."""
         if self._ahead.is_needed and not self.is_finished:
             end = self._ahead.settled
-            if end - self._behind.length > _LONGEST_LAG:
-                self._catch_up(end)
+            if end - self._behind.length > self._longest_lag:
+                self._catch_up(min(end, self._behind.length + 2 * _LONGEST_LAG))
         else:
             end = len(self._tokens)
         tokens = self._tokens[self._taken : end].tolist()
@@ -118,10 +122,13 @@ class RewindBuffer:
             self._untaken_logprobs.append(candidates)
 
     def _resolve(self, violation: Violation) -> None:
-        cause, position, replacement = violation
+        cause, position, replacement, loop = violation
+        if loop and not self._loops.recovers_from(violation):
+            self._end_at(loop)
+            return
         unwanted = self._tokens[position]
         banned = self._bans.get(position, ())
-        self._last_cause = cause
+        self._last_violation = violation
         self._go_back(position)
         if not replacement:
             self._ban_count += 1
@@ -175,11 +182,20 @@ class RewindBuffer:
             self._ahead.read(token)
 
     def _give_up(self, reason: str) -> None:
-        self.warning = cut_short(self._last_cause, reason)
+        cause, _, _, loop = self._last_violation
+        if loop:
+            self._end_at(loop)
+        else:
+            self.warning = cut_short(cause, reason)
+            self._finish()
+
+    def _end_at(self, loop: Loop) -> None:
+        self._loops.ends_at(loop)
+        self._go_back(loop.cut)
         self._finish()
 
     def _finish(self) -> None:
-        """Ends the reply, and cuts off a phrase that only the ending brings out.
+        """Ends the reply, and cuts off a violation that only the ending brings out.
 
         Generating again from the cut would run into the same ending.
         """
@@ -187,7 +203,9 @@ class RewindBuffer:
         while violation := self._ahead.finish():
             if violation.position >= len(self._tokens):
                 break
-            if not self.warning:
+            if violation.loop:
+                self._loops.ends_at(violation.loop)
+            elif not self.warning:
                 reason = "its unfinished end holds a banned phrase"
                 self.warning = cut_short(violation.cause, reason)
             self._go_back(violation.position)

@@ -5,7 +5,8 @@ from typing import Any, cast
 
 from ray.serve import metrics
 
-from drystream.gateway.generation.restriction_detector import Cause
+from drystream.gateway.generation.loops.record import CaughtLoop
+from drystream.gateway.generation.violation import Cause
 from drystream.gateway.models.backend import TokenKind
 from drystream.gateway.output.warning import WarningKind
 
@@ -34,6 +35,9 @@ class RayMetrics:
         )
         self._rewound = counter(
             "rewinds", "Times that a choice went back, by field.", "cause"
+        )
+        self._looped = counter(
+            "loops", "Loops caught, by where and what was done.", "place", "action"
         )
         self._swallowed = counter("markers_swallowed", "Markers kept out of replies.")
         self._first_token = metrics.Histogram(
@@ -82,6 +86,9 @@ class RayMetrics:
 
     def rewound(self, cause: Cause) -> None:
         self._count(self._rewound, cause=cause)
+
+    def looped(self, loop: CaughtLoop) -> None:
+        self._count(self._looped, place=loop.place, action=loop.action)
 
     def warned(self, kind: WarningKind) -> None:
         self._count(self._warned, kind=kind)

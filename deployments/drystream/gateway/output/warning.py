@@ -13,6 +13,7 @@ WarningKind = Literal[
     "repaired",
     "risky",
     "adapted",
+    "loop",
 ]
 
 

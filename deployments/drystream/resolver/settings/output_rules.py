@@ -21,7 +21,11 @@ def read_prompt_end(facts: ModelFacts, prompt: list[int]) -> PromptEnd:
 
 
 def build_output_rules(
-    facts: ModelFacts, request: Request, prompt: list[int], split_markers: bool
+    facts: ModelFacts,
+    request: Request,
+    stops: list[str],
+    prompt: list[int],
+    split_markers: bool,
 ) -> OutputRules:
     markers = facts.markers
     chat = request.source if isinstance(request.source, Chat) else None
@@ -29,7 +33,7 @@ def build_output_rules(
     end_tokens: dict[int, str | None] = dict.fromkeys(request.stop_token_ids)
     # Special tokens are not printed, so no text could match them. Markers are printed,
     # or parsed.
-    for stop in request.stops:
+    for stop in stops:
         token = facts.special_ids.get(stop)
         if token is None or token in markers.roles:
             continue
@@ -38,7 +42,7 @@ def build_output_rules(
     if not request.ignore_eos:
         end_tokens |= dict.fromkeys(facts.end_tokens)
     if chat is None:
-        return OutputRules(request.stops, end_tokens)
+        return OutputRules(stops, end_tokens)
 
     if tool_schemas(chat) and not markers.can_call_tools:
         raise refuse(
@@ -54,7 +58,7 @@ def build_output_rules(
         facts.vocabulary.adds_dummy_prefix and not chat.continue_final_message
     )
     return OutputRules(
-        request.stops,
+        stops,
         end_tokens,
         parser_settings,
         drop_first_space=starts_a_text,

@@ -5,15 +5,16 @@ from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from drystream.core.messages import Chat, Grammar, Json, Prompt, Request
+from drystream.core.messages import Chat, CycleLimit, Grammar, Json, Prompt, Request
 from drystream.core.sampling import (
     LAST_PRIORITY,
     Count,
     CountOrAll,
+    Integer,
     Positive,
     Priority,
     Sampling,
@@ -64,6 +65,32 @@ class StreamOptions(Fields):
     include_usage: bool = Field(False, description="Only OpenAI's streams omit it.")
 
 
+class RepetitionDetection(Fields):
+    """As in vLLM: the reply ends once a pattern of tokens has come min_count times."""
+
+    max_pattern_size: Integer = Field(0, ge=0, le=4096, description="0 is off.")
+    min_pattern_size: Count = 0
+    min_count: Count = 0
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        if self.min_pattern_size > self.max_pattern_size:
+            raise ValueError(
+                f"min_pattern_size is {self.min_pattern_size}, "
+                f"which is over max_pattern_size, {self.max_pattern_size}"
+            )
+        if self.max_pattern_size and self.min_count < 2:
+            raise ValueError(f"min_count must be at least 2, not {self.min_count}")
+        return self
+
+    @property
+    def limit(self) -> CycleLimit | None:
+        if not self.max_pattern_size:
+            return None
+        shortest = max(self.min_pattern_size, 1)
+        return CycleLimit(self.min_count, shortest, self.max_pattern_size)
+
+
 class GenerationFields(Sampling, ThinkingFields, BodyFields):
     """The sampling, DRY and stop fields. Each route adds its prompt or its messages."""
 
@@ -88,7 +115,7 @@ class GenerationFields(Sampling, ThinkingFields, BodyFields):
         description="Token IDs and texts. Absent takes the server's; [] means none.",
     )
     dry_trace: bool = Field(False, description="Returns what DRY did at each token.")
-    stop: Stops = []
+    stop: Stops = Field([], description="Absent takes the server's; [] means none.")
     stop_token_ids: TokenIds = Field(
         [], description="These add to the model's end tokens."
     )
@@ -102,6 +129,7 @@ class GenerationFields(Sampling, ThinkingFields, BodyFields):
         description="Phrases that the answer may not hold, in any case. "
         "These add to the server's.",
     )
+    repetition_detection: RepetitionDetection = RepetitionDetection()
     json_schema: Json | None = None
     response_format: OutputFormat = OutputFormat()
     grammar: Gbnf = Field("", description="GBNF.")
@@ -228,7 +256,7 @@ class GenerationFields(Sampling, ThinkingFields, BodyFields):
             temperature_last=self.temperature_last,
             breakers=self.dry_sequence_breakers,
             dry_trace=self.dry_trace,
-            stops=self.stop,
+            stops=self.stop if "stop" in self.model_fields_set else None,
             stop_token_ids=self.stop_token_ids,
             ignore_eos=self.ignore_eos,
             bans_end_tokens=self.ban_eos_token,
@@ -237,6 +265,7 @@ class GenerationFields(Sampling, ThinkingFields, BodyFields):
             banned_tokens=self.custom_token_bans,
             banned_strings=self.banned_strings,
             reasoning_budget=self.reasoning_budget,
+            cycle_limit=self.repetition_detection.limit,
             n=self.n,
             copies_settings=self.sent.keys() >= _COPIED_SETTINGS,
             json_schema=demand if isinstance(demand, dict) else None,

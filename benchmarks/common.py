@@ -35,3 +35,7 @@ def table(*headings):
 
 def row(*cells):
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def share(flags):
+    return f"{statistics.mean(map(int, flags)):.0%}"

@@ -1,1 +1,1 @@
-"""How often replies loop, how often copies stay exact, and how well loops are caught."""
+"""How often replies loop and copies stay exact, and how well loops are caught."""

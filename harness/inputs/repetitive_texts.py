@@ -84,7 +84,7 @@ def _library(*names):
 
 def code():
     getter = (
-        "/** Returns the current value. */\nint getField{n}() {{\n  return f{n};\n}}"
+        "/** Returns the current value. */\nint get{n}() {{\n  return f{n};\n}}"
     )
     check = "x{n}, err := step{n}()\nif err != nil {{\n\treturn nil, err\n}}"
     replies = [
@@ -144,7 +144,7 @@ def songs():
     replies = [
         "\n".join(f"{verse}\n{_CHORUS}" for verse in verses),
         "\n".join([verses[0], _CHORUS, verses[1], _CHORUS, verses[2], _CHORUS * 2]),
-        "".join(f"The {x} goes by,\nand we all sing along.\n" for x in _THINGS * 2),
+        "".join(f"The {x} goes by,\nand we all sing along.\n" for x in _THINGS + _CITIES),
         verses[0] + _CHORUS + "La la la, la la la, la la la la.\n" * 8,
         countdown,
         growing,

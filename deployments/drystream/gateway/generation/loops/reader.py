@@ -139,10 +139,10 @@ class LoopReader:
     def _end_clause(self, clause: bytes, position: int) -> Violation | None:
         self._clause = b""
         repetition = self._repetition
-        if not repetition.is_loop(clause, self._clause_start):
+        call_start = self._parser.call_start if self._parser else None
+        if not repetition.is_loop(clause, self._clause_start, call_start is not None):
             return None
         start = max(self._clause_start, self.settled)
-        call_start = self._parser.call_start if self._parser else None
         if call_start is None:
             is_in_thought = repetition is self._in_thoughts
             return self._violation(

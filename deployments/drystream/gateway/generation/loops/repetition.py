@@ -1,7 +1,7 @@
 """Tells a loop from the repeats of tables, code and songs, one clause at a time.
 
 Those bring something new with each copy, such as a name, a number or a verse, and a
-loop does not. `python -m benchmarks.quality traces` and `alarms` measure the constants.
+loop does not. `python -m benchmarks.quality` measures what the constants achieve.
 """
 
 import copy
@@ -9,23 +9,22 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
+from drystream.gateway.generation.loops.cycles import Cycles
+
 _FIRST_COUNTED_COPY = 7
 _FIRST_COUNTED_COPY_IF_MOSTLY_REPEATS = 4
-_SUSPECT_SCORE = 150
 _FEWEST_WORDS_OF_PROSE = 3
-
-_CYCLE_COPIES = 12
-_CYCLE_BYTES = 512
-_CYCLE_BYTES_OF_DATA = 3072
-_LONGEST_PERIOD = 4096
-_TAIL_BYTES = 64
+# The more a text has said, the more it may repeat.
+_NEW_BYTES_FOR_A_POINT = 4
+_LOWEST_LIMIT = 100
+_HIGHEST_LIMIT = 300
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
 _NAME = re.compile(r"\w+")
-_MARKUP = re.compile(r"[<>={}|]")
+_CODE = re.compile(r"[<>={}|]|[a-z]{2}[.(/][a-z]")
+_STUTTER = re.compile(r"(_[a-z]+(?:_[a-z]+)??)\1+")
 _LIST_NUMBER = re.compile(r"\d{1,3}[.)](?: |$)")
-_DATA = re.compile(rb'[\d,|<"#]|\.\.|__')
 
 
 class _Copies(NamedTuple):
@@ -48,13 +47,14 @@ class Repetition:
 
     def __init__(self, allowed_copies: Callable[[bytes], int]) -> None:
         self._allowed_copies = allowed_copies
-        self._text = bytearray()
+        self._cycles = Cycles(allowed_copies)
         self._clauses: dict[str, _Copies] = {}
         self._names: set[str] = set()
+        self._begins_a_line = True
         self._new_length = 0
         self._repeated_length = 0
         self._score = 0
-        self._next_cycle_check = _CYCLE_BYTES
+        self._is_stuck = False
         self.is_suspect = False
         """Only then can the next clause be a loop's."""
         self.second_copy = 0
@@ -63,25 +63,34 @@ class Repetition:
     def __deepcopy__(self, memo: object) -> Self:
         """Every rewind makes a copy, and copying each entry would take too long."""
         other = copy.copy(self)
-        other._text = self._text.copy()
+        other._cycles = self._cycles.copy()
         other._clauses = self._clauses.copy()
         other._names = self._names.copy()
         return other
 
-    def is_loop(self, clause: bytes, position: int) -> bool:
+    def is_loop(self, clause: bytes, position: int, is_in_call: bool) -> bool:
         """Takes the next clause, and tells whether it carries a loop on."""
         was_suspect = self.is_suspect
         is_counted = self._count(clause, position)
-        self._text += clause
-        is_in_cycle = self._is_in_cycle()
-        self.is_suspect = is_in_cycle or self._score >= _SUSPECT_SCORE
+        is_in_cycle = self._cycles.add(clause, is_in_call)
+        # A model that was kept from repeating often tries again after a few words.
+        if self._score == 0:
+            self._is_stuck = False
+        elif self._score >= self._limit():
+            self._is_stuck = True
+        self.is_suspect = is_in_cycle or self._is_stuck
         return was_suspect and (is_counted or is_in_cycle)
 
     def _count(self, clause: bytes, position: int) -> bool:
         """True if the clause adds to the score."""
         text = clause.decode(errors="replace").strip().lower()
-        if self._text.endswith(b"\n") and (number := _LIST_NUMBER.match(text)):
+        if self._begins_a_line and (number := _LIST_NUMBER.match(text)):
             text = text[number.end() :]  # a list's numbers say nothing new
+        self._begins_a_line = clause.endswith(b"\n")
+        stutters = 0
+        if "_" in text:  # nor does a name that grows, such as `size_in_kb_in_kb`
+            text, stutters = _STUTTER.subn(r"\1", text)
+
         words = _words_of_prose(text)
         key = words or text
         copies, names_by_then, second_copy = self._clauses.get(key, _UNSEEN)
@@ -95,50 +104,27 @@ class Repetition:
             self._repeated_length += len(clause)
         self._clauses[key] = _Copies(copies, len(self._names), self.second_copy)
 
-        if not words or names_by_then != len(self._names):
+        if names_by_then != len(self._names) and not self._is_stuck:
             return False
-        if copies < self._first_counted_copy() or copies <= self._allowed_copies(
-            clause
-        ):
+        is_worn = words and copies >= self._first_counted_copy()
+        if not (is_worn or stutters) or copies <= self._allowed_copies(clause):
             return False
         self._score += len(clause)
         return True
 
     def _first_counted_copy(self) -> int:
-        if self._repeated_length > self._new_length:
+        if self._is_stuck or self._repeated_length > self._new_length:
             return _FIRST_COUNTED_COPY_IF_MOSTLY_REPEATS
         return _FIRST_COUNTED_COPY
 
-    def _is_in_cycle(self) -> bool:
-        if len(self._text) < self._next_cycle_check:
-            return False
-        if self._ends_in_cycle():
-            return True
-        self._next_cycle_check = len(self._text) + 2 * _TAIL_BYTES
-        return False
-
-    def _ends_in_cycle(self) -> bool:
-        text = self._text
-        tail = text[-_TAIL_BYTES:]
-        earlier = text.rfind(tail, -_LONGEST_PERIOD - _TAIL_BYTES, -1)
-        if earlier < 0:
-            return False
-        period = len(text) - _TAIL_BYTES - earlier
-        is_data = _DATA.search(text[-period - 1 :])
-        shortest = _CYCLE_BYTES_OF_DATA if is_data else _CYCLE_BYTES
-        if not self._has_period(period, max(shortest, period * _CYCLE_COPIES)):
-            return False
-        allowed = self._allowed_copies(bytes(text[-period:]))
-        return self._has_period(period, period * (allowed + 2))
-
-    def _has_period(self, period: int, length: int) -> bool:
-        text = self._text
-        return length <= len(text) and text.endswith(text[-length:-period])
+    def _limit(self) -> int:
+        earned = self._new_length // _NEW_BYTES_FOR_A_POINT
+        return min(max(earned, _LOWEST_LIMIT), _HIGHEST_LIMIT)
 
 
 def _words_of_prose(clause: str) -> str:
-    """Its distinct words, so that a stutter is no news. Empty unless it is prose."""
-    if _MARKUP.search(clause):
+    """Its distinct words, since a doubled one is no news. Empty unless it is prose."""
+    if _CODE.search(clause):
         return ""
     words = _WORD.findall(clause)
     spelt = [word for word in words if word.isalpha()]

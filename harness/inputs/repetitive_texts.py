@@ -83,9 +83,7 @@ def _library(*names):
 
 
 def code():
-    getter = (
-        "/** Returns the current value. */\nint get{n}() {{\n  return f{n};\n}}"
-    )
+    getter = "/** Returns the current value. */\nint get{n}() {{\n  return f{n};\n}}"
     check = "x{n}, err := step{n}()\nif err != nil {{\n\treturn nil, err\n}}"
     replies = [
         _lines(getter, 60),
@@ -132,7 +130,8 @@ def songs():
     verses = [_VERSE.format(thing) for thing in _THINGS]
     countdown = "".join(
         f"{n} green lanterns hanging in the hall,\n{n} green lanterns,\n"
-        f"take one down and give it to the night,\n{n - 1} left hanging in the hall.\n\n"
+        "take one down and give it to the night,\n"
+        f"{n - 1} left hanging in the hall.\n\n"
         for n in range(99, 0, -1)
     )
     growing = "".join(
@@ -144,7 +143,9 @@ def songs():
     replies = [
         "\n".join(f"{verse}\n{_CHORUS}" for verse in verses),
         "\n".join([verses[0], _CHORUS, verses[1], _CHORUS, verses[2], _CHORUS * 2]),
-        "".join(f"The {x} goes by,\nand we all sing along.\n" for x in _THINGS + _CITIES),
+        "".join(
+            f"The {x} goes by,\nand we all sing along.\n" for x in _THINGS + _CITIES
+        ),
         verses[0] + _CHORUS + "La la la, la la la, la la la la.\n" * 8,
         countdown,
         growing,

@@ -3,10 +3,12 @@
 from typing import Annotated
 
 from fastapi import APIRouter
+from pydantic import BaseModel
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from drystream.gateway.dialects.common.openapi import takes
+from drystream.gateway.dialects.common.openapi import shapes
+from drystream.gateway.dialects.common.shapes import Warned
 from drystream.gateway.dialects.common.wire import (
     ask_in_turn,
     json_response,
@@ -14,6 +16,7 @@ from drystream.gateway.dialects.common.wire import (
 )
 from drystream.gateway.dialects.fields.generation import GenerationFields
 from drystream.gateway.dialects.fields.unread import BodyFields
+from drystream.gateway.dialects.llama.shapes import TokenPiece
 from drystream.gateway.http.body import read_body
 
 router = APIRouter(tags=["drystream"])
@@ -25,7 +28,19 @@ class BreakersRequest(BodyFields):
     dry_sequence_breakers: Annotated[list[int | str] | None, _AS_WHEN_GENERATING] = None
 
 
-@router.post("/breakers", openapi_extra=takes(BreakersRequest))
+class BreakerMatches(BaseModel):
+    breaker: int | str
+    token_count: int
+    tokens: list[TokenPiece]
+    sequence_count: int
+    sequences: list[list[TokenPiece]]
+
+
+class BreakersReply(Warned):
+    breakers: list[BreakerMatches]
+
+
+@router.post("/breakers", **shapes(BreakersRequest, BreakersReply))
 async def breakers(request: HttpRequest) -> Response:
     body = await read_body(request, BreakersRequest)
     matches = await ask_in_turn(request, "match_breakers", body.dry_sequence_breakers)

@@ -4,6 +4,7 @@ import time
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -11,9 +12,9 @@ from starlette.responses import Response
 from drystream.errors import DrystreamError, RequestError, ServerError
 from drystream.gateway.dialects import breakers
 from drystream.gateway.dialects.anthropic import route as anthropic
-from drystream.gateway.dialects.anthropic.request import MessagesRequest
 from drystream.gateway.dialects.common.errors import error_response
-from drystream.gateway.dialects.common.openapi import describe_bodies
+from drystream.gateway.dialects.common.openapi import complete_document
+from drystream.gateway.dialects.common.shapes import ErrorReply
 from drystream.gateway.dialects.llama import completion as llama_completion
 from drystream.gateway.dialects.llama import status as llama_status
 from drystream.gateway.dialects.llama import tokenization
@@ -21,7 +22,6 @@ from drystream.gateway.dialects.openai import chat as openai_chat
 from drystream.gateway.dialects.openai import completions as openai_completions
 from drystream.gateway.dialects.openai import models as openai_models
 from drystream.gateway.dialects.responses import route as responses
-from drystream.gateway.dialects.responses.request import ResponsesRequest
 from drystream.gateway.generation.reply import INTERNAL_ERROR_MESSAGE
 from drystream.gateway.http.guard import Guard
 from drystream.gateway.models.catalog import Catalog
@@ -29,7 +29,13 @@ from drystream.gateway.playground.page import route_of
 
 
 def create_app(catalog: Catalog) -> FastAPI:
-    app = FastAPI(title="drystream", version=version("drystream"), redoc_url=None)
+    app = FastAPIOffline(
+        title="drystream",
+        version=version("drystream"),
+        redoc_url=None,
+        static_url="/docs/files",
+        responses={"default": {"model": ErrorReply, "description": "An error"}},
+    )
     app.state.catalog = catalog
     app.state.started = int(time.time())
     _add_routes(app)
@@ -47,19 +53,7 @@ def _add_routes(app: FastAPI) -> None:
     app.include_router(openai_completions.router, prefix="/v1")
     for dialect in (llama_completion, llama_status, tokenization, breakers):
         app.include_router(dialect.router)
-    describe_bodies(
-        app,
-        [
-            openai_chat.ChatRequest,
-            openai_completions.CompletionRequest,
-            ResponsesRequest,
-            llama_completion.LlamaRequest,
-            tokenization.TokenizeRequest,
-            tokenization.DetokenizeRequest,
-            MessagesRequest,
-            breakers.BreakersRequest,
-        ],
-    )
+    complete_document(app)
 
 
 async def _report_error(request: Request, error: Exception) -> Response:

@@ -12,8 +12,13 @@ from drystream.core.messages import Json
 from drystream.errors import DrystreamError
 from drystream.events import Finish, Reasoning, Text
 from drystream.gateway.dialects.anthropic.request import MessagesRequest
+from drystream.gateway.dialects.anthropic.shapes import (
+    MessageEvent,
+    MessageReply,
+    TokenCount,
+)
 from drystream.gateway.dialects.common.errors import anthropic_error
-from drystream.gateway.dialects.common.openapi import takes
+from drystream.gateway.dialects.common.openapi import shapes
 from drystream.gateway.dialects.common.wire import (
     Writer,
     ask_in_turn,
@@ -182,12 +187,12 @@ class _MessageWriter(Writer):
         }
 
 
-@router.post("/messages", openapi_extra=takes(MessagesRequest))
+@router.post("/messages", **shapes(MessagesRequest, MessageReply, MessageEvent))
 async def messages(request: HttpRequest) -> Response:
     return await respond(request, MessagesRequest, _MessageWriter)
 
 
-@router.post("/messages/count_tokens", openapi_extra=takes(MessagesRequest))
+@router.post("/messages/count_tokens", **shapes(MessagesRequest, TokenCount))
 async def count_tokens(request: HttpRequest) -> Response:
     body = await read_body(request, MessagesRequest)
     tokens = await ask_in_turn(request, "tokenize_chat", body.to_chat())

@@ -14,10 +14,11 @@ from drystream.core.sampling import Integer
 from drystream.errors import DrystreamError
 from drystream.events import Finish
 from drystream.gateway.dialects.common.errors import llama_error
-from drystream.gateway.dialects.common.openapi import takes
+from drystream.gateway.dialects.common.openapi import shapes
 from drystream.gateway.dialects.common.timings import timings
 from drystream.gateway.dialects.common.wire import Writer, event, respond
 from drystream.gateway.dialects.fields.generation import MOST_LOGPROBS, PromptFields
+from drystream.gateway.dialects.llama.shapes import LlamaCompletion
 from drystream.gateway.generation.reply import Reply
 from drystream.gateway.output.pipeline import Delta, Logprob
 
@@ -151,7 +152,10 @@ def _stop_type(finish: Finish) -> str:
     return "eos"
 
 
-@router.post("/completion", openapi_extra=takes(LlamaRequest))
+_ONE_OR_SEVERAL = LlamaCompletion | list[LlamaCompletion]
+
+
+@router.post("/completion", **shapes(LlamaRequest, _ONE_OR_SEVERAL, LlamaCompletion))
 @router.post("/completions", include_in_schema=False)
 async def completion(request: HttpRequest) -> Response:
     return await respond(request, LlamaRequest, _LlamaWriter)

@@ -8,13 +8,14 @@ from drystream.core.messages import Json
 from drystream.errors import UnavailableError
 from drystream.gateway.dialects.common.errors import llama_error
 from drystream.gateway.dialects.common.wire import json_response
+from drystream.gateway.dialects.llama.shapes import Health, Props
 from drystream.gateway.http.request_context import context_of
 from drystream.gateway.models.catalog import Catalog
 
 router = APIRouter(tags=["llama.cpp"])
 
 
-@router.get("/health")
+@router.get("/health", response_model=Health)
 async def health(request: HttpRequest) -> Response:
     catalog: Catalog = request.app.state.catalog
     await catalog.refresh_health()
@@ -39,7 +40,7 @@ async def health(request: HttpRequest) -> Response:
     return json_response(llama_error(error) | states, error.status, headers)
 
 
-@router.get("/replicas")
+@router.get("/replicas", response_model=dict[str, int])
 async def replicas(request: HttpRequest) -> Response:
     """How many replicas each model has running."""
     context = context_of(request)
@@ -49,7 +50,7 @@ async def replicas(request: HttpRequest) -> Response:
     return json_response(counts)
 
 
-@router.get("/props")
+@router.get("/props", response_model=Props)
 async def props(request: HttpRequest, model: str | None = None) -> Response:
     context = context_of(request)
     await context.choose(model)

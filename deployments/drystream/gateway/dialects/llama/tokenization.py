@@ -12,13 +12,14 @@ from starlette.responses import Response
 
 from drystream.core.messages import Json
 from drystream.errors import refuse
-from drystream.gateway.dialects.common.openapi import takes
+from drystream.gateway.dialects.common.openapi import shapes
 from drystream.gateway.dialects.common.wire import (
     ask_in_turn,
     json_response,
     warnings_about,
 )
 from drystream.gateway.dialects.fields.unread import BodyFields
+from drystream.gateway.dialects.llama.shapes import Detokenized, RenderedChat, Tokenized
 from drystream.gateway.dialects.openai.chat import ChatRequest
 from drystream.gateway.dialects.openai.messages import Message
 from drystream.gateway.http.body import read_body
@@ -49,7 +50,7 @@ class DetokenizeRequest(BodyFields):
     tokens: list[int] = Field([], fail_fast=True)
 
 
-@router.post("/tokenize", openapi_extra=takes(TokenizeRequest))
+@router.post("/tokenize", **shapes(TokenizeRequest, Tokenized))
 async def tokenize(request: HttpRequest) -> Response:
     body = await read_body(request, TokenizeRequest)
     if body.messages and body.content:
@@ -92,7 +93,7 @@ def _tokens_json(
     yield b"]," + to_json(others).removeprefix(b"{")
 
 
-@router.post("/detokenize", openapi_extra=takes(DetokenizeRequest))
+@router.post("/detokenize", **shapes(DetokenizeRequest, Detokenized))
 async def detokenize(request: HttpRequest) -> Response:
     body = await read_body(request, DetokenizeRequest)
     service = context_of(request).service
@@ -120,7 +121,7 @@ def _text_of(tokens: list[int], pieces: list[bytes], max_bytes: int) -> str:
     return text.decode(errors="replace")
 
 
-@router.post("/apply-template", openapi_extra=takes(ChatRequest))
+@router.post("/apply-template", **shapes(ChatRequest, RenderedChat))
 async def apply_template(request: HttpRequest) -> Response:
     body = await read_body(request, ChatRequest)
     prompt = await ask_in_turn(request, "apply_template", body.to_chat())

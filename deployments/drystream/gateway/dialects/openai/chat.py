@@ -12,7 +12,7 @@ from drystream.core.messages import Chat, Json, Request
 from drystream.core.sampling import Integer
 from drystream.errors import refuse
 from drystream.gateway.dialects.common.message_parts import history_warnings
-from drystream.gateway.dialects.common.openapi import takes
+from drystream.gateway.dialects.common.openapi import shapes
 from drystream.gateway.dialects.common.tools import (
     ToolChoice,
     arguments_as_text,
@@ -23,6 +23,7 @@ from drystream.gateway.dialects.fields.chat import ChatFields
 from drystream.gateway.dialects.fields.generation import MOST_LOGPROBS
 from drystream.gateway.dialects.openai.base import OpenAIWriter
 from drystream.gateway.dialects.openai.messages import Message
+from drystream.gateway.dialects.openai.shapes import ChatCompletion, ChatCompletionChunk
 from drystream.gateway.dialects.openai.tools import (
     Function,
     SentChoice,
@@ -175,6 +176,8 @@ def _logprob_entry(logprob: Logprob) -> Json:
     }
 
 
-@router.post("/chat/completions", openapi_extra=takes(ChatRequest))
+@router.post(
+    "/chat/completions", **shapes(ChatRequest, ChatCompletion, ChatCompletionChunk)
+)
 async def chat_completions(request: HttpRequest) -> Response:
     return await respond(request, ChatRequest, _ChatWriter)

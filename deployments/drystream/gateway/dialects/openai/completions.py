@@ -9,10 +9,11 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from drystream.core.messages import Json, Request
-from drystream.gateway.dialects.common.openapi import takes
+from drystream.gateway.dialects.common.openapi import shapes
 from drystream.gateway.dialects.common.wire import respond
 from drystream.gateway.dialects.fields.generation import MOST_LOGPROBS, PromptFields
 from drystream.gateway.dialects.openai.base import OpenAIWriter
+from drystream.gateway.dialects.openai.shapes import TextCompletion
 from drystream.gateway.generation.echo import echo_of
 from drystream.gateway.generation.reply import Reply
 from drystream.gateway.output.pipeline import Delta, Logprob
@@ -108,6 +109,8 @@ def _character_count(logprob: Logprob) -> int:
     return sum(not 0x80 <= byte < 0xC0 for byte in logprob.piece)
 
 
-@router.post("/completions", openapi_extra=takes(CompletionRequest))
+@router.post(
+    "/completions", **shapes(CompletionRequest, TextCompletion, TextCompletion)
+)
 async def completions(request: HttpRequest) -> Response:
     return await respond(request, CompletionRequest, _CompletionWriter)

@@ -6,13 +6,14 @@ from starlette.responses import Response
 
 from drystream.core.messages import Json
 from drystream.gateway.dialects.common.wire import json_response
+from drystream.gateway.dialects.openai.shapes import ListedModel, ModelList
 from drystream.gateway.http.request_context import context_of
 from drystream.gateway.models.catalog import ServedModel
 
 router = APIRouter(tags=["OpenAI"])
 
 
-@router.get("/models")
+@router.get("/models", response_model=ModelList)
 async def models(request: HttpRequest) -> Response:
     context = context_of(request)
     await context.catalog.refresh_health()
@@ -21,7 +22,7 @@ async def models(request: HttpRequest) -> Response:
     return json_response({"object": "list", "data": entries})
 
 
-@router.get("/models/{model_id:path}")
+@router.get("/models/{model_id:path}", response_model=ListedModel | ModelList)
 async def model(request: HttpRequest, model_id: str) -> Response:
     if not model_id:
         return await models(request)

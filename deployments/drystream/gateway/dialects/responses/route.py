@@ -13,7 +13,7 @@ from drystream.core.messages import Json
 from drystream.errors import DrystreamError
 from drystream.events import Finish, Text
 from drystream.gateway.dialects.common.errors import openai_error
-from drystream.gateway.dialects.common.openapi import takes
+from drystream.gateway.dialects.common.openapi import shapes
 from drystream.gateway.dialects.common.wire import Writer, event, respond
 from drystream.gateway.dialects.responses.output_items import (
     CallItem,
@@ -24,6 +24,7 @@ from drystream.gateway.dialects.responses.output_items import (
     ReasoningItem,
 )
 from drystream.gateway.dialects.responses.request import ResponsesRequest
+from drystream.gateway.dialects.responses.shapes import ResponseEvent, ResponseReply
 from drystream.gateway.dialects.responses.tools import ToolAddress
 from drystream.gateway.generation.reply import Reply
 from drystream.gateway.output.channels import Arguments, Content
@@ -179,6 +180,6 @@ def _new_response(body: ResponsesRequest, reply: Reply) -> Json:
     }
 
 
-@router.post("/responses", openapi_extra=takes(ResponsesRequest))
+@router.post("/responses", **shapes(ResponsesRequest, ResponseReply, ResponseEvent))
 async def responses(request: HttpRequest) -> Response:
     return await respond(request, ResponsesRequest, _ResponseWriter)

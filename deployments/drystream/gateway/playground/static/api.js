@@ -32,6 +32,18 @@ export async function matchBreakers(breakers) {
   return reply.breakers;
 }
 
+/** The fields of a request, each with its built-in default. */
+export async function fetchFields() {
+  const response = await send("openapi.json");
+  const { components } = await response.json();
+  return components.schemas.LlamaRequest.properties;
+}
+
+/** Throws if the server refuses one. This route checks them, and generates nothing. */
+export async function checkSettings(settings) {
+  await send("tokenize", { ...modelField(), ...settings });
+}
+
 /** Yields the events of a streamed reply. */
 export async function* generate({ route, body }, signal) {
   const response = await send(route, body, signal);

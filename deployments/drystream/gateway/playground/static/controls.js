@@ -1,6 +1,7 @@
 // The settings that are one number or one choice. The server judges the values, so its
 // errors name them.
 
+import { checkSettings } from "./api.js";
 import { byId, element } from "./dom.js";
 
 // Grouped by the ID of the element that holds them. A slider covers the usual values,
@@ -20,6 +21,9 @@ const CONTROLS = {
     },
     { name: "dry_penalty_last_n", label: "Look back", hint: "-1 is all" },
     { name: "dry_scope", label: "Scope", choices: ["auto", "all", "reply"] },
+  ],
+  "loop-controls": [
+    { name: "on_loop", label: "On a loop", choices: ["ignore", "stop", "recover"] },
   ],
   "sampling-controls": [
     {
@@ -45,49 +49,96 @@ const CONTROLS = {
   ],
 };
 
-const readers = new Map();
+const rows = new Map();
 
-export function showControls(startingValues) {
+/** `changes` is what `changedControls` gave. */
+export function showControls(startingValues, changes) {
   for (const [id, controls] of Object.entries(CONTROLS)) {
-    const rows = [];
+    byId(id).replaceChildren();
     for (const control of controls) {
-      rows.push(buildRow(control, startingValues[control.name]));
+      const { name } = control;
+      rows.set(name, new Row(control, startingValues[name], changes[name]));
+      byId(id).append(rows.get(name).view);
     }
-    byId(id).replaceChildren(...rows);
   }
 }
 
 export function readControls() {
-  const values = {};
-  for (const [name, read] of readers) {
-    values[name] = read();
-  }
-  return values;
+  return Object.fromEntries([...rows].map(([name, row]) => [name, row.value]));
 }
 
-function buildRow({ name, label, hint, slider, choices }, startingValue) {
-  const input = choices ? buildChoice(choices) : buildBox(startingValue);
-  input.id = name;
-  input.value = startingValue;
-  input.setAttribute("form", "prompt"); // so that Enter runs
+export function changedControls() {
+  const changed = [...rows].filter(([, row]) => row.isChanged);
+  return Object.fromEntries(changed.map(([name, row]) => [name, row.value]));
+}
 
-  const caption = element("label", { htmlFor: name, title: name }, label);
-  const row = element("div", { className: "control" }, caption);
-  if (hint) {
-    row.append(element("span", { id: `${name}-hint`, className: "quiet" }, hint));
-    input.setAttribute("aria-describedby", `${name}-hint`);
-  }
-  if (slider) {
-    row.append(buildSlider(input, label, slider));
-  }
-  row.append(input);
+/** Shows a server's error at the control that it begins by naming, if there is one. */
+export function showFault(message) {
+  const [, name, reason] = message.match(/^(\w+): (.*)/s) ?? [];
+  rows.get(name)?.showFault(reason);
+}
 
-  const read = () => valueOf(input.value.trim(), startingValue);
-  readers.set(name, read);
-  row.addEventListener("input", () => {
-    row.classList.toggle("changed", read() !== startingValue);
-  });
-  return row;
+class Row {
+  #input;
+  #fault;
+  #startingValue;
+
+  constructor({ name, label, hint, slider, choices }, startingValue, value) {
+    const input = choices ? buildChoice(choices) : buildBox(startingValue);
+    input.id = name;
+    input.value = value ?? startingValue;
+    input.setAttribute("form", "prompt"); // so that Enter runs
+    input.setAttribute("aria-describedby", `${name}-hint ${name}-fault`);
+    this.#input = input;
+    this.#startingValue = startingValue;
+    this.#fault = element("p", { id: `${name}-fault`, className: "fault" });
+
+    const caption = element("label", { htmlFor: name, title: name }, label);
+    const line = element("div", { className: "control" }, caption);
+    if (hint) {
+      line.append(element("span", { id: `${name}-hint`, className: "quiet" }, hint));
+    }
+    if (slider) {
+      line.append(buildSlider(input, label, slider));
+    }
+    line.append(input);
+    this.view = element("div", {}, line, this.#fault);
+
+    this.#refresh();
+    line.addEventListener("input", () => this.#refresh());
+    input.addEventListener("change", () => this.#check());
+  }
+
+  get value() {
+    return valueOf(this.#input.value.trim(), this.#startingValue);
+  }
+
+  get isChanged() {
+    return this.value !== this.#startingValue;
+  }
+
+  showFault(reason) {
+    this.#fault.textContent = reason;
+    this.#input.ariaInvalid = "true";
+    this.view.closest("details")?.setAttribute("open", "");
+  }
+
+  #refresh() {
+    this.view.classList.toggle("changed", this.isChanged);
+    this.#fault.textContent = "";
+    this.#input.ariaInvalid = null;
+  }
+
+  async #check() {
+    const { value } = this;
+    try {
+      await checkSettings({ [this.#input.id]: value });
+    } catch (error) {
+      if (value === this.value) {
+        showFault(error.message);
+      }
+    }
+  }
 }
 
 function buildChoice(choices) {

@@ -1,11 +1,8 @@
 // A request as a command for a POSIX shell.
 
 import { urlOf } from "./api.js";
+import { UNPRINTABLE } from "./clipboard.js";
 import { usesKey } from "./key.js";
-
-// JSON allows these raw, but a terminal would obey or hide them: DEL erases, and others
-// turn the text around.
-const UNPRINTABLE = /(?!\n)[\p{C}\p{Zl}\p{Zp}]/gu;
 
 export function curlCommand({ route, body }) {
   const url = shellQuoted(urlOf(route));
@@ -19,20 +16,6 @@ export function curlCommand({ route, body }) {
   const json = JSON.stringify(body, null, 2).replace(UNPRINTABLE, jsonEscaped);
   const command = words.join(" \\\n  ");
   return `${command}\n${json}\nEND\n`;
-}
-
-/** Leaves the command selected in `box`, and tells whether it reached the clipboard. */
-export async function copyFrom(box) {
-  box.focus();
-  box.select();
-  box.scrollTop = 0;
-  try {
-    await navigator.clipboard.writeText(box.value);
-    return true;
-  } catch {
-    // Plain http from another host has no navigator.clipboard.
-    return document.execCommand("copy");
-  }
 }
 
 function shellQuoted(text) {

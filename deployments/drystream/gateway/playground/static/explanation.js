@@ -1,4 +1,4 @@
-// The box that tells, for one entry of the trace, which repeats DRY penalised.
+// The box that explains a mark: which repeats DRY penalised there, or what loop it is.
 
 import { byId, counted, element } from "./dom.js";
 
@@ -12,9 +12,10 @@ export function wroteRepeat(entry) {
   return entry.candidates.some((candidate) => candidate.id === entry.id);
 }
 
-export function explainOnDemand(mark, entry) {
-  mark.addEventListener("mouseenter", () => show(mark, entry));
-  mark.addEventListener("focus", () => show(mark, entry));
+/** `describe` gives the content of the box. */
+export function explainOnDemand(mark, describe) {
+  mark.addEventListener("mouseenter", () => show(mark, describe));
+  mark.addEventListener("focus", () => show(mark, describe));
   mark.addEventListener("mouseleave", () => {
     if (mark !== document.activeElement) {
       leave(mark);
@@ -35,8 +36,15 @@ function leave(mark) {
   }
 }
 
-function show(mark, entry) {
+function show(mark, describe) {
   hideExplanation();
+  box.replaceChildren(...describe());
+  explainedMark = mark;
+  mark.setAttribute("aria-describedby", box.id);
+  place();
+}
+
+export function describeRepeats(entry) {
   let title = "Avoided a repeat";
   if (wroteRepeat(entry)) {
     title = "Repeated in spite of the penalty";
@@ -45,11 +53,7 @@ function show(mark, entry) {
     const wasWritten = candidate.id === entry.id;
     return candidateView(candidate, wasWritten);
   });
-  box.replaceChildren(element("strong", {}, title), element("ul", {}, ...candidates));
-  box.hidden = false;
-  explainedMark = mark;
-  mark.setAttribute("aria-describedby", box.id);
-  place();
+  return [element("strong", {}, title), element("ul", {}, ...candidates)];
 }
 
 function candidateView(candidate, wasWritten) {
@@ -78,13 +82,14 @@ function onOneLine(text) {
   return text.replaceAll("\n", "↵");
 }
 
-/** Below the mark if there is room, and never off the screen. */
+/** Below the mark if there is room. It leaves the screen only when the mark does. */
 function place() {
   if (!explainedMark) {
     return;
   }
   const mark = explainedMark.getBoundingClientRect();
   const { clientWidth, clientHeight } = document.documentElement;
+  box.hidden = mark.bottom < 0 || mark.top > clientHeight;
   const left = Math.min(mark.left, clientWidth - box.offsetWidth - GAP);
   let top = mark.bottom + GAP;
   if (top + box.offsetHeight > clientHeight) {
@@ -96,6 +101,12 @@ function place() {
 
 addEventListener("scroll", place, { capture: true });
 addEventListener("resize", place);
+// A finger never leaves a mark as a mouse does.
+addEventListener("pointerdown", (event) => {
+  if (event.target !== explainedMark) {
+    hideExplanation();
+  }
+});
 addEventListener("keydown", (event) => {
   if (event.key === "Escape") {
     hideExplanation();

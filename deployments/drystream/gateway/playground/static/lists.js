@@ -9,20 +9,35 @@ class EditableList {
   #rows = new Map();
   #list;
   #form;
+  #onEntry;
 
   /** `onEntry` gets what was typed into the form, and tells whether it took it. */
   constructor(list, form, onEntry) {
     this.#list = list;
     this.#form = form;
-    form.addEventListener("submit", async (event) => {
+    this.#onEntry = onEntry;
+    form.addEventListener("submit", (event) => {
       event.preventDefault();
-      const input = form.elements.entry;
-      const typed = input.value;
-      const wasTaken = await onEntry(typed);
-      if (wasTaken && input.value === typed) {
-        input.value = "";
-      }
+      this.addTyped();
     });
+  }
+
+  /** False if what stands in the form was refused. */
+  async addTyped() {
+    const input = this.#form.elements.entry;
+    const typed = input.value;
+    if (typed === "") {
+      return true;
+    }
+    if (!(await this.#onEntry(typed))) {
+      input.focus();
+      return false;
+    }
+    if (input.value === typed) {
+      input.value = "";
+    }
+    input.dispatchEvent(new Event("input", { bubbles: true })); // the page saves on it
+    return true;
   }
 
   get values() {
@@ -42,6 +57,7 @@ class EditableList {
   clear() {
     this.#rows.clear();
     this.#list.replaceChildren();
+    this.#form.elements.entry.value = "";
   }
 
   #remove(value) {
@@ -56,11 +72,19 @@ const breakerNotices = byId("breaker-notices");
 const breakers = new EditableList(byId("breakers"), breakerForm, addBreaker);
 const stops = new EditableList(byId("stops"), byId("add-stop"), addStop);
 
-export function showLists(breakerMatches) {
+export function showLists(breakerMatches, stopTexts) {
   stops.clear();
+  for (const stop of stopTexts) {
+    stops.add(stop, quoted(stop));
+  }
   breakers.clear();
   breakerNotices.replaceChildren();
   showBreakers(breakerMatches);
+}
+
+/** An entry counts even if Add was not pressed. False if one is refused. */
+export async function addTypedEntries() {
+  return (await stops.addTyped()) && breakers.addTyped();
 }
 
 export function readLists() {

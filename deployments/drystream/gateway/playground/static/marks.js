@@ -1,7 +1,7 @@
-// Streamed text, with a mark at each token where DRY acted.
+// Streamed text, with a mark at each token where DRY acted, and at each loop.
 
 import { element } from "./dom.js";
-import { explainOnDemand, wroteRepeat } from "./explanation.js";
+import { describeRepeats, explainOnDemand, wroteRepeat } from "./explanation.js";
 
 const STEPS = { ArrowLeft: -1, ArrowRight: 1 };
 const FULL_COLOUR_PENALTY = 5;
@@ -22,7 +22,7 @@ export class MarkGroup {
     mark.classList.toggle("blank", /^[\r\n]*$/.test(text));
     mark.addEventListener("focus", () => this.#moveTabStop(mark));
     mark.addEventListener("keydown", (event) => this.#step(mark, event));
-    explainOnDemand(mark, entry);
+    explainOnDemand(mark, () => describeRepeats(entry));
 
     this.#marks.push(mark);
     if (!this.#tabStop) {
@@ -53,6 +53,7 @@ export class MarkGroup {
  * focus and selection survive.
  */
 export class MarkedText {
+  #container;
   #group = new MarkGroup();
   #waiting = [];
   #length = 0;
@@ -61,6 +62,7 @@ export class MarkedText {
   #tailStart = 0;
 
   constructor(container) {
+    this.#container = container;
     container.replaceChildren(this.#tail);
   }
 
@@ -73,6 +75,25 @@ export class MarkedText {
     while (this.#waiting.length > 0 && hasText(this.#waiting[0])) {
       this.#draw(this.#waiting.shift());
     }
+  }
+
+  /** Loops are told of at the end, so no text follows this. The mark holds none. */
+  markLoop(offset, warning) {
+    const mark = element("mark", { className: "loop", tabIndex: 0 });
+    explainOnDemand(mark, () => [
+      element("strong", {}, "Caught a loop"),
+      element("p", {}, warning),
+    ]);
+    let remaining = offset;
+    for (const node of this.#container.childNodes) {
+      const characters = Array.from(node.textContent);
+      if (node instanceof Text && remaining <= characters.length) {
+        node.splitText(characters.slice(0, remaining).join("").length).before(mark);
+        return;
+      }
+      remaining = Math.max(remaining - characters.length, 0);
+    }
+    this.#container.append(mark);
   }
 
   #draw(entry) {

@@ -5,8 +5,7 @@ import { byId, element } from "./dom.js";
 const chooser = byId("models");
 
 /** The chosen one stays chosen, if it is still there. */
-export function showModels(names) {
-  const chosen = chooser.value;
+export function showModels(names, chosen = chooser.value) {
   const optionFor = (name) => element("option", { selected: name === chosen }, name);
   chooser.replaceChildren(...names.map(optionFor));
   chooser.hidden = names.length < 2;

@@ -1,46 +1,90 @@
 // What the model is asked: a conversation, or a raw text.
 
-import { byId, element, removeButton } from "./dom.js";
-
-const ROLE_NAMES = { user: "User", assistant: "Assistant" };
+import { byId, element, notice, removeButton } from "./dom.js";
 
 const mode = byId("prompt").elements.mode;
+const system = byId("system");
 const earlierTurns = byId("earlier-turns");
 const message = byId("message");
+const rawPrompt = byId("raw-prompt");
+const notices = byId("prompt-notices");
 
-export function chooseMode(name) {
+// The exchange that each run has added, by the run's messages.
+const addedExchanges = new WeakMap();
+
+function chooseMode(name) {
   mode.value = name;
   byId("chat").hidden = name !== "chat";
   byId("completion").hidden = name !== "completion";
 }
 
+function mainBox() {
+  return mode.value === "chat" ? message : rawPrompt;
+}
+
+/** Takes what `promptState` gave, or a part of it. */
+export function showPrompt(state) {
+  chooseMode(state.mode);
+  system.value = state.system ?? "";
+  earlierTurns.replaceChildren(...(state.exchanges ?? []).map(exchangeView));
+  message.value = state.message ?? "";
+  rawPrompt.value = state.rawPrompt ?? "";
+  mainBox().focus();
+}
+
+export function promptState() {
+  const textsOf = (view) => [...view.querySelectorAll("textarea")].map((x) => x.value);
+  return {
+    mode: mode.value,
+    system: system.value,
+    exchanges: [...earlierTurns.children].map(textsOf),
+    message: message.value,
+    rawPrompt: rawPrompt.value,
+  };
+}
+
+/** False if there is nothing to send, which it then says. */
+export function checkPrompt() {
+  notices.replaceChildren();
+  if (mainBox().value.trim() !== "") {
+    return true;
+  }
+  const what = mode.value === "chat" ? "message" : "prompt";
+  notices.append(notice("error", `Type a ${what} first.`));
+  mainBox().focus();
+  return false;
+}
+
 /** The route, and the part of the body that holds the prompt. */
 export function readPrompt() {
   if (mode.value === "completion") {
-    return { route: "v1/completions", body: { prompt: byId("raw-prompt").value } };
+    return { route: "v1/completions", body: { prompt: rawPrompt.value } };
   }
   const messages = [];
-  if (byId("system").value) {
-    messages.push({ role: "system", content: byId("system").value });
+  if (system.value) {
+    messages.push({ role: "system", content: system.value });
   }
-  for (const turn of earlierTurns.querySelectorAll("textarea")) {
-    messages.push({ role: turn.dataset.role, content: turn.value });
+  for (const [question, reply] of promptState().exchanges) {
+    messages.push({ role: "user", content: question });
+    messages.push({ role: "assistant", content: reply });
   }
   messages.push({ role: "user", content: message.value });
   return { route: "v1/chat/completions", body: { messages } };
 }
 
-/** Makes the messages that were sent, and the reply to them, the chat so far. */
+/** Adds a run's question and one of its replies. The other reply would replace it. */
 export function continueChat(messages, reply) {
-  const turns = messages.filter((turn) => turn.role !== "system");
-  turns.push({ role: "assistant", content: reply });
-
-  earlierTurns.replaceChildren();
-  for (let index = 0; index < turns.length; index += 2) {
-    earlierTurns.append(exchangeView(turns[index], turns[index + 1]));
+  const question = messages.at(-1).content;
+  const added = addedExchanges.get(messages);
+  if (added?.isConnected) {
+    added.querySelectorAll("textarea")[1].value = reply;
+  } else {
+    const exchange = exchangeView([question, reply]);
+    addedExchanges.set(messages, exchange);
+    earlierTurns.append(exchange);
   }
   // A next message that is being typed stays.
-  if (message.value === messages.at(-1).content) {
+  if (message.value === question) {
     message.value = "";
   }
   chooseMode("chat");
@@ -48,8 +92,8 @@ export function continueChat(messages, reply) {
 }
 
 /** Turns are removed in pairs, since many templates insist that the roles alternate. */
-function exchangeView(question, reply) {
-  const turns = [turnView(question), turnView(reply)];
+function exchangeView([question, reply]) {
+  const turns = [turnView("User", question), turnView("Assistant", reply)];
   const exchange = element("div", { className: "exchange stack" }, ...turns);
   const remove = () => {
     exchange.remove();
@@ -59,12 +103,12 @@ function exchangeView(question, reply) {
   return exchange;
 }
 
-function turnView({ role, content }) {
+function turnView(speaker, content) {
   const box = element("textarea", { rows: 2, value: content });
-  box.dataset.role = role;
-  return element("label", { className: "turn" }, ROLE_NAMES[role], box);
+  return element("label", { className: "turn" }, speaker, box);
 }
 
 for (const button of mode) {
   button.addEventListener("change", () => chooseMode(button.value));
 }
+byId("prompt").addEventListener("input", () => notices.replaceChildren());

@@ -13,6 +13,11 @@ export function startingValues(defaults) {
   };
 }
 
+export function changesFrom(defaults, settings) {
+  const isChanged = ([name, x]) => JSON.stringify(x) !== JSON.stringify(defaults[name]);
+  return Object.fromEntries(Object.entries(settings).filter(isChanged));
+}
+
 export function buildRequests(prompt, settings, defaults) {
   const common = {
     ...prompt.body,
@@ -23,11 +28,9 @@ export function buildRequests(prompt, settings, defaults) {
 
   // Only changes are sent: some fields choose the order of the samplers by being there
   // at all.
-  for (const [name, value] of Object.entries(settings)) {
-    if (JSON.stringify(value) !== JSON.stringify(defaults[name])) {
-      const group = name.startsWith("dry_") ? dry : common;
-      group[name] = value;
-    }
+  for (const [name, value] of Object.entries(changesFrom(defaults, settings))) {
+    const group = name.startsWith("dry_") ? dry : common;
+    group[name] = value;
   }
   common.seed = seedForBoth(settings.seed);
   if (common.messages && defaults.reasoning_format === "none") {
@@ -50,7 +53,10 @@ function seedForBoth(seed) {
   return seed;
 }
 
-function withDryStage(stages) {
+export function withDryStage(stages) {
+  if (stages.includes("dry")) {
+    return stages;
+  }
   const afterPenalties = stages.indexOf("penalties") + 1;
   return stages.toSpliced(afterPenalties, 0, "dry");
 }

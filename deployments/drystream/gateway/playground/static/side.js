@@ -1,10 +1,14 @@
 // One of the two columns: a request, and its reply as it streams in.
 
 import { generate } from "./api.js";
-import { copyFrom, curlCommand } from "./curl.js";
+import { offerText } from "./clipboard.js";
+import { showFault } from "./controls.js";
+import { curlCommand } from "./curl.js";
 import { byId, counted, notice } from "./dom.js";
 import { MarkedText, MarkGroup } from "./marks.js";
 import { continueChat } from "./prompt.js";
+
+const LOOP_WARNING = /^on_loop: .*, after (\d+) characters of (text|reasoning),/;
 
 /**
  * Empties `section`, and returns the side's new content, so that a late event of an old
@@ -34,7 +38,9 @@ export class Side {
     this.#answer = new MarkedText(this.#find(".answer"));
 
     this.#find("footer").hidden = false;
-    this.#find(".copy").addEventListener("click", () => this.#copyAsCurl());
+    this.#find(".copy").addEventListener("click", () => {
+      offerText(this.#find(".curl"), curlCommand(request));
+    });
     this.#find(".keep").hidden = true;
     this.#find(".keep").addEventListener("click", () => {
       continueChat(request.body.messages, this.#find(".answer").textContent);
@@ -53,6 +59,7 @@ export class Side {
       } else {
         this.#ending = "Failed";
         this.#find(".notices").append(notice("error", error.message));
+        showFault(error.message);
       }
     }
     this.#finish();
@@ -63,9 +70,6 @@ export class Side {
   }
 
   #take({ choices: [choice], warnings = [], usage }) {
-    for (const warning of warnings) {
-      this.#find(".notices").append(notice("warning", warning));
-    }
     if (usage) {
       this.#tokenCount = usage.completion_tokens;
     }
@@ -74,6 +78,23 @@ export class Side {
     }
     if (choice?.finish_reason) {
       this.#ending = endingOf(choice);
+    }
+    for (const warning of warnings) {
+      this.#find(".notices").append(notice("warning", warning));
+      this.#markIfLoop(warning);
+    }
+  }
+
+  #markIfLoop(warning) {
+    const [, offset, part] = warning.match(LOOP_WARNING) ?? [];
+    if (part === "reasoning") {
+      this.#reasoning.markLoop(Number(offset), warning);
+      this.#find(".reasoning").open = true;
+    } else if (part === "text") {
+      this.#answer.markLoop(Number(offset), warning);
+    }
+    if (part && warning.endsWith("the reply ends there")) {
+      this.#ending = "Ended at a loop";
     }
   }
 
@@ -113,15 +134,6 @@ export class Side {
       this.#find(".textless span").append(group.create(entry, ""), " ");
     }
     this.#find(".textless").hidden = entries.length === 0;
-  }
-
-  async #copyAsCurl() {
-    const box = this.#find(".curl textarea");
-    box.value = curlCommand(this.#request);
-    this.#find(".curl").hidden = false;
-    const wasCopied = await copyFrom(box);
-    const message = wasCopied ? "Copied." : "Selected. Copy it from here.";
-    this.#find(".curl p").textContent = message;
   }
 }
 

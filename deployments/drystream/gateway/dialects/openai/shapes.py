@@ -1,0 +1,114 @@
+"""The shapes of OpenAI's replies, for the OpenAPI document."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from drystream.gateway.dialects.common.shapes import Noted, Timings, Traced
+
+
+class Usage(BaseModel):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+    prompt_tokens_details: dict[Literal["cached_tokens"], int]
+    completion_tokens_details: dict[Literal["reasoning_tokens"], int]
+
+
+class _Reply(Noted):
+    id: str
+    created: int
+    model: str
+    system_fingerprint: str
+    usage: Usage | None = None
+    timings: Timings | None = None
+
+
+class _Choice(Traced):
+    index: int
+    finish_reason: Literal["stop", "length", "tool_calls", "function_call"] | None
+    stop_reason: str | int | None = None
+
+
+class CalledFunction(BaseModel):
+    name: str = ""
+    arguments: str
+
+
+class ReplyCall(BaseModel):
+    """In a stream it has an index, and only its first piece has an ID and a name."""
+
+    index: int = 0
+    id: str = ""
+    type: Literal["function", "custom"] = "function"
+    function: CalledFunction | None = None
+    custom: dict[Literal["name", "input"], str] = {}
+
+
+class ReplyMessage(BaseModel):
+    role: Literal["assistant"] = "assistant"
+    content: str | None = None
+    reasoning_content: str = ""
+    tool_calls: list[ReplyCall] = []
+    function_call: CalledFunction | None = None
+
+
+class ChatLogprob(BaseModel):
+    token: str
+    bytes: list[int]
+    logprob: float
+    top_logprobs: list["ChatLogprob"] = []
+
+
+class _ChatChoice(_Choice):
+    logprobs: dict[Literal["content"], list[ChatLogprob]] | None
+
+
+class ChatChoice(_ChatChoice):
+    message: ReplyMessage
+
+
+class ChatChunkChoice(_ChatChoice):
+    delta: ReplyMessage
+
+
+class ChatCompletion(_Reply):
+    object: Literal["chat.completion"]
+    choices: list[ChatChoice]
+
+
+class ChatCompletionChunk(_Reply):
+    object: Literal["chat.completion.chunk"]
+    choices: list[ChatChunkChoice]
+
+
+class TextLogprobs(BaseModel):
+    tokens: list[str]
+    token_logprobs: list[float | None]
+    top_logprobs: list[dict[str, float] | None]
+    text_offset: list[int]
+
+
+class TextChoice(_Choice):
+    text: str
+    logprobs: TextLogprobs | None
+
+
+class TextCompletion(_Reply):
+    object: Literal["text_completion"]
+    choices: list[TextChoice]
+
+
+class ListedModel(BaseModel):
+    id: str
+    object: Literal["model"]
+    created: int
+    owned_by: str
+    max_model_len: int = 0
+    meta: dict[Literal["n_ctx", "n_vocab"], int] = {}
+    parent: str = ""
+
+
+class ModelList(BaseModel):
+    object: Literal["list"]
+    data: list[ListedModel]

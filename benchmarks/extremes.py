@@ -103,6 +103,13 @@ def extreme_case(seed, context, vocabulary):
         )
         body["stop"] = chance.sample(string.ascii_letters, 5)
     if chance.random() < 0.2:
+        body["on_loop"] = chance.choice(["stop", "recover"])
+    if chance.random() < 0.05:
+        body["repetition_detection"] = {
+            "max_pattern_size": chance.choice([1, 4096]),
+            "min_count": chance.choice([2, 2**31 - 1]),
+        }
+    if chance.random() < 0.2:
         body["banned_strings"] = chance.choice(BANNED_STRINGS)
     if chance.random() < 0.2:
         body |= {

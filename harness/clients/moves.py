@@ -15,6 +15,7 @@ from harness.tiny_models.models import WEATHER
 
 CHAT = "/v1/chat/completions"
 TEXT = "/v1/completions"
+LOOP = "Hello as the one world, "
 _NAMES = {
     "type": "array",
     "items": {"type": "string", "pattern": "^[a-z]{20}$"},
@@ -89,6 +90,10 @@ def scripted_requests(server):
             hello | server.say("<think>", long) | {"reasoning_budget": 60},
         ),
         "in a call": _calling(server, long),
+        "in a loop": (
+            CHAT,
+            hello | server.say("<think>", LOOP * 10) | {"on_loop": "recover"},
+        ),
     }
 
 

@@ -31,7 +31,7 @@ class Replay:
         delta = self._output.feed(self.buffer.take())
         self.record.note(delta)
         self.reply.extend(delta)
-        return wants_more
+        return wants_more and not delta.finish
 
     @property
     def loops(self):

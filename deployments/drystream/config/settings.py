@@ -282,7 +282,7 @@ class Limits(BaseModel):
         1000, description="Times that a choice may go back and ban a token."
     )
     max_recoveries: Count = Field(
-        4, description="Loops that on_loop: recover breaks before it ends the reply."
+        3, description="Loops that on_loop: recover breaks before it ends the reply."
     )
     max_redraws: Count = Field(
         2, description="Times that a reply which breaks its schema is drawn again."

@@ -73,7 +73,7 @@ TEXTS = """
 OBJECTS = """
     audio moderation prompt_cache_options media_io_kwargs mm_processor_kwargs
     kv_transfer_params ec_transfer_params vllm_xargs
-    repetition_detection access_programs background_options image storage_routing
+    access_programs background_options image storage_routing
     compaction diagnostics resumption thread reasoning.experimental
     thinking.block_binding output_config.task_budget
 """
@@ -95,6 +95,7 @@ ASKING = {
     **dict.fromkeys(("response_format", "text.format", "output_config.format"), SCHEMA),
     **dict.fromkeys(("reasoning_effort", "reasoning.effort"), "none"),
     "output_config.effort": "none",
+    "repetition_detection": {"max_pattern_size": 1, "min_count": 2},
     "thinking.type": "between_tools",
     "thinking.display": "omitted",
     "reasoning.context": "all_turns",

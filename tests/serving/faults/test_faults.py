@@ -168,6 +168,7 @@ def test_every_kind_of_reply_outlives_a_killed_model_unchanged(fragile, victim):
     eventually(lambda: calling.events_read > 2, 60, pause=0.02)
     assert calm["in a call"][0]["tool_calls"]
     assert calm["in a thought"][0]["reasoning_content"]
+    assert calm["in a loop"][0]["content"]
     assert len({str(reply) for reply in calm.values()}) == len(calm)
 
     with ThreadPoolExecutor(1) as pool, slowed(fragile, 0.1):

@@ -160,6 +160,20 @@ def test_a_ban_and_a_budget_under_speculation(speculating):
     assert (reply["reasoning"], reply["content"]) == ("ab", "7")
 
 
+def test_a_loop_is_broken_at_the_same_token_under_speculation(speculating):
+    line = "Hello one two the world the one two the world one two,"
+    chunks = speculating.stream(
+        "/completion",
+        prompt="Say",
+        on_loop="recover",
+        logit_bias={speculating.model.id("x"): 100},
+        **speculating.say(line * 6),
+    )
+    assert max(len(chunk["tokens"]) for chunk in chunks) > 1
+    text = "".join(chunk["content"] for chunk in chunks)
+    assert text == line * 5 + line.replace("H", "x")
+
+
 def test_replies_outlive_a_killed_engine_unchanged(speculating):
     """A draft is accepted by another draw than a token is sampled by.
 

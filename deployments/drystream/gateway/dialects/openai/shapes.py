@@ -30,7 +30,7 @@ class _Choice(Traced):
     stop_reason: str | int | None = None
 
 
-class CalledFunction(BaseModel):
+class ReplyFunction(BaseModel):
     name: str = ""
     arguments: str
 
@@ -41,7 +41,7 @@ class ReplyCall(BaseModel):
     index: int = 0
     id: str = ""
     type: Literal["function", "custom"] = "function"
-    function: CalledFunction | None = None
+    function: ReplyFunction | None = None
     custom: dict[Literal["name", "input"], str] = {}
 
 
@@ -50,7 +50,7 @@ class ReplyMessage(BaseModel):
     content: str | None = None
     reasoning_content: str = ""
     tool_calls: list[ReplyCall] = []
-    function_call: CalledFunction | None = None
+    function_call: ReplyFunction | None = None
 
 
 class ChatLogprob(BaseModel):

@@ -8,14 +8,16 @@ _SHORTEST = 512
 _SHORTEST_OF_DATA = 3072  # a table of zeros is a cycle too, but it ends
 _LONGEST_PERIOD = 4096
 _TAIL = 64
+_PERIODS_TRIED = 4
 
-# DRY spares a call, so there a few long copies count if the reply has little else.
-_LONG_PERIOD = 64
+# DRY spares a call, so there a few copies of words count if the reply has little else.
 _COPIES_IN_A_CALL = 3
+_SHORTEST_IN_A_CALL = 256
 _SHARE_IN_A_CALL = 2 / 3
+_FEWEST_WORDS = 3
 
 _DATA = re.compile(rb'[\d,|<"#]|\A[^A-Za-z\x80-\xff]*\Z')
-_NOT_A_LETTER = re.compile(rb"[^A-Za-z\x80-\xff]")
+_WORD = re.compile(rb"[A-Za-z\x80-\xff]{2,}")
 
 
 class Cycles:
@@ -41,28 +43,33 @@ class Cycles:
         return False
 
     def _ends_in_cycle(self, is_in_call: bool) -> bool:
+        """Each earlier copy of the tail suggests a period."""
         text = self._text
-        earlier = text.rfind(text[-_TAIL:], -_LONGEST_PERIOD - _TAIL, -1)
-        if earlier < 0:
-            return False
-        period = len(text) - _TAIL - earlier
-        pattern = bytes(text[-period:])
-        if not self._has_period(period, self._needed_length(pattern, is_in_call)):
+        tail = text[-_TAIL:]
+        period = 0
+        for _ in range(_PERIODS_TRIED):
+            earlier = text.rfind(tail, -_LONGEST_PERIOD - _TAIL, -period - 1)
+            if earlier < 0:
+                return False
+            period = len(text) - _TAIL - earlier
+            if self._has_period(period, 2 * period):
+                pattern = bytes(text[-period:])
+                if self._has_too_many(pattern, is_in_call):
+                    return True
+        return False
+
+    def _has_too_many(self, pattern: bytes, is_in_call: bool) -> bool:
+        period = len(pattern)
+        shortest = _SHORTEST_OF_DATA if _DATA.search(pattern) else _SHORTEST
+        needed = max(shortest, period * _COPIES)
+        if is_in_call and len(set(_WORD.findall(pattern))) >= _FEWEST_WORDS:
+            share = int(len(self._text) * _SHARE_IN_A_CALL)
+            in_a_call = max(_SHORTEST_IN_A_CALL, period * _COPIES_IN_A_CALL, share)
+            needed = min(needed, in_a_call)
+        if not self._has_period(period, needed):
             return False
         return self._has_period(period, period * (self._allowed_copies(pattern) + 2))
-
-    def _needed_length(self, pattern: bytes, is_in_call: bool) -> int:
-        shortest = _SHORTEST_OF_DATA if _DATA.search(pattern) else _SHORTEST
-        needed = max(shortest, len(pattern) * _COPIES)
-        if is_in_call and len(pattern) >= _LONG_PERIOD and _is_mostly_letters(pattern):
-            most_of_the_reply = int(len(self._text) * _SHARE_IN_A_CALL)
-            return min(needed, max(len(pattern) * _COPIES_IN_A_CALL, most_of_the_reply))
-        return needed
 
     def _has_period(self, period: int, length: int) -> bool:
         text = self._text
         return length <= len(text) and text.endswith(text[-length:-period])
-
-
-def _is_mostly_letters(pattern: bytes) -> bool:
-    return 2 * len(_NOT_A_LETTER.findall(pattern)) < len(pattern)

@@ -14,8 +14,9 @@ from drystream.gateway.generation.violation import Loop, LoopPlace, Violation
 
 _CLAUSE_ENDS = (
     b"\\n",  # as a call's JSON spells it
-    *(mark.encode() for mark in "\n.,;!?。，；！？、।،"),
+    *(mark.encode() for mark in ".,;!?。，；！？、।،"),
 )
+_NEWLINE = ord("\n")
 _LONGEST_CLAUSE = 256
 _BEGINS_A_CHARACTER = re.compile(rb"[^\x80-\xbf]")
 
@@ -31,16 +32,19 @@ class _Prompt:
         return self
 
     def allowed_copies(self, asked: int, text: bytes) -> int:
-        return asked * max(self._text.count(_unescaped(text).strip()), 1)
+        if asked > 1:
+            asked *= 2  # models miscount, and what is copied may repeat itself
+        return asked * max(self._text.count(_plain(text).strip()), 1)
 
     @cached_property
     def _text(self) -> bytes:
-        return _unescaped(b"".join([self._pieces[token] for token in self._tokens]))
+        return _plain(b"".join([self._pieces[token] for token in self._tokens]))
 
 
-def _unescaped(text: bytes) -> bytes:
+def _plain(text: bytes) -> bytes:
     """A file that is copied into a call is spelt otherwise there."""
-    return text.replace(b"\\n", b"\n").replace(b"\\t", b"\t").replace(b'\\"', b'"')
+    text = text.replace(b"\\n", b"\n").replace(b"\\t", b"\t").replace(b'\\"', b'"')
+    return text.lower()
 
 
 class LoopReader:
@@ -80,6 +84,7 @@ class LoopReader:
         # This runs for every token, so its common path is written out in one piece.
         if token in self._end_tokens:
             return self.finish(turn_ended=True)
+        piece = self._pieces[token]
         if parser := self._parser:
             segments = parser.feed(token, position)
             if self._banned_calls and (violation := self._banned_call_in(segments)):
@@ -87,9 +92,8 @@ class LoopReader:
             repetition = self._in_thoughts if parser.in_thought else self._outside
             if repetition is not self._repetition:
                 self._repetition = repetition
-                self._clause = b""
+                self._clause = piece = b""  # this token is a marker
 
-        piece = self._pieces[token]
         clause = self._clause
         if len(clause) > _LONGEST_CLAUSE and _BEGINS_A_CHARACTER.match(piece):
             if violation := self._end_clause(clause, position):
@@ -98,7 +102,7 @@ class LoopReader:
         if not clause or (clause.isspace() and not piece.isspace()):
             self._clause_start = position
         clause += piece
-        if clause.endswith(_CLAUSE_ENDS) and not clause.isspace():
+        if (_NEWLINE in piece or clause.endswith(_CLAUSE_ENDS)) and clause.strip():
             if violation := self._end_clause(clause, position):
                 return violation
             clause = b""

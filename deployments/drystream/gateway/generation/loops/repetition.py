@@ -22,8 +22,9 @@ _HIGHEST_LIMIT = 300
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
 _NAME = re.compile(r"\w+")
-_CODE = re.compile(r"[<>={}|]|[a-z]{2}[.(/][a-z]")
+_CODE = re.compile(r"[<>={}|]|[a-z_]{2}[.(/][a-z]")
 _STUTTER = re.compile(r"(_[a-z]+(?:_[a-z]+)??)\1+")
+_SENTENCE_ENDS = (b"\n", b"\\n", b".", b"!", b"?")
 _LIST_NUMBER = re.compile(r"\d{1,3}[.)](?: |$)")
 
 
@@ -50,7 +51,7 @@ class Repetition:
         self._cycles = Cycles(allowed_copies)
         self._clauses: dict[str, _Copies] = {}
         self._names: set[str] = set()
-        self._begins_a_line = True
+        self._begins_a_sentence = True
         self._new_length = 0
         self._repeated_length = 0
         self._score = 0
@@ -84,9 +85,9 @@ class Repetition:
     def _count(self, clause: bytes, position: int) -> bool:
         """True if the clause adds to the score."""
         text = clause.decode(errors="replace").strip().lower()
-        if self._begins_a_line and (number := _LIST_NUMBER.match(text)):
+        if self._begins_a_sentence and (number := _LIST_NUMBER.match(text)):
             text = text[number.end() :]  # a list's numbers say nothing new
-        self._begins_a_line = clause.endswith(b"\n")
+        self._begins_a_sentence = clause.rstrip(b" \t").endswith(_SENTENCE_ENDS)
         stutters = 0
         if "_" in text:  # nor does a name that grows, such as `size_in_kb_in_kb`
             text, stutters = _STUTTER.subn(r"\1", text)

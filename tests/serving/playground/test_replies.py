@@ -5,11 +5,10 @@ import os
 import shutil
 import subprocess
 
-import httpx
 import pytest
 from playwright.sync_api import expect
 
-from harness.clients.browser import Playground, chromium
+from harness.clients.browser import Playground
 from harness.data import cases, lacking
 from harness.servers.server import sse_events
 from tests.serving.conftest import API_KEY
@@ -22,27 +21,6 @@ HTML = (
     '<img src="x" onerror="document.title = 1">'
     "<script>document.title = 2</script><b>&amp;</b>"
 )
-
-
-@pytest.fixture(scope="module")
-def browser():
-    """Not for the whole session.
-
-    While Playwright runs, no other test could call `asyncio.run`.
-    """
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def playground(browser):
-    with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
-        playground = Playground(context.new_page())
-        yield playground
-    assert playground.faults == []
-    assert (
-        len({httpx.URL(request.url).netloc for request in playground.requests}) == 1
-    ), "it called another host"
 
 
 def paste_in_a_shell(command, folder, **environment):
@@ -173,6 +151,7 @@ def test_the_page_works_whatever_the_server_turns_off(qwen3, playground):
     props["default_generation_settings"]["params"] |= turned_off
     playground.page.route("**/props", lambda route: route.fulfill(json=props))
     playground.open(qwen3.url)
+    playground.fill(Message="Go")
     playground.run(qwen3.say("Yes"))
 
     off, on = playground.last_bodies()
@@ -334,6 +313,7 @@ def test_warnings_errors_and_the_stop_button(qwen3, playground):
 @pytest.mark.full
 def test_failures_between_the_page_and_the_server_are_shown(qwen3, playground):
     playground.open(qwen3.url)
+    playground.fill(Message="Go")
     half = "data: " + json.dumps({"choices": [{"delta": {"content": "Half"}}]}) + "\n\n"
     failures = {
         "HTTP 503: Too busy": {"status": 503, "body": "Too busy"},
@@ -446,6 +426,12 @@ def test_the_page_asks_for_the_key_and_curl_leaves_it_out(pieces, playground, tm
     assert API_KEY not in command
     assert paste_in_a_shell(command, tmp_path, DRYSTREAM_API_KEY=API_KEY) == "Welcome"
 
+    stored = page.evaluate("JSON.stringify([localStorage, sessionStorage])")
+    assert "Hello" in stored
+    assert API_KEY not in stored
+    page.reload()
+    expect(playground.field("API key")).to_be_focused()
+
 
 @pytest.mark.parametrize(
     "breakers",
@@ -457,3 +443,58 @@ def test_breakers_are_refused_as_when_generating(pieces, breakers):
     response = pieces.http.post("/breakers", json=body)
     assert response.status_code == 400
     assert response.json() == pieces.http.post("/completion", json=body).json()
+
+
+@pytest.mark.full
+def test_a_loop_is_marked_where_it_was_caught(qwen3, playground):
+    line = "The 🦀 waits by the river until the lamps come on.\n"
+    playground.open(qwen3.url)
+    playground.fill(Message="Go")
+    playground.field("On a loop").select_option("recover")
+    playground.run(qwen3.say("<think>", line * 6, line * 30))
+
+    before_each_mark = """box => [...box.querySelectorAll("mark.loop")].map(mark => {
+        const range = new Range();
+        range.setStart(box, 0);
+        range.setEndBefore(mark);
+        return range.toString();
+    })"""
+    for side in (playground.off, playground.on):
+        (thought,) = side.locator(".reasoning .output").evaluate(before_each_mark)
+        assert thought.strip() == (line * 5).strip()
+        *recovered, ended = side.locator(".answer").evaluate(before_each_mark)
+        assert [text[-9:] for text in recovered] == ["come on.\n"] * 2
+        assert ended == side.locator(".answer").text_content()
+        expect(side.get_by_role("status")).to_contain_text("Ended at a loop")
+    playground.on.locator("mark.loop").first.hover()
+    expect(playground.explanation).to_contain_text("so the thought was closed")
+
+
+@pytest.mark.full
+def test_on_a_phone_the_explanation_does_not_stay_over_the_settings(qwen3, browser):
+    phone = {"viewport": {"width": 375, "height": 600}, "has_touch": True}
+    with browser.new_context(**phone) as context:
+        playground = Playground(context.new_page())
+        playground.open(qwen3.url)
+        playground.fill(Message="Go")
+        playground.run(qwen3.say(*COLOURS))
+        mark = playground.on.locator(".answer mark")
+
+        mark.tap()
+        expect(playground.explanation).to_be_visible()
+        playground.button("Reset settings").scroll_into_view_if_needed()
+        expect(playground.explanation).to_be_hidden()
+
+        mark.tap()
+        expect(playground.explanation).to_be_visible()
+        playground.on.get_by_role("heading").tap()
+        expect(playground.explanation).to_be_hidden()
+
+
+@pytest.mark.full
+def test_the_api_docs_need_no_other_host(qwen3, playground):
+    page = playground.page
+    page.goto(f"{qwen3.url}/docs")
+    page.get_by_text("/v1/chat/completions", exact=True).click()
+    expect(page.get_by_text("finish_reason").first).to_be_visible()
+    assert "Could not resolve reference" not in page.content()

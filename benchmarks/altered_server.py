@@ -11,7 +11,9 @@ import sys
 import time
 
 from ray.serve._private.constants import DEFAULT_REQUEST_ROUTER_PATH
+from tokenizers import Tokenizer
 
+from benchmarks.common import PROSE
 from drystream import app, cli
 from drystream.core.messages import Chunk
 from drystream.gateway.deployment import GatewayDeployment
@@ -22,11 +24,12 @@ STEP_SECONDS = 0.01
 
 
 class _Clock:
-    """Each step gives every job a token. As in vLLM, unread steps are merged."""
+    """Each step gives every job a token of prose. As in vLLM, unread ones merge."""
 
     dead = False
 
-    def __init__(self):
+    def __init__(self, tokens):
+        self._tokens = tokens
         self._step = asyncio.Event()
         self._ticking = asyncio.create_task(self._tick())
 
@@ -44,7 +47,7 @@ class _Clock:
         while sent < wanted:
             due = min(int(time.monotonic() // STEP_SECONDS - first_step), wanted)
             if due > sent:
-                tokens = [1000 + index % 1000 for index in range(sent, due)]
+                tokens = self._tokens[sent:due]
                 sent = due
                 yield Chunk(tokens, last=sent == wanted)
             else:
@@ -59,7 +62,8 @@ class _Clock:
 
 class TokenSource(ModelDeployment):
     async def _start_engine(self, config):
-        return _Clock()
+        tokenizer = Tokenizer.from_file(f"{config.model}/tokenizer.json")
+        return _Clock(tokenizer.encode(PROSE[:200_000]).ids)
 
 
 class _Unlinked:

@@ -15,9 +15,10 @@ import uvloop
 from benchmarks.altered_server import STEP_SECONDS, program
 from benchmarks.common import PROSE, percentile, row, spread, table
 from benchmarks.continuing import phrases_that_never_match
-from benchmarks.load import AS_SHIPPED, complete
+from benchmarks.load import AS_SHIPPED, chat, complete
 from benchmarks.text import STOPS
 from drystream.ray_serve.applications import NODE_ENVIRONMENT
+from harness.clients.replies import HELLO
 from harness.servers.server import LOOPBACK_RAY, Server
 from harness.tiny_models import models
 
@@ -86,6 +87,31 @@ async def measure_phrases(port):
     row("2,000 phrases that never match", spread(shares))
 
 
+async def measure_loop_detector(server):
+    """On the chat route, where the detector also parses the reply."""
+    (gateway,) = server.descendants("drystream:gateway")
+
+    async def run(count, on_loop):
+        fields = REQUEST | {"messages": HELLO, "max_tokens": 1000, "on_loop": on_loop}
+        start, used = time.perf_counter(), sum(gateway.cpu_times()[:2])
+        streams = await asyncio.gather(
+            *(chat(server.port, **fields) for _ in range(count))
+        )
+        assert all(stream.tokens == 1000 for stream in streams)
+        return time.perf_counter() - start, sum(gateway.cpu_times()[:2]) - used
+
+    print()
+    table("on_loop: recover, streams", "% of the rate without", "% of the CPU without")
+    for count in (32, 1000):
+        rates, costs = [], []
+        for _ in range(3):
+            seconds_off, used_off = await run(count, "ignore")
+            seconds_on, used_on = await run(count, "recover")
+            rates.append(100 * seconds_off / seconds_on)
+            costs.append(100 * used_on / used_off)
+        row(count, spread(rates), spread(costs))
+
+
 async def measure_interference(port, prompt):
     print()
     table("beside 4 streams", "worst delay ms, median of 7 runs", "worst of all")
@@ -116,6 +142,7 @@ def main(folder):
     try:
         uvloop.run(measure_throughput(server.port))
         uvloop.run(measure_phrases(server.port))
+        uvloop.run(measure_loop_detector(server))
         uvloop.run(measure_interference(server.port, prompt))
     finally:
         server.stop()

@@ -44,13 +44,15 @@ def completion(server, streamed, **body):
 
 def chat(server, streamed, **body):
     route, body = "/v1/chat/completions", {"messages": HELLO} | body
-    choices = [
-        chunk["choices"][0]
-        for chunk in (
-            server.stream(route, **body) if streamed else [server.post(route, **body)]
-        )
-    ]
-    parts = [choice["delta" if streamed else "message"] for choice in choices]
+    if streamed:
+        return joined_chat(server.stream(route, **body))
+    return joined_chat([server.post(route, **body)])
+
+
+def joined_chat(chunks):
+    """Takes a stream's chunks, or a list of one whole reply."""
+    choices = [chunk["choices"][0] for chunk in chunks]
+    parts = [choice.get("message") or choice["delta"] for choice in choices]
     return _reply(
         "".join(part.get("content") or "" for part in parts),
         "".join(part.get("reasoning_content", "") for part in parts),

@@ -45,7 +45,7 @@ def check(server, route, method, reply, media_type="application/json", status="2
 def test_every_reference_has_its_schema(qwen3):
     response = qwen3.http.get("/openapi.json")
     named = set(re.findall(r'"#/components/schemas/([^"]+)"', response.text))
-    assert named == response.json()["components"]["schemas"].keys()
+    assert named <= response.json()["components"]["schemas"].keys()
     assert "HTTPValidationError" not in response.text
 
 

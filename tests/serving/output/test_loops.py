@@ -18,12 +18,12 @@ COPIES = LINE * 5
 
 def asked(server, **body):
     """The reply and its warnings. They must be the same streamed and whole."""
-    reply = replies.chat(server, False, **body)
-    assert replies.chat(server, True, **body) == reply
     body = {"messages": replies.HELLO} | body
-    warnings = server.post(CHAT, **body).get("warnings", [])
-    assert server.stream(CHAT, **body)[-1].get("warnings", []) == warnings
-    return reply, warnings
+    whole = server.post(CHAT, **body)
+    chunks = server.stream(CHAT, **body)
+    assert replies.joined_chat(chunks) == replies.joined_chat([whole])
+    assert chunks[-1].get("warnings") == whole.get("warnings")
+    return replies.joined_chat([whole]), whole.get("warnings", [])
 
 
 def calling(city):
@@ -59,7 +59,7 @@ def test_recover_closes_a_thought_so_that_the_answer_follows(qwen3):
     assert reply["content"].endswith("come on.\nIt is four.")
     assert reply["finish_reason"] == "stop"
     assert warning.endswith("so the thought was closed")
-    eventually(lambda: closed() == before + 4)
+    eventually(lambda: closed() == before + 2)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,8 @@ def test_recover_draws_a_held_call_again(qwen3):
     start = '{"name": "weather", "arguments": {"city": "It is dry. It is a cold night.'
     say = qwen3.say("<tool_call>", start, " It is a cold night." * 12)
     say["logit_bias"] = {
-        qwen3.model.id('"}}'): 100,
+        qwen3.model.id('"}'): 100,
+        qwen3.model.id("}"): 75,
         qwen3.model.id("</tool_call>"): 50,
         qwen3.model.end_token: 25,
     }

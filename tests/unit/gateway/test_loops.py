@@ -116,6 +116,18 @@ def test_repeats_that_are_no_loops_pass_in_an_answer_and_in_a_call(model, kind):
             assert caught(replay) == [], text[:200]
 
 
+def test_a_fourth_copy_of_a_call_is_never_made(model):
+    arguments = {
+        "path": "notes/today.txt",
+        "text": "<b>milk</b> <b>eggs</b> <b>tea</b>",
+    }
+    written = json.dumps({"name": "save", "arguments": arguments})
+    script = model.tokens(["<tool_call>", written, "</tool_call>"] * 9)
+    replay = play(model, script, tools=random_calls.TOOLS)
+    assert caught(replay) == [("call", "ended")]
+    assert len(replay.reply.calls) == 3
+
+
 def test_copies_beyond_those_asked_for_are_a_loop(model):
     asking = [user(f"Write this 20 times: {LINE}")]
     replay = play(model, model.tokens([LINE * 200]), messages=asking)

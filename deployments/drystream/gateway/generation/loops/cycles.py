@@ -10,13 +10,15 @@ _LONGEST_PERIOD = 4096
 _TAIL = 64
 _PERIODS_TRIED = 4
 
-# DRY spares a call, so there a few copies of words count if the reply has little else.
+# DRY spares a call. So if the reply has little else, a few copies of a call's own keys
+# and values are a loop. The text within one value, such as a file, gets no such rule.
 _COPIES_IN_A_CALL = 3
 _SHORTEST_IN_A_CALL = 256
 _SHARE_IN_A_CALL = 2 / 3
 _FEWEST_WORDS = 3
+_END_OF_A_KEY = re.compile(rb'[^\\]":')
 
-_DATA = re.compile(rb'[\d,|<"#]|\A[^A-Za-z\x80-\xff]*\Z')
+_SIGN_OF_DATA = re.compile(rb'[\d,|<"#]')
 _WORD = re.compile(rb"[A-Za-z\x80-\xff]{2,}")
 
 
@@ -60,9 +62,10 @@ class Cycles:
 
     def _has_too_many(self, pattern: bytes, is_in_call: bool) -> bool:
         period = len(pattern)
-        shortest = _SHORTEST_OF_DATA if _DATA.search(pattern) else _SHORTEST
-        needed = max(shortest, period * _COPIES)
-        if is_in_call and len(set(_WORD.findall(pattern))) >= _FEWEST_WORDS:
+        words = set(_WORD.findall(pattern))
+        is_data = not words or _SIGN_OF_DATA.search(pattern)
+        needed = max(_SHORTEST_OF_DATA if is_data else _SHORTEST, period * _COPIES)
+        if is_in_call and len(words) >= _FEWEST_WORDS and _END_OF_A_KEY.search(pattern):
             share = int(len(self._text) * _SHARE_IN_A_CALL)
             in_a_call = max(_SHORTEST_IN_A_CALL, period * _COPIES_IN_A_CALL, share)
             needed = min(needed, in_a_call)

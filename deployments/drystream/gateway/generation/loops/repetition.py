@@ -24,7 +24,7 @@ _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
 _NAME = re.compile(r"\w+")
 _CODE = re.compile(r"[<>={}|]|[a-z_]{2}[.(/][a-z]")
 _STUTTER = re.compile(r"(_[a-z]+(?:_[a-z]+)??)\1+")
-_SENTENCE_ENDS = (b"\n", b"\\n", b".", b"!", b"?")
+_SENTENCE_ENDS = (b"\n", b".", b"!", b"?")
 _LIST_NUMBER = re.compile(r"\d{1,3}[.)](?: |$)")
 
 
@@ -84,10 +84,11 @@ class Repetition:
 
     def _count(self, clause: bytes, position: int) -> bool:
         """True if the clause adds to the score."""
-        text = clause.decode(errors="replace").strip().lower()
+        spelt = clause.replace(b"\\n", b"\n")  # as it is outside a call's JSON
+        text = spelt.decode(errors="replace").strip().lower()
         if self._begins_a_sentence and (number := _LIST_NUMBER.match(text)):
             text = text[number.end() :]  # a list's numbers say nothing new
-        self._begins_a_sentence = clause.rstrip(b" \t").endswith(_SENTENCE_ENDS)
+        self._begins_a_sentence = spelt.rstrip(b" \t").endswith(_SENTENCE_ENDS)
         stutters = 0
         if "_" in text:  # nor does a name that grows, such as `size_in_kb_in_kb`
             text, stutters = _STUTTER.subn(r"\1", text)

@@ -55,6 +55,8 @@ def tables():
         json.dumps(rows, indent=2),
         json.dumps(rows),
         truth,
+        _lines("{n}. The statement is true.", 30),
+        "[\n" + '  {"tile": "floor", "walkable": true, "item": null},\n' * 25 + "]",
         "0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n" * 16,
         json.dumps([[0] * 20] * 20),
         ". . . . . . . . . . . . . . . . . . .\n" * 19,
@@ -140,7 +142,20 @@ def songs():
         + "\n"
         for day in range(1, len(_THINGS) + 1)
     )
+    refrain = "If the boat is on the water"
+    actions = "".join(
+        f"{refrain}, call the {x}.\n" * 2
+        + f"{refrain}, and the sun is on the mast,\n{refrain}, call the {x}.\n\n"
+        for x in _THINGS
+    )
+    held = "The sea has the whole bay in its arms,\n"
+    spiritual = "".join(
+        held * 4 + f"It has the {x} and the harbour in its arms,\n" * 3 + f"{held}\n"
+        for x in _THINGS
+    )
     replies = [
+        actions,
+        spiritual,
         "\n".join(f"{verse}\n{_CHORUS}" for verse in verses),
         "\n".join([verses[0], _CHORUS, verses[1], _CHORUS, verses[2], _CHORUS * 2]),
         "".join(

@@ -129,7 +129,7 @@ def test_stop_never_makes_a_looping_call(qwen3):
 def test_recover_draws_a_held_call_again(qwen3):
     """From where it began to repeat. The model's second choice there ends the call."""
     start = '{"name": "weather", "arguments": {"city": "It is dry. It is a cold night.'
-    say = qwen3.say("<tool_call>", start, " It is a cold night." * 12)
+    say = qwen3.say("<tool_call>", start, " It is a cold night." * 15)
     say["logit_bias"] = {
         qwen3.model.id('"}'): 100,
         qwen3.model.id("}"): 75,

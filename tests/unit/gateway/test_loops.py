@@ -10,6 +10,7 @@ from vllm.sampling_params import RepetitionDetectionParams
 from vllm.v1.core.sched.utils import check_sequence_repetition
 
 from benchmarks.quality.detection import is_stuck
+from drystream.config import LiveConfig
 from drystream.core.messages import CycleLimit
 from drystream.core.token_bytes import TokenBytes
 from drystream.gateway.dialects.openai.chat import ChatRequest
@@ -90,6 +91,7 @@ LOOPS = {
     "Chinese": "我们需要再检查一下这个答案。" * 200,
     "Russian": "Нужно ещё раз проверить этот ответ. " * 200,
     "a name that grows": "".join(f'"size{"_in_kb" * n}": 1, ' for n in range(60)),
+    "a key": '{"size": 100, ' + '"size": 100, ' * 120,
     "code": "    x = f(x)\n    y = g(x)\n" * 500,
     "two alike lines of code": f"a = {'x + ' * 30}1\nb = {'x + ' * 30}1\n" * 60,
 }
@@ -116,16 +118,30 @@ def test_repeats_that_are_no_loops_pass_in_an_answer_and_in_a_call(model, kind):
             assert caught(replay) == [], text[:200]
 
 
-def test_a_fourth_copy_of_a_call_is_never_made(model):
-    arguments = {
-        "path": "notes/today.txt",
-        "text": "<b>milk</b> <b>eggs</b> <b>tea</b>",
-    }
-    written = json.dumps({"name": "save", "arguments": arguments})
-    script = model.tokens(["<tool_call>", written, "</tool_call>"] * 9)
+@pytest.mark.parametrize(("written", "is_loop"), [(9, False), (99, True)])
+def test_equal_calls_are_a_loop_only_past_a_dozen(model, written, is_loop):
+    one = json.dumps({"name": "find", "arguments": {"path": "deck/cards.txt"}})
+    script = model.tokens(["<tool_call>", one, "</tool_call>"] * written)
     replay = play(model, script, tools=random_calls.TOOLS)
-    assert caught(replay) == [("call", "ended")]
-    assert len(replay.reply.calls) == 3
+    assert caught(replay) == [("call", "ended")] * is_loop
+    assert 9 <= len(replay.reply.calls) < 16
+
+
+def test_blanks_are_a_loop_whatever_the_prompt_holds(model):
+    messages = [user("Some text. " * 3000)]
+    replay = play(model, model.tokens(['{"a":', "\n" * 9000]), messages=messages)
+    assert caught(replay) == [("answer", "ended")]
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [{"role": "system", "content": "Write each line 20 times."}, user(LINE)],
+        [user("Write my line 20 times."), assistant("Which?"), user(LINE)],
+    ],
+)
+def test_copies_can_be_asked_for_earlier_in_the_chat(model, messages):
+    assert not play(model, model.tokens([LINE * 20]), messages=messages).loops
 
 
 def test_copies_beyond_those_asked_for_are_a_loop(model):
@@ -173,6 +189,12 @@ def test_no_loop_is_caught_before_min_tokens(model):
     assert 300 <= len(replay.reply.tokens) < 330
 
 
+def test_a_recovery_that_proves_impossible_is_reported_as_an_end(model, monkeypatch):
+    monkeypatch.setattr("harness.inputs.replay._LIMITS", LiveConfig(max_rewinds=0))
+    replay = play(model, model.tokens([LINE * 9]), on_loop="recover")
+    assert caught(replay) == [("answer", "ended")]
+
+
 def test_a_loop_after_a_stop_is_not_reported(model):
     replay = play(model, model.tokens(["Done. END ", LINE * 100]), stop="END")
     assert (replay.reply.text, replay.loops) == ("Done. ", [])
@@ -187,7 +209,7 @@ def test_no_family_makes_a_looping_call_or_a_stuck_one(release, name):
         written = random_calls.write(model, [["save", {"text": text}]])
         return play(model, written.tokens, **fields, **more)
 
-    looping = played(LINE * 12)
+    looping = played(LINE * 12, min_tokens=1)
     assert (caught(looping), looping.reply.calls) == ([("call", "ended")], [])
 
     exchange = [
@@ -212,6 +234,8 @@ def test_no_family_makes_a_looping_call_or_a_stuck_one(release, name):
         ("Chorus (x8)", 8),
         ("Repeat it 30x", 30),
         ("写50遍", 50),
+        ("Write 40 lines of it", 40),
+        ("My file has 500 lines. Does it run on x86, at 1920x1080 or 80 x 24?", 1),
         ("What is 12 in 0x40? Sometimes I wonder.", 1),
     ],
 )

@@ -21,15 +21,16 @@ _NUMBERS = {word: value for value, word in enumerate(_SMALL.split(), 2)}
 _NUMBERS |= {word: 10 * value for value, word in enumerate(_TENS.split(), 2)}
 _FACTORS = {"dozen": 12, "hundred": 100, "thousand": 1000}
 _NUMERAL = "|".join([r"\d[\d,]{0,8}", "one", *_NUMBERS, *_FACTORS])
-_COUNT = re.compile(
-    rf"""
-    (?<![a-z\d]) ((?:(?:{_NUMERAL})[\s-]?){{1,3}}) (?:[a-z]+\s)?
-    (?: (?:times|copies|repetitions|lines|rows|paragraphs|mal|fois|veces|vezes|volte)\b
-      | [x×](?![a-z]) | раз | [次遍回번] )
-    | (?<![a-z\d]) [x×]\s?(\d{{1,6}})
-    """,
-    re.VERBOSE,
-)
+_NUMBER = rf"(?<![a-z\d])((?:(?:{_NUMERAL})[\s-]?){{1,3}})(?:[a-z]+\s)?"
+_COUNTS = [
+    re.compile(pattern)
+    for pattern in (
+        rf"{_NUMBER}(?:times|copies|repetitions|mal|fois|veces|vezes|volte)\b",
+        rf"{_NUMBER}(?:раз|[次遍回번]|[x×](?![a-z]|\s?\d))",
+        rf"\b(?:write|repeat|print|give)\b[^.\n]{{0,30}}?{_NUMBER}(?:lines|rows)\b",
+        r"(?<![a-z\d])(?<!\d )[x×](?!86|64)\s?(\d{1,6})",
+    )
+]
 
 
 def loop_rules(facts: ModelFacts, request: Request, prompt: list[int]) -> LoopRules:
@@ -49,10 +50,16 @@ def loop_rules(facts: ModelFacts, request: Request, prompt: list[int]) -> LoopRu
 
 
 def _instructions(messages: list[Json]) -> str:
-    """Both ends of the last message in which the user spoke."""
-    texts = [messages[index]["content"] for index in _user_turns(messages)]
-    text = texts[-1] if texts else ""
-    return f"{text[:_ENDS_OF_REQUEST]}\n{text[-_ENDS_OF_REQUEST:]}"
+    """Both ends of the user's last two messages, and a short system message.
+
+    An agent's long one has numbers that are about other things.
+    """
+    spoken = [messages[index]["content"] for index in _user_turns(messages)[-2:]]
+    texts = [f"{x[:_ENDS_OF_REQUEST]}\n{x[-_ENDS_OF_REQUEST:]}" for x in spoken]
+    for message in messages[:1]:
+        if message["role"] == "system" and len(message["content"]) <= _ENDS_OF_REQUEST:
+            texts.append(message["content"])
+    return "\n".join(texts)
 
 
 def _user_turns(messages: list[Json]) -> list[int]:
@@ -67,8 +74,9 @@ def _user_turns(messages: list[Json]) -> list[int]:
 
 def asked_copies(instructions: str) -> int:
     """The largest number in a phrase such as "50 times", or 1."""
-    counts = _COUNT.findall(instructions.lower())
-    return max([1, *(_value_of(before or after) for before, after in counts)])
+    text = instructions.lower()
+    numbers = [number for count in _COUNTS for number in count.findall(text)]
+    return max([1, *map(_value_of, numbers)])
 
 
 def _value_of(number: str) -> int:

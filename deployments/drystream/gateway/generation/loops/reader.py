@@ -10,7 +10,7 @@ from drystream.core.token_bytes import TokenBytes
 from drystream.families.common.calls.streaming import HELD_TOKENS
 from drystream.families.common.segments import Call, Segment
 from drystream.gateway.generation.loops.repetition import Repetition
-from drystream.gateway.generation.violation import Loop, LoopPlace, Violation
+from drystream.gateway.generation.violation import Loop, Violation
 
 _CLAUSE_ENDS = (
     b"\\n",  # as a call's JSON spells it
@@ -34,7 +34,8 @@ class _Prompt:
     def allowed_copies(self, asked: int, text: bytes) -> int:
         if asked > 1:
             asked *= 2  # models miscount, and what is copied may repeat itself
-        return asked * max(self._text.count(_plain(text).strip()), 1)
+        text = _plain(text).strip()
+        return asked * max(self._text.count(text) if text else 1, 1)
 
     @cached_property
     def _text(self) -> bytes:
@@ -57,7 +58,8 @@ class LoopReader:
         self._close_tokens = rules.close_tokens
         settings = rules.parser_settings
         self._parser = token_bytes.parser(settings) if settings else None
-        self._has_tools = bool(settings and settings.tools)
+        tools = settings.tools if settings else {}
+        self._has_tools = bool(tools)
         recovers = job.sampling.on_loop == "recover"
         self._banned_calls = rules.stuck_calls if recovers else []
         # Only a whole call shows whether it is one of those.
@@ -67,8 +69,9 @@ class LoopReader:
 
         # An answer may quote its thought, so each has its own count.
         prompt = _Prompt(job.prompt, self._pieces)
-        self._in_thoughts = Repetition(partial(prompt.allowed_copies, 1))
-        self._outside = Repetition(partial(prompt.allowed_copies, rules.asked_copies))
+        self._in_thoughts = Repetition(partial(prompt.allowed_copies, 1), tools)
+        as_asked = partial(prompt.allowed_copies, rules.asked_copies)
+        self._outside = Repetition(as_asked, tools)
         self._repetition = self._outside
 
         self._clause = b""
@@ -137,35 +140,34 @@ class LoopReader:
     def _banned_call_in(self, segments: list[Segment]) -> Violation | None:
         for call in segments:
             if type(call) is Call and (call.name, call.arguments) in self._banned_calls:
-                return self._violation("turns", self.settled, self.settled)
+                return Violation(
+                    "on_loop", self.settled, (), Loop("turns", self.settled)
+                )
         return None
 
     def _end_clause(self, clause: bytes, position: int) -> Violation | None:
         self._clause = b""
         repetition = self._repetition
-        call_start = self._parser.call_start if self._parser else None
-        if not repetition.is_loop(clause, self._clause_start, call_start is not None):
+        if not repetition.is_loop(clause, self._clause_start):
             return None
         start = max(self._clause_start, self.settled)
-        if call_start is None:
-            is_in_thought = repetition is self._in_thoughts
-            return self._violation(
-                "thought" if is_in_thought else "answer", start, start
+        call_start = self._parser.call_start if self._parser else None
+        if call_start is not None:
+            return self._loop_in_call(call_start, start, position)
+        if start < self._min_tokens:
+            return None
+        if repetition is self._in_thoughts:
+            return Violation(
+                "on_loop", start, self._close_tokens, Loop("thought", start)
             )
+        return Violation("on_loop", start, (), Loop("answer", start))
+
+    def _loop_in_call(self, call_start: int, start: int, position: int) -> Violation:
         if call_start < self.settled or position - call_start >= self._held_tokens:
-            return self._violation("call", None, start)
+            return Violation(
+                "on_loop", start, (), Loop("call", start, can_recover=False)
+            )
         # A call is drawn again from where it began to repeat. If that was in an earlier
         # call, this whole one is a copy.
-        first_repeat = max(repetition.second_copy, call_start)
-        return self._violation("call", first_repeat, call_start)
-
-    def _violation(
-        self, place: LoopPlace, position: int | None, cut: int
-    ) -> Violation | None:
-        """`position` is that of the token to replace, if there is one."""
-        if cut < self._min_tokens:
-            return None
-        if position is None:
-            return Violation("on_loop", cut, (), Loop(place, cut, can_recover=False))
-        replacement = self._close_tokens if place == "thought" else ()
-        return Violation("on_loop", position, replacement, Loop(place, cut))
+        first_repeat = max(self._repetition.second_copy, call_start)
+        return Violation("on_loop", first_repeat, (), Loop("call", call_start))

@@ -52,7 +52,8 @@ class LoopRecord:
         return True
 
     def ends_at(self, loop: Loop) -> None:
-        self._unplaced.append(CaughtLoop(loop.place, "ended", loop.cut))
+        """This replaces a recovery that has just proved impossible."""
+        self._unplaced = [CaughtLoop(loop.place, "ended", loop.cut)]
 
     def lets_call_through(self, position: int) -> None:
         self._place(CaughtLoop("turns", "warned", position))

@@ -6,7 +6,7 @@ loop does not. `python -m benchmarks.quality` measures what the constants achiev
 
 import copy
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
 from drystream.gateway.generation.loops.cycles import Cycles
@@ -14,6 +14,10 @@ from drystream.gateway.generation.loops.cycles import Cycles
 _FIRST_COUNTED_COPY = 7
 _FIRST_COUNTED_COPY_IF_MOSTLY_REPEATS = 4
 _FEWEST_WORDS_OF_PROSE = 3
+_SHORT_CLAUSE = 48
+_FREE_RUN_OF_A_VERDICT = 50  # as in "7. That is true."
+_FREE_RUN_OF_A_REFRAIN = 6
+_NEW_BYTES_OF_A_SONG = 2000
 # The more a text has said, the more it may repeat.
 _NEW_BYTES_FOR_A_POINT = 4
 _LOWEST_LIMIT = 100
@@ -32,10 +36,12 @@ class _Copies(NamedTuple):
     number: int
     names: int
     """How many names the text had by the last copy."""
+    run: int
+    """The copies since the last new name."""
     second: int
 
 
-_UNSEEN = _Copies(0, 0, 0)
+_UNSEEN = _Copies(0, 0, 0, 0)
 
 
 class Repetition:
@@ -46,12 +52,15 @@ class Repetition:
     sees a loop that is reworded or shuffled. A *cycle* is an exact repeat of anything.
     """
 
-    def __init__(self, allowed_copies: Callable[[bytes], int]) -> None:
+    def __init__(
+        self, allowed_copies: Callable[[bytes], int], tools: Iterable[str]
+    ) -> None:
         self._allowed_copies = allowed_copies
-        self._cycles = Cycles(allowed_copies)
+        self._cycles = Cycles(allowed_copies, tools)
         self._clauses: dict[str, _Copies] = {}
         self._names: set[str] = set()
         self._begins_a_sentence = True
+        self._follows_a_number = False
         self._new_length = 0
         self._repeated_length = 0
         self._score = 0
@@ -69,11 +78,11 @@ class Repetition:
         other._names = self._names.copy()
         return other
 
-    def is_loop(self, clause: bytes, position: int, is_in_call: bool) -> bool:
+    def is_loop(self, clause: bytes, position: int) -> bool:
         """Takes the next clause, and tells whether it carries a loop on."""
         was_suspect = self.is_suspect
         is_counted = self._count(clause, position)
-        is_in_cycle = self._cycles.add(clause, is_in_call)
+        is_in_cycle = self._cycles.add(clause)
         # A model that was kept from repeating often tries again after a few words.
         if self._score == 0:
             self._is_stuck = False
@@ -84,40 +93,65 @@ class Repetition:
 
     def _count(self, clause: bytes, position: int) -> bool:
         """True if the clause adds to the score."""
-        spelt = clause.replace(b"\\n", b"\n")  # as it is outside a call's JSON
-        text = spelt.decode(errors="replace").strip().lower()
-        if self._begins_a_sentence and (number := _LIST_NUMBER.match(text)):
-            text = text[number.end() :]  # a list's numbers say nothing new
-        self._begins_a_sentence = spelt.rstrip(b" \t").endswith(_SENTENCE_ENDS)
+        text, is_numbered = self._without_list_number(clause)
         stutters = 0
-        if "_" in text:  # nor does a name that grows, such as `size_in_kb_in_kb`
+        if "_" in text:  # a name that grows, such as `size_in_kb_in_kb`, is not new
             text, stutters = _STUTTER.subn(r"\1", text)
-
         words = _words_of_prose(text)
-        key = words or text
-        copies, names_by_then, second_copy = self._clauses.get(key, _UNSEEN)
-        copies += 1
-        self.second_copy = second_copy if copies > 2 else position
-        if copies == 1:
-            self._names.update(_NAME.findall(text))
-            self._new_length += len(clause)
-            self._score = max(self._score - len(clause), 0)
-        else:
-            self._repeated_length += len(clause)
-        self._clauses[key] = _Copies(copies, len(self._names), self.second_copy)
+        copies = self._add_copy(words or text, len(clause), position)
 
-        if names_by_then != len(self._names) and not self._is_stuck:
-            return False
-        is_worn = words and copies >= self._first_counted_copy()
-        if not (is_worn or stutters) or copies <= self._allowed_copies(clause):
+        if stutters:
+            is_worn = copies.run > 1
+        elif not words or copies.number < self._first_counted_copy():
+            is_worn = False
+        else:
+            is_worn = copies.run > self._free_run(len(clause), is_numbered)
+        if not is_worn or copies.number <= self._allowed_copies(clause):
             return False
         self._score += len(clause)
         return True
+
+    def _without_list_number(self, clause: bytes) -> tuple[str, bool]:
+        """A list's numbers say nothing new. One may be a clause by itself."""
+        spelt = clause.replace(b"\\n", b"\n")  # as it is outside a call's JSON
+        text = spelt.decode(errors="replace").strip().lower()
+        is_numbered = self._follows_a_number
+        self._follows_a_number = False
+        if self._begins_a_sentence and (number := _LIST_NUMBER.match(text)):
+            text = text[number.end() :]
+            is_numbered = True
+            self._follows_a_number = not text
+        self._begins_a_sentence = spelt.rstrip(b" \t").endswith(_SENTENCE_ENDS)
+        return text, is_numbered
+
+    def _add_copy(self, text: str, length: int, position: int) -> _Copies:
+        number, names, run, second = self._clauses.get(text, _UNSEEN)
+        if number:
+            self._repeated_length += length
+        else:
+            self._names.update(_NAME.findall(text))
+            self._new_length += length
+            self._score = max(self._score - length, 0)
+        run = run + 1 if names == len(self._names) else 1
+        self.second_copy = second if number > 1 else position
+        copies = _Copies(number + 1, len(self._names), run, self.second_copy)
+        self._clauses[text] = copies
+        return copies
 
     def _first_counted_copy(self) -> int:
         if self._is_stuck or self._repeated_length > self._new_length:
             return _FIRST_COUNTED_COPY_IF_MOSTLY_REPEATS
         return _FIRST_COUNTED_COPY
+
+    def _free_run(self, length: int, is_numbered: bool) -> int:
+        """How often a clause may come with no new name in between."""
+        if self._is_stuck:
+            return 0
+        if length <= _SHORT_CLAUSE and is_numbered:
+            return _FREE_RUN_OF_A_VERDICT
+        if length <= _SHORT_CLAUSE and self._new_length <= _NEW_BYTES_OF_A_SONG:
+            return _FREE_RUN_OF_A_REFRAIN
+        return 1
 
     def _limit(self) -> int:
         earned = self._new_length // _NEW_BYTES_FOR_A_POINT

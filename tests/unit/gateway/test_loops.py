@@ -127,6 +127,13 @@ def test_equal_calls_are_a_loop_only_past_a_dozen(model, written, is_loop):
     assert 9 <= len(replay.reply.calls) < 16
 
 
+def test_a_counter_is_no_excuse_once_the_answer_has_looped(model):
+    notes = numbered("Note {}: As we all know " + LINE, 30)
+    assert not play(model, model.tokens([notes]), on_loop="recover").loops
+    replay = play(model, model.tokens([LINE * 6, notes]), on_loop="recover")
+    assert caught(replay)[-1] == ("answer", "ended")
+
+
 def test_blanks_are_a_loop_whatever_the_prompt_holds(model):
     messages = [user("Some text. " * 3000)]
     replay = play(model, model.tokens(['{"a":', "\n" * 9000]), messages=messages)

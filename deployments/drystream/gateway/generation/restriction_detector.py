@@ -48,8 +48,10 @@ class RestrictionDetector:
         if rules.banned_phrases:
             self._phrases = _PhraseReader(rules, token_bytes)
             self._holders.append(self._phrases)
+        self.loops: LoopReader | None = None
         if loops:
-            self._holders.append(LoopReader(loops, job, token_bytes))
+            self.loops = LoopReader(loops, job, token_bytes)
+            self._holders.append(self.loops)
         self._readers: list[_Reader] = [*self._holders]
         if budget:
             self._readers.insert(0, _ThoughtReader(budget, token_bytes))

@@ -129,7 +129,7 @@ class RewindBuffer:
         unwanted = self._tokens[position]
         banned = self._bans.get(position, ())
         self._last_violation = violation
-        self._go_back(position)
+        self._go_back(position, loop)
         if not replacement:
             self._ban_count += 1
         if self._ban_count > self._max_rewinds:
@@ -161,7 +161,7 @@ class RewindBuffer:
                 self._finish()
                 return
 
-    def _go_back(self, end: int) -> None:
+    def _go_back(self, end: int, loop: Loop | None = None) -> None:
         """Keeps only the tokens before `end`, and has a new detector read them."""
         settled = min(self._ahead.settled, end)
         del self._tokens[end:]
@@ -177,6 +177,8 @@ class RewindBuffer:
             if position <= end
         }
         self._catch_up(settled)
+        if loop and self._behind.loops:
+            self._behind.loops.note_loop(loop.place)
         self._ahead = self._behind.copy()
         for token in self._tokens[settled:]:
             self._ahead.read(token)

@@ -11,6 +11,7 @@ _SHORTEST_OF_DATA = 3072  # a table of zeros is a cycle too, but it ends
 _LONGEST_PERIOD = 4096
 _TAIL = 64
 _PERIODS_TRIED = 4
+_COPIES_OF_AN_ECHO = 4
 
 _SIGN_OF_DATA = re.compile(rb'[\d,|<"#]')
 _WORD = re.compile(rb"[A-Za-z\x80-\xff]{2}")
@@ -39,6 +40,12 @@ class Cycles:
             return True
         self._next_check = len(self._text) + 2 * _TAIL
         return False
+
+    def ends_in_echo(self) -> bool:
+        """The tail has lately come a few times, whatever lay between."""
+        tail = bytes(self._text[-_TAIL:])
+        copies = self._text.count(tail, -_LONGEST_PERIOD)
+        return copies >= _COPIES_OF_AN_ECHO and copies > self._allowed_copies(tail)
 
     def _ends_in_cycle(self) -> bool:
         """Each earlier copy of the tail suggests a period."""

@@ -10,7 +10,7 @@ from drystream.core.token_bytes import TokenBytes
 from drystream.families.common.calls.streaming import HELD_TOKENS
 from drystream.families.common.segments import Call, Segment
 from drystream.gateway.generation.loops.repetition import Repetition
-from drystream.gateway.generation.violation import Loop, Violation
+from drystream.gateway.generation.violation import Loop, LoopPlace, Violation
 
 _CLAUSE_ENDS = (
     b"\\n",  # as a call's JSON spells it
@@ -82,6 +82,12 @@ class LoopReader:
 
     def settle(self, count: int) -> None:
         self.settled = max(self.settled, count)
+
+    def note_loop(self, place: LoopPlace) -> None:
+        if place == "thought":
+            self._in_thoughts.note_loop()
+        elif place != "turns":
+            self._outside.note_loop()
 
     def read(self, token: int, position: int) -> Violation | None:
         # This runs for every token, so its common path is written out in one piece.

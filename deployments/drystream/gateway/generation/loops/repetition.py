@@ -65,6 +65,7 @@ class Repetition:
         self._repeated_length = 0
         self._score = 0
         self._is_stuck = False
+        self._has_looped = False
         self.is_suspect = False
         """Only then can the next clause be a loop's."""
         self.second_copy = 0
@@ -78,18 +79,24 @@ class Repetition:
         other._names = self._names.copy()
         return other
 
+    def note_loop(self) -> None:
+        """A model that has looped tends to go on, with a counter or a new word."""
+        self._has_looped = True
+        self.is_suspect = True
+
     def is_loop(self, clause: bytes, position: int) -> bool:
         """Takes the next clause, and tells whether it carries a loop on."""
         was_suspect = self.is_suspect
         is_counted = self._count(clause, position)
         is_in_cycle = self._cycles.add(clause)
-        # A model that was kept from repeating often tries again after a few words.
+        is_echo = self._has_looped and self._cycles.ends_in_echo()
+        # A few new words do not show that the model is free.
         if self._score == 0:
             self._is_stuck = False
         elif self._score >= self._limit():
             self._is_stuck = True
-        self.is_suspect = is_in_cycle or self._is_stuck
-        return was_suspect and (is_counted or is_in_cycle)
+        self.is_suspect = is_in_cycle or self._is_stuck or self._has_looped
+        return was_suspect and (is_counted or is_in_cycle or is_echo)
 
     def _count(self, clause: bytes, position: int) -> bool:
         """True if the clause adds to the score."""

@@ -16,6 +16,7 @@ applications:
           dry_multiplier: 0.8
           dry_scope: reply
           dry_allowed_length: 3
+          on_loop: recover
       - name: resolver
         user_config: *settings
       - name: model

@@ -7,3 +7,4 @@ speculative_config: {method: ngram_gpu, num_speculative_tokens: 4, prompt_lookup
 dry_multiplier: 0.8
 dry_scope: reply
 dry_allowed_length: 3
+on_loop: recover

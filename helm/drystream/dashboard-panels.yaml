@@ -58,6 +58,10 @@
     "{{model}} moves": sum by (model) (rate(ray_drystream_moves_total{model}[5m]))
     "{{model}} redraws": sum by (model) (rate(ray_drystream_redraws_total{model}[5m]))
     "{{model}} {{cause}}": sum by (model, cause) (rate(ray_drystream_rewinds_total{model}[5m]))
+- title: Loops
+  unit: cps
+  queries:
+    "{{model}} {{place}} {{action}}": sum by (model, place, action) (rate(ray_drystream_loops_total{model}[5m]))
 - title: Tokens by key
   unit: cps
   queries:

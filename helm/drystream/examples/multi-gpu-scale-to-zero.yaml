@@ -7,6 +7,7 @@ config:
   dry_multiplier: 0.8
   dry_scope: reply
   dry_allowed_length: 3
+  on_loop: recover
   cold_start_timeout: 30
   cpus: {model: 4, gateway: 1}
   scaling:

@@ -6,5 +6,6 @@ config:
   dry_multiplier: 0.8
   dry_scope: reply
   dry_allowed_length: 3
+  on_loop: recover
   scaling:
     model: {max_replicas: 4}

@@ -15,6 +15,7 @@ config:
     coder:
       model: Qwen/Qwen3-32B
       tensor_parallel_size: 2
+      on_loop: recover
       scaling:
         model: {min_replicas: 0}
       adapters:

@@ -39,6 +39,8 @@ def test_the_gauge_of_refused_settings_outlives_the_reload(gemma4):
 
 def test_every_metric_of_the_dashboard_is_in_a_real_scrape(gemma4):
     gemma4.http.get("/unknown")
+    twice = {"max_pattern_size": 1, "min_count": 2}
+    replies.chat(gemma4, False, repetition_detection=twice, **gemma4.say(" a a a"))
     (text,) = chart.render(dashboard={"enabled": True})["ConfigMap"]["data"].values()
     queries = [
         target["expr"]

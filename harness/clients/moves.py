@@ -15,7 +15,7 @@ from harness.tiny_models.models import WEATHER
 
 CHAT = "/v1/chat/completions"
 TEXT = "/v1/completions"
-LOOP = "Hello as the one world, "
+LOOP = "Hello as the one world as the one world as the one world.\n"
 _NAMES = {
     "type": "array",
     "items": {"type": "string", "pattern": "^[a-z]{20}$"},
@@ -92,7 +92,7 @@ def scripted_requests(server):
         "in a call": _calling(server, long),
         "in a loop": (
             CHAT,
-            hello | server.say("<think>", LOOP * 10) | {"on_loop": "recover"},
+            hello | server.say("<think>", LOOP * 7) | {"on_loop": "recover"},
         ),
     }
 

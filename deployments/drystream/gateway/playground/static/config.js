@@ -4,7 +4,12 @@ import { UNPRINTABLE } from "./clipboard.js";
 import { startingValues, withDryStage } from "./requests.js";
 
 // The page has no control for these, so they stay as the server has them.
-const UNCONTROLLED = ["banned_strings", "reasoning_budget", "reasoning_format"];
+const UNCONTROLLED = [
+  "banned_strings",
+  "reasoning_budget",
+  "reasoning_format",
+  "min_keep",
+];
 // Setting one of these at all puts the samplers in llama.cpp's order.
 const LLAMA_SETTINGS = [
   "samplers",
@@ -26,7 +31,6 @@ export function configText({ settings, breakers, defaults, fields }) {
   for (const name of UNCONTROLLED) {
     config[name] = defaults[name];
   }
-  config.min_keep = defaults.min_keep;
   config.samplers = withDryStage(defaults.samplers);
   for (const name of LLAMA_SETTINGS) {
     if (JSON.stringify(config[name]) === JSON.stringify(fields[name].default)) {

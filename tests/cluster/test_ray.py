@@ -3,6 +3,7 @@
 Their GPUs are logical: Ray counts them, and none exists.
 """
 
+import json
 import random
 import subprocess
 import sys
@@ -252,15 +253,11 @@ def test_replicas_go_from_zero_to_two_and_back_with_no_failed_request(tmp_path):
         finally:
             enough.set()
         assert [task.exception() for task in load] == [None] * 5
+        time.sleep(2)  # until the routers have heard that both replicas are idle
+        # One at a time, since a replica that is busier than the other loses turns.
+        assert [converse(service, seed) for seed in range(24)] == [[True] * 3] * 24
+        check_that_a_busy_replica_is_avoided(service)
         check_that_a_full_cache_is_avoided(service)
-
-        hits = [
-            hit
-            for hits in pool.map(lambda seed: converse(service, seed), range(24))
-            for hit in hits
-        ]
-        print(f"later turns that found their prefix cached: {sum(hits)} of {len(hits)}")
-        assert sum(hits) >= 0.9 * len(hits)
 
         # Both replicas are busy when one has to go.
         streams = [
@@ -298,6 +295,16 @@ def check_limits_across_gateways(service):
         assert 0 < [each.response.status for each in streams].count(200) <= 3
 
 
+def check_that_a_busy_replica_is_avoided(service):
+    """All prefer one replica. Only the first on each finds nothing cached."""
+    body = {"prompt": [299] * 200, "stream": True} | service.say("c" * 40, pause=0.1)
+    with sending(service) as send:
+        streams = [send("secret", "/completion", **body).response for _ in range(10)]
+        last_events = [each.read().rpartition(b"data: ")[2] for each in streams]
+    cached = [json.loads(event)["timings"]["cache_n"] for event in last_events]
+    assert cached.count(0) == 2
+
+
 def check_that_a_full_cache_is_avoided(service):
     def is_served_elsewhere():
         with sending(service) as send:
@@ -305,7 +312,6 @@ def check_that_a_full_cache_is_avoided(service):
             time.sleep(2)
             return request.is_answered and request.response.status == 200
 
-    time.sleep(2)  # until the routers have heard that both replicas are idle
     with sending(service) as send:
         flood = endless(service, pause=0.5)
         streams = [send("secret", prompt=long_prompt(n), **flood) for n in range(4)]

@@ -6,6 +6,7 @@ Each token is marked as structure or content.
 import json
 import re
 from functools import cache
+from string import ascii_lowercase
 from typing import NamedTuple
 
 from drystream.core.messages import Chat
@@ -248,7 +249,7 @@ def _reply_text(model, calls):
             "type": "function",
             "function": {"name": name, "arguments": arguments},
         }
-        for letter, (name, arguments) in zip("xyz", calls, strict=False)
+        for letter, (name, arguments) in zip(ascii_lowercase, calls, strict=False)
     ]
     turn = {"role": "assistant", "content": "", "tool_calls": past}
     prompt = facts.chat_encoder.render(Chat(replies.HELLO, TOOLS, template_kwargs=_OFF))

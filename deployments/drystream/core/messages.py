@@ -257,6 +257,8 @@ class LoopRules:
     close_tokens: list[int]
     """Empty if a thought cannot be closed."""
     asked_copies: int
+    asked_calls: int
+    """The user's largest count of anything, since each may take an equal call."""
     stuck_calls: list[tuple[str, Json]]
     """Each has got the same result again and again, in earlier turns."""
 

@@ -158,6 +158,19 @@ def test_recover_ends_a_call_that_is_partly_sent_and_leaves_it_unfinished(qwen3)
     ]
 
 
+@pytest.mark.parametrize(
+    ("on_loop", "finish"), [("stop", "length"), ("recover", "tool_calls")]
+)
+def test_a_fourth_equal_call_is_not_made(qwen3, on_loop, finish):
+    city = "Newcastle upon Tyne, England"
+    say = qwen3.say(*calling(city) * 4)
+    say["logit_bias"] = {qwen3.model.end_token: 100}
+    reply, (warning,) = asked(qwen3, on_loop=on_loop, tools=[WEATHER], **say)
+    assert reply["tool_calls"] == [["weather", {"city": city}]] * 3
+    assert reply["finish_reason"] == finish
+    assert warning.startswith("on_loop: a call looped")
+
+
 def stuck_agent(turns):
     exchange = [
         assistant("", call("a", "weather", '{"city": "Oslo"}')),

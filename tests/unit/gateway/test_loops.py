@@ -45,8 +45,11 @@ def token_bytes_of(model):
     return TokenBytes(model.resolver.facts.token_table())
 
 
-def play(model, script, batch=lambda: 64, **fields):
-    """As a puppet does, it writes "x" for a banned token, and goes on with `script`."""
+def play(model, script, batch=lambda: 64, again=None, **fields):
+    """As a puppet does, it writes "x" for a banned token, and goes on with `script`.
+
+    Once it has been turned back, it follows `again`, if that is given.
+    """
     request = read_request(ChatRequest, {"on_loop": "stop"} | fields).to_request()
     replay = Replay(model.resolver.prepare(request), token_bytes_of(model))
     while not replay.reply.finish:
@@ -58,6 +61,7 @@ def play(model, script, batch=lambda: 64, **fields):
         while replay.add(rest[:size], last=size >= len(rest)):
             rest = rest[size:]
             size = batch()
+        script = again or script
     return replay
 
 
@@ -119,12 +123,79 @@ def test_repeats_that_are_no_loops_pass_in_an_answer_and_in_a_call(model, kind):
 
 
 @pytest.mark.parametrize(("written", "is_loop"), [(9, False), (99, True)])
-def test_equal_calls_are_a_loop_only_past_a_dozen(model, written, is_loop):
+def test_short_equal_calls_are_a_loop_only_past_a_dozen(model, written, is_loop):
     one = json.dumps({"name": "find", "arguments": {"path": "deck/cards.txt"}})
     script = model.tokens(["<tool_call>", one, "</tool_call>"] * written)
     replay = play(model, script, tools=random_calls.TOOLS)
     assert caught(replay) == [("call", "ended")] * is_loop
     assert 9 <= len(replay.reply.calls) < 16
+
+
+FOX = ["save", {"text": "A red fox in the snow, at dawn"}]
+
+
+@on_releases([name for name in RELEASES_BY_FORM if random_calls.most_calls(name) > 1])
+def test_no_family_makes_a_fourth_equal_call(release, name):
+    model = release(name)
+    fields = {"tools": random_calls.TOOLS} | THINKING_OFF
+    three, four = (
+        play(model, random_calls.write(model, [FOX] * count).tokens, **fields)
+        for count in (3, 4)
+    )
+    assert (caught(three), len(three.reply.calls)) == ([], 3)
+    assert caught(four) == [("call", "ended")]
+    assert len(four.reply.calls) <= 3
+
+
+@pytest.mark.parametrize(
+    ("request_text", "made"),
+    [
+        ("Draw a fox.", 3),
+        ("Fix #1234.", 3),
+        ("Draw five foxes.", 5),
+        ("Draw a fox, x4", 4),
+        ("画5只狐狸", 5),
+    ],
+)
+def test_equal_calls_may_be_as_many_as_the_user_counts(model, request_text, made):
+    script = random_calls.write(model, [FOX] * 6).tokens
+    fields = {"messages": [user(request_text)], "tools": random_calls.TOOLS}
+    assert len(play(model, script, **fields).reply.calls) == made
+
+
+def test_an_equal_call_may_follow_each_new_one(model):
+    calls = [each for n in range(6) for each in (["find", {"path": f"{n}.py"}], FOX)]
+    script = random_calls.write(model, calls).tokens
+    replay = play(model, script, tools=random_calls.TOOLS)
+    assert (caught(replay), len(replay.reply.calls)) == ([], 12)
+
+
+FOLDER = "services/billing/reports/quarterly/templates/regions/north_of_the_river"
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        [["find", {"path": f"{FOLDER}.{n}"}] for n in range(6)],
+        [["save", {"text": numbered("x{} = open(" + FOLDER + ")\n", 6)}]],
+    ],
+)
+def test_good_calls_are_made_after_a_loop_in_the_answer(model, calls):
+    script = model.tokens([LINE * 6]) + random_calls.write(model, calls).tokens
+    replay = play(model, script, tools=random_calls.TOOLS, on_loop="recover")
+    assert {place for place, _ in caught(replay)} == {"answer"}
+    assert [[each.name, each.arguments] for each in replay.reply.calls] == calls
+
+
+def test_a_call_that_is_drawn_again_may_not_go_on_with_a_counter(model):
+    def written(text):
+        return random_calls.write(model, [["save", {"text": text}]]).tokens
+
+    notes = numbered("Note {}: As we all know " + LINE, 4)
+    fields = {"tools": random_calls.TOOLS, "on_loop": "recover"}
+    assert not play(model, written(notes), **fields).loops
+    replay = play(model, written(LINE * 9), again=written(LINE * 2 + notes), **fields)
+    assert caught(replay)[:2] == [("call", "banned")] * 2
 
 
 def test_a_counter_is_no_excuse_once_the_answer_has_looped(model):

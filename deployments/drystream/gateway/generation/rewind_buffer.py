@@ -178,7 +178,7 @@ class RewindBuffer:
         }
         self._catch_up(settled)
         if loop and self._behind.loops:
-            self._behind.loops.note_loop(loop.place)
+            self._behind.loops.note_loop(loop)
         self._ahead = self._behind.copy()
         for token in self._tokens[settled:]:
             self._ahead.read(token)

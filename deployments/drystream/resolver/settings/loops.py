@@ -31,6 +31,7 @@ _COUNTS = [
         r"(?<![a-z\d])(?<!\d )[x×](?!86|64)\s?(\d{1,6})",
     )
 ]
+_COUNT_OF_THINGS = re.compile(rf"{_NUMBER}(?=[^\W\d])")
 
 
 def loop_rules(facts: ModelFacts, request: Request, prompt: list[int]) -> LoopRules:
@@ -39,14 +40,19 @@ def loop_rules(facts: ModelFacts, request: Request, prompt: list[int]) -> LoopRu
         close_tokens = facts.markers.thought_close(facts.vocabulary.encode_bare)
     source = request.source
     if isinstance(source, Chat):
-        asked = asked_copies(_instructions(source.messages))
+        instructions = _instructions(source.messages)
         stuck = stuck_calls(source.messages) if source.tools else []
     else:
         end = facts.vocabulary.spell(prompt[-_END_OF_PROMPT:])
-        asked = asked_copies(end.decode(errors="replace"))
+        instructions = end.decode(errors="replace")
         stuck = []
-    parser_settings = build_parser_settings(facts, request, prompt)
-    return LoopRules(parser_settings, close_tokens, asked, stuck)
+    return LoopRules(
+        parser_settings=build_parser_settings(facts, request, prompt),
+        close_tokens=close_tokens,
+        asked_copies=asked_copies(instructions),
+        asked_calls=_largest_number([*_COUNTS, _COUNT_OF_THINGS], instructions),
+        stuck_calls=stuck,
+    )
 
 
 def _instructions(messages: list[Json]) -> str:
@@ -74,8 +80,12 @@ def _user_turns(messages: list[Json]) -> list[int]:
 
 def asked_copies(instructions: str) -> int:
     """The largest number in a phrase such as "50 times", or 1."""
+    return _largest_number(_COUNTS, instructions)
+
+
+def _largest_number(patterns: list[re.Pattern[str]], instructions: str) -> int:
     text = instructions.lower()
-    numbers = [number for count in _COUNTS for number in count.findall(text)]
+    numbers = [number for pattern in patterns for number in pattern.findall(text)]
     return max([1, *map(_value_of, numbers)])
 
 

@@ -11,7 +11,7 @@ _SHORTEST_OF_DATA = 3072  # a table of zeros is a cycle too, but it ends
 _LONGEST_PERIOD = 4096
 _TAIL = 64
 _PERIODS_TRIED = 4
-_COPIES_OF_AN_ECHO = 4
+_COPIES_OF_AN_ECHO = 3
 
 _SIGN_OF_DATA = re.compile(rb'[\d,|<"#]')
 _WORD = re.compile(rb"[A-Za-z\x80-\xff]{2}")
@@ -25,6 +25,7 @@ class Cycles:
         self._tools = [name.encode() for name in tools]
         self._text = bytearray()
         self._next_check = _SHORTEST
+        self._start_of_part = 0
 
     def copy(self) -> Self:
         other = copy.copy(self)
@@ -41,10 +42,14 @@ class Cycles:
         self._next_check = len(self._text) + 2 * _TAIL
         return False
 
+    def begin_part(self) -> None:
+        self._start_of_part = len(self._text)
+
     def ends_in_echo(self) -> bool:
-        """The tail has lately come a few times, whatever lay between."""
+        """The tail has lately come a few times in this part, whatever lay between."""
         tail = bytes(self._text[-_TAIL:])
-        copies = self._text.count(tail, -_LONGEST_PERIOD)
+        start = max(self._start_of_part, len(self._text) - _LONGEST_PERIOD)
+        copies = self._text.count(tail, start)
         return copies >= _COPIES_OF_AN_ECHO and copies > self._allowed_copies(tail)
 
     def _ends_in_cycle(self) -> bool:

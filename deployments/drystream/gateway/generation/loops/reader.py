@@ -9,8 +9,9 @@ from drystream.core.messages import Job, LoopRules
 from drystream.core.token_bytes import TokenBytes
 from drystream.families.common.calls.streaming import HELD_TOKENS
 from drystream.families.common.segments import Call, Segment
+from drystream.gateway.generation.loops.calls import EqualCalls
 from drystream.gateway.generation.loops.repetition import Repetition
-from drystream.gateway.generation.violation import Loop, LoopPlace, Violation
+from drystream.gateway.generation.violation import Loop, Violation
 
 _CLAUSE_ENDS = (
     b"\\n",  # as a call's JSON spells it
@@ -73,6 +74,7 @@ class LoopReader:
         as_asked = partial(prompt.allowed_copies, rules.asked_copies)
         self._outside = Repetition(as_asked, tools)
         self._repetition = self._outside
+        self._equal_calls = EqualCalls(rules.asked_calls)
 
         self._clause = b""
         self._clause_start = 0
@@ -83,11 +85,13 @@ class LoopReader:
     def settle(self, count: int) -> None:
         self.settled = max(self.settled, count)
 
-    def note_loop(self, place: LoopPlace) -> None:
-        if place == "thought":
-            self._in_thoughts.note_loop()
-        elif place != "turns":
-            self._outside.note_loop()
+    def note_loop(self, loop: Loop) -> None:
+        if loop.place == "thought":
+            self._in_thoughts.note_loop(None)
+        elif loop.place == "answer":
+            self._outside.note_loop(None)
+        elif loop.place == "call":
+            self._outside.note_loop(loop.cut)
 
     def read(self, token: int, position: int) -> Violation | None:
         # This runs for every token, so its common path is written out in one piece.
@@ -95,8 +99,9 @@ class LoopReader:
             return self.finish(turn_ended=True)
         piece = self._pieces[token]
         if parser := self._parser:
+            call_start = parser.call_start
             segments = parser.feed(token, position)
-            if self._banned_calls and (violation := self._banned_call_in(segments)):
+            if self._has_tools and (violation := self._judge(segments, call_start)):
                 return violation
             repetition = self._in_thoughts if parser.in_thought else self._outside
             if repetition is not self._repetition:
@@ -128,10 +133,11 @@ class LoopReader:
 
     def finish(self, turn_ended: bool = False) -> Violation | None:
         """Some families end a call with the turn."""
-        if self._has_ended or not (self._parser and self._banned_calls):
+        if self._has_ended or not (self._parser and self._has_tools):
             return None
         self._has_ended = True
-        return self._banned_call_in(self._parser.finish(turn_ended))
+        call_start = self._parser.call_start
+        return self._judge(self._parser.finish(turn_ended), call_start)
 
     def _start_of_held_call(self, position: int) -> int:
         """The next position if there is none."""
@@ -143,21 +149,26 @@ class LoopReader:
             return position + 1
         return start
 
-    def _banned_call_in(self, segments: list[Segment]) -> Violation | None:
+    def _judge(self, segments: list[Segment], start: int | None) -> Violation | None:
+        """Judges the calls that have just ended. Their tokens begin at `start`."""
         for call in segments:
-            if type(call) is Call and (call.name, call.arguments) in self._banned_calls:
-                return Violation(
-                    "on_loop", self.settled, (), Loop("turns", self.settled)
-                )
+            if type(call) is not Call:
+                continue
+            if (call.name, call.arguments) in self._banned_calls:
+                loop = Loop("turns", self.settled)
+                return Violation("on_loop", self.settled, (), loop)
+            is_copy = self._equal_calls.add(call)
+            if is_copy and start is not None and start >= self.settled:
+                return Violation("on_loop", start, (), Loop("call", start))
         return None
 
     def _end_clause(self, clause: bytes, position: int) -> Violation | None:
         self._clause = b""
         repetition = self._repetition
-        if not repetition.is_loop(clause, self._clause_start):
+        call_start = self._parser.call_start if self._parser else None
+        if not repetition.is_loop(clause, self._clause_start, call_start):
             return None
         start = max(self._clause_start, self.settled)
-        call_start = self._parser.call_start if self._parser else None
         if call_start is not None:
             return self._loop_in_call(call_start, start, position)
         if start < self._min_tokens:

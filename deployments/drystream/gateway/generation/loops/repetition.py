@@ -31,6 +31,9 @@ _STUTTER = re.compile(r"(_[a-z]+(?:_[a-z]+)??)\1+")
 _SENTENCE_ENDS = (b"\n", b".", b"!", b"?")
 _LIST_NUMBER = re.compile(r"\d{1,3}[.)](?: |$)")
 
+Part = int | None
+"""A call, known by the position of its first token, or the text outside calls."""
+
 
 class _Copies(NamedTuple):
     number: int
@@ -65,7 +68,8 @@ class Repetition:
         self._repeated_length = 0
         self._score = 0
         self._is_stuck = False
-        self._has_looped = False
+        self._part: Part = None
+        self._looped_parts: frozenset[Part] = frozenset()
         self.is_suspect = False
         """Only then can the next clause be a loop's."""
         self.second_copy = 0
@@ -79,23 +83,27 @@ class Repetition:
         other._names = self._names.copy()
         return other
 
-    def note_loop(self) -> None:
+    def note_loop(self, part: Part) -> None:
         """A model that has looped tends to go on, with a counter or a new word."""
-        self._has_looped = True
+        self._looped_parts |= {part}
         self.is_suspect = True
 
-    def is_loop(self, clause: bytes, position: int) -> bool:
+    def is_loop(self, clause: bytes, position: int, part: Part) -> bool:
         """Takes the next clause, and tells whether it carries a loop on."""
+        if part != self._part:
+            self._part = part
+            self._cycles.begin_part()
         was_suspect = self.is_suspect
         is_counted = self._count(clause, position)
         is_in_cycle = self._cycles.add(clause)
-        is_echo = self._has_looped and self._cycles.ends_in_echo()
+        # Good code has echoes too, so they count only in a part that has looped.
+        is_echo = part in self._looped_parts and self._cycles.ends_in_echo()
         # A few new words do not show that the model is free.
         if self._score == 0:
             self._is_stuck = False
         elif self._score >= self._limit():
             self._is_stuck = True
-        self.is_suspect = is_in_cycle or self._is_stuck or self._has_looped
+        self.is_suspect = is_in_cycle or self._is_stuck or bool(self._looped_parts)
         return was_suspect and (is_counted or is_in_cycle or is_echo)
 
     def _count(self, clause: bytes, position: int) -> bool:

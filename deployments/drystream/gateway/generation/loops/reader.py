@@ -99,9 +99,9 @@ class LoopReader:
             return self.finish(turn_ended=True)
         piece = self._pieces[token]
         if parser := self._parser:
-            call_start = parser.call_start
+            start = parser.call_start
             segments = parser.feed(token, position)
-            if self._has_tools and (violation := self._judge(segments, call_start)):
+            if start is not None and (violation := self._judge(segments, start)):
                 return violation
             repetition = self._in_thoughts if parser.in_thought else self._outside
             if repetition is not self._repetition:

@@ -297,7 +297,7 @@ def check_limits_across_gateways(service):
 
 def check_that_a_busy_replica_is_avoided(service):
     """All prefer one replica. Only the first on each finds nothing cached."""
-    body = {"prompt": [299] * 200, "stream": True} | service.say("c" * 40, pause=0.1)
+    body = {"prompt": [299] * 200, "stream": True} | service.say("c" * 60, pause=0.1)
     with sending(service) as send:
         streams = [send("secret", "/completion", **body).response for _ in range(10)]
         last_events = [each.read().rpartition(b"data: ")[2] for each in streams]

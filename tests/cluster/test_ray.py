@@ -254,9 +254,10 @@ def test_replicas_go_from_zero_to_two_and_back_with_no_failed_request(tmp_path):
             enough.set()
         assert [task.exception() for task in load] == [None] * 5
         time.sleep(2)  # until the routers have heard that both replicas are idle
-        # One at a time, since a replica that is busier than the other loses turns.
-        assert [converse(service, seed) for seed in range(24)] == [[True] * 3] * 24
-        check_that_a_busy_replica_is_avoided(service)
+        check_that_conversations_stay_on_their_replica(service)
+        # A cached prefix outweighs a small lead in load, but not a large one.
+        assert replicas_used(service, [298] * 200, count=3) == 1
+        assert replicas_used(service, [299] * 200, count=10) == 2
         check_that_a_full_cache_is_avoided(service)
 
         # Both replicas are busy when one has to go.
@@ -295,14 +296,21 @@ def check_limits_across_gateways(service):
         assert 0 < [each.response.status for each in streams].count(200) <= 3
 
 
-def check_that_a_busy_replica_is_avoided(service):
-    """All prefer one replica. Only the first on each finds nothing cached."""
-    body = {"prompt": [299] * 200, "stream": True} | service.say("c" * 60, pause=0.1)
+def check_that_conversations_stay_on_their_replica(service):
+    """Two at once never make a replica too busy to be preferred."""
+    with ThreadPoolExecutor(2) as pool:
+        hits = list(pool.map(lambda seed: converse(service, seed), range(24)))
+    assert hits == [[True] * 3] * 24
+
+
+def replicas_used(service, prompt, count):
+    """Of equal streams at once, only the first on each replica finds nothing cached."""
+    body = {"prompt": prompt, "stream": True} | service.say("c" * 60, pause=0.1)
     with sending(service) as send:
-        streams = [send("secret", "/completion", **body).response for _ in range(10)]
+        streams = [send("secret", "/completion", **body).response for _ in range(count)]
         last_events = [each.read().rpartition(b"data: ")[2] for each in streams]
     cached = [json.loads(event)["timings"]["cache_n"] for event in last_events]
-    assert cached.count(0) == 2
+    return cached.count(0)
 
 
 def check_that_a_full_cache_is_avoided(service):

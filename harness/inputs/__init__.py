@@ -1,1 +1,1 @@
-"""Makes chats, calls and grammars."""
+"""Makes chats, calls, grammars and presets."""

@@ -18,9 +18,10 @@ class Runner:
         self.mirror = HistoryMirror(self.committed, device)
         self.stages = GpuStages(slots, max_length, vocabulary_size, device)
 
-    def add(self, slot, plan):
+    def add(self, slot, plan, prompt=None, prefill=0):
+        """Without the prompt's length, a stage that carries a number never learns."""
         self.mirror.forget(slot)
-        self.stages.assign(slot, plan)
+        self.stages.assign(slot, plan, prompt or self.committed.shape[1], prefill)
 
     def prepare(self, requests):
         """`requests` maps a slot to its history and its number of drafts.

@@ -1,6 +1,4 @@
-"""llama.cpp's stages, stated as plainly as possible.
-
-Also random inputs to hold the kernels against them.
+"""Each sampler stage, stated as plainly as possible.
 
 Where llama.cpp leaves the order of equal logits to its sort, the lowest token comes
 first.
@@ -11,20 +9,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from drystream.model.sampler.dry.settings import DrySettings
-from drystream.model.sampler.plan import Ban, SamplingPlan, StageSettings
+from drystream.model.sampler.plan import SamplingPlan, StageSettings
 from harness.references import plain_dry
-
-STAGES = [
-    "penalties",
-    "dry",
-    "top_n_sigma",
-    "top_k",
-    "typ_p",
-    "top_p",
-    "min_p",
-    "xtc",
-    "temperature",
-]
 
 
 @dataclass
@@ -34,6 +20,7 @@ class Preset:
     dry: dict | None = None
     bias: dict = field(default_factory=dict)
     bans: tuple = ()
+    identity: int = 0
 
     @property
     def plan(self):
@@ -43,32 +30,32 @@ class Preset:
             DrySettings.parse(self.dry),
             self.bias,
             self.bans,
+            self.identity,
         )
 
 
-def only_dry(arguments):
-    return Preset(["dry"], dry=arguments)
+class Memory:
+    """What mirostat and adaptive-p carry from token to token, in llama.cpp's terms."""
+
+    def __init__(self, settings):
+        self.settings = settings
+        self.mu = 2 * settings.mirostat_tau
+        self.weighted_sum = settings.adaptive_target / (1 - settings.adaptive_decay)
+        self.total_weight = 1 / (1 - settings.adaptive_decay)
+        self.probabilities = None
+        """Those that the step's token is judged by."""
+
+    def accept(self, token):
+        settings, probability = self.settings, self.probabilities[token]
+        surprise = -np.log2(probability)
+        self.mu -= settings.mirostat_eta * (surprise - settings.mirostat_tau)
+        self.weighted_sum = probability + settings.adaptive_decay * self.weighted_sum
+        self.total_weight = 1 + settings.adaptive_decay * self.total_weight
 
 
-def whole_preset(top_k=0, **changes):
-    """What a front end sends: every stage that people commonly turn on."""
-    settings = StageSettings(
-        repeat_penalty=1.1,
-        repeat_last_n=64,
-        top_k=top_k,
-        typical_p=0.95,
-        top_p=0.95,
-        min_p=0.05,
-        xtc_probability=0.5,
-        xtc_threshold=0.1,
-        temperature=0.8,
-    )
-    stages = [
-        stage
-        for stage in STAGES
-        if stage != "top_n_sigma" and (stage != "top_k" or top_k)
-    ]
-    return Preset(stages, settings._replace(**changes), {"dry_multiplier": 0.8})
+def softmax(logits):
+    weights = np.exp(logits - logits.max())
+    return weights / weights.sum()
 
 
 def chance(seed, position):
@@ -97,7 +84,7 @@ def _penalties(logits, history, settings):
             )
 
 
-def _survivors(stage, logits, settings, position):
+def _survivors(stage, logits, settings, position, mu, vocabulary):
     """`logits` are the candidates', best first.
 
     Returns the ranks of those that stay.
@@ -125,6 +112,9 @@ def _survivors(stage, logits, settings, position):
             return ranks[
                 : max((weights.cumsum() < settings.top_p * total).sum() + 1, min_keep)
             ]
+        case "top_a":
+            likely = weights / total >= settings.top_a / total**2
+            return ranks[: max(likely.sum(), min_keep)]
         case "min_p":
             return ranks[: max((weights >= settings.min_p).sum(), min_keep)]
         case "xtc":
@@ -133,12 +123,81 @@ def _survivors(stage, logits, settings, position):
             return (
                 ranks[removed:] if acts and len(logits) - removed >= min_keep else ranks
             )
-        case "temperature":
+        case "mirostat" if settings.mirostat == 2:
+            return ranks[
+                : max(
+                    (np.log2(total) - (logits - logits[0]) / np.log(2) <= mu).sum(), 1
+                )
+            ]
+        case "mirostat":
+            return ranks[: _mirostat_top_k(logits, mu, vocabulary)]
+        case "temperature" | "dynatemp":  # at 0
             return ranks[:1]
 
 
-def sampled_logits(logits, history, preset):
+def _mirostat_top_k(logits, mu, vocabulary):
+    drops = -np.diff(logits[:100])
+    steps = np.log(1 + 1 / np.arange(1, len(drops) + 1))
+    slope = (steps * drops).sum() / (steps * steps).sum()
+    excess = slope - 1
+    top_k = (excess * np.exp2(mu) / (1 - vocabulary**-excess)) ** (1 / slope)
+    return int(min(top_k, len(logits))) if top_k >= 1 else 1
+
+
+def _temperature(stage, logits, settings):
+    candidates = logits[np.isfinite(logits)]
+    if stage == "temperature":
+        return settings.temperature
+    if len(candidates) == 1:
+        return 1
+    gaps = candidates - candidates.max()
+    total = np.float32(np.exp(gaps).sum())  # its rounding shows at a tiny entropy
+    entropy = np.log(float(total)) - (softmax(candidates) * gaps).sum()
+    low = max(settings.temperature - settings.dynatemp_range, 0)
+    high = settings.temperature + settings.dynatemp_range
+    share = entropy / np.log(len(candidates))
+    return low + (high - low) * share**settings.dynatemp_exponent
+
+
+def _smoothed(logits, settings):
+    gap = logits - logits.max()
+    square = (3 - settings.smoothing_curve) / 2 * gap**2
+    cube = (settings.smoothing_curve - 1) / 2 * gap**3
+    return logits.max() + settings.smoothing_factor * (cube - square)
+
+
+def _adapted(logits, settings, memory):
+    """llama.cpp adds 5 to every logit."""
+    average = memory.weighted_sum / memory.total_weight
+    target = np.clip(2 * settings.adaptive_target - average, 0, 1)
+    distance = abs(softmax(logits) - target) / 0.3
+    return -10 * distance**2 / (1 + distance)
+
+
+def _filter(stage, logits, settings, position, memory):
+    alive = np.isfinite(logits)
+    is_temperature = stage in ("temperature", "dynatemp")
+    if is_temperature and (divisor := _temperature(stage, logits, settings)) >= 1e-5:
+        logits /= divisor
+    elif stage == "smoothing":
+        logits[alive] = _smoothed(logits[alive], settings)
+    elif stage == "adaptive_p":
+        memory.probabilities = softmax(logits)
+        logits[alive] = _adapted(logits[alive], settings, memory)
+    else:
+        tokens = np.argsort(-logits, kind="stable")[: alive.sum()]
+        ranks = _survivors(
+            stage, logits[tokens], settings, position, memory.mu, len(logits)
+        )
+        logits[np.setdiff1d(tokens, tokens[ranks])] = -np.inf
+        memory.probabilities = softmax(logits)
+
+
+@np.errstate(all="ignore")
+def sampled_logits(logits, history, preset, memory=None):
+    """Without a `memory`, this is the first token of a reply."""
     logits = np.array(logits, np.float64)
+    memory = memory or Memory(preset.settings)
     for stage in preset.stages:
         if stage == "bias":
             logits[list(preset.bias)] += list(preset.bias.values())
@@ -149,105 +208,29 @@ def sampled_logits(logits, history, preset):
             _penalties(logits, history, preset.settings)
         elif stage == "dry":
             logits = plain_dry.penalised(logits, history, preset.dry)
-        elif stage == "temperature" and preset.settings.temperature:
-            logits /= preset.settings.temperature
-        elif alive := np.isfinite(logits).sum():
-            tokens = np.argsort(-logits, kind="stable")[:alive]
-            staying = tokens[
-                _survivors(stage, logits[tokens], preset.settings, len(history))
-            ]
-            logits[np.setdiff1d(tokens, staying)] = -np.inf
+        elif np.isfinite(logits).any():
+            _filter(stage, logits, preset.settings, len(history), memory)
         # Rounded, so that both see the same ties.
         logits = logits.astype(np.float32).astype(np.float64)
     return logits
 
 
-def assert_sampled_alike(actual, logits, history, preset, borderline=0):
+def assert_sampled_alike(actual, logits, history, preset, borderline=0, memory=None):
     """Up to `borderline` tokens may fall on either side of a cut.
 
     They lie on it to within rounding.
     """
-    expected = sampled_logits(logits, history, preset)
+    expected = sampled_logits(logits, history, preset, memory)
     disputed = np.isfinite(actual) != np.isfinite(expected)
     assert disputed.sum() <= borderline, (
         f"tokens {np.flatnonzero(disputed)[:20]} under {preset} after {history[-200:]}"
     )
+    magnifies_rounding = {"dynatemp", "smoothing"} & set(preset.stages)
+    tolerance = 1e-3 if magnifies_rounding else 1e-5
     np.testing.assert_allclose(
         actual[~disputed],
         expected[~disputed],
-        1e-5,
-        1e-5,
+        tolerance,
+        tolerance,
         err_msg=f"{preset} {history[-200:]}",
     )
-
-
-def random_preset(rng):
-    """Any of the stages, in any order."""
-    stages = [stage for stage in STAGES if rng.random() < 0.5]
-    if rng.random() < 0.6:
-        rng.shuffle(stages)
-    settings = StageSettings(
-        repeat_penalty=rng.choice([1, 0.9, 1.3]),
-        presence_penalty=rng.choice([0, -0.53, 2.51]),
-        frequency_penalty=rng.choice([0, 0.213]),
-        repeat_last_n=rng.choice([-1, 1, 9, 64]),
-        first_counted=rng.choice([0, 0, 3, 30]),
-        top_n_sigma=rng.choice([0.51, 1.03, 3.1]),
-        top_k=rng.choice([1, 3, 40, 150, 2**31 - 1]),
-        typical_p=rng.choice([0, 0.213, 0.613, 0.9513]),
-        top_p=rng.choice([0, 0.313, 0.9013, 0.9913]),
-        min_p=rng.choice([1e-9, 0.021, 0.21, 1]),
-        min_keep=rng.choice([0, 0, 1, 2, 6, 90, 2**31 - 1]),
-        xtc_probability=rng.choice([0.5, 1]),
-        xtc_threshold=rng.choice([0, 0.0031, 0.031, 0.11, 0.5]),
-        chance_seed=rng.getrandbits(32),
-        temperature=rng.choice([0, 0.3, 0.8, 4]),
-    )
-    preset = Preset(stages, settings)
-    if "dry" in stages:
-        # A steep penalty would leave a float32 no room to tell the other logits apart.
-        preset.dry = plain_dry.random_arguments(rng) | {"dry_base": 1.01}
-    if rng.random() < 0.3:
-        preset.stages = ["bias", *stages]
-        preset.bias = {
-            token: rng.choice([-np.inf, -2.1, 3.3])
-            for token in rng.sample(range(plain_dry.VOCABULARY), 4)
-        }
-        preset.bans = tuple(
-            Ban(
-                rng.randrange(60),
-                (*rng.sample(range(plain_dry.VOCABULARY), 2), min(preset.bias)),
-            )
-            for _ in range(2)
-        )
-    return preset
-
-
-def random_logits(rng, size):
-    """Peaked or flat.
-
-    They may have the ties of bfloat16, and most tokens may be masked by a grammar.
-    """
-    numbers = np.random.default_rng(rng.getrandbits(32))
-    logits = numbers.normal(
-        rng.choice([-20, 0, 10]), rng.choice([0, 0.1, 1, 3, 12]), size
-    )
-    if rng.random() < 0.4:
-        logits = np.round(logits * 4) / 4
-    logits[numbers.random(size) < rng.choice([0, 0, 0.1, 0.98])] = -np.inf
-    return logits.astype(np.float32)
-
-
-def wide_rows(size):
-    """Rows of a real vocabulary's size, by name.
-
-    All but the first leave most of it as candidates.
-    """
-    numbers = np.random.default_rng(0)
-    rows = {
-        "peaked": 15 - 1.3 * np.log(numbers.permutation(size) + 1),
-        "flat": numbers.normal(0, 0.3, size),
-        "flat with ties": np.round(numbers.normal(0, 0.3, size) * 8) / 8,
-        "uniform": np.zeros(size),
-    }
-    return {name: row.astype(np.float32) for name, row in rows.items()}

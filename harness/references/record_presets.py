@@ -1,15 +1,16 @@
 """Records what llama-server does with seeded presets.
 
-It writes `presets.jsonl` and `windowed_greedy.jsonl`.
+Usage: python -m harness.references.record_presets PATH/TO/llama-server NAME...
 
-Usage: python -m harness.references.record_presets PATH/TO/llama-server
+Each name is that of a file in `tests/cases`: presets, windowed_greedy or adapting.
 """
 
 import json
 import random
 import sys
 
-from drystream.core.sampling import LLAMA_ORDER, Sampling
+from drystream.core.sampling import Sampling
+from drystream.core.stages import DEFAULT_ORDER, STAGES
 from harness.data import ROOT
 from harness.references.llama_server import llama_server
 
@@ -38,9 +39,22 @@ CHOICES = {
     "dry_allowed_length": [1],
     "logit_bias": [[[260, 2.0], [1805, -3.0]], [[2754, 1.5]]],
 }
+ADAPTING = [
+    {"mirostat": 2, "mirostat_tau": 1.7, "mirostat_eta": 0.8, "temperature": 0.9},
+    {"adaptive_target": 0.3, "adaptive_decay": 0.4, "top_k": 3, "samplers": "kta"},
+    {"mirostat": 1, "mirostat_tau": 1.2, "mirostat_eta": 0.7, "temperature": 0.8},
+    {"dynatemp_range": 0.6, "dynatemp_exponent": 1.7, "top_k": 3},
+    {"mirostat": 2, "mirostat_tau": 1.8, "dry_multiplier": 3, "top_k": 2},
+    {"adaptive_target": 0.6, "min_p": 0.25, "temperature": 1.4, "samplers": "amt"},
+    {"mirostat": 1, "mirostat_tau": 1, "logit_bias": [[260, 1.0]], "min_p": 0.9},
+    {"dynatemp_range": 1.5, "temperature": 0.7, "top_k": 3, "samplers": "tk"},
+    {"adaptive_target": 0, "dynatemp_range": 0.5, "top_k": 2, "samplers": "kta"},
+]
+LLAMA_ORDER = [name for name in DEFAULT_ORDER if STAGES[name].letter]
 # Every value is spelt out, because llama-server's defaults are not neutral.
 NEUTRAL = Sampling().model_dump(exclude={"max_tokens", "seed"}) | {
-    "dry_sequence_breakers": ["\n"]
+    "dry_sequence_breakers": ["\n"],
+    "samplers": LLAMA_ORDER,
 }
 LISTED = 100
 CLOSEST_GREEDY_CALL = 0.01
@@ -78,9 +92,7 @@ def distributions(server, rng):
         )
         # A token that is only part of a character gets no entry.
         for position in reply.get("completion_probabilities", []):
-            probabilities = {
-                entry["id"]: round(entry["prob"], 6) for entry in position["top_probs"]
-            }
+            probabilities = _probabilities(position)
             if len(probabilities) > 1:
                 yield {"request": request, "probabilities": probabilities}
 
@@ -116,16 +128,44 @@ def greedy_runs(server, rng):
             yield {"request": request | {"temperature": 0}, "tokens": tokens}
 
 
-def main(program):
+def trees(server, rng):
+    """A stage that adapts has a distribution after each reply so far.
+
+    Neither server can be made to choose a token, so this records many short replies.
+    """
+    for settings in ADAPTING:
+        request = NEUTRAL | {"prompt": rng.choice(PROMPTS), "n_predict": 4} | settings
+        request["samplers"] = Sampling(samplers=request["samplers"]).samplers
+        peek = {"n_probs": LISTED, "post_sampling_probs": True, "cache_prompt": False}
+        after = {}
+        for seed in range(60):
+            reply = server.post("/completion", **request | peek, seed=seed)
+            tokens = []
+            for position in reply["completion_probabilities"]:
+                after[" ".join(tokens)] = _probabilities(position)
+                tokens.append(str(position["id"]))
+        yield {"request": request, "after": after}
+
+
+def _probabilities(position):
+    return {entry["id"]: round(entry["prob"], 6) for entry in position["top_probs"]}
+
+
+SOURCES = {
+    "presets": (distributions, 80),
+    "windowed_greedy": (greedy_runs, 12),
+    "adapting": (trees, len(ADAPTING)),
+}
+
+
+def main(program, *names):
     with llama_server(program) as server:
-        for name, source, count in (
-            ("presets", distributions, 80),
-            ("windowed_greedy", greedy_runs, 12),
-        ):
+        for name in names:
+            source, count = SOURCES[name]
             cases = source(server, random.Random(name))
             lines = [json.dumps(next(cases)) + "\n" for _ in range(count)]
             (ROOT / "tests/cases" / f"{name}.jsonl").write_text("".join(lines))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -25,8 +25,8 @@ import triton  # noqa: E402
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 from triton.backends.compiler import GPUTarget  # noqa: E402
 
+from harness.inputs.presets import random_preset, whole_preset  # noqa: E402
 from harness.kernels.runner import Runner  # noqa: E402
-from harness.references import plain_stages  # noqa: E402
 
 DEVICE = torch.device("meta")
 VOCABULARY = 152_000
@@ -97,11 +97,8 @@ def main(architecture):
         (1024, 32_768, 4),
     ):
         batches = {
-            "preset": [
-                plain_stages.whole_preset(top_k=slot % 2 * 40)
-                for slot in range(requests)
-            ],
-            "any orders": [plain_stages.random_preset(rng) for _ in range(requests)],
+            "preset": [whole_preset(top_k=slot % 2 * 40) for slot in range(requests)],
+            "any orders": [random_preset(rng) for _ in range(requests)],
         }
         for name, presets in batches.items():
             report[name][requests] = operations_of_two_steps(

@@ -10,13 +10,15 @@ import pytest
 import torch
 
 from harness.data import ROOT
+from harness.inputs.presets import whole_preset
 from harness.kernels.device import DEVICE, ON_GPU
 from harness.kernels.runner import Runner
-from harness.references.plain_stages import whole_preset
 
 pytestmark = pytest.mark.full  # the dry run compiles every kernel
 
-KERNELS = ["_add_bias", "_catch_up", "_dry_rows", "_filter_rows", "_penalise_rows"]
+FILTERS = ["set_bars", "gather_heads", "run_filters", "sweep_tails"]
+PRESET = ["_catch_up", "_penalise_rows", "_dry_rows", *FILTERS]
+KERNELS = sorted([*PRESET, "_add_bias", "_accept"])
 AMPERE, HOPPER, BLACKWELL = 80, 90, 100
 
 
@@ -46,23 +48,19 @@ def test_each_kernel_compiles_at_the_start_and_never_again(architecture):
     )
 
 
-def test_a_preset_takes_four_launches_whatever_the_batch():
+def test_a_preset_takes_seven_launches_up_to_256_rows():
     by_batch = dry_run(HOPPER)["preset"]
-    assert list(by_batch) == ["1", "17", "256", "1024"]
-    for steps in by_batch.values():
-        assert steps["steady"] == [
-            "_catch_up",
-            "_penalise_rows",
-            "_dry_rows",
-            "_filter_rows",
-        ]
-        assert len(steps["admitting"]) <= 11
+    for requests in ("1", "17", "256"):
+        assert by_batch[requests]["steady"] == PRESET
+        assert len(by_batch[requests]["admitting"]) <= 15
+    # These have four drafts each, and take turns at the filters.
+    assert by_batch["1024"]["steady"] == PRESET + 19 * FILTERS
 
 
-def test_a_batch_of_every_order_of_stages_takes_at_most_18_operations():
-    steps = dry_run(HOPPER)["any orders"]["1024"]
-    assert len(steps["steady"]) == 9
-    assert len(steps["admitting"]) <= 18
+def test_a_batch_of_every_order_of_stages_takes_at_most_41_operations():
+    steps = dry_run(HOPPER)["any orders"]["256"]
+    assert len(steps["steady"]) <= 31
+    assert len(steps["admitting"]) <= 41
 
 
 def test_a_step_allocates_nothing_that_the_kv_cache_could_crowd_out():

@@ -1,4 +1,4 @@
-"""Every kernel against the plain rule. Needs only torch, Triton, NumPy and pytest."""
+"""The bias, penalties and DRY against the plain rule."""
 
 import random
 
@@ -6,57 +6,27 @@ import numpy as np
 import pytest
 import torch
 
-from drystream.model.sampler.gpu import dry, dry_matches, filters, penalties
+from drystream.model.sampler.gpu import dry, dry_matches
+from drystream.model.sampler.gpu.filters import launch
 from drystream.model.sampler.plan import Ban, StageSettings
+from harness.inputs.presets import (
+    only_dry,
+    random_logits,
+    whole_preset,
+)
 from harness.kernels.device import DEVICE, ON_GPU
 from harness.kernels.runner import Runner
 from harness.references import plain_dry, plain_stages
-from harness.references.plain_stages import Preset, only_dry, whole_preset
+from harness.references.plain_stages import Preset
+from tests.kernel.checks import check_random_batches, check_step
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
-
-
-@pytest.fixture(params=["small", "real"] if ON_GPU else ["small"])
-def blocks(request, monkeypatch):
-    """Small blocks and a low bound on short matches.
-
-    They bring every branch within reach of small inputs.
-    """
-    if request.param == "small":
-        monkeypatch.setattr(dry, "_SIZES", {"WIDE": 64, "BLOCK": 32, "SHORT": 4})
-        monkeypatch.setattr(filters, "_BLOCK", 128)
-        monkeypatch.setattr(penalties, "_BLOCK", 32)
-
-
-def check_step(runner, requests, presets, logits_of, borderline=0):
-    step, rows = runner.prepare(requests)
-    before = np.array([logits_of() for _ in rows])
-    logits = torch.tensor(before, device=DEVICE)
-    step(logits)
-    for row, (slot, length) in enumerate(rows):
-        history = requests[slot][0][:length]
-        plain_stages.assert_sampled_alike(
-            logits[row].cpu().numpy(), before[row], history, presets[slot], borderline
-        )
-    return logits
 
 
 def dry_logits():
     logits = torch.randn(plain_dry.VOCABULARY).numpy()
     logits[5] = -np.inf  # as a grammar would leave it
     return logits
-
-
-def check_random_batches(rng, runner, random_preset, logits_of):
-    """Each batch has drafts, and puts new requests in slots that others have used."""
-    for _ in range(3):
-        presets, requests = {}, {}
-        for slot in rng.sample(range(4), 3):
-            presets[slot] = random_preset() if rng.random() < 0.85 else Preset([])
-            runner.add(slot, presets[slot].plan if presets[slot].stages else None)
-            tokens = plain_dry.random_history(rng, 160)
-            requests[slot] = (tokens, min(rng.choice([0, 0, 0, 2]), len(tokens) - 1))
-        check_step(runner, requests, presets, logits_of)
 
 
 @pytest.mark.parametrize("seed", range(40 if ON_GPU else 6))
@@ -100,53 +70,6 @@ def test_each_draft_row_finds_its_own_section(blocks):
         lambda: np.zeros(12, np.float32),
     )
     assert np.flatnonzero(logits.any(1).cpu()).tolist() == [0, 9]
-
-
-@pytest.mark.parametrize("seed", range(100 if ON_GPU else 6))
-def test_any_stages_in_any_orders_equal_the_plain_rule(seed, blocks):
-    rng = random.Random(seed)
-    runner = Runner(4, 160, 300, DEVICE)
-    check_random_batches(
-        rng,
-        runner,
-        lambda: plain_stages.random_preset(rng),
-        lambda: plain_stages.random_logits(rng, 300),
-    )
-
-
-@pytest.mark.parametrize("top_k", [0, 40])
-@pytest.mark.parametrize("shape", plain_stages.wide_rows(1))
-def test_a_whole_vocabulary_may_be_candidates(shape, top_k):
-    size = 152_000 if ON_GPU else 10_000
-    preset = whole_preset(top_k)
-    runner = Runner(1, 16, size, DEVICE)
-    runner.add(0, preset.plan)
-    row = plain_stages.wide_rows(size)[shape]
-    few = shape == "peaked" or top_k
-    logits = check_step(
-        runner,
-        {0: ([1, 2, 3, 1, 2], 0)},
-        [preset],
-        lambda: row,
-        borderline=0 if few else 4,
-    )
-    assert few or logits.isfinite().sum() > 0.8 * size
-
-
-@pytest.mark.parametrize("stage", ["top_k", "typ_p", "top_p", "min_p", "xtc"])
-def test_a_cut_that_falls_exactly_between_equal_logits(stage):
-    settings = StageSettings(
-        top_k=3,
-        typical_p=0.5,
-        top_p=0.5,
-        min_p=1,
-        xtc_probability=1,
-        xtc_threshold=0.25,
-    )
-    preset = Preset([stage], settings)
-    runner = Runner(1, 16, 4, DEVICE)
-    runner.add(0, preset.plan)
-    check_step(runner, {0: ([0], 0)}, [preset], lambda: np.ones(4, np.float32))
 
 
 @pytest.mark.parametrize("bias", [{}, {1: 2.0, 2: 1.0}])
@@ -233,7 +156,7 @@ def test_work_is_linear_on_periodic_history(shape, scope, monkeypatch):
 
 def test_more_rows_than_programs(monkeypatch, blocks):
     monkeypatch.setattr(dry, "_SCRATCH_ENTRIES", 32)
-    monkeypatch.setattr(filters, "_PROGRAMS", 2)
+    monkeypatch.setattr(launch, "_ROWS", 2)
     rng = random.Random(0)
     preset = whole_preset(top_k=40, frequency_penalty=0.2, min_p=1e-6)
     runner = Runner(1, 16, 300, DEVICE)
@@ -242,7 +165,7 @@ def test_more_rows_than_programs(monkeypatch, blocks):
         runner,
         {0: ([1, 2, 3, 4] * 4, 4)},
         [preset],
-        lambda: plain_stages.random_logits(rng, 300),
+        lambda: random_logits(rng, 300),
     )
 
 

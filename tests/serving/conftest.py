@@ -71,7 +71,8 @@ def _gemma4(folder):
         "--max-rewinds",
         8,
     ]
-    return Server(folder, *PUPPET, *restrictions, "--playground", "false", model=model)
+    switches = ["--playground", "false", "--prefill-assistant", "true"]
+    return Server(folder, *PUPPET, *restrictions, *switches, model=model)
 
 
 def _qwen3(folder):

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
+from drystream.core.stages import SETTINGS
 from drystream.errors import show
 
 SYNONYMS = {
@@ -12,12 +13,8 @@ SYNONYMS = {
     "dry_sequence_breaker": "dry_sequence_breakers",
     "engine_arg": "engine_args",
     "n_predict": "max_tokens",
-    "temp": "temperature",
-    "typical": "typical_p",
-    "top_nsigma": "top_n_sigma",
-    "repetition_penalty": "repeat_penalty",
     "max_model_len": "ctx_size",
-}
+} | {flag: name for name, setting in SETTINGS.items() for flag in setting.flags}
 # Each pair is one setting in two forms: a source that gives either replaces both.
 SETTING_PAIRS = (
     {"dry_sequence_breakers", "dry_sequence_breaker_text"},

@@ -28,7 +28,6 @@ from drystream.config.syntax import lists as list_syntax
 from drystream.config.syntax.origins import read_origins
 from drystream.core.messages import Json, ReasoningFormat
 from drystream.core.sampling import (
-    LLAMA_ORDER,
     Count,
     CountOrAll,
     Integer,
@@ -37,6 +36,7 @@ from drystream.core.sampling import (
     Sampling,
     StageNames,
 )
+from drystream.core.stages import DEFAULT_ORDER
 from drystream.errors import refuse, show
 from drystream.families import FAMILY_NAMES
 
@@ -312,8 +312,8 @@ class RequestDefaults(Sampling):
     model_config = _STRICT_KEYS
 
     # The stages that we lack stay in this list, so that `check` can warn of them.
-    samplers: StageNames = Field(  # type: ignore[assignment]
-        list(LLAMA_ORDER), description=Sampling.model_fields["samplers"].description
+    samplers: StageNames = Field(
+        list(DEFAULT_ORDER), description=Sampling.model_fields["samplers"].description
     )
     dry_sequence_breakers: _TokenBreakers = Field(
         None,
@@ -340,6 +340,9 @@ class RequestDefaults(Sampling):
     )
     strict_tools: bool = Field(
         False, description="Holds every tool call to its schema, as strict does."
+    )
+    prefill_assistant: bool = Field(
+        False, description="Continues a final assistant message, as llama-server does."
     )
 
 

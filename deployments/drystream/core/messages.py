@@ -59,6 +59,8 @@ class Chat:
     template_kwargs: Json = field(default_factory=dict)
     add_generation_prompt: bool = True
     continue_final_message: bool = False
+    may_prefill: bool = False
+    """It ends in the assistant's text, and the client did not say what to do then."""
     reasoning_format: ReasoningFormat | None = None
     reasoning_budget: int | None = None
     """The request's budget. It is here too because 0 changes the prompt."""

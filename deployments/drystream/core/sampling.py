@@ -1,75 +1,42 @@
 """The sampling settings, defined once for flags, configs, requests and `/props`."""
 
+import math
 import re
-from typing import Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    create_model,
+)
 
+from drystream.core.stages import DEFAULT_ORDER, INT32_MAX, SETTINGS, STAGES, Setting
 from drystream.errors import show
 
-Stage = Literal[
-    "penalties",
-    "dry",
-    "top_n_sigma",
-    "top_k",
-    "typ_p",
-    "top_p",
-    "min_p",
-    "xtc",
-    "temperature",
-]
-LLAMA_ORDER: list[Stage] = list(get_args(Stage))
-# These stages never change which token is the likeliest.
-KEEPS_THE_BEST: frozenset[Stage] = frozenset(
-    {"top_n_sigma", "top_k", "top_p", "min_p", "temperature"}
-)
-
-# Setting any of these asks for llama.cpp's order and meanings, on every route.
-LLAMA_FIELDS = frozenset(
-    {
-        "xtc_probability",
-        "xtc_threshold",
-        "typical_p",
-        "top_n_sigma",
-        "min_keep",
-        "repeat_last_n",
-        "samplers",
-    }
-)
 LLAMA_RANDOM_SEED = 2**32 - 1
-INT32_MAX = 2**31 - 1
 LAST_PRIORITY = 2**63 - 1
 
-_STAGE_LETTERS = dict(zip("edskypmxt", LLAMA_ORDER, strict=True))
-_STAGE_SYNONYMS = {
-    "typical": "typ_p",
-    "typical_p": "typ_p",
-    "typ": "typ_p",
-    "nucleus": "top_p",
-    "temp": "temperature",
-    "top_nsigma": "top_n_sigma",
-    "repetition_penalty": "penalties",
-    "presence_penalty": "penalties",
-    "frequency_penalty": "penalties",
-}
+EVERY_PLACE = [*DEFAULT_ORDER, "adaptive_p"]
+"""The stages that an order may name."""
 # Presets list these stages of other servers. Each does nothing without a setting of its
-# own, which is refused or named in a warning.
+# own, which is named in a warning.
 LACKING_STAGES = frozenset(
     {
-        "adaptive_p",
-        "dynamic_temperature",
         "encoder_repetition_penalty",
         "epsilon_cutoff",
         "eta_cutoff",
-        "mirostat",
         "no_repeat_ngram",
-        "quadratic",
-        "quadratic_sampling",
         "tfs",
         "tfs_z",
-        "top_a",
     }
 )
+_STAGE_LETTERS = {stage.letter: name for name, stage in STAGES.items() if stage.letter}
+_STAGE_SYNONYMS = {
+    synonym: name for name, stage in STAGES.items() for synonym in stage.synonyms
+}
 
 
 def _not_boolean(value: object) -> object:
@@ -104,10 +71,10 @@ def _stage_names(value: object) -> object:
     for typed in value:
         name = str(typed).strip().replace("-", "_")
         name = _STAGE_SYNONYMS.get(name, name)
-        if not name:
+        if name in ("", "mirostat"):  # its own setting decides whether it runs
             continue
-        if name not in LLAMA_ORDER and name not in LACKING_STAGES:
-            raise ValueError(f"{show(typed)} is not one of {', '.join(LLAMA_ORDER)}")
+        if name not in EVERY_PLACE and name not in LACKING_STAGES:
+            raise ValueError(f"{show(typed)} is not one of {', '.join(EVERY_PLACE)}")
         stages.append(name)
     return list(dict.fromkeys(stages))  # SillyTavern lists typical under two names
 
@@ -122,7 +89,6 @@ def _our_stages(value: object) -> object:
 _NO_BOOLEAN = BeforeValidator(_not_boolean)
 Number = Annotated[float, Field(allow_inf_nan=False), _NO_BOOLEAN]
 Integer = Annotated[int, _NO_BOOLEAN]
-Probability = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), _NO_BOOLEAN]
 # These bounds override any that a field adds. A field with its own is an `Integer`.
 Positive = Annotated[int, Field(ge=1, le=INT32_MAX), _NO_BOOLEAN]
 Count = Annotated[int, Field(ge=0, le=INT32_MAX), _NO_BOOLEAN]
@@ -130,12 +96,47 @@ Priority = Annotated[int, Field(ge=-LAST_PRIORITY, le=LAST_PRIORITY), _NO_BOOLEA
 CountOrAll = Annotated[int, Field(ge=-1, le=INT32_MAX), _NO_BOOLEAN]
 Seed = Annotated[Integer, AfterValidator(_random_seed_as_minus_one)]
 StageNames = Annotated[list[str], BeforeValidator(_stage_names, str | list[str])]
-StageOrder = Annotated[list[Stage], BeforeValidator(_our_stages, str | list[str])]
+StageOrder = Annotated[list[str], BeforeValidator(_our_stages, str | list[str])]
 DryScope = Annotated[Literal["auto", "all", "reply"], BeforeValidator(_plain_word)]
 OnLoop = Annotated[Literal["ignore", "stop", "recover"], BeforeValidator(_plain_word)]
 
 
-class Sampling(BaseModel):
+def _field_of(setting: Setting) -> Any:
+    kind = Integer if isinstance(setting.default, int) else Number
+    low, high = setting.bounds
+    field = Field(setting.default, ge=low, le=high, description=setting.description)
+    return kind, field
+
+
+if TYPE_CHECKING:
+
+    class _StageFields(BaseModel):
+        """Those that code outside the kernels reads by name."""
+
+        temperature: float = 1
+        top_k: int = 0
+        top_p: float = 1
+        min_p: float = 0
+        min_keep: int = 0
+        repeat_penalty: float = 1
+        presence_penalty: float = 0
+        frequency_penalty: float = 0
+        repeat_last_n: int = 64
+        dry_multiplier: float = 0
+        dry_base: float = 1.75
+        dry_allowed_length: int = 2
+        dry_penalty_last_n: int = -1
+        xtc_threshold: float = 0.1
+        adaptive_target: float = -1
+        mirostat: int = 0
+
+else:
+    _StageFields = create_model(
+        "StageFields", **{name: _field_of(each) for name, each in SETTINGS.items()}
+    )
+
+
+class Sampling(_StageFields):
     """The defaults are the built-in ones.
 
     `overrides()` tells which of them a source really set.
@@ -149,66 +150,9 @@ class Sampling(BaseModel):
     seed: Seed = Field(
         -1, ge=-(2**63), le=2**63 - 1, description="Seed for sampling; -1 is random."
     )
-    temperature: Number = Field(1.0, ge=0, le=1000, description="0 is greedy.")
-    top_k: CountOrAll = Field(
-        0, description="Keep this many tokens; 0 or -1 keeps all."
-    )
-    top_p: Probability = Field(
-        1.0, description="Keep the likeliest tokens up to this mass."
-    )
-    min_p: Probability = Field(
-        0.0, description="Keep tokens at least this likely, relative to the best."
-    )
-    typical_p: Probability = Field(
-        1.0, description="Keep the most typical tokens up to this mass."
-    )
-    top_n_sigma: Number = Field(
-        -1.0,
-        ge=-1000,
-        le=1000,
-        description=(
-            "Keep logits within this many deviations of the best; 0 or less is off."
-        ),
-    )
-    xtc_probability: Probability = Field(
-        0.0, description="Chance, per token, that XTC removes the top choices."
-    )
-    xtc_threshold: Probability = Field(
-        0.1, description="XTC removes all but the last token this likely."
-    )
-    min_keep: Count = Field(
-        0, description="Fewest tokens that top-p, min-p, typical and XTC leave."
-    )
-    repeat_penalty: Number = Field(
-        1.0, ge=0.001, le=1000, description="Scales the logits of seen tokens."
-    )
-    presence_penalty: Number = Field(
-        0.0, ge=-1000, le=1000, description="Subtracted once from seen tokens."
-    )
-    frequency_penalty: Number = Field(
-        0.0, ge=-1000, le=1000, description="Subtracted per occurrence."
-    )
-    repeat_last_n: CountOrAll = Field(
-        64, description="Window of those three penalties; -1 is all, 0 is off."
-    )
     samplers: StageOrder = Field(
-        LLAMA_ORDER,
+        DEFAULT_ORDER,
         description="The stages that run, in order, separated by semicolons.",
-    )
-    dry_multiplier: Number = Field(
-        0.0, ge=0, le=1e9, description="Strength of DRY; 0 is off."
-    )
-    dry_base: Number = Field(
-        1.75,
-        ge=0,
-        le=1e9,
-        description="Growth of the penalty per repeated token; 1 or more.",
-    )
-    dry_allowed_length: Count = Field(
-        2, description="Shortest repeat whose continuation is penalised."
-    )
-    dry_penalty_last_n: CountOrAll = Field(
-        -1, description="Tokens that DRY looks back; -1 is all, 0 is off."
     )
     dry_scope: DryScope = Field(
         "auto",
@@ -225,7 +169,52 @@ class Sampling(BaseModel):
         names = self.model_fields_set & Sampling.model_fields.keys()
         return {name: getattr(self, name) for name in names}
 
+    def asks_for_nothing(self, name: str) -> bool:
+        value = getattr(self, name)
+        setting = SETTINGS[name]
+        # llama-server's defaults come back in float32.
+        is_default = math.isclose(value, setting.default, rel_tol=6e-8)
+        return is_default or setting.is_idle(value)
+
+    def turns_on(self, stage: str) -> bool:
+        switches = STAGES[stage].switches
+        return not all(self.asks_for_nothing(switch.name) for switch in switches)
+
+    def why_off(self, stage: str) -> str | None:
+        """None for a stage that runs and changes something."""
+        place = "temperature" if stage == "dynatemp" else stage
+        if self.mirostat and stage not in ("temperature", "mirostat"):
+            return "mirostat replaces every stage but a fixed temperature"
+        if not self.mirostat and place in EVERY_PLACE and place not in self.samplers:
+            return f"samplers leaves out {place}"
+        if not self.turns_on(stage):
+            names = [switch.name for switch in STAGES[stage].switches]
+            return " and ".join(f"{name} is {getattr(self, name):g}" for name in names)
+        match stage:
+            case "penalties" if self.repeat_last_n == 0:
+                return (
+                    "repeat_last_n is 0, which turns the penalties off; "
+                    "-1 looks at every token"
+                )
+            case "dry" if self.dry_penalty_last_n == 0:
+                return (
+                    "dry_penalty_last_n is 0, which turns DRY off; "
+                    "-1 looks at every token"
+                )
+            case "xtc" if self.xtc_threshold > 0.5:
+                return "xtc_threshold is over 0.5, which turns XTC off"
+        return None
+
+    def running_stages(self) -> list[str]:
+        """In the order in which they run."""
+        if self.mirostat:
+            order = ["temperature", "mirostat"]
+        else:
+            order = sorted(self.samplers, key=lambda stage: stage == "adaptive_p")
+        if not self.why_off("dynatemp"):
+            order[order.index("temperature")] = "dynatemp"
+        return [stage for stage in order if not self.why_off(stage)]
+
     @property
     def uses_dry(self) -> bool:
-        has_effect = self.dry_multiplier > 0 and self.dry_penalty_last_n != 0
-        return has_effect and "dry" in self.samplers
+        return not self.why_off("dry")

@@ -15,6 +15,7 @@ from vllm.v1.engine.output_processor import RequestOutputCollector
 
 from drystream.config import EngineConfig
 from drystream.core.messages import Chunk, Job, PositionLogprobs
+from drystream.core.stages import STAGES
 from drystream.errors import (
     OVERLOADED,
     DrystreamError,
@@ -145,6 +146,7 @@ class Engine:
         # Serve replaces each deployment's replicas at its own pace.
         if job.model_identity != self._identity:
             raise UnavailableError("the model is being replaced")
+        self._check_carried_stages(job)
         try:
             params = sampling_params(job)
             tokens = job.prompt + job.kept
@@ -167,6 +169,20 @@ class Engine:
             ) from None
         except (VLLMClientError, ValueError, TypeError) as error:
             raise RequestError(str(error)) from None
+
+    def _check_carried_stages(self, job: Job) -> None:
+        """Their number has to follow one token at a time, and on one device."""
+        config = self._vllm.vllm_config
+        if config.speculative_config:
+            obstacle = "speculative decoding"
+        elif config.parallel_config.enable_batch_sharded_sampling:
+            obstacle = "enable_batch_sharded_sampling"
+        else:
+            return
+        for stage in map(STAGES.__getitem__, job.sampling.running_stages()):
+            if stage.carries:
+                cause = f"it cannot run under {obstacle}, which this server has on"
+                raise refuse(stage.switches[0].name, cause)
 
 
 def _gives_no_token(first_output: RequestOutput, job: Job) -> bool:

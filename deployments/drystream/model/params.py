@@ -6,22 +6,15 @@ from vllm import SamplingParams
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
 from drystream.core.messages import Job, Json
-from drystream.core.sampling import KEEPS_THE_BEST, Sampling, Stage
+from drystream.core.sampling import Sampling
+from drystream.core.stages import GREEDY_BELOW, STAGES
 from drystream.model.sampler.dry.settings import BOUNDARY_KEYS
 from drystream.model.sampler.extra_args import CHAIN_KEY, Chain
 from drystream.model.sampler.kept import KEPT_KEY
-from drystream.model.sampler.plan import GREEDY_BELOW
 from drystream.model.sharing.shares import OWNER_KEY
 from drystream.model.vllm_patches.scheduler import GRAMMAR_KEY
 
-_VLLM_ORDER: list[Stage] = [
-    "penalties",
-    "dry",
-    "temperature",
-    "min_p",
-    "top_k",
-    "top_p",
-]
+_VLLM_ORDER = ["penalties", "dry", "temperature", "min_p", "top_k", "top_p"]
 # The V2 runner admits a request past this size, and then dies of it.
 _MOST_NATIVE_BIASES = 1024
 
@@ -92,7 +85,7 @@ def _sampled_by_vllm(job: Job) -> tuple[Json, Json | None]:
         "min_p": sampling.min_p,
         "logit_bias": job.logit_bias or None,
     }
-    stages: list[Stage] = ["dry"]
+    stages = ["dry"]
     if job.kept and (sampling.presence_penalty or sampling.frequency_penalty):
         # vLLM would take the kept tokens for prompt, and not count them.
         stages.insert(0, "penalties")
@@ -106,12 +99,10 @@ def _sampled_by_vllm(job: Job) -> tuple[Json, Json | None]:
 def _sampled_by_us(job: Job) -> tuple[Json, Json | None]:
     """vLLM only draws from what our stages leave, or takes the best."""
     sampling = _in_stage_order(job)
-    stages = [
-        stage for stage in sampling.samplers if _changes_something(stage, sampling)
-    ]
+    stages = sampling.running_stages()
     greedy = sampling.temperature < GREEDY_BELOW and "temperature" in stages
     if greedy and job.logprobs is None:
-        while stages and stages[-1] in KEEPS_THE_BEST:
+        while stages and STAGES[stages[-1]].keeps_the_best:
             stages.pop()
     sampler = {"temperature": 0.0 if greedy else 1.0}
     return sampler, _chain(job, stages, job.logit_bias)
@@ -125,7 +116,7 @@ def _in_stage_order(job: Job) -> Sampling:
     return job.sampling.model_copy(update=as_in_vllm)
 
 
-def _chain(job: Job, stages: list[Stage], bias: dict[int, float]) -> Json | None:
+def _chain(job: Job, stages: list[str], bias: dict[int, float]) -> Json | None:
     """None if the processor has only DRY to do, whose arguments travel separately."""
     other_stages = set(stages) - {"dry"}
     bans = _bans(job)
@@ -143,6 +134,7 @@ def _chain(job: Job, stages: list[Stage], bias: dict[int, float]) -> Json | None
         bans=bans,
         first_counted=first_counted,
         chance_seed=_chance_seed(job.sampling.seed),
+        identity=secrets.randbits(63),
     )
     return chain.model_dump()
 
@@ -162,26 +154,6 @@ def _chance_seed(seed: int) -> int:
     if seed == -1:
         return secrets.randbits(32)
     return hash((seed,)) % 2**32
-
-
-def _changes_something(stage: Stage, sampling: Sampling) -> bool:
-    amounts = (
-        sampling.repeat_penalty,
-        sampling.presence_penalty,
-        sampling.frequency_penalty,
-    )
-    is_active = {
-        "penalties": sampling.repeat_last_n != 0 and amounts != (1, 0, 0),
-        "dry": sampling.uses_dry,
-        "top_n_sigma": sampling.top_n_sigma > 0,
-        "top_k": sampling.top_k > 0,
-        "typ_p": sampling.typical_p < 1,
-        "top_p": sampling.top_p < 1,
-        "min_p": sampling.min_p > 0,
-        "xtc": sampling.xtc_probability > 0 and sampling.xtc_threshold <= 0.5,
-        "temperature": sampling.temperature != 1,
-    }
-    return is_active[stage]
 
 
 def dry_arguments(job: Job) -> Json:

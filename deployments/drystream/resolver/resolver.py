@@ -28,7 +28,11 @@ from drystream.resolver.settings.restrictions import (
     thought_budget,
     why_no_budget,
 )
-from drystream.resolver.settings.sampling import has_llama_order, resolve_sampling
+from drystream.resolver.settings.sampling import (
+    has_llama_order,
+    resolve_defaults,
+    resolve_sampling,
+)
 from drystream.resolver.tokenizer.prompts import PromptEncoder, check_ids, prefix_keys
 
 
@@ -45,11 +49,7 @@ class Resolver:
         from_model = validate(
             Sampling, facts.sampling_defaults, "generation_config.json"
         )
-        self.defaults = Sampling(**from_model.overrides() | config.overrides())
-        if self.defaults.dry_base < 1:
-            raise ConfigError(
-                f"dry_base must be at least 1, not {self.defaults.dry_base}"
-            )
+        self.defaults = resolve_defaults(from_model.overrides() | config.overrides())
         if len(self.breakers) > config.max_breakers:
             raise ConfigError(
                 f"{len(self.breakers)} sequence breakers are set, "
@@ -63,6 +63,8 @@ class Resolver:
 
     def prepare(self, request: Request) -> Prepared:
         self._check_limits(request)
+        if isinstance(request.source, Chat):
+            request = replace(request, source=self._with_prefill(request.source))
         facts = self.facts
         source = request.source
         sampling = resolve_sampling(self.defaults, request)
@@ -164,10 +166,12 @@ class Resolver:
 
     def apply_template(self, chat: Chat) -> str:
         self._check_limits(Request(chat))
+        chat = self._with_prefill(chat)
         return self.facts.chat_encoder.render(self._under_budget(chat))
 
     def tokenize_chat(self, chat: Chat) -> "array[int]":
         self._check_limits(Request(chat))
+        chat = self._with_prefill(chat)
         return self._prompts.tokenize_chat(self._under_budget(chat))
 
     def tokenize(
@@ -196,9 +200,12 @@ class Resolver:
             "n_probs": request.logprobs or 0,
             "post_sampling_probs": request.post_sampling_probs,
             "grammar": grammar if syntax == "gbnf" else "",
-            "mirostat": 0,
-            "dynatemp_range": 0.0,
         }
+
+    def _with_prefill(self, chat: Chat) -> Chat:
+        if self.config.prefill_assistant and chat.may_prefill:
+            return replace(chat, continue_final_message=True)
+        return chat
 
     def _stops_of(self, request: Request) -> list[str]:
         return self.config.stop if request.stops is None else request.stops

@@ -61,7 +61,7 @@ def test_every_metric_of_the_dashboard_is_in_a_real_scrape(gemma4):
             gemma4,
             False,
             messages=messages,
-            top_a=0.5,
+            tfs=0.5,
             banned_strings=["."],
             **gemma4.say("<channel|>", "Done."),
         )

@@ -256,7 +256,7 @@ def test_both_forms_of_logit_bias(qwen3, route):
 
 
 def test_python_clients_and_the_handle_give_the_same_events(qwen3):
-    fields = {"tools": [WEATHER], "top_a": 0.5} | qwen3.say(
+    fields = {"tools": [WEATHER], "tfs": 0.5} | qwen3.say(
         *THOUGHTS["qwen3"], "One\u2028moment.", *CALLS["qwen3"]
     )
 
@@ -265,7 +265,7 @@ def test_python_clients_and_the_handle_give_the_same_events(qwen3):
         assert isinstance(call, ToolCall)
         assert isinstance(finish, Finish)
         assert finish.warnings == [
-            "top_a: it had no effect, because drystream does not have that sampler"
+            "tfs: it had no effect, because drystream does not have that sampler"
         ]
         texts = [
             "".join(event.text for event in content if isinstance(event, kind))

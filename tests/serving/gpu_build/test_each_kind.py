@@ -76,6 +76,10 @@ def text_of(server, token_ids):
         PRESET,
         PRESET | {"top_k": 40},
         {"top_n_sigma": 1},
+        {"top_a": 0.5, "dynatemp_range": 0.5, "smoothing_factor": 0.3},
+        {"mirostat": 1},
+        {"mirostat": 2},
+        {"min_p": 0.1, "adaptive_target": 0.5, "samplers": "ma"},
     ],
     ids=" ".join,
 )

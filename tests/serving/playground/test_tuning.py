@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from drystream.config import load_config
+from drystream.core.stages import SETTINGS
 from drystream.resolver import report
 from drystream.resolver.loading.model_facts import ModelFacts
 from drystream.resolver.resolver import Resolver
@@ -79,7 +80,7 @@ def test_the_copied_config_gives_the_settings_of_the_page(qwen3, playground, tmp
     for token in tokens:
         playground.add("New breaker", str(token))
         expect(playground.field("New breaker")).to_have_value("")
-    playground.page.get_by_text("llama.cpp's samplers").click()
+    playground.page.get_by_text("More samplers").click()
     playground.fill(Seed=7, Base=2, XTC_probability="1e-7", New_stop=r"\nA, \\n:")
     playground.field("On a loop").select_option("recover")
 
@@ -92,6 +93,22 @@ def test_the_copied_config_gives_the_settings_of_the_page(qwen3, playground, tmp
         "stop": ["\nA, \\n:"],
         "dry_sequence_breakers": [*tokens, *defaults["dry_sequence_breakers"], *texts],
     }
+
+
+def test_each_stage_has_controls_that_act(qwen3, playground, tmp_path):
+    playground.open(qwen3.url)
+    playground.page.get_by_text("More samplers").click()
+    for name in SETTINGS.keys() - {"min_keep"}:
+        expect(playground.page.locator(f"#{name}")).to_be_visible()
+    playground.field("Adaptive-p target").fill("0")
+    playground.fill(Message="Go", Smoothing_factor=0.3, Dynatemp_range=0.5)
+    playground.run(qwen3.say("Yes"))
+    assert playground.answers() == ["Yes"] * 2
+    assert playground.notices() == []
+    copied = params_under(copy_as_config(playground), qwen3, tmp_path)
+    for settings in (*playground.last_bodies(), copied):
+        assert settings["samplers"][-1] == "adaptive_p"
+        assert (settings["smoothing_factor"], settings["dynatemp_range"]) == (0.3, 0.5)
 
 
 def test_what_a_config_cannot_hold_is_not_copied(qwen3, playground):

@@ -5,6 +5,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from tests.serving.conftest import on_both_runners
@@ -57,6 +58,23 @@ def test_greedy_runs_with_windowed_penalties_give_llama_servers_tokens(
     assert [reply["tokens"] for reply in replies] == [
         case["tokens"] for case in recorded
     ]
+
+
+@on_both_runners
+def test_top_a_and_smoothing_follow_their_rules(server):
+    def probabilities(**fields):
+        found = distribution(server, prompt="She opened the door and saw", **fields)
+        return np.array(list(found.values())[:8])
+
+    plain = probabilities()
+    kept = plain[plain >= 0.5 * plain[0] ** 2]
+    assert 1 < len(kept) < len(plain)
+    assert probabilities(top_a=0.5) == pytest.approx(kept / kept.sum(), abs=1e-4)
+
+    gap = np.log(plain / plain[0])
+    smoothed = probabilities(smoothing_factor=0.2, smoothing_curve=2)
+    expected = 0.2 * (gap**3 - gap**2) / 2
+    assert np.log(smoothed / smoothed[0]) == pytest.approx(expected, abs=1e-3)
 
 
 def test_openai_routes_keep_vllms_order_until_a_llama_field_is_set(smol):

@@ -57,7 +57,7 @@ def test_the_cpu_build_only_warns_of_an_argument_for_a_gpu(check):
 
 
 def test_it_warns_of_a_stage_that_is_lacking(check):
-    assert "samplers has tfs_z, top_a," in check(samplers="top_k;tfs_z;top-a;temp")
+    assert "samplers has tfs_z, eta_cutoff," in check(samplers="tfs_z;eta-cutoff;temp")
     assert check(samplers="top_k;temp") == ""
 
 

@@ -44,6 +44,7 @@ GRAMMARS = "vllm.v1.structured_output:StructuredOutputManager"
 GRAMMAR = "vllm.v1.structured_output.backend_types:StructuredOutputGrammar"
 V2_BIAS = "vllm.v1.worker.gpu.sample.logit_bias"
 V2_PROCESSORS = "vllm.v1.worker.gpu.sample.logits_processor"
+V2_SAMPLER = "vllm.v1.worker.gpu.sample.sampler:Sampler"
 V2_SCORING = "vllm.v1.worker.gpu.sample.prompt_logprob"
 ADAPTERS = "vllm.lora.model_manager:LoRAModelManager"
 
@@ -230,9 +231,10 @@ INTERNALS = [
         "reads the buffers that a V2 processor is handed",
         f"{V2_PROCESSORS}:LogitsProcRequestState.all_token_ids",
         f"{V2_PROCESSORS}:LogitsProcRequestState.prompt_len",
+        f"{V2_PROCESSORS}:LogitsProcRequestState.prefill_len",
         "vllm.v1.worker.gpu.buffer_utils:StagedWriteTensor.gpu",
         "vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.np",
-        on="req_states all_token_ids prompt_len",
+        on="req_states all_token_ids prompt_len prefill_len",
     ),
     *uses(
         "model/sampler/processor.py",
@@ -244,6 +246,15 @@ INTERNALS = [
         f"{V2_PROCESSORS}:LogitsContext.pos",
         f"{V2_PROCESSORS}:LogitsContext.seq_lens_upper_bound_np",
         on="ctx",
+    ),
+    *uses(
+        "model/vllm_patches/drawn_tokens.py",
+        "wraps the draw, since mirostat and adaptive-p learn from its token",
+        "vllm.v1.worker.gpu.model_runner:GPUModelRunner.sampler",
+        f"{V2_SAMPLER}.logits_processors",
+        f"{V2_SAMPLER}.sample(self, logits, expanded_idx_mapping, idx_mapping, "
+        "idx_mapping_np, pos, input_ids, expanded_local_pos, seq_lens_upper_bound_np, "
+        "return_logprobs=...)",
     ),
     *uses(
         "model/vllm_patches/scoring.py",

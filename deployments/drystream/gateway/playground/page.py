@@ -1,13 +1,16 @@
-"""Serves the playground: the files in `static/`.
+"""Serves the playground: the files in `static/`, and a module that lists the stages.
 
 Nothing here depends on the model or the settings.
 """
 
+import json
 from pathlib import Path
 from urllib.parse import quote
 
 from starlette.responses import RedirectResponse, Response
 from starlette.types import Scope
+
+from drystream.core.stages import SETTINGS
 
 _FOLDER = Path(__file__).with_name("static")
 _MEDIA_TYPES = {
@@ -48,7 +51,14 @@ def _read_files() -> dict[str, tuple[bytes, str]]:
         if media_type := _MEDIA_TYPES.get(file.suffix):
             files[f"/playground/{file.name}"] = (file.read_bytes(), media_type)
     files["/"] = files.pop("/playground/index.html")
+    files["/playground/stages.js"] = (_stages_module(), _MEDIA_TYPES[".js"])
     return files
+
+
+def _stages_module() -> bytes:
+    labelled = [setting for setting in SETTINGS.values() if setting.label]
+    controls = [{"name": each.name, "label": each.label} for each in labelled]
+    return f"export const STAGE_CONTROLS = {json.dumps(controls)};".encode()
 
 
 _FILES = _read_files()

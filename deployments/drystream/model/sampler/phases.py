@@ -6,12 +6,15 @@ and so one list of candidates. Any order of stages fits `PHASES`, and a step ski
 phases that none of its requests use.
 """
 
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
-from typing import Any, NamedTuple
+from itertools import groupby
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from drystream.core.stages import STAGES
 from drystream.model.sampler.plan import SamplingPlan, StageSettings
 
 Slots = NDArray[np.integer[Any]]
@@ -28,23 +31,11 @@ PHASES = (
 )
 
 
-class Code(IntEnum):
-    """A stage as the kernels know it."""
+# A stage as the kernels know it. The CPU skips the two that only a device needs.
+CODES = ("end", "bias", *STAGES, "pause", "note_total")
+Code = cast(Any, IntEnum)("Code", [name.upper() for name in CODES], start=0)
+CODES_IN_A_PHASE = 2 * len(STAGES)  # each filter with a pause, and an end
 
-    END = 0
-    BIAS = 1
-    PENALTIES = 2
-    DRY = 3
-    TOP_N_SIGMA = 4
-    TOP_K = 5
-    TYP_P = 6
-    TOP_P = 7
-    MIN_P = 8
-    XTC = 9
-    TEMPERATURE = 10
-
-
-CODES_IN_A_PHASE = 8  # seven filters, and END
 _FOREVER = np.iinfo(np.int32).max
 _SETTINGS = np.dtype([(name, np.float64) for name in StageSettings._fields])
 
@@ -62,17 +53,37 @@ class PhaseTable:
             return
         self.settings[slot] = plan.settings
         phase = 0
-        for stage in plan.stages:
-            kind = stage if stage in PHASES else "filters"
+        for kind, stages in groupby(plan.stages, _kind_of):
             phase = PHASES.index(kind, phase)
-            codes = self.codes[phase, slot]
-            codes[np.count_nonzero(codes)] = Code[stage.upper()]
+            codes = [CODES.index(name) for name in _with_pauses(stages)]
+            self.codes[phase, slot, : len(codes)] = codes
 
     def phases(self, slots: Slots) -> list[tuple[int, Slots]]:
         """The phases that these requests need, each with the requests that need it."""
         needed = self.codes[:, slots, 0] != Code.END.value
         phases = np.flatnonzero(needed.any(1)).tolist()
         return [(phase, slots[needed[phase]]) for phase in phases]
+
+    def most_pauses(self, phase: int, slots: Slots) -> int:
+        pauses = (self.codes[phase, slots] == Code.PAUSE.value).sum(1)
+        return int(pauses.max(initial=0))
+
+
+def _kind_of(stage: str) -> str:
+    return stage if stage in PHASES else "filters"
+
+
+def _with_pauses(stages: Iterable[str]) -> Iterator[str]:
+    """At a pause, a device sums the row again, since a stage has rescaled it."""
+    is_rescaled = False
+    for name in stages:
+        if is_rescaled and STAGES[name].weighs:
+            yield "pause"
+            is_rescaled = False
+        yield name
+        is_rescaled |= name in STAGES and STAGES[name].rescales
+        if name == "mirostat":  # it learns from the probabilities after its cut
+            yield from ("pause", "note_total")
 
 
 class Biases(NamedTuple):

@@ -3,34 +3,23 @@
 The kernels read these values, so this module must not need pydantic.
 """
 
+from collections import namedtuple
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
+from drystream.core.stages import SETTINGS
 from drystream.model.sampler.dry.settings import DrySettings
 
-GREEDY_BELOW = 1e-5
-
-
-class StageSettings(NamedTuple):
-    """The numbers of every stage but DRY. The defaults change nothing."""
-
-    repeat_penalty: float = 1
-    presence_penalty: float = 0
-    frequency_penalty: float = 0
-    repeat_last_n: float = 0
-    first_counted: float = 0
-    """The presence and frequency penalties ignore the positions before this one."""
-    top_n_sigma: float = 0
-    top_k: float = 0
-    typical_p: float = 1
-    top_p: float = 1
-    min_p: float = 0
-    min_keep: float = 0
-    xtc_probability: float = 0
-    xtc_threshold: float = 1
-    chance_seed: float = 0
-    """With a position, this decides whether XTC acts there."""
-    temperature: float = 1
+_DEFAULTS = {name: setting.default for name, setting in SETTINGS.items()} | {
+    # The presence and frequency penalties ignore the positions before this one.
+    "first_counted": 0,
+    # With a position, this decides whether XTC acts there.
+    "chance_seed": 0,
+}
+StageSettings = cast(Any, namedtuple)(
+    "StageSettings", _DEFAULTS, defaults=_DEFAULTS.values()
+)
+"""The numbers that the kernels read."""
 
 
 class Ban(NamedTuple):
@@ -44,8 +33,23 @@ class Ban(NamedTuple):
 class SamplingPlan:
     stages: tuple[str, ...]
     """In order, each at most once, and only those that change something."""
-    settings: StageSettings = field(default_factory=StageSettings)
+    settings: Any = field(default_factory=StageSettings)
     dry: DrySettings | None = None
     bias: dict[int, float] = field(default_factory=dict)
     bans: tuple[Ban, ...] = ()
     """The bias stage applies these too."""
+    identity: int = 0
+    """Tells a request that comes back from a preemption from a new one."""
+
+    @property
+    def first_carried(self) -> float | None:
+        """The number that a stage carries from token to token, before the first.
+
+        Mirostat carries its bound on surprise, which is μ. Adaptive-p carries a moving
+        average of the chosen tokens' probabilities, which is llama.cpp's S / W.
+        """
+        if "mirostat" in self.stages:
+            return float(2 * self.settings.mirostat_tau)
+        if "adaptive_p" in self.stages:
+            return float(self.settings.adaptive_target)
+        return None

@@ -25,6 +25,7 @@ class DryProcessor(LogitsProcessor):
         history = req_states.all_token_ids.gpu
         slots, max_length = history.shape
         self._prompt_lengths = req_states.prompt_len.np
+        self._prefill_lengths = req_states.prefill_len.np
         # vLLM measures the free memory later, so its KV cache leaves room for these.
         self._mirror = HistoryMirror(history, device)
         self._stages = GpuStages(slots, max_length, req_states.vocab_size, device)
@@ -37,7 +38,8 @@ class DryProcessor(LogitsProcessor):
         prompt_length = int(self._prompt_lengths[req_idx])
         plan = parse_plan(sampling_params.extra_args, prompt_length)
         self._mirror.forget(req_idx)
-        self._stages.assign(req_idx, plan)
+        prefill_length = int(self._prefill_lengths[req_idx])
+        self._stages.assign(req_idx, plan, prompt_length, prefill_length)
         return plan is not None
 
     def apply(self, logits: Tensor, ctx: LogitsContext) -> Tensor:
@@ -51,3 +53,7 @@ class DryProcessor(LogitsProcessor):
             )
             self._stages.apply(logits, rows, ctx.idx_mapping_np)
         return logits
+
+    def accept(self, tokens: Tensor) -> None:
+        """Mirostat and adaptive-p learn from each token. Only our server calls this."""
+        self._stages.accept(tokens)

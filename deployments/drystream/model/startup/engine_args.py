@@ -16,7 +16,7 @@ from drystream.config import EngineConfig
 from drystream.config.engine_names import unknown_names
 from drystream.config.settings import has_cpu_build
 from drystream.core.messages import Json
-from drystream.core.sampling import INT32_MAX
+from drystream.core.stages import INT32_MAX
 from drystream.core.tokenizer_files import fetch_tokenizer
 from drystream.errors import ConfigError, show
 from drystream.model.cpu_build.startup import adapt_defaults

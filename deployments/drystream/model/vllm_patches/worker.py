@@ -14,6 +14,10 @@ class WorkerExtension:
     model_runner: Any
 
     def drystream_patch_runner(self) -> None:
+        # Imported late: the CPU build is not to load our Triton kernels.
+        from drystream.model.vllm_patches.drawn_tokens import report_drawn_tokens
+
+        report_drawn_tokens(self.model_runner)
         score_by_row(self.model_runner)
 
     def drystream_modules_in_use(self, adapter_id: int) -> dict[str, bool]:

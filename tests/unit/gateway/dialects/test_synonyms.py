@@ -51,10 +51,41 @@ def prepare(tiny):
             {"grammar": 'root ::= "a"'},
         ),
         ({"reasoning": {"max_tokens": 5}}, {"reasoning_budget": 5}),
-        ({"sampler_order": [6, 0, 1, 3, 4, 2, 5]}, {"samplers": "dekypmtsx"}),
+        (
+            {"sampler_order": [6, 0, 1, 3, 4, 2, 5]},
+            {
+                "samplers": "dry;penalties;top_k;top_a;typ_p;top_p;min_p;temp;"
+                "smoothing;top_n_sigma;xtc;adaptive_p"
+            },
+        ),
+        ({"mirostat_mode": 2, "mirostat": 2}, {"mirostat": 2}),
+        ({"mirostat": True}, {"mirostat": 2}),
+        (
+            {"min_temp": 0.5, "max_temp": 1.5, "temp_exponent": 2},
+            {"temperature": 1, "dynatemp_range": 0.5, "dynatemp_exponent": 2},
+        ),
+        (
+            {"dynatemp_mode": 1, "dynatemp_min": 0, "dynatemp_max": 3},
+            {"temperature": 1.5, "dynatemp_range": 1.5},
+        ),
+        (
+            {"dynamic_temperature": False, "dynatemp_high": 2, "temp": 0.5},
+            {"temperature": 0.5},
+        ),
+        (
+            {"samplers": "quadratic_sampling;top_k", "smoothing_factor": 1},
+            {"samplers": "smoothing;top_k", "smoothing_factor": 1},
+        ),
+        (
+            {"samplers": "temp;smoothing;top_k", "temperature_last": True},
+            {"samplers": "top_k;temp;smoothing"},
+        ),
         (
             {"sampler_priority": ["tfs", "top_p_top_k", "presence_penalty"]},
-            {"samplers": "kpedsymxt"},
+            {
+                "samplers": "top_k;top_p;penalties;dry;top_n_sigma;typ_p;top_a;min_p;"
+                "xtc;temp;smoothing;adaptive_p"
+            },
         ),
         ({"samplers": "tk", "temperature_last": True}, {"samplers": "kt"}),
         ({"samplers": "kt", "temperature_last": False}, {"samplers": "kt"}),
@@ -92,6 +123,23 @@ def test_temperature_moves_within_the_servers_own_order(prepare):
     assert not prepare({"temperature_last": False}, ChatRequest).jobs[0].llama_order
 
 
+@pytest.mark.parametrize(
+    ("schema", "fields", "defaults", "runs"),
+    [
+        (ChatRequest, {"adaptive_target": 0.5}, {}, True),
+        (LlamaRequest, {"adaptive_target": 0.5}, {}, False),
+        (LlamaRequest, {"adaptive_target": 0, "samplers": "at"}, {}, True),
+        (LlamaRequest, {}, {"adaptive_target": 0.5}, True),
+        (ChatRequest, {"adaptive_target": 1}, {}, False),
+        (ChatRequest, {"adaptive_target": 0, "sampler_priority": ["top_k"]}, {}, False),
+    ],
+)
+def test_when_adaptive_p_runs(prepare, schema, fields, defaults, runs):
+    (job,) = prepare(fields, schema, **defaults).jobs
+    assert job.sampling.running_stages() == ["adaptive_p"] * runs
+    assert job.llama_order or not runs
+
+
 def test_function_call_chooses_among_tools(prepare):
     tools = {"tools": [WEATHER]}
     named = {"type": "function", "function": {"name": "weather"}}
@@ -107,6 +155,8 @@ def test_function_call_chooses_among_tools(prepare):
     ("fields", "message"),
     [
         ({"dry_scope": "replyy"}, 'dry_scope: .*not "replyy"'),
+        ({"min_temp": 2, "max_temp": 1}, "min_temp: 2 is over the upper bound, 1"),
+        ({"smoothing_factor": 1, "smoothing_curve": 0.5}, "smoothing_curve: .*0.5"),
         ({"dry_trace": "verbose"}, 'dry_trace: .*not "verbose"'),
         ({"banned_strings": '["a", b]'}, "banned_strings: .* is not a JSON array"),
         ({"banned_strings": "a\nb"}, "banned_strings: .* has several lines"),

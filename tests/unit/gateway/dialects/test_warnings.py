@@ -7,7 +7,7 @@ import pytest
 
 from drystream.config import LiveConfig
 from drystream.core.messages import Request
-from drystream.core.sampling import LLAMA_ORDER, Sampling
+from drystream.core.sampling import EVERY_PLACE, Sampling
 from drystream.gateway.dialects.anthropic.request import MessagesRequest
 from drystream.gateway.dialects.llama.completion import LlamaRequest
 from drystream.gateway.dialects.openai.chat import ChatRequest
@@ -65,7 +65,14 @@ def prepare(tiny):
             '"options"',
             "move temperature to the top level",
         ),
-        ({"top_a": 0.2}, "top_a", "does not have that sampler"),
+        ({"tfs": 0.2}, "tfs", "does not have that sampler"),
+        ({"mirostat": 2, "dry_multiplier": 0.8}, "dry_multiplier", "mirostat replaces"),
+        ({"mirostat_mode": 1, "min_p": 0.1}, "min_p", "mirostat replaces"),
+        ({"mirostat_tau": 3}, "mirostat_tau", "mirostat is 0"),
+        ({"smoothing_curve": 2}, "smoothing_curve", "smoothing_factor is 0"),
+        ({"top_a": 0.2, "samplers": "t"}, "top_a", "samplers leaves out top_a"),
+        ({"adaptive_target": 0.5, "samplers": "t"}, "adaptive_target", "leaves out"),
+        ({"min_temp": 0.5, "max_temp": 2, "temp": 0.7}, "temp", "the bounds"),
         ({"think": False}, '"think"', "no such field"),
         ({"service_tier": "priority"}, "service_tier", "flex is the only tier"),
         ({"store": True}, "store", "does not support it"),
@@ -390,6 +397,14 @@ def test_leaving_out_the_settings_called_inert_changes_no_probability():
         "repeat_last_n": [0, 5],
         "dry_multiplier": [4],
         "dry_allowed_length": [1, 3],
+        "top_a": [0.9],
+        "dynatemp_range": [0.5],
+        "dynatemp_exponent": [2],
+        "smoothing_factor": [0.4],
+        "smoothing_curve": [5],
+        "adaptive_target": [-1, 0.3],
+        "mirostat": [0, 0, 1, 2],
+        "mirostat_tau": [1.5],
     }
 
     def probabilities(fields, logits, history):
@@ -397,16 +412,7 @@ def test_leaving_out_the_settings_called_inert_changes_no_probability():
         numbers = {
             name: value for name, value in sampling if name in StageSettings._fields
         }
-        switched_on = {
-            "top_k": sampling.top_k,
-            "top_n_sigma": sampling.top_n_sigma > 0,
-            "dry": sampling.uses_dry,
-        }
-        switched_on |= {
-            "xtc": sampling.xtc_threshold <= 0.5,
-            "penalties": sampling.repeat_last_n,
-        }
-        stages = [stage for stage in sampling.samplers if switched_on.get(stage, True)]
+        stages = sampling.running_stages()
         preset = plain_stages.Preset(stages, StageSettings(**numbers))
         preset.dry = sampling.model_dump()
         result = plain_stages.sampled_logits(logits, history, preset)
@@ -420,7 +426,7 @@ def test_leaving_out_the_settings_called_inert_changes_no_probability():
             for name, values in choices.items()
             if rng.random() < 0.4
         }
-        fields["samplers"] = rng.sample(LLAMA_ORDER, rng.randint(7, 9))
+        fields["samplers"] = rng.sample(EVERY_PLACE, rng.randint(9, 12))
         inert = inert_settings(Request([], fields), Sampling(**fields), Sampling(), [])
         rest = {name: value for name, value in fields.items() if name not in inert}
         logits = np.array(

@@ -27,7 +27,7 @@ from drystream.gateway.dialects.common.tools import (
     tool_fields,
 )
 from drystream.gateway.dialects.fields.base import Fields, Lack, TypedFields
-from drystream.gateway.dialects.fields.chat import ChatFields
+from drystream.gateway.dialects.fields.chat import ChatFields, ends_in_assistant_text
 from drystream.gateway.dialects.fields.output_format import OutputFormat
 from drystream.gateway.dialects.fields.thinking import Effort
 from drystream.gateway.output.warning import ReplyWarning
@@ -212,8 +212,7 @@ class MessagesRequest(ChatFields):
 
     def to_chat(self) -> Chat:
         messages = self._template_messages()
-        last = messages[-1]
-        is_prefill = last["role"] == "assistant" and "tool_calls" not in last
+        is_prefill = ends_in_assistant_text(messages)
 
         mode = _TOOL_MODES[self.tool_choice.type]
         required_tool = None

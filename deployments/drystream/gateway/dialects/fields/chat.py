@@ -12,6 +12,10 @@ from drystream.gateway.dialects.fields.generation import GenerationFields
 from drystream.gateway.dialects.fields.synonyms import SYNONYMS
 
 
+def ends_in_assistant_text(messages: list[Json]) -> bool:
+    return messages[-1]["role"] == "assistant" and "tool_calls" not in messages[-1]
+
+
 class ChatFields(GenerationFields):
     synonyms = SYNONYMS | {"include_reasoning": ("reasoning.exclude",)}
 

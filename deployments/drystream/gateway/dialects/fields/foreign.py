@@ -27,16 +27,7 @@ HARMLESS = frozenset(" ".join(_HARMLESS_BY_PURPOSE.values()).split())
 # In these tables, each key has the values at which it asks for nothing. For a setting
 # that only tunes a sampler, those include its usual defaults.
 _SAMPLERS: dict[str, tuple[Any, ...]] = {
-    "adaptive_decay": (0, 0.9),
     "cfg_scale": (1,),
-    "dynamic_temperature": (False,),
-    "dynatemp": (False,),
-    "dynatemp_exponent": (1,),
-    "dynatemp_high": (0, 1, 2),
-    "dynatemp_low": (0, 1),
-    "dynatemp_max": (0, 1, 2),
-    "dynatemp_min": (0, 1),
-    "dynatemp_mode": (False,),
     "early_stopping": (False,),
     "encoder_rep_pen": (1,),
     "encoder_repetition_penalty": (1,),
@@ -44,10 +35,6 @@ _SAMPLERS: dict[str, tuple[Any, ...]] = {
     "eta_cutoff": (0,),
     "guidance_scale": (1,),
     "length_penalty": (1,),
-    "max_temp": (0, 1, 2),
-    "min_temp": (0, 1),
-    "mirostat_eta": (0, 0.1),
-    "mirostat_tau": (0, 5),
     "negative_prompt": (),
     "no_repeat_ngram_size": (0,),
     "num_beams": (1,),
@@ -58,11 +45,8 @@ _SAMPLERS: dict[str, tuple[Any, ...]] = {
     "rep_pen_slope": (0, 1),
     "repetition_decay": (0,),
     "skew": (0,),
-    "smoothing_curve": (1,),
-    "smoothing_factor": (0,),
     "tfs": (1,),
     "tfs_z": (1,),
-    "top_a": (0,),
 }
 _KEEP_EVERY_THOUGHT = {"type": "clear_thinking_20251015", "keep": "all"}
 _FEATURES: dict[str, tuple[Any, ...]] = {
@@ -112,12 +96,10 @@ LACKING = {
 
 # A reply without one of these would be of no use to the client.
 REFUSED: dict[str, tuple[Any, ...]] = {
-    "adaptive_target": (-1, -0.01),
     "allowed_token_ids": ([],),
     "audio": ({},),
     "best_of": (1,),
     "chat_template": ("",),
-    "dynatemp_range": (0,),
     "echo": (False,),
     "functions": ([],),
     "grammar_lazy": (False,),
@@ -129,8 +111,6 @@ REFUSED: dict[str, tuple[Any, ...]] = {
     "include_stop_str_in_output": (False,),
     "lora": ([],),
     "mcp_servers": ([],),
-    "mirostat": (0,),
-    "mirostat_mode": (0,),
     "modalities": (["text"], []),
     "n_indent": (0,),
     "prompt_embeds": ([],),

@@ -18,11 +18,11 @@ from drystream.core.sampling import (
     Positive,
     Priority,
     Sampling,
-    Stage,
 )
 from drystream.errors import RequestError, refuse, show
 from drystream.gateway.dialects.fields import foreign
 from drystream.gateway.dialects.fields.base import Fields, Lack, declared_keys
+from drystream.gateway.dialects.fields.dynatemp import DynatempBounds
 from drystream.gateway.dialects.fields.forms import (
     Breakers,
     Gbnf,
@@ -91,7 +91,7 @@ class RepetitionDetection(Fields):
         return CycleLimit(self.min_count, shortest, self.max_pattern_size)
 
 
-class GenerationFields(Sampling, ThinkingFields, BodyFields):
+class GenerationFields(Sampling, DynatempBounds, ThinkingFields, BodyFields):
     """The sampling, DRY and stop fields. Each route adds its prompt or its messages."""
 
     harmless = foreign.HARMLESS
@@ -165,6 +165,8 @@ class GenerationFields(Sampling, ThinkingFields, BodyFields):
         # SillyTavern sends both of these, even when its boxes for them are empty.
         if body.get("json_schema") == {} and "grammar" in body:
             del body["json_schema"]
+        if isinstance(body.get("mirostat"), bool):  # TabbyAPI's switch for version 2
+            body["mirostat"] = 2 if body["mirostat"] else body.get("mirostat_mode", 0)
         merge_synonyms(body, cls, cls.synonyms)
         return body
 
@@ -192,6 +194,9 @@ class GenerationFields(Sampling, ThinkingFields, BodyFields):
         """
         if "temperature" in inert and not self.do_sample:
             inert = inert | {"do_sample": inert["temperature"]}
+        if "dynatemp_range" in inert and self._from_bounds:
+            bounds = ("dynatemp_low", "dynatemp_high")
+            inert = inert | dict.fromkeys(bounds, inert["dynatemp_range"])
         warnings = []
         for field, reason in (inert | dict(self._inert_fields())).items():
             if names := self.as_sent(field):
@@ -204,6 +209,7 @@ class GenerationFields(Sampling, ThinkingFields, BodyFields):
         for field, order in self._orders.items():
             if order != self._orders[chosen]:
                 yield field, f"{chosen} gives the order"
+        yield from self._overruled_by_bounds(self.overrides())
         if not self.do_sample and self.temperature not in (0, 1):
             yield "temperature", "do_sample is false"
         if self.service_tier not in _TIERS:
@@ -218,7 +224,7 @@ class GenerationFields(Sampling, ThinkingFields, BodyFields):
         return ()
 
     @cached_property
-    def _orders(self) -> dict[str, list[Stage]]:
+    def _orders(self) -> dict[str, list[str]]:
         """The orders of the stages that were sent. The first one applies."""
         orders = {}
         if "samplers" in self.model_fields_set:
@@ -230,11 +236,13 @@ class GenerationFields(Sampling, ThinkingFields, BodyFields):
         return orders
 
     def _sampling(self) -> Json:
-        sampling = self.overrides()
+        sampling = self.overrides() | self._from_bounds
         if self._orders:
             sampling["samplers"] = next(iter(self._orders.values()))
         if not self.do_sample:
-            sampling["temperature"] = 0.0
+            sampling |= {"temperature": 0.0, "dynatemp_range": 0.0}
+        if self.sampler_priority and self.adaptive_target == 0:
+            sampling["adaptive_target"] = -1.0  # off, in text-generation-webui
         return sampling
 
     def _formats(self) -> dict[str, OutputFormat]:

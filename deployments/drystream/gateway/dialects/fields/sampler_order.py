@@ -6,29 +6,29 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from drystream.config.syntax.lists import as_list
-from drystream.core.sampling import LLAMA_ORDER, StageOrder
+from drystream.core.sampling import EVERY_PLACE, StageOrder
 from drystream.errors import show
 
-# KoboldCpp's numbers. It runs min-p with top-p, and top-n-sigma with temperature.
+# KoboldCpp's numbers, some of which stand for several stages.
 _KOBOLD_STAGES = [
     ["top_k"],
     ["top_a"],
     ["top_p", "min_p"],
     ["tfs"],
     ["typ_p"],
-    ["temperature", "top_n_sigma"],
+    ["temperature", "smoothing", "top_n_sigma"],
     ["penalties"],
 ]
 
 
 def _from_kobold(numbers: object) -> list[str]:
-    """It has no numbers for DRY, which it runs first, or for XTC, which is last."""
+    """It has no numbers for DRY, which it runs first, or for the last two."""
     stages = []
     for number in as_list(numbers):
         if type(number) is not int or not 0 <= number < len(_KOBOLD_STAGES):
             raise ValueError(f"{show(number)} is not a stage's number, from 0 to 6")
         stages += _KOBOLD_STAGES[number]
-    return ["dry", *stages, "xtc"] if stages else []
+    return ["dry", *stages, "xtc", "adaptive_p"] if stages else []
 
 
 def _from_priority(names: object) -> list[object]:
@@ -38,7 +38,7 @@ def _from_priority(names: object) -> list[object]:
     stages: list[object] = []
     for name in as_list(names):
         stages += ["top_k", "top_p"] if name == "top_p_top_k" else [name]
-    return [*stages, *LLAMA_ORDER] if stages else []
+    return [*stages, *EVERY_PLACE] if stages else []
 
 
 KoboldOrder = Annotated[StageOrder, BeforeValidator(_from_kobold, list[int])]

@@ -10,6 +10,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from drystream.config.syntax.lists import as_list
 from drystream.core.messages import Json
+from drystream.core.stages import SETTINGS
 from drystream.errors import refuse, show
 from drystream.gateway.http.validation import refusal_of
 
@@ -28,14 +29,10 @@ SYNONYMS: Synonyms = {
     "min_tokens": ("min_length",),
     "n": ("n_cmpl",),
     "seed": ("sampler_seed", "random_seed"),
-    "temperature": ("temp",),
-    "typical_p": ("typical", "typ_p"),
-    "top_n_sigma": ("nsigma",),
-    "repeat_penalty": ("repetition_penalty", "rep_pen"),
-    "presence_penalty": ("presence_pen",),
-    "frequency_penalty": ("freq_pen",),
-    "repeat_last_n": ("rep_pen_range", "repetition_penalty_range", "penalty_range"),
-    "dry_penalty_last_n": ("dry_range",),
+    **{name: each.synonyms for name, each in SETTINGS.items() if each.synonyms},
+    "dynamic_temperature": ("dynatemp", "dynatemp_mode"),
+    "dynatemp_low": ("min_temp", "dynatemp_min"),
+    "dynatemp_high": ("max_temp", "dynatemp_max"),
     "dry_sequence_breakers": ("dry_sequence_breaker_text",),
     "stop": ("stopping_strings", "stop_sequences"),
     "stop_token_ids": ("additional_stop_token_ids",),

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, StrictBool
 
 from drystream.core.messages import EFFORTS, Json
-from drystream.core.sampling import INT32_MAX, Integer
+from drystream.core.sampling import Integer
+from drystream.core.stages import INT32_MAX
 from drystream.errors import show
 from drystream.gateway.dialects.fields.base import Fields, Lack
 

@@ -19,7 +19,7 @@ from drystream.gateway.dialects.common.tools import (
     tool_fields,
 )
 from drystream.gateway.dialects.common.wire import event, respond
-from drystream.gateway.dialects.fields.chat import ChatFields
+from drystream.gateway.dialects.fields.chat import ChatFields, ends_in_assistant_text
 from drystream.gateway.dialects.fields.generation import MOST_LOGPROBS
 from drystream.gateway.dialects.openai.base import OpenAIWriter
 from drystream.gateway.dialects.openai.messages import Message
@@ -54,7 +54,9 @@ class ChatRequest(ChatFields):
         "auto", description="The older form of tool_choice."
     )
     add_generation_prompt: bool = True
-    continue_final_message: bool = False
+    continue_final_message: bool | None = Field(
+        None, description="Absent leaves it to the server's prefill_assistant."
+    )
     logprobs: bool = False
     top_logprobs: Integer = Field(0, ge=0, le=MOST_LOGPROBS)
 
@@ -62,13 +64,18 @@ class ChatRequest(ChatFields):
         if self.functions and self.tools:
             raise refuse("functions", "it cannot be combined with tools")
         tools = [tool.for_model() for tool in self.tools or self.functions]
+        messages = [message.for_template() for message in self.messages]
+        is_undecided = (
+            self.continue_final_message is None and self.add_generation_prompt
+        )
         return self._chat(
-            [message.for_template() for message in self.messages],
+            messages,
             **tool_fields(tools, self._tool_choice()),
             # The older form of a reply has room for one call.
             parallel_tool_calls=self.parallel_tool_calls and not self.functions,
             add_generation_prompt=self.add_generation_prompt,
-            continue_final_message=self.continue_final_message,
+            continue_final_message=bool(self.continue_final_message),
+            may_prefill=is_undecided and ends_in_assistant_text(messages),
         )
 
     def _tool_choice(self) -> ToolChoice:

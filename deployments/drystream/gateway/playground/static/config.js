@@ -1,7 +1,8 @@
 // The settings of the side with DRY, as a config file.
 
 import { UNPRINTABLE } from "./clipboard.js";
-import { startingValues, withDryStage } from "./requests.js";
+import { startingValues, withAdaptiveStage, withDryStage } from "./requests.js";
+import { STAGE_CONTROLS } from "./stages.js";
 
 // The page has no control for these, so they stay as the server has them.
 const UNCONTROLLED = [
@@ -10,16 +11,8 @@ const UNCONTROLLED = [
   "reasoning_format",
   "min_keep",
 ];
-// Setting one of these at all puts the samplers in llama.cpp's order.
-const LLAMA_SETTINGS = [
-  "samplers",
-  "min_keep",
-  "repeat_last_n",
-  "typical_p",
-  "top_n_sigma",
-  "xtc_probability",
-  "xtc_threshold",
-];
+// Setting some of these at all puts the samplers in llama.cpp's order.
+const LLAMA_SETTINGS = ["samplers", "min_keep", ...STAGE_CONTROLS.map((x) => x.name)];
 const PART_OF_A_CHARACTER = /\\x[89a-f][0-9a-f]/;
 
 /**
@@ -31,7 +24,7 @@ export function configText({ settings, breakers, defaults, fields }) {
   for (const name of UNCONTROLLED) {
     config[name] = defaults[name];
   }
-  config.samplers = withDryStage(defaults.samplers);
+  config.samplers = withDryStage(withAdaptiveStage(defaults.samplers, settings));
   for (const name of LLAMA_SETTINGS) {
     if (JSON.stringify(config[name]) === JSON.stringify(fields[name].default)) {
       delete config[name];

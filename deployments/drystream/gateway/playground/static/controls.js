@@ -3,6 +3,7 @@
 
 import { checkSettings } from "./api.js";
 import { byId, element } from "./dom.js";
+import { STAGE_CONTROLS } from "./stages.js";
 
 // Grouped by the ID of the element that holds them. A slider covers the usual values,
 // and the box beside it takes any.
@@ -40,13 +41,7 @@ const CONTROLS = {
     { name: "presence_penalty", label: "Presence penalty" },
     { name: "frequency_penalty", label: "Frequency penalty" },
   ],
-  "llama-controls": [
-    { name: "repeat_last_n", label: "Penalty window" },
-    { name: "typical_p", label: "Typical-p" },
-    { name: "top_n_sigma", label: "Top-n-sigma" },
-    { name: "xtc_probability", label: "XTC probability" },
-    { name: "xtc_threshold", label: "XTC threshold" },
-  ],
+  "llama-controls": STAGE_CONTROLS,
 };
 
 const rows = new Map();

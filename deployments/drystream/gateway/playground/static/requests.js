@@ -36,8 +36,12 @@ export function buildRequests(prompt, settings, defaults) {
   if (common.messages && defaults.reasoning_format === "none") {
     common.reasoning_format = "auto";
   }
-  if (!defaults.samplers.includes("dry")) {
-    dry.samplers = withDryStage(defaults.samplers);
+  const stages = withAdaptiveStage(defaults.samplers, settings);
+  if (stages !== defaults.samplers) {
+    common.samplers = stages;
+  }
+  if (!stages.includes("dry")) {
+    dry.samplers = withDryStage(stages);
   }
   return {
     off: { route: prompt.route, body: { ...common, dry_multiplier: 0 } },
@@ -59,4 +63,9 @@ export function withDryStage(stages) {
   }
   const afterPenalties = stages.indexOf("penalties") + 1;
   return stages.toSpliced(afterPenalties, 0, "dry");
+}
+
+export function withAdaptiveStage(stages, settings) {
+  const isMissing = settings.adaptive_target >= 0 && !stages.includes("adaptive_p");
+  return isMissing ? [...stages, "adaptive_p"] : stages;
 }

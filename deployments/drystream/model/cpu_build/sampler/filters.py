@@ -1,23 +1,26 @@
-"""llama.cpp's filters for one row of logits on the host, compiled with Numba.
+"""The filters for one row of logits on the host, compiled with Numba.
 
 `sampler/radius.py` explains the method. Here the candidates are the front of the row.
+This is one file, since Numba's cache of a function goes stale if it calls into another.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import float32, int32, njit
-from numpy.typing import NDArray
 
-from drystream.model.cpu_build.sampler.history_matrix import Ints
+from drystream.core.stages import GREEDY_BELOW
+from drystream.model.cpu_build.sampler.history_matrix import Floats, Ints
+from drystream.model.sampler import adaptive
 from drystream.model.sampler import radius as radii
 from drystream.model.sampler.phases import Code
-from drystream.model.sampler.plan import GREEDY_BELOW
-
-Floats = NDArray[np.float32]
 
 # Sums may be reordered, so that they are vectorised. Infinities keep their meaning.
 _compiled = njit(cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+
+# The first trials step outwards by these nats, since a near one shortens the list.
+_GUESS_STEP = 4.0
+_LAST_GUESS = 16.0
 
 
 class _Candidates(NamedTuple):
@@ -35,25 +38,41 @@ def filter_row(
     codes: Ints,
     settings: Any,
     position: int,
+    carried: float,
     tokens: Ints,
     weights: Floats,
-) -> None:
-    """`tokens` and `weights` are scratch space of the row's length."""
+) -> int:
+    """`tokens` and `weights` are scratch space of the row's length.
+
+    Returns how many candidates are left at their front, in the order of the tokens.
+    After a stage that carries a number, the weights are those that it learns from.
+    """
     for token in range(len(tokens)):
         tokens[token] = token
         weights[token] = 0
     candidates = _Candidates(logits, tokens, weights)
     for code in codes:
+        if code == Code.END:
+            break
         if code == Code.XTC:
             chance = _chance(int(settings.chance_seed), position)
             if chance < settings.xtc_probability:
                 _exclude_top_choices(candidates, settings)
-        elif code == Code.TEMPERATURE and settings.temperature >= GREEDY_BELOW:
-            _divide(candidates.logits, float32(settings.temperature))
-        elif code != Code.END:
+        elif code == Code.TEMPERATURE:
+            candidates = _scale(candidates, settings.temperature)
+        elif code == Code.DYNATEMP:
+            candidates = _scale(candidates, _dynamic_temperature(candidates, settings))
+        elif code == Code.SMOOTHING:
+            _smooth(candidates.logits, settings)
+        elif code == Code.ADAPTIVE_P:
+            _adapt(candidates, settings, carried)
+        elif code == Code.MIROSTAT:
+            candidates = _mirostat(candidates, settings, carried)
+        elif code < Code.PAUSE:
             candidates = _truncate(candidates, code, settings)
     if len(candidates.logits) < len(logits):
         _put_back(candidates, logits)
+    return len(candidates.logits)
 
 
 @_compiled
@@ -62,7 +81,7 @@ def _truncate(candidates: _Candidates, code: int, settings: Any) -> _Candidates:
     centre = best
     radius = radii.NONE
     count = max(int(settings.min_keep), 1)
-    mass = float32(0)
+    mass = 0.0
     if code == Code.TOP_N_SIGMA:
         radius = _bits(settings.top_n_sigma * _deviation(candidates.logits, alive))
         count = 1
@@ -71,16 +90,104 @@ def _truncate(candidates: _Candidates, code: int, settings: Any) -> _Candidates:
     elif code == Code.TYP_P:
         total = _weigh(candidates, best)
         # A token's surprise differs from the entropy as its logit does from the mean.
-        centre = _weighted_mean(candidates, best, total)
+        centre = float32(best + _mean_gap(candidates, best, total))
         # Unlike top-p, typical must pass its mass, not just reach it.
         mass = _value(_bits(float32(settings.typical_p) * total) + 1)
     elif code == Code.TOP_P:
         mass = float32(settings.top_p) * _weigh(candidates, best)
+    elif code == Code.TOP_A:
+        radius = _bits(np.log(_weigh(candidates, best) / settings.top_a))
     elif code == Code.MIN_P:
         radius = _bits(np.log(settings.min_p))
-    else:  # a temperature of 0
-        count = 1
     return _keep_nearest(candidates, alive, centre, radius, min(count, alive), mass)
+
+
+@_compiled
+def _scale(candidates: _Candidates, temperature: float) -> _Candidates:
+    logits = candidates.logits
+    if temperature >= GREEDY_BELOW:
+        for index in range(len(logits)):
+            logits[index] /= float32(temperature)
+        return candidates
+    best, alive = _best_and_count(logits)
+    return _keep_nearest(candidates, alive, best, radii.NONE, min(1, alive), 0.0)
+
+
+@_compiled
+def _dynamic_temperature(candidates: _Candidates, settings: Any) -> float:
+    best, alive = _best_and_count(candidates.logits)
+    if alive <= 1:
+        return 1.0
+    total = _weigh(candidates, best)
+    entropy = np.log(total) - _mean_gap(candidates, best, total)
+    low = max(settings.temperature - settings.dynatemp_range, 0.0)
+    high = settings.temperature + settings.dynatemp_range
+    share = (entropy / np.log(alive)) ** settings.dynatemp_exponent
+    return float(low + (high - low) * share)
+
+
+@_compiled
+def _smooth(logits: Floats, settings: Any) -> None:
+    best, _ = _best_and_count(logits)
+    factor = settings.smoothing_factor
+    curve = settings.smoothing_curve
+    for index in range(len(logits)):
+        gap = np.float64(logits[index]) - best
+        bend = ((curve - 1) * gap + curve - 3) / 2
+        smoothed = best + factor * gap * gap * bend
+        logits[index] = smoothed if logits[index] > -np.inf else -np.inf
+
+
+@_compiled
+def _adapt(candidates: _Candidates, settings: Any, average: float) -> None:
+    logits, _, weights = candidates
+    best, _ = _best_and_count(logits)
+    total = _weigh(candidates, best)
+    target = float32(min(max(2 * settings.adaptive_target - average, 0.0), 1.0))
+    for index in range(len(logits)):
+        distance = abs(weights[index] / total - target) / float32(adaptive.WIDTH)
+        drop = float32(adaptive.SHARPNESS) * distance**2 / (float32(1) + distance)
+        logits[index] = -drop if logits[index] > -np.inf else logits[index]
+
+
+@_compiled
+def _mirostat(candidates: _Candidates, settings: Any, mu: float) -> _Candidates:
+    best, alive = _best_and_count(candidates.logits)
+    total = _weigh(candidates, best)
+    radius = radii.NONE
+    count = 1
+    if settings.mirostat == 2:
+        nats = mu * np.log(2) - np.log(total)
+        if nats >= 0:
+            radius = _bits(nats)
+    else:
+        slope = _zipf_slope(candidates.logits, alive)
+        excess = slope - 1
+        scale = excess / (1 - len(candidates.logits) ** -excess)
+        top_k = np.exp((np.log(scale) + mu * np.log(2)) / slope)
+        if top_k >= 1:
+            count = int(min(top_k, alive))
+    return _keep_nearest(candidates, alive, best, radius, min(count, alive), 0.0)
+
+
+@_compiled
+def _zipf_slope(logits: Floats, alive: int) -> float:
+    """Mirostat 1 fits Zipf's law to the best tokens, by least squares."""
+    ranked = np.full(adaptive.MIROSTAT_SAMPLE, -np.inf, np.float32)
+    for logit in logits:
+        if logit > ranked[-1]:
+            rank = len(ranked) - 1
+            while rank and ranked[rank - 1] < logit:
+                ranked[rank] = ranked[rank - 1]
+                rank -= 1
+            ranked[rank] = logit
+    products = 0.0
+    squares = 0.0
+    for rank in range(1, min(alive, len(ranked))):
+        step = np.log(1 + 1 / rank)
+        products += step * (ranked[rank - 1] - ranked[rank])
+        squares += step * step
+    return products / squares
 
 
 @_compiled
@@ -122,8 +229,8 @@ def _keep_nearest(
 @_compiled
 def _next_trial(inner: int, outer: int) -> int:
     reached = _value(max(inner, 0))
-    if outer == radii.LARGEST and reached < radii.LAST_GUESS:
-        return _bits(reached + radii.GUESS_STEP)
+    if outer == radii.LARGEST and reached < _LAST_GUESS:
+        return _bits(reached + _GUESS_STEP)
     return inner + (outer - inner) // 2
 
 
@@ -207,20 +314,14 @@ def _scramble(bits: int) -> int:
 
 
 @_compiled
-def _divide(logits: Floats, temperature: float) -> None:
-    for index in range(len(logits)):
-        logits[index] /= temperature
-
-
-@_compiled
 def _put_back(candidates: _Candidates, row: Floats) -> None:
-    """Returns each logit from the front of the row to its token's place."""
-    logits, tokens, saved = candidates
-    for index in range(len(logits)):
-        saved[index] = logits[index]
-    row[:] = -np.inf
-    for index in range(len(saved)):
-        row[tokens[index]] = saved[index]
+    """Moves each logit from the front of the row to its token's place, last first."""
+    count = len(candidates.logits)
+    row[count:] = -np.inf
+    for index in range(count - 1, -1, -1):
+        logit = row[index]
+        row[index] = -np.inf
+        row[candidates.tokens[index]] = logit
 
 
 @_compiled
@@ -260,13 +361,14 @@ def _weigh(candidates: _Candidates, best: float) -> float:
 
 
 @_compiled
-def _weighted_mean(candidates: _Candidates, best: float, total: float) -> float:
+def _mean_gap(candidates: _Candidates, best: float, total: float) -> float:
+    """The gap to the best logit, which is at most 0, averaged by the weights."""
     logits, _, weights = candidates
     moment = 0.0
     for index in range(len(logits)):
         share = weights[index] * (logits[index] - best)
         moment += share if weights[index] > 0 else float32(0)
-    return float32(best + moment / total)
+    return moment / total
 
 
 @njit(cache=True, fastmath={"contract"})

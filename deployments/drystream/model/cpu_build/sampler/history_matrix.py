@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int32]
+Floats = NDArray[np.float32]
 
 
 class Histories:
@@ -23,6 +24,9 @@ class Histories:
     def release(self, row: int) -> None:
         self._outputs.pop(row, None)
         self.lengths[row] = 0
+
+    def of(self, row: int) -> Ints:
+        return self.tokens[row, : self.lengths[row]]
 
     def sync(self) -> None:
         # For one element, a memoryview is far cheaper than NumPy's indexing.

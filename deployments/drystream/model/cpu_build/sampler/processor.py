@@ -13,6 +13,7 @@ from vllm.config import VllmConfig
 from vllm.v1.sample.logits_processor import BatchUpdate, LogitsProcessor
 from vllm.v1.sample.logits_processor.builtin import process_dict_updates
 
+from drystream.model.cpu_build.sampler.carrying import Carry
 from drystream.model.cpu_build.sampler.history_matrix import Histories, Ints
 from drystream.model.sampler.extra_args import parse_plan
 from drystream.model.sampler.plan import SamplingPlan
@@ -24,6 +25,7 @@ class _Request:
     prompt: Ints
     output: list[int]
     repeat_penalty: float
+    carry: Carry | None
 
 
 def _admit(
@@ -33,7 +35,10 @@ def _admit(
     plan = parse_plan(params.extra_args, len(prompt))
     if plan is None:
         return None
-    return _Request(plan, np.array(prompt, np.int32), output, params.repetition_penalty)
+    # vLLM admits a request again after each pause, with the same `params`.
+    carry = vars(params).setdefault("drystream_carry", Carry.of(plan))
+    tokens = np.array(prompt, np.int32)
+    return _Request(plan, tokens, output, params.repetition_penalty, carry)
 
 
 class DryProcessorV1(LogitsProcessor):
@@ -72,7 +77,9 @@ class DryProcessorV1(LogitsProcessor):
     def _assign(self, row: int, request: _Request | None) -> None:
         if request:
             self._histories.assign(row, request.prompt, request.output)
-            self._stages.assign(row, request.plan, request.repeat_penalty)
+            self._stages.assign(
+                row, request.plan, request.repeat_penalty, request.carry
+            )
         else:
             self._histories.release(row)
             self._stages.assign(row, None)

@@ -6,9 +6,10 @@ import numpy as np
 from numba import njit
 from torch import Tensor
 
+from drystream.model.cpu_build.sampler.carrying import Carry
 from drystream.model.cpu_build.sampler.dry import CpuDry
-from drystream.model.cpu_build.sampler.filters import Floats, filter_row
-from drystream.model.cpu_build.sampler.history_matrix import Histories, Ints
+from drystream.model.cpu_build.sampler.filters import filter_row
+from drystream.model.cpu_build.sampler.history_matrix import Floats, Histories, Ints
 from drystream.model.sampler.phases import PHASES, Biases, PhaseTable, Slots
 from drystream.model.sampler.plan import SamplingPlan
 
@@ -21,7 +22,8 @@ class CpuStages:
         self._table = PhaseTable(rows)
         self._dry = CpuDry(histories, vocabulary_size)
         self._biases: dict[int, Biases] = {}
-        self._later_penalties = np.ones(rows, np.float32)
+        self._carries: dict[int, Carry | None] = {}
+        self._phases: dict[int, list[tuple[int, Slots]]] = {}
         self._occurrences = np.zeros(vocabulary_size, np.int32)
         self._token_scratch = np.zeros(vocabulary_size, np.int32)
         self._weight_scratch = np.zeros(vocabulary_size, np.float32)
@@ -31,27 +33,26 @@ class CpuStages:
         self._filter(unused, 0, 0)
 
     def assign(
-        self, row: int, plan: SamplingPlan | None, later_repeat_penalty: float = 1
+        self,
+        row: int,
+        plan: SamplingPlan | None,
+        later_repeat_penalty: float = 1,
+        carry: Carry | None = None,
     ) -> None:
-        """The V1 runner applies its repeat penalty after us, and it belongs before DRY.
-
-        It scales every token that DRY penalises, so we store the logit that it will
-        turn into the right one.
-        """
         self._table.assign(row, plan)
-        if plan is None:
-            self._dry.assign(row, None)
-            return
-        self._dry.assign(row, plan.dry)
-        self._later_penalties[row] = later_repeat_penalty
-        if "bias" in plan.stages:
+        self._phases.clear()
+        self._dry.assign(row, plan.dry if plan else None, later_repeat_penalty)
+        self._carries[row] = carry
+        if plan and "bias" in plan.stages:
             self._biases[row] = Biases.of(plan, self._vocabulary_size)
 
     def apply(self, tensor: Tensor) -> None:
         logits = tensor.numpy()
-        for phase, rows in self._table.phases(np.arange(len(logits))):
+        if len(logits) not in self._phases:
+            self._phases[len(logits)] = self._table.phases(np.arange(len(logits)))
+        for phase, rows in self._phases[len(logits)]:
             if PHASES[phase] == "dry":
-                self._apply_dry(logits, rows)
+                self._dry.apply(logits, rows)
                 continue
             for row in rows.tolist():
                 if PHASES[phase] == "bias":
@@ -67,31 +68,23 @@ class CpuStages:
         np.add.at(logits, tokens[due], amounts[due])  # a token may have several entries
 
     def _penalise(self, logits: Floats, row: int) -> None:
-        history = self._histories.tokens[row, : self._histories.lengths[row]]
+        history = self._histories.of(row)
         settings = self._table.settings[row]
         _penalise_repeats(logits, history, settings, self._occurrences)
 
     def _filter(self, logits: Floats, row: int, phase: int) -> None:
         codes = self._table.codes[phase, row]
         settings = self._table.settings[row]
-        position = int(self._histories.lengths[row])
-        scratch = (self._token_scratch, self._weight_scratch)
-        filter_row(logits, codes, settings, position, *scratch)
-
-    def _apply_dry(self, logits: Floats, rows: Slots) -> None:
-        repeats = self._dry.penalties(rows)
-        repeat_rows = repeats["row"].astype(int)
-        tokens = repeats["token"].astype(int)
-        penalties = repeats["penalty"].astype(np.float32)
-        later = self._later_penalties[repeat_rows]
-        lowered = _scale(logits[repeat_rows, tokens], later) - penalties
-        logits[repeat_rows, tokens] = _scale(lowered, 1 / later)
-
-
-def _scale(logits: Floats, penalties: Floats) -> Floats:
-    """Applies a repeat penalty to each logit."""
-    with np.errstate(over="ignore"):
-        return np.where(logits > 0, logits / penalties, logits * penalties)
+        history = self._histories.of(row)
+        carry = self._carries.get(row)
+        number = float(carry.number_after(history)) if carry else 0.0
+        tokens = self._token_scratch
+        weights = self._weight_scratch
+        left = filter_row(
+            logits, codes, settings, len(history), number, tokens, weights
+        )
+        if carry:  # its stage is in the last phase, whose offer stands
+            carry.offer(len(history), tokens[:left], weights[:left])
 
 
 @njit(cache=True)

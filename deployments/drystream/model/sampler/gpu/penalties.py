@@ -9,17 +9,11 @@ from drystream.model.sampler.gpu.history_mirror import RowHistories
 from drystream.model.sampler.gpu.phase_columns import (
     CODES_PER_SLOT,
     SETTINGS_PER_SLOT,
-    column,
+    setting,
 )
 
 _BLOCK = 1024
 _PROGRAMS = 64  # each needs a counter for every token of the vocabulary
-
-_REPEAT = column("repeat_penalty")
-_PRESENCE = column("presence_penalty")
-_FREQUENCY = column("frequency_penalty")
-_LAST_N = column("repeat_last_n")
-_FIRST_COUNTED = column("first_counted")
 
 
 class GpuPenalties:
@@ -95,9 +89,9 @@ def _penalise_row(
     In between, a token has 2 there for each occurrence that counts, and its lowest bit
     set if it has any that does not.
     """
-    last_n = tl.load(settings + _LAST_N).to(tl.int32)
+    last_n = setting(settings, "repeat_last_n").to(tl.int32)
     first = tl.where(last_n < 0, 0, tl.maximum(length - last_n, 0))
-    first_counted = tl.load(settings + _FIRST_COUNTED).to(tl.int32)
+    first_counted = setting(settings, "first_counted").to(tl.int32)
     start = first
     while start < length:
         position = start + tl.arange(0, BLOCK)
@@ -109,9 +103,9 @@ def _penalise_row(
         start += BLOCK
     tl.debug_barrier()
 
-    repeat = tl.load(settings + _REPEAT).to(tl.float32)
-    presence = tl.load(settings + _PRESENCE).to(tl.float32)
-    frequency = tl.load(settings + _FREQUENCY).to(tl.float32)
+    repeat = setting(settings, "repeat_penalty").to(tl.float32)
+    presence = setting(settings, "presence_penalty").to(tl.float32)
+    frequency = setting(settings, "frequency_penalty").to(tl.float32)
     start = first
     while start < length:
         position = start + tl.arange(0, BLOCK)

@@ -1,9 +1,8 @@
 """Runs each request's stages over logits on a device.
 
-A phase is one launch, whatever the batch, and nothing waits for the device. Each kernel
-gives a row to one program, and a program takes row after row. So scratch space is for a
-fixed number of programs, and all of it is allocated at the start, before vLLM sizes its
-KV cache. These modules need only torch, Triton and NumPy.
+Nothing waits for the device. Scratch space is for a fixed number of rows, and more take
+turns. So all of it is allocated at the start, before vLLM sizes its KV cache. These
+modules need only torch, Triton and NumPy.
 """
 
 import numpy as np
@@ -14,7 +13,8 @@ from torch import Tensor
 
 from drystream.model.sampler.gpu.device_copies import SlotArrays, to_device
 from drystream.model.sampler.gpu.dry import GpuDry
-from drystream.model.sampler.gpu.filters import GpuFilters
+from drystream.model.sampler.gpu.filters.carrying import GpuCarrying
+from drystream.model.sampler.gpu.filters.launch import GpuFilters
 from drystream.model.sampler.gpu.history_mirror import RowHistories
 from drystream.model.sampler.gpu.penalties import GpuPenalties
 from drystream.model.sampler.phases import PHASES, Biases, PhaseTable, Slots
@@ -32,6 +32,8 @@ class GpuStages:
         self._penalties = GpuPenalties(slots, vocabulary_size, device)
         self._dry = GpuDry(slots, max_length, device)
         self._filters = GpuFilters(slots, device)
+        self._carrying = GpuCarrying(slots, device)
+        self._unaccepted: tuple[Tensor, RowHistories] | None = None
         self._changed = True
         self._flush()
         self._compile()
@@ -43,14 +45,20 @@ class GpuStages:
         nothing = torch.empty((0, 0), dtype=torch.int32, device=self._device)
         rows = RowHistories(nothing, nothing, nothing, longest=0)
         for phase in range(len(PHASES)):
-            self._run(phase, logits, rows)
+            self._run(phase, logits, rows, np.arange(0))
+        self._unaccepted = (logits, rows)
+        self.accept(torch.empty(0, dtype=torch.int64, device=self._device))
 
-    def assign(self, slot: int, plan: SamplingPlan | None) -> None:
+    def assign(
+        self, slot: int, plan: SamplingPlan | None, prompt: int, prefill: int
+    ) -> None:
+        """`prefill` is the length of the prompt and the output before a preemption."""
         if plan is None and not self._table.codes[:, slot].any():
             return
         self._changed = True
         self._table.assign(slot, plan)
         self._dry.assign(slot, plan.dry if plan else None)
+        self._carrying.assign(slot, plan, prompt, prefill)
         if plan and "bias" in plan.stages:
             self._biases.assign(slot, self._pack_bias(plan))
         else:
@@ -70,6 +78,7 @@ class GpuStages:
         self._codes = to_device(self._table.codes, self._device).unbind()
         self._biases.flush()
         self._dry.flush()
+        self._carrying.flush()
         self._changed = False
 
     def has_work(self, slots: Slots) -> bool:
@@ -78,10 +87,20 @@ class GpuStages:
     def apply(self, logits: Tensor, rows: RowHistories, slots: Slots) -> None:
         """`slots` are those of the step's requests, as the host knows them."""
         self._flush()
-        for phase, _ in self._table.phases(slots):
-            self._run(phase, logits, rows)
+        for phase, needing in self._table.phases(slots):
+            self._run(phase, logits, rows, needing)
+        if self._carrying.has_work(slots):
+            self._unaccepted = (logits, rows)
 
-    def _run(self, phase: int, logits: Tensor, rows: RowHistories) -> None:
+    def accept(self, tokens: Tensor) -> None:
+        """Takes the token that was drawn for each row of the step."""
+        if self._unaccepted:
+            self._carrying.accept(tokens, *self._unaccepted, self._settings)
+            self._unaccepted = None
+
+    def _run(
+        self, phase: int, logits: Tensor, rows: RowHistories, slots: Slots
+    ) -> None:
         match PHASES[phase]:
             case "bias":
                 _add_bias[(len(logits),)](
@@ -97,7 +116,10 @@ class GpuStages:
             case "dry":
                 self._dry.apply(logits, rows)
             case "filters":
-                self._filters.apply(logits, rows, self._codes[phase], self._settings)
+                tables = (self._codes[phase], self._settings)
+                pauses = self._table.most_pauses(phase, slots)
+                carried = self._carrying.on_device
+                self._filters.apply(logits, rows, tables, carried, pauses)
 
 
 @triton.jit(do_not_specialize=["logits_stride"])

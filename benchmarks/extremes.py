@@ -7,7 +7,8 @@ import random
 import string
 from dataclasses import dataclass
 
-from drystream.core.sampling import INT32_MAX, LLAMA_ORDER
+from drystream.core.sampling import EVERY_PLACE
+from drystream.core.stages import INT32_MAX
 from harness.inputs.random_grammars import random_gbnf, random_schema
 
 ROUTES = ["/completion", "/v1/completions", "/v1/chat/completions", "/v1/messages"]
@@ -35,6 +36,16 @@ PRESET = {
     "xtc_threshold": [0, 0.1, 0.5, 1],
     "min_keep": [1, 5, INT32_MAX],
     "repeat_last_n": [-1, 0, 1, INT32_MAX],
+    "top_a": [1e-30, 0.2, 1],
+    "dynatemp_range": [1e-9, 0.5, 1000],
+    "dynatemp_exponent": [0, 1e-9, 1000],
+    "smoothing_factor": [1e-9, 0.3, 1000],
+    "smoothing_curve": [1, 3, 1000],
+    "adaptive_target": [-1, -1, 0, 0.5, 1],
+    "adaptive_decay": [0, 0.99],
+    "mirostat": [0, 0, 0, 1, 2],
+    "mirostat_tau": [0, 1000],
+    "mirostat_eta": [0, 1000],
 }
 # vLLM has limits at 128, with and without the model's own end tokens. Ours is 256.
 STOP_TOKEN_COUNTS = [1, 100, 126, 127, 128, 129, 256]
@@ -88,7 +99,7 @@ def extreme_case(seed, context, vocabulary):
     body |= _some_of(SAMPLING, chance, share=chance.choice([0.1, 0.4]))
     if chance.random() < 0.3:
         body |= _some_of(PRESET, chance, share=0.5)
-        body["samplers"] = chance.sample(LLAMA_ORDER, chance.choice([0, 4, 9, 9]))
+        body["samplers"] = chance.sample(EVERY_PLACE, chance.choice([0, 4, 12, 12]))
     if chance.random() < 0.3:
         body |= {"seed": seed, "temperature": 0.8}
     if route != "/v1/messages" and chance.random() < 0.1:

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from benchmarks.common import PROSE
-from harness.references.plain_stages import whole_preset, wide_rows
+from harness.inputs.presets import whole_preset, wide_rows
 
 VOCABULARY = 152_000
 

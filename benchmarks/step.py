@@ -38,9 +38,14 @@ STAGES = {
     "top_k": {"top_k": 40},
     "typ_p": {"typical_p": 0.9},
     "top_p": {"top_p": 0.9},
+    "top_a": {"top_a": 0.2},
     "min_p": {"min_p": 0.05},
     "xtc": {"xtc_probability": 1},
     "temperature": {"temperature": 0.8},
+    "dynatemp": {"dynatemp_range": 0.5},
+    "smoothing": {"smoothing_factor": 0.3},
+    "adaptive_p": {"adaptive_target": 0.5},
+    "mirostat": {"mirostat": 2},
 }
 
 

@@ -42,7 +42,7 @@ PRESET = {
     "smoothing_factor": [1e-9, 0.3, 1000],
     "smoothing_curve": [1, 3, 1000],
     "adaptive_target": [-1, -1, 0, 0.5, 1],
-    "adaptive_decay": [0, 0.99],
+    "adaptive_decay": [0, 1],
     "mirostat": [0, 0, 0, 1, 2],
     "mirostat_tau": [0, 1000],
     "mirostat_eta": [0, 1000],

@@ -77,6 +77,8 @@ class Request:
     sampling: Json = field(default_factory=dict)
     native_llama: bool = False
     temperature_last: bool | None = None
+    middle_temperature: float | None = None
+    """It replaces the temperature if the dynamic one runs."""
     add_special_tokens: bool = True
     """For raw prompts. A chat has a switch of its own."""
     prints_special_tokens: bool = False

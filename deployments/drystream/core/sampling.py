@@ -71,7 +71,7 @@ def _stage_names(value: object) -> object:
     for typed in value:
         name = str(typed).strip().replace("-", "_")
         name = _STAGE_SYNONYMS.get(name, name)
-        if name in ("", "mirostat"):  # its own setting decides whether it runs
+        if name in ("", "mirostat", "dynamic_temperature"):  # these have no own place
             continue
         if name not in EVERY_PLACE and name not in LACKING_STAGES:
             raise ValueError(f"{show(typed)} is not one of {', '.join(EVERY_PLACE)}")
@@ -176,7 +176,7 @@ class Sampling(_StageFields):
         is_default = math.isclose(value, setting.default, rel_tol=6e-8)
         return is_default or setting.is_idle(value)
 
-    def turns_on(self, stage: str) -> bool:
+    def _turns_on(self, stage: str) -> bool:
         switches = STAGES[stage].switches
         return not all(self.asks_for_nothing(switch.name) for switch in switches)
 
@@ -187,7 +187,7 @@ class Sampling(_StageFields):
             return "mirostat replaces every stage but a fixed temperature"
         if not self.mirostat and place in EVERY_PLACE and place not in self.samplers:
             return f"samplers leaves out {place}"
-        if not self.turns_on(stage):
+        if not self._turns_on(stage):
             names = [switch.name for switch in STAGES[stage].switches]
             return " and ".join(f"{name} is {getattr(self, name):g}" for name in names)
         match stage:
@@ -218,3 +218,9 @@ class Sampling(_StageFields):
     @property
     def uses_dry(self) -> bool:
         return not self.why_off("dry")
+
+    @property
+    def is_greedy(self) -> bool:
+        running = self.running_stages()
+        is_cold = "temperature" in running and self.temperature == 0
+        return is_cold or ("top_k" in running and self.top_k == 1)

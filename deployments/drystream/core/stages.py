@@ -292,7 +292,7 @@ _STAGES = (
             ),
         ),
         letter="t",
-        synonyms=("temp", "dynamic_temperature"),
+        synonyms=("temp",),
         in_vllm=True,
         keeps_the_best=True,
         rescales=True,
@@ -366,7 +366,7 @@ _STAGES = (
             Setting(
                 "adaptive_decay",
                 0.9,
-                (0, 0.99),
+                _SHARE,
                 "How long adaptive-p remembers the tokens that it chose.",
                 is_idle=_not_positive,
                 label="Adaptive-p decay",

@@ -49,7 +49,10 @@ class Resolver:
         from_model = validate(
             Sampling, facts.sampling_defaults, "generation_config.json"
         )
-        self.defaults = resolve_defaults(from_model.overrides() | config.overrides())
+        self.defaults = resolve_defaults(
+            from_model.overrides() | config.overrides(),
+            speculates=bool(facts.config.speculative_config),
+        )
         if len(self.breakers) > config.max_breakers:
             raise ConfigError(
                 f"{len(self.breakers)} sequence breakers are set, "

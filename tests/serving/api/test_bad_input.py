@@ -36,7 +36,7 @@ BAD_FIELDS = [
     ("repetition_penalty", 0),
     ("samplers", ["top_k", "magic"]),
     ("mirostat", 3),
-    ("adaptive_decay", 1),
+    ("adaptive_decay", 1.5),
     ("n", 65),
     ("n", 0),
     ("min_tokens", 10**6),

@@ -43,6 +43,11 @@ def test_what_cannot_start_is_refused(check, settings, message):
     assert check("deploy", **settings) == "", "the cluster's vLLM may differ"
 
 
+def test_a_default_that_speculation_rules_out_is_refused(check):
+    with pytest.raises(ConfigError, match="mirostat cannot be combined with specul"):
+        check("deploy", mirostat=2, speculative_config={"method": "ngram"})
+
+
 def test_a_longer_context_passes_where_vllm_takes_it(check, monkeypatch):
     longer = {"hf_overrides": {"max_position_embeddings": 2048}}
     assert check(ctx_size=2048, engine_args=longer) == ""

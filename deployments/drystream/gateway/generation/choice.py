@@ -138,9 +138,8 @@ class Choice:
 
     def _redraw_or_raise(self, fault: Fault) -> None:
         sampling = self.job.sampling
-        would_repeat = sampling.temperature == 0 or sampling.top_k == 1
         is_out_of_draws = self._redraws == self._context.config.max_redraws
-        if self._has_sent or would_repeat or is_out_of_draws:
+        if self._has_sent or sampling.is_greedy or is_out_of_draws:
             raise refuse(fault.field, fault.reason)
         self._redraws += 1
         self._context.metrics.redrawn()

@@ -12,17 +12,25 @@ _SET_THE_ORDER = {"samplers"} | {name for name in SETTINGS if SETTINGS[name].set
 _AT_LEAST_ONE = {"dry_base": "dry", "smoothing_curve": "smoothing"}
 
 
-def resolve_defaults(settings: Json) -> Sampling:
+def resolve_defaults(settings: Json, speculates: bool) -> Sampling:
     """`settings` are those that the server or the model's files set."""
     defaults = _with_adaptive_p(Sampling(**settings))
     for name in _AT_LEAST_ONE:
         if (value := getattr(defaults, name)) < 1:
             raise ConfigError(f"{name} must be at least 1, not {value}")
+    for stage in map(STAGES.__getitem__, defaults.running_stages()):
+        if stage.carries and speculates:
+            name = stage.switches[0].name
+            raise ConfigError(f"{name} cannot be combined with speculative_config")
     return defaults
 
 
 def resolve_sampling(defaults: Sampling, request: Request) -> Sampling:
     sampling = defaults.model_copy(update=request.sampling)
+    if request.middle_temperature is not None and not sampling.why_off("dynatemp"):
+        sampling = sampling.model_copy(
+            update={"temperature": request.middle_temperature}
+        )
     if not request.native_llama:
         sampling = _with_adaptive_p(sampling)
     if stages := _with_temperature_moved(sampling, request):
@@ -39,7 +47,7 @@ def resolve_sampling(defaults: Sampling, request: Request) -> Sampling:
 def has_llama_order(sampling: Sampling, request: Request) -> bool:
     if request.native_llama or sampling.model_fields_set & _SET_THE_ORDER:
         return True
-    return any(sampling.turns_on(name) for name in STAGES if not STAGES[name].in_vllm)
+    return not all(STAGES[stage].in_vllm for stage in sampling.running_stages())
 
 
 def _with_adaptive_p(sampling: Sampling) -> Sampling:

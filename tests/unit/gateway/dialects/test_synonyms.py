@@ -6,6 +6,7 @@ import pytest
 
 from drystream import RequestError
 from drystream.config import LiveConfig
+from drystream.core.sampling import Sampling
 from drystream.gateway.dialects.anthropic.request import MessagesRequest
 from drystream.gateway.dialects.llama.completion import LlamaRequest
 from drystream.gateway.dialects.openai.chat import ChatRequest
@@ -70,7 +71,7 @@ def prepare(tiny):
         ),
         (
             {"dynamic_temperature": False, "dynatemp_high": 2, "temp": 0.5},
-            {"temperature": 0.5},
+            {"temperature": 0.5, "dynatemp_range": 0},
         ),
         (
             {"samplers": "quadratic_sampling;top_k", "smoothing_factor": 1},
@@ -132,12 +133,52 @@ def test_temperature_moves_within_the_servers_own_order(prepare):
         (LlamaRequest, {}, {"adaptive_target": 0.5}, True),
         (ChatRequest, {"adaptive_target": 1}, {}, False),
         (ChatRequest, {"adaptive_target": 0, "sampler_priority": ["top_k"]}, {}, False),
+        (ChatRequest, {"adaptive_target": 0, "sampler_order": [5]}, {}, False),
+        (ChatRequest, {"adaptive_target": 0}, {"adaptive_target": 0.5}, False),
+        (ChatRequest, {"adaptive_target": 1}, {"adaptive_target": 0.5}, False),
     ],
 )
 def test_when_adaptive_p_runs(prepare, schema, fields, defaults, runs):
     (job,) = prepare(fields, schema, **defaults).jobs
     assert job.sampling.running_stages() == ["adaptive_p"] * runs
     assert job.llama_order or not runs
+
+
+def test_an_idle_stage_leaves_vllms_order(prepare):
+    for fields in ({"adaptive_target": 1}, {"max_temp": 0}, {"adaptive_decay": 1}):
+        assert not prepare(fields, ChatRequest).jobs[0].llama_order
+
+
+BOUNDS = {"min_temp": 0, "max_temp": 4}
+SPLIT = {
+    "sampler_priority": ["dynamic_temperature", "top_k", "temperature"],
+    "top_k": 5,
+}
+
+
+@pytest.mark.parametrize(
+    ("fields", "defaults", "stages", "temperature"),
+    [
+        (BOUNDS, {}, "dynatemp", 2),
+        (BOUNDS, {"mirostat": 2}, "temperature mirostat", 0.7),
+        ({"dynamic_temperature": False}, {"dynatemp_range": 1}, "temperature", 0.7),
+        ({"min_temp": 1, "max_temp": 1}, {"dynatemp_range": 1}, "temperature", 0.7),
+        ({"dynatemp": True, "min_temp": 2, "max_temp": 2}, {}, "temperature", 2),
+        (SPLIT, {}, "top_k temperature", 0.7),
+        (SPLIT | BOUNDS | {"dynamic_temperature": True}, {}, "dynatemp top_k", 2),
+    ],
+)
+def test_which_temperature_runs(prepare, fields, defaults, stages, temperature):
+    (job,) = prepare(fields | {"temperature": 0.7}, **defaults).jobs
+    assert job.sampling.running_stages() == stages.split()
+    assert job.sampling.temperature == temperature
+
+
+def test_a_reply_is_greedy_only_by_a_stage_that_runs():
+    assert Sampling(temperature=0).is_greedy
+    assert Sampling(top_k=1).is_greedy
+    assert not Sampling(temperature=0, dynatemp_range=1).is_greedy
+    assert not Sampling(top_k=1, mirostat=2).is_greedy
 
 
 def test_function_call_chooses_among_tools(prepare):
@@ -155,7 +196,7 @@ def test_function_call_chooses_among_tools(prepare):
     ("fields", "message"),
     [
         ({"dry_scope": "replyy"}, 'dry_scope: .*not "replyy"'),
-        ({"min_temp": 2, "max_temp": 1}, "min_temp: 2 is over the upper bound, 1"),
+        ({"min_temp": 2, "max_temp": 1}, "min_temp: the lower bound, 2, is over"),
         ({"smoothing_factor": 1, "smoothing_curve": 0.5}, "smoothing_curve: .*0.5"),
         ({"dry_trace": "verbose"}, 'dry_trace: .*not "verbose"'),
         ({"banned_strings": '["a", b]'}, "banned_strings: .* is not a JSON array"),

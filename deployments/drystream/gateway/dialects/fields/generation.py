@@ -22,7 +22,7 @@ from drystream.core.sampling import (
 from drystream.errors import RequestError, refuse, show
 from drystream.gateway.dialects.fields import foreign
 from drystream.gateway.dialects.fields.base import Fields, Lack, declared_keys
-from drystream.gateway.dialects.fields.dynatemp import DynatempBounds
+from drystream.gateway.dialects.fields.dynatemp import DynatempBounds, place_dynatemp
 from drystream.gateway.dialects.fields.forms import (
     Breakers,
     Gbnf,
@@ -168,6 +168,7 @@ class GenerationFields(Sampling, DynatempBounds, ThinkingFields, BodyFields):
         if isinstance(body.get("mirostat"), bool):  # TabbyAPI's switch for version 2
             body["mirostat"] = 2 if body["mirostat"] else body.get("mirostat_mode", 0)
         merge_synonyms(body, cls, cls.synonyms)
+        place_dynatemp(body)
         return body
 
     def as_sent(self, field: str) -> list[str]:
@@ -194,9 +195,7 @@ class GenerationFields(Sampling, DynatempBounds, ThinkingFields, BodyFields):
         """
         if "temperature" in inert and not self.do_sample:
             inert = inert | {"do_sample": inert["temperature"]}
-        if "dynatemp_range" in inert and self._from_bounds:
-            bounds = ("dynatemp_low", "dynatemp_high")
-            inert = inert | dict.fromkeys(bounds, inert["dynatemp_range"])
+        inert = inert | dict(self._inert_dynatemp(self.overrides(), inert))
         warnings = []
         for field, reason in (inert | dict(self._inert_fields())).items():
             if names := self.as_sent(field):
@@ -209,9 +208,13 @@ class GenerationFields(Sampling, DynatempBounds, ThinkingFields, BodyFields):
         for field, order in self._orders.items():
             if order != self._orders[chosen]:
                 yield field, f"{chosen} gives the order"
-        yield from self._overruled_by_bounds(self.overrides())
         if not self.do_sample and self.temperature not in (0, 1):
             yield "temperature", "do_sample is false"
+        if not self.do_sample and self._with_bounds(self.overrides()).get(
+            "dynatemp_range"
+        ):
+            for field in ("dynatemp_range", "dynatemp_low", "dynatemp_high"):
+                yield field, "do_sample is false"
         if self.service_tier not in _TIERS:
             yield "service_tier", "flex is the only tier beside the usual one"
         if self.service_tier == "flex":
@@ -236,13 +239,15 @@ class GenerationFields(Sampling, DynatempBounds, ThinkingFields, BodyFields):
         return orders
 
     def _sampling(self) -> Json:
-        sampling = self.overrides() | self._from_bounds
+        sampling = self._with_bounds(self.overrides())
         if self._orders:
             sampling["samplers"] = next(iter(self._orders.values()))
         if not self.do_sample:
             sampling |= {"temperature": 0.0, "dynatemp_range": 0.0}
-        if self.sampler_priority and self.adaptive_target == 0:
-            sampling["adaptive_target"] = -1.0  # off, in text-generation-webui
+        # Only llama.cpp runs adaptive-p at 0. TabbyAPI has no order, and 1 as off.
+        is_zero = self.adaptive_target == 0 and "samplers" not in self._orders
+        if is_zero or (self.adaptive_target == 1 and not self._orders):
+            sampling["adaptive_target"] = -1.0
         return sampling
 
     def _formats(self) -> dict[str, OutputFormat]:
@@ -262,6 +267,7 @@ class GenerationFields(Sampling, DynatempBounds, ThinkingFields, BodyFields):
             source=source,
             sampling=self._sampling(),
             temperature_last=self.temperature_last,
+            middle_temperature=self._middle_temperature,
             breakers=self.dry_sequence_breakers,
             dry_trace=self.dry_trace,
             stops=self.stop if "stop" in self.model_fields_set else None,

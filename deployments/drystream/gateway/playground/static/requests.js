@@ -37,7 +37,8 @@ export function buildRequests(prompt, settings, defaults) {
     common.reasoning_format = "auto";
   }
   const stages = withAdaptiveStage(defaults.samplers, settings);
-  if (stages !== defaults.samplers) {
+  // A target of 0 or 1 means off, unless the request's own order names the stage.
+  if (stages !== defaults.samplers || common.adaptive_target >= 0) {
     common.samplers = stages;
   }
   if (!stages.includes("dry")) {

@@ -57,7 +57,9 @@ def test_carried_numbers_stay_apart_and_survive_preemption(pieces):
 
 
 def test_a_carried_number_survives_preemption_on_the_gpu_build(windowed):
-    body = seeded(CARRYING[0], 14) | {"prompt": "one", "priority": 5, "stream": True}
+    """On flat logits, the reply is greedy until μ has risen for some tokens."""
+    flat = {"mirostat": 2, "mirostat_tau": 1, "mirostat_eta": 0.7, "temperature": 100}
+    body = seeded(flat, 20) | {"prompt": "one", "priority": 5, "stream": True}
     calm = windowed.stream("/v1/completions", **body)
     before = windowed.metric(PREEMPTIONS)
     with sending(windowed) as send:

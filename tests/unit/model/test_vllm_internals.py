@@ -255,6 +255,7 @@ INTERNALS = [
         f"{V2_SAMPLER}.sample(self, logits, expanded_idx_mapping, idx_mapping, "
         "idx_mapping_np, pos, input_ids, expanded_local_pos, seq_lens_upper_bound_np, "
         "return_logprobs=...)",
+        on="runner sampler",
     ),
     *uses(
         "model/vllm_patches/scoring.py",

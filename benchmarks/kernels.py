@@ -44,12 +44,8 @@ GOALS = {
 }
 CUTS = StageSettings(top_k=40, top_p=0.95, min_p=0.05)
 if ON_GPU:
-    ROWS, LENGTHS, WIDTH, RUNS = (
-        (1, 8, 32, 256),
-        (2048, 32_768, 131_072),
-        VOCABULARY,
-        50,
-    )
+    ROWS, LENGTHS = (1, 8, 32, 256), (2048, 32_768, 131_072)
+    WIDTH, RUNS = VOCABULARY, 50
 else:
     ROWS, LENGTHS, WIDTH, RUNS = (1,), (256,), 5000, 1
 

@@ -110,25 +110,28 @@ def _field_of(setting: Setting) -> Any:
 
 if TYPE_CHECKING:
 
-    class _StageFields(BaseModel):
-        """Those that code outside the kernels reads by name."""
+    class _ReadByName:
+        """The settings that code outside the kernels reads by name."""
 
-        temperature: float = 1
-        top_k: int = 0
-        top_p: float = 1
-        min_p: float = 0
-        min_keep: int = 0
-        repeat_penalty: float = 1
-        presence_penalty: float = 0
-        frequency_penalty: float = 0
-        repeat_last_n: int = 64
-        dry_multiplier: float = 0
-        dry_base: float = 1.75
-        dry_allowed_length: int = 2
-        dry_penalty_last_n: int = -1
-        xtc_threshold: float = 0.1
-        adaptive_target: float = -1
-        mirostat: int = 0
+        temperature: float
+        top_k: int
+        top_p: float
+        min_p: float
+        min_keep: int
+        repeat_penalty: float
+        presence_penalty: float
+        frequency_penalty: float
+        repeat_last_n: int
+        dry_multiplier: float
+        dry_base: float
+        dry_allowed_length: int
+        dry_penalty_last_n: int
+        xtc_threshold: float
+        dynatemp_range: float
+        adaptive_target: float
+        mirostat: int
+
+    class _StageFields(_ReadByName, BaseModel): ...
 
 else:
     _StageFields = create_model(
@@ -176,10 +179,6 @@ class Sampling(_StageFields):
         is_default = math.isclose(value, setting.default, rel_tol=6e-8)
         return is_default or setting.is_idle(value)
 
-    def _turns_on(self, stage: str) -> bool:
-        switches = STAGES[stage].switches
-        return not all(self.asks_for_nothing(switch.name) for switch in switches)
-
     def why_off(self, stage: str) -> str | None:
         """None for a stage that runs and changes something."""
         place = "temperature" if stage == "dynatemp" else stage
@@ -187,8 +186,8 @@ class Sampling(_StageFields):
             return "mirostat replaces every stage but a fixed temperature"
         if not self.mirostat and place in EVERY_PLACE and place not in self.samplers:
             return f"samplers leaves out {place}"
-        if not self._turns_on(stage):
-            names = [switch.name for switch in STAGES[stage].switches]
+        names = [switch.name for switch in STAGES[stage].switches]
+        if all(map(self.asks_for_nothing, names)):
             return " and ".join(f"{name} is {getattr(self, name):g}" for name in names)
         match stage:
             case "penalties" if self.repeat_last_n == 0:
@@ -224,3 +223,9 @@ class Sampling(_StageFields):
         running = self.running_stages()
         is_cold = "temperature" in running and self.temperature == 0
         return is_cold or ("top_k" in running and self.top_k == 1)
+
+    @property
+    def carrying_switch(self) -> str | None:
+        """The setting that turns on a running stage which carries a number."""
+        running = (STAGES[name] for name in self.running_stages())
+        return next((each.switches[0].name for each in running if each.carries), None)

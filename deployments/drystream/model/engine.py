@@ -15,7 +15,6 @@ from vllm.v1.engine.output_processor import RequestOutputCollector
 
 from drystream.config import EngineConfig
 from drystream.core.messages import Chunk, Job, PositionLogprobs
-from drystream.core.stages import STAGES
 from drystream.errors import (
     OVERLOADED,
     DrystreamError,
@@ -179,10 +178,9 @@ class Engine:
             obstacle = "enable_batch_sharded_sampling"
         else:
             return
-        for stage in map(STAGES.__getitem__, job.sampling.running_stages()):
-            if stage.carries:
-                cause = f"it cannot run under {obstacle}, which this server has on"
-                raise refuse(stage.switches[0].name, cause)
+        if switch := job.sampling.carrying_switch:
+            cause = f"it cannot run under {obstacle}, which this server has on"
+            raise refuse(switch, cause)
 
 
 def _gives_no_token(first_output: RequestOutput, job: Job) -> bool:

@@ -18,10 +18,8 @@ def resolve_defaults(settings: Json, speculates: bool) -> Sampling:
     for name in _AT_LEAST_ONE:
         if (value := getattr(defaults, name)) < 1:
             raise ConfigError(f"{name} must be at least 1, not {value}")
-    for stage in map(STAGES.__getitem__, defaults.running_stages()):
-        if stage.carries and speculates:
-            name = stage.switches[0].name
-            raise ConfigError(f"{name} cannot be combined with speculative_config")
+    if speculates and (switch := defaults.carrying_switch):
+        raise ConfigError(f"{switch} cannot be combined with speculative_config")
     return defaults
 
 

@@ -38,28 +38,33 @@ class DynatempBounds(Fields):
             raise refuse(max(sent & _BOUNDS), cause)
         return (low + high) / 2
 
+    @property
+    def _from_bounds(self) -> Json:
+        """llama.cpp's two settings, or none where the bounds mean off."""
+        middle = self._middle_temperature
+        if middle is None:
+            return {}
+        return {"temperature": middle, "dynatemp_range": self.dynatemp_high - middle}
+
     def _with_bounds(self, sampling: Json) -> Json:
         """The resolver sets the middle, since only it knows whether the stage runs."""
-        if self._middle_temperature is None:
-            is_off = not self.dynamic_temperature or self.model_fields_set & _BOUNDS
-            return {"dynatemp_range": 0.0} | sampling if is_off else sampling
-        reach = self.dynatemp_high - self._middle_temperature
-        fixed = {} if reach else {"temperature": self._middle_temperature}
-        return sampling | fixed | {"dynatemp_range": reach}
+        if reach := self._from_bounds.get("dynatemp_range"):
+            return sampling | {"dynatemp_range": reach}
+        if not self.dynamic_temperature or self.model_fields_set & _BOUNDS:
+            return {"dynatemp_range": 0.0} | sampling | self._from_bounds
+        return sampling
 
     def _inert_dynatemp(
         self, sent: Json, inert: dict[str, str]
     ) -> Iterator[tuple[str, str]]:
         """`inert` is the resolver's. SillyTavern sends both forms, which then agree."""
-        middle = self._middle_temperature
-        if middle is None:
+        if not self._from_bounds:
             if self.dynamic_temperature and not sent.get("dynatemp_range"):
                 yield "dynamic_temperature", "it needs two bounds, or dynatemp_range"
         elif reason := inert.get("dynatemp_range"):
             yield from dict.fromkeys(sorted(_BOUNDS), reason).items()
         else:
-            reach = self.dynatemp_high - middle
-            for name, value in {"temperature": middle, "dynatemp_range": reach}.items():
+            for name, value in self._from_bounds.items():
                 idle = SETTINGS[name].default
                 own = sent.get(name, idle)
                 if own != idle and not math.isclose(own, value, rel_tol=1e-6):

@@ -210,9 +210,8 @@ class GenerationFields(Sampling, DynatempBounds, ThinkingFields, BodyFields):
                 yield field, f"{chosen} gives the order"
         if not self.do_sample and self.temperature not in (0, 1):
             yield "temperature", "do_sample is false"
-        if not self.do_sample and self._with_bounds(self.overrides()).get(
-            "dynatemp_range"
-        ):
+        reach = self._from_bounds.get("dynatemp_range", self.dynatemp_range)
+        if not self.do_sample and reach:
             for field in ("dynatemp_range", "dynatemp_low", "dynatemp_high"):
                 yield field, "do_sample is false"
         if self.service_tier not in _TIERS:

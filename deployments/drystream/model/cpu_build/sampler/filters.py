@@ -99,7 +99,7 @@ def _truncate(candidates: _Candidates, code: int, settings: Any) -> _Candidates:
         radius = _bits(np.log(_weigh(candidates, best) / settings.top_a))
     elif code == Code.MIN_P:
         radius = _bits(np.log(settings.min_p))
-    return _keep_nearest(candidates, alive, centre, radius, min(count, alive), mass)
+    return _keep_nearest(candidates, alive, centre, radius, count, mass)
 
 
 @_compiled
@@ -110,7 +110,7 @@ def _scale(candidates: _Candidates, temperature: float) -> _Candidates:
             logits[index] /= float32(temperature)
         return candidates
     best, alive = _best_and_count(logits)
-    return _keep_nearest(candidates, alive, best, radii.NONE, min(1, alive), 0.0)
+    return _keep_nearest(candidates, alive, best, radii.NONE, 1, 0.0)
 
 
 @_compiled
@@ -167,7 +167,7 @@ def _mirostat(candidates: _Candidates, settings: Any, mu: float) -> _Candidates:
         top_k = np.exp((np.log(scale) + mu * np.log(2)) / slope)
         if top_k >= 1:
             count = int(min(top_k, alive))
-    return _keep_nearest(candidates, alive, best, radius, min(count, alive), 0.0)
+    return _keep_nearest(candidates, alive, best, radius, count, 0.0)
 
 
 @_compiled
@@ -200,6 +200,7 @@ def _keep_nearest(
     mass: float,
 ) -> _Candidates:
     """Keeps all within `radius`, and more until they reach both `count` and `mass`."""
+    count = min(count, alive)
     inner = min(radius, radii.LARGEST)
     inner_count = 0
     inner_mass = 0.0

@@ -5,7 +5,6 @@ request has a line of a pool, which it finds again by its identity. The line hol
 numbers of its last few positions, in case vLLM drops a token that it has drawn.
 """
 
-import math
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from torch import Tensor
 
 from drystream.model.sampler.gpu.device_copies import to_device
 from drystream.model.sampler.gpu.filters.changes import probability_before_adapting
-from drystream.model.sampler.gpu.filters.rules import adapted_target
+from drystream.model.sampler.gpu.filters.rules import LN_2, adapted_target
 from drystream.model.sampler.gpu.history_mirror import RowHistories
 from drystream.model.sampler.gpu.phase_columns import SETTINGS_PER_SLOT, setting
 from drystream.model.sampler.phases import Slots
@@ -27,7 +26,6 @@ from drystream.model.sampler.plan import SamplingPlan
 _SPARE_LINES = 2**15
 _POSITIONS = tl.constexpr(15)  # more steps than vLLM ever has in flight
 _LINE_SIZE = tl.constexpr(_POSITIONS.value + 1)  # those, and a note
-_LN_2 = tl.constexpr(math.log(2))
 
 # Columns of a slot's entry. Line 0 is no request's.
 _LINE = tl.constexpr(0)
@@ -146,7 +144,7 @@ def _accept(
         logit = tl.load(logits + row * stride + token)
         number = carried_by(carried, slot, length)
         if setting(settings, "mirostat") > 0:
-            surprise = (tl.load(note_of(carried, slot)) - logit) / _LN_2
+            surprise = (tl.load(note_of(carried, slot)) - logit) / LN_2
             error = surprise - setting(settings, "mirostat_tau")
             number -= setting(settings, "mirostat_eta") * error
         else:

@@ -15,7 +15,7 @@ from drystream.model.sampler.gpu.phase_columns import is_stage, setting
 
 MIROSTAT_SAMPLE = tl.constexpr(adaptive.MIROSTAT_SAMPLE)
 _GREEDY_BELOW = tl.constexpr(stages.GREEDY_BELOW)
-_LN_2 = tl.constexpr(math.log(2))
+LN_2 = tl.constexpr(math.log(2))
 
 
 @triton.jit
@@ -100,11 +100,11 @@ def _mirostat(
     slope, vocabulary = zipf_fit
     best = whole.best
     if setting(settings, "mirostat") == 2:
-        cut = nearest(best, best, mu * _LN_2 - tl.log(whole.total))
+        cut = nearest(best, best, mu * LN_2 - tl.log(whole.total))
     else:
         excess = slope - 1
         scale = excess / (1 - tl.exp(-excess * tl.log(vocabulary.to(tl.float64))))
-        top_k = tl.exp((tl.log(scale) + mu * _LN_2) / slope)
+        top_k = tl.exp((tl.log(scale) + mu * LN_2) / slope)
         count = tl.where(top_k >= 1, tl.minimum(top_k, whole.alive), 1.0)
         cut = nearest(best, best, count=count)
     return cut

@@ -42,9 +42,11 @@ SERVERS = (
     "smol_on_v2",
     "windowed",
     "fragile",
+    "media",
     *RELEASES,
     *MORE_RELEASES,
     "steered",
+    "seeing",
 )
 # The quick run starts one server for each worker, since a start takes up to a minute.
 QUICK_SERVERS = ("smol", "qwen3")

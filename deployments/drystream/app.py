@@ -102,7 +102,14 @@ def bind_gateway(config: Config) -> serve.Application:
 
 
 def _engine_config(config: ModelConfig, card: ModelCard) -> EngineConfig:
-    return EngineConfig(**config.engine_settings() | {"ctx_size": card.n_ctx})
+    """With what the model's files have shown, for the engine."""
+    engine_args = dict(config.engine_args)
+    if card.vision:
+        engine_args["language_model_only"] = False
+    if card.kind != "generation":
+        engine_args["runner"] = "pooling"
+    found = {"ctx_size": card.n_ctx, "engine_args": engine_args}
+    return EngineConfig(**config.engine_settings() | found)
 
 
 def _gateway(config: Config) -> serve.Deployment:

@@ -18,6 +18,14 @@ from drystream.resolver.tokenizer.vocabulary import Vocabulary
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The recorded cases hold for these weights only, wherever the branch moves.
 SMOL_COMMIT = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
+EMBEDDER = {
+    "model": "sentence-transformers/all-MiniLM-L6-v2",
+    "revision": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+}
+RERANKER = {
+    "model": "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "revision": "233902d25c440f23af6f7d6e94d2946bac0bee0a",
+}
 TEMPLATES = Path(__file__).parent / "templates"
 QWEN_MARKERS = [
     "<think>",

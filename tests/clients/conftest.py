@@ -11,7 +11,7 @@ import pytest
 
 from harness.data import ROOT
 from harness.servers.server import PUPPET, Server
-from harness.tiny_models import family_models
+from harness.tiny_models import family_models, vision
 from tests.serving.conftest import smol  # noqa: F401
 
 NODE_PROGRAMS = ROOT / ".clients/node_modules/.bin"
@@ -26,10 +26,23 @@ def _steered(folder):
     return Server(folder, *PUPPET, "--alias", "steered", model=model, api_key=API_KEY)
 
 
+def _seeing(folder):
+    model = vision.seeing(folder / "model", context=CONTEXT)
+    return Server(folder, *PUPPET, "--alias", "steered", model=model, api_key=API_KEY)
+
+
 @pytest.fixture
 def steered(servers):
+    yield from _knowing_every_field(servers.get("steered", _steered))
+
+
+@pytest.fixture
+def seeing(servers):
+    yield from _knowing_every_field(servers.get("seeing", _seeing))
+
+
+def _knowing_every_field(server):
     """Whatever a client sends must be known to the server."""
-    server = servers.get("steered", _steered)
     yield server
     time.sleep(2)  # for the next export of the metrics
     assert server.metric("ray_drystream_warnings_total", kind="unknown") == 0
@@ -48,12 +61,12 @@ class Desk:
             "DO_NOT_TRACK": "1",
         }
 
-    def run(self, *command, exit_status=0, **environment):
+    def run(self, *command, exit_status=0, typed="", **environment):
         result = subprocess.run(
             list(map(str, command)),
             cwd=self.project,
             env=self.environment | environment,
-            stdin=subprocess.DEVNULL,
+            input=typed,
             capture_output=True,
             text=True,
             timeout=400,

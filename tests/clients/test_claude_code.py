@@ -1,8 +1,12 @@
 import base64
+import json
+import re
+from functools import partial
 
 import pytest
 
 from harness.data import ONE_PIXEL_PNG
+from harness.inputs.images import anthropic_part, png
 from harness.servers.server import eventually
 from tests.clients.conftest import (
     API_KEY,
@@ -16,25 +20,39 @@ from tests.clients.conftest import (
 REFUSALS = "ray_drystream_refusals_total"
 
 
+def run_claude(server, desk, *arguments, **options):
+    return desk.run(
+        *(NODE_PROGRAMS / "claude", "--permission-mode", "acceptEdits", "--print"),
+        *arguments,
+        ANTHROPIC_BASE_URL=server.url,
+        ANTHROPIC_AUTH_TOKEN=API_KEY,
+        ANTHROPIC_MODEL="steered",
+        CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
+        DISABLE_AUTOUPDATER="1",
+        **options,
+    )
+
+
 @pytest.fixture
 def claude(steered, desk):
-    def run(task):
-        return desk.run(
-            *(
-                NODE_PROGRAMS / "claude",
-                "--permission-mode",
-                "acceptEdits",
-                "--print",
-                task,
-            ),
-            ANTHROPIC_BASE_URL=steered.url,
-            ANTHROPIC_AUTH_TOKEN=API_KEY,
-            ANTHROPIC_MODEL="steered",
-            CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
-            DISABLE_AUTOUPDATER="1",
-        )
+    return partial(run_claude, steered, desk)
 
-    return run
+
+def test_a_pasted_image_and_one_that_it_reads_reach_the_model(seeing, desk):
+    """On its standard input, a message has the form that pasting gives it."""
+    (desk.project / "shot.png").write_bytes(png(2, 160, 160))
+    pasted = [anthropic_part(png(1, 96, 64)), {"type": "text", "text": "Compare them"}]
+    message = {"type": "user", "message": {"role": "user", "content": pasted}}
+    script = {
+        "Compare them": calling("Read", file_path=desk.project / "shot.png"),
+        "<tool_response>": replying("They differ."),
+    }
+    formats = ["--input-format=stream-json", "--output-format=stream-json", "--verbose"]
+    with seeing.answering(script) as prompts:
+        output = run_claude(seeing, desk, *formats, typed=json.dumps(message) + "\n")
+        images = re.findall(r"(?:<\|image_pad\|>)+", prompts()[-1])
+    assert json.loads(output.splitlines()[-1])["result"] == "They differ."
+    assert [each.count("image_pad") for each in images] == [3 * 2, 5 * 5]
 
 
 def test_it_edits_a_file_after_reading_an_image(steered, desk, claude):

@@ -13,7 +13,7 @@ from harness.clients.floods import key_flags
 from harness.data import SHARED, cases
 from harness.servers import gpu_build
 from harness.servers.server import PUPPET, NamedModel, Server
-from harness.tiny_models import adapters, family_models, models, packaging
+from harness.tiny_models import adapters, family_models, models, packaging, vision
 from tests.conftest import MORE_RELEASES, RELEASES
 
 API_KEY = "correct horse"
@@ -172,6 +172,33 @@ def _fragile(folder):
     return Server(folder, *flags, model=model, api_key=API_KEY)
 
 
+def _media(folder):
+    """A vision model, an embedding model and a reranker. The last starts from zero."""
+    model = vision.seeing(folder / "model")
+    steered = {
+        "logits_processors": "harness.puppets.puppet:Puppet",
+        "logprobs_mode": "processed_logprobs",
+        # As on a GPU under Gemma, an image is read in one step.
+        "disable_chunked_mm_input": True,
+    }
+    entries = {
+        "seeing": {"model": str(model.folder), "engine_args": steered},
+        "embedder": models.EMBEDDER,
+        "reranker": models.RERANKER | {"scaling": {"model": {"min_replicas": 0}}},
+    }
+    server = Server(
+        folder,
+        *("--models", json.dumps(entries)),
+        *("--dry-sequence-breaker", r"\n"),  # the other two have no such token
+        *("--image-hosts", "127.0.0.1", "--image-timeout", 1),
+        *("--cold-start-timeout", 180),
+        *KEYS,
+        api_key=API_KEY,
+    )
+    server.model = model
+    return server
+
+
 STARTERS = {
     start.__name__[1:]: start
     for start in (
@@ -183,6 +210,7 @@ STARTERS = {
         _smol_on_v2,
         _windowed,
         _fragile,
+        _media,
     )
 }
 
@@ -237,7 +265,7 @@ def _server_fixture(name):
     return pytest.fixture(name=name)(lambda servers: servers.get(name, STARTERS[name]))
 
 
-smol, gemma4, qwen3, pieces, speculating, smol_on_v2, windowed, fragile = map(
+smol, gemma4, qwen3, pieces, speculating, smol_on_v2, windowed, fragile, media = map(
     _server_fixture, STARTERS
 )
 

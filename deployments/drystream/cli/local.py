@@ -33,6 +33,14 @@ from drystream.model.startup.requirements import check_machine
 from drystream.ray_serve.applications import APPLICATION, NODE_ENVIRONMENT
 
 _RAY_HOST = "127.0.0.1"
+_FIRST_REQUESTS = {
+    "generation": (
+        "/v1/completions",
+        '{"prompt": "Once upon a time", "max_tokens": 32}',
+    ),
+    "embedding": ("/v1/embeddings", '{"input": "Once upon a time"}'),
+    "rerank": ("/v1/rerank", '{"query": "a pet", "documents": ["a cat", "a car"]}'),
+}
 
 
 class _Terminated(BaseException):
@@ -60,7 +68,7 @@ def run(config: Config, cards: list[ModelCard]) -> None:
         processes.find(logs)
         processes.watch(partial(_deploy, config, cards, logs))
         with suppress(_Terminated):
-            processes.watch(partial(_announce, config, logs))
+            processes.watch(partial(_announce, config, cards, logs))
             _relay_hints(logs, processes)
         processes.watch(partial(_drain, config.drain_timeout))
     except (KeyboardInterrupt, _Terminated):
@@ -189,7 +197,7 @@ def _deploy(config: Config, cards: list[ModelCard], logs: Path) -> None:
         print_error(failure)
 
 
-def _announce(config: Config, logs: Path) -> None:
+def _announce(config: Config, cards: list[ModelCard], logs: Path) -> None:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(config.host, config.host)
     url = httpx.URL(scheme="http", host=host, port=config.port)
     while not httpx.get(url.join("/health"), trust_env=False, timeout=60).is_success:
@@ -197,12 +205,15 @@ def _announce(config: Config, logs: Path) -> None:
     needs_key = config.api_key or config.api_key_sha256 or config.api_keys
     key = ' -H "Authorization: Bearer $KEY"' if needs_key else ""
     output_console.print(f"\nReady at {url}", style="bold green")
-    if config.playground:
+    if config.playground and any(card.kind == "generation" for card in cards):
         output_console.print(f"Playground: {url}/")
-    body = '{"prompt": "Once upon a time", "max_tokens": 32}'
+    default = (
+        list(config.models).index(config.default_model) if config.default_model else 0
+    )
+    route, body = _FIRST_REQUESTS[cards[default].kind]
     output_console.print(f"API docs: {url}/docs")
     output_console.print(f"Logs: {logs}\n")
-    output_console.print(f"  curl {url}/v1/completions{key} -d '{body}'\n")
+    output_console.print(f"  curl {url}{route}{key} -d '{body}'\n")
 
 
 def _relay_hints(logs: Path, processes: RayProcesses) -> None:

@@ -1,6 +1,7 @@
 """Every setting, grouped by what a change to it costs."""
 
 import hashlib
+import json
 import re
 from collections.abc import Iterable
 from importlib import metadata
@@ -25,7 +26,7 @@ from drystream.config.placement import check_placement
 from drystream.config.scaling import Cpus, GatewayReplicas, Scaling
 from drystream.config.syntax import breakers as breaker_syntax
 from drystream.config.syntax import lists as list_syntax
-from drystream.config.syntax.origins import read_origins
+from drystream.config.syntax.addresses import read_hosts, read_origins
 from drystream.core.messages import Json, ReasoningFormat
 from drystream.core.sampling import (
     Count,
@@ -54,8 +55,10 @@ _TextBreakers = Annotated[
 _Phrases = Annotated[list[str], BeforeValidator(list_syntax.phrases, _OneOrMore)]
 _Stops = Annotated[list[str], BeforeValidator(list_syntax.stops, _OneOrMore)]
 _Origins = Annotated[list[str], BeforeValidator(read_origins, _OneOrMore)]
+_Hosts = Annotated[list[str], BeforeValidator(read_hosts, _OneOrMore)]
 _NamedKeys = Annotated[dict[Name, NamedKey] | None, AfterValidator(check_distinct)]
 
+_MOST_PIXELS_OF_PILLOW = 178_956_970
 _MOST_SEQS_BY_DEFAULT = 1024  # what vLLM takes on the largest cards
 _SMALLEST_DEFAULT_STEP = 2048  # its max_num_batched_tokens on the smallest
 
@@ -120,6 +123,9 @@ class EngineConfig(BaseModel):
     family: str = Field(
         "auto",
         description=f"How the model writes thoughts and calls: {_LISTED_FAMILIES}.",
+    )
+    images: bool = Field(
+        True, description="Let a vision model see; false saves its encoder's memory."
     )
     dtype: Literal["auto", "float32", "float16", "bfloat16"] = Field(
         "auto",
@@ -216,6 +222,9 @@ class EngineConfig(BaseModel):
             parts.append(hashlib.sha256(template).hexdigest())
         if self.family != "auto":
             parts.append(self.family)
+        # These have a say in how many tokens an image takes.
+        if image_options := self.engine_args.get("mm_processor_kwargs"):
+            parts.append(json.dumps(image_options, sort_keys=True))
         return " ".join(parts)
 
     @property
@@ -224,6 +233,11 @@ class EngineConfig(BaseModel):
         if self.tokenizer:
             return self.tokenizer, self.tokenizer_revision
         return self.model, self.revision
+
+    @property
+    def pools(self) -> bool:
+        """Whether the engine embeds or scores, and generates nothing."""
+        return self.engine_args.get("runner") == "pooling"
 
     @property
     def on_gpu(self) -> bool:
@@ -257,7 +271,21 @@ class EngineConfig(BaseModel):
 class Limits(BaseModel):
     """What one request may ask for."""
 
-    max_body_bytes: Positive = Field(8 * 2**20, description="Size of a request body.")
+    max_body_bytes: Positive = Field(
+        8 * 2**20, description="Size of a request body, without its images."
+    )
+    max_images: Count = Field(500, description="Images in a chat.")
+    max_image_bytes: Positive = Field(32 * 2**20, description="Size of an image.")
+    max_total_image_bytes: Count = Field(
+        64 * 2**20, description="Size of all images in a chat together."
+    )
+    max_image_pixels: Positive = Field(
+        2**27, le=_MOST_PIXELS_OF_PILLOW, description="Pixels in an image."
+    )
+    max_inputs: Positive = Field(2048, description="Inputs to embed or to rerank.")
+    max_total_input_tokens: Positive = Field(
+        2**22, description="Tokens in all those inputs together."
+    )
     max_nesting: Integer = Field(64, ge=8, le=128, description="Depth of its JSON.")
     max_json_values: Integer = Field(
         2**18,
@@ -395,6 +423,12 @@ class LiveConfig(Limits, RequestDefaults):
     )
     allowed_origins: _Origins = Field(
         [], description="Origins that browsers may call from, comma-separated."
+    )
+    image_hosts: _Hosts = Field(
+        [], description="Hosts that links to images may name, comma-separated."
+    )
+    image_timeout: Number = Field(
+        10, gt=0, description="Seconds in which a request's links must be fetched."
     )
     playground: bool = Field(
         True, description="Serve the page for trying out DRY, at /."

@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from drystream.core.sampling import Sampling
 from drystream.families import Boundaries, Markers, ParserSettings
 
@@ -15,6 +18,9 @@ Json = dict[str, Any]
 Prompt = list[str | int]
 """Text and token IDs, in order."""
 ReasoningFormat = Literal["auto", "deepseek", "none"]
+ModelKind = Literal["generation", "embedding", "rerank"]
+Vectors = NDArray[np.float32]
+"""A row for each input: its embedding, or its score."""
 _LOGPROBS_IN_A_TRACE = 16
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 GRAMMAR_KEYWORD = "x-drystream-grammar"
@@ -43,11 +49,38 @@ class Lane(NamedTuple):
     """The name of the key that sent them, if it has one."""
 
 
+class Vision(NamedTuple):
+    """resolver → gateway. How a model takes images."""
+
+    model_identity: str
+    table_id: str
+    placeholder: tuple[int, ...]
+    """What its template writes for an image."""
+
+
+@dataclass(frozen=True)
+class Image:
+    digest: str
+    """Of its file and its cache salt. Every cache knows it by this."""
+    field: str
+    """Where the client sent it."""
+    placeholder: tuple[int, ...]
+    tokens: Sequence[int] = ()
+    """The engine reads these in place of the placeholder."""
+    file: bytes = b""
+    """The resolver does not get it."""
+
+
+def added_tokens(images: Sequence[Image]) -> int:
+    return sum(len(image.tokens) - len(image.placeholder) for image in images)
+
+
 @dataclass(frozen=True)
 class Chat:
     """A conversation in the shape that chat templates read."""
 
     messages: list[Json]
+    """A content is a string, or a list of strings and images."""
     tools: list[Json] = field(default_factory=list)
     strict_schemas: dict[str, Json | None] = field(default_factory=dict)
     """The strict tools, each with its schema if that is not its parameters."""
@@ -67,6 +100,8 @@ class Chat:
     hides_thoughts: bool = False
     add_special_tokens: bool = False
     """The tokenizer's own, such as a begin token, on top of the template's."""
+    images: dict[str, Image] = field(default_factory=dict)
+    """Inside the resolver every content is a string, and these go by their marks."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +171,31 @@ class Request:
 
 
 @dataclass(frozen=True)
+class PoolingRequest:
+    """gateway → resolver. Inputs to embed, or documents to score for a query."""
+
+    inputs: Sequence[str | list[int]]
+    source_field: str
+    """Where the client sent them."""
+    query: str | None = None
+    truncation: int | None = None
+    """The length that an input is cut to; -1 is the longest that the model takes."""
+    keeps_end: bool = False
+    most_query_tokens: int | None = None
+    most_document_tokens: int | None = None
+    add_special_tokens: bool = True
+    dimensions: int | None = None
+    use_activation: bool | None = None
+    cache_salt: str | None = None
+    priority: int | None = None
+    lane: Lane = field(default_factory=Lane)
+
+    @property
+    def kind(self) -> ModelKind:
+        return "embedding" if self.query is None else "rerank"
+
+
+@dataclass(frozen=True)
 class Constraint:
     """What the output has to match."""
 
@@ -165,6 +225,8 @@ class ModelCard(NamedTuple):
 
     n_ctx: int
     n_vocab: int
+    kind: ModelKind = "generation"
+    vision: bool = False
 
 
 class ReplyScope(NamedTuple):
@@ -179,6 +241,7 @@ class Job:
 
     model_identity: str
     prompt: "array[int]"
+    """Each image is only its placeholder here, and so it is to the samplers."""
     sampling: Sampling
     llama_order: bool
     breaker_table: bytes
@@ -201,6 +264,44 @@ class Job:
     """The output of earlier engine requests, which this one continues as its own."""
     banned_next: tuple[int, ...] = ()
     """These may not come next. If nothing else can, the stream ends without a token."""
+    images: Sequence[Image] = ()
+    """One for each placeholder."""
+
+    @property
+    def prompt_tokens(self) -> int:
+        """As many as the engine reads."""
+        return len(self.prompt) + added_tokens(self.images)
+
+
+@dataclass(frozen=True)
+class ImageJob:
+    """gateway → model. It asks for an image's `tokens`."""
+
+    model_identity: str
+    image: Image
+    lane: Lane
+
+
+class PoolingInput(NamedTuple):
+    tokens: "array[int]"
+    types: bytes = b""
+    """Each token's type, for a model that tells a pair's texts apart by it."""
+
+
+@dataclass(frozen=True)
+class PoolingJob:
+    """gateway → model. Inputs to embed or to score."""
+
+    model_identity: str
+    inputs: list[PoolingInput]
+    dimensions: int | None
+    use_activation: bool | None
+    adapter: Adapter | None
+    cache_salt: str | None
+    lane: Lane
+
+
+AnyJob = Job | ImageJob | PoolingJob
 
 
 class PositionLogprobs(NamedTuple):
@@ -240,6 +341,8 @@ class Chunk(NamedTuple):
     """How long the job waited in the engine for its first step."""
     is_paused: bool = False
     """The engine's request ends here, as its reader fell behind. Another must go on."""
+    vectors: Vectors | None = None
+    """The result of a `PoolingJob`."""
 
     @property
     def ends_request(self) -> bool:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import ray
 
 from drystream.config import EngineConfig
-from drystream.core.messages import Chunk, Job, Json
+from drystream.core.messages import AnyJob, Chunk, Json
 from drystream.errors import ConfigError, DrystreamError
 from drystream.model.sharing.places import Places
 from drystream.model.startup.cuda_toolkit import toolkit_warning
@@ -62,14 +62,14 @@ class ModelDeployment(LinkedDeployment):
         return engine
 
     async def generate(
-        self, job: Job, request_id: str, route: object = None
+        self, job: AnyJob, request_id: str, route: object = None
     ) -> AsyncIterator[Chunk | DrystreamError]:
         """A refusal is yielded: it may quote the client, and Serve logs what is raised.
 
         `route` is only for the gateway's router, which reads the call's arguments.
         """
-        chunks = self._engine.generate(job, request_id)
         try:
+            chunks = self._engine.run(job, request_id)
             async with self._places.held_by(job.lane), aclosing(chunks):
                 async for chunk in chunks:
                     yield chunk

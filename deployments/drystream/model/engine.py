@@ -3,18 +3,28 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncGenerator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from vllm import RequestOutput
 from vllm.exceptions import GracefulHTTPError, VLLMClientError
-from vllm.inputs import tokens_input
+from vllm.inputs import EngineInput, tokens_input
+from vllm.lora.request import LoRARequest
 from vllm.v1.engine.exceptions import EngineDeadError
 from vllm.v1.engine.output_processor import RequestOutputCollector
 
 from drystream.config import EngineConfig
-from drystream.core.messages import Chunk, Job, PositionLogprobs
+from drystream.core.messages import (
+    Adapter,
+    AnyJob,
+    Chunk,
+    Image,
+    ImageJob,
+    Job,
+    PoolingJob,
+    PositionLogprobs,
+)
 from drystream.errors import (
     OVERLOADED,
     DrystreamError,
@@ -25,8 +35,10 @@ from drystream.errors import (
 )
 from drystream.model import watchdog
 from drystream.model.adapters import AdapterLoader
+from drystream.model.images import ImageProcessor
 from drystream.model.logprobs import LogprobCollector, read_logprobs
 from drystream.model.params import dry_arguments, sampling_params
+from drystream.model.pooling import Pooler
 from drystream.model.sampler.dry.settings import DrySettings
 from drystream.model.sharing.load import LoadMeter
 from drystream.model.startup.engine_args import start_vllm
@@ -46,6 +58,9 @@ class Engine:
         self._vllm = start_vllm(config, self.load)
         self.seats = self._vllm.vllm_config.scheduler_config.max_num_seqs
         self._adapters = AdapterLoader(self._vllm)
+        self._images = ImageProcessor(self._vllm)
+        self._pooler = Pooler(self._vllm)
+        self._pools = config.pools
         self._identity = config.identity
         self._stall_timeout = config.stall_timeout
 
@@ -59,7 +74,8 @@ class Engine:
     async def warm_up(self) -> None:
         """Must be awaited before the first job."""
         await self._vllm.collective_rpc("drystream_patch_runner")
-        await warm_up(self._vllm, self.generate, self._identity)
+        if not self._pools:
+            await warm_up(self._vllm, self._generate, self._identity)
 
     async def kill_when_frozen(self) -> None:
         """Kills a frozen engine, so that its streams end and Serve replaces it."""
@@ -76,8 +92,35 @@ class Engine:
             )
             watchdog.kill_children()
 
-    async def generate(self, job: Job, request_id: str) -> AsyncGenerator[Chunk]:
-        """Closing the generator frees the engine's request."""
+    def run(self, job: AnyJob, request_id: str) -> AsyncGenerator[Chunk]:
+        """Closing the generator frees the engine's requests."""
+        # Serve replaces each deployment's replicas at its own pace.
+        if job.model_identity != self._identity:
+            raise UnavailableError("the model is being replaced")
+        match job:
+            case Job():
+                return self._generate(job, request_id)
+            case ImageJob():
+                return self._measure(job.image)
+            case PoolingJob():
+                return self._pool(job, request_id)
+
+    async def _measure(self, image: Image) -> AsyncGenerator[Chunk]:
+        yield Chunk([])
+        # Interrupted, it would lose the pixels of an image that vLLM takes for cached.
+        tokens = await asyncio.shield(self._images.tokens_of(image))
+        yield Chunk(tokens, last=True)
+
+    async def _pool(self, job: PoolingJob, request_id: str) -> AsyncGenerator[Chunk]:
+        with _as_our_errors():
+            if self.dead:
+                raise EngineDeadError
+            adapter = await self._lora_request(job.adapter)
+            yield Chunk([])
+            vectors = await self._pooler.vectors_of(job, adapter, request_id)
+        yield Chunk([], last=True, vectors=vectors)
+
+    async def _generate(self, job: Job, request_id: str) -> AsyncGenerator[Chunk]:
         outputs = await self._submit(job, request_id)
         finished = False
         is_first = True
@@ -92,6 +135,9 @@ class Engine:
                 output = outputs.get_nowait() or await outputs.get()
                 assert isinstance(output, RequestOutput)
                 finished = output.finished
+                if is_first and job.images and _was_never_queued(output):
+                    # vLLM now knows that too, so the job's next try brings the pixels.
+                    raise ServerError("an image had left the engine's cache")
                 step_logprobs = logprobs.take() if logprobs else None
                 scores = None
                 if is_first and job.scores_prompt:
@@ -142,32 +188,28 @@ class Engine:
             raise
 
     async def _add_request(self, job: Job, request_id: str) -> RequestOutputCollector:
-        # Serve replaces each deployment's replicas at its own pace.
-        if job.model_identity != self._identity:
-            raise UnavailableError("the model is being replaced")
         self._check_carried_stages(job)
-        try:
+        with _as_our_errors():
             params = sampling_params(job)
-            tokens = job.prompt + job.kept
-            prompt = tokens_input(tokens.tolist(), cache_salt=job.cache_salt)
-            adapter = None
-            if job.adapter:
-                adapter = await self._adapters.request_for(job.adapter)
-            return await self._vllm.add_request(
+            adapter = await self._lora_request(job.adapter)
+            outputs = await self._vllm.add_request(
                 request_id,
-                prompt,
+                await self._prompt_of(job),
                 params,
                 lora_request=adapter,
                 priority=job.lane.priority,
             )
-        except EngineDeadError:
-            raise UnavailableError("the engine is restarting") from None
-        except GracefulHTTPError as error:
-            raise UnavailableError(
-                str(error), retry_after=1, status=OVERLOADED
-            ) from None
-        except (VLLMClientError, ValueError, TypeError) as error:
-            raise RequestError(str(error)) from None
+        self._images.note_sent(job.images)
+        return outputs
+
+    async def _prompt_of(self, job: Job) -> EngineInput:
+        if job.images:
+            return await self._images.prompt_of(job)
+        tokens = job.prompt + job.kept
+        return tokens_input(tokens.tolist(), cache_salt=job.cache_salt)
+
+    async def _lora_request(self, adapter: Adapter | None) -> LoRARequest | None:
+        return await self._adapters.request_for(adapter) if adapter else None
 
     def _check_carried_stages(self, job: Job) -> None:
         """Their number has to follow one token at a time, and on one device."""
@@ -181,6 +223,23 @@ class Engine:
         if switch := job.sampling.carrying_switch:
             cause = f"it cannot run under {obstacle}, which this server has on"
             raise refuse(switch, cause)
+
+
+@contextmanager
+def _as_our_errors() -> Iterator[None]:
+    try:
+        yield
+    except EngineDeadError:
+        raise UnavailableError("the engine is restarting") from None
+    except GracefulHTTPError as error:
+        raise UnavailableError(str(error), retry_after=1, status=OVERLOADED) from None
+    except (VLLMClientError, ValueError, TypeError) as error:
+        raise RequestError(str(error)) from None
+
+
+def _was_never_queued(output: RequestOutput) -> bool:
+    assert output.metrics
+    return output.outputs[0].finish_reason == "error" and not output.metrics.queued_ts
 
 
 def _gives_no_token(first_output: RequestOutput, job: Job) -> bool:

@@ -11,6 +11,7 @@ from drystream.core.stages import GREEDY_BELOW, STAGES
 from drystream.model.sampler.dry.settings import BOUNDARY_KEYS
 from drystream.model.sampler.extra_args import CHAIN_KEY, Chain
 from drystream.model.sampler.kept import KEPT_KEY
+from drystream.model.sampler.prompt_in_brief import BRIEF_KEY
 from drystream.model.sharing.shares import OWNER_KEY
 from drystream.model.vllm_patches.scheduler import GRAMMAR_KEY
 
@@ -33,6 +34,8 @@ def sampling_params(job: Job) -> SamplingParams:
         extra_args = dry_arguments(job)
     if chain:
         extra_args[CHAIN_KEY] = chain
+    if extra_args and job.images:
+        extra_args[BRIEF_KEY] = (job.prompt + job.kept).tolist()
     structured_outputs = None
     if job.constraint:
         extra_args[GRAMMAR_KEY] = [job.constraint.lark, job.constraint.owner]
@@ -86,8 +89,9 @@ def _sampled_by_vllm(job: Job) -> tuple[Json, Json | None]:
         "logit_bias": job.logit_bias or None,
     }
     stages = ["dry"]
-    if job.kept and (sampling.presence_penalty or sampling.frequency_penalty):
-        # vLLM would take the kept tokens for prompt, and not count them.
+    # vLLM would take the kept tokens for prompt, and an image's tokens for text.
+    misses_kept = job.kept and (sampling.presence_penalty or sampling.frequency_penalty)
+    if misses_kept or (job.images and sampling.repeat_penalty != 1):
         stages.insert(0, "penalties")
     else:
         sampler["repetition_penalty"] = sampling.repeat_penalty

@@ -8,7 +8,16 @@ from dataclasses import replace
 from typing import TypeVar
 
 from drystream.config import EngineConfig, LiveConfig, validate
-from drystream.core.messages import Chat, Json, Prepared, Request, TokenTable
+from drystream.core.messages import (
+    Chat,
+    Json,
+    PoolingJob,
+    PoolingRequest,
+    Prepared,
+    Request,
+    TokenTable,
+    Vision,
+)
 from drystream.errors import ConfigError, DrystreamError, RequestError, UnavailableError
 from drystream.ray_serve.link.serve_replica import LinkedDeployment
 from drystream.ray_serve.reload import ConfigValidator, FirstValues, Reloader
@@ -103,6 +112,14 @@ class ResolverDeployment(LinkedDeployment):
             return error
         jobs = [replace(job, constraint=translated) for job in prepared.jobs]
         return replace(prepared, jobs=jobs)
+
+    async def prepare_pooling(
+        self, request: PoolingRequest, adapter: str | None
+    ) -> tuple[str, PoolingJob] | DrystreamError:
+        return await self._answer(adapter, Resolver.prepare_pooling, request)
+
+    async def vision(self, adapter: str | None) -> Vision | DrystreamError | None:
+        return await self._answer(adapter, Resolver.vision)
 
     async def validate(self, value: str, schema: str) -> str | DrystreamError:
         try:

@@ -36,7 +36,8 @@ def props(
         "model_revision": facts.config.revision,
         "adapter": _adapter(resolver),
         "n_vocab": facts.vocabulary_size,
-        "modalities": {"vision": False, "audio": False},
+        "kind": facts.kind,
+        "modalities": {"vision": bool(facts.vision), "audio": False},
         "chat_template": facts.template.source,
         "chat_template_caps": {
             "supports_tools": facts.template.takes_tools and markers.can_call_tools
@@ -78,8 +79,12 @@ def summary(resolver: Resolver) -> list[tuple[str, str]]:
     rows = [
         ("model", _source(resolver.name, facts.config.model, facts.config.revision)),
         ("context", str(facts.context or "unknown")),
-        ("family", f"{family}, because {markers.reason}"),
     ]
+    if facts.kind != "generation":
+        return [*rows, ("kind", facts.kind)]
+    rows.append(("family", f"{family}, because {markers.reason}"))
+    if facts.vision:
+        rows.append(("images", name_tokens(list(facts.vision.placeholder))))
     for role, tokens in _marker_tokens(facts).items():
         rows.append((role.value.replace("_", " "), name_tokens(tokens)))
     rows.append(("end tokens", name_tokens(facts.end_tokens) or "none"))
@@ -127,7 +132,11 @@ def _restrictions(config: LiveConfig) -> Iterator[tuple[str, str]]:
 
 def warnings(resolver: Resolver) -> list[str]:
     markers = resolver.facts.markers
+    if resolver.facts.kind != "generation":
+        return []
     found = []
+    if obstacle := resolver.facts.obstacle_to_images:
+        found.append(f"The model is served without images, because {obstacle}.")
     if markers.family and markers.missing:
         missing = ", ".join(markers.missing)
         found.append(

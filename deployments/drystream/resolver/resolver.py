@@ -5,9 +5,22 @@ from array import array
 from dataclasses import replace
 
 from drystream.config import LiveConfig, validate
-from drystream.core.messages import Adapter, Chat, Job, Json, Prepared, Request
+from drystream.core.messages import (
+    Adapter,
+    Chat,
+    Job,
+    Json,
+    ModelKind,
+    PoolingJob,
+    PoolingRequest,
+    Prepared,
+    Request,
+    Vision,
+    added_tokens,
+)
 from drystream.core.sampling import LLAMA_RANDOM_SEED, Sampling
-from drystream.errors import ConfigError, RequestError, refuse
+from drystream.errors import ConfigError, RequestError, refuse, show
+from drystream.resolver.chat.images import with_marks
 from drystream.resolver.chat.thinking_switch import USUAL
 from drystream.resolver.grammar.constraint import build_constraint
 from drystream.resolver.loading.model_facts import ModelFacts
@@ -33,7 +46,15 @@ from drystream.resolver.settings.sampling import (
     resolve_defaults,
     resolve_sampling,
 )
+from drystream.resolver.tokenizer.pooling_inputs import InputEncoder
 from drystream.resolver.tokenizer.prompts import PromptEncoder, check_ids, prefix_keys
+
+_ROUTES = {
+    "generation": "generates text; use /v1/chat/completions, /v1/completions, "
+    "/v1/responses, /v1/messages or /completion",
+    "embedding": "is an embedding model; use /v1/embeddings",
+    "rerank": "is a reranker; use /v1/rerank",
+}
 
 
 class Resolver:
@@ -44,7 +65,10 @@ class Resolver:
         self.adapter = adapter
         self.config = config
         self.name = config.alias or facts.config.model
-        self.breakers = facts.breakers.from_config(config)
+        self.breakers: list[Breaker] = []
+        # Among several models, the others' breakers need not fit an encoder's tokens.
+        if facts.kind == "generation":
+            self.breakers = facts.breakers.from_config(config)
         self._prompts = PromptEncoder(facts, config.max_prompt_tokens)
         from_model = validate(
             Sampling, facts.sampling_defaults, "generation_config.json"
@@ -65,9 +89,11 @@ class Resolver:
             raise ConfigError(str(error)) from None
 
     def prepare(self, request: Request) -> Prepared:
+        self._require_kind("generation")
         self._check_limits(request)
-        if isinstance(request.source, Chat):
-            request = replace(request, source=self._with_prefill(request.source))
+        as_sent = request.source
+        if isinstance(as_sent, Chat):
+            request = replace(request, source=self._settled(as_sent))
         facts = self.facts
         source = request.source
         sampling = resolve_sampling(self.defaults, request)
@@ -75,7 +101,8 @@ class Resolver:
         table = self.breaker_table(breakers)
 
         if isinstance(source, Chat):
-            prompts = [self._prompts.chat(self._under_budget(source))]
+            prompt, images = self._prompts.chat(self._under_budget(source))
+            prompts = [prompt]
             reasoning_format = source.reasoning_format or self.config.reasoning_format
             split_markers = reasoning_format != "none"
             thought = read_prompt_end(facts, prompts[0]).thought
@@ -84,6 +111,7 @@ class Resolver:
                 self._prompts.raw(prompt, request.add_special_tokens)
                 for prompt in source
             ]
+            images = []
             split_markers = False
             thought = "closed"
         stops = self._stops_of(request)
@@ -103,9 +131,8 @@ class Resolver:
         self._check_scores(request, prompts)
         budget = self._budget_of(request)
         cache = (self.adapter, request.cache_salt)
-        most_held = most_held_tokens(
-            request, sampling, prompts, facts.context, self.config
-        )
+        context = facts.context - added_tokens(images)
+        most_held = most_held_tokens(request, sampling, prompts, context, self.config)
 
         jobs = []
         thought_budgets = []
@@ -116,7 +143,9 @@ class Resolver:
             thought_budgets += [prompt_budget] * request.n
             prompt_loops = loop_rules(facts, request, prompt) if finds_loops else None
             loops += [prompt_loops] * request.n
-            max_tokens = self._max_tokens(request, sampling, prompt, most_held)
+            max_tokens = _max_tokens(
+                request, sampling, context - len(prompt), most_held
+            )
             tokens = array("i", prompt)
             scope = None
             if sampling.dry_scope == "reply":
@@ -132,7 +161,7 @@ class Resolver:
                 logit_bias=bias,
                 logprobs=request.logprobs,
                 constraint=constraint,
-                prefix_keys=prefix_keys(source, tokens, cache),
+                prefix_keys=prefix_keys(as_sent, tokens, cache),
                 reply_scope=scope,
                 dry_trace=request.dry_trace and sampling.uses_dry,
                 # A first token has no score.
@@ -140,6 +169,7 @@ class Resolver:
                 adapter=self.adapter,
                 cache_salt=request.cache_salt,
                 lane=request.lane,
+                images=images,
             )
             for choice in range(request.n):
                 seed = _seed_of_choice(sampling.seed, choice)
@@ -147,7 +177,7 @@ class Resolver:
                 jobs.append(replace(job, sampling=sampling.model_copy(update=update)))
 
         inert = inert_settings(request, sampling, self.defaults, self.breakers)
-        if 0 < request.truncation_length < max(map(len, prompts)):
+        if 0 < request.truncation_length < max(job.prompt_tokens for job in jobs):
             inert["truncation_length"] = "drystream never cuts a prompt"
         reason = why_no_budget(request, facts.markers)
         if reason and budget not in (-1, self.config.reasoning_budget):
@@ -167,15 +197,29 @@ class Resolver:
             most_held,
         )
 
+    def prepare_pooling(self, request: PoolingRequest) -> tuple[str, PoolingJob]:
+        """The model's name, and one job with all the inputs."""
+        self._require_kind(request.kind)
+        inputs = list(InputEncoder(self.facts, self.config, request).inputs())
+        return self.name, PoolingJob(
+            model_identity=self.facts.config.identity,
+            inputs=inputs,
+            dimensions=request.dimensions,
+            use_activation=request.use_activation,
+            adapter=self.adapter,
+            cache_salt=request.cache_salt,
+            lane=request.lane,
+        )
+
+    def vision(self) -> Vision | None:
+        self._require_kind("generation")
+        return self.facts.vision
+
     def apply_template(self, chat: Chat) -> str:
-        self._check_limits(Request(chat))
-        chat = self._with_prefill(chat)
-        return self.facts.chat_encoder.render(self._under_budget(chat))
+        return self.facts.chat_encoder.render(self._as_prepared(chat))
 
     def tokenize_chat(self, chat: Chat) -> "array[int]":
-        self._check_limits(Request(chat))
-        chat = self._with_prefill(chat)
-        return self._prompts.tokenize_chat(self._under_budget(chat))
+        return self._prompts.tokenize_chat(self._as_prepared(chat))
 
     def tokenize(
         self, text: str, add_special: bool, parse_special: bool
@@ -205,10 +249,19 @@ class Resolver:
             "grammar": grammar if syntax == "gbnf" else "",
         }
 
-    def _with_prefill(self, chat: Chat) -> Chat:
+    def _require_kind(self, kind: ModelKind) -> None:
+        if kind != self.facts.kind:
+            raise refuse("model", f"{show(self.name)} {_ROUTES[self.facts.kind]}")
+
+    def _as_prepared(self, chat: Chat) -> Chat:
+        self._require_kind("generation")
+        self._check_limits(Request(chat))
+        return self._under_budget(self._settled(chat))
+
+    def _settled(self, chat: Chat) -> Chat:
         if self.config.prefill_assistant and chat.may_prefill:
-            return replace(chat, continue_final_message=True)
-        return chat
+            chat = replace(chat, continue_final_message=True)
+        return with_marks(chat)
 
     def _stops_of(self, request: Request) -> list[str]:
         return self.config.stop if request.stops is None else request.stops
@@ -225,26 +278,6 @@ class Resolver:
             return []
         own = set(self.config.banned_strings)
         return [phrase for phrase in request.banned_strings if phrase not in own]
-
-    def _max_tokens(
-        self,
-        request: Request,
-        sampling: Sampling,
-        prompt: list[int],
-        most_held: int | None,
-    ) -> int:
-        max_tokens = self.facts.context - len(prompt)
-        if most_held is not None:
-            max_tokens = min(most_held, max_tokens)
-        if sampling.max_tokens >= 0:
-            max_tokens = min(sampling.max_tokens, max_tokens)
-        if request.min_tokens > max_tokens:
-            raise refuse(
-                "min_tokens",
-                f"it is {request.min_tokens}, "
-                f"but at most {max_tokens} can be generated",
-            )
-        return max_tokens
 
     def _budget_of(self, request: Request | Chat) -> int:
         chat = request if isinstance(request, Chat) else request.source
@@ -302,6 +335,22 @@ class Resolver:
             return self.facts.breakers.table(breakers)
         except ValueError as error:
             raise refuse("dry_sequence_breakers", error) from None
+
+
+def _max_tokens(
+    request: Request, sampling: Sampling, room: int, most_held: int | None
+) -> int:
+    max_tokens = room
+    if most_held is not None:
+        max_tokens = min(most_held, max_tokens)
+    if sampling.max_tokens >= 0:
+        max_tokens = min(sampling.max_tokens, max_tokens)
+    if request.min_tokens > max_tokens:
+        raise refuse(
+            "min_tokens",
+            f"it is {request.min_tokens}, but at most {max_tokens} can be generated",
+        )
+    return max_tokens
 
 
 def _seed_of_choice(seed: int, choice: int) -> int:

@@ -40,7 +40,7 @@
 {{- $constants := include "drystream.constants" . | fromJson -}}
 {{- $config := . -}}
 {{/* Begin: written by scripts/generate. */}}
-{{- $args := pick $config "model" "revision" "tokenizer" "tokenizer_revision" "chat_template_file" "chat_template_text" "family" "dtype" "ctx_size" "device" "tensor_parallel_size" "pipeline_parallel_size" "speculative_config" "engine_args" "stall_timeout" "cpus" -}}
+{{- $args := pick $config "model" "revision" "tokenizer" "tokenizer_revision" "chat_template_file" "chat_template_text" "family" "images" "dtype" "ctx_size" "device" "tensor_parallel_size" "pipeline_parallel_size" "speculative_config" "engine_args" "stall_timeout" "cpus" -}}
 {{- $live := omit $config "scaling" "drain_timeout" -}}
 {{/* End: written by scripts/generate. */}}
 {{- range keys $args }}{{ $_ := unset $live . }}{{ end -}}

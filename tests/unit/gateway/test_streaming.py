@@ -33,7 +33,7 @@ def stream(model, fields, chunks, on_body):
     backend = Mock(engine_requests=lambda *_: generate)
     config = LiveConfig(keep_alive_interval=0.01)
     token_bytes = TokenBytes(model.resolver.facts.token_table())
-    context = ReplyContext(backend, Queue(), Mock(), Mock(), config, token_bytes, "", 0)
+    context = ReplyContext(backend, Queue(), Mock(), config, "", 0, Mock(), token_bytes)
     reply = Reply(request, model.resolver.prepare(request), context)
     asyncio.run(_EventStream(reply, _ChatWriter(body, reply))({}, Mock(), send))
 

@@ -37,6 +37,7 @@ from harness.servers import gpu_build
 from harness.servers.server import LATE_COMPILATION, WATCHING_COMPILATION
 
 ENGINE = "vllm.v1.engine.async_llm:AsyncLLM"
+RENDERER = "vllm.renderers.base:BaseRenderer"
 COLLECTOR = "vllm.v1.engine.output_processor:RequestOutputCollector"
 SCHEDULER = "vllm.v1.core.sched.interface:SchedulerInterface"
 STEPS = "vllm.v1.core.sched.scheduler:Scheduler"
@@ -82,8 +83,38 @@ INTERNALS = [
         "model/engine.py",
         "hands over a prompt that needs no rendering, and sorts the refusals",
         "vllm.inputs:tokens_input(prompt_token_ids, *, prompt=..., cache_salt=...)",
+        "vllm.inputs:EngineInput",
         "vllm.exceptions:GracefulHTTPError",
         "vllm.exceptions:VLLMClientError",
+    ),
+    *uses(
+        "model/images.py",
+        "expands placeholders, and sends only the pixels that the engine lacks",
+        f"{ENGINE}.renderer",
+        f"{RENDERER}.render_cmpl_async(self, prompts, tok_params=..., *, "
+        "prompt_extras=..., skip_mm_cache=...)",
+        f"{RENDERER}.mm_processor_cache",
+        "vllm.inputs:MultiModalInput",
+        "vllm.multimodal.inputs:MultiModalKwargsItem",
+        "vllm.multimodal.cache.base:MultiModalCache.get_lru_cache(capacity_gb, "
+        "value_type, *, debug=...)",
+    ),
+    *uses(
+        "model/pooling.py",
+        "chooses the task, and tells a pair's texts apart as vLLM's own server does",
+        f"{ENGINE}.get_supported_tasks(self)",
+        f"{ENGINE}.encode(self, prompt, pooling_params, request_id, lora_request=..., "
+        "trace_headers=..., priority=..., tokenization_kwargs=..., reasoning_ended=...)",
+        "vllm:PoolingParams.extra_kwargs",
+        "vllm.entrypoints.pooling.scoring.utils:compress_token_type_ids(token_type_ids)",
+        "vllm.config:PoolerConfig.use_activation",
+    ),
+    *uses(
+        "model/sharing/planner.py",
+        "keeps a step large enough for an image that has to be read whole",
+        "vllm.config:SchedulerConfig.disable_chunked_mm_input",
+        "vllm.v1.request:Request.mm_features",
+        "vllm.multimodal.inputs:MultiModalFeatureSpec.mm_position",
     ),
     *uses(
         "model/adapters.py",
@@ -329,6 +360,12 @@ ARGUMENTS = {
     "gpu_memory_utilization",
     "hf_overrides",
     "kv_cache_memory_bytes",
+    "config_format",
+    "convert",
+    "language_model_only",
+    "limit_mm_per_prompt",
+    "mm_processor_kwargs",
+    "runner",
     "logprobs_mode",
     "max_cpu_loras",
     "max_num_batched_tokens",

@@ -68,13 +68,13 @@ QWEN = {"model_type": "qwen2", "vocab_size": 640, "max_position_embeddings": 999
 def test_sizes_that_are_nested_or_left_to_defaults(tiny, tmp_path, config):
     facts = facts_with(tiny["pieces"], tmp_path, config=config)
     theirs = AutoConfig.from_pretrained(tmp_path).get_text_config()
-    assert facts.card() == (theirs.max_position_embeddings, theirs.vocab_size)
+    assert facts.card()[:2] == (theirs.max_position_embeddings, theirs.vocab_size)
     assert len(facts.token_table().pieces) >= theirs.vocab_size
 
 
 def test_a_language_model_inside_a_type_that_transformers_lacks(tiny, tmp_path):
     config = {"model_type": "internvl_chat", "llm_config": QWEN}
-    assert facts_with(tiny["pieces"], tmp_path, config=config).card() == (999, 640)
+    assert facts_with(tiny["pieces"], tmp_path, config=config).card()[:2] == (999, 640)
 
 
 def test_a_model_whose_logits_cannot_be_counted_is_not_served(tiny, tmp_path):

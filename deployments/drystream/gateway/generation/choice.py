@@ -64,7 +64,7 @@ class Choice:
         trace = None
         if job.dry_trace:
             trace = Trace(job.prompt, rules, token_bytes)
-        self.output = Output(index, rules, token_bytes, len(job.prompt), trace=trace)
+        self.output = Output(index, rules, token_bytes, job.prompt_tokens, trace=trace)
 
         budget = self._prepared.thought_budgets[index]
         loop_rules = self._prepared.loop_rules[index]
@@ -132,7 +132,7 @@ class Choice:
     def _leave_call_open(self, delta: Delta, fault: Fault) -> None:
         del delta.events[fault.last_piece :]
         delta.finish = Finish(
-            "length", None, len(self.job.prompt), self.output.token_count
+            "length", None, self.job.prompt_tokens, self.output.token_count
         )
         self._call_fault = fault.reason
 

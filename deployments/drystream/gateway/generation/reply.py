@@ -89,7 +89,11 @@ class Reply:
 
     @property
     def prompt_tokens(self) -> int:
-        return sum(len(choice.job.prompt) for choice in self._first_of_each_prompt)
+        return sum(choice.job.prompt_tokens for choice in self._first_of_each_prompt)
+
+    @property
+    def max_tokens(self) -> list[int]:
+        return [choice.job.sampling.max_tokens for choice in self.choices]
 
     @property
     def cached_tokens(self) -> int:
@@ -166,7 +170,7 @@ class Reply:
         metrics = self.context.metrics
         metrics.counted_tokens("completion", choice.drawn_tokens)
         if choice.index % self._choices_per_prompt == 0:
-            metrics.counted_tokens("prompt", len(choice.job.prompt))
+            metrics.counted_tokens("prompt", choice.job.prompt_tokens)
             metrics.counted_tokens("cached", choice.cached_tokens)
 
     async def _publish(self, delta: Delta) -> None:

@@ -21,6 +21,7 @@ from drystream.gateway.dialects.llama import tokenization
 from drystream.gateway.dialects.openai import chat as openai_chat
 from drystream.gateway.dialects.openai import completions as openai_completions
 from drystream.gateway.dialects.openai import models as openai_models
+from drystream.gateway.dialects.pooling import embeddings, rerank
 from drystream.gateway.dialects.responses import route as responses
 from drystream.gateway.generation.reply import INTERNAL_ERROR_MESSAGE
 from drystream.gateway.http.guard import Guard
@@ -46,9 +47,17 @@ def create_app(catalog: Catalog) -> FastAPI:
 
 
 def _add_routes(app: FastAPI) -> None:
-    for dialect in (openai_chat, openai_models, responses, anthropic):
+    for dialect in (
+        openai_chat,
+        openai_models,
+        responses,
+        anthropic,
+        embeddings,
+        rerank,
+    ):
         app.include_router(dialect.router, prefix="/v1")
         app.include_router(dialect.router, include_in_schema=False)
+    app.include_router(rerank.router, prefix="/v2", include_in_schema=False)  # Cohere's
     # Without the prefix, /completions is llama.cpp's route.
     app.include_router(openai_completions.router, prefix="/v1")
     for dialect in (llama_completion, llama_status, tokenization, breakers):

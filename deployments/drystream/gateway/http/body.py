@@ -16,7 +16,7 @@ from drystream.gateway.dialects.fields.synonyms import SYNONYMS
 from drystream.gateway.dialects.fields.unread import BodyFields
 from drystream.gateway.http.json_values import ValueBudget, count_values, excess_message
 from drystream.gateway.http.request_context import RequestContext, context_of
-from drystream.gateway.http.upload import check_size, receive_body
+from drystream.gateway.http.upload import SizeLimit, receive_body
 from drystream.gateway.http.validation import validate_body
 
 Body = TypeVar("Body", bound=BodyFields)
@@ -50,8 +50,8 @@ async def read_body(request: Request, schema: type[Body]) -> Body:
     context = context_of(request)
     # Until the model is known, the loosest limits apply.
     configs = _possible_configs(context)
-    max_bytes = max(config.max_body_bytes for config in configs)
-    body = await receive_body(request, max_bytes, context.catalog.config.send_timeout)
+    limit = max(SizeLimit.of(config, schema.takes_images) for config in configs)
+    body = await receive_body(request, limit, context.catalog.config.send_timeout)
     size = len(body)
     request.state.body_bytes = size
     if body.startswith(codecs.BOM_UTF8):
@@ -71,9 +71,9 @@ async def read_body(request: Request, schema: type[Body]) -> Body:
         await context.choose(name)
 
         config = context.service.config
-        check_size(size, config.max_body_bytes)
+        SizeLimit.of(config, schema.takes_images).check(size)
         _check_value_count(value_count, config.max_json_values)
-        validate = partial(_validate, fields, schema, config)
+        validate = partial(_validate, fields, size, schema, config)
         return await _in_thread_if_large(size, validate)
 
 
@@ -112,12 +112,16 @@ def _check_value_count(count: int, limit: int) -> None:
         raise RequestError(excess_message(limit))
 
 
-def _validate(fields: dict[str, Any], schema: type[Body], config: LiveConfig) -> Body:
+def _validate(
+    fields: dict[str, Any], size: int, schema: type[Body], config: LiveConfig
+) -> Body:
     budget = ValueBudget(config.max_json_values)
     _count_embedded_json(fields, budget)
     _check_containers(fields, config)
     body = validate_body(fields, schema, budget)
     _ = body.key_warnings  # so that a large body is walked in this thread
+    if size > config.max_body_bytes:
+        SizeLimit.of(config, with_images=False).check(size - body.image_characters)
     return body
 
 

@@ -5,19 +5,23 @@ import json
 import math
 from dataclasses import replace
 from operator import countOf
-from typing import Any
+from typing import Any, TypeVar
 
 from starlette.requests import Request as HttpRequest
 
 from drystream.config import GatewayConfig
-from drystream.core.messages import Json, Lane, Request
+from drystream.core.messages import Chat, Json, Lane, PoolingRequest, Request
 from drystream.errors import OVERLOADED, RequestError, UnavailableError, refuse, show
+from drystream.gateway.generation.batch import Batch
 from drystream.gateway.generation.reply import Reply
-from drystream.gateway.keys.account import Account
+from drystream.gateway.images.sent import images_in
+from drystream.gateway.keys.account import Account, Work
 from drystream.gateway.keys.ledger import Verdict, over_its_cap
-from drystream.gateway.models.backend import Metrics
+from drystream.gateway.models.backend import CallContext, Metrics
 from drystream.gateway.models.catalog import UNNAMED, Catalog, ServedModel
 from drystream.gateway.models.service import Service
+
+AnyRequest = TypeVar("AnyRequest", Request, PoolingRequest)
 
 _PLACES_FOR_EACH_FREE_ONE = 19  # so a key that is alone may have 95% of a gateway
 _LONGEST_RETRY_AFTER = 3600
@@ -34,7 +38,7 @@ class RequestContext:
         """What the key has left, for the reply's headers."""
         self._key = self.account.key
         self._is_inside = False
-        self._reply: Reply | None = None
+        self._work: Work | None = None
 
     @property
     def models(self) -> dict[str, ServedModel]:
@@ -81,8 +85,8 @@ class RequestContext:
             self._is_inside = False
             self.account.requests -= 1
             self.catalog.requests -= 1
-        if self._reply:
-            self.account.release(self._reply)
+        if self._work:
+            self.account.release(self._work)
         if self.chosen:
             self.chosen.service.requests.pop(self, None)
 
@@ -147,19 +151,47 @@ class RequestContext:
         return props | {"config_error": error}
 
     async def reply(self, request: Request, request_id: str) -> Reply:
-        assert self.chosen
+        request = self._in_its_lane(request)
+        reply = await self.service.reply(request, *self._caller(request_id))
+        if reason := self.why_not_sooner(request.priority):
+            reply.prepared.inert["priority"] = reason
+        await self._admit(reply)
+        return reply
+
+    async def batch(self, request: PoolingRequest, request_id: str) -> Batch:
+        request = self._in_its_lane(request)
+        batch = await self.service.batch(request, *self._caller(request_id))
+        await self._admit(batch)
+        return batch
+
+    async def view(self, chat: Chat, request_id: str) -> Chat:
+        """For a route that counts or renders a chat, and generates nothing."""
+        if not images_in(chat):
+            return chat
+        request = self._in_its_lane(Request(chat))
+        viewed = await self.service.view(request, *self._caller(request_id))
+        return viewed.chat
+
+    def why_not_sooner(self, asked: int | None) -> str:
+        """Empty if the request has the priority that it asked for."""
+        priority = self._priority(asked)
+        if asked in (None, priority):
+            return ""
+        return f"this key's requests come no sooner than {priority}"
+
+    def _in_its_lane(self, request: AnyRequest) -> AnyRequest:
         lane = Lane(self._priority(request.priority), self.account.name)
         cache_salt = self._cache_salt(request.cache_salt)
-        request = replace(request, lane=lane, cache_salt=cache_salt)
-        reply = await self.service.reply(
-            request, self.chosen.adapter, self.account, self.metrics, request_id
-        )
-        if request.priority not in (None, lane.priority):
-            reason = f"this key's requests come no sooner than {lane.priority}"
-            reply.prepared.inert["priority"] = reason
-        self._reply = reply
-        self._obey(await self.account.admit(reply))
-        return reply
+        return replace(request, lane=lane, cache_salt=cache_salt)
+
+    def _caller(self, request_id: str) -> tuple[str | None, Account, CallContext]:
+        assert self.chosen
+        call = self.service.call_context(self.metrics, request_id)
+        return self.chosen.adapter, self.account, call
+
+    async def _admit(self, work: Work) -> None:
+        self._work = work
+        self._obey(await self.account.admit(work))
 
     def _priority(self, asked: int | None) -> int:
         if not (self._key and self.catalog.config.api_keys):

@@ -1,9 +1,11 @@
 """Receives a request's body, and gives up on one that is too large or too slow."""
 
 import asyncio
+from typing import NamedTuple
 
 from starlette.requests import Request
 
+from drystream.config import LiveConfig
 from drystream.errors import RequestError
 
 # The rest of send_timeout is for the refusal to reach the client.
@@ -14,12 +16,30 @@ _TIMEOUTS_FOR_A_BODY = 5
 _SLOWEST_BYTES_A_SECOND = 1024
 
 
+class SizeLimit(NamedTuple):
+    max_bytes: int
+    settings: str
+
+    @classmethod
+    def of(cls, config: LiveConfig, with_images: bool) -> "SizeLimit":
+        if not with_images:
+            return cls(config.max_body_bytes, "max_body_bytes")
+        in_base64 = config.max_total_image_bytes * 4 // 3
+        settings = "max_body_bytes, and max_total_image_bytes in base64"
+        return cls(config.max_body_bytes + in_base64, settings)
+
+    def check(self, size: int) -> None:
+        if size > self.max_bytes:
+            limit = f"{self.max_bytes} bytes ({self.settings})"
+            raise RequestError(f"the body is over the limit of {limit}", status=413)
+
+
 async def receive_body(
-    request: Request, max_bytes: int, send_timeout: float
+    request: Request, limit: SizeLimit, send_timeout: float
 ) -> bytearray:
     declared = request.headers.get("content-length", "")
     if declared.isdecimal():
-        check_size(int(declared), max_bytes)
+        limit.check(int(declared))
     now = asyncio.get_running_loop().time
     longest_silence = _SILENT_SHARE_OF_TIMEOUT * send_timeout
     deadline = now() + _TIMEOUTS_FOR_A_BODY * send_timeout
@@ -27,7 +47,7 @@ async def receive_body(
     try:
         async with asyncio.timeout(longest_silence) as timer:
             async for part in request.stream():
-                check_size(len(body) + len(part), max_bytes)
+                limit.check(len(body) + len(part))
                 body += part
                 deadline += len(part) / _SLOWEST_BYTES_A_SECOND
                 timer.reschedule(min(now() + longest_silence, deadline))
@@ -38,9 +58,3 @@ async def receive_body(
         )
         raise RequestError(message, status=408) from None
     return body
-
-
-def check_size(size: int, max_bytes: int) -> None:
-    if size > max_bytes:
-        message = f"the body is over the limit of {max_bytes} bytes (max_body_bytes)"
-        raise RequestError(message, status=413)

@@ -4,7 +4,6 @@ import asyncio
 from typing import Protocol
 
 from drystream.config.keys import NamedKey
-from drystream.gateway.generation.reply import Reply
 from drystream.gateway.keys.ledger import Report, Verdict, over_its_cap
 
 _TURNS_OF_A_KEY = 8
@@ -19,6 +18,20 @@ class SharedLedger(Protocol):
     def report(self, reports: list[Report]) -> None: ...
 
     async def admit(self, report: Report, choices: int, tokens: int) -> Verdict: ...
+
+
+class Work(Protocol):
+    """What a request has an engine do: a reply, or a batch of inputs to pool."""
+
+    @property
+    def prompt_tokens(self) -> int: ...
+
+    @property
+    def max_tokens(self) -> list[int]:
+        """One for each choice."""
+
+    @property
+    def used_tokens(self) -> int: ...
 
 
 def turns_of_a_key() -> asyncio.Semaphore:
@@ -36,57 +49,57 @@ class Account:
         self.parsing_turns = turns_of_a_key()
         self._ledger = ledger
         self._choices = 0
-        self._charged: dict[Reply, int] = {}
-        """The replies in flight, each with the tokens that the ledger has taken."""
+        self._charged: dict[Work, int] = {}
+        """What is in flight, with the tokens that the ledger has taken."""
 
     @property
     def has_limits(self) -> bool:
         return bool(self.key and self.key.has_limits)
 
-    async def admit(self, reply: Reply) -> Verdict:
-        """Whatever the verdict, the reply has to be released."""
-        choices = len(reply.choices)
+    async def admit(self, work: Work) -> Verdict:
+        """Whatever the verdict, the work has to be released."""
+        choices = len(work.max_tokens)
         cap = self.key and self.key.max_ongoing_requests
         if cap and self._choices + choices > cap:
             return over_its_cap(cap, choices)
         self._choices += choices
-        self._charged[reply] = 0
+        self._charged[work] = 0
         if not self.has_limits:
             return Verdict()
-        deposit = self._deposit(reply)
-        self._charged[reply] = deposit
+        deposit = self._deposit(work)
+        self._charged[work] = deposit
         try:
             verdict = await self._ledger.admit(self._report(0), choices, deposit)
         except asyncio.CancelledError:
-            self._charged[reply] = 0  # the ledger may have refused it
+            self._charged[work] = 0  # the ledger may have refused it
             raise
         if verdict.refusal:
-            self._charged[reply] = 0
+            self._charged[work] = 0
         return verdict
 
-    def release(self, reply: Reply) -> None:
-        if reply not in self._charged:
+    def release(self, work: Work) -> None:
+        if work not in self._charged:
             return
-        charged = self._charged.pop(reply)
-        self._choices -= len(reply.choices)
+        charged = self._charged.pop(work)
+        self._choices -= len(work.max_tokens)
         if self.has_limits:
-            self._ledger.report([self._report(reply.used_tokens - charged)])
+            self._ledger.report([self._report(work.used_tokens - charged)])
 
     def progress(self) -> Report:
         """Charges what the running replies have used beyond their deposits."""
         tokens = 0
-        for reply, charged in self._charged.items():
-            self._charged[reply] = max(charged, reply.used_tokens)
-            tokens += self._charged[reply] - charged
+        for work, charged in self._charged.items():
+            self._charged[work] = max(charged, work.used_tokens)
+            tokens += self._charged[work] - charged
         return self._report(tokens)
 
-    def _deposit(self, reply: Reply) -> int:
+    def _deposit(self, work: Work) -> int:
         """Without one, any number of long replies could start on a few tokens."""
         assert self.key
-        lengths = [choice.job.sampling.max_tokens for choice in reply.choices]
+        lengths = work.max_tokens
         expected = sum(min(length, _MOST_DEPOSIT_OF_A_CHOICE) for length in lengths)
-        room = (self.key.tokens_per_minute or 0) - reply.prompt_tokens
-        return reply.prompt_tokens + min(expected, max(room, 0))
+        room = (self.key.tokens_per_minute or 0) - work.prompt_tokens
+        return work.prompt_tokens + min(expected, max(room, 0))
 
     def _report(self, tokens: int) -> Report:
         assert self.key

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from drystream.config import LiveConfig
 from drystream.config.scaling import MAX_ONGOING_REQUESTS
-from drystream.core.messages import Chunk, Job, ModelCard
+from drystream.core.messages import AnyJob, Chunk, ModelCard
 from drystream.core.token_bytes import TokenBytes
 from drystream.gateway.generation.loops.record import CaughtLoop
 from drystream.gateway.generation.queue import Queue, Ticket
@@ -38,7 +38,7 @@ class Backend(Protocol):
 
     def engine_requests(
         self, request_id: str, ticket: Ticket
-    ) -> Callable[[Job], AsyncGenerator[Chunk]]:
+    ) -> Callable[[AnyJob], AsyncGenerator[Chunk]]:
         """Returns a function that sends one generation's jobs.
 
         Each job goes to the replica of the one before, unless that failed. Its chunks
@@ -71,16 +71,22 @@ class Metrics(Protocol):
     def refused(self, status: int) -> None: ...
 
 
-@dataclass(frozen=True, slots=True)
-class ReplyContext:
-    """What the choices of one reply share."""
+@dataclass(frozen=True)
+class CallContext:
+    """What one request's calls to the engine share."""
 
     backend: Backend
     queue: Queue
-    ask_resolver: Callable[..., Awaitable[Any]]
-    """Unlike the backend's own, it outlasts a resolver's restart."""
     metrics: Metrics
     config: LiveConfig
-    token_bytes: TokenBytes
     request_id: str
     arrived: float
+
+
+@dataclass(frozen=True)
+class ReplyContext(CallContext):
+    """What the choices of one reply share."""
+
+    ask_resolver: Callable[..., Awaitable[Any]]
+    """Unlike the backend's own, it outlasts a resolver's restart."""
+    token_bytes: TokenBytes

@@ -11,7 +11,7 @@ from typing import Any
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
-from drystream.core.messages import Chunk, Job, Json
+from drystream.core.messages import AnyJob, Chunk, Json
 from drystream.errors import OVERLOADED, DrystreamError, FailedStartError, ServerError
 from drystream.gateway.generation.queue import Ticket, queue_is_full
 from drystream.gateway.models.backend import ModelStatus
@@ -85,11 +85,11 @@ class RayBackend:
 
     def engine_requests(
         self, request_id: str, ticket: Ticket
-    ) -> Callable[[Job], AsyncGenerator[Chunk]]:
+    ) -> Callable[[AnyJob], AsyncGenerator[Chunk]]:
         return partial(self._chunks, request_id, Route(ticket.lane, ticket.rank))
 
     async def _chunks(
-        self, request_id: str, route: Route, job: Job
+        self, request_id: str, route: Route, job: AnyJob
     ) -> AsyncGenerator[Chunk]:
         with _noting_failure(route), _as_our_errors("model"):
             response = self._generate.remote(job, request_id, route=route)

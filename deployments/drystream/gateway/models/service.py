@@ -6,17 +6,27 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from drystream.config import LiveConfig
-from drystream.core.messages import Prepared, Request
+from drystream.core.messages import Chat, PoolingRequest, Prepared, Request
 from drystream.core.token_bytes import TokenBytes
 from drystream.errors import OVERLOADED, FailedStartError, ServerError, UnavailableError
+from drystream.gateway.generation.batch import Batch
 from drystream.gateway.generation.queue import Queue
 from drystream.gateway.generation.reply import Reply
+from drystream.gateway.images.sent import images_in
+from drystream.gateway.images.viewer import ViewedChat, Viewer
 from drystream.gateway.keys.account import Account, turns_of_a_key
-from drystream.gateway.models.backend import RETRY_PAUSE, Backend, Metrics, ReplyContext
+from drystream.gateway.models.backend import (
+    RETRY_PAUSE,
+    Backend,
+    CallContext,
+    Metrics,
+    ReplyContext,
+)
 from drystream.gateway.models.health import Health
 from drystream.gateway.output.warning import DRY_RANGE_HINT, DRY_SPOILS_COPIES
 
@@ -40,42 +50,71 @@ class Service:
         self._large_bodies: dict[str, asyncio.Semaphore] = defaultdict(turns_of_a_key)
         self._backend = backend
         self._queue = Queue()
+        self._viewer = Viewer()
         self._resolver_turns: dict[str, asyncio.Semaphore] = defaultdict(turns_of_a_key)
         self._token_bytes: TokenBytes | None = None
         self._token_bytes_lock = asyncio.Lock()
         self._has_hinted = False
 
+    def call_context(self, metrics: Metrics, request_id: str) -> CallContext:
+        return CallContext(
+            self._backend,
+            self._queue,
+            metrics,
+            self.config,
+            request_id,
+            time.monotonic(),
+        )
+
     async def reply(
-        self,
-        request: Request,
-        adapter: str | None,
-        account: Account,
-        metrics: Metrics,
-        request_id: str,
+        self, request: Request, adapter: str | None, account: Account, call: CallContext
     ) -> Reply:
-        arrived = time.monotonic()
         self._queue.check_room(request.lane, request.choices)
-        prepared = await self._prepare(request, adapter, account)
+        viewed = None
+        if isinstance(request.source, Chat) and images_in(request.source):
+            viewed = await self.view(request, adapter, account, call)
+            request = replace(request, source=viewed.chat)
+        prepared: Prepared = await self._prepare(account, "prepare", request, adapter)
+        if viewed:
+            prepared = replace(
+                prepared, jobs=list(map(viewed.with_files, prepared.jobs))
+            )
         token_bytes = await self.token_bytes(prepared.table_id)
         if request.prints_special_tokens:
             token_bytes = token_bytes.with_special_tokens
+        ask_resolver = partial(self.ask_for, account)
         context = ReplyContext(
-            self._backend,
-            self._queue,
-            partial(self.ask_for, account),
-            metrics,
-            self.config,
-            token_bytes,
-            request_id,
-            arrived,
+            **vars(call), ask_resolver=ask_resolver, token_bytes=token_bytes
         )
         reply = Reply(request, prepared, context)
+        if viewed:
+            reply.warn(*viewed.warnings)
         sampling = prepared.jobs[0].sampling
         runs_on_all = sampling.uses_dry and sampling.dry_scope == "all"
         if runs_on_all and request.has_tools_or_schema:
             reply.warn(DRY_SPOILS_COPIES)
         self._hint_at_dry_range(prepared)
         return reply
+
+    async def view(
+        self, request: Request, adapter: str | None, account: Account, call: CallContext
+    ) -> ViewedChat:
+        assert isinstance(request.source, Chat)
+        vision = await self._prepare(account, "vision", adapter)
+        return await self._viewer.view(
+            request.source, vision, request.lane, request.cache_salt, call
+        )
+
+    async def batch(
+        self,
+        request: PoolingRequest,
+        adapter: str | None,
+        account: Account,
+        call: CallContext,
+    ) -> Batch:
+        self._queue.check_room(request.lane, choices=1)
+        name, job = await self._prepare(account, "prepare_pooling", request, adapter)
+        return Batch(name, job, call)
 
     async def refuse_if_unbuilt(self) -> None:
         """Serve would keep a call waiting for a deployment that does not exist."""
@@ -84,18 +123,14 @@ class Service:
             if self.health.is_unbuilt:
                 raise FailedStartError("the model failed to start")
 
-    async def _prepare(
-        self, request: Request, adapter: str | None, account: Account
-    ) -> Prepared:
+    async def _prepare(self, account: Account, method: str, *arguments: Any) -> Any:
+        """Asks the resolver, for a request that will need the model next."""
         try:
-            prepared: Prepared = await self.ask_for(
-                account, "prepare", request, adapter
-            )
+            return await self.ask_for(account, method, *arguments)
         except _NoResolverError:
             # The resolver may be starting from zero, just as the model is.
             self._backend.keep_model_starting()
             raise
-        return prepared
 
     def _hint_at_dry_range(self, prepared: Prepared) -> None:
         """Logs the hint once, because SillyTavern does not show a reply's warnings."""

@@ -15,6 +15,7 @@ from vllm.v1.worker.gpu.sample.logits_processor import (
 from drystream.model.sampler.extra_args import parse_plan
 from drystream.model.sampler.gpu.history_mirror import HistoryMirror
 from drystream.model.sampler.gpu.stages import GpuStages
+from drystream.model.sampler.prompt_in_brief import prompt_in_brief
 
 
 class DryProcessor(LogitsProcessor):
@@ -36,9 +37,14 @@ class DryProcessor(LogitsProcessor):
 
     def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
         prompt_length = int(self._prompt_lengths[req_idx])
-        plan = parse_plan(sampling_params.extra_args, prompt_length)
-        self._mirror.forget(req_idx)
         prefill_length = int(self._prefill_lengths[req_idx])
+        self._mirror.forget(req_idx)
+        if brief := prompt_in_brief(sampling_params):
+            left_out = prompt_length - len(brief)
+            self._mirror.shorten_prompt(req_idx, brief, left_out)
+            prompt_length -= left_out
+            prefill_length -= left_out
+        plan = parse_plan(sampling_params.extra_args, prompt_length)
         self._stages.assign(req_idx, plan, prompt_length, prefill_length)
         return plan is not None
 

@@ -68,7 +68,17 @@ class StepPlanner:
         if not scheduler.scheduler_config.enable_chunked_prefill:
             return self._most_tokens
         decoded = self._decode_tokens(len(scheduler.running) + 1)
-        return min(decoded + self._pace.prompt_tokens, self._most_tokens)
+        prompt_tokens = max(self._pace.prompt_tokens, self._longest_whole_image())
+        return min(decoded + prompt_tokens, self._most_tokens)
+
+    def _longest_whole_image(self) -> int:
+        """Some models, such as Gemma, have to read an image in one step."""
+        scheduler = self._scheduler
+        if not scheduler.scheduler_config.disable_chunked_mm_input:
+            return 0
+        reading = [*scheduler.waiting, *self._prefills()]
+        images = [image for request in reading for image in request.mm_features]
+        return max((image.mm_position.length for image in images), default=0)
 
     def _decode_tokens(self, requests: int) -> int:
         drafts: int = self._scheduler.num_spec_tokens

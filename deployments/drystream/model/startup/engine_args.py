@@ -63,7 +63,10 @@ def vllm_config_for(config: EngineConfig) -> VllmConfig:
 
     if vllm_config.lora_config:
         vllm_config.lora_config.__class__ = ScoringLoRAConfig
-    _extend_scheduler(vllm_config, config)
+    if config.pools:
+        vllm_config.scheduler_config.policy = "priority"  # see `sharing/turns.py`
+    else:
+        _extend_scheduler(vllm_config, config)
     return vllm_config
 
 
@@ -134,6 +137,12 @@ def _with_engine_args(defaults: Json, config: EngineConfig) -> Json:
     arguments = defaults | config.engine_args
     processors = defaults["logits_processors"] + (arguments["logits_processors"] or [])
     arguments["logits_processors"] = list(dict.fromkeys(processors))
+    if config.pools:
+        del arguments["logits_processors"]
+    if not arguments["language_model_only"]:
+        # vLLM would keep memory for the largest video, which no request can hold.
+        limits = arguments.get("limit_mm_per_prompt", {})
+        arguments["limit_mm_per_prompt"] = {"video": 0, "audio": 0} | limits
     _check_extension(
         arguments["worker_extension_cls"], defaults["worker_extension_cls"]
     )

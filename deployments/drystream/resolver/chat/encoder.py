@@ -95,6 +95,15 @@ class ChatEncoder:
     def render_for_encoding(self, chat: Chat) -> str:
         return self._seals.unseal(self._render_sealed(chat), self._secrets)
 
+    def image_placeholder(self) -> tuple[int, ...]:
+        return tuple(self._encode_sealed(self.template.image_placeholder))
+
+    def encode_pair(self, query: str, document: str) -> "array[int]":
+        return self._encode_sealed(self.template.render_pair(query, document))
+
+    def _encode_sealed(self, text: str) -> "array[int]":
+        return self.encode(self._seals.unseal(text, self._secrets))
+
     def encode(self, text: str, most: int = sys.maxsize) -> "array[int]":
         """Reads control tokens only where `render_for_encoding` put them.
 

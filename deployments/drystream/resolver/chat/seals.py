@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from itertools import groupby
 
 _SURROGATES = range(0xD800, 0xE000)
-_ANY_SEAL = re.compile("[\ud800-\udfff]")
+ANY_SEAL = re.compile("[\ud800-\udfff]")
 
 
 def any_of(names: Iterable[str]) -> re.Pattern[str]:
@@ -54,8 +54,8 @@ class Seals:
     def unseal(self, text: str, spellings: Mapping[str, str] | None = None) -> str:
         """Each seal becomes its token's name, or the spelling given for that name."""
         if spellings is None:
-            return _ANY_SEAL.sub(lambda seal: self._names.get(seal[0], "\ufffd"), text)
-        return _ANY_SEAL.sub(lambda seal: spellings[self._names[seal[0]]], text)
+            return ANY_SEAL.sub(lambda seal: self._names.get(seal[0], "\ufffd"), text)
+        return ANY_SEAL.sub(lambda seal: spellings[self._names[seal[0]]], text)
 
     def _seal_of(self, found: re.Match[str]) -> str:
         name = found[0]

@@ -12,9 +12,10 @@ from jinja2 import Template, TemplateError, TemplateSyntaxError, meta, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 
-from drystream.core.messages import Chat, Json
+from drystream.core.messages import Chat, Image, Json
 from drystream.errors import ConfigError, refuse, show
 from drystream.resolver.chat.history.fitting import History
+from drystream.resolver.chat.images import ContentParts, marks_in
 from drystream.resolver.chat.probe import (
     ANSWER,
     QUESTION,
@@ -64,8 +65,9 @@ class _FittedTemplate:
     ) -> None:
         self._template = template
         self._roles = roles
+        self.content_parts = ContentParts(Probe(self._render_as_given, tools))
         probe = Probe(self._render, tools)
-        self._history = History(probe)
+        self.history = History(probe)
         self._tool_defaults = ToolDefaults(probe)
         self._tool_schemas = ToolSchemas(probe)
         self.thinking_switch = ThinkingSwitch(probe)
@@ -87,13 +89,17 @@ class _FittedTemplate:
             "tools": self._tool_defaults.adapt(chat.tools) or None,
             "add_generation_prompt": chat.add_generation_prompt and not is_prefilled,
         }
-        return self._history.render(
+        return self.history.render(
             chat.messages,
             is_prefilled,
             lambda messages: self._render(variables | {"messages": messages}),
         )
 
     def _render(self, variables: Json) -> str:
+        messages = list(map(self.content_parts.adapt, variables["messages"]))
+        return self._render_as_given(variables | {"messages": messages})
+
+    def _render_as_given(self, variables: Json) -> str:
         messages = [self._with_own_role(message) for message in variables["messages"]]
         return self._template.render({"documents": None} | variables, messages=messages)
 
@@ -133,6 +139,8 @@ class ChatTemplate:
                 f"chat template, line {error.lineno}: {error.message}"
             ) from None
         self.source = source
+        self.takes_pairs = '"document"' in source.replace("'", '"')
+        self._template = template
         self._tool_template = tool_template
         self.all_sources = source + tool_source
         self._variables = meta.find_undeclared_variables(environment.parse(source))
@@ -185,6 +193,25 @@ class ChatTemplate:
 
     def shows_names(self, chat: Chat) -> bool:
         return self._fitted(chat).shows_names
+
+    @property
+    def image_placeholder(self) -> str:
+        return self._without_tools().content_parts.placeholder
+
+    def images_in_order(self, chat: Chat) -> list[Image]:
+        """Fitting a history may put tools' results in another order."""
+        if not chat.images:
+            return []
+        fitted = self._fitted(chat).history.fit(chat.messages)
+        return [chat.images[mark] for mark in marks_in(fitted)]
+
+    def render_pair(self, query: str, document: str) -> str:
+        """For a reranker. These are the roles that vLLM gives such a template."""
+        messages = [
+            {"role": "query", "content": query},
+            {"role": "document", "content": document},
+        ]
+        return self._template.render(messages=messages)
 
     def unread_variables(self, chat: Chat) -> Iterator[str]:
         """Those of the chat's own that cannot change its prompt."""

@@ -3,17 +3,23 @@
 import hashlib
 
 from drystream.config import EngineConfig
-from drystream.core.messages import ModelCard, TokenTable
+from drystream.core.messages import ModelCard, ModelKind, TokenTable, Vision
 from drystream.core.tokenizer_files import named_tokens
 from drystream.errors import ConfigError
 from drystream.families import Checkpoint, find_markers
 from drystream.resolver.chat.encoder import ChatEncoder
 from drystream.resolver.chat.template import ChatTemplate
+from drystream.resolver.loading.kinds import kind_of
 from drystream.resolver.loading.model_files import ModelFiles
 from drystream.resolver.loading.text_config import (
     architectures,
     context_length,
     vocabulary_size,
+)
+from drystream.resolver.loading.vision import (
+    is_vision_model,
+    obstacle_to_images,
+    wants_images,
 )
 from drystream.resolver.settings.breakers import Breakers
 from drystream.resolver.tokenizer.vocabulary import Vocabulary
@@ -28,7 +34,9 @@ class ModelFacts:
         self.named_tokens = named_tokens(files.tokenizer_config)
         self.sampling_defaults = files.sampling_defaults
         self.model_config = files.model_config
-        self.context = config.ctx_size or context_length(files.model_config)
+        self.sentences = files.sentences
+        self.kind = kind_of(config, files.model_config, files.sentences)
+        self.context = config.ctx_size or _own_context(files, self.kind)
         # Either may be the larger: embeddings are padded, and tokenizers gain tokens.
         logits = vocabulary_size(files.model_config)
         self.vocabulary_size = logits or len(vocabulary.pieces)
@@ -78,6 +86,15 @@ class ModelFacts:
         )
         self.table_id = hashlib.sha256(repr(table).encode()).hexdigest()
 
+        self.vision: Vision | None = None
+        self.obstacle_to_images = ""
+        generates = self.kind == "generation"
+        if generates and is_vision_model(files) and wants_images(config):
+            placeholder = self.chat_encoder.image_placeholder()
+            self.obstacle_to_images = obstacle_to_images(config, files, placeholder)
+            if not self.obstacle_to_images:
+                self.vision = Vision(config.identity, self.table_id, placeholder)
+
     def card(self) -> ModelCard:
         """It raises if the model cannot be served.
 
@@ -95,7 +112,9 @@ class ModelFacts:
                 f"the config.json of {self.config.model} gives no vocab_size; "
                 "set engine_args.hf_overrides.vocab_size to the number of its logits"
             )
-        return ModelCard(self.context, self.vocabulary_size)
+        return ModelCard(
+            self.context, self.vocabulary_size, self.kind, bool(self.vision)
+        )
 
     def token_table(self) -> TokenTable:
         pieces = self.vocabulary.pieces
@@ -105,3 +124,12 @@ class ModelFacts:
             special=self.vocabulary.special,
             markers=self.markers,
         )
+
+
+def _own_context(files: ModelFiles, kind: ModelKind) -> int:
+    context = context_length(files.model_config)
+    if kind == "generation":
+        return context
+    # An encoder may have more positions than it was trained on, or can use.
+    trained = files.sentences.longest or files.tokenizer_config.get("model_max_length")
+    return int(min(context, trained or context))

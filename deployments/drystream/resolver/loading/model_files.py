@@ -18,10 +18,12 @@ from drystream.core.tokenizer_files import (
 from drystream.errors import ConfigError, show
 from drystream.families import shipped_template
 from drystream.resolver.chat.template import ChatTemplate
+from drystream.resolver.loading.kinds import SENTENCE_FILES, SentenceSettings
 from drystream.resolver.loading.text_config import architectures, read_text_config
 
 Engine = TypeVar("Engine", bound=EngineConfig)
 
+_PROCESSOR_FILES = ["preprocessor_config.json", "processor_config.json"]
 _FILES = [
     "config.json",
     "params.json",
@@ -30,6 +32,8 @@ _FILES = [
     "chat_template.jinja",
     "chat_template.json",
     "additional_chat_templates/tool_use.jinja",
+    *_PROCESSOR_FILES,
+    *SENTENCE_FILES,
 ]
 
 
@@ -104,6 +108,9 @@ class ModelFiles:
     chat_template: str
     tool_template: str
     """Some models, such as Hermes, have a second template for chats with tools."""
+    sentences: SentenceSettings
+    has_processor: bool
+    has_mistral_config: bool
 
     @classmethod
     def load(cls, config: EngineConfig) -> "ModelFiles":
@@ -129,6 +136,9 @@ class ModelFiles:
             chat_template=chat_template
             or shipped_template(architectures(model_config)),
             tool_template=tool_template,
+            sentences=SentenceSettings.read(model_folder),
+            has_processor=any((model_folder / x).exists() for x in _PROCESSOR_FILES),
+            has_mistral_config=(model_folder / "params.json").exists(),
         )
 
     @property

@@ -4,12 +4,17 @@ import hashlib
 import json
 import sys
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from operator import attrgetter
 
-from drystream.core.messages import Chat, Json, Prompt
+import numpy as np
+
+from drystream.core.messages import Chat, Image, Json, Prompt, added_tokens
 from drystream.errors import LongPromptError, refuse
 from drystream.resolver.loading.model_facts import ModelFacts
 
+_IMAGE_TOKEN_KEYS = ("image_token_id", "image_token_index")
 _KEY_BLOCK_TOKENS = 16
 _LEAST_COUNTED_TOKENS = 2**16
 
@@ -26,11 +31,14 @@ class PromptEncoder:
         # A client needs the count to know how much to drop. But encoding megabytes
         # takes seconds.
         self._most_counted = max(2 * self._limit, _LEAST_COUNTED_TOKENS)
+        self._image_tokens = _image_tokens(facts)
 
-    def chat(self, chat: Chat) -> list[int]:
-        tokens = self.tokenize_chat(chat, self._most_counted)
+    def chat(self, chat: Chat) -> tuple[list[int], list[Image]]:
+        """The tokens have a placeholder for each of the images."""
+        tokens = self._encode_chat(chat, self._most_counted)
         self._refuse_if_cut_short("messages", len(tokens))
-        return self._checked("messages", tokens.tolist())
+        images = [image for _, image in self._placed_images(chat, tokens)]
+        return self._checked("messages", tokens.tolist(), images), images
 
     def raw(self, prompt: Prompt, add_special: bool) -> list[int]:
         facts = self._facts
@@ -39,12 +47,18 @@ class PromptEncoder:
         tokens = []
         for index, part in enumerate(prompt):
             if isinstance(part, int):
+                if part in self._image_tokens:
+                    cause = (
+                        f"token ID {part} stands for an image, and none came with it"
+                    )
+                    raise refuse("prompt", cause)
                 tokens.append(part)
                 continue
             room = self._most_counted - len(tokens)
-            tokens += facts.vocabulary.encode_long(
+            encoded = facts.vocabulary.encode_long(
                 part, add_special and index == 0, most=room
             )
+            tokens += self._with_image_tokens_as_text(encoded)
             self._refuse_if_cut_short("prompt", len(tokens))
 
         starts_with_text = bool(prompt) and isinstance(prompt[0], str)
@@ -58,12 +72,45 @@ class PromptEncoder:
             tokens.insert(0, begin_token)
         return self._checked("prompt", tokens)
 
-    def tokenize_chat(self, chat: Chat, most: int = sys.maxsize) -> "array[int]":
+    def _with_image_tokens_as_text(self, tokens: "array[int]") -> Iterable[int]:
+        if not self._image_tokens:
+            return tokens
+        spelt = self._image_tokens
+        return chain.from_iterable(spelt.get(token, (token,)) for token in tokens)
+
+    def tokenize_chat(self, chat: Chat) -> "array[int]":
+        """With all of each image's tokens."""
+        tokens = self._encode_chat(chat)
+        for start, image in reversed(self._placed_images(chat, tokens)):
+            tokens[start : start + len(image.placeholder)] = array("i", image.tokens)
+        return tokens
+
+    def _encode_chat(self, chat: Chat, most: int = sys.maxsize) -> "array[int]":
         encoder = self._facts.chat_encoder
         tokens = encoder.encode(encoder.render_for_encoding(chat), most)
         if chat.add_special_tokens:
             self._facts.vocabulary.add_special(tokens)
         return tokens
+
+    def _placed_images(
+        self, chat: Chat, tokens: "array[int]"
+    ) -> list[tuple[int, Image]]:
+        """Each image, with the position of its placeholder."""
+        images = self._facts.template.images_in_order(chat)
+        if not images:
+            return []
+        placeholder = array("i", images[0].placeholder)
+        starts = [
+            start
+            for start in np.flatnonzero(np.asarray(tokens) == placeholder[0]).tolist()
+            if tokens[start : start + len(placeholder)] == placeholder
+        ]
+        if len(starts) != len(images):
+            raise refuse(
+                "messages",
+                f"the chat template shows {len(starts)} of the {len(images)} images",
+            )
+        return list(zip(starts, images, strict=True))
 
     def tokenize(
         self, text: str, add_special: bool, parse_special: bool
@@ -80,11 +127,14 @@ class PromptEncoder:
         if count > self._most_counted:
             raise self._too_long(field, count, is_exact=False)
 
-    def _checked(self, field: str, tokens: list[int]) -> list[int]:
+    def _checked(
+        self, field: str, tokens: list[int], images: Sequence[Image] = ()
+    ) -> list[int]:
         if not tokens:
             raise refuse(field, "it is empty, and no token is added to begin with")
-        if len(tokens) > self._limit:
-            raise self._too_long(field, len(tokens), is_exact=True)
+        count = len(tokens) + added_tokens(images)
+        if count > self._limit:
+            raise self._too_long(field, count, is_exact=True)
         check_ids(self._facts, field, (min(tokens), max(tokens)))
         return tokens
 
@@ -96,6 +146,17 @@ class PromptEncoder:
         return LongPromptError(
             f"{field}: {cause}", field, count, self._limit, self._facts.context
         )
+
+
+def _image_tokens(facts: ModelFacts) -> dict[int, list[int]]:
+    """The control tokens that only an image may bring, each with its name as text."""
+    if not facts.vision:
+        return {}
+    encoder = facts.chat_encoder
+    declared = [facts.model_config.get(key) for key in _IMAGE_TOKEN_KEYS]
+    tokens = encoder.control_ids.intersection([*facts.vision.placeholder, *declared])
+    pieces = facts.vocabulary.pieces
+    return {token: encoder.encode(pieces[token].decode()).tolist() for token in tokens}
 
 
 def check_ids(facts: ModelFacts, field: str, tokens: Iterable[int]) -> None:
@@ -116,7 +177,8 @@ def prefix_keys(source: object, tokens: "array[int]", cache: object) -> "array[i
     """
     blocks: Iterable[bytes]
     if isinstance(source, Chat):
-        blocks = [json.dumps(_through_first_question(source.messages)).encode()]
+        opening = _through_first_question(source.messages)
+        blocks = [json.dumps(opening, default=attrgetter("digest")).encode()]
     else:
         blocks = _token_blocks(tokens)
     digest = hashlib.blake2b(repr(cache).encode(), digest_size=8)

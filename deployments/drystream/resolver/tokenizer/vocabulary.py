@@ -4,7 +4,8 @@ import json
 import sys
 from array import array
 from functools import cached_property
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 from tokenizers import AddedToken, Tokenizer
 from tokenizers.models import BPE
@@ -44,6 +45,15 @@ def _encode_without_gil(tokenizer: Tokenizer, text: str) -> list[int]:
 def _as_added_token(token: Json) -> AddedToken:
     flags = {flag: token[flag] for flag in TOKEN_FLAGS}
     return AddedToken(token["content"], **flags)
+
+
+class FramePiece(NamedTuple):
+    """A special token, or the place of a text."""
+
+    text: int | None
+    """0 for the first text, and 1 for the second."""
+    token: int
+    token_type: int
 
 
 class Encoder:
@@ -90,20 +100,20 @@ class Vocabulary:
             key: _without_dummy_prefix(stage) for key, stage in self._stages.items()
         }
         self._bare = Encoder(self._tokenizer, bare_stages, self.added)
-        self._before_text, self._after_text = self._special_tokens_around_text()
+        self._frame = self.frame()
         self.adds_dummy_prefix = self.spell(self.encode("a")) == b" a"
 
-    def _special_tokens_around_text(self) -> tuple[list[int], list[int]]:
-        framed = self._tokenizer.encode("a")
-        text_positions = []
-        for position, sequence in enumerate(framed.sequence_ids):
-            if sequence is not None:
-                text_positions.append(position)
-        if not text_positions:
-            return framed.ids, []
-        before = framed.ids[: text_positions[0]]
-        after = framed.ids[text_positions[-1] + 1 :]
-        return before, after
+    def frame(self, is_pair: bool = False) -> list[FramePiece]:
+        """What the tokenizer puts around one text or a pair, and where those go."""
+        framed = self._tokenizer.encode("a", "b" if is_pair else None)
+        pieces = []
+        for token, text, kind in zip(
+            framed.ids, framed.sequence_ids, framed.type_ids, strict=True
+        ):
+            piece = FramePiece(text, token if text is None else 0, kind)
+            if text is None or piece not in pieces:
+                pieces.append(piece)
+        return pieces
 
     def id_of(self, name: str) -> int | None:
         token: int | None = self._tokenizer.token_to_id(name)
@@ -131,8 +141,10 @@ class Vocabulary:
         return tokens
 
     def add_special(self, tokens: "array[int]") -> None:
-        tokens[:0] = array("i", self._before_text)
-        tokens.extend(self._after_text)
+        before = list(takewhile(lambda piece: piece.text is None, self._frame))
+        after = self._frame[len(before) + 1 :]
+        tokens[:0] = array("i", [piece.token for piece in before])
+        tokens.extend(piece.token for piece in after)
 
     def _encode_window(self, text: str) -> list[int]:
         return _encode_without_gil(self._tokenizer, text)

@@ -26,15 +26,24 @@ spec:
         - |
           import os, sys, time, httpx
           key = {"x-api-key": os.environ.get("DRYSTREAM_API_KEY", "none").strip()}
-          body = {"prompt": "Once upon a time", "n_predict": 16, "temperature": 0}
-          while True:  # the model may be starting from zero
-              try:
-                  reply = httpx.post(sys.argv[1] + "/completion", json=body, headers=key, timeout=None)
-                  if reply.status_code not in (429, 503):
-                      break
-              except httpx.TransportError as error:
-                  print(error, flush=True)
-              time.sleep(10)
-          print(text := reply.raise_for_status().json()["content"])
-          sys.exit(not text.strip())
+          server = httpx.Client(base_url=sys.argv[1], headers=key, timeout=None)
+
+          def ask(method, route, **options):
+              while True:  # the model may be starting from zero
+                  try:
+                      reply = server.request(method, route, **options)
+                      if reply.status_code not in (429, 503):
+                          return reply.raise_for_status().json()
+                  except httpx.TransportError as error:
+                      print(error, flush=True)
+                  time.sleep(10)
+
+          text = "Once upon a time"
+          route, body, member = {
+              "generation": ("/completion", {"prompt": text, "n_predict": 16, "temperature": 0}, "content"),
+              "embedding": ("/v1/embeddings", {"input": text, "dimensions": 4}, "data"),
+              "rerank": ("/v1/rerank", {"query": text, "documents": [text]}, "results"),
+          }[ask("GET", "/props")["kind"]]
+          print(result := str(ask("POST", route, json=body)[member]))
+          sys.exit(not result.strip())
         - http://{{ include "drystream.service" . }}:8000

@@ -170,7 +170,7 @@ def test_allowed_tools_narrow_the_list_and_items_add_to_it():
                 "input": [
                     {
                         "type": "function_call_output",
-                        "output": [{"type": "input_image"}],
+                        "output": [{"type": "input_file"}],
                     }
                 ]
             },

@@ -44,10 +44,8 @@ def test_arguments_that_are_no_object_stay_as_text(sent, shown):
         assert len(warnings) == 1
 
 
-@pytest.mark.parametrize(
-    "kind", ["image", "image_url", "document", "search_result", "something_new"]
-)
-def test_any_part_of_a_result_becomes_a_note_in_its_place(kind):
+@pytest.mark.parametrize("kind", ["document", "search_result", "something_new"])
+def test_any_other_part_of_a_result_becomes_a_note_in_its_place(kind):
     parts = [
         text("Before."),
         {"type": kind, "data": "AAAA"},

@@ -10,13 +10,15 @@ from drystream.errors import refuse, show
 from drystream.gateway.dialects.common.message_parts import (
     AnyContent,
     Arguments,
+    ImageSource,
+    MessageContent,
     PastArguments,
-    TextContent,
     changes_in,
+    content_of,
     history_warnings,
-    joined_text,
+    joined_content,
+    parts_of,
     past_call,
-    text_of,
 )
 from drystream.gateway.dialects.common.tools import (
     TOOL_OPTIONS,
@@ -30,11 +32,13 @@ from drystream.gateway.dialects.fields.base import Fields, Lack, TypedFields
 from drystream.gateway.dialects.fields.chat import ChatFields, ends_in_assistant_text
 from drystream.gateway.dialects.fields.output_format import OutputFormat
 from drystream.gateway.dialects.fields.thinking import Effort
+from drystream.gateway.images.sent import SentImage
 from drystream.gateway.output.warning import ReplyWarning
 
 _TOOL_CHANGES = ("tool_addition", "tool_removal")
 _MEMBERS = {
     "text": ("text",),
+    "image": ("source",),
     "thinking": ("thinking",),
     "tool_use": ("id", "name", "input"),
     "tool_result": ("tool_use_id", "content", "is_error"),
@@ -92,7 +96,7 @@ class ChangedTool(Fields):
 def _check_block_type(kind: str) -> str:
     if kind not in _MEMBERS and not kind.endswith(_ONLY_FOR_ANTHROPIC):
         raise ValueError(
-            f"blocks of type {show(kind)} are not supported; the model reads only text"
+            f"blocks of type {show(kind)} are not supported; only text and images are"
         )
     return kind
 
@@ -103,6 +107,7 @@ class Block(TypedFields):
 
     type: Annotated[str, AfterValidator(_check_block_type)]
     text: str = ""
+    source: ImageSource = ImageSource()
     thinking: str = ""
     id: str = ""
     name: str = ""
@@ -121,9 +126,20 @@ class Block(TypedFields):
         yield from changes_in(self.content)
         yield from self.input.changes(self.name)
 
-    def as_text(self) -> str | None:
+    def as_result(self, field: str) -> Json:
+        parts = parts_of(self.content, f"{field}.content")
+        if self.is_error and parts and isinstance(parts[0], str):
+            parts[0] = f"Error: {parts[0]}"
+        elif self.is_error:
+            parts.insert(0, "Error: ")
+        content = joined_content(parts, "tool")
+        return {"role": "tool", "content": content, "tool_call_id": self.tool_use_id}
+
+    def as_part(self, field: str) -> str | SentImage | None:
         if self.type == "text":
             return self.text
+        if self.type == "image":
+            return self.source.as_image(self.type, field)
         if self.type not in _TOOL_CHANGES:
             return None
         name = self.tool.name
@@ -150,19 +166,18 @@ class Turn(Fields):
         BeforeValidator(_as_blocks, json_schema_input_type=str | list[Block]),
     ]
 
-    def for_template(self) -> Iterator[Json]:
+    def for_template(self, field: str) -> Iterator[Json]:
         """A template wants each tool result as a message, ahead of the user's text."""
-        results = self._blocks_of("tool_result")
-        for result in results:
-            content = text_of(result.content, "tool")
-            if result.is_error:
-                content = f"Error: {content}"
-            yield {
-                "role": "tool",
-                "content": content,
-                "tool_call_id": result.tool_use_id,
-            }
-        message: Json = {"role": self.role, "content": self._text()}
+        results = []
+        parts = []
+        for index, block in enumerate(self.content):
+            place = f"{field}.content[{index}]"
+            if block.type == "tool_result":
+                results.append(block.as_result(place))
+            elif (part := block.as_part(place)) is not None:
+                parts.append(part)
+        yield from results
+        message: Json = {"role": self.role, "content": joined_content(parts, self.role)}
         if thoughts := self._blocks_of("thinking"):
             texts = [block.thinking for block in thoughts]
             message["reasoning_content"] = "\n".join(texts)
@@ -172,10 +187,6 @@ class Turn(Fields):
             ]
         if message["content"] or not results:
             yield message
-
-    def _text(self) -> str:
-        texts = [block.as_text() for block in self.content]
-        return joined_text([text for text in texts if text is not None], self.role)
 
     def _blocks_of(self, kind: str) -> list[Block]:
         return [block for block in self.content if block.type == kind]
@@ -203,7 +214,7 @@ class MessagesRequest(ChatFields):
     }
 
     messages: list[Turn] = Field(min_length=1, fail_fast=True)
-    system: TextContent = ""
+    system: MessageContent = ""
     stop_sequences: list[str] = Field([], fail_fast=True)
     tools: list[MessagesTool] = Field([], fail_fast=True)
     tool_choice: SentChoice = SentChoice()
@@ -233,10 +244,10 @@ class MessagesRequest(ChatFields):
 
     def _template_messages(self) -> list[Json]:
         messages: list[Json] = []
-        if system := text_of(self.system, "system"):
+        if system := content_of(self.system, "system", "system"):
             messages.append({"role": "system", "content": system})
-        for turn in self.messages:
-            messages += turn.for_template()
+        for index, turn in enumerate(self.messages):
+            messages += turn.for_template(f"messages[{index}]")
         return messages
 
     def _all_blocks(self) -> list[Block]:

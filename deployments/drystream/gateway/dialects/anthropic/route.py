@@ -21,7 +21,7 @@ from drystream.gateway.dialects.common.errors import anthropic_error
 from drystream.gateway.dialects.common.openapi import shapes
 from drystream.gateway.dialects.common.wire import (
     Writer,
-    ask_in_turn,
+    ask_about_chat,
     event,
     json_response,
     respond,
@@ -179,7 +179,7 @@ class _MessageWriter(Writer):
         # The opening event counts nothing yet, though tokens have come.
         thought_tokens = min(choice.output.thought_tokens, output_tokens)
         return {
-            "input_tokens": len(choice.job.prompt) - choice.cached_tokens,
+            "input_tokens": choice.job.prompt_tokens - choice.cached_tokens,
             "cache_read_input_tokens": choice.cached_tokens,
             "cache_creation_input_tokens": 0,
             "output_tokens": output_tokens,
@@ -195,5 +195,5 @@ async def messages(request: HttpRequest) -> Response:
 @router.post("/messages/count_tokens", **shapes(MessagesRequest, TokenCount))
 async def count_tokens(request: HttpRequest) -> Response:
     body = await read_body(request, MessagesRequest)
-    tokens = await ask_in_turn(request, "tokenize_chat", body.to_chat())
+    tokens = await ask_about_chat(request, "tokenize_chat", body)
     return json_response({"input_tokens": len(tokens)} | warnings_about(request, body))

@@ -92,7 +92,9 @@ def is_anthropic(route: str) -> bool:
 def _shape_for(route: str) -> Callable[[DrystreamError], Json]:
     if is_anthropic(route):
         return anthropic_error
-    if route.startswith(("/v1/", "/responses", "/models")):
+    if route.startswith(
+        ("/v1/", "/v2/", "/responses", "/models", "/embeddings", "/rerank")
+    ):
         return openai_error
     if route == "/chat/completions":
         return _unprefixed_chat_error

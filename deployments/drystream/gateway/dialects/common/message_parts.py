@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     PlainValidator,
     TypeAdapter,
@@ -19,34 +20,59 @@ from pydantic_core import from_json, to_json
 from drystream.config.syntax.lists import as_list
 from drystream.core.messages import Json
 from drystream.errors import show
-from drystream.gateway.dialects.fields.base import Fields
+from drystream.gateway.dialects.fields.base import Fields, Lack
 from drystream.gateway.http.json_values import ValueBudget
+from drystream.gateway.images.sent import SentImage, joined, note_for
 from drystream.gateway.output.warning import ReplyWarning
 
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 _TEXT_TYPES = ("text", "input_text", "output_text", "refusal")
+_IMAGE_TYPES = ("image_url", "input_image", "image")
 _MEMBER_BY_TYPE = {
     **dict.fromkeys(_TEXT_TYPES, "text"),
     "refusal": "refusal",
     "tool_reference": "tool_name",
+    "image_url": "image_url",
+    "input_image": "image_url",
+    "image": "source",
 }
+_DETAIL = Lack(("auto", "high", "original"), "the model decides an image's size")
 _MOST_WARNINGS = 8
 
 
-def joined_text(parts: Iterable[str], role: str) -> str:
-    """Joins parts with newlines, as llama-server and vLLM do.
+def joined_content(parts: Iterable[str | SentImage], role: str) -> str | list[Any]:
+    """A system prompt loses Claude Code's billing line.
 
-    A system prompt loses Claude Code's billing line. That line comes first and can
-    differ in each request, which defeats a prefix cache.
+    That line comes first and can differ in each request, which defeats a prefix cache.
     """
     if role not in ("system", "developer"):
-        return "\n".join(parts)
-    kept = [part for part in parts if not _BILLING_LINE.fullmatch(part)]
-    return "\n".join(_BILLING_LINE.sub("", part) for part in kept)
+        return joined(parts)
+    return joined(
+        _BILLING_LINE.sub("", part) if isinstance(part, str) else part
+        for part in parts
+        if not (isinstance(part, str) and _BILLING_LINE.fullmatch(part))
+    )
+
+
+class ImageSource(Fields):
+    """OpenAI's `image_url`, or Anthropic's `source`."""
+
+    harmless = {"type", "media_type", "format", "file_id"}
+    lacking = {"detail": _DETAIL}
+
+    url: str = ""
+    data: str = ""
+
+    def as_image(self, part_type: str, field: str) -> SentImage:
+        return SentImage(field, part_type, self.url or self.data)
+
+
+def _as_source(sent: object) -> object:
+    return {"url": sent} if isinstance(sent, str) else sent
 
 
 class Part(Fields):
-    """A part of a message's content. One that is not text becomes a note."""
+    """A part of a message's content. All but texts and images become notes."""
 
     harmless = {
         "cache_control",
@@ -54,12 +80,16 @@ class Part(Fields):
         "annotations",
         "citations",
         "logprobs",
+        "file_id",
     }
+    lacking = {"detail": _DETAIL}
 
     type: str
     text: str = ""
     refusal: str = ""
     tool_name: str = ""
+    image_url: Annotated[ImageSource, BeforeValidator(_as_source)] | None = None
+    source: ImageSource = ImageSource()
 
     @classmethod
     def own_keys(cls, sent: Json) -> Set[str]:
@@ -73,18 +103,17 @@ class Part(Fields):
 
     @property
     def is_left_out(self) -> bool:
-        return self.type not in _TEXT_TYPES
+        return self.type not in _TEXT_TYPES + _IMAGE_TYPES
 
-    def as_text(self) -> str:
-        if not self.is_left_out:
+    def for_template(self, field: str) -> str | SentImage:
+        if self.type in _TEXT_TYPES:
             return self.text or self.refusal
+        if self.type in _IMAGE_TYPES:
+            return (self.image_url or self.source).as_image(self.type, field)
         if self.type == "tool_reference":
             # A search among the tools found this one. The prompt holds all of them.
             return f"[The tool {show(self.tool_name)} is available.]"
-        return (
-            f"[A part of type {show(self.type)} is left out here, "
-            "because only text can be shown.]"
-        )
+        return note_for(self.type)
 
 
 def _text_or_part(sent: object, validate: ValidatorFunctionWrapHandler) -> object:
@@ -114,9 +143,16 @@ def _read_content(content: object) -> Content:
     return _PARTS.validate_python(content)
 
 
-def text_of(content: Content, role: str) -> str:
-    parts = as_list(content)
-    return joined_text([x if type(x) is str else x.as_text() for x in parts], role)
+def parts_of(content: Content, field: str) -> list[str | SentImage]:
+    """`field` is where the content lies."""
+    return [
+        part if type(part) is str else part.for_template(f"{field}[{index}]")
+        for index, part in enumerate(as_list(content))
+    ]
+
+
+def content_of(content: Content, role: str, field: str) -> str | list[Any]:
+    return joined_content(parts_of(content, field), role)
 
 
 def _other_kinds(content: Content) -> Iterator[str]:
@@ -125,9 +161,11 @@ def _other_kinds(content: Content) -> Iterator[str]:
             yield part.type
 
 
-def only_text(content: Content) -> Content:
+def only_text_and_images(content: Content) -> Content:
     for kind in _other_kinds(content):
-        raise ValueError(f"parts of type {show(kind)} are not supported; only text is")
+        raise ValueError(
+            f"parts of type {show(kind)} are not supported; only text and images are"
+        )
     return content
 
 
@@ -135,7 +173,7 @@ def changes_in(result: Content) -> Iterator[str]:
     for kind in _other_kinds(result):
         yield (
             f"a part of type {show(kind)} in a tool's result became a note, "
-            "because the model reads only text"
+            "because the model cannot read it"
         )
 
 
@@ -143,7 +181,7 @@ AnyContent = Annotated[
     Content,
     PlainValidator(_read_content, json_schema_input_type=str | list[Json] | None),
 ]
-TextContent = Annotated[AnyContent, AfterValidator(only_text)]
+MessageContent = Annotated[AnyContent, AfterValidator(only_text_and_images)]
 
 
 @dataclass(frozen=True, slots=True)

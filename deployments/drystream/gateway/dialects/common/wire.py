@@ -15,12 +15,14 @@ from starlette.types import Receive, Scope, Send
 
 from drystream.core.messages import Json
 from drystream.errors import DrystreamError
+from drystream.gateway.dialects.fields.chat import ChatFields
 from drystream.gateway.dialects.fields.generation import GenerationFields
 from drystream.gateway.dialects.fields.unread import BodyFields
 from drystream.gateway.generation.reply import Reply
 from drystream.gateway.http.body import read_body
 from drystream.gateway.http.request_context import context_of
 from drystream.gateway.output.pipeline import Delta
+from drystream.gateway.output.warning import ReplyWarning
 from drystream.ray_serve.link.listener import wait_for_reader
 
 logger = logging.getLogger("ray.serve")
@@ -109,9 +111,9 @@ class Writer(ABC):
         return self._notes()
 
 
-def warnings_about(request: Request, body: BodyFields) -> Json:
+def warnings_about(request: Request, body: BodyFields, *others: ReplyWarning) -> Json:
     """The `warnings` of a route that generates nothing."""
-    warnings = body.key_warnings
+    warnings = [*body.key_warnings, *others]
     for warning in warnings:
         context_of(request).metrics.warned(warning.kind)
     if not warnings:
@@ -132,6 +134,15 @@ async def ask_in_turn(request: Request, method: str, *arguments: Any) -> Any:
         return await context.ask(method, *arguments)
 
 
+async def ask_about_chat(request: Request, method: str, body: ChatFields) -> Any:
+    chat = await context_of(request).view(body.to_chat(), request_id_of(request))
+    return await ask_in_turn(request, method, chat)
+
+
+def request_id_of(request: Request) -> str:
+    return request.headers.get("x-request-id", "")
+
+
 async def respond(
     request: Request,
     schema: type[GenerationFields],
@@ -140,9 +151,8 @@ async def respond(
     """Serves a generating route, from its body to its reply."""
     body = await read_body(request, schema)
     context = context_of(request)
-    request_id = request.headers.get("x-request-id", "")
     with body.naming_errors_as_sent():
-        reply = await context.reply(body.to_request(), request_id)
+        reply = await context.reply(body.to_request(), request_id_of(request))
     reply.warn(*body.warnings(reply.prepared.inert))
     if body.stream:
         return _EventStream(reply, make_writer(body, reply))

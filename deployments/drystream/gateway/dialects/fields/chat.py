@@ -10,6 +10,7 @@ from drystream.core.messages import Chat, Json, ReasoningFormat, Request
 from drystream.errors import refuse, show
 from drystream.gateway.dialects.fields.generation import GenerationFields
 from drystream.gateway.dialects.fields.synonyms import SYNONYMS
+from drystream.gateway.images.sent import images_in
 
 
 def ends_in_assistant_text(messages: list[Json]) -> bool:
@@ -18,6 +19,7 @@ def ends_in_assistant_text(messages: list[Json]) -> bool:
 
 class ChatFields(GenerationFields):
     synonyms = SYNONYMS | {"include_reasoning": ("reasoning.exclude",)}
+    takes_images = True
 
     chat_template_kwargs: Json = {}
     reasoning_format: ReasoningFormat | None = None
@@ -25,6 +27,10 @@ class ChatFields(GenerationFields):
 
     def to_chat(self) -> Chat:
         raise NotImplementedError
+
+    @property
+    def image_characters(self) -> int:
+        return sum(len(image.source) for image in images_in(self.to_chat()))
 
     def to_request(self) -> Request:
         return self._request(self.to_chat())

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator, Set
 from functools import cached_property
+from typing import ClassVar
 
 from pydantic import Field, SkipValidation
 
@@ -24,7 +25,14 @@ ABOUT_MODEL = (
 class BodyFields(Fields):
     """Declares `model` for the API's description. `read_body` is what reads it."""
 
+    takes_images: ClassVar[bool] = False
+
     model: SkipValidation[str | None] = Field(None, description=ABOUT_MODEL)
+
+    @property
+    def image_characters(self) -> int:
+        """How much of the body its images take."""
+        return 0
 
     @cached_property
     def key_warnings(self) -> list[ReplyWarning]:

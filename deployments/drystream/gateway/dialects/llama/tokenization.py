@@ -14,6 +14,7 @@ from drystream.core.messages import Json
 from drystream.errors import refuse
 from drystream.gateway.dialects.common.openapi import shapes
 from drystream.gateway.dialects.common.wire import (
+    ask_about_chat,
     ask_in_turn,
     json_response,
     warnings_about,
@@ -45,6 +46,10 @@ class TokenizeRequest(ChatRequest):
     parse_special: bool = Field(True, description="In a chat, they are always text.")
     with_pieces: bool = False
 
+    @property
+    def image_characters(self) -> int:
+        return super().image_characters if self.messages else 0
+
 
 class DetokenizeRequest(BodyFields):
     tokens: list[int] = Field([], fail_fast=True)
@@ -56,7 +61,7 @@ async def tokenize(request: HttpRequest) -> Response:
     if body.messages and body.content:
         raise refuse("messages", "it cannot be combined with a text")
     if body.messages:
-        tokens = await ask_in_turn(request, "tokenize_chat", body.to_chat())
+        tokens = await ask_about_chat(request, "tokenize_chat", body)
     else:
         options = (bool(body.add_special_tokens), body.parse_special)
         tokens = await ask_in_turn(request, "tokenize", body.content, *options)
@@ -124,5 +129,5 @@ def _text_of(tokens: list[int], pieces: list[bytes], max_bytes: int) -> str:
 @router.post("/apply-template", **shapes(ChatRequest, RenderedChat))
 async def apply_template(request: HttpRequest) -> Response:
     body = await read_body(request, ChatRequest)
-    prompt = await ask_in_turn(request, "apply_template", body.to_chat())
+    prompt = await ask_about_chat(request, "apply_template", body)
     return json_response({"prompt": prompt} | warnings_about(request, body))

@@ -64,7 +64,10 @@ class ChatRequest(ChatFields):
         if self.functions and self.tools:
             raise refuse("functions", "it cannot be combined with tools")
         tools = [tool.for_model() for tool in self.tools or self.functions]
-        messages = [message.for_template() for message in self.messages]
+        messages = [
+            message.for_template(f"messages[{index}]")
+            for index, message in enumerate(self.messages)
+        ]
         is_undecided = (
             self.continue_final_message is None and self.add_generation_prompt
         )

@@ -12,9 +12,10 @@ from drystream.gateway.dialects.common.message_parts import (
     Content,
     PastArguments,
     changes_in,
-    only_text,
+    joined_content,
+    only_text_and_images,
+    parts_of,
     past_call,
-    text_of,
 )
 from drystream.gateway.dialects.common.tools import text_as_arguments
 from drystream.gateway.dialects.fields.base import Fields
@@ -61,16 +62,16 @@ class Message(Fields):
     @field_validator("content")
     @classmethod
     def _fit_to_role(cls, content: Content, info: ValidationInfo) -> Content:
-        """Refuses parts that are not text, except in a tool's result.
+        """Refuses other kinds of part, except in a tool's result.
 
-        A user can send text in place of an image, but an agent cannot take back what
+        A user can send text in place of a file, but an agent cannot take back what
         a tool returned.
         """
         if info.data.get("role") in ("tool", "function"):
             return content
-        return only_text(content)
+        return only_text_and_images(content)
 
-    def for_template(self) -> Json:
+    def for_template(self, field: str) -> Json:
         calls = [
             past_call(call_id, name, arguments.values)
             for call_id, name, arguments in self._calls()
@@ -81,9 +82,10 @@ class Message(Fields):
             "tool_calls": calls,
             "tool_call_id": self.tool_call_id,
         }
-        texts = (text_of(self.content, self.role), self.refusal)
-        content = "\n".join(filter(None, texts))
-        message = {"role": self.role, "content": content}
+        parts = parts_of(self.content, f"{field}.content")
+        if self.refusal:
+            parts = [*filter(None, parts), self.refusal]
+        message = {"role": self.role, "content": joined_content(parts, self.role)}
         if self.role == "function":
             message |= {"role": "tool", "tool_call_id": self.name}
         return message | {key: value for key, value in optional.items() if value}

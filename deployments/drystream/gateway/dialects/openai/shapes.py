@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from drystream.core.messages import ModelKind
 from drystream.gateway.dialects.common.shapes import Noted, Timings, Traced
 
 
@@ -99,13 +100,20 @@ class TextCompletion(_Reply):
     choices: list[TextChoice]
 
 
+class ModelMeta(BaseModel):
+    n_ctx: int
+    n_vocab: int
+    kind: ModelKind
+    vision: bool
+
+
 class ListedModel(BaseModel):
     id: str
     object: Literal["model"]
     created: int
     owned_by: str
     max_model_len: int = 0
-    meta: dict[Literal["n_ctx", "n_vocab"], int] = {}
+    meta: ModelMeta | None = None
     parent: str = ""
 
 

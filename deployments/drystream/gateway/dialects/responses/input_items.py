@@ -10,15 +10,18 @@ from drystream.errors import show
 from drystream.gateway.dialects.common.message_parts import (
     AnyContent,
     Arguments,
+    MessageContent,
     PastArguments,
-    TextContent,
     changes_in,
+    content_of,
+    joined_content,
+    parts_of,
     past_call,
-    text_of,
 )
 from drystream.gateway.dialects.common.tools import text_as_arguments
 from drystream.gateway.dialects.fields.base import Fields, Lack, TypedFields
 from drystream.gateway.dialects.responses.tools import SentTool, ToolAddress, Toolbox
+from drystream.gateway.images.sent import SentImage
 
 _CALLS = ("function_call", "custom_tool_call")
 _RESULTS = ("function_call_output", "custom_tool_call_output")
@@ -48,7 +51,7 @@ class Item(TypedFields):
 
     type: str = "message"
     role: Literal["system", "developer", "user", "assistant"] = "user"
-    content: TextContent = ""
+    content: MessageContent = ""
     summary: list[Thought] = Field([], fail_fast=True)
     call_id: str = ""
     namespace: str = ""
@@ -115,7 +118,8 @@ def to_messages(items: list[Item], toolbox: Toolbox) -> list[Json]:
     """
     messages: list[Json] = []
     turn = _AssistantTurn()
-    for item in items:
+    for index, item in enumerate(items):
+        field = f"input[{index}]"
         if turn.ends_at(item):
             messages += turn.messages()
             turn = _AssistantTurn()
@@ -124,9 +128,9 @@ def to_messages(items: list[Item], toolbox: Toolbox) -> list[Json]:
         elif item.type == "reasoning":
             turn.thoughts += [thought.text for thought in item.summary]
         elif item.is_answer:
-            turn.texts.append(text_of(item.content, item.role))
+            turn.parts += parts_of(item.content or "", f"{field}.content")
         elif item.is_from_the_client:
-            messages.append(_client_message(item))
+            messages.append(_client_message(item, field))
     return messages + turn.messages()
 
 
@@ -135,7 +139,7 @@ class _AssistantTurn:
 
     def __init__(self) -> None:
         self.thoughts: list[str] = []
-        self.texts: list[str] = []
+        self.parts: list[str | SentImage] = []
         self.calls: list[Json] = []
 
     def ends_at(self, item: Item) -> bool:
@@ -145,14 +149,15 @@ class _AssistantTurn:
         since the call's result has to be the next message.
         """
         if item.is_answer or item.type == "reasoning":
-            return bool(self.texts) and not self.calls
+            return bool(self.parts) and not self.calls
         return item.is_from_the_client
 
     def messages(self) -> list[Json]:
         thought = "\n\n".join(filter(None, self.thoughts))
-        if not (thought or self.texts or self.calls):
+        if not (thought or self.parts or self.calls):
             return []
-        message: Json = {"role": "assistant", "content": "\n".join(self.texts)}
+        content = joined_content(self.parts, "assistant")
+        message: Json = {"role": "assistant", "content": content}
         if thought:
             message["reasoning_content"] = thought
         if self.calls:
@@ -167,11 +172,12 @@ def _template_call(item: Item, toolbox: Toolbox) -> Json:
     return past_call(item.call_id, name, item.arguments.values)
 
 
-def _client_message(item: Item) -> Json:
+def _client_message(item: Item, field: str) -> Json:
     if item.type in _RESULTS:
         return {
             "role": "tool",
-            "content": text_of(item.output, "tool"),
+            "content": content_of(item.output, "tool", f"{field}.output"),
             "tool_call_id": item.call_id,
         }
-    return {"role": item.role, "content": text_of(item.content, item.role)}
+    content = content_of(item.content, item.role, f"{field}.content")
+    return {"role": item.role, "content": content}

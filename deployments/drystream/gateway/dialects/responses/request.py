@@ -7,7 +7,10 @@ from pydantic import Field
 
 from drystream.core.messages import Chat, Json, Request
 from drystream.errors import refuse, show
-from drystream.gateway.dialects.common.message_parts import history_warnings, text_of
+from drystream.gateway.dialects.common.message_parts import (
+    history_warnings,
+    joined_content,
+)
 from drystream.gateway.dialects.common.tools import ToolChoice, tool_fields
 from drystream.gateway.dialects.fields.base import Fields, Lack
 from drystream.gateway.dialects.fields.chat import ChatFields
@@ -92,7 +95,7 @@ class ResponsesRequest(ChatFields):
 
     def to_chat(self) -> Chat:
         messages = to_messages(self.input, self.toolbox)
-        if instructions := text_of(self.instructions, "system"):
+        if instructions := joined_content([self.instructions], "system"):
             messages.insert(0, {"role": "system", "content": instructions})
         if not messages:
             raise refuse("input", "it holds no message, and there are no instructions")

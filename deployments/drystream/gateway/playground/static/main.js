@@ -15,7 +15,13 @@ import { hideExplanation } from "./explanation.js";
 import { addTypedEntries, readLists, showLists } from "./lists.js";
 import { recall, remember } from "./memory.js";
 import { modelField, showModels } from "./models.js";
-import { checkPrompt, promptState, readPrompt, showPrompt } from "./prompt.js";
+import {
+  checkPrompt,
+  offerImages,
+  promptState,
+  readPrompt,
+  showPrompt,
+} from "./prompt.js";
 import { buildRequests, changesFrom, startingValues } from "./requests.js";
 import { clearSide, Side } from "./side.js";
 
@@ -60,6 +66,7 @@ async function showSettings(props, { controls = {}, lists = {} }) {
 function showPage(props, savedPrompt) {
   const size = counted(props.default_generation_settings.n_ctx, "token");
   byId("model").textContent = `${props.model_alias} · ${size} of context`;
+  offerImages(props.modalities.vision);
   if (props.config_error) {
     const message = `The server refused its newest settings: ${props.config_error}`;
     pageNotices.append(notice("warning", message));

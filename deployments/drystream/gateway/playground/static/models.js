@@ -13,8 +13,5 @@ export function showModels(names, chosen = chooser.value) {
 
 /** To be spread into a request. */
 export function modelField() {
-  if (chooser.hidden) {
-    return {};
-  }
   return { model: chooser.value };
 }

@@ -17,6 +17,7 @@ from drystream.model.cpu_build.sampler.carrying import Carry
 from drystream.model.cpu_build.sampler.history_matrix import Histories, Ints
 from drystream.model.sampler.extra_args import parse_plan
 from drystream.model.sampler.plan import SamplingPlan
+from drystream.model.sampler.prompt_in_brief import prompt_in_brief
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +32,7 @@ class _Request:
 def _admit(
     params: SamplingParams, prompt: list[int] | None, output: list[int]
 ) -> _Request | None:
-    prompt = prompt or []
+    prompt = prompt_in_brief(params) or prompt or []
     plan = parse_plan(params.extra_args, len(prompt))
     if plan is None:
         return None

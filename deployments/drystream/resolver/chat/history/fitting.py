@@ -154,11 +154,14 @@ class History:
                 messages = openings.with_empty_question(messages)
 
         def fit_and_write(messages: Messages) -> str:
-            return write(_apply(self._rewrites, messages))
+            return write(self.fit(messages))
 
         if self._call_opening is None:
             return fit_and_write(messages)
         return remarks.render_with_remarks(fit_and_write, messages, self._call_opening)
+
+    def fit(self, messages: Messages) -> Messages:
+        return _apply(self._rewrites, messages)
 
     def _learn_calls(self) -> None:
         value = _VALUES[0]

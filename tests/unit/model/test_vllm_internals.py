@@ -104,7 +104,8 @@ INTERNALS = [
         "chooses the task, and tells a pair's texts apart as vLLM's own server does",
         f"{ENGINE}.get_supported_tasks(self)",
         f"{ENGINE}.encode(self, prompt, pooling_params, request_id, lora_request=..., "
-        "trace_headers=..., priority=..., tokenization_kwargs=..., reasoning_ended=...)",
+        "trace_headers=..., priority=..., tokenization_kwargs=..., "
+        "reasoning_ended=...)",
         "vllm:PoolingParams.extra_kwargs",
         "vllm.entrypoints.pooling.scoring.utils:compress_token_type_ids(token_type_ids)",
         "vllm.config:PoolerConfig.use_activation",

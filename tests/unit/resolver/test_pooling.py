@@ -14,7 +14,8 @@ from harness.tiny_models.models import RERANKER, edit
 from tests.unit.conftest import resolver_for
 
 PAIR_TEMPLATE = (
-    "<|im_start|>Q: {{ (messages | selectattr('role', 'eq', 'query') | first).content }}"
+    "<|im_start|>"
+    "Q: {{ (messages | selectattr('role', 'eq', 'query') | first).content }}"
     " D: {{ (messages | selectattr('role', 'eq', 'document') | first).content }}"
     "<|im_end|>"
 )

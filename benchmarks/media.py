@@ -40,7 +40,7 @@ TEXTS_IN_A_TURN = 256
 def check_tokens():
     one, wide, tall = png(1, 400, 400), png(2, 640, 200), png(3, 200, 640)
     chats = {
-        "one image": [asking(one)],
+        "one image": [asking(one, text="Describe this image in detail.")],
         "two images": [asking(wide, tall, text="How do they differ?")],
         "an image in each turn": [asking(wide), assistant("Shapes."), asking(tall)],
     }
@@ -50,7 +50,10 @@ def check_tokens():
         endpoint.http.timeout = None
         for messages in chats.values():
             reply = endpoint.post("/v1/chat/completions", messages=messages, **fields)
-            entries = reply["choices"][0]["logprobs"]["content"]
+            (choice,) = reply["choices"]
+            entries = choice["logprobs"]["content"]
+            if choice["finish_reason"] == "stop":
+                entries.pop()  # only vLLM spells the end token
             yield reply["usage"]["prompt_tokens"], [each["bytes"] for each in entries]
 
     with bare_vllm(SMOL_VLM) as theirs:

@@ -282,6 +282,9 @@ class Limits(BaseModel):
     max_image_pixels: Positive = Field(
         2**27, le=_MOST_PIXELS_OF_PILLOW, description="Pixels in an image."
     )
+    max_total_image_pixels: Positive = Field(
+        2**31, description="Pixels in all images in a chat together."
+    )
     max_inputs: Positive = Field(2048, description="Inputs to embed or to rerank.")
     max_total_input_tokens: Positive = Field(
         2**22, description="Tokens in all those inputs together."

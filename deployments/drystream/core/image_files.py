@@ -6,13 +6,39 @@ from io import BytesIO
 from typing import NamedTuple
 
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
-from drystream.errors import refuse
+from drystream.errors import DrystreamError, refuse
 
 # Pillow knows dozens more, and runs other programs for some.
-_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
+_FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF's orientations that swap width and height
 _16_BITS_TO_8 = 1 / 256
+_END_OF_JPEG = b"\xff\xd9"
+_READS_OF_ANY_FILE = 1024
+_BYTES_FOR_A_READ = 64
+
+
+class MissingFilesError(DrystreamError):
+    """A replica asks for the job again, with the files that have these digests."""
+
+    @property
+    def digests(self) -> set[str]:
+        return set(self.args)
+
+
+class _FewReads(BytesIO):
+    """Pillow reads a header in Python, so megabytes of padding would take seconds."""
+
+    def __init__(self, file: bytes) -> None:
+        super().__init__(file)
+        self._reads_left = _READS_OF_ANY_FILE + len(file) // _BYTES_FOR_A_READ
+
+    def read(self, size: int | None = -1) -> bytes:
+        self._reads_left -= 1
+        if self._reads_left < 0:
+            raise OSError("it consists of too many small parts")
+        return super().read(size)
 
 
 class Size(NamedTuple):
@@ -22,7 +48,11 @@ class Size(NamedTuple):
 
 def upright_size(file: bytes, field: str) -> Size:
     """It decodes no pixel, but finds most files that are damaged or cut off."""
-    with _opened(file, field) as picture:
+    stream = _FewReads(file)
+    with _opened(stream, field) as picture:
+        is_jpeg = isinstance(picture, JpegImageFile)
+        if is_jpeg and file.find(_END_OF_JPEG, stream.tell()) < 0:
+            raise OSError("it is cut off")
         size = Size(*picture.size)
         if _orientation(picture) in _QUARTER_TURNS:
             size = Size(size.height, size.width)
@@ -32,7 +62,7 @@ def upright_size(file: bytes, field: str) -> Size:
 
 def decode(file: bytes, field: str) -> Image.Image:
     """The first frame, upright and in RGB, with white behind what is transparent."""
-    with _opened(file, field) as opened:
+    with _opened(BytesIO(file), field) as opened:
         picture: Image.Image = opened
         orientation = _orientation(picture)
         picture.load()
@@ -57,11 +87,11 @@ def _orientation(picture: Image.Image) -> object:
 
 
 @contextmanager
-def _opened(file: bytes, field: str) -> Iterator[Image.Image]:
+def _opened(stream: BytesIO, field: str) -> Iterator[Image.Image]:
     try:
-        yield Image.open(BytesIO(file), formats=_FORMATS)
+        yield Image.open(stream, formats=_FORMATS)
     except UnidentifiedImageError:
-        cause = "it is not a PNG, JPEG, WebP, GIF or BMP image"
+        cause = "it is not a PNG, JPEG, WebP or GIF image"
         raise refuse(field, cause) from None
     except Image.DecompressionBombError:
         raise refuse(

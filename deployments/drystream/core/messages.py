@@ -56,6 +56,7 @@ class Vision(NamedTuple):
     table_id: str
     placeholder: tuple[int, ...]
     """What its template writes for an image."""
+    context: int
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Image:
     tokens: Sequence[int] = ()
     """The engine reads these in place of the placeholder."""
     file: bytes = b""
-    """The resolver does not get it."""
+    """The resolver does not get it, and a replica only if it asks."""
 
 
 def added_tokens(images: Sequence[Image]) -> int:
@@ -293,6 +294,7 @@ class PoolingJob:
     """gateway → model. Inputs to embed or to score."""
 
     model_identity: str
+    kind: ModelKind
     inputs: list[PoolingInput]
     dimensions: int | None
     use_activation: bool | None
@@ -340,7 +342,10 @@ class Chunk(NamedTuple):
     seconds_queued: float = 0
     """How long the job waited in the engine for its first step."""
     is_paused: bool = False
-    """The engine's request ends here, as its reader fell behind. Another must go on."""
+    """The engine's request ends here, and another must go on.
+
+    Its reader has fallen behind, or its images had left the engine's cache.
+    """
     vectors: Vectors | None = None
     """The result of a `PoolingJob`."""
 

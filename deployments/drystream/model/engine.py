@@ -136,8 +136,10 @@ class Engine:
                 assert isinstance(output, RequestOutput)
                 finished = output.finished
                 if is_first and job.images and _was_never_queued(output):
-                    # vLLM now knows that too, so the job's next try brings the pixels.
-                    raise ServerError("an image had left the engine's cache")
+                    if not await self._images.has_lost_one_of(job):
+                        raise ServerError("the engine did not take the images")
+                    yield Chunk([], is_paused=True)
+                    return
                 step_logprobs = logprobs.take() if logprobs else None
                 scores = None
                 if is_first and job.scores_prompt:

@@ -5,6 +5,7 @@ vLLM caches a processed image in the engine, and here only notes that it has don
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, cast
 
 from vllm.inputs import MultiModalInput
@@ -12,7 +13,7 @@ from vllm.multimodal.cache.base import MultiModalCache
 from vllm.multimodal.inputs import MultiModalKwargsItem
 from vllm.v1.engine.async_llm import AsyncLLM
 
-from drystream.core.image_files import decode
+from drystream.core.image_files import MissingFilesError, decode
 from drystream.core.messages import Image, Job
 from drystream.errors import RequestError, refuse
 
@@ -35,10 +36,7 @@ class ImageProcessor:
         """Call `note_sent` once the engine has it."""
         pixels = {}
         if len(job.images) > 1 and self._renderer.mm_processor_cache:
-            # One by one, since all of them may not fit in memory at their full size.
-            for image in job.images:
-                alone = await self._process(image.placeholder, [image])
-                pixels[image.digest] = _pixels(alone)[0]
+            pixels = await self._process_each(job.images)
         prompt = await self._process(job.prompt, job.images)
         items = _pixels(prompt)
         for index, image in enumerate(job.images):
@@ -53,14 +51,34 @@ class ImageProcessor:
         for image in images:
             self._unsent.pop(image.digest, None)
 
+    async def has_lost_one_of(self, job: Job) -> bool:
+        """vLLM forgets an image here once the engine has turned out to lack it."""
+        has_cache = bool(self._renderer.mm_processor_cache)
+        return has_cache and not await self._from_cache(job.prompt, job.images)
+
+    async def _process_each(
+        self, images: Sequence[Image]
+    ) -> dict[str, MultiModalKwargsItem | None]:
+        """One by one, since all of them may not fit in memory at their full size."""
+        pixels = {}
+        missing = []
+        for image in images:
+            try:
+                alone = await self._process(image.placeholder, [image])
+                pixels[image.digest] = _pixels(alone)[0]
+            except MissingFilesError:
+                missing.append(image.digest)
+        if missing:
+            raise MissingFilesError(*missing)
+        return pixels
+
     async def _process(
         self, tokens: Sequence[int], images: Sequence[Image]
     ) -> MultiModalInput:
-        if self._renderer.mm_processor_cache:
-            try:
-                return await self._render(tokens, images, [None] * len(images))
-            except Exception:  # vLLM has no type of its own for a miss
-                pass
+        if prompt := await self._from_cache(tokens, images):
+            return prompt
+        if missing := [image.digest for image in images if not image.file]:
+            raise MissingFilesError(*missing)
         async with self._decoding_turns:
             pictures = [
                 await asyncio.to_thread(decode, image.file, image.field)
@@ -70,6 +88,14 @@ class ImageProcessor:
                 return await self._render(tokens, images, pictures)
             except Exception as error:  # each model's processor has its own
                 raise _refusal(images, error) from None
+
+    async def _from_cache(
+        self, tokens: Sequence[int], images: Sequence[Image]
+    ) -> MultiModalInput | None:
+        if self._renderer.mm_processor_cache:
+            with suppress(ValueError):  # a miss
+                return await self._render(tokens, images, [None] * len(images))
+        return None
 
     async def _render(
         self, tokens: Sequence[int], images: Sequence[Image], pictures: list[Any]
@@ -92,7 +118,7 @@ class ImageProcessor:
 
 def _pixels(prompt: MultiModalInput) -> list[MultiModalKwargsItem | None]:
     """None for an image that the engine has."""
-    return cast(Any, prompt["mm_kwargs"]["image"])  # type: ignore[no-any-return]
+    return cast(list[MultiModalKwargsItem | None], prompt["mm_kwargs"]["image"])
 
 
 def _refusal(images: Sequence[Image], error: Exception) -> RequestError:

@@ -22,9 +22,8 @@ class Pooler:
     async def vectors_of(
         self, job: PoolingJob, adapter: LoRARequest | None, request_id: str
     ) -> Vectors:
-        tasks = await self._vllm.get_supported_tasks()
         params = PoolingParams(
-            task="embed" if "embed" in tasks else "classify",
+            task="embed" if job.kind == "embedding" else "classify",
             use_activation=job.use_activation,
         )
         runs = [
@@ -38,6 +37,8 @@ class Pooler:
         finally:
             for run in runs:
                 run.cancel()
+        if job.kind == "rerank" and vectors.shape[1] != 1:
+            raise refuse("model", f"it gives {vectors.shape[1]} scores, and not one")
         if not np.isfinite(vectors).all():
             raise ServerError("the model's numbers overflowed; set dtype to float32")
         return self._shortened(vectors, job)

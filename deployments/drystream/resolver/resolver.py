@@ -203,6 +203,7 @@ class Resolver:
         inputs = list(InputEncoder(self.facts, self.config, request).inputs())
         return self.name, PoolingJob(
             model_identity=self.facts.config.identity,
+            kind=request.kind,
             inputs=inputs,
             dimensions=request.dimensions,
             use_activation=request.use_activation,

@@ -11,7 +11,7 @@ from PIL import Image
 from harness.clients.moves import CHAT, TEXT, Stream, assert_alike
 from harness.inputs import images
 from harness.inputs.chats import assistant, call, result, user
-from harness.inputs.images import asking, openai_part, picture, png, saved
+from harness.inputs.images import asking, data_url, openai_part, picture, png, saved
 from harness.servers.image_host import serving_images
 from harness.servers.server import eventually
 from harness.tiny_models.vision import MOST_IMAGE_TOKENS, PLACEHOLDER
@@ -218,7 +218,7 @@ def test_files_as_devices_save_them_look_like_the_plain_picture(media):
 
 
 def test_a_body_over_8_mib_is_taken_only_for_its_images(media):
-    large = saved(picture(17, 2000, 1500), "BMP")
+    large = saved(picture(17, 2000, 1500), compress_level=0)
     assert len(large) > 2**23
     assert chat(media, asking(large))["usage"]["prompt_tokens"] > 200
     response = media.http.post(CHAT, json={"messages": [user("a" * 2**23)]})
@@ -227,7 +227,7 @@ def test_a_body_over_8_mib_is_taken_only_for_its_images(media):
 
 def test_a_bad_image_is_refused_by_name_and_spoils_no_other(media):
     good = png(18)
-    cut_off = saved(picture(19), "JPEG")[:-200]  # only its decoding can tell
+    cut_off = saved(picture(19), "GIF")[:-100]  # only its decoding can tell
     for file, cause in (
         (cut_off, "the image is damaged"),
         (png(19)[:-40], "the image is damaged"),
@@ -241,6 +241,33 @@ def test_a_bad_image_is_refused_by_name_and_spoils_no_other(media):
     expected = scores(media, asking(good), cache_prompt=False)
     assert scores(media, asking(good)) == alike(expected)
     assert media.metric("ray_drystream_moves_total") == 0
+
+
+def test_a_bad_image_in_the_history_becomes_a_note_and_the_rest_are_seen(media):
+    from_mcp = {"type": "image", "mimeType": "image/png", "data": data_url(png(23))}
+    bad = [openai_part(b"<svg/>"), openai_part("https://files.example/a.png")]
+    history = [
+        asking(png(23, 1000, 2)),
+        assistant("", call("1", "shoot", "{}")),
+        result("1", [*bad, from_mcp]),
+    ]
+    places = [each.partition(":")[0] for each in chat(media, *history)["warnings"]]
+    assert places == [
+        f"messages[{m}].content[{p}]" for m, p in ((0, 0), (2, 0), (2, 1))
+    ]
+    prompt = media.post("/apply-template", messages=history)["prompt"]
+    assert (prompt.count("it cannot be read"), prompt.count(PLACEHOLDER)) == (3, 1)
+
+
+def test_images_far_past_the_context_are_not_all_counted(media):
+    error = refusal(media, asking(*[png(8, 512, 512)] * 40))
+    assert error["code"] == "context_length_exceeded"
+    assert "at least 8256 tokens" in error["message"]
+
+
+def test_many_choices_share_a_new_image(media):
+    choices = chat(media, asking(png(24), png(25)), n=4)["choices"]
+    assert len({each["message"]["content"] for each in choices}) == 1
 
 
 def test_a_replica_neither_decodes_nor_encodes_an_image_again(media):

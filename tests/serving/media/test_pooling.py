@@ -92,7 +92,7 @@ def test_the_replies_have_their_shapes_and_name_an_unknown_field(media):
 @pytest.mark.parametrize(
     ("route", "body", "message"),
     [
-        (EMBED, {"input": ["a", LONG["input"]]}, "input[1]: it is at least 852 tokens"),
+        (EMBED, {"input": ["a", LONG["input"]]}, "input[1]: it is at least 514 tokens"),
         (EMBED, {"input": [[5, 40_000]]}, "input[0]: token ID 40000 is outside"),
         (EMBED, {"input": [2**40]}, "input[0]: token ID"),
         (EMBED, {"input": []}, "input: [] is not"),

@@ -22,13 +22,18 @@ from harness.servers.image_host import serving_images
 from tests.unit.conftest import read_request
 
 FILE = png(1)
+JPEG = saved(picture(1), "JPEG")
 ENCODED = base64.b64encode(FILE).decode()
 NOTE = '[A part of type "image_url" is left out here, because only text can be shown.]'
 
 
 def loaded(*sources, salt=None, **settings):
     sent = [SentImage(f"part[{n}]", "image", each) for n, each in enumerate(sources)]
-    return asyncio.run(load(sent, LiveConfig(**settings), salt))
+    files = list(asyncio.run(load(sent, LiveConfig(**settings), salt)).values())
+    for file in files:
+        if isinstance(file, RequestError):
+            raise file
+    return files
 
 
 def without_sight(*messages, **fields):
@@ -52,7 +57,7 @@ def test_a_model_that_cannot_see_gets_notes_for_the_history():
     )
     contents = [message["content"] for message in viewed.chat.messages]
     assert contents == [f"{NOTE}\nLook", "No.", "Go", NOTE]
-    assert [each.kind for each in viewed.warnings] == ["adapted"] * 2
+    assert [each.kind for each in viewed.warnings] == ["adapted"]
 
 
 @pytest.mark.parametrize(
@@ -97,6 +102,10 @@ def test_a_salt_parts_the_caches_of_one_image():
         ("file:///etc/hostname", {}, "is not a data URL"),
         ("C:\\café.png", {}, "is not a data URL"),
         (data_url(saved(picture(1), "TIFF")), {}, "is not a PNG"),
+        (data_url(JPEG[:-200]), {}, "cut off"),
+        (data_url(JPEG[:2] + b"\xff" * 2**16 + JPEG[2:]), {}, "too many small parts"),
+        (ENCODED, {"max_total_image_pixels": 64 * 64}, "max_total_image_pixels"),
+        ("http://127.0.0.1:99999/", {"image_hosts": "127.0.0.1"}, "InvalidURL"),
         (ENCODED, {"max_images": 1}, "max_images"),
         (ENCODED, {"max_total_image_bytes": len(FILE) + 1}, "max_total_image_bytes"),
         (data_url(png(1, 65, 64)), {"max_image_pixels": 64 * 64}, "max_image_pixels"),

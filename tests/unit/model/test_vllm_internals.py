@@ -98,17 +98,18 @@ INTERNALS = [
         "vllm.multimodal.inputs:MultiModalKwargsItem",
         "vllm.multimodal.cache.base:MultiModalCache.get_lru_cache(capacity_gb, "
         "value_type, *, debug=...)",
+        on="vllm",
     ),
     *uses(
         "model/pooling.py",
-        "chooses the task, and tells a pair's texts apart as vLLM's own server does",
-        f"{ENGINE}.get_supported_tasks(self)",
+        "pools, and tells a pair's texts apart as vLLM's own server does",
         f"{ENGINE}.encode(self, prompt, pooling_params, request_id, lora_request=..., "
         "trace_headers=..., priority=..., tokenization_kwargs=..., "
         "reasoning_ended=...)",
         "vllm:PoolingParams.extra_kwargs",
         "vllm.entrypoints.pooling.scoring.utils:compress_token_type_ids(token_type_ids)",
         "vllm.config:PoolerConfig.use_activation",
+        on="_vllm",
     ),
     *uses(
         "model/sharing/planner.py",

@@ -55,7 +55,26 @@ def encoded(resolver, text, **fields):
     ],
 )
 def test_the_kind_is_read_from_the_files(model, config, arguments, kind):
+    (model.folder / "generation_config.json").unlink()
     assert as_kind(model, config, engine_args=arguments).facts.card().kind == kind
+
+
+def test_a_model_with_defaults_for_sampling_generates(model):
+    assert (
+        as_kind(model, {"architectures": ["UltravoxModel"]}).facts.kind == "generation"
+    )
+
+
+def test_robertas_first_positions_are_no_part_of_its_context(model):
+    roberta = {"model_type": "xlm-roberta", "max_position_embeddings": 514}
+    assert as_kind(model, ONE_LABEL | roberta).facts.context == 512
+
+
+def test_a_cross_encoder_of_sentence_transformers_may_pool(model):
+    (model.folder / "modules.json").write_text('[{"type": "models.Pooling"}]')
+    general = model.folder / "config_sentence_transformers.json"
+    general.write_text('{"model_type": "CrossEncoder"}')
+    assert resolver_for(model.folder).facts.kind == "rerank"
 
 
 def test_a_classifier_is_refused(model):

@@ -5,8 +5,10 @@ import logging
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 
-from drystream.core.messages import AnyJob, Chunk
+from drystream.core.image_files import MissingFilesError
+from drystream.core.messages import AnyJob, Chunk, Job
 from drystream.errors import OVERLOADED, FailedStartError, ServerError, UnavailableError
 from drystream.gateway.generation.queue import Ticket
 from drystream.gateway.models.backend import RETRY_PAUSE, CallContext
@@ -38,7 +40,10 @@ class Dispatcher:
         timeout = self._context.config.cold_start_timeout
         try:
             async with self._ticket.waiting(timeout):
-                chunks = await self._ask_until_taken(job)
+                if isinstance(job, Job) and job.images:
+                    chunks = await self._ask_with_needed_files(job)
+                else:
+                    chunks = await self._ask_until_taken(job)
         except TimeoutError:
             self._context.backend.keep_model_starting()
             message = f"no model replica became free in {timeout:g} s"
@@ -47,6 +52,20 @@ class Dispatcher:
             self._ticket.has_started = True
             self.seconds_waited = time.monotonic() - self._context.arrived
         return chunks
+
+    async def _ask_with_needed_files(self, job: Job) -> AsyncGenerator[Chunk]:
+        """A replica has most of an agent's images, and all of them after a rewind."""
+        needed: set[str] = set()
+        async with self._context.image_turn:
+            while True:
+                images = [
+                    image if image.digest in needed else replace(image, file=b"")
+                    for image in job.images
+                ]
+                try:
+                    return await self._ask_until_taken(replace(job, images=images))
+                except MissingFilesError as missing:
+                    needed |= missing.digests
 
     async def _ask_until_taken(self, job: AnyJob) -> AsyncGenerator[Chunk]:
         pause = 0.0  # The first retry is immediate: another replica may be ready.

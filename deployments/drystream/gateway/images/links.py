@@ -8,7 +8,7 @@ from functools import cache
 import httpx
 
 from drystream.config import LiveConfig
-from drystream.errors import refuse, show
+from drystream.errors import RequestError, refuse, show
 from drystream.gateway.images.sent import SentImage
 
 _MOST_REDIRECTS = 5
@@ -25,7 +25,7 @@ def is_link(image: SentImage) -> bool:
 
 async def fetch_all(
     images: list[SentImage], config: LiveConfig
-) -> dict[SentImage, bytes]:
+) -> dict[SentImage, bytes | RequestError]:
     if not images:
         return {}
     limits = httpx.Limits(max_connections=_MOST_CONNECTIONS)
@@ -33,12 +33,8 @@ async def fetch_all(
         headers=_HEADERS, verify=_tls_context(), limits=limits, timeout=None
     ) as client:
         fetcher = _Fetcher(client, config)
-        fetches = [asyncio.create_task(fetcher.fetch(image)) for image in images]
-        try:
-            return dict(zip(images, await asyncio.gather(*fetches), strict=True))
-        finally:
-            for fetch in fetches:
-                fetch.cancel()
+        files = await asyncio.gather(*map(fetcher.fetch, images))
+    return dict(zip(images, files, strict=True))
 
 
 class _Fetcher:
@@ -47,7 +43,7 @@ class _Fetcher:
         self._config = config
         self._total_bytes = 0
 
-    async def fetch(self, image: SentImage) -> bytes:
+    async def fetch(self, image: SentImage) -> bytes | RequestError:
         seconds = self._config.image_timeout
         try:
             async with (
@@ -55,13 +51,15 @@ class _Fetcher:
                 aclosing(await self._get(image)) as got,
             ):
                 return await self._read(image, got.aiter_raw())
+        except RequestError as error:
+            return error
         except TimeoutError:
             cause = f"it took over {seconds:g} s (image_timeout)"
         except httpx.HTTPStatusError as error:
             cause = f"the answer was {error.response.status_code}"
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
             cause = type(error).__name__
-        raise refuse(image.field, f"{show(image.source)} cannot be fetched: {cause}")
+        return refuse(image.field, f"{show(image.source)} cannot be fetched: {cause}")
 
     async def _get(self, image: SentImage) -> httpx.Response:
         """httpx would follow a redirect to any host, and read its body to any size."""
@@ -79,6 +77,8 @@ class _Fetcher:
         raise httpx.TooManyRedirects("")
 
     def _require_listed(self, image: SentImage, url: httpx.URL) -> None:
+        if not 0 <= (url.port or 0) < 2**16:
+            raise httpx.InvalidURL("")
         host = url.raw_host.decode()
         if ":" in host:
             host = f"[{host}]"

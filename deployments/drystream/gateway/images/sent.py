@@ -1,13 +1,12 @@
 """A chat's images as they came, and the notes that stand for those left out."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
 from drystream.core.messages import Chat, Json
-from drystream.errors import refuse, show
-from drystream.gateway.output.warning import ReplyWarning
+from drystream.errors import show
 
 _ROLES_WITH_IMAGES = ("user", "tool")
 
@@ -65,34 +64,17 @@ def with_images(chat: Chat, new_part: Callable[[Any], object]) -> Chat:
     return replace(chat, messages=messages)
 
 
-def refuse_newest_images(chat: Chat) -> None:
-    """For a model that cannot see. Its user can still send text in their place."""
-    for message in reversed(
-        chat.messages[: -1 if chat.continue_final_message else None]
-    ):
+def newest_images(chat: Chat) -> list[SentImage]:
+    """Those of a user's message that awaits its answer, and can still be changed."""
+    messages = chat.messages[:-1] if chat.continue_final_message else chat.messages
+    for message in reversed(messages):
         if message["role"] == "assistant":
-            return
+            break
         if message["role"] == "user":
-            for image in images_of(message):
-                raise refuse(
-                    image.field,
-                    f"parts of type {show(image.part_type)} are not supported, "
-                    "because this model reads only text",
-                )
-            return
+            return images_of(message)
+    return []
 
 
-def left_out(chat: Chat, model_sees: bool) -> Iterator[tuple[SentImage, ReplyWarning]]:
-    """An agent cannot take back its history, so these become notes."""
-    for message in chat.messages:
-        role = message["role"]
-        if model_sees and role in _ROLES_WITH_IMAGES:
-            continue
-        place = "a tool's result" if role == "tool" else f"a message of the {role}"
-        for image in images_of(message):
-            text = (
-                f"{image.field.partition('[')[0]}: a part of type "
-                f"{show(image.part_type)} in {place} became a note, "
-                f"because the model reads only text{' there' * model_sees}"
-            )
-            yield image, ReplyWarning("adapted", text)
+def showable_images(chat: Chat) -> list[SentImage]:
+    messages = [each for each in chat.messages if each["role"] in _ROLES_WITH_IMAGES]
+    return [image for message in messages for image in images_of(message)]

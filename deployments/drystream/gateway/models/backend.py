@@ -1,7 +1,8 @@
 """What the gateway needs from the cluster around it."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
 from drystream.config import LiveConfig
@@ -81,6 +82,8 @@ class CallContext:
     config: LiveConfig
     request_id: str
     arrived: float
+    image_turn: asyncio.Lock = field(default_factory=asyncio.Lock, kw_only=True)
+    """Its choices start one by one, so that only the first has to carry the files."""
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ class SentenceSettings(NamedTuple):
     """What sentence-transformers has saved with a model."""
 
     has_pooling: bool
+    is_cross_encoder: bool
     longest: int
     lowercases: bool
     prefix: str
@@ -34,6 +35,7 @@ class SentenceSettings(NamedTuple):
         prompts = general.get("prompts") or {}
         return cls(
             has_pooling=modules.exists() and b'Pooling"' in modules.read_bytes(),
+            is_cross_encoder=general.get("model_type") == "CrossEncoder",
             longest=encoder.get("max_seq_length") or 0,
             lowercases=bool(encoder.get("do_lower_case")),
             prefix=prompts.get(general.get("default_prompt_name"), ""),
@@ -41,22 +43,27 @@ class SentenceSettings(NamedTuple):
 
 
 def kind_of(
-    config: EngineConfig, model_config: Json, sentences: SentenceSettings
+    config: EngineConfig,
+    model_config: Json,
+    sentences: SentenceSettings,
+    has_generation_config: bool,
 ) -> ModelKind:
     architecture = (model_config.get("architectures") or [""])[0]
     conversion = config.engine_args.get("convert")
     if config.engine_args.get("runner") == "generate":
         return "generation"
-    if conversion == "embed" or sentences.has_pooling:
+    if conversion == "embed":
         return "embedding"
+    if sentences.has_pooling:
+        return "rerank" if sentences.is_cross_encoder else "embedding"
     if conversion == "classify" or architecture.endswith("ForSequenceClassification"):
         _require_one_score(model_config)
         return "rerank"
     if config.pools:
         return "embedding"
-    if architecture.endswith("Model") and not architecture.endswith(_GENERATING):
-        return "embedding"  # it has no head
-    return "generation"
+    if has_generation_config or architecture.endswith(_GENERATING):
+        return "generation"
+    return "embedding" if architecture.endswith("Model") else "generation"
 
 
 def _require_one_score(model_config: Json) -> None:

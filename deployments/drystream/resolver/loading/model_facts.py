@@ -35,7 +35,9 @@ class ModelFacts:
         self.sampling_defaults = files.sampling_defaults
         self.model_config = files.model_config
         self.sentences = files.sentences
-        self.kind = kind_of(config, files.model_config, files.sentences)
+        self.kind = kind_of(
+            config, files.model_config, files.sentences, bool(files.generation_config)
+        )
         self.context = config.ctx_size or _own_context(files, self.kind)
         # Either may be the larger: embeddings are padded, and tokenizers gain tokens.
         logits = vocabulary_size(files.model_config)
@@ -93,7 +95,9 @@ class ModelFacts:
             placeholder = self.chat_encoder.image_placeholder()
             self.obstacle_to_images = obstacle_to_images(config, files, placeholder)
             if not self.obstacle_to_images:
-                self.vision = Vision(config.identity, self.table_id, placeholder)
+                self.vision = Vision(
+                    config.identity, self.table_id, placeholder, self.context
+                )
 
     def card(self) -> ModelCard:
         """It raises if the model cannot be served.
@@ -130,6 +134,8 @@ def _own_context(files: ModelFiles, kind: ModelKind) -> int:
     context = context_length(files.model_config)
     if kind == "generation":
         return context
-    # An encoder may have more positions than it was trained on, or can use.
+    if files.model_config.get("model_type", "").endswith(("roberta", "camembert")):
+        # Their positions start after the padding's. One too many kills the engine.
+        context -= files.model_config.get("pad_token_id", 1) + 1
     trained = files.sentences.longest or files.tokenizer_config.get("model_max_length")
     return int(min(context, trained or context))

@@ -1,6 +1,5 @@
 """The inputs of an embedding model or a reranker, as sentence-transformers has them."""
 
-import sys
 from array import array
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -63,9 +62,13 @@ class InputEncoder:
             text = sentences.prefix + text
         if sentences.lowercases:
             text = text.lower()
-        most_read = sys.maxsize if self._request.keeps_end else 2 * self._limit
-        tokens = self._facts.vocabulary.encode_long(text, False, most_read)
-        return tokens[:most_tokens]
+        request = self._request
+        most_read = 2 * self._limit
+        encode = self._facts.vocabulary.encode_long
+        # A query is joined with each document, so no more of it is kept than can count.
+        if request.truncation and request.keeps_end:
+            return encode(text, False)[:most_tokens][-most_read:]
+        return encode(text, False, most_read)[:most_tokens][:most_read]
 
     def _fitted(
         self, field: str, texts: Texts, join: Callable[[Texts], PoolingInput]
@@ -84,7 +87,7 @@ class InputEncoder:
         return joined
 
     def _too_long(self, count: int) -> str:
-        length = f"at least {count}" if count > 2 * self._limit else count
+        length = f"at least {count}" if count >= 2 * self._limit else count
         with_query = "" if self._request.query is None else "with the query, "
         return (
             f"{with_query}it is {length} tokens long, but the limit is {self._limit}; "

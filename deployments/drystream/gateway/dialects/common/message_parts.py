@@ -81,6 +81,7 @@ class Part(Fields):
         "citations",
         "logprobs",
         "file_id",
+        "mimeType",
     }
     lacking = {"detail": _DETAIL}
 
@@ -90,9 +91,12 @@ class Part(Fields):
     tool_name: str = ""
     image_url: Annotated[ImageSource, BeforeValidator(_as_source)] | None = None
     source: ImageSource = ImageSource()
+    data: str = ""
 
     @classmethod
     def own_keys(cls, sent: Json) -> Set[str]:
+        if sent.get("type") == "image" and "data" in sent:  # MCP's form
+            return {"type", "data"}
         return {"type", _MEMBER_BY_TYPE.get(str(sent.get("type")), "type")}
 
     @classmethod
@@ -108,6 +112,8 @@ class Part(Fields):
     def for_template(self, field: str) -> str | SentImage:
         if self.type in _TEXT_TYPES:
             return self.text or self.refusal
+        if self.data:
+            return SentImage(field, self.type, self.data)
         if self.type in _IMAGE_TYPES:
             return (self.image_url or self.source).as_image(self.type, field)
         if self.type == "tool_reference":

@@ -1,6 +1,7 @@
 """The bias, penalties and DRY against the plain rule."""
 
 import random
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -190,3 +191,24 @@ def test_the_mirror_reads_a_token_once_and_keeps_no_rejected_draft():
             plain_stages.assert_sampled_alike(
                 result, np.zeros(len(result)), (tokens + drafts)[:length], preset
             )
+
+
+def test_a_shortened_prompt_takes_the_place_of_vllms_own():
+    long_prompt, short_prompt = [1, *[9] * 40, 2, 3], [1, 9, 2, 3]
+    runner = Runner(1, 64, plain_dry.VOCABULARY, DEVICE)
+    runner.stages = Mock()
+
+    def history(tokens, drafts=0):
+        step, _ = runner.prepare({0: (tokens, drafts)})
+        step(None)
+        rows = runner.stages.apply.call_args.args[1]
+        return rows.tokens[0, : rows.lengths[-1]].tolist()
+
+    runner.mirror.shorten_prompt(0, short_prompt, left_out=39)
+    for read in (5, 41):  # these steps end inside the prompt
+        assert history(long_prompt[:read])
+    assert history(long_prompt) == short_prompt
+    assert history([*long_prompt, 4, 5, 6], drafts=1) == [*short_prompt, 4, 5, 6]
+    assert history([*long_prompt, 4, 5, 7]) == [*short_prompt, 4, 5, 7]
+    runner.mirror.forget(0)
+    assert history(long_prompt) == long_prompt

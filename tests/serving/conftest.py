@@ -180,6 +180,7 @@ def _media(folder):
         "logprobs_mode": "processed_logprobs",
         # As on a GPU under Gemma, an image is read in one step.
         "disable_chunked_mm_input": True,
+        "mm_processor_cache_gb": 0.1,
     }
     entries = {
         "seeing": {"model": str(model.folder), "engine_args": steered},

@@ -17,7 +17,7 @@ from drystream.core.image_files import MissingFilesError, decode
 from drystream.core.messages import Image, Job
 from drystream.errors import RequestError, refuse
 
-_UNSENT_GIB = 1
+_UNSENT_SHARE_OF_CACHE = 0.25
 _DECODED_AT_ONCE = 2  # one that is processed, and the next
 
 
@@ -25,7 +25,9 @@ class ImageProcessor:
     def __init__(self, vllm: AsyncLLM) -> None:
         self._renderer = vllm.renderer
         self._decoding_turns = asyncio.Semaphore(_DECODED_AT_ONCE)
-        self._unsent = MultiModalCache.get_lru_cache(_UNSENT_GIB, MultiModalKwargsItem)
+        config = vllm.model_config.multimodal_config
+        gib = _UNSENT_SHARE_OF_CACHE * config.mm_processor_cache_gb if config else 0
+        self._unsent = MultiModalCache.get_lru_cache(gib, MultiModalKwargsItem)
         """vLLM takes these for cached, but the engine has yet to get them."""
 
     async def tokens_of(self, image: Image) -> list[int]:
@@ -87,7 +89,7 @@ class ImageProcessor:
             try:
                 return await self._render(tokens, images, pictures)
             except Exception as error:  # each model's processor has its own
-                raise _refusal(images, error) from None
+                raise _refusal(images, error.__cause__ or error) from None
 
     async def _from_cache(
         self, tokens: Sequence[int], images: Sequence[Image]
@@ -110,7 +112,8 @@ class ImageProcessor:
         items = _pixels(prompt)
         for index, image in enumerate(images):
             if item := items[index]:
-                self._unsent[image.digest] = item
+                with suppress(ValueError):  # it is larger than the whole cache
+                    self._unsent[image.digest] = item
             else:
                 items[index] = self._unsent.get(image.digest)
         return prompt
@@ -121,7 +124,7 @@ def _pixels(prompt: MultiModalInput) -> list[MultiModalKwargsItem | None]:
     return cast(list[MultiModalKwargsItem | None], prompt["mm_kwargs"]["image"])
 
 
-def _refusal(images: Sequence[Image], error: Exception) -> RequestError:
+def _refusal(images: Sequence[Image], error: BaseException) -> RequestError:
     if len(images) == 1:
         return refuse(images[0].field, f"the model cannot take this image: {error}")
     return refuse("messages", f"the model cannot take these images: {error}")

@@ -265,6 +265,16 @@ def test_images_far_past_the_context_are_not_all_counted(media):
     assert "at least 8256 tokens" in error["message"]
 
 
+def test_an_image_that_was_counted_long_ago_still_reaches_the_engine(media):
+    """The replica has dropped its pixels by then, though vLLM takes them for sent."""
+    files = [png(26, 600 + step, 600) for step in range(8)]
+    for file in files:
+        media.post("/tokenize", messages=[asking(file)])
+    expected = scores(media, asking(files[0]), cache_prompt=False)
+    assert scores(media, asking(files[0])) == alike(expected)
+    eventually(lambda: "Multi-modal cache miss" in media.logs("worker-*"))
+
+
 def test_many_choices_share_a_new_image(media):
     choices = chat(media, asking(png(24), png(25)), n=4)["choices"]
     assert len({each["message"]["content"] for each in choices}) == 1

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 from unittest.mock import Mock
-from urllib.parse import quote
 
 import pytest
 from PIL import Image
@@ -82,9 +81,8 @@ def test_it_refuses_an_image_of_the_last_turn(after, fields):
         f" DATA:image/jpeg;charset=utf-8;base64,{ENCODED.rstrip('=')}\n",
         "data:;base64," + base64.encodebytes(FILE).decode().replace("\n", "\r\n"),
         base64.urlsafe_b64encode(FILE).decode(),
-        "data:image/png;base64," + quote(ENCODED, safe=""),
     ],
-    ids=["bare", "mislabelled", "wrapped", "for URLs", "escaped"],
+    ids=["bare", "mislabelled", "wrapped", "for URLs"],
 )
 def test_base64_is_read_as_people_write_it(source):
     assert loaded(source) == loaded(data_url(FILE))

@@ -19,7 +19,6 @@ _DATA_URL = re.compile(r"\s*data:[^,]{0,256},", re.IGNORECASE)
 # People's encoders wrap lines, use the alphabet for URLs, and drop the padding.
 _TO_PLAIN_BASE64 = bytes.maketrans(b"-_", b"+/")
 _NOT_DIGITS = b"= \t\r\n"
-_ESCAPES = {b"%2B": b"+", b"%2F": b"/", b"%3D": b"", b"%0A": b"", b"%0D": b""}
 # Threads of their own, so that large images hold up no other request's body.
 _READERS = ThreadPoolExecutor(2)
 
@@ -89,9 +88,6 @@ def _from_base64(image: SentImage) -> bytes:
         raise refuse(image.field, cause)
     header = _DATA_URL.match(image.source)
     text = image.source[header.end() if header else 0 :].encode()
-    if b"%" in text:  # urllib's unquote can take 75 times the memory
-        for escape, digit in _ESCAPES.items():
-            text = text.replace(escape, digit).replace(escape.lower(), digit)
     digits = text.translate(_TO_PLAIN_BASE64, _NOT_DIGITS)
     try:
         return pybase64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)

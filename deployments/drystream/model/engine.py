@@ -136,8 +136,7 @@ class Engine:
                 assert isinstance(output, RequestOutput)
                 finished = output.finished
                 if is_first and job.images and _was_never_queued(output):
-                    if not await self._images.has_lost_one_of(job):
-                        raise ServerError("the engine did not take the images")
+                    # The engine lacked an image, which the next try will bring.
                     yield Chunk([], is_paused=True)
                     return
                 step_logprobs = logprobs.take() if logprobs else None

@@ -53,21 +53,16 @@ class ImageProcessor:
         for image in images:
             self._unsent.pop(image.digest, None)
 
-    async def has_lost_one_of(self, job: Job) -> bool:
-        """vLLM forgets an image here once the engine has turned out to lack it."""
-        has_cache = bool(self._renderer.mm_processor_cache)
-        return has_cache and not await self._from_cache(job.prompt, job.images)
-
     async def _process_each(
         self, images: Sequence[Image]
     ) -> dict[str, MultiModalKwargsItem | None]:
         """One by one, since all of them may not fit in memory at their full size."""
-        pixels = {}
+        pixels: dict[str, MultiModalKwargsItem | None] = {}
         missing = []
         for image in images:
             try:
                 alone = await self._process(image.placeholder, [image])
-                pixels[image.digest] = _pixels(alone)[0]
+                pixels.setdefault(image.digest, _pixels(alone)[0])
             except MissingFilesError:
                 missing.append(image.digest)
         if missing:
@@ -77,8 +72,9 @@ class ImageProcessor:
     async def _process(
         self, tokens: Sequence[int], images: Sequence[Image]
     ) -> MultiModalInput:
-        if prompt := await self._from_cache(tokens, images):
-            return prompt
+        if self._renderer.mm_processor_cache:
+            with suppress(ValueError):  # a miss
+                return await self._render(tokens, images, [None] * len(images))
         if missing := [image.digest for image in images if not image.file]:
             raise MissingFilesError(*missing)
         async with self._decoding_turns:
@@ -90,14 +86,6 @@ class ImageProcessor:
                 return await self._render(tokens, images, pictures)
             except Exception as error:  # each model's processor has its own
                 raise _refusal(images, error.__cause__ or error) from None
-
-    async def _from_cache(
-        self, tokens: Sequence[int], images: Sequence[Image]
-    ) -> MultiModalInput | None:
-        if self._renderer.mm_processor_cache:
-            with suppress(ValueError):  # a miss
-                return await self._render(tokens, images, [None] * len(images))
-        return None
 
     async def _render(
         self, tokens: Sequence[int], images: Sequence[Image], pictures: list[Any]

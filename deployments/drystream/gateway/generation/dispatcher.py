@@ -15,6 +15,8 @@ from drystream.gateway.models.backend import RETRY_PAUSE, CallContext
 
 logger = logging.getLogger("ray.serve")
 
+_MOST_IDLE_PAUSES = 3
+
 
 class Dispatcher:
     """Its jobs run one after another, at one replica for as long as that lives."""
@@ -24,6 +26,8 @@ class Dispatcher:
         self._send = context.backend.engine_requests(request_id, ticket)
         self._ticket = ticket
         self._moves = 0
+        self._idle_pauses = 0
+        """In a row, with no token between them."""
         self._stuck_since_move = False
         self.seconds_waited: float | None = None
         """From the request's arrival until an engine took the ticket's first job."""
@@ -90,6 +94,12 @@ class Dispatcher:
             self._move_or_raise(error)
             return None
         self._stuck_since_move = False
+        if chunk.tokens:
+            self._idle_pauses = 0
+        elif chunk.is_paused:
+            self._idle_pauses += 1
+        if self._idle_pauses > _MOST_IDLE_PAUSES:
+            raise ServerError("the engine keeps handing the request back")
         return chunk
 
     def _move_or_raise(self, error: ServerError) -> None:

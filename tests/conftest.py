@@ -17,11 +17,11 @@ RELEASES = (
     "llama3.1",
     "mistral-nemo",
     "deepseek-v4",
+)
+# Each costs the start of an engine, and the unit tests cover what is its own.
+MORE_RELEASES = (
     "kimi-k2-thinking",
     "nemotron-nano-v2",
-)
-# Each costs the start of an engine, and shares its code with one of those.
-MORE_RELEASES = (
     "ministral3",
     "glm4.6",
     "seed-oss",

@@ -101,7 +101,7 @@ def client_jobs(identity):
 
 async def main(config):
     async def finish(index, job):
-        async for _ in engine.generate(job, f"client-{index}"):
+        async for _ in engine.run(job, f"client-{index}"):
             pass
 
     engine = Engine(config)

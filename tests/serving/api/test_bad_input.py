@@ -159,7 +159,7 @@ def test_a_bad_body_is_refused_with_its_cause(qwen3, route, body, cause):
 
 def test_an_oversized_body_gets_413_even_when_chunked(qwen3):
     assert "max_body_bytes" in refusal(
-        qwen3, "/v1/messages", b" " * (8 * 2**20 + 1), 413
+        qwen3, "/v1/completions", b" " * (8 * 2**20 + 1), 413
     )
     assert (
         qwen3.http.post(

@@ -25,6 +25,7 @@ from drystream.gateway.dialects.openai.chat import ChatRequest
 from drystream.gateway.dialects.openai.completions import CompletionRequest
 from drystream.gateway.dialects.responses.request import ResponsesRequest
 from drystream.gateway.http.validation import validate_body
+from drystream.resolver.tokenizer.vocabulary import FramePiece
 from harness.inputs.chats import user
 from harness.servers import gpu_build
 from harness.tiny_models.models import WEATHER
@@ -201,7 +202,7 @@ def resolver_of(server):
     """Its tokenizer has a begin token to add, which the server's lacks."""
     template = str(server.folder / "replacement.jinja")
     resolver = resolver_for(server.model.folder, chat_template_file=template)
-    resolver.facts.vocabulary._before_text = [1]
+    resolver.facts.vocabulary._frame.insert(0, FramePiece(None, 1, 0))
     return resolver
 
 

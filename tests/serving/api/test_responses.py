@@ -207,7 +207,7 @@ def test_the_sdk_runs_a_tool_loop_with_a_typed_answer(qwen3):
         ("previous_response_id", {"previous_response_id": "resp_1"}),
         ("input[0]", {"input": [{"type": "item_reference", "id": "msg_1"}]}),
         (
-            "input[0].content",
+            "input[0].content[0]",
             {
                 "input": [
                     {

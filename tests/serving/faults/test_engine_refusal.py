@@ -38,7 +38,7 @@ def test_a_grammar_that_cannot_catch_up_is_refused_and_is_no_lost_replica(tmp_pa
             prefix_keys=array("Q"),
             kept=array("i", [model.id(kept)]),
         )
-        return [chunk async for chunk in engine.generate(job, kept)]
+        return [chunk async for chunk in engine.run(job, kept)]
 
     async def refused_and_then_answered():
         engine = Engine(config)

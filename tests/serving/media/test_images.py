@@ -267,7 +267,7 @@ def test_images_far_past_the_context_are_not_all_counted(media):
 
 def test_an_image_that_was_counted_long_ago_still_reaches_the_engine(media):
     """The replica has dropped its pixels by then, though vLLM takes them for sent."""
-    files = [png(26, 600 + step, 600) for step in range(8)]
+    files = [png(26, 600 + step, 600) for step in range(24)]
     for file in files:
         media.post("/tokenize", messages=[asking(file)])
     expected = scores(media, asking(files[0]), cache_prompt=False)

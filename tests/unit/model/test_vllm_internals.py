@@ -98,7 +98,7 @@ INTERNALS = [
         "vllm.multimodal.inputs:MultiModalKwargsItem",
         "vllm.multimodal.cache.base:MultiModalCache.get_lru_cache(capacity_gb, "
         "value_type, *, debug=...)",
-        on="vllm",
+        on="vllm _renderer MultiModalCache",
     ),
     *uses(
         "model/pooling.py",
@@ -109,7 +109,7 @@ INTERNALS = [
         "vllm:PoolingParams.extra_kwargs",
         "vllm.entrypoints.pooling.scoring.utils:compress_token_type_ids(token_type_ids)",
         "vllm.config:PoolerConfig.use_activation",
-        on="_vllm",
+        on="_vllm params pooler_config",
     ),
     *uses(
         "model/sharing/planner.py",

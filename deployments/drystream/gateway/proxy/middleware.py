@@ -20,6 +20,7 @@ from drystream.gateway.proxy.connection_age import ConnectionAges
 # have had a prefix.
 GATEWAY_PATH = re.compile(
     r"/((v1/)?(chat/completions|responses|models|messages|messages/count_tokens)"
+    r"|(v1/)?embeddings|(v[12]/)?rerank"
     r"|v1/completions|v1/models/.+|completions?|tokenize|detokenize|apply-template"
     r"|props|health|replicas|docs|openapi\.json|breakers)$"
     r"|^/$"  # the playground

@@ -8,16 +8,10 @@ export function urlOf(route) {
   return new URL(route, location.origin + location.pathname).href;
 }
 
-/** Those that generate text. A model that is still being deployed has no `meta`. */
-export async function fetchModelNames() {
+export async function fetchModels() {
   const response = await send("v1/models");
   const list = await response.json();
-  const generates = (model) => (model.meta?.kind ?? "generation") === "generation";
-  const names = list.data.filter(generates).map((model) => model.id);
-  if (names.length === 0 && list.data.length > 0) {
-    throw new Error("The playground needs a model that generates text.");
-  }
-  return names;
+  return list.data;
 }
 
 export async function fetchProps() {

@@ -3,7 +3,7 @@
 import {
   checkSettings,
   fetchFields,
-  fetchModelNames,
+  fetchModels,
   fetchProps,
   matchBreakers,
 } from "./api.js";
@@ -38,7 +38,7 @@ async function loadSettings() {
   pageNotices.replaceChildren();
   byId("retry").hidden = true;
   try {
-    showModels(await fetchModelNames(), saved.model);
+    showModels(await fetchModels(), saved.model);
     const props = await fetchProps();
     // Token IDs mean something else to another model.
     const isSameModel = saved.model === props.model_alias;

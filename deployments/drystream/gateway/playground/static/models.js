@@ -1,17 +1,25 @@
-// The choice among a server's models, which is hidden if it has only one.
+// The choice among a server's models, which is hidden if only one generates text.
 
 import { byId, element } from "./dom.js";
 
 const chooser = byId("models");
+let needsName = false;
 
 /** The chosen one stays chosen, if it is still there. */
-export function showModels(names, chosen = chooser.value) {
+export function showModels(models, chosen = chooser.value) {
+  // A model that is still being deployed has no `meta`.
+  const generates = (model) => (model.meta?.kind ?? "generation") === "generation";
+  const names = models.filter(generates).map((model) => model.id);
+  if (names.length === 0 && models.length > 0) {
+    throw new Error("The playground needs a model that generates text.");
+  }
   const optionFor = (name) => element("option", { selected: name === chosen }, name);
   chooser.replaceChildren(...names.map(optionFor));
   chooser.hidden = names.length < 2;
+  needsName = models.length > 1;
 }
 
 /** To be spread into a request. */
 export function modelField() {
-  return { model: chooser.value };
+  return needsName ? { model: chooser.value } : {};
 }

@@ -143,21 +143,16 @@ def test_an_image_pushes_no_text_out_of_a_samplers_window(media, stage):
 
 
 def test_dry_takes_no_image_for_a_repeat(media):
-    """Both turns end alike, but for what their images show."""
-    first, second = png(10, 512, 512), png(11, 512, 512)
-    turns = [asking(first), assistant("Two"), asking(second), assistant("Two")]
-    reply = chat(
-        media,
-        *turns,
-        continue_final_message=True,
-        max_tokens=1,
-        dry_multiplier=1,
-        dry_sequence_breakers=[],
-        dry_trace=True,
-    )
-    trace = reply["choices"][0].get("dry_trace", [])
-    lengths = [each["match_length"] for entry in trace for each in entry["candidates"]]
-    assert max(lengths, default=0) < 30
+    """Two words repeat. With the images before them, the match would be hundreds."""
+    first, second = (openai_part(png(seed, 512, 512)) for seed in (10, 11))
+    begun = user([first, " one two three", second, " one two"])
+    three = media.model.tokens([" three"])[0]
+    fields = {"continue_final_message": True, "logit_bias": {three: 20}}
+    fields |= {"temperature": 1, "samplers": ["dry"], "dry_sequence_breakers": []}
+    plain = scores(media, begun, **fields)
+    fields["dry_multiplier"] = 5
+    assert scores(media, begun, dry_allowed_length=10, **fields) == alike(plain)
+    assert scores(media, begun, dry_allowed_length=2, **fields) != alike(plain)
 
 
 def test_a_grammar_and_a_banned_phrase_hold_beside_an_image(media):

@@ -54,6 +54,7 @@ class Vision(NamedTuple):
 
     model_identity: str
     table_id: str
+    """With it, a gateway remembers nothing of a model that its folder had before."""
     placeholder: tuple[int, ...]
     """What its template writes for an image."""
     context: int

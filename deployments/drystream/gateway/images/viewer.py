@@ -16,12 +16,11 @@ from drystream.gateway.images import sent
 from drystream.gateway.images.loading import ImageFile, load
 from drystream.gateway.images.sent import SentImage
 from drystream.gateway.models.backend import CallContext
-from drystream.gateway.output.warning import ReplyWarning
+from drystream.gateway.output.warning import ReplyWarning, adaptations
 
 _REMEMBERED_TOKENS = 2**22
 # A client needs the count to know how much to drop, but each new size costs a replica.
 _CONTEXTS_COUNTED = 2
-_MOST_WARNINGS = 8
 _UNREADABLE = "[An image is left out here, because it cannot be read.]"
 
 
@@ -128,11 +127,10 @@ def _viewed(
             field = each.field.partition("[")[0]
             kind = f"a part of type {show(each.part_type)}"
             warnings.append(f"{field}: {kind} became a note, because {why_not_shown}")
-    reported = list(dict.fromkeys(warnings))[:_MOST_WARNINGS]
     return ViewedChat(
         sent.with_images(chat, parts.get),
         {image.digest: image.file for image in images.values()},
-        [ReplyWarning("adapted", text) for text in reported],
+        adaptations(warnings),
     )
 
 

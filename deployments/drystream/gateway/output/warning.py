@@ -1,6 +1,6 @@
 """One entry of a reply's `warnings`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from drystream.errors import show
@@ -15,6 +15,7 @@ WarningKind = Literal[
     "adapted",
     "loop",
 ]
+_MOST_ADAPTATIONS = 8
 
 
 class ReplyWarning(NamedTuple):
@@ -34,6 +35,12 @@ DRY_RANGE_HINT = (
     "as it does in llama.cpp. In SillyTavern, raise Penalty Range under DRY Repetition "
     "Penalty; its presets leave it at 0."
 )
+
+
+def adaptations(texts: Iterable[str]) -> list[ReplyWarning]:
+    """Warns of each distinct change to a history once, up to a limit."""
+    distinct = list(dict.fromkeys(texts))
+    return [ReplyWarning("adapted", text) for text in distinct[:_MOST_ADAPTATIONS]]
 
 
 def no_effect(kind: WarningKind, field: str, reason: str) -> ReplyWarning:

@@ -23,7 +23,7 @@ from drystream.errors import show
 from drystream.gateway.dialects.fields.base import Fields, Lack
 from drystream.gateway.http.json_values import ValueBudget
 from drystream.gateway.images.sent import SentImage, joined, note_for
-from drystream.gateway.output.warning import ReplyWarning
+from drystream.gateway.output.warning import ReplyWarning, adaptations
 
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 _TEXT_TYPES = ("text", "input_text", "output_text", "refusal")
@@ -37,7 +37,6 @@ _MEMBER_BY_TYPE = {
     "image": "source",
 }
 _DETAIL = Lack(("auto", "high", "original"), "the model decides an image's size")
-_MOST_WARNINGS = 8
 
 
 def joined_content(parts: Iterable[str | SentImage], role: str) -> str | list[Any]:
@@ -240,7 +239,4 @@ def past_call(call_id: str, name: str, arguments: Json) -> Json:
 
 
 def history_warnings(field: str, changes: Iterable[str]) -> list[ReplyWarning]:
-    """Warns of each distinct change once, up to a limit."""
-    distinct = list(dict.fromkeys(changes))
-    reported = distinct[:_MOST_WARNINGS]
-    return [ReplyWarning("adapted", f"{field}: {change}") for change in reported]
+    return adaptations(f"{field}: {change}" for change in changes)

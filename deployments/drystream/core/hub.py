@@ -1,4 +1,4 @@
-"""Finds the files of a model or an adapter, in a folder or on the hub."""
+"""Finds the files of a model or an adapter, in a folder, a bucket or on the hub."""
 
 import json
 import os
@@ -12,6 +12,7 @@ from huggingface_hub.errors import (
 )
 
 from drystream.core.messages import Json
+from drystream.core.object_storage.prefix import Prefix, is_url
 from drystream.errors import ConfigError, show
 
 ADAPTER_SETTINGS = "adapter_config.json"
@@ -34,8 +35,12 @@ def is_folder(name: str) -> bool:
 def fetch(setting: str, name: str, revision: str | None, files: list[str]) -> Path:
     """Gives a folder with those of `files` that exist.
 
-    For a hub name, the folder is named after the commit.
+    For a hub name or a URL, the folder is named after the revision.
     """
+    if is_url(name):
+        return Prefix(setting, name).fetch(revision, files)
+    if "://" in name:
+        raise ConfigError(f"{setting} {name}: only s3:// and gs:// URLs can be read")
     if is_folder(name):
         if revision:
             raise ConfigError(

@@ -6,6 +6,7 @@ from itertools import chain
 
 import pytest
 
+from harness.servers import object_storage
 from harness.servers.server import (
     Server,
     eventually,
@@ -107,17 +108,42 @@ def test_an_engine_that_cannot_start_says_why_and_the_other_models_are_served(
         assert server.stop() == []
 
 
+@pytest.fixture
+def bucket():
+    with object_storage.s3() as started:
+        yield started
+
+
+def greedy_tokens(folder, prompt, count):
+    """By transformers, which is slow to import."""
+    import torch
+    from transformers import LlamaForCausalLM
+
+    network = LlamaForCausalLM.from_pretrained(folder)
+    tokens = network.generate(torch.tensor([prompt]), max_new_tokens=count)
+    return tokens[0, len(prompt) :].tolist()
+
+
 @pytest.mark.full
-def test_a_context_too_long_for_the_cache_is_told_the_size_that_fits(
-    machine, model, tmp_path
+def test_a_context_too_long_is_told_the_size_that_fits_and_a_bucket_supplies_the_model(
+    machine, model, bucket, tmp_path
 ):
-    """The command prints the message of Serve's status, which KubeRay also shows."""
+    """The command prints the message of Serve's status, which KubeRay also shows.
+
+    The second start loads from S3, which would otherwise cost a start of its own.
+    """
     small_cache = ("--engine-arg", "num_gpu_blocks_override=3")
     error = error_of_engine(tmp_path, model, *small_cache)
     assert error.startswith("error: ctx_size 1024 does not fit the KV cache")
     assert "engine_args.num_gpu_blocks_override" in error
     fitting = int(re.search(r"set ctx_size to (\d+) or less", error)[1])
-    server = Server(tmp_path, *small_cache, "--ctx-size", fitting, model=model)
+    url = bucket.upload(model.folder, "tiny")
+    server = Server(
+        tmp_path,
+        *small_cache,
+        *("--ctx-size", fitting, "--model", url),
+        environment=bucket.variables | {"HF_ASSETS_CACHE": str(tmp_path / "cache")},
+    )
     try:
         reply = server.post(
             "/completion", prompt=[300] * (fitting - 2), ignore_eos=True
@@ -125,9 +151,16 @@ def test_a_context_too_long_for_the_cache_is_told_the_size_that_fits(
         assert reply["tokens_predicted"] == 2
         # This is the first request that the metrics have seen: the warm-up's are left
         # out.
-        assert (
-            eventually(lambda: server.metric("ray_vllm_prompt_tokens_total"))
-            == fitting - 2
+        counted = eventually(
+            lambda: server.metric("ray_vllm_prompt_tokens_total", model_name=url)
         )
+        assert counted == fitting - 2
+
+        prompt = [300, 301, 302]
+        greedy = {"temperature": 0, "max_tokens": 12, "return_tokens": True}
+        reply = server.post("/completion", prompt=prompt, **greedy)
+        assert reply["tokens"] == greedy_tokens(model.folder, prompt, 12)
+        assert reply["model"] == url
+        assert not list(tmp_path.rglob("*.safetensors"))
     finally:
         server.stop()

@@ -6,11 +6,12 @@ import shutil
 from dataclasses import fields
 from importlib.metadata import entry_points
 from importlib.util import find_spec
+from pathlib import Path
 from unittest import mock
 
 import pytest
 import yaml
-from huggingface_hub import hf_hub_download
+from huggingface_hub import constants, hf_hub_download
 from vllm.config import ModelConfig, SpeculativeConfig
 from vllm.engine import arg_utils
 
@@ -19,14 +20,15 @@ from drystream.config import EngineConfig
 from drystream.config.engine_names import vllms_names
 from drystream.config.settings import has_cpu_build
 from drystream.model.startup import cuda_toolkit
-from drystream.model.startup.engine_args import vllm_config_for
+from drystream.model.startup.engine_args import start_vllm, vllm_config_for
 from drystream.model.startup.failures import explain
 from drystream.model.vllm_patches.worker import WorkerExtension
 from drystream.resolver import report
 from drystream.resolver.loading.model_facts import ModelFacts
+from drystream.resolver.loading.model_files import pin
 from drystream.resolver.loading.text_config import longest_context
 from harness.data import ROOT
-from harness.servers import gpu_build
+from harness.servers import gpu_build, object_storage
 from harness.tiny_models import models, shapes
 from tests.unit.conftest import resolver_for
 
@@ -138,6 +140,47 @@ def test_mtp_layers_come_from_the_models_revision(tmp_path):
     )
     draft = vllm_config_for(config).speculative_config.draft_model_config
     assert (draft.model, draft.revision) == (str(folder), "pinned")
+
+
+@pytest.fixture
+def bucket(monkeypatch, tmp_path):
+    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "cache"))
+    with object_storage.s3() as started:
+        os.environ.update(started.variables, VLLM_ASSETS_CACHE=str(tmp_path / "vllm"))
+        yield started
+
+
+def test_vllm_streams_weights_from_a_bucket_and_has_our_copy_of_the_rest(
+    bucket, folder
+):
+    url = bucket.upload(Path(folder), "whole")
+    bucket.put("whole/2_Dense/model.safetensors", b"A module's weights")
+    tokenizer = bucket.upload(Path(folder), "tokenizer")
+    config = vllm_config_for(pin(EngineConfig(model=f"{url}/", tokenizer=tokenizer)))
+    model = config.model_config
+    assert config.load_config.load_format == "runai_streamer"
+    assert (model.model_weights, model.served_model_name) == (url, url)
+    copy = Path(model.model)
+    assert list(copy.rglob("*.safetensors")) == [copy / "2_Dense/model.safetensors"]
+    assert model.tokenizer != model.model
+    assert Path(model.tokenizer, "tokenizer.json").exists()
+
+
+@gpu_build.only
+def test_mtp_layers_come_from_the_models_bucket(bucket, tmp_path):
+    url = bucket.upload(shapes.write("qwen3.5", tmp_path / "model"), "mtp")
+    speculation = {"method": "mtp", "num_speculative_tokens": 1}
+    config = pin(EngineConfig(model=url, speculative_config=speculation))
+    draft = vllm_config_for(config).speculative_config.draft_model_config
+    assert (draft.model_weights, draft.revision) == (url, None)
+
+
+def test_a_replica_refuses_other_weights_than_the_first_one_had(bucket, folder):
+    config = pin(EngineConfig(model=bucket.upload(Path(folder), "replaced")))
+    ModelFacts(config)  # so the node has the small files
+    bucket.put("replaced/model.safetensors", b"Other weights")
+    with pytest.raises(ConfigError, match="its files have changed since"):
+        start_vllm(config, meter=None)
 
 
 class OwnExtension(WorkerExtension):

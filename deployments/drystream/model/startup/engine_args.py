@@ -16,11 +16,13 @@ from drystream.config import EngineConfig
 from drystream.config.engine_names import unknown_names
 from drystream.config.settings import has_cpu_build
 from drystream.core.messages import Json
+from drystream.core.object_storage.prefix import is_url
 from drystream.core.stages import INT32_MAX
 from drystream.core.tokenizer_files import fetch_tokenizer
 from drystream.errors import ConfigError, show
 from drystream.model.cpu_build.startup import adapt_defaults
 from drystream.model.sharing.load import LoadMeter
+from drystream.model.startup import object_storage
 from drystream.model.startup.cuda_toolkit import (
     avoid_missing_tools,
     flashinfer_is_hidden,
@@ -38,9 +40,16 @@ def start_vllm(config: EngineConfig, meter: LoadMeter) -> AsyncLLM:
     loggers: list[Any] = [lambda *_: meter]
     if not is_quiet:
         loggers.append(RayPrometheusStatLogger)
-    return AsyncLLM.from_vllm_config(
+    object_storage.check_weights(config)
+    vllm = AsyncLLM.from_vllm_config(
         vllm_config_for(config), stat_loggers=loggers, disable_log_stats=is_quiet
     )
+    try:
+        object_storage.check_weights(config)  # loading them can take minutes
+    except ConfigError:
+        vllm.shutdown()
+        raise
+    return vllm
 
 
 def vllm_config_for(config: EngineConfig) -> VllmConfig:
@@ -88,8 +97,7 @@ def _default_arguments(config: EngineConfig) -> Json:
     if dtype == "auto" and not config.on_gpu:
         dtype = "float32"
     return {
-        "model": config.model,
-        "revision": config.revision,
+        **object_storage.model_arguments(config),
         **_tokenizer_arguments(config),
         "dtype": dtype,
         "max_model_len": config.ctx_size or None,
@@ -117,10 +125,7 @@ def _tokenizer_arguments(config: EngineConfig) -> Json:
     folder = fetch_tokenizer(*config.tokenizer_source)
     if folder.is_converted:
         return {"tokenizer": str(folder.path), "tokenizer_mode": "hf"}
-    return {
-        "tokenizer": config.tokenizer,
-        "tokenizer_revision": config.tokenizer_revision,
-    }
+    return object_storage.tokenizer_arguments(config)
 
 
 def _speculative_config(config: EngineConfig) -> Json | None:
@@ -128,7 +133,7 @@ def _speculative_config(config: EngineConfig) -> Json | None:
     speculation = config.speculative_config
     if not speculation:
         return None
-    if speculation.get("model") not in (None, config.model):
+    if is_url(config.model) or speculation.get("model") not in (None, config.model):
         return dict(speculation)
     return speculation | {"revision": speculation.get("revision") or config.revision}
 

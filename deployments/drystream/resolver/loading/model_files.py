@@ -9,6 +9,7 @@ from drystream.config import EngineConfig, ModelConfig
 from drystream.config.settings import AdapterConfig
 from drystream.core.hub import fetch, is_folder, read_json
 from drystream.core.messages import Json
+from drystream.core.object_storage.prefix import Prefix, is_url
 from drystream.core.tokenizer_files import (
     TOKENIZER_FILES,
     fetch_tokenizer,
@@ -38,7 +39,7 @@ _FILES = [
 
 
 def pin(config: Engine) -> Engine:
-    """The same settings with absolute folders, commit hashes and the template's text.
+    """The same settings with absolute folders, fixed revisions and the template's text.
 
     With these, all replicas agree on what they serve.
     """
@@ -52,6 +53,10 @@ def pin(config: Engine) -> Engine:
         if name is None:
             if revision:
                 raise ConfigError(f"{revision_key} {show(revision)} needs a {key}")
+        elif is_url(name):
+            prefix = Prefix(key, name)
+            pinned[key] = prefix.url
+            pinned[revision_key] = prefix.revision(expected=revision)
         elif is_folder(name):
             pinned[key] = str(_folder(key, name, revision))
         else:

@@ -21,7 +21,9 @@ from harness.data import ROOT
 
 COMMAND = str(Path(sys.executable).with_name("drystream"))
 ENVIRONMENT = {
-    key: value for key, value in os.environ.items() if not key.startswith("DRYSTREAM_")
+    key: value
+    for key, value in os.environ.items()
+    if not key.startswith(("DRYSTREAM_", "OTEL_"))
 } | {
     "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'harness/servers/quick_start'}",
     "RAY_USAGE_STATS_ENABLED": "0",

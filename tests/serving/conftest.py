@@ -12,6 +12,7 @@ from benchmarks.extremes import FUZZING_KEYS
 from harness.clients.floods import key_flags
 from harness.data import SHARED, cases
 from harness.servers import gpu_build
+from harness.servers.collector import Collector
 from harness.servers.server import PUPPET, NamedModel, Server
 from harness.tiny_models import adapters, family_models, models, packaging, vision
 from tests.conftest import MORE_RELEASES, RELEASES
@@ -48,6 +49,14 @@ def _template(name, own):
     """
     path = SHARED / "templates" / name
     return path if path.exists() else models.TEMPLATES / own
+
+
+def _traced_server(*arguments, environment, **options):
+    collector = Collector()
+    environment = collector.environment | environment
+    server = Server(*arguments, environment=environment, **options)
+    server.collector = collector
+    return server
 
 
 def _smol(folder):
@@ -87,7 +96,7 @@ def _qwen3(folder):
         "alias: tiny\nkeep_alive_interval: 0.3\nsend_timeout: 2\nallowed_origins: "
         + ORIGIN
     )
-    return Server(
+    return _traced_server(
         folder,
         *PUPPET,
         "--config",
@@ -95,6 +104,7 @@ def _qwen3(folder):
         "--chat-template-file",
         template,
         model=model,
+        environment={"OTEL_EXPORTER_OTLP_HEADERS": "x-tenant=tests"},
     )
 
 
@@ -187,7 +197,7 @@ def _media(folder):
         "embedder": models.EMBEDDER,
         "reranker": models.RERANKER | {"scaling": {"model": {"min_replicas": 0}}},
     }
-    server = Server(
+    server = _traced_server(
         folder,
         *("--models", json.dumps(entries)),
         *("--dry-sequence-breaker", r"\n"),  # the other two have no such token
@@ -195,6 +205,7 @@ def _media(folder):
         *("--cold-start-timeout", 180),
         *KEYS,
         api_key=API_KEY,
+        environment={"OTEL_SERVICE_NAME": "media"},
     )
     server.model = model
     return server

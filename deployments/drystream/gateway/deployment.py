@@ -26,10 +26,13 @@ from drystream.gateway.models.catalog import Catalog
 from drystream.gateway.models.ray_backend import Controller, RayBackend
 from drystream.gateway.models.ray_metrics import RayMetrics
 from drystream.gateway.output.channels import Arguments
+from drystream.monitoring.tracing import start_tracing
 from drystream.ray_serve.link.serve_replica import (
     LinkedDeployment,
     max_ongoing_requests,
+    replica_id,
 )
+from drystream.ray_serve.nodes import check_this_node
 from drystream.ray_serve.reload import ConfigValidator, Reloader
 from drystream.ray_serve.replica_tuning import tune_replica
 
@@ -48,7 +51,9 @@ class GatewayDeployment(LinkedDeployment):
         sole_model: SoleModel | None = None,
     ) -> None:
         """It gets only `build_id` if its models are applications of their own."""
+        check_this_node()
         tune_replica()
+        start_tracing(replica_id())
         # A thread with a large body has to give way to the streams often.
         sys.setswitchinterval(0.0005)
         self._application = serve.get_replica_context().app_name

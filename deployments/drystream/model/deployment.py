@@ -18,12 +18,15 @@ from drystream.model.sharing.places import Places
 from drystream.model.startup.cuda_toolkit import toolkit_warning
 from drystream.model.startup.failures import explain
 from drystream.model.startup.requirements import check_machine
+from drystream.monitoring.tracing import TraceHeaders, span_of_call, start_tracing
 from drystream.ray_serve.link.listener import wait_for_turn
 from drystream.ray_serve.link.serve_replica import (
     LinkedDeployment,
     grant_claims,
     max_ongoing_requests,
+    replica_id,
 )
+from drystream.ray_serve.nodes import check_this_node
 from drystream.ray_serve.replica_tuning import tune_replica
 
 if TYPE_CHECKING:
@@ -34,6 +37,10 @@ logger = logging.getLogger("ray.serve")
 
 class ModelDeployment(LinkedDeployment):
     async def __init__(self, config: EngineConfig) -> None:  # type: ignore[misc]
+        check_this_node()
+        start_tracing(replica_id())
+        # vLLM's processes would send traces of their own there, by other defaults.
+        os.environ.pop("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", None)
         # The limit is not among Serve's `args`, where a change would restart the model.
         admitted = max_ongoing_requests()
         with _keeping_serves_log_file():
@@ -62,20 +69,25 @@ class ModelDeployment(LinkedDeployment):
         return engine
 
     async def generate(
-        self, job: AnyJob, request_id: str, route: object = None
+        self,
+        job: AnyJob,
+        request_id: str,
+        route: object = None,
+        trace: TraceHeaders | None = None,
     ) -> AsyncIterator[Chunk | DrystreamError]:
         """A refusal is yielded: it may quote the client, and Serve logs what is raised.
 
         `route` is only for the gateway's router, which reads the call's arguments.
         """
         try:
-            chunks = self._engine.run(job, request_id)
-            async with self._places.held_by(job.lane), aclosing(chunks):
-                async for chunk in chunks:
-                    yield chunk
-                    # The opening chunk has no tokens, so the first token is never held.
-                    if chunk.tokens and not chunk.ends_request:
-                        await wait_for_turn()
+            with span_of_call("llm_request", trace):
+                chunks = self._engine.run(job, request_id)
+                async with self._places.held_by(job.lane), aclosing(chunks):
+                    async for chunk in chunks:
+                        yield chunk
+                        # The opening chunk is empty, so the first token is never held.
+                        if chunk.tokens and not chunk.ends_request:
+                            await wait_for_turn()
         except DrystreamError as error:
             yield error
 

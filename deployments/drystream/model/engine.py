@@ -43,6 +43,8 @@ from drystream.model.sampler.dry.settings import DrySettings
 from drystream.model.sharing.load import LoadMeter
 from drystream.model.startup.engine_args import start_vllm
 from drystream.model.startup.kernel_warm_up import warm_up
+from drystream.model.telemetry import VllmMetrics, describe_request
+from drystream.monitoring.tracing import current_span
 
 if TYPE_CHECKING:
     from drystream.model.sampler.dry.trace import Tracer
@@ -60,6 +62,7 @@ class Engine:
         self._adapters = AdapterLoader(self._vllm)
         self._images = ImageProcessor(self._vllm)
         self._pooler = Pooler(self._vllm)
+        self._metrics = VllmMetrics(self._vllm)
         self._pools = config.pools
         self._identity = config.identity
         self._stall_timeout = config.stall_timeout
@@ -76,6 +79,7 @@ class Engine:
         await self._vllm.collective_rpc("drystream_patch_runner")
         if not self._pools:
             await warm_up(self._vllm, self._generate, self._identity)
+        self._metrics.start()
 
     async def kill_when_frozen(self) -> None:
         """Kills a frozen engine, so that its streams end and Serve replaces it."""
@@ -121,7 +125,9 @@ class Engine:
         yield Chunk([], last=True, vectors=vectors)
 
     async def _generate(self, job: Job, request_id: str) -> AsyncGenerator[Chunk]:
+        span = current_span()
         outputs = await self._submit(job, request_id)
+        output = None
         finished = False
         is_first = True
         try:
@@ -162,7 +168,10 @@ class Engine:
         except VLLMClientError:  # the scheduler could not make its grammar
             raise _failure(job, "error") from None
         finally:
+            if isinstance(output, RequestOutput):
+                describe_request(span, output)
             if not finished and not self.dead:
+                self._metrics.count_abort(outputs.request_id)
                 await self._vllm.abort(outputs.request_id, internal=True)
             outputs.close()
 

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 from array import array
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import wraps
 from typing import TypeVar
 
 from drystream.config import EngineConfig, LiveConfig, validate
@@ -19,7 +20,14 @@ from drystream.core.messages import (
     Vision,
 )
 from drystream.errors import ConfigError, DrystreamError, RequestError, UnavailableError
-from drystream.ray_serve.link.serve_replica import LinkedDeployment
+from drystream.monitoring.tracing import (
+    TraceHeaders,
+    note_error,
+    span_of_call,
+    start_tracing,
+)
+from drystream.ray_serve.link.serve_replica import LinkedDeployment, replica_id
+from drystream.ray_serve.nodes import check_this_node
 from drystream.ray_serve.reload import ConfigValidator, FirstValues, Reloader
 from drystream.ray_serve.replica_tuning import tune_replica
 from drystream.resolver import report
@@ -33,6 +41,22 @@ logger = logging.getLogger("ray.serve")
 Result = TypeVar("Result")
 
 
+def _traced(
+    method: Callable[..., Awaitable[Result]],
+) -> Callable[..., Awaitable[Result]]:
+    """The method takes the keyword `trace`, and gets a span in that trace."""
+
+    @wraps(method)
+    async def traced(*arguments: object, trace: TraceHeaders | None = None) -> Result:
+        with span_of_call(f"resolver {method.__name__}", trace) as span:
+            answer = await method(*arguments)
+            if isinstance(answer, DrystreamError):
+                note_error(span, answer)
+            return answer
+
+    return traced
+
+
 class ResolverDeployment(LinkedDeployment):
     """In each call, `adapter` is the request's adapter, or None for the base model."""
 
@@ -40,7 +64,9 @@ class ResolverDeployment(LinkedDeployment):
         self, config: EngineConfig, build_id: str, model: object = None
     ) -> None:
         """With several models, it gets `model` only so that Serve deploys that too."""
+        check_this_node()
         tune_replica()
+        start_tracing(replica_id())
         self._facts = ModelFacts(config)
         self._translators = TranslatorPool(self._facts.vocabulary_size)
         self._validators = ValidatorPool()
@@ -85,18 +111,22 @@ class ResolverDeployment(LinkedDeployment):
                 resolvers[name] = error
         return resolvers
 
+    @_traced
     async def token_table(self) -> TokenTable:
         return self._facts.token_table()
 
+    @_traced
     async def table_id(self) -> str:
         return self._facts.table_id
 
+    @_traced
     async def props(
         self, max_ongoing_requests: int, adapter: str | None
     ) -> Json | DrystreamError:
         error = self._reloader.error
         return await self._answer(adapter, report.props, error, max_ongoing_requests)
 
+    @_traced
     async def prepare(
         self, request: Request, adapter: str | None = None
     ) -> Prepared | DrystreamError:
@@ -113,30 +143,36 @@ class ResolverDeployment(LinkedDeployment):
         jobs = [replace(job, constraint=translated) for job in prepared.jobs]
         return replace(prepared, jobs=jobs)
 
+    @_traced
     async def prepare_pooling(
         self, request: PoolingRequest, adapter: str | None
     ) -> tuple[str, PoolingJob] | DrystreamError:
         return await self._answer(adapter, Resolver.prepare_pooling, request)
 
+    @_traced
     async def vision(self, adapter: str | None) -> Vision | DrystreamError | None:
         return await self._answer(adapter, Resolver.vision)
 
+    @_traced
     async def validate(self, value: str, schema: str) -> str | DrystreamError:
         try:
             return await self._validators.fault_in(value, schema)
         except DrystreamError as error:
             return error
 
+    @_traced
     async def apply_template(
         self, chat: Chat, adapter: str | None
     ) -> str | DrystreamError:
         return await self._answer(adapter, Resolver.apply_template, chat)
 
+    @_traced
     async def tokenize_chat(
         self, chat: Chat, adapter: str | None
     ) -> "array[int] | DrystreamError":
         return await self._answer(adapter, Resolver.tokenize_chat, chat)
 
+    @_traced
     async def tokenize(
         self, text: str, add_special: bool, parse_special: bool, adapter: str | None
     ) -> "array[int] | DrystreamError":
@@ -144,6 +180,7 @@ class ResolverDeployment(LinkedDeployment):
             adapter, Resolver.tokenize, text, add_special, parse_special
         )
 
+    @_traced
     async def match_breakers(
         self, breakers: list[int | str] | None, adapter: str | None
     ) -> list[Json] | DrystreamError:

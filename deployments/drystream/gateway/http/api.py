@@ -24,6 +24,7 @@ from drystream.gateway.dialects.openai import models as openai_models
 from drystream.gateway.dialects.pooling import embeddings, rerank
 from drystream.gateway.dialects.responses import route as responses
 from drystream.gateway.generation.reply import INTERNAL_ERROR_MESSAGE
+from drystream.gateway.http import monitoring
 from drystream.gateway.http.guard import Guard
 from drystream.gateway.models.catalog import Catalog
 from drystream.gateway.playground.page import route_of
@@ -62,6 +63,7 @@ def _add_routes(app: FastAPI) -> None:
     app.include_router(openai_completions.router, prefix="/v1")
     for dialect in (llama_completion, llama_status, tokenization, breakers):
         app.include_router(dialect.router)
+    app.include_router(monitoring.router)
     complete_document(app)
 
 

@@ -1,4 +1,4 @@
-"""Checks API keys and answers CORS.
+"""Checks API keys, answers CORS, and opens a request's span.
 
 This is plain ASGI, because Starlette's base middleware hides disconnects.
 """
@@ -11,10 +11,13 @@ from drystream.config import LiveConfig
 from drystream.errors import DrystreamError, RequestError
 from drystream.gateway.dialects.common.errors import error_response, is_anthropic
 from drystream.gateway.http.request_context import RequestContext
+from drystream.gateway.http.request_span import RequestSpan
 from drystream.gateway.keys import headers as key_headers
 from drystream.gateway.models.catalog import Catalog
 from drystream.gateway.playground.page import page_response, route_of
 from drystream.gateway.proxy.connection import SEND_TIMEOUT_HEADER
+from drystream.gateway.proxy.middleware import TRACE_HEADERS
+from drystream.monitoring.tracing import span_of_call
 
 
 class Guard:
@@ -40,6 +43,8 @@ class Guard:
         async def send_and_note(message: Message) -> None:
             if message["type"] == "http.response.start":
                 self._count_if_refused(scope, context, message["status"])
+                if context and context.span:
+                    context.span.note_status(message["status"])
                 timeout_header = (SEND_TIMEOUT_HEADER, b"%g" % config.send_timeout)
                 allowances = _allowance_headers(scope, context)
                 message["headers"] = [*message["headers"], timeout_header, *allowances]
@@ -48,11 +53,20 @@ class Guard:
                 context.leave()
             await send(message)
 
-        try:
+        if context is None:
             await self._outermost(scope, receive, send_and_note)
-        finally:
-            if context:
+            return
+        # Probes and scrapes would crowd the requests out of a collector.
+        parent = scope.get(TRACE_HEADERS, {}) if scope["method"] == "POST" else None
+        with span_of_call("POST", parent) as span:
+            if span.is_recording():
+                context.span = RequestSpan(span)
+            try:
+                await self._outermost(scope, receive, send_and_note)
+            finally:
                 context.leave()
+                if context.span:
+                    context.span.sum_up(scope)
 
     def _identify(self, headers: Headers) -> RequestContext | None:
         if not self._catalog.needs_key:
@@ -97,7 +111,7 @@ class Guard:
         if _is_health_check(scope):
             return self._app
         try:
-            _let_in(scope["context"])
+            _let_in(scope)
         except DrystreamError as error:
             return error_response(route_of(scope), error)
         return self._app
@@ -125,11 +139,14 @@ def _offered_keys(headers: Headers) -> list[str]:
     return keys
 
 
-def _let_in(context: RequestContext | None) -> None:
+def _let_in(scope: Scope) -> None:
+    context: RequestContext | None = scope["context"]
     if context is None:
         raise RequestError(
             "the API key is missing or wrong; "
             "send it as a Bearer token or in x-api-key",
             status=401,
         )
-    context.enter()
+    # The metrics matter most when the server is too full for a request.
+    if route_of(scope) != "/metrics":
+        context.enter()

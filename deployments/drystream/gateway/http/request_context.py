@@ -14,6 +14,7 @@ from drystream.core.messages import Chat, Json, Lane, PoolingRequest, Request
 from drystream.errors import OVERLOADED, RequestError, UnavailableError, refuse, show
 from drystream.gateway.generation.batch import Batch
 from drystream.gateway.generation.reply import Reply
+from drystream.gateway.http.request_span import RequestSpan
 from drystream.gateway.images.sent import images_in
 from drystream.gateway.keys.account import Account, Work
 from drystream.gateway.keys.ledger import Verdict, over_its_cap
@@ -36,6 +37,8 @@ class RequestContext:
         self.chosen: ServedModel | None = None
         self.verdict = Verdict()
         """What the key has left, for the reply's headers."""
+        self.span: RequestSpan | None = None
+        """None unless the request's trace is being recorded."""
         self._key = self.account.key
         self._is_inside = False
         self._work: Work | None = None
@@ -151,7 +154,7 @@ class RequestContext:
         return props | {"config_error": error}
 
     async def reply(self, request: Request, request_id: str) -> Reply:
-        request = self._in_its_lane(request)
+        request = self._begin(request)
         reply = await self.service.reply(request, *self._caller(request_id))
         if reason := self.why_not_sooner(request.priority):
             reply.prepared.inert["priority"] = reason
@@ -159,7 +162,7 @@ class RequestContext:
         return reply
 
     async def batch(self, request: PoolingRequest, request_id: str) -> Batch:
-        request = self._in_its_lane(request)
+        request = self._begin(request)
         batch = await self.service.batch(request, *self._caller(request_id))
         await self._admit(batch)
         return batch
@@ -179,6 +182,13 @@ class RequestContext:
             return ""
         return f"this key's requests come no sooner than {priority}"
 
+    def _begin(self, request: AnyRequest) -> AnyRequest:
+        assert self.chosen
+        request = self._in_its_lane(request)
+        if self.span:
+            self.span.note_request(request, self.chosen.name)
+        return request
+
     def _in_its_lane(self, request: AnyRequest) -> AnyRequest:
         lane = Lane(self._priority(request.priority), self.account.name)
         cache_salt = self._cache_salt(request.cache_salt)
@@ -186,12 +196,17 @@ class RequestContext:
 
     def _caller(self, request_id: str) -> tuple[str | None, Account, CallContext]:
         assert self.chosen
-        call = self.service.call_context(self.metrics, request_id)
+        metrics = self.metrics
+        if self.span:
+            metrics = self.span.noting_finishes(metrics)
+        call = self.service.call_context(metrics, request_id)
         return self.chosen.adapter, self.account, call
 
-    async def _admit(self, work: Work) -> None:
+    async def _admit(self, work: Reply | Batch) -> None:
         self._work = work
         self._obey(await self.account.admit(work))
+        if self.span:
+            self.span.note_work(work)
 
     def _priority(self, asked: int | None) -> int:
         if not (self._key and self.catalog.config.api_keys):

@@ -13,11 +13,17 @@ from drystream.gateway.generation.loops.record import CaughtLoop
 from drystream.gateway.generation.queue import Queue, Ticket
 from drystream.gateway.generation.violation import Cause
 from drystream.gateway.output.warning import WarningKind
+from drystream.monitoring.vllm_metrics import ReplicaMetrics
 
 RETRY_PAUSE = 0.5
 
 ModelState = Literal["ready", "starting", "scaled to zero", "failing"]
 TokenKind = Literal["prompt", "cached", "completion"]
+
+
+class ModelReplica(NamedTuple):
+    id: str
+    actor_name: str
 
 
 class ModelStatus(NamedTuple):
@@ -30,6 +36,8 @@ class ModelStatus(NamedTuple):
     card: ModelCard | None = None
     replicas: int = 0
     max_ongoing_requests: int = MAX_ONGOING_REQUESTS
+    started_replicas: tuple[ModelReplica, ...] = ()
+    """Those that drain are among them."""
 
 
 class Backend(Protocol):
@@ -49,6 +57,9 @@ class Backend(Protocol):
 
     def keep_model_starting(self) -> None:
         """Lets a scale-up go on after the request that caused it has given up."""
+
+    async def metrics_of(self, replica: ModelReplica) -> ReplicaMetrics:
+        """It passes by Serve, so it neither queues nor counts as load."""
 
     async def model_status(self) -> ModelStatus:
         """Asks Serve's controller, and never the model.

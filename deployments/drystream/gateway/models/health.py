@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 
 from drystream.config.scaling import MAX_ONGOING_REQUESTS
 from drystream.core.messages import ModelCard
-from drystream.gateway.models.backend import ModelState, ModelStatus
+from drystream.gateway.models.backend import ModelReplica, ModelState, ModelStatus
 
 logger = logging.getLogger("ray.serve")
 
@@ -35,6 +35,7 @@ class Health:
         self.model: ModelState = "starting"
         self.card: ModelCard | None = None
         self.replicas = 0
+        self.started_replicas: tuple[ModelReplica, ...] = ()
         self.max_ongoing_requests = MAX_ONGOING_REQUESTS
         self.is_unbuilt = False
         self.is_serving = False
@@ -63,6 +64,7 @@ class Health:
             if status.card:
                 self.card = status.card
             self.replicas = status.replicas
+            self.started_replicas = status.started_replicas
             self.max_ongoing_requests = status.max_ongoing_requests
             self.is_unbuilt = status.is_unbuilt
             if status.is_deployed and not self.is_serving:

@@ -5,21 +5,26 @@ import contextvars
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
+import ray
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
 from drystream.core.messages import AnyJob, Chunk, Json
 from drystream.errors import OVERLOADED, DrystreamError, FailedStartError, ServerError
 from drystream.gateway.generation.queue import Ticket, queue_is_full
-from drystream.gateway.models.backend import ModelStatus
+from drystream.gateway.models.backend import ModelReplica, ModelStatus
 from drystream.gateway.models.status import model_status
+from drystream.monitoring.tracing import trace_headers
+from drystream.monitoring.vllm_metrics import ReplicaMetrics, own_families
 from drystream.ray_serve.reload import read_applications
 from drystream.ray_serve.routing.route import Route
 
 logger = logging.getLogger("ray.serve")
+
+_SECONDS_FOR_METRICS = 5  # Prometheus waits for 10
 
 
 class Controller:
@@ -33,6 +38,12 @@ class Controller:
             self._reading = asyncio.create_task(asyncio.to_thread(read_applications))
         applications = await asyncio.shield(self._reading)
         return applications.get(name)
+
+
+@lru_cache(4096)
+def _replica_actor(name: str) -> Any:
+    """Finding one takes Ray's head, and calling it does not."""
+    return ray.get_actor(name, namespace="serve")
 
 
 @contextmanager
@@ -78,7 +89,8 @@ class RayBackend:
 
     async def ask_resolver(self, method: str, *arguments: Any) -> Any:
         with _as_our_errors("resolver"):
-            answer = await self._resolver_method(method).remote(*arguments)
+            handle = self._resolver_method(method)
+            answer = await handle.remote(*arguments, trace=trace_headers())
         if isinstance(answer, DrystreamError):
             raise answer
         return answer
@@ -92,7 +104,9 @@ class RayBackend:
         self, request_id: str, route: Route, job: AnyJob
     ) -> AsyncGenerator[Chunk]:
         with _noting_failure(route), _as_our_errors("model"):
-            response = self._generate.remote(job, request_id, route=route)
+            response = self._generate.remote(
+                job, request_id, route=route, trace=trace_headers()
+            )
             last = False
             route.cancel_request = response.cancel
             try:
@@ -120,6 +134,15 @@ class RayBackend:
     async def _wake(self) -> None:
         with suppress(DrystreamError), _as_our_errors("model"):
             await self._model.wake.remote()
+
+    async def metrics_of(self, replica: ModelReplica) -> ReplicaMetrics:
+        try:
+            async with asyncio.timeout(_SECONDS_FOR_METRICS):
+                actor = await asyncio.to_thread(_replica_actor, replica.actor_name)
+                families = await actor.__ray_call__.remote(own_families)
+        except Exception:  # Ray reports a lost replica in several ways
+            families = None
+        return ReplicaMetrics(replica.id, families)
 
     async def model_status(self) -> ModelStatus:
         application = await self._controller.application(self._model.app_name)

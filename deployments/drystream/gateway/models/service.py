@@ -29,6 +29,7 @@ from drystream.gateway.models.backend import (
 )
 from drystream.gateway.models.health import Health
 from drystream.gateway.output.warning import DRY_RANGE_HINT, DRY_SPOILS_COPIES
+from drystream.monitoring.vllm_metrics import ReplicaMetrics
 
 logger = logging.getLogger("ray.serve")
 
@@ -122,6 +123,11 @@ class Service:
             await self.health.refresh()
             if self.health.is_unbuilt:
                 raise FailedStartError("the model failed to start")
+
+    async def replica_metrics(self) -> list[ReplicaMetrics]:
+        await self.health.refresh()
+        replicas = self.health.started_replicas
+        return await asyncio.gather(*map(self._backend.metrics_of, replicas))
 
     async def _prepare(self, account: Account, method: str, *arguments: Any) -> Any:
         """Asks the resolver, for a request that will need the model next."""

@@ -1,7 +1,7 @@
 """A model's state, from what Serve's controller says of its application."""
 
 from drystream.core.messages import Json, ModelCard
-from drystream.gateway.models.backend import ModelState, ModelStatus
+from drystream.gateway.models.backend import ModelReplica, ModelState, ModelStatus
 
 _FAILING = ("UNHEALTHY", "DEPLOY_FAILED")  # Serve says so until a replacement runs
 _SETTLED = ("HEALTHY", "UPSCALING", "DOWNSCALING")
@@ -32,6 +32,11 @@ def model_status(application: Json | None) -> ModelStatus:
         card=ModelCard(**card) if card else None,
         replicas=running_replicas(model),
         max_ongoing_requests=model["deployment_config"]["max_ongoing_requests"],
+        started_replicas=tuple(
+            ModelReplica(replica["replica_id"], replica["actor_name"])
+            for replica in model["replicas"]
+            if replica["state"] != "STARTING"
+        ),
     )
 
 

@@ -22,7 +22,7 @@ GATEWAY_PATH = re.compile(
     r"/((v1/)?(chat/completions|responses|models|messages|messages/count_tokens)"
     r"|(v1/)?embeddings|(v[12]/)?rerank"
     r"|v1/completions|v1/models/.+|completions?|tokenize|detokenize|apply-template"
-    r"|props|health|replicas|docs|openapi\.json|breakers)$"
+    r"|props|health|replicas|docs|openapi\.json|breakers|version|metrics)$"
     r"|^/$"  # the playground
 )
 
@@ -41,6 +41,8 @@ _PASSED_HEADERS = frozenset(
         b"access-control-request-private-network",
     }
 )
+TRACE_HEADERS = "drystream.trace"
+"""A key of the ASGI scope. There the gateway finds them, and Serve does not."""
 _PROXY_HEALTH_PATH = "/-/healthz"
 _REQUEST_ID = b"x-request-id"
 # The ID travels with every chunk of the engine's output.
@@ -65,6 +67,7 @@ class GatewayMiddleware:
             await self._app(scope, receive, send)
             return
         request_id = dict(reversed(scope["headers"])).get(_REQUEST_ID)
+        scope[TRACE_HEADERS] = _trace_headers(scope["headers"])
         scope["headers"] = _passed_headers(scope["headers"], request_id)
         if scope["type"] != "http":
             await self._app(scope, receive, send)
@@ -100,6 +103,14 @@ def _passed_headers(headers: _Headers, request_id: bytes | None) -> _Headers:
         plain_id = request_id[:_LONGEST_REQUEST_ID].decode("ascii", "ignore")
         passed.append((_REQUEST_ID, plain_id.encode()))
     return passed
+
+
+def _trace_headers(headers: _Headers) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for name, value in headers:
+        if name in (b"traceparent", b"tracestate"):
+            found.setdefault(name.decode(), []).append(value.decode("latin-1"))
+    return found
 
 
 async def _send_and_close(send: Send, message: Message) -> None:

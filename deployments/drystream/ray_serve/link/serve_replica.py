@@ -9,9 +9,11 @@ from functools import partial
 from typing import Any
 
 import ray
+from ray import serve
 from ray.serve._private.common import StreamingHTTPRequest
 
 from drystream.core.messages import Json, Lane
+from drystream.monitoring.tracing import flush_spans
 from drystream.ray_serve.link.frames import HOLD, METADATA_KEY
 from drystream.ray_serve.link.listener import Listener
 from drystream.ray_serve.link.small_body import SMALL_BODY
@@ -44,6 +46,11 @@ class LinkedDeployment:
         if self._listener:
             _serve_replica()._quiescing = False
             await self._listener.close()
+        await flush_spans()
+
+
+def replica_id() -> str:
+    return serve.get_replica_context().replica_id.unique_id
 
 
 def max_ongoing_requests() -> int:

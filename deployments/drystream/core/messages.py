@@ -40,6 +40,12 @@ class CycleLimit(NamedTuple):
     longest: int
 
 
+class Truncation(NamedTuple):
+    length: int
+    """What a prompt is cut to; -1 is the longest that the server takes."""
+    keeps_end: bool = True
+
+
 class Lane(NamedTuple):
     """The choices of one lane keep the order in which they came."""
 
@@ -102,6 +108,7 @@ class Chat:
     hides_thoughts: bool = False
     add_special_tokens: bool = False
     """The tokenizer's own, such as a begin token, on top of the template's."""
+    truncation: Truncation | None = None
     images: dict[str, Image] = field(default_factory=dict)
     """Inside the resolver every content is a string, and these go by their marks."""
 
@@ -118,11 +125,14 @@ class Request:
     """It replaces the temperature if the dynamic one runs."""
     add_special_tokens: bool = True
     """For raw prompts. A chat has a switch of its own."""
+    truncation: Truncation | None = None
+    """Also for raw prompts only."""
     prints_special_tokens: bool = False
     truncation_length: int = 0
     breakers: list[int | str] | None = None
     stops: list[str] | None = None
     stop_token_ids: list[int] = field(default_factory=list)
+    keeps_stop: bool = False
     ignore_eos: bool = False
     bans_end_tokens: bool = False
     min_tokens: int = 0
@@ -131,6 +141,9 @@ class Request:
     n: int = 1
     logprobs: int | None = None
     scores_prompt: bool = False
+    """Each choice's `logprobs` begin with the prompt's."""
+    prompt_logprobs: int | None = None
+    """Each prompt is scored apart from its choices, with so many candidates."""
     post_sampling_probs: bool = False
     dry_trace: bool = False
     json_schema: Json | None = None
@@ -258,7 +271,10 @@ class Job:
     """Set under `dry_scope: reply`."""
     dry_trace: bool = False
     scores_prompt: bool = False
-    """The prompt's tokens get `logprobs` too. Then `max_tokens` may be 0."""
+    """The prompt's tokens get log-probabilities. Then `max_tokens` may be 0."""
+    prompt_candidates: int = 0
+    """How many of the best tokens get theirs too, at each position of the prompt."""
+    is_truncated: bool = False
     adapter: Adapter | None = None
     cache_salt: str | None = None
     lane: Lane = field(default_factory=Lane)
@@ -313,6 +329,10 @@ class PositionLogprobs(NamedTuple):
     chosen: float
     top_tokens: Sequence[int] = ()
     top_values: Sequence[float] = ()
+    token: int = 0
+    """Set only in a prompt, where an image's tokens are not among the job's."""
+    rank: int = 0
+    """That token's place among all tokens, from 1."""
 
 
 class Repeat(NamedTuple):
@@ -398,6 +418,9 @@ class OutputRules:
     """Case-folded, distinct and sorted."""
     schemas: ReplySchemas | None = None
     cycle_limit: CycleLimit | None = None
+    keeps_stop: bool = False
+    """The text ends with its stop string, and not before it."""
+    printed_end_tokens: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,22 @@ def read_logprobs(
     return logprobs
 
 
+def read_prompt_logprobs(flat: Any) -> list[PositionLogprobs]:
+    """Of every token but the first. Each position has its token, and then the best."""
+    logprobs = []
+    for position in range(1, len(flat)):
+        start = flat.start_indices[position]
+        span = slice(start, flat.end_indices[position])
+        token, *best = flat.token_ids[span]
+        chosen, *values = flat.logprobs[span]
+        possible = array("f", [value for value in values if value > _LOWEST_LOGPROB])
+        top = array("i", best[: len(possible)])
+        chosen = max(_LOWEST_LOGPROB, chosen)
+        rank = flat.ranks[start]
+        logprobs.append(PositionLogprobs(chosen, top, possible, token, rank))
+    return logprobs
+
+
 class LogprobCollector:
     """Stands in front of one request's collector, which then holds only tokens.
 

@@ -47,7 +47,7 @@ def sampling_params(job: Job) -> SamplingParams:
         extra_args[OWNER_KEY] = job.lane.key
     prompt_logprobs = None
     if job.scores_prompt:
-        prompt_logprobs = job.logprobs  # vLLM then reads no cached prefix
+        prompt_logprobs = job.prompt_candidates  # vLLM then reads no cached prefix
 
     return SamplingParams(
         **sampler,

@@ -20,6 +20,7 @@ from drystream.core.messages import (
 )
 from drystream.core.sampling import LLAMA_RANDOM_SEED, Sampling
 from drystream.errors import ConfigError, RequestError, refuse, show
+from drystream.resolver.chat.default_variables import check_defaults, with_defaults
 from drystream.resolver.chat.images import with_marks
 from drystream.resolver.chat.thinking_switch import USUAL
 from drystream.resolver.grammar.constraint import build_constraint
@@ -46,6 +47,11 @@ from drystream.resolver.settings.sampling import (
     resolve_defaults,
     resolve_sampling,
 )
+from drystream.resolver.settings.scoring import (
+    check_scores,
+    prompt_candidates,
+    scores_prompt,
+)
 from drystream.resolver.tokenizer.pooling_inputs import InputEncoder
 from drystream.resolver.tokenizer.prompts import PromptEncoder, check_ids, prefix_keys
 
@@ -69,6 +75,7 @@ class Resolver:
         # Among several models, the others' breakers need not fit an encoder's tokens.
         if facts.kind == "generation":
             self.breakers = facts.breakers.from_config(config)
+            check_defaults(facts.template, config.chat_template_kwargs)
         self._prompts = PromptEncoder(facts, config.max_prompt_tokens)
         from_model = validate(
             Sampling, facts.sampling_defaults, "generation_config.json"
@@ -101,19 +108,19 @@ class Resolver:
         table = self.breaker_table(breakers)
 
         if isinstance(source, Chat):
-            prompt, images = self._prompts.chat(self._under_budget(source))
-            prompts = [prompt]
+            encoded = [self._prompts.chat(self._under_budget(source))]
             reasoning_format = source.reasoning_format or self.config.reasoning_format
             split_markers = reasoning_format != "none"
-            thought = read_prompt_end(facts, prompts[0]).thought
+            thought = read_prompt_end(facts, encoded[0].tokens).thought
         else:
-            prompts = [
-                self._prompts.raw(prompt, request.add_special_tokens)
-                for prompt in source
+            encoded = [
+                self._prompts.raw(each, request.add_special_tokens, request.truncation)
+                for each in source
             ]
-            images = []
             split_markers = False
             thought = "closed"
+        prompts = [each.tokens for each in encoded]
+        images = encoded[0].images
         stops = self._stops_of(request)
         rules = build_output_rules(facts, request, stops, prompts[0], split_markers)
         schemas = reply_schemas(facts, request, prompts[0], self.config)
@@ -128,7 +135,7 @@ class Resolver:
             request, facts.markers, thought, end_tokens, self.config
         )
         bias = logit_bias(request, facts, self.config.max_logit_bias)
-        self._check_scores(request, prompts)
+        check_scores(facts, request, encoded, self.config)
         budget = self._budget_of(request)
         cache = (self.adapter, request.cache_salt)
         context = facts.context - added_tokens(images)
@@ -138,7 +145,7 @@ class Resolver:
         thought_budgets = []
         loops = []
         finds_loops = sampling.on_loop != "ignore"
-        for prompt in prompts:
+        for prompt, _, is_truncated in encoded:
             prompt_budget = thought_budget(budget, facts, request, prompt)
             thought_budgets += [prompt_budget] * request.n
             prompt_loops = loop_rules(facts, request, prompt) if finds_loops else None
@@ -164,8 +171,8 @@ class Resolver:
                 prefix_keys=prefix_keys(as_sent, tokens, cache),
                 reply_scope=scope,
                 dry_trace=request.dry_trace and sampling.uses_dry,
-                # A first token has no score.
-                scores_prompt=request.scores_prompt and len(prompt) > 1,
+                prompt_candidates=prompt_candidates(request),
+                is_truncated=is_truncated,
                 adapter=self.adapter,
                 cache_salt=request.cache_salt,
                 lane=request.lane,
@@ -174,16 +181,18 @@ class Resolver:
             for choice in range(request.n):
                 seed = _seed_of_choice(sampling.seed, choice)
                 update = {"max_tokens": max_tokens, "seed": seed}
-                jobs.append(replace(job, sampling=sampling.model_copy(update=update)))
+                own = sampling.model_copy(update=update)
+                scores = scores_prompt(request, prompt, choice)
+                jobs.append(replace(job, sampling=own, scores_prompt=scores))
 
         inert = inert_settings(request, sampling, self.defaults, self.breakers)
         if 0 < request.truncation_length < max(job.prompt_tokens for job in jobs):
-            inert["truncation_length"] = "drystream never cuts a prompt"
+            inert["truncation_length"] = "only truncate_prompt_tokens cuts a prompt"
         reason = why_no_budget(request, facts.markers)
         if reason and budget not in (-1, self.config.reasoning_budget):
             inert["reasoning_budget"] = reason
-        if isinstance(source, Chat):
-            inert.update(inert_in_chat(request, source, facts, budget))
+        if isinstance(as_sent, Chat):
+            inert.update(inert_in_chat(request, as_sent, facts, budget))
         settings = self.generation_settings(sampling, breakers, request)
         return Prepared(
             self.name,
@@ -262,7 +271,7 @@ class Resolver:
     def _settled(self, chat: Chat) -> Chat:
         if self.config.prefill_assistant and chat.may_prefill:
             chat = replace(chat, continue_final_message=True)
-        return with_marks(chat)
+        return with_marks(with_defaults(chat, self.config.chat_template_kwargs))
 
     def _stops_of(self, request: Request) -> list[str]:
         return self.config.stop if request.stops is None else request.stops
@@ -321,12 +330,6 @@ class Resolver:
                 "post_sampling_probs",
                 "it needs a server with --engine-arg logprobs_mode=processed_logprobs",
             )
-
-    def _check_scores(self, request: Request, prompts: list[list[int]]) -> None:
-        if request.scores_prompt:
-            positions = request.n * sum(map(len, prompts))
-            scores = positions * (1 + (request.logprobs or 0))
-            self.config.enforce("max_prompt_logprobs", "echo", scores)
 
     def breaker_table(self, breakers: list[Breaker]) -> bytes:
         self.config.enforce("max_breakers", "dry_sequence_breakers", len(breakers))

@@ -59,7 +59,7 @@ SWITCHED_OFF = """
 """
 COUNTS = """
     n best_of seed top_k top_logprobs min_tokens max_tokens max_completion_tokens
-    max_output_tokens max_tool_calls thinking_token_budget truncate_prompt_tokens
+    max_output_tokens max_tool_calls thinking_token_budget
     prompt_logprobs priority routed_experts_prompt_start stream_interval
     server_timeout_minutes thinking.budget_tokens
 """
@@ -117,7 +117,8 @@ ASKING = {
     "service_tier": "flex",
     "speed": "fast",
     "truncation": "auto",
-    "truncation_side": "left",
+    "truncate_prompt_tokens": 1,
+    "truncation_side": "right",
     "mm_payload": "none",
     "include": ["message.output_text.logprobs"],
     "context_management": {"edits": [{"type": "clear_tool_uses_20250919"}]},
@@ -133,6 +134,7 @@ BESIDE = {
     "functions": {"tools": None},
     "stream_options.include_usage": {"stream": True},
     "min_tokens": {"max_tokens": 2},
+    "truncation_side": {"truncate_prompt_tokens": 2, "prompt": "Hi there, you"},
 }
 
 ROUTES = {

@@ -60,6 +60,12 @@ def test_generated_replies_and_errors_have_their_shapes(qwen3, route):
     check(qwen3, route, "post", error, status="default")
 
 
+@pytest.mark.parametrize("route", ["/v1/completions", "/v1/chat/completions"])
+def test_a_prompts_scores_have_their_shape(qwen3, route):
+    reply = qwen3.post(route, **ASKING[route], prompt_logprobs=1, max_tokens=0)
+    check(qwen3, route, "post", reply)
+
+
 def test_the_other_replies_have_their_shapes(qwen3):
     for route, body in OTHER_POSTS.items():
         check(qwen3, route, "post", qwen3.post(route, **body, unknown=1))

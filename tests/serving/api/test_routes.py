@@ -96,7 +96,8 @@ def test_tokenize_detokenize_and_apply_template(smol):
         "<|im_end|>",
     ]
     assert smol.post("/detokenize", tokens=[token["id"] for token in reply]) == {
-        "content": "hi 🦀<|im_end|>"
+        "content": "hi 🦀<|im_end|>",
+        "prompt": "hi 🦀<|im_end|>",
     }
     assert (
         2

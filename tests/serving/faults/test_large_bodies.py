@@ -156,7 +156,8 @@ def test_thousands_of_foreign_keys_get_few_warnings(qwen3):
 
 def test_token_ids_count_little_and_punctuation_in_text_not_at_all(qwen3):
     assert qwen3.post("/detokenize", tokens=qwen3.model.tokens(["a"]) * 300_000) == {
-        "content": "a" * 300_000
+        "content": "a" * 300_000,
+        "prompt": "a" * 300_000,
     }
     content = json.dumps([{"a": "\\"}] * 100_000)
     assert (

@@ -315,3 +315,19 @@ def test_a_stream_with_images_outlives_its_engine_unchanged(media):
         process.kill()
     assert_alike(stream.result(), calm, "images")
     eventually(lambda: media.metric("ray_drystream_moves_total") == 1)
+
+
+def test_an_images_tokens_are_scored_and_are_never_cut(media):
+    messages = [user("one two " * 20), assistant("Yes."), asking(png(40))]
+    tokens = media.post("/tokenize", messages=messages)["tokens"]
+    from_image = len(tokens) - tokens.index(media.model.id("<|vision_start|>"))
+
+    reply = chat(media, *messages, truncate_prompt_tokens=from_image, prompt_logprobs=1)
+    assert reply["usage"]["prompt_tokens"] == from_image
+    scored = [int(next(iter(entry))) for entry in reply["prompt_logprobs"][1:]]
+    assert scored == tokens[1 - from_image :]
+
+    for length in (from_image - 1, 1):
+        body = {"messages": messages, "truncate_prompt_tokens": length}
+        error = media.http.post(CHAT, json=body).json()["error"]
+        assert error["message"].startswith("truncate_prompt_tokens: it would cut an")

@@ -34,8 +34,8 @@ class Logprob(NamedTuple):
     @property
     def top(self) -> Iterator["Logprob"]:
         """They are made only when they are read, as they take ten times the memory."""
-        _, tokens, values = self.candidates
-        for token, value in zip(tokens, values, strict=True):
+        best = self.candidates
+        for token, value in zip(best.top_tokens, best.top_values, strict=True):
             yield Logprob(token, self.pieces[token], value)
 
 
@@ -96,12 +96,15 @@ class Output:
     ) -> None:
         self._index = index
         self._end_tokens = rules.end_tokens
+        self._printed_end_tokens = rules.printed_end_tokens
         self._prompt_tokens = prompt_tokens
         self._trace = trace
         self._hides_thoughts = rules.hides_thoughts
         self.token_count = 0
 
-        self.answer = Answer(rules.stops, rules.drop_first_space, phrases)
+        self.answer = Answer(
+            rules.stops, rules.drop_first_space, phrases, rules.keeps_stop
+        )
         thought_offsets = None
         if trace:
             self.answer.offsets = trace.answer
@@ -157,6 +160,8 @@ class Output:
             if token in self._end_tokens:
                 ended = True
                 stop = self._end_tokens[token]
+                if token in self._printed_end_tokens:
+                    self._print_end_token(token, position)
             elif channels:
                 ended = channels.write(token, position)
             else:
@@ -191,6 +196,13 @@ class Output:
         if final:
             delta.finish = self._finish(ended, answer.stop or stop)
         return delta
+
+    def _print_end_token(self, token: int, position: int) -> None:
+        """It may end a thought or the answer, but it is no part of a call."""
+        if not self.channels:
+            self.answer.write(self._pieces[token], position)
+        elif not self.channels.parser.in_markup:
+            self.channels.write(token, position)
 
     def _finish(self, ended: bool, stop: str | None) -> Finish:
         counts = (self._prompt_tokens, self.token_count)
@@ -230,7 +242,7 @@ class Output:
             released.append(logprob)
         if final and held:
             start, logprob = held[0]
-            if start < sent:  # A stop began inside this token.
+            if start < sent:  # The text was cut inside this token.
                 held.popleft()
                 released.append(logprob._replace(piece=logprob.piece[: sent - start]))
         return released

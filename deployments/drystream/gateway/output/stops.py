@@ -6,7 +6,8 @@ from drystream.gateway.output.automaton import State
 
 
 class StopMatcher:
-    def __init__(self, stops: Sequence[str]) -> None:
+    def __init__(self, stops: Sequence[str], keeps_stop: bool = False) -> None:
+        self._keeps_stop = keeps_stop
         patterns = sorted({stop.encode() for stop in stops})
         self._root = State.start(patterns)
         self._state = self._root
@@ -36,9 +37,9 @@ class StopMatcher:
         self._state = self._root
 
     def read(self, final: bool = False) -> bytearray:
-        """What can no longer be part of a stop; if `final`, everything."""
+        """What can no longer be cut off; if `final`, everything."""
         held = self._state.length
-        if final or not held:
+        if final or not held or self._keeps_stop:
             released = self._buffer
             self._buffer = bytearray()
         else:
@@ -47,7 +48,10 @@ class StopMatcher:
         return released
 
     def _cut(self, piece: bytes) -> None:
-        """Of the stops that `piece` completes, cuts at the one that starts first."""
+        """Of the stops that `piece` completes, cuts at the one that starts first.
+
+        If the stop is kept, it cuts after the one that ends first.
+        """
         state = self._state
         piece_start = len(self._buffer) - len(piece)
         found = []
@@ -55,8 +59,8 @@ class StopMatcher:
             state = state.transitions[byte]
             if state.completed:
                 start = end - len(state.completed)
-                found.append((start, state.completed))
-        start, stop = min(found)
-        del self._buffer[start:]
+                found.append((end if self._keeps_stop else start, state.completed))
+        kept, stop = min(found)
+        del self._buffer[kept:]
         self._state = self._root
         self.stop = stop.decode()

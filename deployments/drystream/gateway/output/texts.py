@@ -30,10 +30,11 @@ class Answer:
         stops: Sequence[str],
         drop_first_space: bool,
         phrases: PhraseMatcher | None = None,
+        keeps_stop: bool = False,
     ) -> None:
         """`phrases` gets the same text as the stops do."""
         self._phrases = phrases
-        self._matcher = StopMatcher(stops)
+        self._matcher = StopMatcher(stops, keeps_stop)
         self._decoder = _Utf8Decoder("replace")
         self._drop_first_space = drop_first_space
         self._mid_character = False

@@ -42,7 +42,7 @@ def build_output_rules(
     if not request.ignore_eos:
         end_tokens |= dict.fromkeys(facts.end_tokens)
     if chat is None:
-        return OutputRules(stops, end_tokens)
+        return _with_kept_stop(OutputRules(stops, end_tokens), facts, request)
 
     if tool_schemas(chat) and not markers.can_call_tools:
         raise refuse(
@@ -57,13 +57,30 @@ def build_output_rules(
     starts_a_text = (
         facts.vocabulary.adds_dummy_prefix and not chat.continue_final_message
     )
-    return OutputRules(
+    rules = OutputRules(
         stops,
         end_tokens,
         parser_settings,
         drop_first_space=starts_a_text,
         hides_thoughts=chat.hides_thoughts,
     )
+    return _with_kept_stop(rules, facts, request)
+
+
+def _with_kept_stop(
+    rules: OutputRules, facts: ModelFacts, request: Request
+) -> OutputRules:
+    """As in vLLM, the token that ends a reply is then printed like any other."""
+    if not request.keeps_stop:
+        return rules
+    printed = set(rules.end_tokens)
+    if not request.prints_special_tokens:
+        printed -= facts.vocabulary.special
+    if rules.parser_settings:
+        printed -= facts.markers.roles.keys()
+    if request.constrains_answer:  # its text would break the schema or the grammar
+        printed.clear()
+    return replace(rules, keeps_stop=True, printed_end_tokens=frozenset(printed))
 
 
 def reply_schemas(

@@ -7,16 +7,25 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
-from drystream.core.messages import Chat, Image, Json, Prompt, added_tokens
+from drystream.core.messages import Chat, Image, Json, Prompt, Truncation, added_tokens
 from drystream.errors import LongPromptError, refuse
 from drystream.resolver.loading.model_facts import ModelFacts
+from drystream.resolver.tokenizer.truncation import Frame, cut, encode_ending
 
 _IMAGE_TOKEN_KEYS = ("image_token_id", "image_token_index")
 _KEY_BLOCK_TOKENS = 16
 _LEAST_COUNTED_TOKENS = 2**16
+
+
+class EncodedPrompt(NamedTuple):
+    tokens: list[int]
+    """They have a placeholder for each of the images."""
+    images: Sequence[Image] = ()
+    is_truncated: bool = False
 
 
 class PromptEncoder:
@@ -33,33 +42,42 @@ class PromptEncoder:
         self._most_counted = max(2 * self._limit, _LEAST_COUNTED_TOKENS)
         self._image_tokens = _image_tokens(facts)
 
-    def chat(self, chat: Chat) -> tuple[list[int], list[Image]]:
-        """The tokens have a placeholder for each of the images."""
-        tokens = self._encode_chat(chat, self._most_counted)
-        self._refuse_if_cut_short("messages", len(tokens))
-        images = [image for _, image in self._placed_images(chat, tokens)]
-        return self._checked("messages", tokens.tolist(), images), images
+    def chat(self, chat: Chat) -> EncodedPrompt:
+        prompt = self._encode_chat(chat, self._most_counted)
+        self._refuse_if_cut_short("messages", len(prompt.tokens))
+        self._find_placeholders(prompt)
+        return self._checked("messages", prompt)
 
-    def raw(self, prompt: Prompt, add_special: bool) -> list[int]:
+    def raw(
+        self, prompt: Prompt, add_special: bool, truncation: Truncation | None
+    ) -> EncodedPrompt:
+        tokens = self._encode_beginning(prompt, add_special)
+        encoded = EncodedPrompt(tokens)
+        if truncation:
+            frame = self._frame_of(prompt, add_special)
+            if truncation.keeps_end and len(tokens) > self._most_counted:
+                ending = encode_ending(prompt, self._encode_text, self._most_counted)
+                encoded = EncodedPrompt(frame.around(tokens, ending))
+            encoded = self._truncated(encoded, truncation, frame)
+        self._refuse_if_cut_short("prompt", len(encoded.tokens))
+        for token in self._image_tokens:
+            if token in encoded.tokens:
+                cause = f"token ID {token} stands for an image, and none came with it"
+                raise refuse("prompt", cause)
+        return self._checked("prompt", encoded)
+
+    def _encode_beginning(self, prompt: Prompt, add_special: bool) -> list[int]:
+        """It stops once it has more tokens than are counted."""
         facts = self._facts
-        if len(prompt) > self._most_counted:
-            raise self._too_long("prompt", len(prompt), is_exact=False)
-        tokens = []
+        tokens: list[int] = []
         for index, part in enumerate(prompt):
-            if isinstance(part, int):
-                if part in self._image_tokens:
-                    cause = (
-                        f"token ID {part} stands for an image, and none came with it"
-                    )
-                    raise refuse("prompt", cause)
-                tokens.append(part)
-                continue
             room = self._most_counted - len(tokens)
-            encoded = facts.vocabulary.encode_long(
-                part, add_special and index == 0, most=room
-            )
-            tokens += self._with_image_tokens_as_text(encoded)
-            self._refuse_if_cut_short("prompt", len(tokens))
+            if room < 0:
+                break
+            if isinstance(part, int):
+                tokens.append(part)
+            else:
+                tokens += self._encode_text(part, add_special and index == 0, room)
 
         starts_with_text = bool(prompt) and isinstance(prompt[0], str)
         needs_begin_token = not tokens or (facts.always_begins and starts_with_text)
@@ -70,47 +88,89 @@ class PromptEncoder:
             and tokens[:1] != [begin_token]
         ):
             tokens.insert(0, begin_token)
-        return self._checked("prompt", tokens)
+        return tokens
 
-    def _with_image_tokens_as_text(self, tokens: "array[int]") -> Iterable[int]:
+    def _encode_text(
+        self, text: str, add_special: bool = False, most: int = sys.maxsize
+    ) -> Iterable[int]:
+        """The name of an image's token is only text."""
+        tokens = self._facts.vocabulary.encode_long(text, add_special, most)
         if not self._image_tokens:
             return tokens
         spelt = self._image_tokens
         return chain.from_iterable(spelt.get(token, (token,)) for token in tokens)
 
+    def _frame_of(self, prompt: Prompt, add_special: bool) -> Frame:
+        """Only a first part that is a text gets one."""
+        facts = self._facts
+        if not (add_special and prompt and isinstance(prompt[0], str)):
+            return Frame()
+        before, after = map(len, facts.vocabulary.around_a_text())
+        if facts.always_begins and facts.begin_token is not None:
+            before = max(before, 1)
+        return Frame(before, after if len(prompt) == 1 else 0)
+
+    def _truncated(
+        self, prompt: EncodedPrompt, truncation: Truncation, frame: Frame
+    ) -> EncodedPrompt:
+        """An image cannot be cut, so all of the images' tokens need room."""
+        length = self._limit if truncation.length == -1 else truncation.length
+        room = max(length - added_tokens(prompt.images), 0)
+        kept = cut(prompt.tokens, room, truncation.keeps_end, frame)
+        is_truncated = len(kept) < len(prompt.tokens)
+        return EncodedPrompt(kept, prompt.images, is_truncated)
+
     def tokenize_chat(self, chat: Chat) -> "array[int]":
         """With all of each image's tokens."""
-        tokens = self._encode_chat(chat)
-        for start, image in reversed(self._placed_images(chat, tokens)):
+        prompt = self._encode_chat(chat)
+        placed = zip(self._find_placeholders(prompt), prompt.images, strict=True)
+        tokens = array("i", prompt.tokens)
+        for start, image in reversed(list(placed)):
             tokens[start : start + len(image.placeholder)] = array("i", image.tokens)
         return tokens
 
-    def _encode_chat(self, chat: Chat, most: int = sys.maxsize) -> "array[int]":
-        encoder = self._facts.chat_encoder
-        tokens = encoder.encode(encoder.render_for_encoding(chat), most)
+    def _encode_chat(self, chat: Chat, most: int = sys.maxsize) -> EncodedPrompt:
+        facts = self._facts
+        encoder = facts.chat_encoder
+        text = encoder.render_for_encoding(chat)
+        tokens: Sequence[int]
+        if chat.truncation and chat.truncation.keeps_end:
+            tokens = encode_ending([text], encoder.encode, most)
+        else:
+            tokens = encoder.encode(text, most)
+        frame = Frame()
         if chat.add_special_tokens:
-            self._facts.vocabulary.add_special(tokens)
-        return tokens
+            before, after = facts.vocabulary.around_a_text()
+            tokens = [*before, *tokens, *after]
+            frame = Frame(len(before), len(after))
+        prompt = EncodedPrompt(list(tokens), facts.template.images_in_order(chat))
+        if chat.truncation:
+            return self._truncated(prompt, chat.truncation, frame)
+        return prompt
 
-    def _placed_images(
-        self, chat: Chat, tokens: "array[int]"
-    ) -> list[tuple[int, Image]]:
-        """Each image, with the position of its placeholder."""
-        images = self._facts.template.images_in_order(chat)
+    def _find_placeholders(self, prompt: EncodedPrompt) -> list[int]:
+        """The position of each image's. It refuses a prompt that lacks one."""
+        tokens, images, is_truncated = prompt
         if not images:
             return []
-        placeholder = array("i", images[0].placeholder)
+        placeholder = list(images[0].placeholder)
         starts = [
             start
             for start in np.flatnonzero(np.asarray(tokens) == placeholder[0]).tolist()
             if tokens[start : start + len(placeholder)] == placeholder
         ]
-        if len(starts) != len(images):
+        if len(starts) == len(images):
+            return starts
+        if is_truncated:
             raise refuse(
-                "messages",
-                f"the chat template shows {len(starts)} of the {len(images)} images",
+                "truncate_prompt_tokens",
+                "it would cut an image, or leave one out; "
+                "raise it, or send fewer images",
             )
-        return list(zip(starts, images, strict=True))
+        raise refuse(
+            "messages",
+            f"the chat template shows {len(starts)} of the {len(images)} images",
+        )
 
     def tokenize(
         self, text: str, add_special: bool, parse_special: bool
@@ -127,16 +187,15 @@ class PromptEncoder:
         if count > self._most_counted:
             raise self._too_long(field, count, is_exact=False)
 
-    def _checked(
-        self, field: str, tokens: list[int], images: Sequence[Image] = ()
-    ) -> list[int]:
+    def _checked(self, field: str, prompt: EncodedPrompt) -> EncodedPrompt:
+        tokens, images, _ = prompt
         if not tokens:
             raise refuse(field, "it is empty, and no token is added to begin with")
         count = len(tokens) + added_tokens(images)
         if count > self._limit:
             raise self._too_long(field, count, is_exact=True)
         check_ids(self._facts, field, (min(tokens), max(tokens)))
-        return tokens
+        return prompt
 
     def _too_long(self, field: str, count: int, is_exact: bool) -> LongPromptError:
         length = str(count) if is_exact else f"at least {count}"

@@ -141,10 +141,15 @@ class Vocabulary:
         return tokens
 
     def add_special(self, tokens: "array[int]") -> None:
+        before, after = self.around_a_text()
+        tokens[:0] = array("i", before)
+        tokens.extend(after)
+
+    def around_a_text(self) -> tuple[list[int], list[int]]:
+        """The special tokens that go before it, and those that go after it."""
         before = list(takewhile(lambda piece: piece.text is None, self._frame))
         after = self._frame[len(before) + 1 :]
-        tokens[:0] = array("i", [piece.token for piece in before])
-        tokens.extend(piece.token for piece in after)
+        return [piece.token for piece in before], [piece.token for piece in after]
 
     def _encode_window(self, text: str) -> list[int]:
         return _encode_without_gil(self._tokenizer, text)

@@ -28,14 +28,13 @@ PIECES += [character.encode() for character in CHARACTERS]
 TOKEN_BYTES = TokenBytes(TokenTable("", PIECES, frozenset(), Markers()))
 
 
-def whole_text_search(tokens, stops):
+def whole_text_search(tokens, stops, keeps_stop):
     text = b""
     for count, token in enumerate(tokens, start=1):
         text += PIECES[token]
-        if starts := [
-            text.find(stop.encode()) for stop in stops if stop.encode() in text
-        ]:
-            return text[: min(starts)].decode(errors="replace"), "stop", count
+        found = [stop for stop in map(str.encode, stops) if stop in text]
+        if cuts := [text.find(stop) + len(stop) * keeps_stop for stop in found]:
+            return text[: min(cuts)].decode(errors="replace"), "stop", count
     return text.decode(errors="replace"), "length", len(tokens)
 
 
@@ -55,12 +54,14 @@ def random_case(rng):
     return rng.choices(range(len(PIECES)), k=rng.randint(1, 40)), stops
 
 
+@pytest.mark.parametrize("keeps_stop", [False, True])
 @pytest.mark.parametrize("seed", range(5))
-def test_any_batching_equals_a_whole_text_search(seed):
+def test_any_batching_equals_a_whole_text_search(seed, keeps_stop):
     rng = random.Random(seed)
     for _ in range(1000):
         tokens, stops = random_case(rng)
-        output, text = Output(0, OutputRules(stops, {}), TOKEN_BYTES, 1), ""
+        rules = OutputRules(stops, {}, keeps_stop=keeps_stop)
+        output, text = Output(0, rules, TOKEN_BYTES, 1), ""
         for chunk in batches(rng, tokens):
             delta = output.feed(chunk)
             text += delta.text
@@ -70,7 +71,7 @@ def test_any_batching_equals_a_whole_text_search(seed):
             text,
             delta.finish.reason,
             delta.finish.completion_tokens,
-        ) == whole_text_search(tokens, stops)
+        ) == whole_text_search(tokens, stops, keeps_stop)
 
 
 def test_only_what_can_still_become_a_stop_is_held_back():

@@ -29,6 +29,7 @@ logger = logging.getLogger("ray.serve")
 
 _LARGE_BODY_BYTES = 2**18
 _MANY_DETAILS = 2**9
+_COMMENT = b": keep-alive\n\n"
 # More threads would write no faster, and would take the streams' turns with the GIL.
 _SLOW_WRITES = ThreadPoolExecutor(1)
 
@@ -75,7 +76,7 @@ class Writer(ABC):
     def delta(self, delta: Delta) -> bytes: ...
 
     def keep_alive(self) -> bytes:
-        return b": keep-alive\n\n"
+        return _COMMENT
 
     def closing(self) -> bytes:
         return b""
@@ -162,7 +163,8 @@ async def respond(
         writer = make_writer(body, reply)
     # With logprobs or a trace, a reply can run to a million objects. Building them
     # must not hold up the streams.
-    has_logprobs = reply.prepared.jobs[0].logprobs is not None
+    jobs = reply.prepared.jobs
+    has_logprobs = any(job.logprobs is not None or job.scores_prompt for job in jobs)
     if has_logprobs or any(choice.dry_trace for choice in choices):
         return await asyncio.to_thread(lambda: json_response(writer.whole(choices)))
     return json_response(writer.whole(choices))
@@ -229,7 +231,11 @@ class _EventStream(Response):
 
     async def _send(self, send: Send, body: bytes, more_body: bool) -> None:
         """The opening waits for the first token, so no event comes early and empty."""
-        if self._opening:
+        if body == _COMMENT:
+            # vLLM 0.32's benchmark strips the blank line from a write's end, and would
+            # take the events that follow for more of the comment.
+            self._opening = _COMMENT + (self._opening or b"").removeprefix(_COMMENT)
+        elif self._opening:
             body = self._opening + body
             self._opening = b""
         await send({"type": "http.response.body", "body": body, "more_body": more_body})

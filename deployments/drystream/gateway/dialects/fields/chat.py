@@ -49,6 +49,7 @@ class ChatFields(GenerationFields):
             reasoning_budget=self.reasoning_budget,
             hides_thoughts=not self.include_reasoning,
             add_special_tokens=bool(self.add_special_tokens),
+            truncation=self._truncation,
             **dialect,
         )
 

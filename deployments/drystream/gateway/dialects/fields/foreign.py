@@ -108,7 +108,6 @@ REFUSED: dict[str, tuple[Any, ...]] = {
     "guided_json": ({},),
     "guided_regex": ("",),
     "image_data": ([],),
-    "include_stop_str_in_output": (False,),
     "lora": ([],),
     "mcp_servers": ([],),
     "modalities": (["text"], []),
@@ -118,7 +117,6 @@ REFUSED: dict[str, tuple[Any, ...]] = {
     "response_fields": ([],),
     "suffix": ("",),
     "t_max_predict_ms": (0, -1),
-    "truncate_prompt_tokens": (),
     "use_beam_search": (False,),
     "web_search_options": (),
 }

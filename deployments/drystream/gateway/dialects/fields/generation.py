@@ -5,11 +5,19 @@ from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from drystream.core.messages import Chat, CycleLimit, Grammar, Json, Prompt, Request
+from drystream.core.messages import (
+    Chat,
+    CycleLimit,
+    Grammar,
+    Json,
+    Prompt,
+    Request,
+    Truncation,
+)
 from drystream.core.sampling import (
     LAST_PRIORITY,
     Count,
@@ -119,6 +127,9 @@ class GenerationFields(Sampling, DynatempBounds, ThinkingFields, BodyFields):
     stop_token_ids: TokenIds = Field(
         [], description="These add to the model's end tokens."
     )
+    include_stop_str_in_output: bool = Field(
+        False, description="The text keeps the stop string or token that ends it."
+    )
     ignore_eos: bool = False
     ban_eos_token: bool = Field(False, description="Bans the model's end tokens.")
     min_tokens: Count = 0
@@ -138,6 +149,12 @@ class GenerationFields(Sampling, DynatempBounds, ThinkingFields, BodyFields):
         None, description="Absent is true for a raw prompt, and false for a chat."
     )
     skip_special_tokens: bool = Field(True, description="false prints them.")
+    truncate_prompt_tokens: Integer | None = Field(
+        None, ge=-1, description="Cuts the prompt to this length; -1 is the longest."
+    )
+    truncation_side: Literal["left", "right"] = Field(
+        "left", description="The side that is cut off."
+    )
     truncation_length: CountOrAll = Field(
         0, description="Nothing is cut, so a longer prompt gets a warning."
     )
@@ -151,6 +168,13 @@ class GenerationFields(Sampling, DynatempBounds, ThinkingFields, BodyFields):
         None, description="Lower is sooner, but no sooner than the key's own."
     )
     service_tier: str = Field("auto", description="flex waits for all other work.")
+
+    @field_validator("truncate_prompt_tokens")
+    @classmethod
+    def _leave_a_prompt(cls, length: int | None) -> int | None:
+        if length == 0:
+            raise ValueError("0 would leave no prompt; leave it out to cut nothing")
+        return length
 
     @classmethod
     def own_keys(cls, sent: Json) -> Set[str]:
@@ -214,6 +238,8 @@ class GenerationFields(Sampling, DynatempBounds, ThinkingFields, BodyFields):
         if not self.do_sample and reach:
             for field in ("dynatemp_range", "dynatemp_low", "dynatemp_high"):
                 yield field, "do_sample is false"
+        if not self.truncate_prompt_tokens:
+            yield "truncation_side", "truncate_prompt_tokens is not set"
         if self.service_tier not in _TIERS:
             yield "service_tier", "flex is the only tier beside the usual one"
         if self.service_tier == "flex":
@@ -236,6 +262,12 @@ class GenerationFields(Sampling, DynatempBounds, ThinkingFields, BodyFields):
         if self.sampler_order:
             orders["sampler_order"] = self.sampler_order
         return orders
+
+    @property
+    def _truncation(self) -> Truncation | None:
+        if not self.truncate_prompt_tokens:
+            return None
+        return Truncation(self.truncate_prompt_tokens, self.truncation_side == "left")
 
     def _sampling(self) -> Json:
         sampling = self._with_bounds(self.overrides())
@@ -271,6 +303,7 @@ class GenerationFields(Sampling, DynatempBounds, ThinkingFields, BodyFields):
             dry_trace=self.dry_trace,
             stops=self.stop if "stop" in self.model_fields_set else None,
             stop_token_ids=self.stop_token_ids,
+            keeps_stop=self.include_stop_str_in_output,
             ignore_eos=self.ignore_eos,
             bans_end_tokens=self.ban_eos_token,
             min_tokens=self.min_tokens,
@@ -312,7 +345,9 @@ class PromptFields(GenerationFields):
 
     def _prompt_request(self, **dialect: Any) -> Request:
         adds = self.add_special_tokens is not False
-        return self._request(self.prompt, add_special_tokens=adds, **dialect)
+        return self._request(
+            self.prompt, add_special_tokens=adds, truncation=self._truncation, **dialect
+        )
 
 
 @cache

@@ -136,7 +136,7 @@ class _LlamaWriter(Writer):
             "generation_settings": settings,
             "prompt": prompt.decode(errors="replace"),
             "has_new_line": index in self._choices_with_new_line,
-            "truncated": False,
+            "truncated": reply.choices[index].job.is_truncated,
             "stop_type": _stop_type(finish),
             "stopping_word": finish.stop or "",
             "tokens_cached": cached,

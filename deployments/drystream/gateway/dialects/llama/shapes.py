@@ -54,6 +54,7 @@ class Tokenized(Warned):
 
 class Detokenized(Warned):
     content: str
+    prompt: str = Field(description="The same text, under vLLM's name.")
 
 
 class RenderedChat(Warned):

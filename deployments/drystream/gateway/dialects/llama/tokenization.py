@@ -26,6 +26,7 @@ from drystream.gateway.dialects.openai.messages import Message
 from drystream.gateway.http.body import read_body
 from drystream.gateway.http.large_reply import LargeJsonReply
 from drystream.gateway.http.request_context import context_of
+from drystream.gateway.output.warning import ReplyWarning, no_effect
 
 router = APIRouter(tags=["llama.cpp"])
 
@@ -60,20 +61,28 @@ async def tokenize(request: HttpRequest) -> Response:
     body = await read_body(request, TokenizeRequest)
     if body.messages and body.content:
         raise refuse("messages", "it cannot be combined with a text")
+    uncut = []
     if body.messages:
         tokens = await ask_about_chat(request, "tokenize_chat", body)
     else:
         options = (bool(body.add_special_tokens), body.parse_special)
         tokens = await ask_in_turn(request, "tokenize", body.content, *options)
+        uncut = _not_truncated(body, "this route cuts only a chat")
     write_token: Callable[[int], bytes] = to_json
     if body.with_pieces:
         token_bytes = await context_of(request).service.token_bytes()
         write_token = partial(_token_with_piece, token_bytes.in_arguments)
-    others = {"count": len(tokens)} | warnings_about(request, body)
+    others = {"count": len(tokens)} | warnings_about(request, body, *uncut)
     parts = _tokens_json(tokens, cache(write_token), others)
     if len(tokens) <= _TOKENS_IN_A_PART:
         return Response(b"".join(parts), media_type="application/json")
     return LargeJsonReply(parts)
+
+
+def _not_truncated(body: ChatRequest, reason: str) -> list[ReplyWarning]:
+    if not body.truncate_prompt_tokens:
+        return []
+    return [no_effect("inert", "truncate_prompt_tokens", reason)]
 
 
 def _token_with_piece(pieces: list[bytes], token: int) -> bytes:
@@ -106,7 +115,9 @@ async def detokenize(request: HttpRequest) -> Response:
     text = await asyncio.to_thread(
         _text_of, body.tokens, token_bytes.in_arguments, service.config.max_body_bytes
     )
-    return json_response({"content": text} | warnings_about(request, body))
+    return json_response(
+        {"content": text, "prompt": text} | warnings_about(request, body)
+    )
 
 
 def _text_of(tokens: list[int], pieces: list[bytes], max_bytes: int) -> str:
@@ -130,4 +141,5 @@ def _text_of(tokens: list[int], pieces: list[bytes], max_bytes: int) -> str:
 async def apply_template(request: HttpRequest) -> Response:
     body = await read_body(request, ChatRequest)
     prompt = await ask_about_chat(request, "apply_template", body)
-    return json_response({"prompt": prompt} | warnings_about(request, body))
+    uncut = _not_truncated(body, "this route makes no tokens")
+    return json_response({"prompt": prompt} | warnings_about(request, body, *uncut))

@@ -14,7 +14,10 @@ from drystream.events import Finish
 from drystream.gateway.dialects.common.errors import openai_error
 from drystream.gateway.dialects.common.timings import timings
 from drystream.gateway.dialects.common.wire import Writer, event
-from drystream.gateway.dialects.fields.generation import GenerationFields
+from drystream.gateway.dialects.openai.prompt_logprobs import (
+    PromptLogprobsFields,
+    prompt_entries,
+)
 from drystream.gateway.generation.reply import Reply
 from drystream.gateway.output.pipeline import Delta
 
@@ -32,11 +35,13 @@ class OpenAIWriter(Writer):
     whole_object: ClassVar[str]
     chunk_object: ClassVar[str]
 
-    def __init__(self, body: GenerationFields, reply: Reply) -> None:
+    def __init__(self, body: PromptLogprobsFields, reply: Reply) -> None:
         super().__init__(body, reply)
         first_job = reply.prepared.jobs[0]
         self._include_usage = body.stream_options.include_usage
         self._wants_logprobs = first_job.logprobs is not None
+        self._prompt_candidates = body.prompt_logprobs
+        self._choices_per_prompt = body.n
         self._finishes: dict[int, Finish] = {}
         self._head: Json = {
             "id": f"{self.id_prefix}-{secrets.token_hex(12)}",
@@ -94,6 +99,15 @@ class OpenAIWriter(Writer):
             choice["finish_reason"] = delta.finish.reason
             choice["stop_reason"] = delta.finish.stop
         return choice
+
+    def _prompt_logprobs(self, index: int) -> Json:
+        """Of a choice's prompt, which only that prompt's first choice has scored."""
+        if self._prompt_candidates is None:
+            return {}
+        first = self._reply.choices[index - index % self._choices_per_prompt]
+        pieces = self._reply.context.token_bytes.in_arguments
+        entries = prompt_entries(first, self._prompt_candidates, pieces)
+        return {"prompt_logprobs": entries}
 
     def _timings(self, index: int) -> Json:
         return {"timings": timings(self._reply, index, self._finishes[index])}

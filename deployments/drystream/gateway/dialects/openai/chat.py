@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 from fastapi import APIRouter
 from pydantic import Field
@@ -23,6 +24,7 @@ from drystream.gateway.dialects.fields.chat import ChatFields, ends_in_assistant
 from drystream.gateway.dialects.fields.generation import MOST_LOGPROBS
 from drystream.gateway.dialects.openai.base import OpenAIWriter
 from drystream.gateway.dialects.openai.messages import Message
+from drystream.gateway.dialects.openai.prompt_logprobs import PromptLogprobsFields
 from drystream.gateway.dialects.openai.shapes import ChatCompletion, ChatCompletionChunk
 from drystream.gateway.dialects.openai.tools import (
     Function,
@@ -40,7 +42,7 @@ router = APIRouter(tags=["OpenAI"])
 _OLDER_FORMS = {"tools": "functions", "tool_choice": "function_call"}
 
 
-class ChatRequest(ChatFields):
+class ChatRequest(ChatFields, PromptLogprobsFields):
     synonyms = ChatFields.synonyms | {"top_logprobs": ("n_probs",)}
 
     messages: list[Message] = Field(min_length=1, fail_fast=True)
@@ -99,7 +101,9 @@ class ChatRequest(ChatFields):
         logprobs = None
         if self.logprobs or self.top_logprobs:
             logprobs = self.top_logprobs
-        return self._request(self.to_chat(), logprobs=logprobs)
+        return self._request(
+            self.to_chat(), logprobs=logprobs, prompt_logprobs=self._prompt_candidates()
+        )
 
 
 class _ChatWriter(OpenAIWriter):
@@ -112,6 +116,9 @@ class _ChatWriter(OpenAIWriter):
         self._call_counts: Counter[int] = Counter()
         self._in_older_form = bool(body.functions)
         self._custom_tools = {tool.custom.name for tool in body.tools if tool.custom}
+
+    def whole(self, choices: list[Delta]) -> Any:
+        return super().whole(choices) | self._prompt_logprobs(0)
 
     def opening(self) -> bytes:
         role = {
@@ -139,7 +146,7 @@ class _ChatWriter(OpenAIWriter):
             message["role"] = "assistant"
             message["content"] = None if entries else ""
         if reasoning := delta.reasoning:
-            message["reasoning_content"] = reasoning
+            message["reasoning"] = message["reasoning_content"] = reasoning
         if text := delta.text:
             message["content"] = text
         if entries and self._in_older_form:

@@ -13,6 +13,7 @@ from drystream.gateway.dialects.common.openapi import shapes
 from drystream.gateway.dialects.common.wire import respond
 from drystream.gateway.dialects.fields.generation import MOST_LOGPROBS, PromptFields
 from drystream.gateway.dialects.openai.base import OpenAIWriter
+from drystream.gateway.dialects.openai.prompt_logprobs import PromptLogprobsFields
 from drystream.gateway.dialects.openai.shapes import TextCompletion
 from drystream.gateway.generation.echo import echo_of
 from drystream.gateway.generation.reply import Reply
@@ -27,7 +28,7 @@ def _false_as_absent(value: object) -> object:
     return value
 
 
-class CompletionRequest(PromptFields):
+class CompletionRequest(PromptFields, PromptLogprobsFields):
     synonyms = PromptFields.synonyms | {"logprobs": ("n_probs",)}
 
     logprobs: Annotated[
@@ -42,6 +43,7 @@ class CompletionRequest(PromptFields):
         return self._prompt_request(
             logprobs=self.logprobs,
             scores_prompt=self.echo and self.logprobs is not None,
+            prompt_logprobs=self._prompt_candidates(),
         )
 
 
@@ -53,7 +55,6 @@ class _CompletionWriter(OpenAIWriter):
     def __init__(self, body: CompletionRequest, reply: Reply) -> None:
         super().__init__(body, reply)
         self._prompts = body.prompt
-        self._choices_per_prompt = body.n
         self._awaiting_echo: set[int] = set()
         if body.echo:
             self._awaiting_echo.update(range(len(reply.choices)))
@@ -84,6 +85,8 @@ class _CompletionWriter(OpenAIWriter):
         return written
 
     def _content(self, delta: Delta, whole: bool) -> Json:
+        if whole:
+            return {"text": delta.text} | self._prompt_logprobs(delta.index)
         return {"text": delta.text}
 
     def _logprobs(self, delta: Delta) -> Json:

@@ -102,5 +102,10 @@ class Message(Fields):
 
     def changes(self) -> Iterator[str]:
         yield from changes_in(self.content)
+        if self.reasoning_content and self.reasoning not in (
+            "",
+            self.reasoning_content,
+        ):
+            yield "a reasoning that differs from its reasoning_content was left out"
         for _, name, arguments in self._calls():
             yield from arguments.changes(name)

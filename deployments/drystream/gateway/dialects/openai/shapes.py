@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from drystream.core.messages import ModelKind
 from drystream.gateway.dialects.common.shapes import Noted, Timings, Traced
@@ -14,6 +14,16 @@ class Usage(BaseModel):
     total_tokens: int
     prompt_tokens_details: dict[Literal["cached_tokens"], int]
     completion_tokens_details: dict[Literal["reasoning_tokens"], int]
+
+
+class PromptLogprob(BaseModel):
+    logprob: float
+    rank: int
+    decoded_token: str
+
+
+_PromptLogprobs = list[dict[str, PromptLogprob] | None]
+"""For each token of a prompt, by token ID."""
 
 
 class _Reply(Noted):
@@ -49,7 +59,8 @@ class ReplyCall(BaseModel):
 class ReplyMessage(BaseModel):
     role: Literal["assistant"] = "assistant"
     content: str | None = None
-    reasoning_content: str = ""
+    reasoning: str = ""
+    reasoning_content: str = Field("", description="The same text as reasoning.")
     tool_calls: list[ReplyCall] = []
     function_call: ReplyFunction | None = None
 
@@ -76,6 +87,7 @@ class ChatChunkChoice(_ChatChoice):
 class ChatCompletion(_Reply):
     object: Literal["chat.completion"]
     choices: list[ChatChoice]
+    prompt_logprobs: _PromptLogprobs = []
 
 
 class ChatCompletionChunk(_Reply):
@@ -93,6 +105,7 @@ class TextLogprobs(BaseModel):
 class TextChoice(_Choice):
     text: str
     logprobs: TextLogprobs | None
+    prompt_logprobs: _PromptLogprobs = []
 
 
 class TextCompletion(_Reply):
@@ -114,6 +127,7 @@ class ListedModel(BaseModel):
     owned_by: str
     max_model_len: int = 0
     meta: ModelMeta | None = None
+    root: str = Field("", description="The model's name on the hub, or its path.")
     parent: str = ""
 
 

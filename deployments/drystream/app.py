@@ -16,12 +16,9 @@ from drystream.core.messages import Json, ModelCard
 from drystream.errors import ConfigError
 from drystream.gateway.deployment import GatewayDeployment, SoleModel
 from drystream.model.deployment import ModelDeployment
-from drystream.ray_serve.applications import (
-    GPU_NODE_LABEL,
-    SERVE_ENVIRONMENT,
-    gateway_options,
-    model_options,
-)
+from drystream.ray_serve.applications import gateway_options, model_options
+from drystream.ray_serve.nodes import check_the_head, largest_gpu_node
+from drystream.ray_serve.placement import model_placement, off_the_gpus
 from drystream.ray_serve.routing.linking_router import LeastBusyRouter
 from drystream.ray_serve.routing.prefix_router import PrefixRouter
 from drystream.resolver.adapters import all_resolvers
@@ -31,16 +28,11 @@ from drystream.resolver.loading.model_files import pin
 
 __all__ = ["build", "build_gateway", "build_model"]
 
-# Left alone, glibc keeps the memory of a large body for the thread that freed it.
-_RETURN_LARGE_BLOCKS = {
-    "MALLOC_MMAP_THRESHOLD_": str(2**22),
-    "MALLOC_TRIM_THRESHOLD_": str(2**23),
-}
-
 
 def build(args: dict[str, Any]) -> serve.Application:
     """Takes the keys of a config file, and validates them before asking for a GPU."""
     config = pin(_read_args(args))
+    check_the_head()
     return bind(config, _checked_card(config))
 
 
@@ -51,7 +43,9 @@ def build_model(args: dict[str, Any]) -> serve.Application:
 
 def build_gateway(args: dict[str, Any]) -> serve.Application:
     """It learns of the models from its `user_config`, which restarts nothing."""
-    return bind_gateway(_read_args(args))
+    config = _read_args(args)
+    check_the_head()
+    return bind_gateway(config)
 
 
 def _read_args(args: Json) -> Config:
@@ -117,7 +111,7 @@ def _gateway(config: Config) -> serve.Deployment:
         serve.ingress()(GatewayDeployment),
         name="gateway",
         request_router_config={"request_router_class": LeastBusyRouter},
-        ray_actor_options=_cpu_actor_options(config.cpus.gateway),
+        ray_actor_options=off_the_gpus(config.cpus.gateway),
         backpressure_config=BackpressureConfig(retry_after_s=1),
         max_constructor_retry_count=3,
         **gateway_options(config),
@@ -130,7 +124,7 @@ def _resolver(config: ModelConfig) -> serve.Deployment:
         ResolverDeployment,
         name="resolver",
         request_router_config={"request_router_class": LeastBusyRouter},
-        ray_actor_options=_cpu_actor_options(config.cpus.resolver),
+        ray_actor_options=off_the_gpus(config.cpus.resolver),
         max_constructor_retry_count=3,
         **model_options(config)["resolver"],
     )
@@ -150,31 +144,6 @@ def _model(config: ModelConfig, card: ModelCard) -> serve.Deployment:
         health_check_period_s=1,
         health_check_timeout_s=10,  # three in a row find a frozen replica
         **model_options(config)["model"],
-        **_model_placement(config),
+        **model_placement(config, largest_gpu_node(config.gpu_type)),
     )
     return deployment
-
-
-def _cpu_actor_options(cpus: float) -> Json:
-    return {
-        "num_cpus": cpus,
-        "label_selector": {GPU_NODE_LABEL: "!true"},
-        "runtime_env": {"env_vars": SERVE_ENVIRONMENT | _RETURN_LARGE_BLOCKS},
-    }
-
-
-def _model_placement(config: ModelConfig) -> Json:
-    actor = {
-        "num_cpus": config.cpus.model,
-        "runtime_env": {"env_vars": SERVE_ENVIRONMENT},
-    }
-    gpus = config.gpus_per_replica
-    if gpus <= 1:
-        return {"ray_actor_options": actor | {"num_gpus": gpus}}
-    # The replica holds no GPU itself. vLLM's executor starts a worker in each bundle.
-    bundles = [{"CPU": config.cpus.model, "GPU": 1}] + [{"GPU": 1}] * (gpus - 1)
-    return {
-        "ray_actor_options": actor,
-        "placement_group_bundles": bundles,
-        "placement_group_strategy": "PACK",
-    }

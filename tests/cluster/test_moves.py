@@ -4,7 +4,8 @@ import psutil
 import pytest
 
 from drystream.config import Config
-from drystream.ray_serve.applications import GPU_NODE_LABEL, application_config
+from drystream.ray_serve.applications import application_config
+from drystream.ray_serve.placement import GPU_NODE_LABEL
 from harness.clients.moves import Stream, assert_alike, sampled_requests, slowed
 from harness.servers.ray_cluster import ray_cluster
 from harness.servers.server import Endpoint, eventually

@@ -16,7 +16,8 @@ import pytest
 
 from drystream.config import Config
 from drystream.config.keys import key_digest
-from drystream.ray_serve.applications import GPU_NODE_LABEL, application_config
+from drystream.ray_serve.applications import application_config
+from drystream.ray_serve.placement import GPU_NODE_LABEL
 from harness.clients import replies
 from harness.clients.floods import endless, key_flags, sending
 from harness.servers import chart

@@ -1,10 +1,17 @@
-"""Which `engine_args` agree with the GPUs and processes that Ray gives a replica."""
+"""Which settings agree with the GPUs and processes that Ray gives a replica."""
 
-from typing import Any, NamedTuple
+import re
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BeforeValidator
 
 from drystream.core.messages import Json
 from drystream.errors import show
 
+GPU_TYPE_PATTERN = r"^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$"
+"""It is the value of a label."""
+
+_SET_BY_RAY = re.compile(r"CUDA_VISIBLE_DEVICES|RAY_SERVE_.*")
 _ADD_REPLICAS = "for more copies of the model, raise scaling.model.max_replicas"
 _ADD_SHARDS = "to spread one copy, set tensor_parallel_size or pipeline_parallel_size"
 _EXECUTOR = "distributed_executor_backend"
@@ -15,6 +22,25 @@ class _Rule(NamedTuple):
 
     allowed: list[Any]
     advice: str
+
+
+def _read_variables(typed: Any) -> Any:
+    if not isinstance(typed, dict):
+        return typed
+    variables = {name: value for name, value in typed.items() if value is not None}
+    for name, value in variables.items():
+        if not re.fullmatch(r"[A-Za-z_]\w*", str(name), re.ASCII):
+            raise ValueError(f"{show(name)} is not the name of a variable")
+        if _SET_BY_RAY.fullmatch(name):
+            raise ValueError(f"{name} belongs to the node, and not to a model")
+        if isinstance(value, bool):
+            raise ValueError(f"{name} is {show(value)}; write 1 or 0, or quote it")
+    return variables
+
+
+Variables = Annotated[
+    dict[str, str], BeforeValidator(_read_variables, dict[str, str | float | None])
+]
 
 
 def check_placement(arguments: Json, on_gpu: bool, workers: int) -> None:

@@ -10,7 +10,6 @@ from drystream.config.names import application_name
 from drystream.core.messages import Json
 
 APPLICATION = "drystream"
-GPU_NODE_LABEL = "drystream/gpu"
 ONE_MODEL_BUILDER = "drystream.app:build"
 GATEWAY_BUILDER = "drystream.app:build_gateway"
 MODEL_BUILDER = "drystream.app:build_model"
@@ -26,10 +25,17 @@ SERVE_ENVIRONMENT = {
     "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(2**28),
 }
 
-NODE_ENVIRONMENT = SERVE_ENVIRONMENT | {
+PROXY_ENVIRONMENT = {
+    "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "drystream.gateway.proxy:middlewares",
+    "RAY_SERVE_ENABLE_HA_PROXY": "0",
+}
+"""Only with these does every request pass through `gateway/proxy`."""
+
+NODE_ENVIRONMENT = {
+    **SERVE_ENVIRONMENT,
+    **PROXY_ENVIRONMENT,
     # Otherwise a frozen replica keeps its streams and its GPUs for a whole drain.
     "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS": "1",
-    "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "drystream.gateway.proxy:middlewares",
     "RAY_SERVE_PROXY_GC_THRESHOLD": "20000",
     "RAY_USAGE_STATS_ENABLED": "0",
 }

@@ -117,6 +117,11 @@ INTERNALS = [
         f"{WORKER}.get_err_file_path(self)",
     ),
     *uses(
+        "ray_serve/nodes.py",
+        "A replica stays on one node if the autoscaler can add one that is large enough.",
+        "ray._private.state:state.get_cluster_config()",
+    ),
+    *uses(
         "cli/remote.py",
         "It deploys as `serve deploy` does.",
         "ray.dashboard.modules.serve.sdk:ServeSubmissionClient",

@@ -46,7 +46,8 @@ image:
 # Secrets that exist already. One with no name is not used.
 secrets:
   hubToken: {name: "", key: token}
-  apiKey: {name: "", key: api-key}
+  # With no key here or in config, the chart generates one, in the Secret NAME-api-key. `generate: false` leaves the API open.
+  apiKey: {name: "", key: api-key, generate: true}
   # Holds Ray's token under auth_token. With no name, KubeRay makes one for each cluster.
   rayToken: {name: ""}
   redisPassword: {name: "", key: password}
@@ -65,31 +66,56 @@ handover:
 # Any new value moves the service to a new cluster, as to leave a cordoned node or to read a changed Secret.
 restart: ""
 
+# IPv6, if that is the family of the pods' first address.
+ipFamily: IPv4
+
 # Any volume source, mounted at /cache for weights and compiled kernels. Empty is an emptyDir.
 cacheVolume: {}
 
-# More variables for every Ray container and the check, as in a container's env.
+# These apply to all pods. The head, cpuWorkers and each group of gpuWorkers take the same keys, and the pods of the
+# check and of `helm test` follow the head. A group's maps merge with these, and its lists are added to these.
+serviceAccount:
+  # In a group, the default is to create an account only if none is named.
+  create: true
+  name: ""
+  annotations: {}
+podLabels: {}
+podAnnotations: {}
+priorityClassName: ""
+runtimeClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# One with no labelSelector counts the release's pods of the same role: head, cpu or gpu.
+topologySpreadConstraints: []
 env: []
+envFrom: []
+extraVolumes: []
+extraVolumeMounts: []
 
 head:
   resources:
     requests: {cpu: 1, memory: 4Gi}
     limits: {memory: 4Gi}
-  nodeSelector: {}
-  tolerations: []
 
 # The gateway and the resolver run here, and so does the model if gpus is 0.
+# A pod then also requests 10Gi of ephemeral-storage for the weights, unless they have a cacheVolume.
 cpuWorkers:
   minReplicas: 1
   maxReplicas: 8
   resources:
     requests: {cpu: 2, memory: 8Gi}
     limits: {cpu: 2, memory: 8Gi}
-  nodeSelector: {}
-  tolerations: []
 
-# One worker group for each key, if gpus is above 0. Set one to null to drop it. Every group has the defaults below.
-# Any group of workers also takes these two:
+# What a GPU pod requests for each of its GPUs. The storage is for the weights, and is left out if they have a cacheVolume.
+resourcesPerGpu: {cpu: 4, memory: 32Gi, ephemeral-storage: 30Gi}
+
+# One worker group for each key, if gpus is above 0. Set one to null to drop it. Every group has the defaults below,
+# and tolerates the taint nvidia.com/gpu. It also takes:
+#   gpuType: the name by which a model's gpu_type asks for this group, such as H100.
+#   resourcesPerGpu: its own, in place of those above.
+#   resources: those of a whole pod, which win over resourcesPerGpu.
+# Any group of workers takes these two:
 #   priority: of groups that fit equally well, Ray adds a pod to the one with the highest. The default is 0.
 #   idleTimeoutSeconds: how long a pod stays after its last replica has gone. The default is 60.
 gpuWorkers:
@@ -98,12 +124,6 @@ gpuWorkers:
     gpusPerPod: 0
     minReplicas: 0
     maxReplicas: 16
-    resources:
-      requests: {cpu: 4, memory: 32Gi}
-    nodeSelector: {}
-    # This one is added to any list that does not name its key.
-    tolerations:
-      - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
 
 podSecurityContext:
   runAsNonRoot: true
@@ -129,19 +149,19 @@ disruptionBudget:
   # The CPU workers, and the GPU workers, that evictions leave. Null is 1 for GPU workers that are never fewer than two.
   minAvailable: null
 
+# Only the release's own pods, and KubeRay's operator, reach Ray's ports.
 networkPolicy:
-  enabled: false
+  enabled: true
   # Who may call the API. Empty is anyone.
   clients: []
   operator:
     - namespaceSelector: {}
       podSelector:
         matchLabels: {app.kubernetes.io/component: kuberay-operator}
-  # Who may read the metrics. Empty is no one.
+  # Who may reach Ray's metrics port, which asks for Ray's token. Empty is no one, or with podMonitor anyone.
   scrapers: []
 
-# For spot GPUs: a Service of the CPU workers alone, so that no client's connection goes with a GPU node.
-# The ingress, the route and `helm test` then use it.
+# A second Service, NAME-cpu-svc, which leaves out the head too. Unlike KubeRay's, it reaches a new cluster before that takes over.
 cpuService:
   enabled: false
 

@@ -14,7 +14,7 @@ import psutil
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _RAY_RESOURCES_API = "https://kubernetes.default.svc/apis/ray.io/v1"
-_SERVE_API = "http://127.0.0.1:8265/api/serve/applications/"
+_SERVE_API = "http://localhost:8265/api/serve/applications/"
 _SERVE_PORT = 8000
 _SECONDS_TO_LEAVE_THE_SERVICE = 5
 _POLL_SECONDS = 0.5
@@ -52,11 +52,12 @@ def _stop_serve() -> None:
     """Otherwise each worker would keep its GPUs and wait for a new head in vain."""
     token = os.environ.get("RAY_AUTH_TOKEN", "none")
     headers = {"Authorization": f"Bearer {token}"}
-    no_applications = {
-        "http_options": {"host": "0.0.0.0", "port": _SERVE_PORT},
-        "applications": [],
-    }
     with httpx.Client(headers=headers, timeout=None, trust_env=False) as serve:
+        host = serve.get(_SERVE_API).json()["http_options"]["host"]
+        no_applications = {
+            "http_options": {"host": host, "port": _SERVE_PORT},
+            "applications": [],
+        }
         # Removing the applications lets their streams finish. Shutting Serve down at
         # once would not.
         serve.put(_SERVE_API, json=no_applications).raise_for_status()

@@ -23,10 +23,7 @@ default, workers have one only where there is always a second pod to serve.
 {{/* A worker is ready only while it has a replica's first process, and Serve may put small replicas together. */}}
 {{- $fewest := dict "cpu" 1 -}}
 {{- if eq (include "drystream.device" .) "gpu" -}}
-  {{- $largestPod := 1 -}}
-  {{- range include "drystream.gpuGroups" . | fromJsonArray -}}
-    {{- $largestPod = max $largestPod (include "drystream.gpusOfPod" .) -}}
-  {{- end -}}
+  {{- $largestPod := include "drystream.gpuGroups" . | fromJsonArray | include "drystream.largestPod" -}}
   {{- $gpus := 0 -}}
   {{- $replicas := 0 -}}
   {{- range include "drystream.models" . | fromJson | default (dict "" $config) -}}

@@ -25,7 +25,28 @@
   {{- if not $isOnGpus }}{{ $needs = append $needs (list $place "model" $model) }}{{ end -}}
 {{- end -}}
 {{- include "drystream.requireCpuWorkers" (list $cpuGroup $needs) -}}
-{{- if $isOnGpus }}{{ include "drystream.requireGpuWorkers" (list $gpuGroups $models) }}{{ end -}}
+{{- if $isOnGpus -}}
+  {{- include "drystream.requireGpuWorkers" (list $gpuGroups $models) -}}
+  {{- include "drystream.requireGpuTypes" (list $gpuGroups $models) -}}
+{{- end -}}
+{{- end }}
+
+{{/* The models that ask for a type of GPU have to fit the groups of that type. */}}
+{{- define "drystream.requireGpuTypes" -}}
+{{- $byType := dict -}}
+{{- range $place, $model := last . -}}
+  {{- $groups := include "drystream.groupsOfType" (list (first $) $model.gpu_type) | fromJsonArray -}}
+  {{- with $model.gpu_type -}}
+    {{- if not $groups }}{{ fail (printf "%s.gpu_type is %s, but no group of gpuWorkers has that gpuType" $place .) }}{{ end -}}
+    {{- $_ := set $byType . (set (get $byType . | default dict) $place $model) -}}
+    {{- include "drystream.requireGpuWorkers" (list $groups (get $byType .)) -}}
+  {{- end -}}
+  {{- $together := include "drystream.gpusOfReplica" $model | min ($model.min_gpus_per_node | default 1) -}}
+  {{- $largest := include "drystream.largestPod" $groups | int -}}
+  {{- if gt $together $largest -}}
+    {{- fail (printf "%s.min_gpus_per_node is %v, but its largest pod in gpuWorkers has %d" $place $model.min_gpus_per_node $largest) -}}
+  {{- end -}}
+{{- end -}}
 {{- end }}
 
 {{- define "drystream.requireRequestsToFitLimits" -}}
@@ -88,7 +109,7 @@
 {{- $totalCpus := 0.0 -}}
 {{- $largestSleeper := 0 -}}
 {{- range $place, $model := last . -}}
-  {{- $gpus := mul ($model.tensor_parallel_size | default 1) ($model.pipeline_parallel_size | default 1) -}}
+  {{- $gpus := include "drystream.gpusOfReplica" $model | int64 -}}
   {{- if gt $gpus $ceiling -}}
     {{- fail (printf "%s has gpus: %d for each replica, but %s" $place $gpus $allowed) -}}
   {{- end -}}

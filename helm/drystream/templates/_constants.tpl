@@ -24,12 +24,16 @@
       "value": "268435456"
     },
     {
-      "name": "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS",
-      "value": "1"
-    },
-    {
       "name": "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH",
       "value": "drystream.gateway.proxy:middlewares"
+    },
+    {
+      "name": "RAY_SERVE_ENABLE_HA_PROXY",
+      "value": "0"
+    },
+    {
+      "name": "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS",
+      "value": "1"
     },
     {
       "name": "RAY_SERVE_PROXY_GC_THRESHOLD",
@@ -46,7 +50,14 @@
     "gateway": "drystream.app:build_gateway",
     "model": "drystream.app:build_model"
   },
-  "gpuNodeLabel": "drystream/gpu",
+  "nodeLabels": {
+    "gpu": "drystream/gpu",
+    "gpuCount": "drystream/gpus",
+    "gpuType": "ray.io/accelerator-type"
+  },
+  "gpuDefaults": {
+    "cold_start_timeout": 600
+  },
   "unsafeInFileNames": "[^A-Za-z0-9._-]",
   "settingPairs": [
     [

@@ -1,3 +1,9 @@
+{{/* Takes the root, and gives all groups of pods as a JSON list: the head, the CPU workers, and the GPU workers. */}}
+{{- define "drystream.groups" -}}
+{{- $first := list (include "drystream.headGroup" . | fromJson) (include "drystream.cpuGroup" . | fromJson) -}}
+{{- include "drystream.gpuGroups" . | fromJsonArray | concat $first | toJson -}}
+{{- end }}
+
 {{/*
 Takes the root, and gives the GPU worker groups as a JSON list. Each is its values with every default, and its name.
 
@@ -22,13 +28,13 @@ a new group comes last, so the sizes ascend, and the powers of two are there bef
   {{- if and $config.models (not $group.gpusPerPod) -}}
     {{- $_ := set $divided $name $group -}}
   {{- else -}}
-    {{- $groups = append $groups (include "drystream.gpuGroup" (list $name $group ($group.gpusPerPod | default $usual)) | fromJson) -}}
+    {{- $groups = append $groups (include "drystream.gpuGroup" (list $ $name $group ($group.gpusPerPod | default $usual)) | fromJson) -}}
   {{- end -}}
 {{- end -}}
 {{- range $size := untilStep 1 (add1 $largest | int) 1 -}}
   {{- if has $size (concat $sizes (list 1 2 4 8 16)) -}}
     {{- range $name, $values := $divided -}}
-      {{- $group := include "drystream.gpuGroup" (list $name $values $size) | fromJson -}}
+      {{- $group := include "drystream.gpuGroup" (list $ $name $values $size) | fromJson -}}
       {{- $_ := set $group "name" (printf "%s-x%d" $name $size) -}}
       {{- if ne $size $usual }}{{ $_ := set $group "minReplicas" 0 }}{{ end -}}
       {{- $groups = append $groups $group -}}
@@ -38,21 +44,23 @@ a new group comes last, so the sizes ascend, and the powers of two are there bef
 {{- toJson $groups -}}
 {{- end }}
 
-{{/* Takes a key of gpuWorkers, its values and the GPUs of a pod. The defaults are those of `gpu` in values.yaml. */}}
+{{/* Takes the root, a key of gpuWorkers, its values and the GPUs of a pod. */}}
 {{- define "drystream.gpuGroup" -}}
-{{- $name := index . 0 -}}
+{{- $root := index . 0 -}}
+{{- $name := index . 1 -}}
 {{- $group := dict "name" $name "place" (printf "gpuWorkers.%s" $name) "role" "gpu" "minReplicas" 0 "maxReplicas" 16 -}}
-{{- include "drystream.overlay" (list $group (index . 1 | deepCopy)) -}}
-{{- $resources := $group.resources | default dict -}}
-{{- $limits := $resources.limits | default dict -}}
+{{- $_ := set $group "resourcesPerGpu" ($root.Values.resourcesPerGpu | default dict | deepCopy) -}}
+{{- if not (include "drystream.cachesOnTheNode" $root) }}{{ $_ := unset $group.resourcesPerGpu "ephemeral-storage" }}{{ end -}}
+{{- include "drystream.overlay" (list $group (index . 2 | deepCopy)) -}}
+{{- $limits := ($group.resources).limits | default dict -}}
 {{- include "drystream.dropNulls" $limits -}}
-{{- if not (hasKey $limits "nvidia.com/gpu") }}{{ $_ := set $limits "nvidia.com/gpu" (index . 2 | int) }}{{ end -}}
-{{/* If `gpu` lacks the memory of values.yaml, a null has removed it. Kubernetes takes a limit for a missing request. */}}
-{{- $requests := ternary (dict "cpu" 4) (dict "cpu" 4 "memory" "32Gi") (eq $name "gpu") -}}
-{{- range keys $limits }}{{ $_ := unset $requests . }}{{ end -}}
-{{- include "drystream.overlay" (list $requests ($resources.requests | default dict)) -}}
-{{- include "drystream.dropNulls" $requests -}}
-{{- $_ := set $group "resources" (set (set $resources "limits" $limits) "requests" $requests) -}}
+{{- if not (hasKey $limits "nvidia.com/gpu") }}{{ $_ := set $limits "nvidia.com/gpu" (index . 3 | int) }}{{ end -}}
+{{- $_ := set $group "resources" (set ($group.resources | default dict) "limits" $limits) -}}
+{{- $requests := dict -}}
+{{- range $resource, $each := $group.resourcesPerGpu -}}
+  {{- if $each }}{{ $_ := set $requests $resource (include "drystream.times" (list $each (include "drystream.gpusOfPod" $group))) }}{{ end -}}
+{{- end -}}
+{{- include "drystream.requestByDefault" (list $group $requests) -}}
 {{- $tolerations := $group.tolerations | default list -}}
 {{- $keys := list -}}
 {{- range $tolerations }}{{ $keys = append $keys .key }}{{ end -}}
@@ -66,7 +74,25 @@ a new group comes last, so the sizes ascend, and the powers of two are there bef
 {{- define "drystream.cpuGroup" -}}
 {{- $group := dict "name" "cpu" "place" "cpuWorkers" "role" "cpu" "minReplicas" 0 "maxReplicas" 0 -}}
 {{- include "drystream.overlay" (list $group (deepCopy .Values.cpuWorkers)) -}}
+{{- if and (eq (include "drystream.device" .) "cpu") (include "drystream.cachesOnTheNode" .) -}}
+  {{- include "drystream.requestByDefault" (list $group (dict "ephemeral-storage" "10Gi")) -}}
+{{- end -}}
 {{- toJson $group -}}
+{{- end }}
+
+{{- define "drystream.headGroup" -}}
+{{- merge (dict "place" "head" "role" "head") (deepCopy .Values.head) | toJson -}}
+{{- end }}
+
+{{/* Takes a group, and requests that it gets unless it has its own. Kubernetes takes a limit for a missing request. */}}
+{{- define "drystream.requestByDefault" -}}
+{{- $group := first . -}}
+{{- $resources := $group.resources | default dict -}}
+{{- $requests := last . -}}
+{{- range $resource, $limit := $resources.limits }}{{ if $limit }}{{ $_ := unset $requests $resource }}{{ end }}{{ end -}}
+{{- include "drystream.overlay" (list $requests ($resources.requests | default dict)) -}}
+{{- include "drystream.dropNulls" $requests -}}
+{{- $_ := set $group "resources" (set $resources "requests" $requests) -}}
 {{- end }}
 
 {{/* Takes a group, and gives the CPUs that Ray counts in one of its pods. */}}
@@ -89,4 +115,27 @@ a new group comes last, so the sizes ascend, and the powers of two are there bef
 {{- $units = merge $units (dict "Ki" 0x1p10 "Mi" 0x1p20 "Gi" 0x1p30 "Ti" 0x1p40 "Pi" 0x1p50 "Ei" 0x1p60) -}}
 {{- $unit := regexFind "[A-Za-z]*$" (toString .) -}}
 {{- mulf (toString . | trimSuffix $unit) (dig $unit 1 $units) -}}
+{{- end }}
+
+{{/* Takes a quantity and a count, and gives their product in the quantity's unit. */}}
+{{- define "drystream.times" -}}
+{{- $unit := regexFind "[A-Za-z]*$" (first . | toString) -}}
+{{- mulf (first . | toString | trimSuffix $unit) (last .) | toJson }}{{ $unit -}}
+{{- end }}
+
+{{/* Takes GPU groups and a type of GPU, and gives those that have it as JSON. With no type, it gives all. */}}
+{{- define "drystream.groupsOfType" -}}
+{{- $type := last . -}}
+{{- $groups := list -}}
+{{- range first . -}}
+  {{- if or (not $type) (eq .gpuType $type) }}{{ $groups = append $groups . }}{{ end -}}
+{{- end -}}
+{{- toJson $groups -}}
+{{- end }}
+
+{{/* Takes GPU groups, and gives the GPUs of their largest pod. */}}
+{{- define "drystream.largestPod" -}}
+{{- $gpus := 1 -}}
+{{- range . }}{{ if .maxReplicas }}{{ $gpus = max $gpus (include "drystream.gpusOfPod" .) }}{{ end }}{{ end -}}
+{{- $gpus -}}
 {{- end }}

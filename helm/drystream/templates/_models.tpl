@@ -64,3 +64,47 @@ allowed_origins api_key_sha256 api_keys playground send_timeout share_prefix_cac
 {{- end -}}
 {{- keys $byDevice | first | default $default -}}
 {{- end }}
+
+{{- define "drystream.gpusOfReplica" -}}
+{{- mul (.tensor_parallel_size | default 1) (.pipeline_parallel_size | default 1) -}}
+{{- end }}
+
+{{/*
+Takes the root and a model's settings, and adds the defaults for a GPU.
+
+No GPU pod may exist when the model is built, so the chart says how many GPUs stay together. It chooses as
+drystream/ray_serve/placement.py does.
+*/}}
+{{- define "drystream.fitToGpus" -}}
+{{- $root := first . -}}
+{{- $model := last . -}}
+{{- if eq (include "drystream.device" $root) "gpu" -}}
+  {{- $defaults := (include "drystream.constants" . | fromJson).gpuDefaults -}}
+  {{- $gpus := include "drystream.gpusOfReplica" $model | int -}}
+  {{- if and (gt $gpus 1) (not ($root.Values.rayService.rayClusterConfig).workerGroupSpecs) -}}
+    {{- $groups := include "drystream.groupsOfType" (list (include "drystream.gpuGroups" $root | fromJsonArray) $model.gpu_type) | fromJsonArray -}}
+    {{- range list 1 ($model.tensor_parallel_size | default 1 | int) $gpus -}}
+      {{- if le . (include "drystream.largestPod" $groups | int) }}{{ $_ := set $defaults "min_gpus_per_node" . }}{{ end -}}
+    {{- end -}}
+  {{- end -}}
+  {{- $_ := merge $model $defaults -}}
+{{- end -}}
+{{- end }}
+
+{{/* Helm sorts the models. So that a new one does not become the default, that stays what the release has now. */}}
+{{- define "drystream.defaultModel" -}}
+{{- $models := include "drystream.models" . | fromJson -}}
+{{- $running := lookup "ray.io/v1" "RayService" .Release.Namespace (include "drystream.name" .) | dig "spec" "serveConfigV2" "" | fromYaml -}}
+{{- $application := $running.applications | default list | first | default dict -}}
+{{- $live := ($application.deployments | default list | first | default dict).user_config | default dict -}}
+{{- $candidates := list $live.default_model $live.alias -}}
+{{/* The release may have had a single model until now. */}}
+{{- range $name, $model := $models -}}
+  {{- if eq $model.model ($application.args).model }}{{ $candidates = append $candidates $name }}{{ end -}}
+{{- end -}}
+{{- $known := list -}}
+{{- range concat (compact $candidates) (keys $models | sortAlpha) -}}
+  {{- if hasKey $models . }}{{ $known = append $known . }}{{ end -}}
+{{- end -}}
+{{- .Values.config.default_model | default (first $known) -}}
+{{- end }}

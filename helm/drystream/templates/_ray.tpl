@@ -18,25 +18,20 @@ metadata:
     {{- else }}
     drystream/model: {{ pick $values.config "model" "revision" "tokenizer" "tokenizer_revision" | toJson | quote }}
     {{- end }}
-    # It overlooks a change to the tolerations themselves.
-    drystream/tolerations: {{ .group.tolerations | default list | toJson | quote }}
     drystream/restart: {{ $values.restart | default "" | toJson | quote }}
+    # It overlooks a change to the tolerations themselves.
+    drystream/tolerations: {{ concat ($values.tolerations | default list) (.group.tolerations | default list) | default list | toJson | quote }}
 spec:
-  {{- include "drystream.pod" .root | nindent 2 }}
+  {{- with (include "drystream.serviceAccount" . | fromJson).name }}
+  serviceAccountName: {{ quote . }}
+  {{- end }}
+  # KubeRay lets the head's account change the cluster, for the autoscaler. The workers may have the same account.
+  automountServiceAccountToken: {{ $isHead }}
   # KubeRay adds the autoscaler and a wait for the head. As process 1, each would ignore SIGTERM for this whole period.
   shareProcessNamespace: true
   terminationGracePeriodSeconds: {{ ternary (add $drain 30) (add $nodeDrain 15) $isHead }}
-  nodeSelector: {{ .group.nodeSelector | default dict | toJson }}
-  tolerations: {{ .group.tolerations | default list | toJson }}
-  {{- with .group.affinity }}
-  affinity: {{ toJson . }}
-  {{- end }}
-  {{- with .group.runtimeClassName }}
-  runtimeClassName: {{ quote . }}
-  {{- end }}
   containers:
     - name: ray
-      {{- include "drystream.container" .root | nindent 6 }}
       resources: {{ toJson .group.resources }}
       {{- if $isHead }}
       lifecycle:
@@ -46,9 +41,14 @@ spec:
       env:
         - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: {{ ternary 0 $nodeDrain $isHead | quote }}}
         {{- toYaml $constants.nodeEnvironment | nindent 8 }}
-        {{- include "drystream.env" .root | nindent 8 }}
+        {{- if eq $values.ipFamily "IPv6" }}
+        - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+        {{- end }}
       ports:
+        {{- if ne .group.role "gpu" }}
+        # KubeRay's Service selects every pod, but reaches only those that have a port of this name.
         - {name: serve, containerPort: 8000}
+        {{- end }}
         - {name: metrics, containerPort: 8080}
         {{- if $isHead }}
         - {name: gcs-server, containerPort: 6379}
@@ -60,9 +60,22 @@ spec:
     - {{ include "drystream.cacheVolume" .root }}
 {{- end }}
 
+{{/* Takes the root and a group, and gives what the head's spec and the workers' have in common. */}}
+{{- define "drystream.groupSpec" -}}
+rayStartParams:
+  {{- $parameters := get (dict "head" (dict "num-cpus" "0" "num-gpus" "0") "cpu" (dict "num-gpus" "0")) .group.role | default dict }}
+  {{- if eq .root.Values.ipFamily "IPv6" }}
+    {{- /* Ray prefers IPv4, of which a pod may have an address that is good only for leaving the cluster. */}}
+    {{- $_ := set $parameters "node-ip-address" "$(POD_IP)" }}
+    {{- if eq .group.role "head" }}{{ $_ := set $parameters "dashboard-host" "::" }}{{ end }}
+  {{- end }}
+  {{- toJson $parameters | nindent 2 }}
+template: {{ include "drystream.pod" (dict "root" .root "group" .group "pod" (include "drystream.rayPod" . | fromYaml)) | include "drystream.escapeForYaml" }}
+{{- end }}
+
 {{/* Takes the root and a group of workers. */}}
 {{- define "drystream.workerGroup" -}}
-{{- $constants := include "drystream.constants" . | fromJson -}}
+{{- $labels := (include "drystream.constants" . | fromJson).nodeLabels -}}
 groupName: {{ quote .group.name }}
 replicas: {{ int .group.minReplicas }}
 minReplicas: {{ int .group.minReplicas }}
@@ -71,19 +84,25 @@ maxReplicas: {{ int .group.maxReplicas }}
 {{ $key }}: {{ int $value }}
 {{- end }}
 {{- if eq .group.role "gpu" }}
-# The gateway and the resolver avoid this label, so that they keep no GPU node alive.
-labels: {{ dict $constants.gpuNodeLabel "true" | toJson }}
-rayStartParams: {}
-{{- else }}
-rayStartParams: {num-gpus: "0"}
+labels:
+  # The gateway and the resolver avoid this label, so that they keep no GPU node alive.
+  {{ $labels.gpu }}: "true"
+  {{ $labels.gpuCount }}: {{ include "drystream.gpusOfPod" .group | quote }}
+  {{- with .group.gpuType }}
+  {{ $labels.gpuType }}: {{ quote . }}
+  {{- end }}
 {{- end }}
-template: {{- include "drystream.rayPod" . | nindent 2 }}
+{{ include "drystream.groupSpec" . }}
 {{- end }}
 
 {{- define "drystream.rayServiceSpec" -}}
 {{- $config := include "drystream.config" . | fromJson -}}
+{{- $groups := include "drystream.groups" . | fromJsonArray -}}
 rayClusterDeletionDelaySeconds: {{ add (int $config.drain_timeout) 60 }}
 serveConfigV2: {{ include "drystream.serveConfig" . | toJson }}
+serveService:
+  spec:
+    ports: [{name: serve, port: 8000}]
 rayClusterConfig:
   rayVersion: "2.61.0"
   authOptions:
@@ -107,11 +126,9 @@ rayClusterConfig:
   autoscalerOptions:
     version: v2
     securityContext: {{ toJson .Values.securityContext }}
-  headGroupSpec:
-    rayStartParams: {num-cpus: "0", num-gpus: "0"}
-    template: {{- include "drystream.rayPod" (dict "root" . "group" (set (deepCopy .Values.head) "role" "head")) | nindent 6 }}
+  headGroupSpec: {{- include "drystream.groupSpec" (dict "root" . "group" (first $groups)) | nindent 4 }}
   workerGroupSpecs:
-    {{- range prepend (include "drystream.gpuGroups" . | fromJsonArray) (include "drystream.cpuGroup" . | fromJson) }}
+    {{- range rest $groups }}
     - {{- include "drystream.workerGroup" (dict "root" $ "group" .) | nindent 6 }}
     {{- end }}
 {{- end }}

@@ -7,11 +7,12 @@
 {{- $applications := list $application -}}
 {{- if $models -}}
   {{- $live := dict "models" dict "capacity" $config.scaling.gateway.max_ongoing_requests -}}
-  {{- $_ := set $live "default_model" ($config.default_model | default (keys $models | sortAlpha | first)) -}}
+  {{- $_ := set $live "default_model" (include "drystream.defaultModel" .) -}}
   {{- range include "drystream.gatewaySettings" . | splitList " " -}}
     {{- if hasKey $config . }}{{ $_ := set $live . (get $config .) }}{{ end -}}
   {{- end -}}
   {{- range $name, $model := $models -}}
+    {{- include "drystream.fitToGpus" (list $ $model) -}}
     {{- $own := include "drystream.divided" $model | fromJson -}}
     {{- $_ := set $live.models $name $own.live -}}
     {{- $ownName := printf "%s-%s" $constants.application (regexReplaceAll $constants.unsafeInFileNames $name "_") -}}
@@ -22,17 +23,18 @@
   {{- $_ := set $application "args" (ternary dict (dict "cpus" $cpus) (empty $cpus)) -}}
   {{- $_ := set $application "deployments" (list (include "drystream.deployment" (list "gateway" $config $live) | fromJson)) -}}
 {{- else -}}
+  {{- include "drystream.fitToGpus" (list . $config) -}}
   {{- $own := include "drystream.divided" (omit $config "models" "default_model") | fromJson -}}
   {{- $_ := set $application "import_path" $constants.builders.oneModel -}}
   {{- $_ := set $application "args" $own.args -}}
   {{- $_ := set $application "deployments" (prepend $own.deployments (include "drystream.deployment" (list "gateway" $config $own.live) | fromJson)) -}}
 {{- end -}}
 {{- if .Values.handover.warmUp -}}
-  {{- $args := dict "service" (printf "http://%s:8000" (include "drystream.serveService" .)) "seconds" (int .Values.handover.seconds) -}}
+  {{- $args := dict "service" (printf "http://%s:8000" (include "drystream.service" .)) "seconds" (int .Values.handover.seconds) -}}
   {{- $applications = append $applications (dict "name" "warm-up" "route_prefix" nil "import_path" "drystream.kubernetes.warm_up:build" "args" $args) -}}
 {{- end -}}
 {{/* JSON is YAML, and has one way to write a newline. */}}
-{{- dict "http_options" (dict "host" "0.0.0.0" "port" 8000) "applications" $applications | toPrettyJson | include "drystream.escapeForYaml" -}}
+{{- dict "http_options" (dict "host" (ternary "::" "0.0.0.0" (eq .Values.ipFamily "IPv6")) "port" 8000) "applications" $applications | toPrettyJson | include "drystream.escapeForYaml" -}}
 {{- end }}
 
 {{/* Takes one model's config, and gives its args, its live settings, and its resolver and model deployments. */}}
@@ -40,7 +42,7 @@
 {{- $constants := include "drystream.constants" . | fromJson -}}
 {{- $config := . -}}
 {{/* Begin: written by scripts/generate. */}}
-{{- $args := pick $config "model" "revision" "tokenizer" "tokenizer_revision" "chat_template_file" "chat_template_text" "family" "images" "dtype" "ctx_size" "device" "tensor_parallel_size" "pipeline_parallel_size" "speculative_config" "engine_args" "stall_timeout" "cpus" -}}
+{{- $args := pick $config "model" "revision" "tokenizer" "tokenizer_revision" "chat_template_file" "chat_template_text" "family" "images" "dtype" "ctx_size" "device" "tensor_parallel_size" "pipeline_parallel_size" "gpu_type" "min_gpus_per_node" "speculative_config" "engine_args" "engine_env" "stall_timeout" "cpus" -}}
 {{- $live := omit $config "scaling" "drain_timeout" -}}
 {{/* End: written by scripts/generate. */}}
 {{- range keys $args }}{{ $_ := unset $live . }}{{ end -}}

@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: Service
 metadata:
-  name: {{ include "drystream.service" . }}
+  name: {{ include "drystream.name" . }}-cpu-svc
   labels: {{- include "drystream.labels" . | nindent 4 }}
 spec:
   selector:

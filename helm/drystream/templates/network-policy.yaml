@@ -20,8 +20,11 @@ spec:
     - ports: [{port: 8265}, {port: 8000}]
       from: {{ toJson . }}
     {{- end }}
-    {{- with .Values.networkPolicy.scrapers }}
+    {{- if or .Values.networkPolicy.scrapers .Values.podMonitor.enabled }}
+    # Prometheus could be anywhere, and Ray asks it for its token.
     - ports: [{port: 8080}]
+      {{- with .Values.networkPolicy.scrapers }}
       from: {{ toJson . }}
+      {{- end }}
     {{- end }}
 {{- end }}

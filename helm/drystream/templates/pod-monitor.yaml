@@ -1,4 +1,5 @@
 {{- if .Values.podMonitor.enabled }}
+{{- if eq .Values.ipFamily "IPv6" }}{{ fail "podMonitor needs ipFamily IPv4: Ray's metrics port has no IPv6. Scrape /metrics of the API" }}{{ end }}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:

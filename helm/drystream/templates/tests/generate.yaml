@@ -1,5 +1,4 @@
-apiVersion: v1
-kind: Pod
+{{- define "drystream.testPod" -}}
 metadata:
   name: {{ include "drystream.name" . }}-test
   labels:
@@ -10,16 +9,15 @@ metadata:
     # Helm does not uninstall hooks, but an earlier one than 4.2 would delete this before it reads the logs.
     helm.sh/hook-delete-policy: before-hook-creation{{ if semverCompare ">=4.2.0-0" .Capabilities.HelmVersion.Version }},hook-succeeded{{ end }}
 spec:
-  {{- include "drystream.pod" . | nindent 2 }}
   restartPolicy: Never
   automountServiceAccountToken: false
   activeDeadlineSeconds: 1800
-  nodeSelector: {{ toJson .Values.head.nodeSelector }}
-  tolerations: {{ toJson .Values.head.tolerations }}
   containers:
     - name: generate
-      {{- include "drystream.container" . | nindent 6 }}
-      env: {{- include "drystream.env" . | nindent 8 }}
+      env: {{ include "drystream.keyVariable" . }}
+      resources:
+        requests: {cpu: 10m, memory: 128Mi}
+        limits: {memory: 128Mi}
       command:
         - python
         - -c
@@ -47,3 +45,11 @@ spec:
           print(result := str(ask("POST", route, json=body)[member]))
           sys.exit(not result.strip())
         - http://{{ include "drystream.service" . }}:8000
+{{- end }}
+
+{{- $head := dict "root" . "group" (include "drystream.headGroup" . | fromJson) }}
+{{- $pod := include "drystream.testPod" . | fromYaml }}
+{{- with (include "drystream.serviceAccount" $head | fromJson).name }}{{ $_ := set $pod.spec "serviceAccountName" . }}{{ end }}
+apiVersion: v1
+kind: Pod
+{{ include "drystream.pod" (set $head "pod" $pod) | fromJson | toYaml }}

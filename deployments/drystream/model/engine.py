@@ -36,7 +36,7 @@ from drystream.errors import (
 from drystream.model import watchdog
 from drystream.model.adapters import AdapterLoader
 from drystream.model.images import ImageProcessor
-from drystream.model.logprobs import LogprobCollector, read_logprobs
+from drystream.model.logprobs import LogprobCollector, read_prompt_logprobs
 from drystream.model.params import dry_arguments, sampling_params
 from drystream.model.pooling import Pooler
 from drystream.model.sampler.dry.settings import DrySettings
@@ -289,7 +289,7 @@ def _seconds_queued(output: RequestOutput) -> float:
 def _prompt_logprobs(output: RequestOutput, job: Job) -> list[PositionLogprobs]:
     if not output.outputs[0].token_ids:  # it ended before its prompt did
         raise _failure(job, output.outputs[0].finish_reason)
-    return read_logprobs(job.prompt[1:], output.prompt_logprobs, job.logprobs or 0, 1)
+    return read_prompt_logprobs(output.prompt_logprobs)
 
 
 def _failure(job: Job, finish_reason: str | None) -> DrystreamError:

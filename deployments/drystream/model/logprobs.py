@@ -19,12 +19,12 @@ _MOST_UNREAD = 2**12
 _LONGEST_LAG = 0.25
 
 
-def read_logprobs(
-    tokens: Iterable[int], flat: Any, count: int, first: int = 0
+def _read_logprobs(
+    tokens: Iterable[int], flat: Any, count: int
 ) -> list[PositionLogprobs]:
-    """`flat` is vLLM's `FlatLogprobs`, and `first` the position there of the tokens."""
+    """`flat` is vLLM's `FlatLogprobs`."""
     logprobs = []
-    for position, token in enumerate(tokens, first):
+    for position, token in enumerate(tokens):
         span = slice(flat.start_indices[position], flat.end_indices[position])
         values = dict(zip(flat.token_ids[span], flat.logprobs[span], strict=True))
         best = sorted(values.items(), key=itemgetter(1), reverse=True)[:count]
@@ -80,7 +80,7 @@ class LogprobCollector:
     def _intercept(self, output: Any) -> None:
         if isinstance(output, RequestOutput):
             choice = output.outputs[0]
-            self._unread += read_logprobs(
+            self._unread += _read_logprobs(
                 choice.token_ids, choice.logprobs, self._count
             )
             choice.logprobs = None

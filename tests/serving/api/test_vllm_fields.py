@@ -26,11 +26,12 @@ def scored_tokens(entries):
     return [int(next(iter(entry))) for entry in entries[1:]]
 
 
-def test_each_choice_has_its_prompts_scores_even_if_that_was_cached(qwen3):
-    prompts = [IDS * 8, IDS[:5], IDS[:1]]
+@pytest.mark.parametrize("server", ["qwen3", "speculating"], indirect=True)
+def test_each_choice_has_its_prompts_scores_even_if_that_was_cached(server):
+    prompts = [IDS * 4, IDS[:5], IDS[:1]]
     body = {"prompt": prompts, "max_tokens": 1, "temperature": 0}
-    echoed = qwen3.post(TEXT, **body, echo=True, logprobs=3)["choices"]
-    choices = qwen3.post(TEXT, **body, prompt_logprobs=3, n=2)["choices"]
+    echoed = server.post(TEXT, **body, echo=True, logprobs=3)["choices"]
+    choices = server.post(TEXT, **body, prompt_logprobs=3, n=2)["choices"]
 
     assert len(choices) == 6
     for index, choice in enumerate(choices):
@@ -64,6 +65,13 @@ def test_a_chats_scores_spell_its_prompt(qwen3):
     texts = [each["decoded_token"] for entry in entries[1:] for each in entry.values()]
     assert "" in texts
     assert "".join(texts) == qwen3.post("/detokenize", tokens=tokens[1:])["prompt"]
+
+
+def test_a_prompt_that_begins_inside_a_character_spells_the_next_one(qwen3):
+    crab = qwen3.post("/tokenize", content="🦀")["tokens"]
+    reply = qwen3.post(TEXT, prompt=crab[-1:] + crab, prompt_logprobs=0, max_tokens=0)
+    (last,) = reply["choices"][0]["prompt_logprobs"][-1].values()
+    assert (len(crab) > 1, last["decoded_token"]) == (True, "🦀")
 
 
 @pytest.mark.parametrize(

@@ -201,7 +201,9 @@ class Output:
         """It may end a thought or the answer, but it is no part of a call."""
         if not self.channels:
             self.answer.write(self._pieces[token], position)
-        elif not self.channels.parser.in_markup:
+            return
+        parser = self.channels.parser
+        if not parser.in_markup and parser.call_start is None:
             self.channels.write(token, position)
 
     def _finish(self, ended: bool, stop: str | None) -> Finish:

@@ -77,7 +77,7 @@ def _with_kept_stop(
     if not request.prints_special_tokens:
         printed -= facts.vocabulary.special
     if rules.parser_settings:
-        printed -= facts.markers.roles.keys()
+        printed -= {*facts.markers.roles, facts.markers.handover}
     if request.constrains_answer:  # its text would break the schema or the grammar
         printed.clear()
     return replace(rules, keeps_stop=True, printed_end_tokens=frozenset(printed))

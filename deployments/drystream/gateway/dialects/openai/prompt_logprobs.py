@@ -54,8 +54,7 @@ def prompt_entries(
     """
     yield None  # nothing comes before the first token
     unfinished: deque[bytes] = deque(maxlen=_MOST_JOINED_TOKENS)
-    if _text(pieces[choice.job.prompt[0]], b"") is None:
-        unfinished.append(pieces[choice.job.prompt[0]])
+    _follow(unfinished, pieces[choice.job.prompt[0]])
     for scores in choice.prompt_logprobs:
         before = b"".join(unfinished)
         ranked = [(scores.token, scores.chosen, scores.rank)]
@@ -69,15 +68,26 @@ def prompt_entries(
             }
             for token, value, rank in ranked
         }
-        if _text(pieces[scores.token], before) is None:
-            unfinished.append(pieces[scores.token])
-        else:
-            unfinished.clear()
+        _follow(unfinished, pieces[scores.token])
+
+
+def _follow(unfinished: deque[bytes], piece: bytes) -> None:
+    """Keeps the newest pieces, for as long as they end inside a character."""
+    if not _continues_a_character(piece):
+        unfinished.clear()
+    if _text(piece, b"".join(unfinished)) is None:
+        unfinished.append(piece)
+    else:
+        unfinished.clear()
+
+
+def _continues_a_character(piece: bytes) -> bool:
+    return b"\x80" <= piece < b"\xc0"
 
 
 def _text(piece: bytes, before: bytes) -> str | None:
     """None if it ends inside a character. The token that completes that has it all."""
-    if b"\x80" <= piece < b"\xc0":
+    if _continues_a_character(piece):
         piece = before + piece
     try:
         return piece.decode()

@@ -124,7 +124,7 @@ def _for_vllms_kernels(plain: Job, model: ModelConfig) -> Iterator[Job]:
     yield penalised
 
     if model.max_logprobs:
-        yield replace(plain, logprobs=1, scores_prompt=True)
+        yield replace(plain, logprobs=1, scores_prompt=True, prompt_candidates=1)
     for count in _LOGPROB_COUNTS:
         if count <= model.max_logprobs or model.max_logprobs == -1:
             yield replace(plain, logprobs=count)

@@ -201,9 +201,7 @@ class Output:
         """It may end a thought or the answer, but it is no part of a call."""
         if not self.channels:
             self.answer.write(self._pieces[token], position)
-            return
-        parser = self.channels.parser
-        if not parser.in_markup and parser.call_start is None:
+        elif not self.channels.parser.in_markup:
             self.channels.write(token, position)
 
     def _finish(self, ended: bool, stop: str | None) -> Finish:

@@ -17,7 +17,7 @@ HEADER = "<|channel|>commentary to=functions.weather<|message|>"
     [
         (HEADER + '{"city": "Oslo"}', "<|call|>", "", [{"city": "Oslo"}]),
         (HEADER + '{"city": "Oslo"', "<|return|>", "", [{"city": "Oslo"}]),
-        (HEADER + '{"city": "Oslo"}', "x", "", [{"city": "Oslo"}]),
+        (HEADER + '{"days": 2', "5", "", [{"days": 2}]),
         ("<|channel|>final<|message|>Hi", "<|call|>", "Hi", []),
         ("<|channel|>final<|message|>Hi", "<|return|>", "Hi<|return|>", []),
     ],

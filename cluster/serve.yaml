@@ -17,6 +17,8 @@ applications:
           dry_scope: reply
           dry_allowed_length: 3
           on_loop: recover
+          # The default for a GPU, which a user_config of your own would otherwise drop.
+          cold_start_timeout: 600
       - name: resolver
         user_config: *settings
       - name: model

@@ -4,6 +4,7 @@ conda-forge has all the programs.
 """
 
 import json
+import os
 import secrets
 import shutil
 import subprocess
@@ -65,12 +66,14 @@ def serve_config(objects):
 
 
 def served_applications(objects):
-    """Those that `drystream serve` would make too."""
-    return [
-        each
-        for each in serve_config(objects)["applications"]
-        if each["name"] != WARM_UP_APPLICATION
-    ]
+    """Those that `drystream serve` would make too.
+
+    It leaves `min_gpus_per_node` to the builder, which asks Ray for the nodes' sizes.
+    """
+    applications = serve_config(objects)["applications"]
+    for each in applications:
+        each["args"].pop("min_gpus_per_node", None)
+    return [each for each in applications if each["name"] != WARM_UP_APPLICATION]
 
 
 def ray_pods(objects):
@@ -81,9 +84,15 @@ def ray_pods(objects):
     ]
 
 
+def variables(pod):
+    """Each one's value, or the source of it."""
+    entries = pod["spec"]["containers"][0]["env"]
+    return {each["name"]: each.get("value", each.get("valueFrom")) for each in entries}
+
+
 @contextmanager
 def api_server(folder):
-    """Yields a function that runs kubectl against it."""
+    """Yields a function that runs kubectl, or another `program`, against it."""
     client, peer, secure = (free_port() for _ in range(3))
     token = secrets.token_hex()
     (folder / "tokens.csv").write_text(f"{token},admin,1,system:masters\n")
@@ -125,15 +134,18 @@ def api_server(folder):
         "--disable-admission-plugins=ServiceAccount",
     ]
 
-    def kubectl(*arguments, **options):
-        connection = [
-            f"--server=https://127.0.0.1:{secure}",
-            f"--token={token}",
-            "--insecure-skip-tls-verify",
-        ]
-        return run(
-            "kubectl", *connection, f"--cache-dir={folder}", *arguments, **options
-        )
+    server = {"server": f"https://127.0.0.1:{secure}", "insecure-skip-tls-verify": True}
+    kubeconfig = {
+        "current-context": "test",
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "clusters": [{"name": "test", "cluster": server}],
+        "users": [{"name": "test", "user": {"token": token}}],
+    }
+    (folder / "kubeconfig").write_text(json.dumps(kubeconfig))
+    connection = {"KUBECONFIG": folder / "kubeconfig", "KUBECACHEDIR": folder}
+
+    def kubectl(*arguments, program="kubectl", **options):
+        return run(program, *arguments, env=os.environ | connection, **options)
 
     with ExitStack() as stack:
         for program, arguments in (("etcd", etcd), ("kube-apiserver", apiserver)):

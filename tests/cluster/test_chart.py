@@ -42,6 +42,13 @@ EVERYTHING = {
     },
     "ingress": {"enabled": True, "host": "llm.example", "tlsSecretName": "tls"},
     "dashboard": {"enabled": True},
+    "podLabels": {"cost-centre": 12345678},
+    "env": [{"name": "HF_HOME", "value": "/cache/hub"}],
+    "extraVolumes": [{"name": "config", "configMap": {"name": "certificates"}}],
+    "extraVolumeMounts": [{"name": "config", "mountPath": "/etc/certificates"}],
+    "topologySpreadConstraints": [
+        {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}
+    ],
     "redis": {"address": "redis:6379", "username": "ray"},
     "gpuWorkers": {"spot": {"gpusPerPod": 8, "priority": 1, "idleTimeoutSeconds": 0}},
     "rayService": {
@@ -77,6 +84,7 @@ def kubectl(tmp_path_factory):
 def dry_run(kubectl, manifests):
     return kubectl(
         "apply",
+        "--server-side",  # as Helm 4 does; it refuses a list with two entries of a name
         "--dry-run=server",
         "--warnings-as-errors",
         "--filename",
@@ -108,7 +116,7 @@ def test_lint_and_server_side_dry_run(kubectl, example):
     assert lint.returncode == 0, lint.stdout
     result = dry_run(kubectl, chart.template(example).stdout)
     assert result.returncode == 0, result.stderr
-    assert "rayservice.ray.io/demo-drystream created" in result.stdout
+    assert "rayservice.ray.io/demo-drystream serverside-applied" in result.stdout
 
 
 def test_optional_objects_and_restricted_pods(kubectl):
@@ -137,23 +145,81 @@ def test_optional_objects_and_restricted_pods(kubectl):
     )
 
 
-def test_the_cpu_service_reaches_no_gpu_pod(kubectl):
-    values = EVERYTHING | {"cpuService": {"enabled": True}}
-    assert (
-        dry_run(kubectl, chart.template(release="a" * 53, **values).stdout).returncode
-        == 0
-    )
+@pytest.mark.parametrize(
+    "values",
+    [
+        {},
+        {"cpuService": {"enabled": True}},
+        {
+            "rayService": {
+                "serveService": {
+                    "spec": {
+                        "ports": [{"name": "serve", "port": 8000, "targetPort": 8000}]
+                    }
+                }
+            }
+        },
+    ],
+)
+def test_clients_reach_no_gpu_pod(kubectl, values):
+    values = EVERYTHING | values
+    assert dry_run(kubectl, chart.template(**values).stdout).returncode == 0
     objects = chart.render(**values)
-    selector = objects["Service"]["spec"]["selector"].items()
-    assert [
-        selector <= pod["metadata"]["labels"].items() for pod in ray_pods(objects)
-    ] == [False, True, False, False]
+    (port,) = objects["RayService"]["spec"]["serveService"]["spec"]["ports"]
+    names = [
+        [each["name"] for each in pod["spec"]["containers"][0]["ports"]]
+        for pod in ray_pods(objects)
+    ]
+    assert [port["targetPort"] in each for each in names] == [True, True, False, False]
     (path,) = objects["Ingress"]["spec"]["rules"][0]["http"]["paths"]
-    assert (
-        path["backend"]["service"]["name"]
-        == objects["Service"]["metadata"]["name"]
-        == "demo-drystream-cpu-svc"
-    )
+    assert path["backend"]["service"]["name"] == "demo-drystream-serve-svc"
+
+
+@pytest.fixture
+def helm(kubectl, request):
+    """Installs or upgrades a release, whose templates can look at the API server."""
+    name = request.function.__name__.replace("_", "-")[:30].strip("-") + "-drystream"
+
+    def upgrade(**values):
+        command = ["upgrade", "--install", name, chart.CHART, "--no-hooks"]
+        flags = ["--reuse-values", "--values", "-", "--output", "json"]
+        result = kubectl(*command, *flags, program="helm", input=json.dumps(values))
+        assert result.returncode == 0, result.stderr
+        manifests = yaml.safe_load_all(json.loads(result.stdout)["manifest"])
+        return {each["kind"]: each for each in manifests if each}
+
+    return upgrade
+
+
+def test_a_generated_key_lasts_until_another_is_given(helm):
+    key = helm()["Secret"]["data"]
+    assert key != chart.render()["Secret"]["data"]
+    assert helm(restart=1)["Secret"]["data"] == key
+    named = {"api_keys": {"ann": {"sha256": "a" * 64}}}
+    assert helm(config=named)["Secret"]["data"] == key
+    assert "Secret" not in helm(secrets={"apiKey": {"name": "ours"}})
+
+
+def test_adding_a_model_leaves_the_default(helm):
+    def default_after(**config):
+        (gateway,) = chart.serve_config(helm(config=config))["applications"][0][
+            "deployments"
+        ]
+        return gateway["user_config"]["default_model"]
+
+    helm(config={"model": "org/first"})
+    assert default_after(models={"m": {}, "c": {"model": "org/c"}}) == "m"
+    assert default_after(models={"a": {"model": "org/a"}}) == "m"
+    assert default_after(default_model="c") == "c"
+
+
+def test_a_tool_that_cannot_look_up_the_key_does_not_replace_it(kubectl):
+    def apply():
+        secret = json.dumps(chart.render(release="argo")["Secret"])
+        return kubectl("apply", "--filename", "-", input=secret)
+
+    assert apply().returncode == 0
+    assert "immutable" in apply().stderr
 
 
 def test_objects_whose_definitions_are_not_at_hand():
@@ -193,11 +259,7 @@ def test_the_chart_knows_every_engine_setting_and_node_variable():
         if f"{name}={value}" not in dockerfile
     ] == []
     for pod in ray_pods(chart.render(gpus=1)):
-        variables = {
-            entry["name"]: entry.get("value")
-            for entry in pod["spec"]["containers"][0]["env"]
-        }
-        assert NODE_ENVIRONMENT.items() <= variables.items()
+        assert NODE_ENVIRONMENT.items() <= chart.variables(pod).items()
 
 
 def test_the_images_caches_are_on_the_charts_volume():
@@ -271,6 +333,9 @@ def test_the_packaged_chart_renders_the_same(tmp_path):
             "a is on a CPU and b on",
         ),
         ({"podMonitor": {"enabled": True}}, "rayToken"),
+        (EVERYTHING | {"podMonitor": {"enabled": True}, "ipFamily": "IPv6"}, "IPv6"),
+        ({"serviceAccount": {"create": False, "annotations": {"a": "b"}}}, "create"),
+        ({"resourcesPerGpu": {"memory": "32 GB"}}, "32 GB"),
     ],
 )
 def test_bad_values_are_refused_by_name(values, named):
@@ -441,7 +506,7 @@ def test_each_grace_period_covers_the_one_inside_it():
     assert 900 == replica < head["spec"]["terminationGracePeriodSeconds"]
     assert replica < objects["RayService"]["spec"]["rayClusterDeletionDelaySeconds"]
     for pod in workers:
-        node = int(pod["spec"]["containers"][0]["env"][0]["value"])
+        node = int(chart.variables(pod)["RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S"])
         assert 100 + replica < node < pod["spec"]["terminationGracePeriodSeconds"]
 
 

@@ -52,7 +52,7 @@ def test_a_groups_own_values_win_and_leave_it_schedulable():
     assert (spot["priority"], spot["idleTimeoutSeconds"]) == (2, 0)
     assert pod["tolerations"] == [SPOT_TOLERATION, GPU_TOLERATION]
     assert pod["containers"][0]["resources"] == {
-        "requests": {"cpu": 4},
+        "requests": {"cpu": "4", "ephemeral-storage": "30Gi"},
         "limits": {"memory": "16Gi", "nvidia.com/gpu": 1},
     }
 
@@ -66,9 +66,67 @@ def test_null_removes_a_groups_memory_request(name):
     group = groups(gpus=1, gpuWorkers={name: resources(requests={"memory": None})})[
         name
     ]
-    assert group["template"]["spec"]["containers"][0]["resources"]["requests"] == {
-        "cpu": 4
+    assert requests(group).keys() == {"cpu", "ephemeral-storage"}
+
+
+def requests(group):
+    return group["template"]["spec"]["containers"][0]["resources"]["requests"]
+
+
+def test_a_pod_grows_with_its_gpus():
+    workers = {
+        "small": {
+            "gpusPerPod": 2,
+            "resourcesPerGpu": {"cpu": "1500m", "memory": 2**33},
+        },
+        "whole": resources(requests={"cpu": 6}),
     }
+    found = groups(gpus=8, gpuWorkers=workers)
+    assert [list(requests(found[name]).values()) for name in ("gpu", *workers)] == [
+        ["32", "240Gi", "256Gi"],
+        ["3000m", "60Gi", str(2**34)],
+        [6, "240Gi", "256Gi"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("values", "with_storage"),
+    [
+        ({}, ["cpu"]),
+        ({"gpus": 1}, ["gpu"]),
+        ({"gpus": 1, "cacheVolume": {"emptyDir": {"sizeLimit": "1Ti"}}}, ["gpu"]),
+        ({"gpus": 1, "cacheVolume": {"emptyDir": {"medium": "Memory"}}}, []),
+        ({"gpus": 1, "cacheVolume": {"persistentVolumeClaim": {"claimName": "a"}}}, []),
+    ],
+)
+def test_a_pod_requests_the_disk_that_its_weights_take(values, with_storage):
+    found = groups(**values)
+    assert [
+        name for name in found if "ephemeral-storage" in requests(found[name])
+    ] == with_storage
+
+
+TYPES = {
+    "gpu": {"gpuType": "L4", "gpusPerPod": 2},
+    "large": {"gpuType": "H100", "gpusPerPod": 8},
+}
+
+
+@pytest.mark.parametrize(
+    ("values", "together"),
+    [
+        ({"gpus": 4}, 4),
+        ({"gpus": 4, "config": {"min_gpus_per_node": 1}}, 1),
+        ({"gpus": 4, "gpuWorkers": {"gpu": {"gpusPerPod": 2}}}, 1),
+        ({"gpus": 4, "config": {"pipeline_parallel_size": 2}}, 2),
+        ({"gpus": 4, "config": {"pipeline_parallel_size": 2}, "gpuWorkers": TYPES}, 4),
+        ({"gpus": 4, "config": {"gpu_type": "L4"}, "gpuWorkers": TYPES}, 1),
+        ({"gpus": 1, "config": {"models": {"a": {"tensor_parallel_size": 4}}}}, 4),
+    ],
+)
+def test_a_replicas_gpus_stay_together_if_a_pod_can_hold_them(values, together):
+    *_, model, _warm_up = chart.serve_config(chart.render(**values))["applications"]
+    assert model["args"]["min_gpus_per_node"] == together
 
 
 @pytest.mark.parametrize(
@@ -113,6 +171,7 @@ def test_null_removes_a_groups_memory_request(name):
                 "gpus": 1,
                 "config": scaling(model=2) | {"cpus": {"model": 4}},
                 "gpuWorkers": {"gpu": {"gpusPerPod": 2, "maxReplicas": 1}},
+                "resourcesPerGpu": {"cpu": 2},
             },
             ["config.cpus.model needs 8", "have 4"],
         ),
@@ -161,8 +220,39 @@ def test_null_removes_a_groups_memory_request(name):
             ["head.resources", "4300M", "4Gi"],
         ),
         (
-            {"gpus": 1, "gpuWorkers": {"gpu": resources(limits={"memory": "16Gi"})}},
+            {
+                "gpus": 1,
+                "gpuWorkers": {
+                    "gpu": resources(
+                        requests={"memory": "32Gi"}, limits={"memory": "16Gi"}
+                    )
+                },
+            },
             ["gpuWorkers.gpu", "32Gi", "16Gi"],
+        ),
+        (
+            {
+                "gpus": 1,
+                "config": {"models": {"a": {"gpu_type": "h100"}}},
+                "gpuWorkers": TYPES,
+            },
+            ["config.models.a.gpu_type is h100", "gpuType"],
+        ),
+        (
+            {
+                "gpus": 2,
+                "config": scaling(model=17) | {"gpu_type": "L4"},
+                "gpuWorkers": TYPES,
+            },
+            ["gpus needs 34", "allows 32"],
+        ),
+        (
+            {
+                "gpus": 4,
+                "config": {"gpu_type": "L4", "min_gpus_per_node": 4},
+                "gpuWorkers": TYPES,
+            },
+            ["min_gpus_per_node is 4", "has 2"],
         ),
     ],
 )
@@ -243,7 +333,9 @@ def test_the_checks_assume_the_cpus_that_the_server_reserves():
         in on_cpus.stderr
     )
 
-    one_pod = {"gpu": {"gpusPerPod": 8, "maxReplicas": 1}}
+    one_pod = {
+        "gpu": {"gpusPerPod": 8, "maxReplicas": 1, "resourcesPerGpu": {"cpu": 0.5}}
+    }
     on_gpus = chart.template(gpus=1, config=scaling(model=8), gpuWorkers=one_pod)
     assert f"config.cpus.model needs {8 * cpus.model:g} CPUs" in on_gpus.stderr
 
@@ -254,6 +346,7 @@ def test_the_checks_assume_the_cpus_that_the_server_reserves():
         {"head": {"tolerations": [SPOT_TOLERATION]}},
         {"cpuWorkers": {"tolerations": [SPOT_TOLERATION]}},
         {"gpuWorkers": {"gpu": {"tolerations": [SPOT_TOLERATION]}}},
+        {"tolerations": [SPOT_TOLERATION]},
         {"restart": 1767225600},
     ],
 )
@@ -357,7 +450,9 @@ def test_a_missing_value_is_refused_and_not_taken_for_zero(values, named):
 
 def test_null_leaves_an_optional_feature_off():
     nulls = dict.fromkeys(["redis", "cpuService", "alerts"])
-    assert chart.render(**nulls, secrets={"redisPassword": None}) == chart.render()
+    key = {"apiKey": {"name": "key"}}  # a generated one differs each time
+    with_nulls = chart.render(**nulls, secrets=key | {"redisPassword": None})
+    assert with_nulls == chart.render(secrets=key)
     assert install(**nulls) == install()
 
 

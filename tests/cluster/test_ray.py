@@ -17,7 +17,7 @@ import pytest
 from drystream.config import Config
 from drystream.config.keys import key_digest
 from drystream.ray_serve.applications import application_config
-from drystream.ray_serve.placement import GPU_NODE_LABEL
+from drystream.ray_serve.placement import GPU_NODE_LABEL, GPU_TYPE_LABEL
 from harness.clients import replies
 from harness.clients.floods import endless, key_flags, sending
 from harness.servers import chart
@@ -359,45 +359,70 @@ def converse(service, seed):
     return hits
 
 
-def test_placement_of_tensor_and_pipeline_parallel_replicas(tmp_path):
+NO_MIDDLEWARE = {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": ""}
+
+
+def gpu_node(gpus, gpu_type, **options):
+    labels = {GPU_NODE_LABEL: "true", GPU_TYPE_LABEL: gpu_type}
+    return {"num_cpus": 8, "num_gpus": gpus, "labels": labels, **options}
+
+
+def test_placement_of_replicas_with_gpus(tmp_path):
     model = models.pieces(tmp_path / "model")
-    gpu_nodes = [
-        {"num_cpus": 8, "num_gpus": count, "labels": {GPU_NODE_LABEL: "true"}}
-        for count in (4, 4)
+    nodes = [
+        gpu_node(4, "H100"),
+        gpu_node(4, "H100"),
+        gpu_node(1, "L4", env_vars=NO_MIDDLEWARE),
     ]
     http = {"host": "127.0.0.1", "port": Endpoint(tmp_path).port}
-    with ray_cluster(tmp_path, [{"num_cpus": 1}, *gpu_nodes]) as cluster:
-        with_gpus = {
-            node["node_id"]
+
+    def deploy(**settings):
+        config = Config(model=str(model.folder), device="gpu", **settings)
+        cluster.deploy(
+            {"applications": [application_config(config)], "http_options": http}
+        )
+
+    def groups():
+        return [
+            each
+            for each in cluster.state("placement_groups")
+            if each["state"] == "CREATED"
+        ]
+
+    with ray_cluster(tmp_path, [{"num_cpus": 1}, *nodes]) as cluster:
+        gpus_by_node = {
+            node["node_id"]: node["resources_total"].get("GPU")
             for node in cluster.state("nodes")
-            if "GPU" in node["resources_total"]
         }
-        for shards, stages in ((2, 1), (4, 1), (4, 2)):
-            config = Config(
-                model=str(model.folder),
-                device="gpu",
-                tensor_parallel_size=shards,
-                pipeline_parallel_size=stages,
+        for stages in (1, 2):
+            deploy(
+                tensor_parallel_size=4, pipeline_parallel_size=stages, gpu_type="H100"
             )
-            cluster.deploy(
-                {"applications": [application_config(config)], "http_options": http}
-            )
-            group, *_ = eventually(
-                lambda: [
-                    g
-                    for g in cluster.state("placement_groups")
-                    if g["state"] == "CREATED"
-                ],
-                90,
-            )
-            assert [bundle["unit_resources"]["GPU"] for bundle in group["bundles"]] == [
+            bundles = eventually(groups, 90)[0]["bundles"]
+            assert [each["unit_resources"]["GPU"] for each in bundles] == [
                 1
-            ] * shards * stages
-            assert len({bundle["node_id"] for bundle in group["bundles"]}) == stages
+            ] * 4 * stages
+            used = {each["node_id"] for each in bundles}
+            assert [gpus_by_node[node] for node in used] == [4] * stages
             for name in ("gateway", "resolver"):
                 (replica,) = eventually(lambda: cluster.replicas(name), 60)  # noqa: B023
-                assert replica["node_id"] not in with_gpus
+                assert not gpus_by_node[replica["node_id"]]
             cluster.clear()
+
+        deploy(gpu_type="L4")
+        eventually(lambda: "not set on the node" in str(cluster.application()), 90)
+
+
+def test_a_head_without_our_middleware_is_refused(tmp_path):
+    config = Config(model=str(models.pieces(tmp_path / "model").folder))
+    http = {"host": "127.0.0.1", "port": Endpoint(tmp_path).port}
+    with ray_cluster(tmp_path, [{"num_cpus": 2}], NO_MIDDLEWARE) as cluster:
+        cluster.deploy(
+            {"applications": [application_config(config)], "http_options": http}
+        )
+        eventually(lambda: cluster.application().get("status") == "DEPLOY_FAILED", 90)
+        assert "not set on the head" in cluster.application()["message"]
+        assert not cluster.application()["deployments"]
 
 
 def test_the_resolver_refuses_a_bad_breaker_on_a_first_deployment(tmp_path):

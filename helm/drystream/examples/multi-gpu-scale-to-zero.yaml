@@ -29,11 +29,6 @@ cpuWorkers:
 gpuWorkers:
   gpu:
     nodeSelector: {nvidia.com/gpu.product: NVIDIA-L40S}
-    resources:
-      requests: {cpu: 16, memory: 128Gi}
-
-networkPolicy:
-  enabled: true
 
 dashboard:
   enabled: true

@@ -3,8 +3,6 @@ gpus: 1
 config:
   model: Qwen/Qwen3-8B
   ctx_size: 16384
-  # A reply whose node is taken waits this long for another.
-  cold_start_timeout: 600
   # More than half a CPU worker, so that the two gateways cannot share one.
   cpus: {gateway: 1.5}
   scaling:
@@ -26,10 +24,6 @@ gpuWorkers:
     nodeSelector: {cloud.google.com/gke-spot: "true"}
     tolerations:
       - {key: cloud.google.com/gke-spot, operator: Exists, effect: NoSchedule}
-
-# No client's connection goes with a spot node.
-cpuService:
-  enabled: true
 
 rayService:
   rayClusterConfig:

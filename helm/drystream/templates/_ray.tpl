@@ -70,7 +70,7 @@ rayStartParams:
     {{- if eq .group.role "head" }}{{ $_ := set $parameters "dashboard-host" "::" }}{{ end }}
   {{- end }}
   {{- toJson $parameters | nindent 2 }}
-template: {{ include "drystream.pod" (dict "root" .root "group" .group "pod" (include "drystream.rayPod" . | fromYaml)) | include "drystream.escapeForYaml" }}
+template: {{ include "drystream.pod" (dict "root" .root "group" .group "pod" (include "drystream.rayPod" . | fromYaml)) }}
 {{- end }}
 
 {{/* Takes the root and a group of workers. */}}

@@ -85,10 +85,10 @@ ERRORS = {
 }
 
 
-def linked(test):
+def linked(test, host="127.0.0.1"):
     async def run():
         replica = Replica()
-        replica.address = await replica.listener.open("127.0.0.1")
+        replica.address = await replica.listener.open(host)
         caller = caller_to(replica.address)
         try:
             async with asyncio.timeout(20):

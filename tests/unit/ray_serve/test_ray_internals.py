@@ -118,7 +118,7 @@ INTERNALS = [
     ),
     *uses(
         "ray_serve/nodes.py",
-        "A replica stays on one node if the autoscaler can add one that is large enough.",
+        "A replica stays on one node if the autoscaler can add a large enough one.",
         "ray._private.state:state.get_cluster_config()",
     ),
     *uses(

@@ -4,18 +4,23 @@ Each subcommand imports what it needs late, so that `check` never loads Ray.
 """
 
 import json
+import os
 from typing import Annotated
 
 import typer
 from rich.table import Table
 
 from drystream.cli.checked import CheckedModel, check_models
+from drystream.cli.command_line import CommandLine
 from drystream.cli.console import output_console
-from drystream.cli.options import with_config
+from drystream.cli.options import CommandWithVllmsFlags, with_config
+from drystream.cli.printed import Form, settings_as_yaml
 from drystream.client import DEFAULT_URL
-from drystream.config import Config
+from drystream.errors import ConfigError
 
 __all__ = ["app"]
+
+_VLLMS_FLAGS = "It also takes the flags of `vllm serve`; see docs/porting.md."
 
 app = typer.Typer(
     help="An LLM server on Ray Serve and vLLM, with DRY and streams that never leak.",
@@ -37,10 +42,18 @@ def _print_summary(models: list[CheckedModel]) -> None:
     output_console.print(table)
 
 
-@app.command()
+def _export_traces(endpoint: str) -> None:
+    """Ray's processes inherit these. As in vLLM, the default is plain gRPC."""
+    os.environ["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"] = endpoint
+    os.environ.setdefault("OTEL_EXPORTER_OTLP_TRACES_INSECURE", "true")
+    if not os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL"):
+        os.environ.setdefault("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "grpc")
+
+
+@app.command(cls=CommandWithVllmsFlags, epilog=_VLLMS_FLAGS)
 @with_config
 def serve(
-    config: Config,
+    line: CommandLine,
     address: Annotated[
         str | None,
         typer.Option(
@@ -50,7 +63,15 @@ def serve(
     ] = None,
 ) -> None:
     """Start a local Ray and serve one model or several on it."""
-    models = check_models(config, "deploy" if address else "serve")
+    config = line.config
+    if line.traces_endpoint:
+        if address:
+            raise ConfigError(
+                "--otlp-traces-endpoint cannot reach a running cluster; "
+                "set OTEL_EXPORTER_OTLP_TRACES_ENDPOINT on its nodes"
+            )
+        _export_traces(line.traces_endpoint)
+    models = check_models(config, "deploy" if address else "serve", line.parsers)
     _print_summary(models)
     pinned = config.with_models(model.pinned for model in models)
     if address:
@@ -68,16 +89,31 @@ def serve(
 # given as `help`.
 @app.command(
     help="Validate the settings against each model's tokenizer, "
-    "with no Ray, torch or model weights."
+    "with no Ray, torch or model weights.",
+    cls=CommandWithVllmsFlags,
+    epilog=_VLLMS_FLAGS,
 )
 @with_config
 def check(
-    config: Config,
+    line: CommandLine,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print what /props would.")
     ] = False,
+    form: Annotated[
+        Form | None,
+        typer.Option(
+            "--print",
+            help="Print the settings as a config file, or as the Helm chart's values.",
+        ),
+    ] = None,
 ) -> None:
-    models = check_models(config, "check")
+    if form and as_json:
+        raise ConfigError("--json and --print cannot be combined")
+    config = line.config
+    models = check_models(config, "check", line.parsers)
+    if form:
+        print(settings_as_yaml(line, models, form), end="")
+        return
     if not as_json:
         _print_summary(models)
         return

@@ -8,6 +8,7 @@ from typing import Literal
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from drystream.cli.console import print_warning
+from drystream.cli.vllm_flags.parsers import Parsers, follow_parsers
 from drystream.config import Config, ModelConfig
 from drystream.config.engine_names import unknown_names
 from drystream.config.models import check_keys
@@ -21,6 +22,7 @@ from drystream.resolver.loading.model_files import pin
 from drystream.resolver.loading.text_config import longest_context
 
 Purpose = Literal["check", "serve", "deploy"]
+_NO_PARSERS = Parsers()
 _BEYOND = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
 
 
@@ -39,7 +41,9 @@ class CheckedModel:
     """What `/props` would say of the model and then of each adapter, by name."""
 
 
-def check_models(config: Config, purpose: Purpose) -> list[CheckedModel]:
+def check_models(
+    config: Config, purpose: Purpose, parsers: Parsers = _NO_PARSERS
+) -> list[CheckedModel]:
     """Raises one ConfigError that names every model that fails."""
     disable_progress_bars()
     checked = []
@@ -49,7 +53,7 @@ def check_models(config: Config, purpose: Purpose) -> list[CheckedModel]:
         if config.models:
             prefix = f"models.{model.name}: "
         try:
-            checked.append(_check(model, purpose, prefix))
+            checked.append(_check(model, purpose, parsers, prefix))
         except ConfigError as error:
             errors.append(f"{prefix}{error}")
     if errors:
@@ -58,9 +62,14 @@ def check_models(config: Config, purpose: Purpose) -> list[CheckedModel]:
     return checked
 
 
-def _check(model: ModelConfig, purpose: Purpose, prefix: str) -> CheckedModel:
+def _check(
+    model: ModelConfig, purpose: Purpose, parsers: Parsers, prefix: str
+) -> CheckedModel:
     pinned = pin(model)
     facts = ModelFacts(pinned)
+    facts = follow_parsers(facts, parsers, lambda text: print_warning(prefix + text))
+    if facts.config.family != pinned.family:
+        pinned = pinned.model_copy(update={"family": facts.config.family})
     resolvers = all_resolvers(facts, pinned, commits={})
     for warning in report.warnings(resolvers[0]):
         print_warning(f"{prefix}{warning}")
@@ -84,7 +93,8 @@ def _check_for_vllm(facts: ModelFacts, prefix: str) -> None:
     """Refuses what vLLM would refuse, but only after minutes of starting."""
     config = facts.config
     longest = longest_context(facts.model_config)
-    may_go_beyond = os.environ.get(_BEYOND, "").strip().lower() in ("1", "true")
+    variables = {**os.environ, **config.engine_env}
+    may_go_beyond = variables.get(_BEYOND, "").strip().lower() in ("1", "true")
     if 0 < longest < config.ctx_size and not may_go_beyond:
         raise ConfigError(
             f"ctx_size is {config.ctx_size}, but the model's context is {longest}. "

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,9 +9,12 @@ from typing import Annotated, Any
 import typer
 from pydantic import BaseModel
 from rich.markup import escape
+from typer.core import TyperCommand, TyperOption
 
+from drystream.cli.command_line import read_command_line
 from drystream.cli.console import fail
-from drystream.config import Config, EngineConfig, LiveConfig, load_config
+from drystream.cli.vllm_flags.words import split_words
+from drystream.config import Config, EngineConfig, LiveConfig
 from drystream.config.names import SYNONYMS
 from drystream.config.settings import Limits
 from drystream.config.sources import LISTS, MAPPINGS, flag_name
@@ -74,35 +76,52 @@ def _setting_parameter(key: str) -> inspect.Parameter:
     )
 
 
-def _config_file_parameter() -> inspect.Parameter:
-    option = typer.Option("--config", help="A YAML file of settings.")
-    return inspect.Parameter(
-        "config_file",
-        inspect.Parameter.POSITIONAL_OR_KEYWORD,
-        default=None,
-        annotation=Annotated[Path | None, option],
-    )
+class CommandWithVllmsFlags(TyperCommand):
+    """Sets vLLM's flags aside, before our own parser would refuse them."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        takes_a_value = {
+            spelling: not option.is_flag
+            for option in self.params
+            if isinstance(option, TyperOption)
+            for spelling in option.opts
+        }
+        try:
+            ctx.obj = split_words(args, takes_a_value)
+        except DrystreamError as error:
+            fail(error)
+        return super().parse_args(ctx, ctx.obj.own)
 
 
 def with_config(command: Callable[..., None]) -> Callable[..., None]:
-    """Replaces the first parameter, a `Config`, with the flags that make one."""
+    """Replaces the first parameter, a `CommandLine`, with the flags that make one."""
 
-    @functools.wraps(command)
-    def run(config_file: Path | None, **values: Any) -> None:
+    def run(
+        context: typer.Context,
+        model_argument: Annotated[
+            str | None, typer.Argument(metavar="MODEL", help="The same as --model.")
+        ] = None,
+        config_file: Annotated[
+            Path | None, typer.Option("--config", help="A YAML file of settings.")
+        ] = None,
+        **values: Any,
+    ) -> None:
         flags = {key: values.pop(key) for key in Config.model_fields}
         try:
-            config = load_config(flags, os.environ, config_file)
-            command(config, **values)
+            line = read_command_line(model_argument, flags, context.obj, config_file)
+            command(line, **values)
         except DrystreamError as error:
             fail(error)
 
+    *common_parameters, _ = inspect.signature(run).parameters.values()
+    functools.update_wrapper(run, command)
     _, *own_parameters = inspect.signature(command).parameters.values()
     keys = sorted(Config.model_fields, key=lambda key: _PANEL_ORDER.index(_panel(key)))
     settings = [_setting_parameter(key) for key in keys]
-    parameters = [_config_file_parameter(), *own_parameters, *settings]
+    parameters = [*common_parameters, *own_parameters, *settings]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {
         parameter.name: parameter.annotation for parameter in parameters
     }
-    del run.__wrapped__
+    del run.__wrapped__  # type: ignore[attr-defined]
     return run

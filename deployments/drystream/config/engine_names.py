@@ -18,14 +18,22 @@ _SOURCES = {
 }
 
 
-def vllms_names(setting: str) -> list[str]:
+def vllms_folder() -> Path:
     package = find_spec("vllm")
     assert package
     assert package.origin
+    return Path(package.origin).parent
+
+
+def vllms_names(setting: str) -> list[str]:
     file, classes = _SOURCES[setting]
-    tree = ast.parse((Path(package.origin).parent / file).read_bytes())
+    tree = ast.parse((vllms_folder() / file).read_bytes())
+    return [ast.unparse(field.target) for field in fields_in(tree, classes)]
+
+
+def fields_in(tree: ast.Module, classes: tuple[str, ...]) -> list[ast.AnnAssign]:
     return [
-        ast.unparse(member.target)
+        member
         for node in tree.body
         if isinstance(node, ast.ClassDef) and node.name in classes
         for member in node.body

@@ -24,6 +24,7 @@ SERVER_SETTINGS = GATEWAY_SETTINGS | _TOP_LEVEL_SETTINGS | {"drain_timeout"}
 _SECTIONS_WITH_A_GATEWAY = ("scaling", "cpus")
 _NOT_AT_THE_TOP = {
     "alias": "a model's name is its key in models",
+    "extra_aliases": "list them under their model",
     "adapters": "list them under their model",
 }
 
@@ -169,13 +170,15 @@ def _names_and_sources(config: Config) -> Iterator[tuple[str, str]]:
     for model in config.served_models():
         if config.models:
             source = f"models.{model.name}"
-            adapters_source = f"{source}.adapters"
+            prefix = f"{source}."
         else:
             source = "the model"
-            adapters_source = "adapters"
+            prefix = ""
         yield model.name, source
+        for alias in model.extra_aliases:
+            yield alias, f"{prefix}extra_aliases.{alias}"
         for adapter in model.adapters:
-            yield adapter, f"{adapters_source}.{adapter}"
+            yield adapter, f"{prefix}adapters.{adapter}"
 
 
 def _check_application_names(config: Config) -> None:

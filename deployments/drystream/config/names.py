@@ -10,6 +10,7 @@ from drystream.errors import show
 
 SYNONYMS = {
     "banned_string": "banned_strings",
+    "default_chat_template_kwargs": "chat_template_kwargs",
     "dry_sequence_breaker": "dry_sequence_breakers",
     "engine_arg": "engine_args",
     "n_predict": "max_tokens",

@@ -22,11 +22,12 @@ from pydantic import (
 from drystream.config.keys import DIGEST_PATTERN, NamedKey, check_distinct, key_digest
 from drystream.config.lora import check_room_for_adapters, with_room_for_adapters
 from drystream.config.names import Name, canonical, displaced_by
-from drystream.config.placement import check_placement
+from drystream.config.placement import GPU_TYPE_PATTERN, Variables, check_placement
 from drystream.config.scaling import Cpus, GatewayReplicas, Scaling
 from drystream.config.syntax import breakers as breaker_syntax
 from drystream.config.syntax import lists as list_syntax
-from drystream.config.syntax.addresses import read_hosts, read_origins
+from drystream.config.syntax.addresses import read_hosts, read_names, read_origins
+from drystream.config.syntax.sizes import read_size
 from drystream.core.messages import Json, ReasoningFormat
 from drystream.core.sampling import (
     Count,
@@ -55,8 +56,12 @@ _TextBreakers = Annotated[
 _Phrases = Annotated[list[str], BeforeValidator(list_syntax.phrases, _OneOrMore)]
 _Stops = Annotated[list[str], BeforeValidator(list_syntax.stops, _OneOrMore)]
 _Origins = Annotated[list[str], BeforeValidator(read_origins, _OneOrMore)]
+_Names = Annotated[list[str], BeforeValidator(read_names, _OneOrMore)]
 _Hosts = Annotated[list[str], BeforeValidator(read_hosts, _OneOrMore)]
 _NamedKeys = Annotated[dict[Name, NamedKey] | None, AfterValidator(check_distinct)]
+
+_DTYPE_SYNONYMS = {"half": "float16", "float": "float32"}
+GPU_DEFAULTS = {"cold_start_timeout": 600}  # a node, an image, weights and kernels
 
 _MOST_PIXELS_OF_PILLOW = 178_956_970
 _MOST_SEQS_BY_DEFAULT = 1024  # what vLLM takes on the largest cards
@@ -76,6 +81,7 @@ _OWNED_ENGINE_ARGS = {
     "pipeline_parallel_size": "pipeline_parallel_size",
     "speculative_config": "speculative_config",
     "reasoning_parser": "reasoning_format",
+    "otlp_traces_endpoint": "the variable OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
     "generation_config": "temperature and the other sampling defaults",
     "override_generation_config": "temperature and the other sampling defaults",
 }
@@ -132,7 +138,7 @@ class EngineConfig(BaseModel):
         description="Type of the weights; "
         "auto is float32 on CPU and the model's own on GPU.",
     )
-    ctx_size: Count = Field(
+    ctx_size: Annotated[Count, BeforeValidator(read_size)] = Field(
         0, description="Context length in tokens; 0 is the model's own."
     )
     device: Literal["auto", "cpu", "gpu"] = Field(
@@ -142,10 +148,22 @@ class EngineConfig(BaseModel):
     pipeline_parallel_size: Positive = Field(
         1, description="Stages that the layers are divided into."
     )
+    gpu_type: str | None = Field(
+        None,
+        pattern=GPU_TYPE_PATTERN,
+        description="The only type of GPU that a replica may get, such as H100.",
+    )
+    min_gpus_per_node: Positive | None = Field(
+        None,
+        description="How many of a replica's GPUs share a node; unset is all that fit.",
+    )
     speculative_config: Json = Field(
         {}, description="vLLM's speculative decoding settings."
     )
     engine_args: Json = Field({}, description="Any other vLLM engine argument.")
+    engine_env: Variables = Field(
+        {}, description="Environment variables for this model's vLLM."
+    )
     stall_timeout: Number = Field(
         30, gt=0, description="Seconds before an engine that does nothing is replaced."
     )
@@ -169,6 +187,11 @@ class EngineConfig(BaseModel):
         if not text.strip():
             raise ValueError("the template is empty")
         return text
+
+    @field_validator("dtype", mode="before")
+    @classmethod
+    def _as_vllm_names_it(cls, typed: object) -> object:
+        return _DTYPE_SYNONYMS.get(str(typed), typed)
 
     @field_validator("family")
     @classmethod
@@ -208,6 +231,13 @@ class EngineConfig(BaseModel):
         if device and shards and stages:
             check_placement(arguments, _means_gpu(device), shards * stages)
         return arguments
+
+    @field_validator("gpu_type")
+    @classmethod
+    def _needs_a_gpu(cls, name: str | None, info: ValidationInfo) -> str | None:
+        if name and not _means_gpu(info.data.get("device", "gpu")):
+            raise ValueError(f"it is {show(name)}, but the model is on a CPU")
+        return name
 
     @property
     def identity(self) -> str:
@@ -375,6 +405,14 @@ class RequestDefaults(Sampling):
     prefill_assistant: bool = Field(
         False, description="Continues a final assistant message, as llama-server does."
     )
+    chat_template_kwargs: Json = Field(
+        {}, description="Variables for the chat template, under a request's own."
+    )
+
+    @field_validator("chat_template_kwargs")
+    @classmethod
+    def _null_is_unset(cls, variables: Json) -> Json:
+        return {name: value for name, value in variables.items() if value is not None}
 
 
 class AdapterConfig(RequestDefaults):
@@ -409,6 +447,9 @@ class LiveConfig(Limits, RequestDefaults):
         {}, description="LoRA adapters by name, such as sql=ORG/SQL-LORA."
     )
     alias: str | None = Field(None, description="The model's name in replies.")
+    extra_aliases: _Names = Field(
+        [], description="Further names that the model answers to, comma-separated."
+    )
     reasoning_format: ReasoningFormat = Field(
         "auto", description="none leaves markers in the text, unsplit."
     )
@@ -437,7 +478,10 @@ class LiveConfig(Limits, RequestDefaults):
         True, description="Serve the page for trying out DRY, at /."
     )
     cold_start_timeout: Number = Field(
-        120, gt=0, description="Seconds a request waits for a model replica."
+        120,
+        gt=0,
+        description="Seconds a request waits for a model replica; "
+        f"{GPU_DEFAULTS['cold_start_timeout']} on a GPU.",
     )
     max_moves: Count = Field(
         2,
@@ -456,7 +500,8 @@ class LiveConfig(Limits, RequestDefaults):
         own = adapter.model_fields_set & RequestDefaults.model_fields.keys()
         changes: Json = dict.fromkeys(displaced_by(own))
         changes |= {key: getattr(adapter, key) for key in own}
-        return self.model_copy(update=changes | {"alias": name, "adapters": {}})
+        changes |= {"alias": name, "extra_aliases": [], "adapters": {}}
+        return self.model_copy(update=changes)
 
 
 class GatewayConfig(LiveConfig):
@@ -480,6 +525,13 @@ class ModelConfig(LiveConfig, EngineConfig):
         ge=0,
         description="Seconds that streams get to finish before a replica goes.",
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fit_the_device(cls, settings: Any) -> Any:
+        if _means_gpu(settings.get("device", "auto")):
+            return GPU_DEFAULTS | settings
+        return settings
 
     @model_validator(mode="before")
     @classmethod

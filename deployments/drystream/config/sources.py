@@ -29,6 +29,8 @@ from drystream.errors import ConfigError, show
 MAPPINGS = (
     "speculative_config",
     "engine_args",
+    "engine_env",
+    "chat_template_kwargs",
     "cpus",
     "scaling",
     "models",
@@ -41,6 +43,7 @@ LISTS = (
     "stop",
     "banned_strings",
     "allowed_origins",
+    "extra_aliases",
 )
 # What one of these flags holds, which may be several entries.
 _FLAG_SPLITTERS: dict[str, Callable[[str], list[str]]] = {
@@ -65,11 +68,15 @@ def flag_name(key: str) -> str:
 def load_config(
     flags: Mapping[str, Any], environment: Mapping[str, str], file: Path | None
 ) -> Config:
-    merged: Layer = {}
-    if file:
-        merged = _file_layer(file)
-    merged = stack(merged, _environment_layer(environment))
-    merged = stack(merged, _flag_layer(flags))
+    from_file = read_document(read_yaml(file), str(file)) if file else {}
+    return config_from(stack_sources(flag_layer(flags), environment, from_file))
+
+
+def stack_sources(flags: Layer, environment: Mapping[str, str], file: Layer) -> Layer:
+    return stack(stack(file, _environment_layer(environment)), flags)
+
+
+def config_from(merged: Layer) -> Config:
     config = validate_layer(Config, with_complete_models(merged))
     check_names(config)
     return config
@@ -91,9 +98,9 @@ class _UniqueKeyLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _file_layer(path: Path) -> Layer:
+def read_yaml(path: Path) -> object:
     try:
-        document = yaml.load(path.read_bytes(), _UniqueKeyLoader)
+        return yaml.load(path.read_bytes(), _UniqueKeyLoader)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
@@ -101,7 +108,6 @@ def _file_layer(path: Path) -> Layer:
     except yaml.YAMLError as error:
         reason = str(error).splitlines()[0]
         raise ConfigError(f"{path}: not UTF-8 text: {reason}") from None
-    return read_document(document, str(path))
 
 
 def _describe_syntax_error(error: yaml.MarkedYAMLError) -> str:
@@ -130,7 +136,7 @@ def _environment_layer(environment: Mapping[str, str]) -> Layer:
     return layer
 
 
-def _flag_layer(flags: Mapping[str, Any]) -> Layer:
+def flag_layer(flags: Mapping[str, Any]) -> Layer:
     layer: Layer = {}
     for key, value in flags.items():
         if value is None or value == []:

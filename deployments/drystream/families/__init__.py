@@ -8,20 +8,22 @@ other package names a marker. To add a family, describe it as a `MarkedFamily` i
 from drystream.families.common.forms.form import ArgumentTags
 from drystream.families.common.segments import ParserSettings, Role
 from drystream.families.detection import Checkpoint, find_markers, shipped_template
-from drystream.families.family import PromptEnd, ReplyShape
+from drystream.families.family import Family, PromptEnd, ReplyShape
 from drystream.families.markers import Boundaries, Markers
-from drystream.families.registry import FAMILY_NAMES
+from drystream.families.registry import FAMILY_NAMES, families
 
 __all__ = [
     "FAMILY_NAMES",
     "ArgumentTags",
     "Boundaries",
     "Checkpoint",
+    "Family",
     "Markers",
     "ParserSettings",
     "PromptEnd",
     "ReplyShape",
     "Role",
+    "families",
     "find_markers",
     "shipped_template",
 ]

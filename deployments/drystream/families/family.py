@@ -94,6 +94,10 @@ class Family(ABC):
     """Texts that begin a call which has no marker. Each ends where a token does."""
     handover: str = ""
     """The token at which the model hands over to the tool."""
+    vllm_tool_parsers: tuple[str, ...] = ()
+    """The values of vLLM's `--tool-call-parser` that read the same calls."""
+    vllm_reasoning_parsers: tuple[str, ...] = ()
+    """Those of its `--reasoning-parser` that are for this family's thoughts."""
 
     @property
     def key(self) -> str:

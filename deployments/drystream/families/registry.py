@@ -14,6 +14,15 @@ ONLY_THINKING = MarkedFamily(
     template_signs=(THINK_TAGS.open,),
     markers={},
     thoughts=THINK_TAGS,
+    vllm_reasoning_parsers=(
+        "deepseek_r1",
+        "deepseek_v3",
+        "holo2",
+        "olmo3",
+        "step3",
+        "step3p5",
+        "step5",
+    ),
 )
 """For a model such as OLMo, whose calls fit no family."""
 

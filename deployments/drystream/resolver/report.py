@@ -9,6 +9,7 @@ from drystream.core.messages import Json, Request
 from drystream.core.sampling import LACKING_STAGES
 from drystream.errors import show
 from drystream.families import Role
+from drystream.resolver.chat.default_variables import unread_defaults
 from drystream.resolver.loading.call_check import misreads_calls
 from drystream.resolver.loading.model_facts import ModelFacts
 from drystream.resolver.loading.text_config import NESTINGS
@@ -32,6 +33,7 @@ def props(
         "default_generation_settings": {"params": params, "n_ctx": facts.context},
         "total_slots": engine.engine_args["max_num_seqs"],
         "model_alias": resolver.name,
+        "extra_aliases": resolver.config.extra_aliases,
         "model_path": facts.config.model,
         "model_revision": facts.config.revision,
         "adapter": _adapter(resolver),
@@ -39,6 +41,7 @@ def props(
         "kind": facts.kind,
         "modalities": {"vision": bool(facts.vision), "audio": False},
         "chat_template": facts.template.source,
+        "chat_template_kwargs": resolver.config.chat_template_kwargs,
         "chat_template_caps": {
             "supports_tools": facts.template.takes_tools and markers.can_call_tools
         },
@@ -80,6 +83,8 @@ def summary(resolver: Resolver) -> list[tuple[str, str]]:
         ("model", _source(resolver.name, facts.config.model, facts.config.revision)),
         ("context", str(facts.context or "unknown")),
     ]
+    if aliases := resolver.config.extra_aliases:
+        rows.insert(1, ("also named", ", ".join(aliases)))
     if facts.kind != "generation":
         return [*rows, ("kind", facts.kind)]
     rows.append(("family", f"{family}, because {markers.reason}"))
@@ -120,6 +125,8 @@ def _defaults(resolver: Resolver) -> list[tuple[str, str]]:
 
 
 def _restrictions(config: LiveConfig) -> Iterator[tuple[str, str]]:
+    if config.chat_template_kwargs:
+        yield "template variables", show(config.chat_template_kwargs)
     if config.stop:
         yield "stops", show(config.stop)
     if config.on_loop != "ignore":
@@ -148,6 +155,7 @@ def warnings(resolver: Resolver) -> list[str]:
             "The model has no chat template, so chats get 400. "
             "Set chat_template_file, or use a completion route."
         )
+    found += _warnings_about_variables(resolver)
     found += _warnings_about_tools(resolver.facts)
     found += _warnings_about_stages(resolver.config)
     found += _warnings_about_overrides(resolver.facts)
@@ -156,6 +164,15 @@ def warnings(resolver: Resolver) -> list[str]:
         if reason:
             found.append(f"reasoning_budget cannot be enforced, because {reason}.")
     return found
+
+
+def _warnings_about_variables(resolver: Resolver) -> Iterator[str]:
+    defaults = resolver.config.chat_template_kwargs
+    for name in unread_defaults(resolver.facts.template, defaults):
+        yield (
+            f"chat_template_kwargs.{name} has no effect, "
+            "because the chat template does not read it."
+        )
 
 
 def _warnings_about_stages(config: LiveConfig) -> Iterator[str]:

@@ -10,6 +10,7 @@ import yaml
 from drystream import ConfigError
 from drystream.app import build
 from drystream.config import Config, load_config
+from drystream.config.settings import GPU_DEFAULTS
 from drystream.resolver.loading.model_facts import ModelFacts
 from drystream.resolver.loading.model_files import pin
 from drystream.resolver.resolver import Resolver
@@ -284,9 +285,9 @@ RELEASED_CONFIGS = ROOT / "tests/cases/format-1/configs"
 )
 def test_the_configurations_of_earlier_releases_load_whole(file):
     config = load_config({}, {}, file)
-    assert config.engine_settings() | config.live_settings() == yaml.safe_load(
-        file.read_text()
-    )
+    implied = GPU_DEFAULTS if config.on_gpu else {}
+    written = yaml.safe_load(file.read_text())
+    assert config.engine_settings() | config.live_settings() == implied | written
 
 
 def test_every_setting_is_documented():

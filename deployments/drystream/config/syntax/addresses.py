@@ -1,5 +1,6 @@
-"""How an operator types the origins of browsers, and the hosts of images."""
+"""How an operator types the origins of browsers, the hosts of images, and names."""
 
+import json
 import re
 from collections.abc import Callable
 
@@ -10,6 +11,7 @@ _HOST = r"[a-z0-9]([a-z0-9._-]*[a-z0-9])?|\[[0-9a-f:]+\]"
 _PORT = r"(:\d{1,5})?"
 _ORIGIN = re.compile(rf"\*|{_SCHEME}://({_HOST}){_PORT}")
 _HOST_PATTERN = re.compile(rf"(\*\.)?({_HOST}){_PORT}")
+_START_OF_STRING_ARRAY = re.compile(r'\s*\[\s*["\]]')
 _WITH_DEFAULT_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")
 
 
@@ -17,18 +19,28 @@ def read_origins(value: object) -> object:
     return _read_each(value, _as_browsers_send_it)
 
 
+def read_names(value: object) -> object:
+    return _read_each(value, str)
+
+
 def read_hosts(value: object) -> object:
     return _read_each(value, _as_host_pattern)
 
 
 def _read_each(value: object, read: Callable[[str], str]) -> object:
-    """Takes one string or a list, and splits each string at its commas."""
+    """Takes one string or a list, where each string is comma-separated or JSON."""
     if isinstance(value, str):
         value = [value]
     if not isinstance(value, list):
         return value
-    parts = [part.strip() for entry in value for part in str(entry).split(",")]
+    parts = [part.strip() for entry in value for part in _split(str(entry))]
     return [read(part) for part in parts if part]
+
+
+def _split(text: str) -> list[str]:
+    if _START_OF_STRING_ARRAY.match(text):
+        return list(map(str, json.loads(text)))
+    return text.split(",")
 
 
 def _as_browsers_send_it(typed: str) -> str:

@@ -30,6 +30,7 @@ V3_1 = MarkedFamily(
     punctuation=(_SEPARATOR,),
     forms=(_PLAIN, _FENCED),
     handover="<｜tool▁outputs▁begin｜>",
+    vllm_tool_parsers=("deepseek_v3", "deepseek_v31"),
 )
 V3 = replace(
     V3_1,
@@ -87,6 +88,8 @@ def _dsml(release: str, block: str, names: tuple[str, ...]) -> MarkedFamily:
         punctuation=(_DSML,),
         forms=(tagged, NamedJson(layout)),
         newlines_before_calls=2,
+        vllm_tool_parsers=("deepseek_v32", "deepseek_v4", "deepseek_v41"),
+        vllm_reasoning_parsers=("deepseek_v4", "deepseek_v41"),
     )
 
 

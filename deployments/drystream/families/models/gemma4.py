@@ -123,4 +123,6 @@ GEMMA4 = MarkedFamily(
     thoughts=THOUGHT_CHANNEL,
     forms=(_GemmaCall("call:{name}{arguments}"),),
     handover="<|tool_response>",
+    vllm_tool_parsers=("gemma4",),
+    vllm_reasoning_parsers=("gemma4",),
 )

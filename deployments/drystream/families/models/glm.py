@@ -22,6 +22,8 @@ GLM = MarkedFamily(
     forms=(Tagged("{name}\n{arguments}", _ARGUMENT),),
     handover="<|observation|>",
     begins_with_newline=True,
+    vllm_tool_parsers=("glm45", "glm47", "ling3", "poolside_v1"),
+    vllm_reasoning_parsers=("glm45", "glm47", "ling3", "poolside_v1"),
 )
 
 
@@ -49,4 +51,6 @@ def hunyuan(added_tokens: Collection[str]) -> MarkedFamily:
         punctuation=(*separators, *map(own, _ARGUMENT_TAGS)),
         may_lack=(own("<tool_response>"), own("</tool_response>")),
         forms=(form,),
+        vllm_tool_parsers=("hy_v3", "hy_v4"),
+        vllm_reasoning_parsers=("hy_v3", "hy_v4"),
     )

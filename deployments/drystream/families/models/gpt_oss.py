@@ -81,6 +81,8 @@ GPT_OSS = _GptOss(
     forms=(NamedJson("to=functions.{name}<|message|>{arguments}"),),
     call_signs=(" to=functions",),
     handover="<|call|>",
+    vllm_tool_parsers=("openai",),
+    vllm_reasoning_parsers=("openai_gptoss",),
 )
 
 

@@ -23,6 +23,8 @@ K2 = MarkedFamily(
     thoughts=THINK_TAGS,
     punctuation=(_SEPARATOR,),
     may_lack=(THINK_TAGS.open, THINK_TAGS.close),
+    vllm_tool_parsers=("kimi_k2",),
+    vllm_reasoning_parsers=("kimi_k2",),
     forms=(
         NamedJson(
             "functions.{name}:{index}" + _SEPARATOR + "{arguments}",
@@ -64,6 +66,8 @@ K3 = MarkedFamily(
     ),
     punctuation=("<|open|>", "<|close|>", "<|sep|>"),
     markers_open_turns=True,
+    vllm_tool_parsers=("kimi_k3",),
+    vllm_reasoning_parsers=("kimi_k3",),
     forms=(
         _TAGGED,
         replace(_TAGGED, layout='tool="{name}"<|sep|>{arguments}'),

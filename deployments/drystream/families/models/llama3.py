@@ -64,6 +64,7 @@ LLAMA3 = _Llama3(
     call_signs=('{"name":', '[{"name":', '{"type": "function', "<function"),
     handover="<|eom_id|>",
     has_opener=False,
+    vllm_tool_parsers=("llama3_json", "llama4_json"),
 )
 
 

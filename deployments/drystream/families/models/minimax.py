@@ -27,6 +27,8 @@ M2 = MarkedFamily(
         ),
     ),
     newlines_before_calls=1,
+    vllm_tool_parsers=("minimax_m2",),
+    vllm_reasoning_parsers=("minimax_m2", "minimax_m2_append_think"),
 )
 M3 = MarkedFamily(
     name="minimax",
@@ -40,5 +42,7 @@ M3 = MarkedFamily(
     },
     thoughts=ThoughtMarkers("<mm:think>", "</mm:think>"),
     punctuation=(_NAMESPACE,),
+    vllm_tool_parsers=("minimax_m3",),
+    vllm_reasoning_parsers=("minimax_m3",),
     forms=(Elements('name="{name}">\n{arguments}', _NAMESPACE),),
 )

@@ -26,6 +26,8 @@ MISTRAL = MarkedFamily(
     punctuation=("[ARGS]", "[CALL_ID]"),
     may_lack=("[ARGS]", "[CALL_ID]", "[THINK]", "[/THINK]"),
     forms=(_NAMED, replace(_LISTED, is_listed=False)),
+    vllm_tool_parsers=("mistral",),
+    vllm_reasoning_parsers=("mistral",),
 )
 MISTRAL_LIST = replace(
     MISTRAL,

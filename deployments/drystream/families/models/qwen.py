@@ -25,12 +25,16 @@ QWEN3 = MarkedFamily(
     },
     thoughts=THINK_TAGS,
     forms=(_JSON,),
+    vllm_tool_parsers=("hermes", "qwen3_json"),
+    vllm_reasoning_parsers=("qwen3",),
 )
 QWEN3_5 = replace(
     QWEN3,
     name="qwen3.5",
     template_signs=("<tool_call>", "<function="),
     forms=(_ON_OWN_LINES, _FOREIGN_JSON),
+    vllm_tool_parsers=("qwen3_coder", "qwen3_xml", "step3p5", "step5"),
+    vllm_reasoning_parsers=("qwen3", "nemotron_v3"),
 )
 QWEN4 = replace(
     QWEN3_5,
@@ -38,12 +42,16 @@ QWEN4 = replace(
     architectures=("Qwen4MoeForConditionalGeneration",),
     # It may quote a call in ordinary tokens, and its own parser leaves that as text.
     repairs_lost_opener=False,
+    vllm_tool_parsers=("qwen4",),
+    vllm_reasoning_parsers=("qwen4",),
 )
 MIMO = replace(
     QWEN3_5,
     name="mimo",
     template_signs=(*QWEN3_5.template_signs, f"{SAMPLE_VALUE}</parameter>"),
     forms=(_INLINE, _FOREIGN_JSON),
+    vllm_tool_parsers=("mimo", "qwen3_xml"),
+    vllm_reasoning_parsers=("mimo",),
 )
 SEED_OSS = MarkedFamily(
     name="seed-oss",
@@ -54,4 +62,6 @@ SEED_OSS = MarkedFamily(
     punctuation=("<seed:cot_budget_reflect>", "</seed:cot_budget_reflect>"),
     forms=(_INLINE, _FOREIGN_JSON),
     newlines_before_calls=1,
+    vllm_tool_parsers=("seed_oss",),
+    vllm_reasoning_parsers=("seed_oss",),
 )

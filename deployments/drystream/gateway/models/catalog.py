@@ -25,12 +25,15 @@ no key.
 
 
 class ServedModel(NamedTuple):
-    """A name that a request's `model` may hold."""
+    """What a request's `model` may name."""
 
     name: str
+    """The one in replies and metrics, whichever alias was asked for."""
     service: Service
     parent: str | None = None
     """An adapter's base model."""
+    root: str | None = None
+    """Its hub name or path. The gateway of several models is not told theirs."""
 
     @property
     def adapter(self) -> str | None:
@@ -75,7 +78,7 @@ class Catalog:
 
     def serve_one(self, config: LiveConfig, model: str, card: ModelCard) -> None:
         """Serves one model, under the name `model` unless it has an alias."""
-        self._configure(config, {UNNAMED: config}, sole_name=config.alias or model)
+        self._configure(config, {UNNAMED: config}, sole_model=model)
         self.services[UNNAMED].health.card = card
 
     def serve_several(self, config: GatewayConfig) -> None:
@@ -84,7 +87,7 @@ class Catalog:
         self._configure(config, {name: config.models[name] for name in names})
 
     def _configure(
-        self, config: LiveConfig, entries: dict[str, LiveConfig], sole_name: str = ""
+        self, config: LiveConfig, entries: dict[str, LiveConfig], sole_model: str = ""
     ) -> None:
         self.config = config
         self.services = {entry: self._service_for(entry) for entry in entries}
@@ -92,8 +95,10 @@ class Catalog:
         for entry, service in self.services.items():
             service.config = entries[entry]
             service.has_named_keys = bool(config.api_keys)
-            name = sole_name if entry == UNNAMED else entry
-            self.models[name] = ServedModel(name, service)
+            name = (config.alias or sole_model) if entry == UNNAMED else entry
+            self.models[name] = ServedModel(name, service, root=sole_model or None)
+            for alias in service.config.extra_aliases:
+                self.models.setdefault(alias, self.models[name])
             for adapter in service.config.adapters:
                 adapted = ServedModel(adapter, service, parent=name)
                 self.models.setdefault(adapter, adapted)

@@ -21,6 +21,30 @@ _LEVELS = EFFORTS[1:]
 _COMMON_LEVELS = ["medium", "high", "low"]
 
 
+def agreeing_with(asked: Json, defaults: Json) -> Json:
+    """Leaves out the defaults that contradict a request's wish for a thought or none.
+
+    The two may turn different switches, so one would not simply replace the other.
+    """
+    wishes = {_turns_on(*variable) for variable in asked.items()} - {None}
+    if not wishes:
+        return defaults
+    return {
+        name: value
+        for name, value in defaults.items()
+        if _turns_on(name, value) in (None, *wishes)
+    }
+
+
+def _turns_on(name: str, value: object) -> bool | None:
+    """None for a variable that is no switch."""
+    if name == EFFORT:
+        return value not in _EFFORTS_FOR_OFF
+    if name in _OTHER_SWITCHES:
+        return value != _OTHER_SWITCHES[name][0]
+    return bool(value) if name == USUAL else None
+
+
 def _obeys(probe: Probe, switch: str) -> bool:
     off, on = _OTHER_SWITCHES.get(switch, (False, True))
     return probe.opening(**{switch: on}) != probe.opening(**{switch: off})

@@ -18,7 +18,7 @@ async def models(request: HttpRequest) -> Response:
     context = context_of(request)
     await context.catalog.refresh_health()
     visible = context.models
-    entries = [_describe(request, model, visible) for model in visible.values()]
+    entries = [_describe(request, name, visible) for name in visible]
     return json_response({"object": "list", "data": entries})
 
 
@@ -29,20 +29,22 @@ async def model(request: HttpRequest, model_id: str) -> Response:
     context = context_of(request)
     model = context.find(model_id)
     await model.service.health.refresh()
-    return json_response(_describe(request, model, context.models))
+    name = model_id.strip() or next(iter(context.models))
+    return json_response(_describe(request, name, context.models))
 
 
-def _describe(
-    request: HttpRequest, model: ServedModel, visible: dict[str, ServedModel]
-) -> Json:
+def _describe(request: HttpRequest, name: str, visible: dict[str, ServedModel]) -> Json:
+    model = visible[name]
     entry = {
-        "id": model.name,
+        "id": name,
         "object": "model",
         "created": request.app.state.started,
         "owned_by": "drystream",
     }
     if card := model.service.health.card:
         entry |= {"max_model_len": card.n_ctx, "meta": card._asdict()}
+    if model.root:
+        entry["root"] = model.root
     if model.parent in visible:
         entry["parent"] = model.parent
     return entry

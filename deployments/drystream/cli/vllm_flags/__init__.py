@@ -1,0 +1,1 @@
+"""Takes the flags of `vllm serve`, and turns them into our settings."""

@@ -57,8 +57,8 @@ needs_the_cpu_build = pytest.mark.skipif(not has_cpu_build(), reason="it is olde
         ),
     ],
 )
-def test_engine_arguments_pass_through(check, flags, arguments):
-    assert check(flags).settings["engine_args"] == arguments
+def test_engine_arguments_pass_through(check, tiny, flags, arguments):
+    assert check(flags, tiny["pieces"].folder).settings["engine_args"] == arguments
 
 
 @pytest.mark.parametrize(

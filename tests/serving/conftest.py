@@ -88,21 +88,22 @@ def _qwen3(folder):
     model = models.qwen3(folder / "model", _template("qwen3.jinja", "qwen3.jinja"))
     own_template = model.folder / "chat_template.jinja"
     template = own_template.rename(folder / "replacement.jinja")
+    template.write_text("{{ motto if shows_motto }}" + template.read_text())
     own_template.write_text(
         "{{ raise_exception('this template should have been replaced') }}"
     )
     config = folder / "config.yaml"
     config.write_text(
-        "alias: tiny\nkeep_alive_interval: 0.3\nsend_timeout: 2\nallowed_origins: "
-        + ORIGIN
+        f"keep_alive_interval: 0.3\nsend_timeout: 2\nallowed_origins: {ORIGIN}"
     )
     return _traced_server(
         folder,
         *PUPPET,
         "--config",
         config,
-        "--chat-template-file",
-        template,
+        *("--served-model-name", "tiny", "tiny-latest"),
+        *("--chat-template", template),
+        *("--default-chat-template-kwargs", '{"motto": "Be brief."}'),
         model=model,
         environment={"OTEL_EXPORTER_OTLP_HEADERS": "x-tenant=tests"},
     )

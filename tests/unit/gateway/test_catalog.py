@@ -55,6 +55,8 @@ class ResolverOnly:
     async def model_status(self):
         return ModelStatus("ready", is_deployed=True, replicas=len(self._name))
 
+    metrics_of = None  # its status names no replica
+
     async def ask_resolver(self, method, *arguments):
         facts = self._resolver.facts
         if method == "props":
@@ -299,7 +301,10 @@ def deployment(status, *replicas, min_replicas=0):
     config["max_ongoing_requests"] = 256
     return {
         "status": status,
-        "replicas": [{"state": state} for state in replicas],
+        "replicas": [
+            {"state": state, "replica_id": state, "actor_name": f"actor {state}"}
+            for state in replicas
+        ],
         "deployment_config": config,
     }
 
@@ -319,6 +324,19 @@ def test_a_models_state(model, resolver, state):
         model_status({"deployments": {"model": model, "resolver": resolver}}).state
         == state
     )
+
+
+def test_a_replica_that_drains_is_scraped_and_one_that_loads_is_not():
+    model = deployment("UPDATING", "STARTING", "RUNNING", "STOPPING")
+    status = model_status({"deployments": {"model": model, "resolver": model}})
+    assert [each.id for each in status.started_replicas] == ["RUNNING", "STOPPING"]
+
+
+def test_a_scrape_is_not_refused_as_overload(catalog):
+    client = serve(catalog, "own", api_keys=KEYS, api_key_sha256=key_digest("own"))
+    catalog.requests = catalog.capacity()
+    assert client.get("/v1/models").status_code == 429
+    assert client.get("/metrics").status_code == 200
 
 
 def test_large_bodies_at_a_stuck_resolver_hold_up_no_other_model(catalog, monkeypatch):

@@ -124,6 +124,13 @@ async def test_calls_that_share_a_connection_get_their_own_results(replica, call
     assert len(replica.listener.connections) == 1
 
 
+def test_a_node_may_have_an_ipv6_address():
+    async def echoes(replica, caller):
+        assert await results(caller.start(["echo", 6])) == [6]
+
+    linked(echoes, host="::1")()
+
+
 @linked
 async def test_an_error_follows_the_results_and_ends_only_its_call(replica, caller):
     other = await begun(caller)

@@ -227,7 +227,7 @@ class Constraint:
 class Adapter(NamedTuple):
     """One version of a LoRA adapter's weights.
 
-    It is a hub name and a commit, or a folder and the time of its files.
+    It is a hub name or a URL with a revision, or a folder and the time of its files.
     """
 
     path: str

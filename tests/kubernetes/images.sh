@@ -3,7 +3,7 @@
 # Layers are kept, so only the first run takes long.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-: "${K8S_DIR:?}" "${KUBERAY_VERSION:?}"
+: "${K8S_DIR:?}" "${KUBERAY_VERSION:?}" "${LATEST_RELEASE:?}"
 
 context=$(mktemp -d)
 trap 'rm -r "$context"' EXIT
@@ -34,8 +34,18 @@ build_drystream() {
   local ours=(--file cluster/Dockerfile --ignorefile cluster/Dockerfile.dockerignore --build-arg DEVICE=cpu)
   build "${ours[@]}" --from localhost/base --target dependencies --tag localhost/dependencies .
   build "${ours[@]}" --from localhost/base --tag localhost/drystream:now .
-  # To KubeRay, another tag is another image.
-  buildah tag localhost/drystream:now localhost/drystream:before
+}
+
+# Its source, on today's dependencies.
+build_latest_release() {
+  git archive --prefix release/ "$LATEST_RELEASE" | tar -x -C "$context"
+  build --tag localhost/drystream:before --file - "$context/release" <<EOF
+FROM localhost/dependencies
+COPY . /release
+RUN uv pip install --system --no-cache --compile-bytecode --no-deps /release && useradd --create-home --uid 1000 drystream
+USER 1000
+WORKDIR /home/drystream
+EOF
 }
 
 build_operator() {
@@ -78,6 +88,7 @@ export_dependencies() {
 
 buildah inspect --type image localhost/base >/dev/null 2>&1 || build_base
 build_drystream
+build_latest_release
 build_operator
 build_redis
 build_pause

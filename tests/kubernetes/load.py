@@ -10,7 +10,8 @@ import httpx
 from harness.servers.server import sse_events
 from harness.tiny_models import models
 
-KEY = {"x-api-key": "the-key"}
+KEY = {}
+"""The header with the key that the chart has generated. `Release` keeps it current."""
 _LETTERS = [
     models.sentencepiece_tokenizer().token_to_id(letter)
     for letter in "abcdefghijklmnopqrstuvwxyz"
@@ -59,7 +60,7 @@ def read_stream(client, model=None):
     reply = Reply()
     try:
         with client.stream(
-            "POST", "/v1/completions", json=_BODY | {"model": model}
+            "POST", "/v1/completions", json=_BODY | {"model": model}, headers=KEY
         ) as response:
             if response.is_error:
                 raise ValueError(f"{response.status_code}: {response.read().decode()}")
@@ -97,7 +98,7 @@ class Load:
         ]
 
     def _ask(self, url, model):
-        with httpx.Client(base_url=url, headers=KEY, timeout=300) as client:
+        with httpx.Client(base_url=url, timeout=300) as client:
             while not self._stopping.is_set():
                 reply = read_stream(client, model)
                 self.replies.append(reply)

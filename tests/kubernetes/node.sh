@@ -4,16 +4,22 @@
 #   node.sh install | up | run COMMAND... | down
 #
 # The node has its own network, mount, PID and cgroup namespaces, and no route out. It must stay so, because its kubelet
-# takes anonymous calls. It changes no setting of the machine.
+# takes anonymous calls. It changes no setting of the machine. With K8S_FAMILY=IPv6, the cluster has no IPv4.
 set -euo pipefail
 
 SELF=$(realpath "$0")
 FOLDER=${K8S_DIR:?}
 STATE=$FOLDER/state
 NAME=drystream-node
-ADDRESS=10.244.0.1
+FAMILY=${K8S_FAMILY:-IPv4}
+if [ "$FAMILY" = IPv6 ]; then
+  ADDRESS=fd00:244::1 HOST=[fd00:244::1] PODS=fd00:244::/64 SERVICES=fd00:96::/112 API=fd00:96::1
+else
+  ADDRESS=10.244.0.1 HOST=10.244.0.1 PODS=10.244.0.0/24 SERVICES=10.96.0.0/24 API=10.96.0.1
+fi
+KUBE_ROUTER=v2.1.0 # It enforces the NetworkPolicy.
 CGROUPS=$(awk '$3 ~ /^cgroup2?$/ {print $2}' /proc/mounts)
-export PATH=$STATE/bin:$FOLDER/env/bin:$FOLDER/root/usr/bin:$FOLDER/root/usr/sbin:$PATH
+export PATH=$STATE/bin:$FOLDER/kube-router-$KUBE_ROUTER:$FOLDER/env/bin:$FOLDER/root/usr/bin:$FOLDER/root/usr/sbin:$PATH
 export KUBECONFIG=$STATE/kubeconfig KUBECACHEDIR=$STATE/kubecache HELM_CACHE_HOME=$STATE/helm HELM_CONFIG_HOME=$STATE/helm
 
 await() {
@@ -28,8 +34,10 @@ await() {
 run() { exec nsenter --target "$(cat "$STATE/init.pid")" --mount --net --pid --uts --ipc --cgroup --wd="$PWD" "$@"; }
 
 install() {
-  command -v buildah debootstrap iptables-nft ip | awk 'END {exit NR < 4}' ||
-    { apt-get update -qq && apt-get install -qqy buildah debootstrap iptables iproute2; }
+  command -v buildah debootstrap iptables-nft ip ipset | awk 'END {exit NR < 5}' ||
+    { apt-get update -qq && apt-get install -qqy buildah debootstrap iptables iproute2 ipset; }
+  [ -x "$FOLDER/kube-router-$KUBE_ROUTER/kube-router" ] || CGO_ENABLED=0 GOBIN=$FOLDER/kube-router-$KUBE_ROUTER \
+    go install "github.com/cloudnativelabs/kube-router/v2/cmd/kube-router@$KUBE_ROUTER"
   [ -x "$FOLDER/env/bin/kubelet" ] || micromamba create --quiet --yes --prefix "$FOLDER/env" --channel conda-forge \
     kubernetes-{server,node,client}=1.34.3 kubernetes-helm=4.2 etcd coredns runc
   [ ! -x "$FOLDER/root/usr/bin/containerd" ] || return 0
@@ -60,17 +68,19 @@ make_mounts() {
 
 make_network() {
   for name in ip{,6}tables{,-save,-restore}; do ln -s "$(command -v xtables-nft-multi)" "bin/$name"; done
+  # All are this namespace's own.
+  sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 net.ipv6.conf.default.accept_dad=0 \
+    net.bridge.bridge-nf-call-ip{,6}tables=1
   ip link set lo up
   ip link add cni0 address 02:00:00:00:00:01 type bridge
-  ip address add $ADDRESS/24 dev cni0
+  ip address add "$ADDRESS/${PODS#*/}" dev cni0
   ip link set cni0 up
-  ip route add 10.96.0.0/24 dev cni0
-  sysctl -qw net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1 # Both are this namespace's own.
+  ip route add $SERVICES dev cni0
 }
 
 make_credentials() {
   openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=kubernetes -keyout key.pem -out cert.pem \
-    -addext "subjectAltName=IP:$ADDRESS,IP:10.96.0.1,DNS:kubernetes.default,DNS:kubernetes.default.svc" 2>/dev/null
+    -addext "subjectAltName=IP:$ADDRESS,IP:$API,DNS:kubernetes.default,DNS:kubernetes.default.svc" 2>/dev/null
   local token
   token=$(openssl rand -hex 16)
   echo "$token,admin,admin,system:masters" >tokens.csv
@@ -80,7 +90,7 @@ kind: Config
 current-context: node
 contexts: [{name: node, context: {cluster: node, user: admin}}]
 users: [{name: admin, user: {token: "$token"}}]
-clusters: [{name: node, cluster: {server: "https://$ADDRESS:6443", certificate-authority: $STATE/cert.pem}}]
+clusters: [{name: node, cluster: {server: "https://$HOST:6443", certificate-authority: $STATE/cert.pem}}]
 EOF
   chmod 600 kubeconfig tokens.csv
 }
@@ -102,13 +112,13 @@ EOF
   cat >cni/10.conflist <<EOF
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{
   "type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true,
-  "ipam": {"type": "host-local", "subnet": "10.244.0.0/24", "routes": [{"dst": "10.96.0.0/24"}]}
+  "ipam": {"type": "host-local", "subnet": "$PODS", "routes": [{"dst": "$SERVICES"}]}
 }]}
 EOF
   cat >kubelet.yaml <<EOF
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
-address: $ADDRESS
+address: "$ADDRESS"
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
@@ -119,7 +129,7 @@ oomScoreAdj: 0
 maxOpenFiles: $(ulimit -Hn)
 evictionHard: {memory.available: "0%", nodefs.available: "0%", imagefs.available: "0%"}
 imageGCHighThresholdPercent: 100
-clusterDNS: [$ADDRESS]
+clusterDNS: ["$ADDRESS"]
 clusterDomain: cluster.local
 resolvConf: ""
 EOF
@@ -151,7 +161,7 @@ node() {
     --cert-dir "$STATE" --tls-cert-file cert.pem --tls-private-key-file key.pem --token-auth-file tokens.csv \
     --authorization-mode RBAC --service-account-issuer https://kubernetes.default.svc \
     --service-account-key-file key.pem --service-account-signing-key-file key.pem \
-    --service-cluster-ip-range 10.96.0.0/24 --kubelet-preferred-address-types InternalIP
+    --service-cluster-ip-range $SERVICES --kubelet-preferred-address-types InternalIP
   await kubectl get --raw /readyz
   start kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 --root-ca-file cert.pem \
     --service-account-private-key-file key.pem --flex-volume-plugin-dir "$STATE/flex"
@@ -159,8 +169,11 @@ node() {
   start kubelet --kubeconfig kubeconfig --config kubelet.yaml --root-dir "$STATE/kubelet" --node-ip $ADDRESS \
     --volume-plugin-dir "$STATE/flex"
   await kubectl get node node
-  start kube-proxy --kubeconfig kubeconfig --cluster-cidr 10.244.0.0/24 --oom-score-adj 0 --conntrack-max-per-core 0 \
+  start kube-proxy --kubeconfig kubeconfig --cluster-cidr $PODS --oom-score-adj 0 --conntrack-max-per-core 0 \
     --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
+  start kube-router --kubeconfig kubeconfig --run-router=false --run-service-proxy=false --enable-cni=false \
+    --hostname-override node --service-cluster-ip-range $SERVICES --health-port 0 \
+    --enable-ipv4=false --enable-ipv6=false "--enable-${FAMILY,,}=true"
   start coredns -conf Corefile
   wait
 }
@@ -173,7 +186,7 @@ up() {
   echo "${K8S_MEMORY:-18G}" >/sys/fs/cgroup/memory/$NAME/memory.limit_in_bytes
   (
     for cgroup in $CGROUPS; do echo $BASHPID >"$cgroup/$NAME/cgroup.procs"; done
-    exec env -i PATH="$PATH" HOME="$STATE" K8S_DIR="$FOLDER" ip netns exec $NAME \
+    exec env -i PATH="$PATH" HOME="$STATE" K8S_DIR="$FOLDER" K8S_FAMILY="$FAMILY" ip netns exec $NAME \
       unshare --mount --propagation private --pid --fork --kill-child --mount-proc --uts --ipc --cgroup "$SELF" node
   ) </dev/null >"$STATE/node.log" 2>&1 &
   await pgrep -P $!

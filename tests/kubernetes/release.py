@@ -1,6 +1,8 @@
 """One Helm release, as its operator sees it through helm and kubectl."""
 
 import json
+import os
+from base64 import b64decode
 from contextlib import suppress
 
 import httpx
@@ -14,10 +16,10 @@ NAME = "demo-drystream"
 _NOT_OURS = {
     "configmap/kube-root-ca.crt",
     "serviceaccount/default",
-    "secret/api-key",
     "secret/ray-token",
     "secret/redis",
 }
+FAMILY = os.environ.get("K8S_FAMILY", "IPv4")
 VALUES = chart.ROOT / "tests/kubernetes/values.yaml"
 
 
@@ -39,6 +41,10 @@ def names(objects):
     return {each["metadata"]["name"] for each in objects}
 
 
+def url_of(host, port):
+    return str(httpx.URL(scheme="http", host=host, port=port))
+
+
 def wait_for(condition, seconds=600):
     return eventually(condition, seconds, pause=2)
 
@@ -48,13 +54,19 @@ class Release:
         self.volume = volume
 
     def helm(self, *arguments, **options):
-        return chart.run("helm", "--namespace", NAMESPACE, *arguments, **options)
+        result = chart.run("helm", "--namespace", NAMESPACE, *arguments, **options)
+        for secret in get("secrets")["items"]:
+            if secret["metadata"]["name"] == f"{NAME}-api-key":
+                KEY["x-api-key"] = b64decode(secret["data"]["api-key"]).decode()
+        return result
 
     def must(self, *arguments, **options):
         return _succeed(self.helm(*arguments, **options))
 
     def install(self, folder=chart.CHART, **values):
         values["cacheVolume"] = {"hostPath": {"path": str(self.volume)}}
+        if FAMILY == "IPv6":
+            values["ipFamily"] = FAMILY
         return self.must(
             "install",
             "demo",
@@ -73,11 +85,11 @@ class Release:
     def upgrade(self, *flags, **values):
         return _succeed(self.try_upgrade(*flags, **values))
 
-    def uninstall(self):
+    def uninstall(self, kept=frozenset()):
         self.must("uninstall", "demo")
         # This is far less than a worker would wait for a replacement.
         wait_for(lambda: not self.pods(), 150)
-        wait_for(lambda: everything() == _NOT_OURS, 90)
+        wait_for(lambda: everything() == _NOT_OURS | kept, 90)
 
     @property
     def status(self):
@@ -94,13 +106,26 @@ class Release:
 
     @property
     def url(self):
-        return f"http://{get('service', f'{NAME}-serve-svc')['spec']['clusterIP']}:8000"
+        return url_of(get("service", f"{NAME}-serve-svc")["spec"]["clusterIP"], 8000)
+
+    def endpoints(self, with_port=True):
+        """The Service's pods. It sends clients only to those that have its port."""
+        selector = f"kubernetes.io/service-name={NAME}-serve-svc"
+        return {
+            endpoint["targetRef"]["name"]
+            for each in get("endpointslices", "--selector", selector)["items"]
+            if bool(each["ports"]) == with_port
+            for endpoint in each["endpoints"]
+        }
+
+    def text_at(self, route):
+        return httpx.get(self.url + route, headers=KEY, timeout=60).text
 
     def ask(self, route):
-        return httpx.get(self.url + route, headers=KEY, timeout=60).json()
+        return json.loads(self.text_at(route))
 
     def text_of(self, model):
-        with httpx.Client(base_url=self.url, headers=KEY, timeout=300) as client:
+        with httpx.Client(base_url=self.url, timeout=300) as client:
             return read_stream(client, model).text
 
     def pods(self, role="head,cpu,gpu", cluster=None):
@@ -115,7 +140,7 @@ class Release:
 
     def replicas(self, deployment, application="drystream"):
         """The address of each running replica's pod, by the replica's ID."""
-        url = f"http://{self.head()['status']['podIP']}:8265/api/serve/applications/"
+        url = url_of(self.head()["status"]["podIP"], 8265) + "/api/serve/applications/"
         # A new head is ready a few seconds before its dashboard listens.
         with httpx.Client(
             transport=httpx.HTTPTransport(retries=7), timeout=60

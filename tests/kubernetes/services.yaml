@@ -11,7 +11,10 @@ subjects: [{kind: ServiceAccount, name: kuberay-operator, namespace: default}]
 ---
 apiVersion: v1
 kind: Pod
-metadata: {name: kuberay-operator, namespace: default}
+metadata:
+  name: kuberay-operator
+  namespace: default
+  labels: {app.kubernetes.io/component: kuberay-operator}
 spec:
   serviceAccountName: kuberay-operator
   containers:
@@ -39,11 +42,6 @@ apiVersion: v1
 kind: Secret
 metadata: {name: redis, namespace: llm}
 stringData: {password: the-password}
----
-apiVersion: v1
-kind: Secret
-metadata: {name: api-key, namespace: llm}
-stringData: {api-key: the-key}
 ---
 apiVersion: v1
 kind: Secret

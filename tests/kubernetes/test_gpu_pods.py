@@ -4,10 +4,13 @@ No model can load on them.
 """
 
 import json
+from contextlib import suppress
 
+import httpx
 import pytest
 
-from tests.kubernetes.release import get, kubectl, wait_for
+from tests.kubernetes.load import KEY
+from tests.kubernetes.release import get, kubectl, names, wait_for
 
 pytestmark = pytest.mark.timeout(1200)
 
@@ -35,7 +38,7 @@ def gpu_node():
     )
     kubectl("label", "--overwrite", "node", "node", "pool=on-demand")
     yield
-    kubectl("taint", "node", "node", f"{GPU}-")
+    kubectl("patch", "node", "node", "--patch", json.dumps({"spec": {"taints": None}}))
 
 
 def pod_of_group(release, group):
@@ -54,6 +57,44 @@ def waits_for_head(pod):
         "running" in each["state"]
         for each in pod["status"].get("initContainerStatuses", [])
     )
+
+
+def test_a_model_gets_its_type_of_gpu_in_pods_that_take_no_clients(
+    release, step, gpu_node
+):
+    model = {
+        "gpu_type": "H100",
+        "tensor_parallel_size": 2,
+        "pipeline_parallel_size": 2,
+        "scaling": {"model": {"min_replicas": 0}},
+    }
+    groups = {
+        "gpu": SMALL | {"gpuType": "L4", "priority": 1},
+        "large": SMALL | {"gpuType": "H100"},
+    }
+    release.install(
+        gpus=1,
+        config={"models": {"a": model}},
+        gpuWorkers=groups,
+        handover={"warmUp": False},
+    )
+    release.wait_until_ready()
+
+    def gpu_pods():
+        pods = release.pods("gpu")
+        return all("podIP" in pod["status"] for pod in pods) and pods[1:] and pods
+
+    with step("GPU pods: the model's type, and one for each pipeline stage"):
+        with suppress(httpx.ReadTimeout):
+            body = {"prompt": "Hello"}
+            httpx.post(f"{release.url}/completion", json=body, headers=KEY, timeout=45)
+        pods = wait_for(gpu_pods)
+    assert [pod["metadata"]["labels"]["ray.io/group"] for pod in pods] == [
+        "large-x2"
+    ] * 2
+    wait_for(lambda: names(pods) <= release.endpoints(with_port=False), 30)
+    assert release.endpoints() == names(release.pods("head,cpu"))
+    release.uninstall()
 
 
 def test_spot_comes_first_and_a_second_group_is_scheduled(release, step, gpu_node):

@@ -1,29 +1,26 @@
-"""An upgrade to a new chart and image, as the manual gives it, and a rollback."""
+"""An upgrade from the latest release, as the manual gives it, and a rollback."""
 
-import shutil
+import os
+import subprocess
 
+import httpx
 import pytest
-import yaml
 
-from harness.servers import chart
+from harness.data import ROOT
 from tests.kubernetes.load import Load
 
 pytestmark = pytest.mark.timeout(1200)
 
-BLOCKED_DRAIN = "can wait for ever on a CPU worker"
+
+def released_chart(folder):
+    archive = ["git", "archive", os.environ["LATEST_RELEASE"], "helm"]
+    files = subprocess.check_output(archive, cwd=ROOT)
+    subprocess.run(["tar", "--extract", "--directory", folder], input=files, check=True)
+    return folder / "helm/drystream"
 
 
-def earlier_chart(parent):
-    """This chart with another version, and a default that shows in its notes."""
-    folder = shutil.copytree(chart.CHART, parent / "drystream")
-    changes = {
-        "Chart.yaml": {"version": "0.0.0", "appVersion": "0.0.0"},
-        "values.yaml": {"disruptionBudget": {"enabled": True, "minAvailable": 1}},
-    }
-    for name, change in changes.items():
-        file = folder / name
-        file.write_text(yaml.safe_dump(yaml.safe_load(file.read_text()) | change))
-    return folder
+def is_open(release):
+    return httpx.get(f"{release.url}/props").is_success
 
 
 def image_tag(release):
@@ -31,17 +28,19 @@ def image_tag(release):
 
 
 def test_upgrade_rollback_and_uninstall(release, step, texts, tmp_path):
-    notes = release.install(earlier_chart(tmp_path), image={"tag": "before"})
+    release.install(released_chart(tmp_path), image={"tag": "before"})
     release.wait_until_ready()
-    assert BLOCKED_DRAIN in notes
+    assert is_open(release)
 
     cluster = release.cluster
     with step("Upgrading the chart and the image", Load(release.url), [texts["a"]]):
-        notes = release.upgrade(reuse="--reset-then-reuse-values", image={"tag": "now"})
+        release.upgrade(
+            "--force-conflicts", reuse="--reset-then-reuse-values", image={"tag": "now"}
+        )
         release.wait_for_switch(cluster)
         release.wait_until_gone(cluster)
     assert image_tag(release) == "now"
-    assert BLOCKED_DRAIN not in notes, "the new chart's defaults apply"
+    assert not is_open(release), "the new chart's defaults apply"
     assert release.ask("/replicas") == {"/cache/a": 1}, "the operator's values stay"
 
     cluster = release.cluster

@@ -5,10 +5,20 @@ Each test goes on from where the one before it ended.
 
 import json
 
+import httpx
 import pytest
 
 from tests.kubernetes.load import Load
-from tests.kubernetes.release import NAME, evict, get, kubectl, names, wait_for
+from tests.kubernetes.release import (
+    FAMILY,
+    NAME,
+    evict,
+    get,
+    kubectl,
+    names,
+    url_of,
+    wait_for,
+)
 
 pytestmark = pytest.mark.timeout(1200)
 
@@ -17,13 +27,53 @@ def scaling(**model):
     return {"scaling": {"model": model}}
 
 
-def test_install(release, step, alerts):
+A_COMPANYS_PODS = {
+    "serviceAccount": {"annotations": {"example.com/role": "reader"}},
+    "podLabels": {"team": "ml"},
+    "envFrom": [{"secretRef": {"name": "redis"}, "prefix": "OURS_"}],
+    "extraVolumes": [{"name": "scratch", "emptyDir": {}}],
+    "extraVolumeMounts": [{"name": "scratch", "mountPath": "/scratch"}],
+    "topologySpreadConstraints": [
+        {
+            "maxSkew": 1,
+            "topologyKey": "kubernetes.io/hostname",
+            "whenUnsatisfiable": "DoNotSchedule",
+        }
+    ],
+}
+
+
+def test_install(release, step):
     with step("Install, and `helm test`"):
-        notes = release.install(cpuWorkers={"idleTimeoutSeconds": 10})
+        notes = release.install(
+            cpuWorkers={"idleTimeoutSeconds": 10},
+            config={"engine_env": {"OF_THE_MODEL": "${OURS_password}!"}},
+            **A_COMPANYS_PODS,
+        )
         release.wait_until_ready()
         assert "POD LOGS" in release.must("test", "demo", "--logs")
+    assert httpx.get(f"{release.url}/props").status_code == 401
+    assert "vllm:prompt_tokens_total" in release.text_at("/metrics")
+    script = "ls -d /scratch; grep -ahzs ^OF_THE_MODEL= /proc/*/environ; true"
+    found = kubectl("exec", release.pod_of("model"), "--", "sh", "-c", script)
+    assert "/scratch" in found
+    assert "OF_THE_MODEL=the-password!" in found
     assert "A drain of the head's node waits for ever" in notes
     assert not evict(release.head()["metadata"]["name"])
+
+
+def test_a_pod_of_another_namespace_reaches_only_the_api(release):
+    head = release.head()["status"]["podIP"]
+
+    def is_open(port):
+        script = f"timeout 3 bash -c ': </dev/tcp/{head}/{port}' && echo open; true"
+        return kubectl("exec", "redis", "--", "sh", "-c", script, namespace="default")
+
+    assert [port for port in (6379, 8000, 8080, 8265) if is_open(port)] == [8000]
+
+
+@pytest.mark.skipif(FAMILY == "IPv6", reason="Ray's metrics port has no IPv6")
+def test_prometheus_scrapes_the_pods(release, alerts):
     assert alerts() == {"DrystreamDown"}, "nothing has been scraped yet"
     wait_for(lambda: not alerts())
 
@@ -80,9 +130,8 @@ def test_deleting_and_evicting_workers(release, step, texts):
         assert evict(pod)
         wait_for_replacement(pod)
 
-    # A connection ends with its pod, so these go through another, as they do with
-    # cpuService and GPU workers.
-    load = Load(f"http://{release.head()['status']['podIP']}:8000")
+    # A connection ends with its pod, so these go through another, as they do with GPUs.
+    load = Load(url_of(release.head()["status"]["podIP"], 8000))
     pod, replicas = release.pod_of("model"), release.replicas("model")
     with step("Killing the model's only pod", load, [texts["a"]]):
         kubectl("delete", "pod", pod, "--grace-period=1")
@@ -143,7 +192,7 @@ def test_a_busy_service_keeps_its_size_in_a_new_cluster(release, step, texts):
         [texts["b"]],
     ):
         notes = release.upgrade(
-            config={"models": {"b": {"model": "/cache/b"}}, "default_model": "b"}
+            config={"models": {"b": {"model": "/cache/b"}}}
             | scaling(downscale_delay_s=90),
             redis={"address": "redis.default.svc:6379"},
             secrets={"redisPassword": {"name": "redis"}},
@@ -166,6 +215,7 @@ def test_a_second_model_joins_the_running_cluster(release, step, texts):
         )
         wait_for(lambda: release.ask("/replicas") == {"a": 1, "b": 2})
         assert release.text_of("a") == texts["a"]
+        assert release.text_of(None) == texts["b"], "the default model stays"
     assert (release.cluster, release.replicas("model", "drystream-b")) == (
         cluster,
         replicas,
@@ -234,8 +284,10 @@ def test_scaling_back_to_zero(release, step, texts):
 
 
 def test_uninstall(release, step):
+    for_redis = {f"secret/{NAME}-api-key", f"serviceaccount/{NAME}"}
     with step("Uninstall, until nothing is left"):
-        release.uninstall()
+        release.uninstall(kept=for_redis)
+    kubectl("delete", *for_redis)
     stored = kubectl(
         "exec",
         "redis",

@@ -1,4 +1,4 @@
-# A release small enough for two of its clusters to fit on two cores.
+# A release small enough for two of its clusters to fit on two cores. The latest release's chart takes these too.
 image: {repository: localhost/drystream, tag: now}
 
 config:
@@ -12,7 +12,6 @@ config:
     model: {max_replicas: 1}
 
 secrets:
-  apiKey: {name: api-key}
   rayToken: {name: ray-token}
 
 env:

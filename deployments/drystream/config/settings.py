@@ -105,13 +105,13 @@ class EngineConfig(BaseModel):
     model: str = Field(
         "HuggingFaceTB/SmolLM2-135M-Instruct",
         min_length=1,
-        description="Hub name or folder.",
+        description="Hub name, folder, or s3:// or gs:// URL.",
     )
     revision: str | None = Field(
         None, description="Branch, tag or commit of the model."
     )
     tokenizer: str | None = Field(
-        None, description="Hub name or folder of the tokenizer and chat template."
+        None, description="Hub name, folder or URL of the tokenizer and chat template."
     )
     tokenizer_revision: str | None = Field(
         None, description="Branch, tag or commit of that tokenizer."
@@ -352,7 +352,7 @@ class Limits(BaseModel):
     max_logit_bias: Count = Field(4096, description="Tokens in logit_bias.")
     max_choices: Positive = Field(64, description="n times the number of prompts.")
     max_prompt_logprobs: Count = Field(
-        2**20, description="Log-probabilities that echo returns for the prompts."
+        2**20, description="Log-probabilities that a reply has for its prompts."
     )
     max_reply_logprobs: Count = Field(
         2**21, description="Log-probabilities in a reply that has to be held whole."
@@ -418,7 +418,7 @@ class RequestDefaults(Sampling):
 class AdapterConfig(RequestDefaults):
     path: str = Field(
         min_length=1,
-        description="Hub name or folder of a LoRA adapter in PEFT's format.",
+        description="Hub name, folder or URL of a LoRA adapter in PEFT's format.",
     )
     revision: str | None = Field(None, description="Its branch, tag or commit.")
     base: str | None = Field(

@@ -237,6 +237,34 @@ INTERNALS = [
         "vllm.v1.metrics.stats:RequestStateStats.scheduled_ts",
     ),
     *uses(
+        "model/telemetry.py",
+        "adds vLLM's own Prometheus logger beside Ray's",
+        f"{ENGINE}.logger_manager",
+        "vllm.v1.metrics.loggers:StatLoggerManager.stat_loggers",
+        "vllm.v1.metrics.loggers:StatLoggerManager.engine_indexes",
+        "vllm.v1.metrics.loggers:PrometheusStatLogger(vllm_config, engine_indexes=...)",
+        "vllm.v1.metrics.loggers:PrometheusStatLogger.log_engine_initialized(self)",
+        "vllm.v1.metrics.loggers:PrometheusStatLogger.record"
+        "(self, scheduler_stats, iteration_stats, mm_cache_stats=..., engine_idx=...)",
+        on="_vllm loggers _logger",
+    ),
+    *uses(
+        "model/telemetry.py",
+        "counts an aborted request, and times a request for its span",
+        "vllm.v1.engine:FinishReason",
+        "vllm.v1.engine.output_processor:OutputProcessor.request_states",
+        "vllm.v1.engine.output_processor:RequestState.stats",
+        "vllm.v1.engine.output_processor:RequestState.prompt_len",
+        "vllm.v1.engine.output_processor:RequestState.max_tokens_param",
+        "vllm.v1.engine.output_processor:RequestState.num_cached_tokens",
+        "vllm.v1.metrics.stats:IterationStats.update_from_finished_request"
+        "(self, finish_reason, request_id, num_prompt_tokens, max_tokens_param, "
+        "req_stats, num_cached_tokens=...)",
+        "vllm.v1.metrics.stats:RequestStateStats.first_token_ts",
+        "vllm.v1.metrics.stats:RequestStateStats.first_token_latency",
+        on="output_processor state step stats",
+    ),
+    *uses(
         "model/logprobs.py",
         "takes the logprobs out of each output, and drops vLLM's own copy",
         f"{COLLECTOR}.put(self, output)",
@@ -342,6 +370,7 @@ COPIED_NUMBERS = {
 
 # vLLM would ignore one of these in silence, if it had dropped or renamed it.
 VARIABLES = {
+    "VLLM_API_KEY",
     "VLLM_ALLOW_LONG_MAX_MODEL_LEN",
     "VLLM_CPU_KVCACHE_SPACE",
     "VLLM_ENABLE_V1_MULTIPROCESSING",
@@ -362,6 +391,7 @@ ARGUMENTS = {
     "gpu_memory_utilization",
     "hf_overrides",
     "kv_cache_memory_bytes",
+    "model_weights",
     "config_format",
     "convert",
     "language_model_only",

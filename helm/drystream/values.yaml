@@ -79,6 +79,8 @@ serviceAccount:
   create: true
   name: ""
   annotations: {}
+  # Whether workers get the account's token. The head always does, and KubeRay lets its account change the cluster.
+  automount: false
 podLabels: {}
 podAnnotations: {}
 priorityClassName: ""

@@ -191,13 +191,16 @@ def helm(kubectl, request):
     return upgrade
 
 
-def test_a_generated_key_lasts_until_another_is_given(helm):
-    key = helm()["Secret"]["data"]
+def test_a_generated_key_lasts_until_another_is_given(helm, kubectl):
+    secret = helm()["Secret"]
+    key = secret["data"]
     assert key != chart.render()["Secret"]["data"]
     assert helm(restart=1)["Secret"]["data"] == key
     named = {"api_keys": {"ann": {"sha256": "a" * 64}}}
     assert helm(config=named)["Secret"]["data"] == key
     assert "Secret" not in helm(secrets={"apiKey": {"name": "ours"}})
+    assert kubectl("get", "secret", secret["metadata"]["name"]).returncode == 0
+    assert "Secret" not in helm(secrets={"apiKey": {"name": ""}}), "it stays retired"
 
 
 def test_adding_a_model_leaves_the_default(helm):

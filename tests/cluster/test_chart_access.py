@@ -127,6 +127,27 @@ def test_a_groups_settings_lie_over_those_for_all_pods():
         assert scratch == own["extraVolumeMounts"]
 
 
+def test_a_variable_stays_after_those_that_it_refers_to():
+    def entries(**values):
+        return [{"name": name, "value": value} for name, value in values.items()]
+
+    shared = entries(DISK="/a", HF_HOME="$(DISK)/hub")
+    head, _ = ray_pods(chart.render(env=shared, head={"env": entries(DISK="/b")}))
+    expected = entries(DISK="/b", HF_HOME="$(DISK)/hub")
+    assert head["spec"]["containers"][0]["env"][-2:] == expected
+
+
+def test_a_groups_empty_key_is_unset():
+    empty = dict.fromkeys([*settings("all"), "serviceAccount"])
+    values = settings("all") | {"gpus": 1, "secrets": {"apiKey": {"name": "key"}}}
+    groups = {
+        "head": empty,
+        "cpuWorkers": empty,
+        "gpuWorkers": {"gpu": empty | {"resources": None}},
+    }
+    assert chart.render(**values, **groups) == chart.render(**values)
+
+
 def test_the_labels_that_the_chart_selects_by_cannot_be_changed():
     for pod in ray_pods(chart.render(podLabels={"drystream/release": "other"})):
         assert pod["metadata"]["labels"]["drystream/release"] == "demo"
@@ -157,7 +178,7 @@ ROLE = {"annotations": {"example.com/role": "reader"}}
             {
                 "serviceAccount": {"create": False},
                 "cpuWorkers": {"serviceAccount": {"name": "ours"}},
-                "gpuWorkers": {"gpu": {"serviceAccount": ROLE}},
+                "gpuWorkers": {"gpu": {"serviceAccount": ROLE | {"automount": True}}},
             },
             ["default", "default", "default", "ours", "-gpu"],
             ["-gpu"],
@@ -171,7 +192,7 @@ def test_each_pod_has_an_account_that_exists_when_it_starts(values, used, create
     pods = [pod["spec"] for pod in all_pods(chart.render(gpus=1, **values))]
     assert [suffix(pod.get("serviceAccountName", "default")) for pod in pods] == used
     with_token = [pod["automountServiceAccountToken"] for pod in pods]
-    assert with_token == [False, False, True, False, False]
+    assert with_token == [False, False, True, False, "gpuWorkers" in values]
 
     manifests = yaml.safe_load_all(chart.template(gpus=1, **values).stdout)
     accounts = [

@@ -89,6 +89,13 @@ def test_a_pod_grows_with_its_gpus():
     ]
 
 
+def test_values_that_are_reused_from_an_older_chart_still_give_requests():
+    assert requests(groups(gpus=2, resourcesPerGpu=None)["gpu"]) == {
+        "cpu": "8",
+        "memory": "64Gi",
+    }
+
+
 @pytest.mark.parametrize(
     ("values", "with_storage"),
     [
@@ -122,6 +129,18 @@ TYPES = {
         ({"gpus": 4, "config": {"pipeline_parallel_size": 2}, "gpuWorkers": TYPES}, 4),
         ({"gpus": 4, "config": {"gpu_type": "L4"}, "gpuWorkers": TYPES}, 1),
         ({"gpus": 1, "config": {"models": {"a": {"tensor_parallel_size": 4}}}}, 4),
+        (
+            {
+                "gpus": 2,
+                "config": {
+                    "models": {
+                        "a": {"tensor_parallel_size": 4},
+                        "b": {"pipeline_parallel_size": 2},
+                    }
+                },
+            },
+            2,
+        ),
     ],
 )
 def test_a_replicas_gpus_stay_together_if_a_pod_can_hold_them(values, together):

@@ -19,6 +19,7 @@ _NOT_OURS = {
     "secret/ray-token",
     "secret/redis",
 }
+_KEPT = {f"secret/{NAME}-api-key", f"serviceaccount/{NAME}"}
 FAMILY = os.environ.get("K8S_FAMILY", "IPv4")
 VALUES = chart.ROOT / "tests/kubernetes/values.yaml"
 
@@ -85,11 +86,12 @@ class Release:
     def upgrade(self, *flags, **values):
         return _succeed(self.try_upgrade(*flags, **values))
 
-    def uninstall(self, kept=frozenset()):
+    def uninstall(self):
         self.must("uninstall", "demo")
         # This is far less than a worker would wait for a replacement.
         wait_for(lambda: not self.pods(), 150)
-        wait_for(lambda: everything() == _NOT_OURS | kept, 90)
+        wait_for(lambda: everything() == _NOT_OURS | _KEPT, 90)
+        kubectl("delete", *_KEPT)
 
     @property
     def status(self):

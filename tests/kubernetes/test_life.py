@@ -284,10 +284,8 @@ def test_scaling_back_to_zero(release, step, texts):
 
 
 def test_uninstall(release, step):
-    for_redis = {f"secret/{NAME}-api-key", f"serviceaccount/{NAME}"}
-    with step("Uninstall, until nothing is left"):
-        release.uninstall(kept=for_redis)
-    kubectl("delete", *for_redis)
+    with step("Uninstall, until the cluster has gone"):
+        release.uninstall()
     stored = kubectl(
         "exec",
         "redis",

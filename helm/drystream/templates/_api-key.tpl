@@ -2,15 +2,9 @@
 {{- printf "%s-api-key" (include "drystream.name" .) -}}
 {{- end }}
 
-{{/* The key that an earlier run of Helm generated, in base64. Without a cluster to look at, it is empty. */}}
-{{- define "drystream.generatedKey" -}}
-{{- lookup "v1" "Secret" .Release.Namespace (include "drystream.generatedKeyName" .) | dig "data" "api-key" "" -}}
-{{- end }}
-
 {{/* Where the API key comes from: secret, config, env, named, generated or nowhere. */}}
 {{- define "drystream.keySource" -}}
-{{- $variables := list -}}
-{{- range concat (.Values.env | default list) (.Values.cpuWorkers.env | default list) }}{{ $variables = append $variables .name }}{{ end -}}
+{{- $variables := concat (.Values.env | default list) (.Values.cpuWorkers.env | default list) | include "drystream.names" | fromJsonArray -}}
 {{- $generates := ne (toString .Values.secrets.apiKey.generate) "false" -}}
 {{- if .Values.secrets.apiKey.name -}}
 secret
@@ -18,7 +12,7 @@ secret
 config
 {{- else if has "DRYSTREAM_API_KEY" $variables -}}
 env
-{{- else if and $generates (include "drystream.generatedKey" .) -}}
+{{- else if and $generates (contains (include "drystream.generatedKeyName" . | quote) (include "drystream.running" .)) -}}
 {{/* Named keys that come later do not lock out its clients. */ -}}
 generated
 {{- else if kindIs "map" .Values.config.api_keys -}}

@@ -36,6 +36,7 @@ a new group comes last, so the sizes ascend, and the powers of two are there bef
     {{- range $name, $values := $divided -}}
       {{- $group := include "drystream.gpuGroup" (list $ $name $values $size) | fromJson -}}
       {{- $_ := set $group "name" (printf "%s-x%d" $name $size) -}}
+      {{- $_ := set $group "madeFor" $size -}}
       {{- if ne $size $usual }}{{ $_ := set $group "minReplicas" 0 }}{{ end -}}
       {{- $groups = append $groups $group -}}
     {{- end -}}
@@ -49,9 +50,11 @@ a new group comes last, so the sizes ascend, and the powers of two are there bef
 {{- $root := index . 0 -}}
 {{- $name := index . 1 -}}
 {{- $group := dict "name" $name "place" (printf "gpuWorkers.%s" $name) "role" "gpu" "minReplicas" 0 "maxReplicas" 16 -}}
-{{- $_ := set $group "resourcesPerGpu" ($root.Values.resourcesPerGpu | default dict | deepCopy) -}}
+{{- $_ := set $group "resourcesPerGpu" ($root.Values.resourcesPerGpu | default (dict "cpu" 4 "memory" "32Gi") | deepCopy) -}}
 {{- if not (include "drystream.cachesOnTheNode" $root) }}{{ $_ := unset $group.resourcesPerGpu "ephemeral-storage" }}{{ end -}}
-{{- include "drystream.overlay" (list $group (index . 2 | deepCopy)) -}}
+{{- $own := index . 2 | deepCopy -}}
+{{- include "drystream.dropNulls" $own -}}
+{{- include "drystream.overlay" (list $group $own) -}}
 {{- $limits := ($group.resources).limits | default dict -}}
 {{- include "drystream.dropNulls" $limits -}}
 {{- if not (hasKey $limits "nvidia.com/gpu") }}{{ $_ := set $limits "nvidia.com/gpu" (index . 3 | int) }}{{ end -}}

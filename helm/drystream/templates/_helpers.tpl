@@ -29,7 +29,7 @@ drystream/release: {{ .Release.Name | quote }}
 {{- printf "%s:%s" .Values.image.repository (.Values.image.tag | default (printf "%s-%s" .Chart.AppVersion $device)) -}}
 {{- end }}
 
-{{/* After a cluster is deleted, a Job with the head's account and variables removes its data from Redis. */}}
-{{- define "drystream.keptForRedis" -}}
-{{- ternary (dict "helm.sh/resource-policy" "keep") dict (not (empty (.Values.redis).address)) | toJson -}}
+{{/* The RayService as the release has it now. It is empty at an install, and without a cluster to look at. */}}
+{{- define "drystream.running" -}}
+{{- lookup "ray.io/v1" "RayService" .Release.Namespace (include "drystream.name" .) | dig "spec" dict | toJson -}}
 {{- end }}

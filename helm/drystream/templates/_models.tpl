@@ -82,8 +82,13 @@ drystream/ray_serve/placement.py does.
   {{- $defaults := (include "drystream.constants" . | fromJson).gpuDefaults -}}
   {{- $gpus := include "drystream.gpusOfReplica" $model | int -}}
   {{- if and (gt $gpus 1) (not ($root.Values.rayService.rayClusterConfig).workerGroupSpecs) -}}
-    {{- $groups := include "drystream.groupsOfType" (list (include "drystream.gpuGroups" $root | fromJsonArray) $model.gpu_type) | fromJsonArray -}}
-    {{- range list 1 ($model.tensor_parallel_size | default 1 | int) $gpus -}}
+    {{- $shards := $model.tensor_parallel_size | default 1 | int -}}
+    {{/* The sizes that are made for other models do not count, or adding a model would restart this one. */}}
+    {{- $groups := list -}}
+    {{- range include "drystream.groupsOfType" (list (include "drystream.gpuGroups" $root | fromJsonArray) $model.gpu_type) | fromJsonArray -}}
+      {{- if eq (.madeFor | default $shards | int) $shards }}{{ $groups = append $groups . }}{{ end -}}
+    {{- end -}}
+    {{- range list 1 $shards $gpus -}}
       {{- if le . (include "drystream.largestPod" $groups | int) }}{{ $_ := set $defaults "min_gpus_per_node" . }}{{ end -}}
     {{- end -}}
   {{- end -}}
@@ -94,7 +99,7 @@ drystream/ray_serve/placement.py does.
 {{/* Helm sorts the models. So that a new one does not become the default, that stays what the release has now. */}}
 {{- define "drystream.defaultModel" -}}
 {{- $models := include "drystream.models" . | fromJson -}}
-{{- $running := lookup "ray.io/v1" "RayService" .Release.Namespace (include "drystream.name" .) | dig "spec" "serveConfigV2" "" | fromYaml -}}
+{{- $running := include "drystream.running" . | fromJson | dig "serveConfigV2" "" | fromYaml -}}
 {{- $application := $running.applications | default list | first | default dict -}}
 {{- $live := ($application.deployments | default list | first | default dict).user_config | default dict -}}
 {{- $candidates := list $live.default_model $live.alias -}}

@@ -8,16 +8,18 @@ The settings for all pods lie under the group's own. Maps merge, and lists join.
 {{- $pod := .pod -}}
 {{- $container := first $pod.spec.containers -}}
 {{- $settings := pick $values "podLabels" "podAnnotations" "nodeSelector" "affinity" "priorityClassName" "runtimeClassName" | deepCopy -}}
-{{- include "drystream.overlay" (list $settings (deepCopy .group)) -}}
+{{- $own := deepCopy .group -}}
+{{- include "drystream.dropNulls" $own -}}
+{{- include "drystream.overlay" (list $settings $own) -}}
 {{- range $key := list "tolerations" "topologySpreadConstraints" "env" "envFrom" "extraVolumes" "extraVolumeMounts" -}}
-  {{- $_ := set $settings $key (concat (get $values $key | default list) (get $.group $key | default list) | deepCopy) -}}
+  {{- $_ := set $settings $key (concat (get $values $key | default list) (get $own $key | default list) | deepCopy) -}}
 {{- end -}}
 {{- range list $settings.nodeSelector $settings.affinity $settings.podLabels $settings.podAnnotations -}}
   {{- include "drystream.dropNulls" . -}}
 {{- end -}}
 
-{{- range $field, $own := dict "labels" $settings.podLabels "annotations" $settings.podAnnotations -}}
-  {{- $_ := set $pod.metadata $field (merge (get $pod.metadata $field | default dict) (include "drystream.texts" $own | fromJson)) -}}
+{{- range $field, $added := dict "labels" $settings.podLabels "annotations" $settings.podAnnotations -}}
+  {{- $_ := set $pod.metadata $field (merge (get $pod.metadata $field | default dict) (include "drystream.texts" $added | fromJson)) -}}
 {{- end -}}
 
 {{- $spec := pick $settings "nodeSelector" "affinity" "tolerations" "priorityClassName" "runtimeClassName" -}}
@@ -34,25 +36,39 @@ The settings for all pods lie under the group's own. Maps merge, and lists join.
 {{- $_ := set $pod.spec "enableServiceLinks" false -}}
 
 {{- $fields := dict "image" (include "drystream.image" .root) "imagePullPolicy" $values.image.pullPolicy "securityContext" $values.securityContext "envFrom" $settings.envFrom -}}
-{{- $_ := set $fields "env" (include "drystream.joined" (list "name" $container.env (include "drystream.env" .root | fromYamlArray) $settings.env) | fromJsonArray) -}}
+{{/* A variable can refer only to earlier ones, so the operator's keep their order, after those of ours that they leave. */}}
+{{- $variables := list -}}
+{{- range concat ($container.env | default list) (include "drystream.env" .root | fromYamlArray) -}}
+  {{- if not (include "drystream.names" $settings.env | fromJsonArray | has .name) }}{{ $variables = append $variables . }}{{ end -}}
+{{- end -}}
+{{- $_ := set $fields "env" (include "drystream.joined" (list "name" $variables $settings.env) | fromJsonArray) -}}
 {{- $_ := set $fields "volumeMounts" (include "drystream.joined" (list "mountPath" $container.volumeMounts $settings.extraVolumeMounts) | fromJsonArray) -}}
 {{- include "drystream.setUnlessEmpty" (list $container $fields) -}}
 {{- toJson $pod -}}
 {{- end }}
 
-{{/* Takes the fields that identify an entry, and then lists. Of two such entries the later stays, as Kubernetes refuses both. */}}
+{{/* Takes the fields that identify an entry, and then lists. An entry replaces an earlier one of its identity, in place. */}}
 {{- define "drystream.joined" -}}
 {{- $fields := first . | splitList " " -}}
-{{- $entries := list -}}
-{{- range rest . }}{{ $entries = concat $entries (. | default list) }}{{ end -}}
-{{- $seen := dict -}}
-{{- $kept := list -}}
-{{- range reverse $entries -}}
-  {{- $identity := pick . (first $fields) (last $fields) | toJson -}}
-  {{- if not (hasKey $seen $identity) }}{{ $kept = prepend $kept . }}{{ end -}}
-  {{- $_ := set $seen $identity true -}}
+{{- $order := list -}}
+{{- $latest := dict -}}
+{{- range rest . -}}
+  {{- range . -}}
+    {{- $identity := pick . (first $fields) (last $fields) | toJson -}}
+    {{- $order = append $order $identity -}}
+    {{- $_ := set $latest $identity . -}}
+  {{- end -}}
 {{- end -}}
-{{- toJson $kept -}}
+{{- $entries := list -}}
+{{- range uniq $order }}{{ $entries = append $entries (get $latest .) }}{{ end -}}
+{{- toJson $entries -}}
+{{- end }}
+
+{{/* Takes a list, and gives the names of its entries as JSON. */}}
+{{- define "drystream.names" -}}
+{{- $names := list -}}
+{{- range . }}{{ $names = append $names .name }}{{ end -}}
+{{- toJson $names -}}
 {{- end }}
 
 {{/* Takes a mapping, and gives it with each value as text. `--set` makes a number of 12 and a boolean of true. */}}

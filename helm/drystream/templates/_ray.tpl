@@ -22,11 +22,12 @@ metadata:
     # It overlooks a change to the tolerations themselves.
     drystream/tolerations: {{ concat ($values.tolerations | default list) (.group.tolerations | default list) | default list | toJson | quote }}
 spec:
-  {{- with (include "drystream.serviceAccount" . | fromJson).name }}
+  {{- $account := include "drystream.serviceAccount" . | fromJson }}
+  {{- with $account.name }}
   serviceAccountName: {{ quote . }}
   {{- end }}
   # KubeRay lets the head's account change the cluster, for the autoscaler. The workers may have the same account.
-  automountServiceAccountToken: {{ $isHead }}
+  automountServiceAccountToken: {{ or $isHead $account.automount false }}
   # KubeRay adds the autoscaler and a wait for the head. As process 1, each would ignore SIGTERM for this whole period.
   shareProcessNamespace: true
   terminationGracePeriodSeconds: {{ ternary (add $drain 30) (add $nodeDrain 15) $isHead }}

@@ -10,5 +10,6 @@ kind: ServiceAccount
 metadata:
   name: {{ quote .name }}
   labels: {{- include "drystream.labels" $ | nindent 4 }}
-  annotations: {{ include "drystream.keptForRedis" $ | fromJson | merge (.annotations | default dict) | include "drystream.texts" }}
+  # A cluster that is being replaced or deleted still starts pods that need it.
+  annotations: {{ set (.annotations | default dict) "helm.sh/resource-policy" "keep" | include "drystream.texts" }}
 {{- end }}

@@ -12,6 +12,7 @@ spec:
   restartPolicy: Never
   automountServiceAccountToken: false
   activeDeadlineSeconds: 1800
+  volumes: [{name: cache, emptyDir: {}}] # for extraVolumeMounts
   containers:
     - name: generate
       env: {{ include "drystream.keyVariable" . }}

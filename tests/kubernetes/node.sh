@@ -17,7 +17,7 @@ if [ "$FAMILY" = IPv6 ]; then
 else
   ADDRESS=10.244.0.1 HOST=10.244.0.1 PODS=10.244.0.0/24 SERVICES=10.96.0.0/24 API=10.96.0.1
 fi
-KUBE_ROUTER=v2.1.0 # It enforces the NetworkPolicy.
+KUBE_ROUTER=v2.1.0 # It enforces the NetworkPolicy, in this version only on IPv4.
 CGROUPS=$(awk '$3 ~ /^cgroup2?$/ {print $2}' /proc/mounts)
 export PATH=$STATE/bin:$FOLDER/kube-router-$KUBE_ROUTER:$FOLDER/env/bin:$FOLDER/root/usr/bin:$FOLDER/root/usr/sbin:$PATH
 export KUBECONFIG=$STATE/kubeconfig KUBECACHEDIR=$STATE/kubecache HELM_CACHE_HOME=$STATE/helm HELM_CONFIG_HOME=$STATE/helm
@@ -171,9 +171,8 @@ node() {
   await kubectl get node node
   start kube-proxy --kubeconfig kubeconfig --cluster-cidr $PODS --oom-score-adj 0 --conntrack-max-per-core 0 \
     --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
-  start kube-router --kubeconfig kubeconfig --run-router=false --run-service-proxy=false --enable-cni=false \
-    --hostname-override node --service-cluster-ip-range $SERVICES --health-port 0 \
-    --enable-ipv4=false --enable-ipv6=false "--enable-${FAMILY,,}=true"
+  [ "$FAMILY" = IPv6 ] || start kube-router --kubeconfig kubeconfig --run-router=false --run-service-proxy=false \
+    --enable-cni=false --hostname-override node --service-cluster-ip-range $SERVICES --health-port 0
   start coredns -conf Corefile
   wait
 }

@@ -62,6 +62,7 @@ def test_install(release, step):
     assert not evict(release.head()["metadata"]["name"])
 
 
+@pytest.mark.skipif(FAMILY == "IPv6", reason="the node enforces policies only on IPv4")
 def test_a_pod_of_another_namespace_reaches_only_the_api(release):
     head = release.head()["status"]["podIP"]
 

@@ -44,17 +44,19 @@ def read_command_line(
 ) -> CommandLine:
     document = read_yaml(file) if file else None
     document, vllms_in_file = split_document(document, str(file))
-    vllms = vllms_in_file | words.vllms
+    vllms_in_file = _with_nested_parser(vllms_in_file)
+    vllms_in_flags = _with_nested_parser(words.vllms)
+    vllms = vllms_in_file | vllms_in_flags
 
     in_file = read_document(document, str(file))
     in_file = with_vllms_flags(in_file, _only_settings(vllms_in_file), str(file))
     in_flags = _with_model(flag_layer(flags), model)
-    in_flags = with_vllms_flags(in_flags, _only_settings(words.vllms))
+    in_flags = with_vllms_flags(in_flags, _only_settings(vllms_in_flags))
     implied = implied_defaults(
         vllms.get("generation_config"), vllms.get("max_num_seqs")
     )
     settings = stack_sources(in_flags, os.environ, stack(implied, in_file))
-    settings = _with_definite_context(settings)
+    settings = _with_vllms_key(_with_definite_context(settings))
     if words.unknown:
         settings = _with_newer_flags(settings, words.unknown)
     config = config_from(settings)
@@ -64,13 +66,33 @@ def read_command_line(
         reasoning = None
     parsers = Parsers(vllms.get("tool_call_parser"), reasoning)
     check_parsers(parsers)
-    if model or vllms:
-        _warn_of_other_meanings(config, flags)
+    if "seed" in settings and (model or vllms):
+        print_warning(
+            "seed is the seed of every request that sends none, so equal requests "
+            "get equal replies. For vLLM's seed, use --engine-arg seed=N."
+        )
     return CommandLine(config, settings, parsers, vllms.get("otlp_traces_endpoint"))
 
 
 def _only_settings(values: Json) -> Json:
     return {name: value for name, value in values.items() if name not in _SET_ASIDE}
+
+
+def _with_nested_parser(values: Json) -> Json:
+    """vLLM takes `--reasoning-parser` in this place too."""
+    options = dict(values.get("structured_outputs_config") or {})
+    if "reasoning_parser" not in options:
+        return values
+    parser = {"reasoning_parser": options.pop("reasoning_parser")}
+    return parser | values | {"structured_outputs_config": options}
+
+
+def _with_vllms_key(settings: Layer) -> Layer:
+    """A server that had a key under `vllm serve` must not come up open."""
+    key = os.environ.get("VLLM_API_KEY")
+    if not key or settings.keys() & {"api_key", "api_key_sha256", "api_keys"}:
+        return settings
+    return settings | {"api_key": Setting(key, "VLLM_API_KEY")}
 
 
 def _with_model(flags: Layer, model: str | None) -> Layer:
@@ -103,17 +125,3 @@ def _with_newer_flags(settings: Layer, unknown: Json) -> Layer:
     if has_cpu_build():
         errors.append("If only the GPU build of vLLM has it, add --device gpu")
     raise ConfigError("\n".join(errors))
-
-
-def _warn_of_other_meanings(config: Config, flags: Mapping[str, Any]) -> None:
-    if flags["seed"] is not None:
-        print_warning(
-            "--seed is the seed of every request that sends none, so equal requests "
-            "get equal replies. For vLLM's seed, use --engine-arg seed=N."
-        )
-    has_key = config.api_key or config.api_key_sha256 or config.api_keys
-    if os.environ.get("VLLM_API_KEY") and not has_key:
-        print_warning(
-            "VLLM_API_KEY is not read, so the server asks for no key. "
-            "Set DRYSTREAM_API_KEY."
-        )

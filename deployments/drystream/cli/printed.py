@@ -46,6 +46,11 @@ def _settings(line: CommandLine, models: list[CheckedModel]) -> Json:
 
 def _as_values(settings: Json, models: list[CheckedModel]) -> Json:
     config = {key: settings[key] for key in settings if key not in _SET_BY_THE_CHART}
+    if "api_key_sha256" in config:
+        print_warning(
+            "With only the key's digest, helm test fails and a new cluster cannot ask "
+            "the old one for its size. Name a Secret in secrets.apiKey instead."
+        )
     first = models[0].pinned
     if "models" in config:
         gpus = config.get("tensor_parallel_size", 1)

@@ -218,6 +218,13 @@ class EngineConfig(BaseModel):
         overrides = arguments.get("hf_overrides", {})
         if not isinstance(overrides, dict):
             raise ValueError(f"hf_overrides must be a mapping, not {show(overrides)}")
+        # With a parser, vLLM would apply no grammar until the thought has ended.
+        options = arguments.get("structured_outputs_config")
+        if isinstance(options, dict) and options.get("reasoning_parser"):
+            raise ValueError(
+                "structured_outputs_config.reasoning_parser duplicates a drystream "
+                "setting; use family"
+            )
         check_room_for_adapters(arguments)
         return arguments
 

@@ -21,6 +21,7 @@ from drystream.config.layers import (
 from drystream.config.models import check_names, with_complete_models
 from drystream.config.names import canonical
 from drystream.config.settings import Config
+from drystream.config.syntax.addresses import START_OF_STRING_ARRAY
 from drystream.config.syntax.breakers import split_at_commas, unescape
 from drystream.config.syntax.lists import phrases
 from drystream.core.messages import Json
@@ -57,7 +58,6 @@ _PREFIX = "DRYSTREAM_"
 _SERVICE_LINK = re.compile(
     r".*(_SERVICE_(HOST|PORT)|_PORT_\d+_(TCP|UDP)|_PORT=(tcp|udp)://)"
 )
-_START_OF_STRING_ARRAY = re.compile(r'\s*\[\s*["\]]')
 _PYTHON_BOOLEANS = {"True": "true", "False": "false"}
 
 
@@ -128,7 +128,7 @@ def _environment_layer(environment: Mapping[str, str]) -> Layer:
         value: Any = text
         if key in MAPPINGS:
             value = _read_mapping(key, [text], name)
-        elif key in LISTS and _START_OF_STRING_ARRAY.match(text):
+        elif key in LISTS and START_OF_STRING_ARRAY.match(text):
             value = _json_or_text(text)
         # An empty variable counts as unset, but an empty key must not open the server.
         if text or key == "api_key":

@@ -14,6 +14,7 @@ from drystream.cli.vllm_flags.installed import installed_flags
 from drystream.config.engine_names import vllms_folder
 from drystream.config.settings import has_cpu_build
 from harness.tiny_models.adapters import adapter
+from harness.tiny_models.models import SMOL_COMMIT
 
 needs_the_cpu_build = pytest.mark.skipif(not has_cpu_build(), reason="it is older")
 
@@ -89,6 +90,7 @@ def test_engine_arguments_pass_through(check, tiny, flags, arguments):
         ("--tool-strict-level parameter", {"strict_tools": True}),
         ("--api-key k", {"api_key_sha256": hashlib.sha256(b"k").hexdigest()}),
         ("--stop -O3 --stop=--x_y", {"stop": ["-O3", "--x_y"]}),
+        ("--structured-outputs-config.reasoning_parser qwen3", {}),
         ("--disable-uvicorn-access-log --disable-log-requests", {}),
         ("--enable-auto-tool-choice --tool-call-parser hermes", {}),
         ("--reasoning-parser deepseek_r1 --generation-config auto", {}),
@@ -110,6 +112,7 @@ def test_flags_that_we_have_under_another_name(check, tiny, flags, settings):
         ("--tool-call-parser pythonic", 'reads the format of "pythonic"'),
         ("--reasoning-parser-plugin p.py", "leave out the plugin"),
         ("--skip-tokenizer-init", "duplicates a drystream setting"),
+        ("--engine-arg structured_outputs_config.reasoning_parser=a", "use family"),
         ("--max-num-seqs many", '--max-num-seqs: "many" is not an integer'),
         ("--max-num-seqs --enforce-eager", "--max-num-seqs needs a value"),
         ("--max-num-seqs.a 1", "--max-num-seqs has no keys"),
@@ -141,6 +144,9 @@ def test_the_rest_are_refused_with_the_reason(check, flags, message):
         ("--max-model-len -1", "means the model's own context"),
         ("--max-model-len auto", "means the model's own context"),
         ("--uvicorn-log-level warning", "--uvicorn-log-level has no effect"),
+        ("--sse-keep-alive-interval 0", "streams are kept alive"),
+        ("--media-io-kwargs.image.a 1", "decodes the images itself"),
+        ("--structured-outputs-config.disable_any_whitespace true", "has no effect"),
         ("--seed 0", "equal requests get equal replies"),
         ("--default-chat-template-kwargs colour=red", "colour has no effect"),
         ("--tool-call-parser glm47", "gives way to the family qwen3"),
@@ -154,7 +160,16 @@ def test_what_means_something_else_here_gets_a_warning(check, flags, warning):
 
 def test_vllms_key_in_the_environment_is_not_passed_over(check, monkeypatch):
     monkeypatch.setenv("VLLM_API_KEY", "k")
-    assert "VLLM_API_KEY is not read" in check("").messages
+    for flags, key in (("", b"k"), ("--api-key ours", b"ours")):
+        settings = check(flags).settings
+        assert settings["api_key_sha256"] == hashlib.sha256(key).hexdigest()
+
+
+def test_the_tokenizer_may_repeat_the_models_revision(check):
+    flags = f"--revision {SMOL_COMMIT} --tokenizer-revision "
+    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    assert check(flags + SMOL_COMMIT, model).passed
+    assert "needs a tokenizer" in check(flags + "main", model).messages
 
 
 def test_the_model_may_follow_a_switch(check, tiny):
@@ -209,6 +224,7 @@ def test_a_config_file_may_hold_vllms_keys(check, tmp_path):
         speculative-config: '{"method": "ngram"}'
         no-enable-prefix-caching: true
         max-num-seqs: 4
+        seed: 42
         served-model-name: [a, b]
         dry_multiplier: 0.8
         """
@@ -223,6 +239,9 @@ def test_a_config_file_may_hold_vllms_keys(check, tmp_path):
     assert settings["speculative_config"] == {"method": "ngram"}
     assert settings["extra_aliases"] == ["b"]
     assert settings["dry_multiplier"] == 0.8
+    renamed = check(f"--config {file} --served-model-name c")
+    assert renamed.settings["extra_aliases"] == []
+    assert "equal requests get equal replies" in renamed.messages
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import pytest
 from tokenizers import Tokenizer
 
+from drystream.errors import RequestError
 from drystream.gateway.dialects.openai.chat import ChatRequest
 from drystream.gateway.dialects.openai.completions import CompletionRequest
 from harness.inputs.chats import user
@@ -28,6 +29,14 @@ def test_a_text_is_cut_as_its_tokenizer_would_cut_it(tiny, name, side, size):
     tokenizer.enable_truncation(50, direction=side)
     expected = tokenizer.encode(text).ids
     assert prompt_of(model, CompletionRequest, 50, side, prompt=text) == expected
+
+
+def test_a_thought_that_is_continued_keeps_its_marker(tiny):
+    thought = {"role": "assistant", "content": "<think>\n" + "Let me see. " * 10}
+    chat = {"messages": [user("Hi " * 50), thought], "continue_final_message": True}
+    assert len(prompt_of(tiny["qwen3"], ChatRequest, 60, "left", **chat)) == 60
+    with pytest.raises(RequestError, match="start of the thought"):
+        prompt_of(tiny["qwen3"], ChatRequest, 20, "left", **chat)
 
 
 def test_token_ids_are_only_sliced(tiny):

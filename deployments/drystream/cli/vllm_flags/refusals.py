@@ -16,6 +16,7 @@ WITHOUT_EFFECT = {
     "chat_template_content_format": "the template's own form of content is detected",
     "disable_access_log_for_endpoints": "no access log is printed",
     "max_log_len": "no prompt is logged",
+    "media_io_kwargs": "drystream decodes the images itself",
     "scheduling_policy": "requests are ordered by their priority and key",
     "uvicorn_log_level": "Ray Serve runs the HTTP server",
 }

@@ -31,7 +31,7 @@ _SAMPLING_KEYS = {
 
 def _served_names(names: list[str]) -> Json:
     first, *others = dict.fromkeys(names)
-    return {"alias": first, "extra_aliases": others} if others else {"alias": first}
+    return {"alias": first, "extra_aliases": others}
 
 
 def _chat_template(typed: str) -> Json:
@@ -69,6 +69,13 @@ def _gateways(count: int) -> Json:
     return {"scaling": {"gateway": {"min_replicas": count, "max_replicas": count}}}
 
 
+def _keep_alive(seconds: float) -> Json:
+    if seconds:
+        return {"keep_alive_interval": seconds}
+    print_warning("--sse-keep-alive-interval 0 has no effect; streams are kept alive.")
+    return {}
+
+
 def _as(setting: str) -> Callable[[Any], Json]:
     return lambda value: {setting: value}
 
@@ -85,7 +92,7 @@ _UNDER_OTHER_NAMES: dict[str, Callable[[Any], Json]] = {
     "api_server_count": _gateways,
     "allowed_media_domains": _as("image_hosts"),
     "shutdown_timeout": _as("drain_timeout"),
-    "sse_keep_alive_interval": _as("keep_alive_interval"),
+    "sse_keep_alive_interval": _keep_alive,
     "spec_method": _speculation("method"),
     "spec_model": _speculation("model"),
     "spec_tokens": _speculation("num_speculative_tokens"),
@@ -126,8 +133,10 @@ def _settings_for(name: str, value: Any, where: str) -> Json:
     if reason := refusals.WITHOUT_EFFECT.get(name):
         print_warning(f"{where} has no effect, because {reason}.")
         return {}
-    if name == "structured_outputs_config" and "backend" in (value or {}):
-        print_warning(f"{where}: backend has no effect, because llguidance is used.")
+    if name == "structured_outputs_config":
+        for key in sorted(value or ()):
+            print_warning(f"{where}: {key} has no effect; the grammars are our own.")
+        return {}
     reason = refusals.reason_to_refuse(name)
     if flag.is_for_engine and not reason:
         return {"engine_args": {name: value}}

@@ -11,7 +11,7 @@ _HOST = r"[a-z0-9]([a-z0-9._-]*[a-z0-9])?|\[[0-9a-f:]+\]"
 _PORT = r"(:\d{1,5})?"
 _ORIGIN = re.compile(rf"\*|{_SCHEME}://({_HOST}){_PORT}")
 _HOST_PATTERN = re.compile(rf"(\*\.)?({_HOST}){_PORT}")
-_START_OF_STRING_ARRAY = re.compile(r'\s*\[\s*["\]]')
+START_OF_STRING_ARRAY = re.compile(r'\s*\[\s*["\]]')
 _WITH_DEFAULT_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")
 
 
@@ -38,7 +38,7 @@ def _read_each(value: object, read: Callable[[str], str]) -> object:
 
 
 def _split(text: str) -> list[str]:
-    if _START_OF_STRING_ARRAY.match(text):
+    if START_OF_STRING_ARRAY.match(text):
         return list(map(str, json.loads(text)))
     return text.split(",")
 

@@ -51,8 +51,10 @@ def pin(config: Engine) -> Engine:
         name = getattr(config, key)
         revision = getattr(config, revision_key)
         if name is None:
-            if revision:
+            if revision and revision != config.revision:
                 raise ConfigError(f"{revision_key} {show(revision)} needs a {key}")
+            if revision:
+                pinned[revision_key] = None
         elif is_url(name):
             prefix = Prefix(key, name)
             pinned[key] = prefix.url

@@ -14,6 +14,7 @@ import numpy as np
 from drystream.core.messages import Chat, Image, Json, Prompt, Truncation, added_tokens
 from drystream.errors import LongPromptError, refuse
 from drystream.resolver.loading.model_facts import ModelFacts
+from drystream.resolver.settings.output_rules import read_prompt_end
 from drystream.resolver.tokenizer.truncation import Frame, cut, encode_ending
 
 _IMAGE_TOKEN_KEYS = ("image_token_id", "image_token_index")
@@ -144,9 +145,23 @@ class PromptEncoder:
             tokens = [*before, *tokens, *after]
             frame = Frame(len(before), len(after))
         prompt = EncodedPrompt(list(tokens), facts.template.images_in_order(chat))
-        if chat.truncation:
-            return self._truncated(prompt, chat.truncation, frame)
-        return prompt
+        if not chat.truncation:
+            return prompt
+        kept = self._truncated(prompt, chat.truncation, frame)
+        if chat.truncation.keeps_end:
+            self._refuse_a_cut_thought(prompt, kept)
+        return kept
+
+    def _refuse_a_cut_thought(self, whole: EncodedPrompt, kept: EncodedPrompt) -> None:
+        """Without its marker, the rest of the thought would be taken for the answer."""
+        before = read_prompt_end(self._facts, whole.tokens).thought
+        after = read_prompt_end(self._facts, kept.tokens).thought
+        if before == "open" and after != "open":
+            raise refuse(
+                "truncate_prompt_tokens",
+                "it would cut off the start of the thought that is to be continued; "
+                "raise it, or send a shorter thought",
+            )
 
     def _find_placeholders(self, prompt: EncodedPrompt) -> list[int]:
         """The position of each image's. It refuses a prompt that lacks one."""

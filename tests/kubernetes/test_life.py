@@ -43,6 +43,7 @@ A_COMPANYS_PODS = {
 }
 
 
+@pytest.mark.usefixtures("alerts")  # Prometheus starts now, with nothing to scrape
 def test_install(release, step):
     with step("Install, and `helm test`"):
         notes = release.install(

@@ -6,6 +6,7 @@ from harness.clients import replies
 def test_every_served_name_is_listed_and_replies_carry_the_first(qwen3):
     listed = qwen3.http.get("/v1/models").json()["data"]
     assert [entry["id"] for entry in listed] == ["tiny", "tiny-latest"]
+    assert [entry.get("alias_of") for entry in listed] == [None, "tiny"]
     assert {entry["root"] for entry in listed} == {str(qwen3.model.folder)}
     assert qwen3.http.get("/v1/models/tiny-latest").json() == listed[1]
     reply = qwen3.post("/v1/completions", model="tiny-latest", prompt="a", max_tokens=1)

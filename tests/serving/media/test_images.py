@@ -327,7 +327,8 @@ def test_an_images_tokens_are_scored_and_are_never_cut(media):
     scored = [int(next(iter(entry))) for entry in reply["prompt_logprobs"][1:]]
     assert scored == tokens[1 - from_image :]
 
-    for length in (from_image - 1, 1):
+    after_image = len(tokens) - tokens.index(media.model.id("<|vision_end|>")) - 1
+    for length in (from_image - 1, after_image):
         body = {"messages": messages, "truncate_prompt_tokens": length}
         error = media.http.post(CHAT, json=body).json()["error"]
         assert error["message"].startswith("truncate_prompt_tokens: it would cut an")

@@ -45,6 +45,8 @@ def _describe(request: HttpRequest, name: str, visible: dict[str, ServedModel]) 
         entry |= {"max_model_len": card.n_ctx, "meta": card._asdict()}
     if model.root:
         entry["root"] = model.root
+    if model.name != name and model.name in visible:
+        entry["alias_of"] = model.name
     if model.parent in visible:
         entry["parent"] = model.parent
     return entry

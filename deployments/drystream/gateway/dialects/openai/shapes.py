@@ -128,6 +128,7 @@ class ListedModel(BaseModel):
     max_model_len: int = 0
     meta: ModelMeta | None = None
     root: str = Field("", description="The model's name on the hub, or its path.")
+    alias_of: str = Field("", description="The first name of a model with several.")
     parent: str = ""
 
 

@@ -6,7 +6,8 @@ const chooser = byId("models");
 let needsName = false;
 
 /** The chosen one stays chosen, if it is still there. */
-export function showModels(models, chosen = chooser.value) {
+export function showModels(listed, chosen = chooser.value) {
+  const models = listed.filter((model) => !model.alias_of);
   // A model that is still being deployed has no `meta`.
   const generates = (model) => (model.meta?.kind ?? "generation") === "generation";
   const names = models.filter(generates).map((model) => model.id);

@@ -118,6 +118,7 @@ def stand_in(tiny, release, tmp_path):
     return copy
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("source", "name", "flags", "expected"), RECIPES)
 def test_a_recipe_passes(check, stand_in, source, name, flags, expected):
     result = check(flags, stand_in(name))

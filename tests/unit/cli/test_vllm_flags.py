@@ -62,6 +62,7 @@ def test_engine_arguments_pass_through(check, tiny, flags, arguments):
     assert check(flags, tiny["pieces"].folder).settings["engine_args"] == arguments
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("flags", "settings"),
     [
@@ -138,6 +139,7 @@ def test_the_rest_are_refused_with_the_reason(check, flags, message):
     assert "secret" not in result.messages
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("flags", "warning"),
     [
@@ -244,6 +246,7 @@ def test_a_config_file_may_hold_vllms_keys(check, tmp_path):
     assert "equal requests get equal replies" in renamed.messages
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "flags",
     [

@@ -67,6 +67,7 @@ def test_what_a_template_writes_is_read_back(release, name, with_markers):
         )
 
 
+@pytest.mark.full
 @each_release
 @pytest.mark.parametrize("with_markers", [False, True], ids=["plain", "markers"])
 def test_a_lost_piece_of_structure_gives_the_right_call_or_none(

@@ -83,6 +83,7 @@ def test_the_pieces_join_to_the_whole_arguments_under_any_batching(release, name
         assert (whole.finish.reason, whole.text.strip()) == ("tool_calls", "")
 
 
+@pytest.mark.full
 @each_release
 def test_a_spoilt_long_call_is_right_or_never_parses(release, name):
     model, chance = release(name), random.Random(name)

@@ -20,6 +20,7 @@ def prompt_of(model, schema, length, side, **fields):
     return prepared.jobs[0].prompt.tolist()
 
 
+@pytest.mark.full
 @both_sides
 @pytest.mark.parametrize("name", ["pieces", "qwen3"])
 @pytest.mark.parametrize("size", [5, 500, len(LONG_TEXT)])
@@ -51,6 +52,7 @@ def test_token_ids_are_only_sliced(tiny):
     ]
 
 
+@pytest.mark.full
 @both_sides
 def test_little_of_a_long_chat_is_encoded(tiny, side, monkeypatch):
     model, messages = tiny["qwen3"], [user(LONG_TEXT * 3)]

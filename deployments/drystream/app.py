@@ -12,6 +12,7 @@ from ray import serve
 from ray.serve.config import BackpressureConfig
 
 from drystream.config import Config, EngineConfig, ModelConfig, validate
+from drystream.config.models import ADDRESS_SETTINGS
 from drystream.core.messages import Json, ModelCard
 from drystream.errors import ConfigError
 from drystream.gateway.deployment import GatewayDeployment, SoleModel
@@ -60,7 +61,7 @@ def _read_args(args: Json) -> Config:
             "args: api_key: Serve logs its args; "
             "set DRYSTREAM_API_KEY on the nodes, or api_key_sha256"
         )
-    for key in config.model_fields_set & {"host", "port", "metrics_port"}:
+    for key in config.model_fields_set & set(ADDRESS_SETTINGS):
         raise ConfigError(
             f"args: {key}: this belongs to the Ray cluster, not to an application"
         )

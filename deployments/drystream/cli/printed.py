@@ -8,10 +8,10 @@ from drystream.cli.checked import CheckedModel
 from drystream.cli.command_line import CommandLine
 from drystream.cli.console import print_warning
 from drystream.config.layers import overlay
+from drystream.config.models import ADDRESS_SETTINGS
 from drystream.core.messages import Json
 
 Form = Literal["config", "values"]
-_SET_BY_THE_CHART = ("host", "port", "metrics_port")
 
 
 def settings_as_yaml(line: CommandLine, models: list[CheckedModel], form: Form) -> str:
@@ -45,7 +45,7 @@ def _settings(line: CommandLine, models: list[CheckedModel]) -> Json:
 
 
 def _as_values(settings: Json, models: list[CheckedModel]) -> Json:
-    config = {key: settings[key] for key in settings if key not in _SET_BY_THE_CHART}
+    config = {key: settings[key] for key in settings if key not in ADDRESS_SETTINGS}
     if "api_key_sha256" in config:
         print_warning(
             "With only the key's digest, helm test fails and a new cluster cannot ask "

@@ -21,6 +21,8 @@ GATEWAY_SETTINGS = frozenset(
 """The live settings that the gateway needs before it knows a request's model."""
 SERVER_SETTINGS = GATEWAY_SETTINGS | _TOP_LEVEL_SETTINGS | {"drain_timeout"}
 """A model's entry cannot set these."""
+ADDRESS_SETTINGS = ("host", "port", "metrics_port")
+"""On a cluster, Ray or the chart sets these."""
 _SECTIONS_WITH_A_GATEWAY = ("scaling", "cpus")
 _NOT_AT_THE_TOP = {
     "alias": "a model's name is its key in models",

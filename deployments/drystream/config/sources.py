@@ -129,7 +129,7 @@ def _environment_layer(environment: Mapping[str, str]) -> Layer:
         if key in MAPPINGS:
             value = _read_mapping(key, [text], name)
         elif key in LISTS and START_OF_STRING_ARRAY.match(text):
-            value = _json_or_text(text)
+            value = json_or_text(text)
         # An empty variable counts as unset, but an empty key must not open the server.
         if text or key == "api_key":
             layer[key] = Setting(value, name)
@@ -173,11 +173,11 @@ def _read_mapping(key: str, assignments: list[str], source: str) -> Json:
 
 def _read_assignment(key: str, assignment: str, source: str) -> Any:
     """An assignment is a JSON object or `KEY=JSON`, where dots in KEY nest."""
-    whole = _json_or_text(assignment)
+    whole = json_or_text(assignment)
     if isinstance(whole, dict):
         return whole
     path, equals, text = assignment.partition("=")
-    value = _json_or_text(text)
+    value = json_or_text(text)
     is_broken_json = value is text and text.startswith(("{", "["))
     if not path or not equals or is_broken_json:
         if key == "api_keys":  # what was typed may be a key, so it is not quoted
@@ -188,7 +188,7 @@ def _read_assignment(key: str, assignment: str, source: str) -> Any:
     return value
 
 
-def _json_or_text(text: str) -> Any:
+def json_or_text(text: str) -> Any:
     try:
         return json.loads(_PYTHON_BOOLEANS.get(text, text))
     except ValueError:

@@ -88,8 +88,9 @@ drystream/ray_serve/placement.py does.
     {{- range include "drystream.groupsOfType" (list (include "drystream.gpuGroups" $root | fromJsonArray) $model.gpu_type) | fromJsonArray -}}
       {{- if eq (.madeFor | default $shards | int) $shards }}{{ $groups = append $groups . }}{{ end -}}
     {{- end -}}
+    {{- $largest := include "drystream.largestPod" $groups | int -}}
     {{- range list 1 $shards $gpus -}}
-      {{- if le . (include "drystream.largestPod" $groups | int) }}{{ $_ := set $defaults "min_gpus_per_node" . }}{{ end -}}
+      {{- if le . $largest }}{{ $_ := set $defaults "min_gpus_per_node" . }}{{ end -}}
     {{- end -}}
   {{- end -}}
   {{- $_ := merge $model $defaults -}}

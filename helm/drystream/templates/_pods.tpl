@@ -37,9 +37,10 @@ The settings for all pods lie under the group's own. Maps merge, and lists join.
 
 {{- $fields := dict "image" (include "drystream.image" .root) "imagePullPolicy" $values.image.pullPolicy "securityContext" $values.securityContext "envFrom" $settings.envFrom -}}
 {{/* A variable can refer only to earlier ones, so the operator's keep their order, after those of ours that they leave. */}}
+{{- $replaced := include "drystream.names" $settings.env | fromJsonArray -}}
 {{- $variables := list -}}
 {{- range concat ($container.env | default list) (include "drystream.env" .root | fromYamlArray) -}}
-  {{- if not (include "drystream.names" $settings.env | fromJsonArray | has .name) }}{{ $variables = append $variables . }}{{ end -}}
+  {{- if not (has .name $replaced) }}{{ $variables = append $variables . }}{{ end -}}
 {{- end -}}
 {{- $_ := set $fields "env" (include "drystream.joined" (list "name" $variables $settings.env) | fromJsonArray) -}}
 {{- $_ := set $fields "volumeMounts" (include "drystream.joined" (list "mountPath" $container.volumeMounts $settings.extraVolumeMounts) | fromJsonArray) -}}

@@ -16,17 +16,7 @@ from drystream.core.hub import read_json
 from drystream.core.messages import Json
 from drystream.core.sampling import Sampling
 from drystream.errors import ConfigError, show
-
-# The keys of a generation config that are read, and our names for them.
-_SAMPLING_KEYS = {
-    "temperature": "temperature",
-    "top_k": "top_k",
-    "top_p": "top_p",
-    "min_p": "min_p",
-    "repetition_penalty": "repeat_penalty",
-    "presence_penalty": "presence_penalty",
-    "max_new_tokens": "max_tokens",
-}
+from drystream.resolver.loading.model_files import GENERATION_KEYS
 
 
 def _served_names(names: list[str]) -> Json:
@@ -60,9 +50,9 @@ def _adapter(module: str) -> tuple[str, str]:
 
 
 def _sampling_overrides(overrides: Json) -> Json:
-    for key in overrides.keys() - _SAMPLING_KEYS.keys() - Sampling.model_fields.keys():
-        raise ValueError(f"{show(key)} is not one of {', '.join(_SAMPLING_KEYS)}")
-    return {_SAMPLING_KEYS.get(key, key): value for key, value in overrides.items()}
+    for key in overrides.keys() - GENERATION_KEYS.keys() - Sampling.model_fields.keys():
+        raise ValueError(f"{show(key)} is not one of {', '.join(GENERATION_KEYS)}")
+    return {GENERATION_KEYS.get(key, key): value for key, value in overrides.items()}
 
 
 def _gateways(count: int) -> Json:
@@ -159,7 +149,7 @@ def implied_defaults(generation_config: str | None, most_sequences: Any) -> Laye
 
 def _sampling_defaults(folder: str) -> Json:
     """It sets every key, so that nothing is left of the model's own file."""
-    neutral = Sampling().model_dump(include=set(_SAMPLING_KEYS.values()))
+    neutral = Sampling().model_dump(include=set(GENERATION_KEYS.values()))
     if folder == "vllm":
         return neutral
     file = Path(folder).expanduser() / "generation_config.json"
@@ -168,6 +158,6 @@ def _sampling_defaults(folder: str) -> Json:
     published = read_json(file)
     return neutral | {
         setting: published[key]
-        for key, setting in _SAMPLING_KEYS.items()
+        for key, setting in GENERATION_KEYS.items()
         if published.get(key) is not None
     }

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from drystream.cli.vllm_flags.installed import Flag
+from drystream.config.sources import json_or_text
 from drystream.config.syntax.sizes import SIZE, read_size
 from drystream.core.messages import Json
 from drystream.errors import ConfigError, show
@@ -69,10 +70,8 @@ def _mapping(text: str) -> Json:
 
 
 def read_untyped(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError:
-        return {"True": True, "False": False}.get(text, read_size(text))
+    value = json_or_text(text)
+    return read_size(text) if value is text else value
 
 
 def read_nested(path: str, text: str) -> Json:

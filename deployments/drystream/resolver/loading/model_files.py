@@ -37,6 +37,17 @@ _FILES = [
     *SENTENCE_FILES,
 ]
 
+# The keys of a generation config that are read, and our names for them.
+GENERATION_KEYS = {
+    "temperature": "temperature",
+    "top_k": "top_k",
+    "top_p": "top_p",
+    "min_p": "min_p",
+    "repetition_penalty": "repeat_penalty",
+    "presence_penalty": "presence_penalty",
+    "max_new_tokens": "max_tokens",
+}
+
 
 def pin(config: Engine) -> Engine:
     """The same settings with absolute folders, fixed revisions and the template's text.
@@ -158,16 +169,9 @@ class ModelFiles:
 
     @property
     def sampling_defaults(self) -> Json:
-        keys = (
-            "temperature",
-            "top_k",
-            "top_p",
-            "min_p",
-            "repetition_penalty",
-            "presence_penalty",
-        )
-        defaults = {key: self.generation_config.get(key) for key in keys}
-        return defaults | {"max_tokens": self.generation_config.get("max_new_tokens")}
+        defaults = {key: self.generation_config.get(key) for key in GENERATION_KEYS}
+        defaults["max_tokens"] = defaults.pop("max_new_tokens")
+        return defaults
 
 
 def _templates(

@@ -148,7 +148,7 @@ class PromptEncoder:
         if not chat.truncation:
             return prompt
         kept = self._truncated(prompt, chat.truncation, frame)
-        if chat.truncation.keeps_end:
+        if kept.is_truncated and chat.truncation.keeps_end:
             self._refuse_a_cut_thought(prompt, kept)
         return kept
 
